@@ -1,0 +1,1 @@
+"""Converters from other dialects. `tosa`, `nnacl`, `tfjs` and `acl` offer their operators."""

@@ -1,0 +1,1 @@
+"""Lowerings that mean the same in more than one dialect."""

@@ -1,0 +1,1 @@
+"""MindSpore Lite (NNACL) as a dialect."""

@@ -1,0 +1,1 @@
+"""Standard ONNX as a dialect."""

@@ -1,0 +1,1 @@
+"""Building, rewriting and saving ONNX graphs. Nothing here knows a particular operator of ours."""

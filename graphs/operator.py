@@ -1,0 +1,64 @@
+"""What a custom operator must provide for a graph to hold it."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Final
+
+import onnx
+
+from onnx_ferry.errors import FerryError
+
+if TYPE_CHECKING:
+    from onnx_ferry.graphs.tensor_type import TensorType
+    from onnx_ferry.graphs.value import Value
+
+DOMAIN: Final = "onnx_ferry"
+DOMAIN_VERSION: Final = 1
+
+DATA_DEPENDENT: Final = "<data dependent>"
+"""In a shape rule's result, the one size that follows from the input's values."""
+
+
+def attribute(kind: onnx.defs.OpSchema.AttrType, default: object, doc: str) -> Any:
+    """Declare a field of an operator as an ONNX attribute. A default of None means absent."""
+    return dataclasses.field(default=default, metadata={"kind": kind, "doc": doc})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Operator(ABC):
+    """One node's meaning: the class is the node type, the fields are its attributes."""
+
+    op_type: ClassVar[str]
+    output_count: int = 1
+
+    def __init_subclass__(cls) -> None:
+        cls.op_type = cls.__name__
+
+    @classmethod
+    def attribute_fields(cls) -> list[dataclasses.Field[Any]]:
+        return [field for field in dataclasses.fields(cls) if "kind" in field.metadata]
+
+    def attributes(self) -> list[onnx.AttributeProto]:
+        """The node's attributes, defaults included, so that a saved node reads on its own."""
+        return [
+            onnx.helper.make_attribute(field.name, value, attr_type=field.metadata["kind"].value)
+            for field in self.attribute_fields()
+            if (value := getattr(self, field.name)) is not None
+        ]
+
+    @abstractmethod
+    def infer(self, inputs: Sequence[TensorType]) -> list[TensorType]:
+        """The outputs' types; raises FerryError for inputs that the operator can't take."""
+
+    @abstractmethod
+    def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
+        """The same computation in standard operators, for any opset from 18 on."""
+
+    def gradient(
+        self, inputs: Sequence[Value], outputs: Sequence[Value], upstream: Sequence[Value | None]
+    ) -> Value:
+        """The first input's gradient, given each output's (None where that is zero)."""
+        raise FerryError(f"{self.op_type} has no gradient")

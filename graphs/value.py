@@ -1,0 +1,107 @@
+"""A tensor in a graph under construction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import onnx
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.tensor_type import Array, DType, Shape, TensorType, as_dtype, static
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from onnx_ferry.graphs.builder import Builder
+
+
+def _binary(op_type: str, *, reflected: bool = False) -> Callable[[Value, Operand], Value]:
+    def method(self: Value, other: Operand) -> Value:
+        operands = (other, self) if reflected else (self, other)
+        return self.builder.op[op_type](*operands)
+
+    return method
+
+
+class Value:
+    """A graph's input, constant or node output.
+
+    `+ - * /`, `< <= > >=` and, for bool, `& | ~` add the standard node, with ONNX's meaning: both
+    sides have one type, and integer division truncates. `==` compares identity.
+    """
+
+    # Makes `array + value` call __radd__ rather than broadcast over the array.
+    __array_ufunc__ = None
+
+    def __init__(self, builder: Builder, ir_value: ir.Value, type_proto: onnx.TypeProto) -> None:
+        self.builder = builder
+        self.ir = ir_value
+        self.type_proto = type_proto
+        self.constant: Array | None = None
+        """The contents, if they are known while building."""
+        self.dims: Array | None = None
+        """The contents as an object array of `Dim`, if they are sizes of other tensors."""
+
+    @cached_property
+    def type(self) -> TensorType:
+        return TensorType.from_proto(self.type_proto)
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        """An int, a name or None for each dimension. Refused where the rank is unknown."""
+        if self.type.shape is None:
+            raise FerryError(f"the rank of {self.ir.name!r} is unknown")
+        return self.type.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def static_shape(self) -> tuple[int, ...]:
+        """The shape as numbers. Refused where a size is known only at run time."""
+        sizes = static(self.type.shape)
+        if sizes is None:
+            raise FerryError(f"needs a fixed shape, but {self.ir.name!r} is {self.type}")
+        return sizes
+
+    def astype(self, dtype: npt.DTypeLike) -> Value:
+        return self if as_dtype(dtype) == self.dtype else self.builder.op.Cast(self, to=dtype)
+
+    def reshape(self, shape: Value | Sequence[int | Value]) -> Value:
+        """As in NumPy, -1 stands for the rest and 0 for zero. Sizes may be values."""
+        if not isinstance(shape, Value):
+            shape = self.builder.vector(*shape)
+        return self.builder.op.Reshape(self, shape.astype(np.int64), allowzero=1)
+
+    __add__, __radd__ = _binary("Add"), _binary("Add", reflected=True)
+    __sub__, __rsub__ = _binary("Sub"), _binary("Sub", reflected=True)
+    __mul__, __rmul__ = _binary("Mul"), _binary("Mul", reflected=True)
+    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", reflected=True)
+    __lt__, __le__ = _binary("Less"), _binary("LessOrEqual")
+    __gt__, __ge__ = _binary("Greater"), _binary("GreaterOrEqual")
+    __and__, __or__ = _binary("And"), _binary("Or")
+
+    def __neg__(self) -> Value:
+        return self.builder.op.Neg(self)
+
+    def __invert__(self) -> Value:
+        return self.builder.op.Not(self)
+
+    def __bool__(self) -> bool:
+        raise FerryError("a graph value has no truth value while building; use Graph.cond")
+
+    def __repr__(self) -> str:
+        kind = self.type_proto.WhichOneof("value")
+        return f"<Value {self.ir.name!r}: {self.type if kind == 'tensor_type' else kind}>"
+
+
+Operand: TypeAlias = Value | npt.ArrayLike

@@ -1,0 +1,1 @@
+"""Small example models as code, and the source files of the demo."""

@@ -1,0 +1,59 @@
+"""Fast ONNX indexing operators, and exact converters from TOSA, MindSpore Lite and TensorFlow.js.
+
+The names in `__all__` and the dialects of `onnx_ferry.converters` are the public surface.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.batch_gather import gather
+from onnx_ferry.ops.distinct import unique
+from onnx_ferry.ops.permute import permute
+from onnx_ferry.ops.unstack import unstack
+
+if TYPE_CHECKING:
+    from onnx_ferry.converters.formats import convert
+    from onnx_ferry.converters.onnx.lowering import lower
+    from onnx_ferry.converters.onnx.raising import optimize
+    from onnx_ferry.graphs.graph import Graph
+    from onnx_ferry.runtime.sessions import bind, register, session
+
+__all__ = [
+    "FerryError",
+    "Graph",
+    "Value",
+    "bind",
+    "convert",
+    "gather",
+    "lower",
+    "optimize",
+    "permute",
+    "register",
+    "session",
+    "unique",
+    "unstack",
+]
+
+# Imported on first use: a process that only runs a model shouldn't wait for the graph library.
+_HOME_MODULES = {
+    "Graph": "graphs.graph",
+    "bind": "runtime.sessions",
+    "convert": "converters.formats",
+    "lower": "converters.onnx.lowering",
+    "optimize": "converters.onnx.raising",
+    "register": "runtime.sessions",
+    "session": "runtime.sessions",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOME_MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOME_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Running our nodes on our kernels inside onnxruntime."""

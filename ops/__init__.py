@@ -1,0 +1,28 @@
+"""The operators of the `onnx_ferry` domain. Importing this registers their schemas with onnx."""
+
+from typing import Final
+
+import onnx
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.operator import DOMAIN
+from onnx_ferry.ops.base import FerryOperator
+from onnx_ferry.ops.batch_gather import BatchGather
+from onnx_ferry.ops.distinct import Distinct
+from onnx_ferry.ops.permute import Permute
+from onnx_ferry.ops.schemas import register_schema
+from onnx_ferry.ops.unstack import Unstack
+
+OPERATORS: Final[dict[str, type[FerryOperator]]] = {
+    operator.op_type: operator for operator in (Distinct, BatchGather, Permute, Unstack)
+}
+
+for _operator in OPERATORS.values():
+    register_schema(_operator)
+
+
+def operator_of(node: onnx.NodeProto) -> FerryOperator:
+    """What a node of our domain means."""
+    if node.op_type not in OPERATORS:
+        raise FerryError(f"the domain {DOMAIN} has no such operator, only {', '.join(OPERATORS)}")
+    return OPERATORS[node.op_type].from_attributes(node.attribute, len(node.output))

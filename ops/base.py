@@ -1,0 +1,102 @@
+"""What our operators share: ports, checks, and being called on arrays or graph values."""
+
+from __future__ import annotations
+
+import operator
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self, TypeVar
+
+import numpy as np
+import onnx
+
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.operator import Operator
+from onnx_ferry.graphs.tensor_type import FLOATS, STRING, Array, DType, TensorType, type_name
+from onnx_ferry.graphs.value import Operand, Value
+
+AttrType = onnx.defs.OpSchema.AttrType
+Tensor = TypeVar("Tensor", Value, Array)
+"""In a signature: graph values in and out, or arrays in and out."""
+
+SIGNED = tuple(map(np.dtype, (np.int8, np.int16, np.int32, np.int64)))
+UNSIGNED = tuple(map(np.dtype, (np.uint8, np.uint16, np.uint32, np.uint64)))
+ELEMENT_TYPES: tuple[DType, ...] = (np.dtype(np.bool_), *SIGNED, *UNSIGNED, *FLOATS, STRING)
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output. Ports with one `type_variable` have one element type."""
+
+    name: str
+    type_variable: str
+    doc: str
+    option: Literal["Single", "Optional", "Variadic"] = "Single"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FerryOperator(Operator):
+    """An operator of the `onnx_ferry` domain. Its docstring is its schema's."""
+
+    input_ports: ClassVar[Sequence[Port]]
+    output_ports: ClassVar[Sequence[Port]]
+    type_variables: ClassVar[Mapping[str, Sequence[DType]]]
+
+    @classmethod
+    def from_attributes(cls, attributes: Iterable[onnx.AttributeProto], output_count: int) -> Self:
+        """The operator that a node with these attributes and this many outputs stands for."""
+        kinds = {field.name: field.metadata["kind"] for field in cls.attribute_fields()}
+        values: dict[str, Any] = {}
+        for item in attributes:
+            if item.name not in kinds:
+                raise FerryError(f"unknown attribute {item.name!r}; it has {sorted(kinds)}")
+            if item.type != kinds[item.name].value:
+                raise FerryError(f"attribute {item.name!r} must be {kinds[item.name].name}")
+            value = onnx.helper.get_attribute_value(item)
+            if isinstance(value, bytes):
+                value = value.decode(errors="replace")
+            values[item.name] = tuple(value) if isinstance(value, list) else value
+        return cls(**values, output_count=output_count)
+
+    @abstractmethod
+    def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:
+        """The outputs' types, for inputs whose number and element types are right."""
+
+    def infer(self, inputs: Sequence[TensorType]) -> list[TensorType]:
+        if len(inputs) != len(self.input_ports):
+            names = ", ".join(port.name for port in self.input_ports)
+            raise FerryError(f"takes the inputs ({names}), got {len(inputs)}")
+        for port, given in zip(self.input_ports, inputs, strict=True):
+            allowed = self.type_variables[port.type_variable]
+            if given.dtype not in allowed:
+                names = ", ".join(map(type_name, allowed))
+                raise FerryError(f"{port.name} must be one of {names}; got {given}")
+        fewest = sum(port.option != "Optional" for port in self.output_ports)
+        most = len(self.output_ports)
+        if self.output_ports[-1].option != "Variadic" and not fewest <= self.output_count <= most:
+            expected = f"{fewest} to {most} outputs" if fewest < most else f"{most} output"
+            raise FerryError(f"has {expected}, got {self.output_count}")
+        return self.shape_rule(inputs)
+
+    def __call__(self, *operands: Operand) -> tuple[Any, ...]:
+        """Add a node if any operand is a graph value; otherwise compute."""
+        for operand in operands:
+            if isinstance(operand, Value):
+                builder = operand.builder
+                return builder.apply(self, [builder.value(item) for item in operands])
+        with located(self.op_type):
+            raise FerryError("takes graph values")
+
+
+def as_int(name: str, value: Any) -> int:
+    """An argument that becomes an integer attribute."""
+    try:
+        return int(np.int64(operator.index(value)))
+    except (OverflowError, TypeError):
+        raise FerryError(f"{name} must be an integer, got {value!r}") from None
+
+
+def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        raise FerryError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r}")

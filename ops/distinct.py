@@ -1,0 +1,207 @@
+"""Distinct: unique values or slices."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, overload
+
+import numpy as np
+import numpy.typing as npt
+from onnx import TensorProto
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.idioms import after, axes_size, axis_size, flatten, scatter_add, take
+from onnx_ferry.graphs.operator import DATA_DEPENDENT, attribute
+from onnx_ferry.graphs.tensor_type import (
+    FLOATS,
+    STRING,
+    Array,
+    TensorType,
+    as_dtype,
+    element_code,
+    normalize_axis,
+)
+from onnx_ferry.graphs.value import Operand, Value
+from onnx_ferry.ops.base import ELEMENT_TYPES, AttrType, FerryOperator, Port, as_int, check_choice
+
+
+@dataclass(frozen=True, kw_only=True)
+class Distinct(FerryOperator):
+    """Finds the distinct elements of `x`, or its distinct slices along `axis`.
+
+    -0.0 equals 0.0, and of equal elements the first is kept, bit for bit. Sorted order puts NaN
+    last, compares slices element by element and strings by their UTF-8 bytes.
+    """
+
+    input_ports = (Port("x", "T", "A tensor of any rank."),)
+    output_ports = (
+        Port("values", "T", "The k distinct elements, or `x` with k slices along `axis`."),
+        Port("inverse", "Index", "Where in `values` each element (in `x`'s shape) or slice is."),
+        Port("first_index", "Index", "Where each of the k first occurs in `x`.", "Optional"),
+        Port("counts", "Index", "How often each of the k occurs.", "Optional"),
+    )
+    type_variables: ClassVar = {
+        "T": ELEMENT_TYPES,
+        "Index": (np.dtype(np.int32), np.dtype(np.int64)),
+    }
+
+    output_count: int = 2
+    axis: int | None = attribute(
+        AttrType.INT, None, "The axis whose slices are compared. Absent: `x` is flattened."
+    )
+    sorted: int = attribute(AttrType.INT, 0, "0: in order of first occurrence. 1: ascending.")
+    equal_nan: int = attribute(
+        AttrType.INT, 1, "1: NaNs equal each other, inside slices too. 0: NaN equals nothing."
+    )
+    index_type: int = attribute(
+        AttrType.INT, int(TensorProto.INT32), "The other outputs' type: INT32 (6) or INT64 (7)."
+    )
+
+    def __post_init__(self) -> None:
+        check_choice("sorted", self.sorted, (0, 1))
+        check_choice("equal_nan", self.equal_nan, (0, 1))
+        if self.index_type not in (TensorProto.INT32, TensorProto.INT64):
+            raise FerryError(f"index_type must be INT32 (6) or INT64 (7), got {self.index_type}")
+
+    def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:
+        (x,) = inputs
+        values: TensorType
+        if self.axis is None:
+            values, inverse = TensorType(x.dtype, (DATA_DEPENDENT,)), x.shape
+        elif x.shape is None:
+            values, inverse = x, (None,)
+        else:
+            axis = normalize_axis(self.axis, len(x.shape))
+            values = TensorType(x.dtype, (*x.shape[:axis], DATA_DEPENDENT, *x.shape[axis + 1 :]))
+            inverse = (x.shape[axis],)
+        index = as_dtype(self.index_type)
+        per_value = TensorType(index, (DATA_DEPENDENT,))
+        return [values, TensorType(index, inverse), per_value, per_value][: self.output_count]
+
+    def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
+        (x,) = inputs
+        op = x.builder.op
+        # Standard Unique lacks most types and mishandles NaN, so it only ever sees int64 keys.
+        source = flatten(x) if self.axis is None else x
+        keys = self._element_keys(source) if self.axis is None else self._slice_keys(x, self.axis)
+        _, first_index, inverse, counts = op.Unique(
+            keys, axis=None if self.axis is None else 0, sorted=self.sorted, outputs=4
+        )
+        values = take(source, first_index, self.axis or 0)
+        inverse = inverse.reshape(op.Shape(x) if self.axis is None else [axis_size(x, self.axis)])
+        indices = [inverse, first_index, counts][: self.output_count - 1]
+        return [values, *(item.astype(as_dtype(self.index_type)) for item in indices)]
+
+    def gradient(
+        self, inputs: Sequence[Value], outputs: Sequence[Value], upstream: Sequence[Value | None]
+    ) -> Value:
+        (x,), dy = inputs, upstream[0]
+        assert dy is not None
+        op = x.builder.op
+        if self.output_count > 2:
+            first_index = outputs[2]
+        else:  # The inverse has the same first occurrences, and sorts into the order of values.
+            first_index = Distinct(sorted=1, output_count=3)(outputs[1])[2]
+        source, axis = (flatten(x), 0) if self.axis is None else (x, self.axis)
+        outer, size = axes_size(source, 0, axis), axis_size(source, axis)
+        starts = op.Unsqueeze(op.Range(0, outer, 1) * size, [1])
+        count = outer * op.Size(first_index)
+        positions = (starts + first_index.astype(np.int64)).reshape([count])
+        rows = dy.reshape([count, axes_size(source, after(axis), None)])
+        return scatter_add(rows, positions, outer * size).reshape(op.Shape(x))
+
+    def _element_keys(self, flat: Value) -> Value:
+        keys = _ordinals(flat)
+        if self.equal_nan or flat.dtype not in FLOATS:
+            return keys
+        return keys + _numbered_where(flat.builder.op.IsNaN(_widened(flat)))
+
+    def _slice_keys(self, x: Value, axis: int) -> Value:
+        """One row of keys a slice, with a last column that sets apart the rows unequal to all."""
+        op = x.builder.op
+        outer, size = axes_size(x, 0, axis), axis_size(x, axis)
+        inner = axes_size(x, after(axis), None)
+
+        def as_rows(flat: Value) -> Value:
+            slices = op.Transpose(flat.reshape([outer, size, inner]), perm=[1, 0, 2])
+            return slices.reshape([size, outer * inner])
+
+        flat = flatten(x)
+        # Even a column of zeros is needed: onnxruntime aborts on rows of no elements.
+        marks = op.Expand(np.int64(0), x.builder.vector(size, 1))
+        if not self.equal_nan and x.dtype in FLOATS:
+            nans = op.Concat(as_rows(op.IsNaN(_widened(flat)).astype(np.int64)), marks, axis=1)
+            has_nan = op.ReduceMax(nans, [1], keepdims=0) > 0
+            marks = op.Unsqueeze(_numbered_where(has_nan), [1])
+        return op.Concat(as_rows(_ordinals(flat)), marks, axis=1)
+
+
+def _widened(floats: Value) -> Value:
+    return floats.astype(np.float32) if floats.dtype.itemsize == 2 else floats
+
+
+def _ordinals(flat: Value) -> Value:
+    """An int64 for each element, ordered and equal as the elements are. NaNs share the largest."""
+    op = flat.builder.op
+    if flat.dtype == STRING:
+        return op.Unique(flat, sorted=1, outputs=3)[2]
+    if flat.dtype in FLOATS:
+        wide = _widened(flat)
+        nan = op.IsNaN(wide)
+        ranks = op.Unique(op.Where(nan, 0, wide), sorted=1, outputs=3)[2]
+        return op.Where(nan, op.Size(ranks), ranks)
+    if flat.dtype == np.uint64:
+        return op.BitwiseXor(flat, 2**63).astype(np.int64)
+    return flat.astype(np.int64)
+
+
+def _numbered_where(flags: Value) -> Value:
+    """1, 2, 3, ... where the vector `flags` holds, else 0."""
+    op = flags.builder.op
+    return op.Where(flags, op.Range(1, op.Size(flags) + 1, 1), 0)
+
+
+@overload
+def unique(
+    x: Value,
+    axis: int | None = ...,
+    *,
+    sorted: bool = ...,
+    equal_nan: bool = ...,
+    index_type: npt.DTypeLike | int = ...,
+    return_index: bool = ...,
+    return_counts: bool = ...,
+) -> tuple[Value, ...]: ...
+@overload
+def unique(
+    x: npt.ArrayLike,
+    axis: int | None = ...,
+    *,
+    sorted: bool = ...,
+    equal_nan: bool = ...,
+    index_type: npt.DTypeLike | int = ...,
+    return_index: bool = ...,
+    return_counts: bool = ...,
+) -> tuple[Array, ...]: ...
+def unique(
+    x: Operand,
+    axis: int | None = None,
+    *,
+    sorted: bool = False,
+    equal_nan: bool = True,
+    index_type: npt.DTypeLike | int = np.int32,
+    return_index: bool = False,
+    return_counts: bool = False,
+) -> tuple[Any, ...]:
+    """The distinct elements of `x`, or its distinct slices along `axis`.
+
+    Returns `values, inverse`, then `first_index` and `counts` if they are asked for.
+    """
+    operator = Distinct(
+        axis=None if axis is None else as_int("axis", axis),
+        sorted=as_int("sorted", sorted),
+        equal_nan=as_int("equal_nan", equal_nan),
+        index_type=element_code(as_dtype(index_type)),
+        output_count=4 if return_counts else 3 if return_index else 2,
+    )
+    results = operator(x)
+    return results if return_index else results[:2] + results[3:]

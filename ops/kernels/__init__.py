@@ -1,0 +1,1 @@
+"""Native kernels. They know arrays, not ONNX."""

@@ -1,0 +1,69 @@
+"""Our operators' ONNX schemas, through which onnx's checker and shape inference know them."""
+
+import inspect
+from functools import partial
+
+import onnx
+from onnx.defs import OpSchema
+from onnx.shape_inference import InferenceContext, InferenceError
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.operator import DATA_DEPENDENT, DOMAIN, DOMAIN_VERSION
+from onnx_ferry.graphs.tensor_type import DType, TensorType, element_code
+from onnx_ferry.ops.base import FerryOperator, Port
+
+
+def register_schema(operator: type[FerryOperator]) -> None:
+    if onnx.defs.has(operator.op_type, DOMAIN):  # The package was reloaded.
+        onnx.defs.deregister_schema(operator.op_type, DOMAIN_VERSION, DOMAIN)
+    schema = OpSchema(
+        operator.op_type,
+        DOMAIN,
+        DOMAIN_VERSION,
+        inspect.getdoc(operator) or "",
+        inputs=[_parameter(port) for port in operator.input_ports],
+        outputs=[_parameter(port) for port in operator.output_ports],
+        type_constraints=[
+            (name, [_type_string(dtype) for dtype in dtypes], "")
+            for name, dtypes in operator.type_variables.items()
+        ],
+        attributes=[
+            OpSchema.Attribute(
+                field.name, field.metadata["kind"], field.metadata["doc"], required=False
+            )
+            if field.default is None
+            else OpSchema.Attribute(
+                field.name,
+                onnx.helper.make_attribute(field.name, field.default),
+                field.metadata["doc"],
+            )
+            for field in operator.attribute_fields()
+        ],
+    )
+    schema.set_type_and_shape_inference_function(partial(_infer, operator))
+    onnx.defs.register_schema(schema)
+
+
+def _parameter(port: Port) -> OpSchema.FormalParameter:
+    option = getattr(OpSchema.FormalParameterOption, port.option)
+    return OpSchema.FormalParameter(port.name, port.type_variable, port.doc, param_option=option)
+
+
+def _type_string(dtype: DType) -> str:
+    return f"tensor({onnx.TensorProto.DataType.Name(element_code(dtype)).lower()})"
+
+
+def _infer(operator: type[FerryOperator], context: InferenceContext) -> None:
+    protos = [context.get_input_type(index) for index in range(context.get_num_inputs())]
+    known = [proto for proto in protos if proto is not None and proto.tensor_type.elem_type]
+    if len(known) < len(protos):
+        return  # An input comes from a node that onnx doesn't know.
+    attributes = [context.get_attribute(field.name) for field in operator.attribute_fields()]
+    try:
+        node = operator.from_attributes(filter(None, attributes), context.get_num_outputs())
+        results = node.infer([TensorType.from_proto(proto) for proto in known])
+    except FerryError as error:
+        raise InferenceError(f"{operator.op_type}: {error}") from None
+    for index, result in enumerate(results):
+        # onnx gives each unknown size a fresh name.
+        context.set_output_type(index, result.with_dim(DATA_DEPENDENT, None).to_proto())
