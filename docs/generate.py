@@ -47,7 +47,7 @@ def _reference(schema: OpSchema) -> str:
     ]
     attributes = [
         (f"`{name}`", item.type.name.lower(), _default(item), item.description)
-        for name, item in schema.attributes.items()
+        for name, item in sorted(schema.attributes.items())
     ]
     types = [
         (
