@@ -1,0 +1,147 @@
+"""Convolution and pooling of channels-last tensors, [N, *image, C], of any image rank.
+
+Each layer is the standard channels-first node between two Transposes. Those between neighbouring
+layers cancel later.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnx_ferry.converters.common.nhwc_window import Padding, Window, pad_image
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.tensor_type import FLOATS, static
+from onnx_ferry.graphs.value import Operand, Value
+
+
+def channels_first(x: Value) -> Value:
+    """[N, *image, C] as [N, C, *image]."""
+    return x.builder.op.Transpose(x, perm=[0, x.ndim - 1, *range(1, x.ndim - 1)])
+
+
+def channels_last(x: Value) -> Value:
+    """[N, C, *image] as [N, *image, C]."""
+    return x.builder.op.Transpose(x, perm=[0, *range(2, x.ndim), 1])
+
+
+def depthwise_weights(weights: Value) -> Value:
+    """[*kernel, C, multiplier] as the [C * multiplier, *kernel, 1] that `convolution` takes."""
+    *kernel, channels, multiplier = weights.static_shape
+    merged = weights.reshape([1, *kernel, channels * multiplier])
+    return weights.builder.op.Transpose(
+        merged, perm=[merged.ndim - 1, *range(1, merged.ndim - 1), 0]
+    )
+
+
+def convolution(
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    strides: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+    padding: Padding = "valid",
+    groups: int | None = None,
+    node: Callable[..., Value] | None = None,
+    zero_point: Operand | None = None,
+) -> Value:
+    """Convolve with `weights` of [O, *kernel, C / groups]. By default the shapes give `groups`.
+
+    `node(x, weights, **attributes)`, channels first, stands in for Conv; the padding that it adds
+    must be `zero_point`.
+    """
+    window = Window.of(x, weights.static_shape[1:-1], strides, dilations)
+    groups = _groups(x, weights, groups)
+    _check_bias(bias, weights.static_shape[0])
+    padded, pads = window.pad(channels_first(x), padding, zero_point)
+    attributes: dict[str, Any] = {**window.attributes, **pads, "group": groups}
+    if node is None:
+        return channels_last(x.builder.op.Conv(padded, channels_first(weights), bias, **attributes))
+    y = channels_last(node(padded, channels_first(weights), **attributes))
+    return y if bias is None else y + bias
+
+
+def transposed_convolution(
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    strides: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+    padding: Padding = "valid",
+    groups: int = 1,
+    size: Sequence[int | Value] | None = None,
+) -> Value:
+    """The transpose of a convolution whose `weights` are [C, *kernel, O / groups].
+
+    Padding is cut off the result; a negative amount extends it. `size` is the result's image size,
+    which then decides how much is cut off each end. Without it, "same" multiplies by the stride.
+    """
+    op = x.builder.op
+    window = Window.of(x, weights.static_shape[1:-1], strides, dilations)
+    channels, *_, outputs = weights.static_shape
+    if groups < 1 or channels % groups or static(x.shape[-1:]) not in (None, (channels,)):
+        raise FerryError(f"weights {weights.type} in {groups} groups do not fit the input {x.type}")
+    _check_bias(bias, outputs * groups)
+    x, weights = channels_first(x), channels_first(weights)
+    before, after = window.transposed_padding(x, padding, size)
+    attributes: dict[str, Any] = {**window.attributes, "group": groups}
+    start, end = before.constant, after.constant
+    if start is not None and end is not None and min(start) >= 0 and all(-end < window.strides):
+        attributes["pads"] = [*start.tolist(), *np.maximum(end, 0).tolist()]
+        attributes["output_padding"] = np.maximum(-end, 0).tolist()
+        return channels_last(op.ConvTranspose(x, weights, bias, **attributes))
+    y = channels_last(pad_image(op.ConvTranspose(x, weights, **attributes), -before, -after))
+    sizes = [dim if isinstance(dim, int) else None for dim in size or [None] * (x.ndim - 2)]
+    x.builder.refine(y, (x.shape[0], *sizes, outputs * groups))
+    return y if bias is None else y + bias
+
+
+def max_pool(
+    x: Value,
+    kernel: Sequence[int],
+    *,
+    strides: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+    padding: Padding = "valid",
+) -> Value:
+    """The largest element of each window. Padding never wins."""
+    window = Window.of(x, kernel, strides, dilations)
+    lowest = np.array(-np.inf if x.dtype in FLOATS else np.iinfo(x.dtype).min, x.dtype)
+    padded, pads = window.pad(channels_first(x), padding, lowest, pooling=True)
+    return channels_last(x.builder.op.MaxPool(padded, **window.attributes, **pads))
+
+
+def average_pool(
+    x: Value,
+    kernel: Sequence[int],
+    *,
+    strides: Sequence[int] | None = None,
+    padding: Padding = "valid",
+) -> Value:
+    """The mean of each window. Padding is not counted."""
+    op = x.builder.op
+    window = Window.of(x, kernel, strides, None)
+    x = channels_first(x)
+    padded, pads = window.pad(x, padding, None, pooling=True)
+    y = op.AveragePool(padded, **window.attributes, **pads)
+    if padded is not x:  # The zeros were counted, so divide by the share that is image.
+        ones = op.Expand(np.ones((), x.dtype), x.builder.vector(1, 1, op.Shape(x, start=2)))
+        y /= op.AveragePool(window.pad(ones, padding, None, pooling=True)[0], **window.attributes)
+    return channels_last(y)
+
+
+def _groups(x: Value, weights: Value, groups: int | None) -> int:
+    outputs, *_, per_group = weights.static_shape
+    channels = x.shape[-1]
+    if groups is None:
+        groups = channels // per_group if isinstance(channels, int) and per_group else 1
+    if groups < 1 or outputs % groups or static([channels]) not in (None, (groups * per_group,)):
+        raise FerryError(f"weights {weights.type} in {groups} groups do not fit the input {x.type}")
+    return groups
+
+
+def _check_bias(bias: Value | None, channels: int) -> None:
+    if bias is not None and (bias.ndim != 1 or bias.type.size not in (None, channels)):
+        raise FerryError(f"the bias must have the shape [{channels}], got {bias.type}")
