@@ -1,0 +1,107 @@
+"""Element-wise arithmetic, comparison and logic, and the rules that dialects have in common."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from onnx_ferry.converters.rules import Context, Lowering, RuleTable
+from onnx_ferry.graphs.value import Value
+
+
+def promote(*operands: Value) -> list[Value]:
+    """The operands in one type: a float if any is, and the widest of that kind."""
+    dtypes = (x.dtype for x in operands)
+    dtype = max(dtypes, key=lambda dtype: (dtype.kind == "f", dtype.kind != "b", dtype.itemsize))
+    return [x.astype(dtype) for x in operands]
+
+
+def unary(function: str | Callable[[Value], Value]) -> Lowering:
+    """The rule that applies a function, or the standard operator of that name."""
+
+    def rule(context: Context, x: Value) -> Value:
+        return context.op[function](x) if isinstance(function, str) else function(x)
+
+    return rule
+
+
+def binary(function: str | Callable[[Value, Value], Value]) -> Lowering:
+    """Like `unary`, for two operands, which are promoted to one type."""
+
+    def rule(context: Context, a: Value, b: Value) -> Value:
+        a, b = promote(a, b)
+        return context.op[function](a, b) if isinstance(function, str) else function(a, b)
+
+    return rule
+
+
+def select(condition: Value, a: Value, b: Value) -> Value:
+    """`a` where `condition` holds and `b` elsewhere, all three broadcast."""
+    op, condition = a.builder.op, condition.astype(bool)
+    # onnxruntime's Where has no kernel for bool or the 16-bit integers.
+    if a.dtype.kind == "b":
+        return (condition & a) | (~condition & b)
+    if a.dtype.kind in "iu" and a.dtype.itemsize == 2:
+        return op.Where(condition, a.astype(np.int32), b.astype(np.int32)).astype(a.dtype)
+    return op.Where(condition, a, b)
+
+
+def true_coordinates(condition: Value) -> Value:
+    """One int64 row for each element that isn't zero, in row-major order."""
+    op = condition.builder.op
+    if condition.ndim == 0:  # onnxruntime takes a scalar for a vector.
+        return op.Slice(true_coordinates(condition.reshape([1])), [0], [0], [1])
+    return op.Transpose(op.NonZero(condition.astype(bool)), perm=[1, 0])
+
+
+def floor_div(a: Value, b: Value) -> Value:
+    op = a.builder.op
+    if a.dtype.kind == "f":
+        return op.Floor(a / b)
+    quotient = a / b
+    return quotient - _signs_differ(a - quotient * b, b).astype(a.dtype)
+
+
+def floor_mod(a: Value, b: Value) -> Value:
+    """The remainder that has the divisor's sign."""
+    op = a.builder.op
+    if a.dtype.kind != "f":
+        return op.Mod(a, b)
+    remainder = op.Mod(a, b, fmod=1)
+    return op.Where(_signs_differ(remainder, b), remainder + b, remainder)
+
+
+def square(x: Value) -> Value:
+    return x * x
+
+
+def _signs_differ(a: Value, b: Value) -> Value:
+    return ((a < 0) & (b > 0)) | ((a > 0) & (b < 0))
+
+
+def _add_all(context: Context, first: Value, *others: Value) -> Value:
+    return functools.reduce(context.op.Add, promote(first, *others))
+
+
+RULES = RuleTable()
+"""Operators with one name and one meaning in TensorFlow.js and MindSpore Lite."""
+
+for _op, _rule in {
+    **{op: unary(op) for op in ("Abs", "Cos", "Erf", "Log", "Neg", "Reciprocal", "Sin", "Sqrt")},
+    **{op: binary(op) for op in ("Equal", "Greater", "Less")},
+    "AddN": _add_all,
+    "Ceil": unary(lambda x: x.builder.op.Ceil(x) if x.dtype.kind == "f" else x),
+    "Floor": unary(lambda x: x.builder.op.Floor(x) if x.dtype.kind == "f" else x),
+    "GreaterEqual": binary("GreaterOrEqual"),
+    "LessEqual": binary("LessOrEqual"),
+    "LogicalAnd": binary(lambda a, b: a.astype(bool) & b.astype(bool)),
+    "LogicalNot": unary(lambda x: ~x.astype(bool)),
+    "LogicalOr": binary(lambda a, b: a.astype(bool) | b.astype(bool)),
+    "Maximum": binary("Max"),
+    "Minimum": binary("Min"),
+    "NotEqual": binary(lambda a, b: ~a.builder.op.Equal(a, b)),
+    "Rsqrt": unary(lambda x: x.builder.op.Reciprocal(x.builder.op.Sqrt(x))),
+    "Square": unary(square),
+    "SquaredDifference": binary(lambda a, b: square(a - b)),
+}.items():
+    RULES.add(_op)(_rule)

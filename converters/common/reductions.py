@@ -1,0 +1,41 @@
+"""Reducing and ranking along axes."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from onnx_ferry.converters.common.operands import Int, dim_of, distinct_axes
+from onnx_ferry.graphs.tensor_type import normalize_axis
+from onnx_ferry.graphs.value import Value
+
+Reduction = Literal["Sum", "Mean", "Prod", "Max", "Min", "SumSquare", "L1", "L2", "All", "Any"]
+
+
+def reduce(x: Value, kind: Reduction, axes: Sequence[int] | None, keep_dims: bool = False) -> Value:
+    """Reduce over `axes`: None means all, and an empty list none. Max and Min may skip a NaN."""
+    op = x.builder.op
+    if kind == "All":
+        return ~reduce(~x.astype(bool), "Any", axes, keep_dims)
+    if kind == "Any":  # A sum, because onnxruntime has no maximum of no booleans.
+        return reduce(x.astype(bool).astype(np.int32), "Sum", axes, keep_dims) > 0
+    axes = distinct_axes(range(x.ndim) if axes is None else axes, x.ndim)
+    if not axes:
+        return op[f"Reduce{kind}"](op.Unsqueeze(x, [0]), [0], keepdims=0)
+    return op[f"Reduce{kind}"](x, axes, keepdims=int(keep_dims))
+
+
+def arg_extreme(x: Value, kind: Literal["Max", "Min"], axis: int, keep_dims: bool = False) -> Value:
+    """The int64 position of the first largest or smallest element."""
+    axis = normalize_axis(axis, x.ndim)
+    return x.builder.op[f"Arg{kind}"](x, axis=axis, keepdims=int(keep_dims))
+
+
+def top_k(x: Value, k: Int, axis: int = -1, *, largest: bool = True) -> tuple[Value, Value]:
+    """Sorted values and their int32 positions. Of equal values the earlier comes first."""
+    builder = x.builder
+    axis = normalize_axis(axis, x.ndim)
+    shape = (*x.shape[:axis], dim_of(k), *x.shape[axis + 1 :])
+    results = builder.op.TopK(x, builder.vector(k), axis=axis, largest=int(largest), outputs=2)
+    values, positions = (builder.refine(result, shape) for result in results)
+    return values, positions.astype(np.int32)

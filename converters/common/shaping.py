@@ -1,0 +1,116 @@
+"""Rearranging, repeating and padding tensors, as TensorFlow defines it."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from onnx_ferry.converters.common.operands import (
+    Int,
+    Ints,
+    distinct_axes,
+    entries,
+    required,
+    size_of,
+    sizes_of,
+)
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.idioms import take
+from onnx_ferry.graphs.tensor_type import normalize_axis
+from onnx_ferry.graphs.value import Value
+
+PadMode = Literal["constant", "reflect", "symmetric"]
+
+
+def expand_dims(x: Value, axis: int) -> Value:
+    return x.builder.op.Unsqueeze(x, [normalize_axis(axis, x.ndim + 1)])
+
+
+def squeeze(x: Value, axes: Sequence[int] = ()) -> Value:
+    """`x` without these axes of size 1, or without all such."""
+    if not axes:
+        if not all(isinstance(size, int) for size in x.shape):
+            raise FerryError(f"without axes, the rank would depend on the sizes of {x.type}")
+        axes = [axis for axis, size in enumerate(x.shape) if size == 1]
+    return x.builder.op.Squeeze(x, distinct_axes(axes, x.ndim)) if axes else x
+
+
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    if not parts:
+        raise FerryError("needs at least one tensor")
+    return parts[0].builder.op.Concat(*parts, axis=normalize_axis(axis, parts[0].ndim))
+
+
+def stack(parts: Sequence[Value], axis: int) -> Value:
+    return concat([expand_dims(part, axis) for part in parts], axis)
+
+
+def tile(x: Value, multiples: Ints) -> Value:
+    counts = entries(multiples, "multiples", x.ndim)
+    if all(count == 1 for count in counts):
+        return x
+    if any(isinstance(count, int) and count < 0 for count in counts):
+        raise FerryError("multiples must not be negative")
+    y = x.builder.op.Tile(x, x.builder.vector(*counts))
+    kept = (size if count == 1 else None for size, count in zip(x.shape, counts, strict=True))
+    return x.builder.refine(y, tuple(kept))
+
+
+def pad(
+    x: Value, paddings: Ints, mode: PadMode = "constant", value: Value | float | None = None
+) -> Value:
+    """`paddings` holds each axis's amounts before and after. "symmetric" repeats the edge."""
+    builder = x.builder
+    amounts = entries(paddings, "paddings", 2 * x.ndim)
+    if any(isinstance(amount, int) and amount < 0 for amount in amounts):
+        raise FerryError("paddings must not be negative")
+    pairs = list(zip(amounts[::2], amounts[1::2], strict=True))
+    padded = {axis: pair for axis, pair in enumerate(pairs) if pair != (0, 0)}
+    if mode != "constant":
+        for axis, (before, after) in padded.items():
+            x = take(x, _mirrored_positions(x, axis, before, after, mode == "symmetric"), axis)
+    elif padded:
+        filler = None if value is None else builder.value(value).astype(x.dtype).reshape([])
+        y = builder.op.Pad(x, builder.vector(*amounts[::2], *amounts[1::2]), filler)
+        x = builder.refine(y, tuple(None if i in padded else n for i, n in enumerate(x.shape)))
+    return x
+
+
+def depth_to_space(x: Value, block: int) -> Value:
+    """Spread NHWC channels over blocks of pixels."""
+    batch, height, width, channels = _image_sizes(x, block)
+    depth = divide(channels, block * block, "the channels")
+    blocks = x.reshape([batch, height, width, block, block * depth])
+    rows = x.builder.op.Transpose(blocks, perm=[0, 1, 3, 2, 4])
+    return rows.reshape([batch, height * block, width * block, depth])
+
+
+def space_to_depth(x: Value, block: int) -> Value:
+    """Collect blocks of NHWC pixels into channels."""
+    batch, height, width, channels = _image_sizes(x, block)
+    height, width = divide(height, block, "the height"), divide(width, block, "the width")
+    rows = x.reshape([batch, height, block, width, block * channels])
+    blocks = x.builder.op.Transpose(rows, perm=[0, 1, 3, 2, 4])
+    return blocks.reshape([batch, height, width, block * block * channels])
+
+
+def divide(size: Int, divisor: int, role: str) -> Int:
+    """A size for a reshape, which fails at run time if there was a remainder."""
+    if isinstance(size, Value):
+        return size / divisor
+    if size % divisor:
+        raise FerryError(f"{role} must be a multiple of {divisor}, got {size}")
+    return size // divisor
+
+
+def _image_sizes(x: Value, block: int) -> list[Int]:
+    if x.ndim != 4 or block < 1:
+        raise FerryError(f"needs rank 4 and a positive block size, got {x.type} and {block}")
+    return sizes_of(x)
+
+
+def _mirrored_positions(x: Value, axis: int, before: Int, after: Int, with_edge: bool) -> Value:
+    op, size, edge = x.builder.op, size_of(x, axis), int(with_edge)
+    positions = op.Range(-before, size + after, 1)
+    positions = op.Where(positions < 0, -edge - positions, positions)
+    positions = op.Where(positions < size, positions, 2 * size - 2 + edge - positions)
+    fits = [before < size + edge, after < size + edge]
+    return required(positions, fits, "a mirrored padding must be shorter than its axis")

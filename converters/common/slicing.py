@@ -1,0 +1,167 @@
+"""Taking parts of a tensor, as TensorFlow defines it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from onnx_ferry.converters.common.operands import (
+    Int,
+    Ints,
+    dim_of,
+    distinct_axes,
+    entries,
+    required,
+    size_of,
+)
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.idioms import take
+from onnx_ferry.graphs.tensor_type import normalize_axis
+from onnx_ferry.graphs.value import Value
+
+_END = np.iinfo(np.int64).max
+
+
+class _Range(NamedTuple):
+    start: Int
+    stop: Int
+    step: int = 1
+
+
+def reverse(x: Value, axes: Sequence[int]) -> Value:
+    axes = distinct_axes(axes, x.ndim)
+    if not axes:
+        return x
+    backwards = [-1] * len(axes)
+    y = x.builder.op.Slice(x, backwards, [-_END] * len(axes), axes, backwards)
+    return x.builder.refine(y, x.shape)
+
+
+def strided_slice(
+    x: Value,
+    begin: Ints,
+    end: Ints,
+    strides: Sequence[int],
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Value:
+    """NumPy's basic indexing. Bit `i` of each mask speaks of the `i`th index."""
+    count = len(strides)
+    begin, end = entries(begin, "begin", count), entries(end, "end", count)
+    ellipsis_mask &= (1 << count) - 1
+    consumed = sum(not (ellipsis_mask | new_axis_mask) >> i & 1 for i in range(count))
+    if ellipsis_mask.bit_count() > 1:
+        raise FerryError("a slice may have only one ellipsis")
+    if consumed > x.ndim:
+        raise FerryError(f"{consumed} indices are too many for {x.type}")
+
+    ranges: dict[int, _Range] = {}
+    picks: dict[int, Int] = {}
+    reversed_axes, new_axes = [], []
+    axis = 0
+    for i, (start, stop, step) in enumerate(zip(begin, end, strides, strict=True)):
+        if ellipsis_mask >> i & 1:
+            axis += x.ndim - consumed
+            continue
+        if new_axis_mask >> i & 1:
+            new_axes.append(axis - len(picks) + len(new_axes))
+            continue
+        if step == 0:
+            raise FerryError("a stride must not be zero")
+        if shrink_axis_mask >> i & 1:
+            picks[axis] = start
+        else:
+            if step < 0:  # Going backwards, ONNX clamps a start to the first element, not past it.
+                reversed_axes.append(axis)
+                start, stop, step = -1 - start, -1 - stop, -step
+            start, stop = 0 if begin_mask >> i & 1 else start, _END if end_mask >> i & 1 else stop
+            ranges[axis] = _Range(start, stop, step)
+        axis += 1
+
+    y = _slice(reverse(x, reversed_axes), ranges)
+    for axis, index in reversed(picks.items()):
+        size = y.shape[axis]
+        if isinstance(index, int) and isinstance(size, int) and not -size <= index < size:
+            raise FerryError(f"index {index} is out of range for axis {axis} of {x.type}")
+        y = take(y, x.builder.value(index), axis)
+    return x.builder.op.Unsqueeze(y, new_axes) if new_axes else y
+
+
+def slice_by_size(x: Value, begin: Ints, size: Ints, axes: Sequence[int] | None = None) -> Value:
+    """`size` elements from `begin` along `axes` (or all). A size of -1 takes the rest."""
+    builder = x.builder
+    axes = range(x.ndim) if axes is None else [normalize_axis(axis, x.ndim) for axis in axes]
+    begin, size = entries(begin, "begin", len(axes)), entries(size, "size", len(axes))
+    shape, ranges = list(x.shape), {}
+    inside: list[bool | Value] = []
+    for axis, start, length in zip(axes, begin, size, strict=True):
+        if (start, length) == (0, -1):
+            continue
+        whole = size_of(x, axis)
+        length = _or_rest(length, whole - start)
+        shape[axis], ranges[axis] = dim_of(length), _Range(start, start + length)
+        inside += [start >= 0, length >= 0, start + length <= whole]
+    if not ranges:
+        return x
+    starts, stops, _ = (builder.vector(*column) for column in zip(*ranges.values(), strict=True))
+    stops = required(stops, inside, "the slice must lie inside the tensor")
+    return builder.refine(builder.op.Slice(x, starts, stops, list(ranges)), tuple(shape))
+
+
+def split(x: Value, parts: int | Ints, axis: int) -> tuple[Value, ...]:
+    """So many equal parts, or parts of these sizes, of which one may be -1 for the rest."""
+    builder = x.builder
+    axis = normalize_axis(axis, x.ndim)
+    whole = size_of(x, axis)
+    if isinstance(parts, int):
+        if parts < 1:
+            raise FerryError(f"needs at least one part, got {parts}")
+        sizes = [whole // parts if isinstance(whole, int) else whole / parts] * parts
+    else:
+        sizes = entries(parts, "the sizes of the parts")
+        rest = whole - (sum(sizes) + 1)
+        sizes = [_or_rest(size, rest) for size in sizes]
+    numbers = [size for size in sizes if isinstance(size, int)]
+    if not sizes or min(numbers, default=0) < 0:
+        raise FerryError(f"can't split {x.type} into parts of the sizes {numbers}")
+    pieces = builder.op.Split(x, builder.vector(*sizes), axis=axis, outputs=len(sizes))
+    return tuple(
+        builder.refine(piece, (*x.shape[:axis], dim_of(size), *x.shape[axis + 1 :]))
+        for piece, size in zip(pieces, sizes, strict=True)
+    )
+
+
+def gather_nd(x: Value, indices: Value) -> Value:
+    """The slices whose coordinates lie along the last axis of `indices`. Negative ones wrap."""
+    if indices.dtype.kind not in "iu" or not indices.ndim or not isinstance(indices.shape[-1], int):
+        raise FerryError(f"indices must be integers with a fixed last axis, got {indices.type}")
+    return x.builder.op.GatherND(x, indices.astype(np.int64))
+
+
+def _or_rest(size: Int, rest: Int) -> Int:
+    """`rest` where `size` is -1."""
+    if isinstance(size, int):
+        return rest if size == -1 else size
+    if dim_of(size) is not None:
+        return size
+    op = size.builder.op
+    return op.Where(op.Equal(size, -1), rest, size)
+
+
+def _slice(x: Value, ranges: dict[int, _Range]) -> Value:
+    ranges = {axis: item for axis, item in ranges.items() if item != _Range(0, _END)}
+    if not ranges:
+        return x
+    builder = x.builder
+    starts, stops, steps = (builder.vector(*row) for row in zip(*ranges.values(), strict=True))
+    y = builder.op.Slice(x, starts, stops, list(ranges), steps)
+    shape = list(x.shape)
+    for axis, item in ranges.items():
+        size = shape[axis]
+        fixed = isinstance(size, int) and all(isinstance(bound, int) for bound in item)
+        shape[axis] = len(range(size)[slice(*item)]) if fixed and isinstance(size, int) else None
+    return builder.refine(y, tuple(shape))
