@@ -50,18 +50,18 @@ def lower_model(dialect: Dialect, source: SourceModel) -> ir.Model:
         raise FerryError("; ".join(obstacles))
     graph = source.graph
     builder = FoldingBuilder(graph.name or "main")
-    arguments = [builder.input(name, _input_type(graph, name, key)) for name, key in graph.inputs]
+    arguments = [_add_input(builder, graph, name, key) for name, key in graph.inputs]
     results = _lower_graph(dialect, builder, graph, arguments)
     for (name, _), value in zip(graph.outputs, results, strict=True):
         builder.output(name, value)
     return export(builder)
 
 
-def _input_type(graph: SourceGraph, name: str, key: TensorKey) -> TensorType:
+def _add_input(builder: Builder, graph: SourceGraph, name: str, key: TensorKey) -> Value:
     tensor = graph.tensors.get(key)
     if tensor is None or tensor.dtype is None:
         raise FerryError(f"input {name!r} has no declared element type")
-    return TensorType(tensor.dtype, tensor.shape)
+    return builder.input(name, TensorType(tensor.dtype, tensor.shape), tensor.default)
 
 
 def _lower_graph(

@@ -19,6 +19,8 @@ class SourceTensor:
     shape: Shape | None = None
     data: Array | None = None
     """A constant's contents; a read-only array is used without a copy."""
+    default: Array | None = None
+    """What an input holds when the caller doesn't feed it."""
 
 
 @dataclass(frozen=True)
