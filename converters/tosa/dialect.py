@@ -1,0 +1,18 @@
+"""TOSA's reader and rules, joined."""
+
+from collections.abc import Sequence
+
+from onnx_ferry.converters.driver import Dialect
+from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.tosa import movement
+from onnx_ferry.converters.tosa.operands import check_declared
+from onnx_ferry.converters.tosa.reader import read
+from onnx_ferry.graphs.value import Value
+
+
+def _check_results(context: Context, results: Sequence[Value]) -> None:
+    declared = [context.graph.tensors[key] for key in context.node.outputs]
+    check_declared("outputs", declared, results)
+
+
+DIALECT = Dialect("TOSA", read, RuleTable(movement.RULES), _check_results)

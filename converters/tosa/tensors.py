@@ -1,0 +1,80 @@
+"""Declared tensors, and the packing of their contents."""
+
+import math
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+
+from onnx_ferry.converters.flatbuffer import Table
+from onnx_ferry.converters.source import SourceTensor
+from onnx_ferry.converters.tosa import schema
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.tensor_type import Array, Shape, show_shape, static
+
+MAX_RANK: Final = 32
+_PACKED_BITS: Final = {"INT4": 4, "INT48": 48}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TosaTensor(SourceTensor):
+    element: str
+    """TOSA's name of the element type, which tells INT4 from INT8 and INT48 from SHAPE."""
+    variable: str | None = None
+    """The name under which a variable keeps its value from run to run."""
+
+    def __str__(self) -> str:
+        return self.element + show_shape(self.shape)
+
+
+def read_tensor(table: Table, file: bytes) -> TosaTensor:
+    fields = table.record(schema.TENSOR)
+    name, element = fields["name"], schema.name_of(fields["type"], schema.ELEMENTS)
+    if fields["scale_type"]:
+        element = f"block-scaled {element}"
+    shape: Shape | None = tuple(None if size < 0 else size for size in fields["shape"])
+    if fields["is_unranked"]:
+        shape = None
+    elif element == "SHAPE":  # Early files keep shapes among the tensors.
+        shape = shape or (0,)
+    packed = table.vector(schema.TENSOR_DATA_SLOT, "u8")
+    if fields["offset"] > 1:  # Past 2 GB, contents follow the flatbuffer.
+        packed = np.frombuffer(file, np.uint8)[fields["offset"] :][: fields["size"]]
+    variable = (fields["variable_name"] or name) if fields["variable"] else None
+    return _tensor(name, element, shape, packed, variable)
+
+
+def read_shape(table: Table) -> TosaTensor:
+    fields = table.record(schema.SHAPE)
+    packed = table.vector(schema.SHAPE_DATA_SLOT, "u8")
+    return _tensor(fields["name"], "SHAPE", (fields["rank"],), packed)
+
+
+def unpack(packed: Array, element: str, count: int) -> Array:
+    """The first `count` elements; writers pad what they store."""
+    dtype = schema.DTYPES[element]
+    size = -(-count * _PACKED_BITS.get(element, 8 * dtype.itemsize) // 8)
+    if len(packed) < size:
+        raise FerryError(f"{count} {element} take {size} bytes, but the file holds {len(packed)}")
+    packed = packed[:size]
+    match element:
+        case "BOOL":
+            return np.not_equal(packed, 0)
+        case "INT4":  # The low half of a byte comes first.
+            return np.stack([packed << 4, packed], axis=1).view(dtype).ravel()[:count] >> 4
+        case "INT48":
+            return np.pad(packed.reshape(count, 6), [(0, 0), (2, 0)]).view(dtype).ravel() >> 16
+    return packed.view(dtype)
+
+
+def _tensor(
+    name: str, element: str, shape: Shape | None, packed: Array, variable: str | None = None
+) -> TosaTensor:
+    dtype, sizes, data = schema.DTYPES.get(element), static(shape), None
+    with located(f"tensor {name!r}"):
+        known = [size for size in shape or () if size]
+        if len(shape or ()) > MAX_RANK or math.prod(map(int, known)) >= 2**60:
+            raise FerryError(f"its shape, of rank {len(shape or ())}, is too large")
+        if dtype is not None and sizes is not None and (len(packed) or 0 in sizes):
+            data = unpack(packed, element, math.prod(sizes)).reshape(sizes)
+    return TosaTensor(name, dtype, shape, data, element=element, variable=variable)
