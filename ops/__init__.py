@@ -10,11 +10,12 @@ from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.batch_gather import BatchGather
 from onnx_ferry.ops.distinct import Distinct
 from onnx_ferry.ops.permute import Permute
+from onnx_ferry.ops.rescale import Rescale
 from onnx_ferry.ops.schemas import register_schema
 from onnx_ferry.ops.unstack import Unstack
 
 OPERATORS: Final[dict[str, type[FerryOperator]]] = {
-    operator.op_type: operator for operator in (Distinct, BatchGather, Permute, Unstack)
+    operator.op_type: operator for operator in (Distinct, BatchGather, Permute, Unstack, Rescale)
 }
 
 for _operator in OPERATORS.values():

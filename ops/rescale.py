@@ -1,0 +1,127 @@
+"""Rescale: the fixed-point multiplication between the layers of a quantized network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Final
+
+import numpy as np
+from onnx import TensorProto
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.idioms import after
+from onnx_ferry.graphs.operator import attribute
+from onnx_ferry.graphs.tensor_type import DType, TensorType, as_dtype, element_code, normalize_axis
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.base import AttrType, FerryOperator, Port, check_choice
+
+MAX_SHIFT: Final = 63
+_OUTPUT_TYPES: Final = tuple(map(np.dtype, (np.int8, np.uint8, np.int16, np.uint16, np.int32)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rescale(FerryOperator):
+    """Multiplies integers by `multiplier / 2**shift`, exactly as TOSA's RESCALE does.
+
+    For each element, with `shift` clamped to 0..63:
+
+        v = x + bias - input_zero_point
+        half = (1 << shift) >> 1
+        if double_round and shift > 31:
+            half += 2**30 if v >= 0 else -(2**30)
+        y = clamp(((v * multiplier + half) >> shift) + output_zero_point, min, max)
+
+    `v` wraps around in int32, or in int64 if `x` has that type; the rest wraps around in int64.
+    `>>` rounds down. `multiplier`, `shift` and `bias` each hold one entry, or one a channel.
+    """
+
+    input_ports = (
+        Port("x", "T", "A tensor of any rank."),
+        Port("multiplier", "Int32", "A vector of numerators."),
+        Port("shift", "Int8", "A vector of the powers of two to divide by."),
+        Port("bias", "Int32", "A vector to add first; `[0]` for none."),
+    )
+    output_ports = (Port("y", "Y", "Of `output_type`, in the shape of `x`."),)
+    type_variables: ClassVar = {
+        "T": (*_OUTPUT_TYPES, np.dtype(np.int64)),
+        "Int32": (np.dtype(np.int32),),
+        "Int8": (np.dtype(np.int8),),
+        "Y": _OUTPUT_TYPES,
+    }
+
+    axis: int = attribute(AttrType.INT, -1, "The channel axis. A scalar is one channel.")
+    input_zero_point: int = attribute(AttrType.INT, 0, "Subtracted from `x`. Fits int32.")
+    output_zero_point: int = attribute(AttrType.INT, 0, "Added after scaling. Fits int32.")
+    output_type: int = attribute(
+        AttrType.INT, TensorProto.INT8, "The element type of `y`, as a `TensorProto.DataType`."
+    )
+    double_round: int = attribute(
+        AttrType.INT, 0, "1: round at bit 31 first, as TensorFlow Lite's kernels do."
+    )
+    min: int | None = attribute(AttrType.INT, None, "The least `y`. Absent: the type's least.")
+    max: int | None = attribute(AttrType.INT, None, "The largest `y`. Absent: the type's largest.")
+
+    def __post_init__(self) -> None:
+        check_choice("double_round", self.double_round, (0, 1))
+        check_choice("output_type", self.output_type, [element_code(t) for t in _OUTPUT_TYPES])
+        for name in ("input_zero_point", "output_zero_point"):
+            if not -(2**31) <= getattr(self, name) < 2**31:
+                raise FerryError(f"{name} must fit int32, got {getattr(self, name)}")
+        (low, high), limits = self.bounds, np.iinfo(self.output_dtype)
+        if not limits.min <= low <= high <= limits.max:
+            raise FerryError(
+                f"min and max must be in order and fit {self.output_dtype}, got {low} and {high}"
+            )
+
+    @property
+    def output_dtype(self) -> DType:
+        return as_dtype(self.output_type)
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """`min` and `max`, with their defaults."""
+        limits = np.iinfo(self.output_dtype)
+        return (
+            limits.min if self.min is None else self.min,
+            limits.max if self.max is None else self.max,
+        )
+
+    def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:
+        x, *vectors = inputs
+        shape = None if x.shape is None else x.shape or (1,)
+        channels = None if shape is None else shape[normalize_axis(self.axis, len(shape))]
+        for port, vector in zip(self.input_ports[1:], vectors, strict=True):
+            if vector.shape is not None and len(vector.shape) != 1:
+                raise FerryError(f"{port.name} must be a vector, got {vector}")
+            if isinstance(channels, int) and vector.size not in (None, 1, channels):
+                raise FerryError(
+                    f"{port.name} must hold one entry, or one for each channel along axis "
+                    f"{self.axis} of {x}; got {vector}"
+                )
+        return [TensorType(self.output_dtype, x.shape)]
+
+    def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
+        x, *vectors = inputs
+        builder, op = x.builder, x.builder.op
+        behind = op.Shape(op.Shape(x, start=after(self.axis)))
+        column = builder.vector(-1, op.ConstantOfShape(behind, value=np.ones(1, np.int64)))
+        multiplier, shift, bias = (vector.reshape(column) for vector in vectors)
+        shift = op.Clip(shift, 0, MAX_SHIFT).astype(np.uint64)
+
+        wide = np.int64 if x.dtype == np.int64 else np.int32
+        v = (x.astype(wide) + (bias.astype(wide) - self.input_zero_point)).astype(np.int64)
+        half = _shift_right(op.BitShift(1, shift, direction="LEFT"), 1).astype(np.int64)
+        product = v * multiplier.astype(np.int64)
+        if self.double_round:
+            nudge = (shift > 31).astype(np.int64) * 2**30
+            half = (half + nudge) - (v < 0).astype(np.int64) * (nudge + nudge)
+        # Only unsigned integers can be shifted, so 2**63 is added before and taken off after.
+        lifted = (product + (half + np.iinfo(np.int64).min)).astype(np.uint64)
+        lift = _shift_right(builder.constant(np.uint64(2**63)), shift).astype(np.int64)
+        y = _shift_right(lifted, shift).astype(np.int64) + (self.output_zero_point - lift)
+        # The reshape fails if a vector was longer than a channel axis of size 1.
+        y = op.Clip(y, *self.bounds).astype(self.output_dtype).reshape(op.Shape(x))
+        return [builder.refine(y, x.type.shape)]
+
+
+def _shift_right(x: Value, bits: Value | int) -> Value:
+    return x.builder.op.BitShift(x, bits, direction="RIGHT")
