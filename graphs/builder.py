@@ -39,6 +39,16 @@ def custom_node(operator: Operator, inputs: Sequence[ir.Value]) -> ir.Node:
     return node
 
 
+def unique_name(wanted: str, uses: Counter[str]) -> str:
+    """`wanted`, numbered if it is taken, and from now on counted in `uses`."""
+    name = wanted
+    while uses[name]:
+        name = f"{wanted}_{uses[wanted]}"
+        uses[wanted] += 1
+    uses[name] += 1
+    return name
+
+
 class Builder:
     """Adds nodes to `graph`, or to the If or Loop body that is open at the time."""
 
@@ -213,12 +223,7 @@ class Builder:
         value.ir.name = name
 
     def _unique(self, wanted: str) -> str:
-        name = wanted
-        while self._name_uses[name]:
-            name = f"{wanted}_{self._name_uses[wanted]}"
-            self._name_uses[wanted] += 1
-        self._name_uses[name] += 1
-        return name
+        return unique_name(wanted, self._name_uses)
 
 
 def _tensor(array: Array) -> ir.TensorProtocol:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Final
+from typing import TYPE_CHECKING, Any, ClassVar, Final, Self
 
 import onnx
 
@@ -62,3 +62,19 @@ class Operator(ABC):
     ) -> Value:
         """The first input's gradient, given each output's (None where that is zero)."""
         raise FerryError(f"{self.op_type} has no gradient")
+
+    def pointwise_input(self, inputs: Sequence[TensorType]) -> int | None:
+        """The input, if any, that the outputs follow place by place, and so can be transposed."""
+        return None
+
+    def transposed(self, perm: tuple[int, ...]) -> Self:
+        """The operator that means the same once `pointwise_input` is transposed by `perm`."""
+        return self
+
+    def permutation(self, rank: int) -> tuple[int, ...] | None:
+        """The order that it puts the axes in, if it is a transposition."""
+        return None
+
+    def with_permutation(self, perm: tuple[int, ...]) -> Self:
+        """For a transposition, the one that puts the axes in another order."""
+        raise FerryError(f"{self.op_type} is not a transposition")

@@ -12,6 +12,7 @@ from onnx_ferry.graphs.idioms import after, axes_size, axis_size, checked, scatt
 from onnx_ferry.graphs.operator import attribute
 from onnx_ferry.graphs.tensor_type import Array, TensorType, intersect_shapes, normalize_axis
 from onnx_ferry.graphs.value import Operand, Value
+from onnx_ferry.ops.kernels.abi import Launch, launch
 from onnx_ferry.ops.base import (
     ELEMENT_TYPES,
     SIGNED,
@@ -72,6 +73,18 @@ class BatchGather(FerryOperator):
         )
         return [TensorType(values.dtype, batch + shape)]
 
+    def launch(self, inputs: Sequence[TensorType]) -> Launch:
+        values, indices = inputs
+        return launch(
+            "gather",
+            (indices.dtype.itemsize,),
+            values.dtype.itemsize,
+            self.axis,
+            self.batch_dims,
+            self.wrap_negative,
+            self.out_of_range == "zero",
+        )
+
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         values, indices = inputs
         builder = values.builder
@@ -109,6 +122,10 @@ class BatchGather(FerryOperator):
         rows = upstream[0].reshape([op.Size(numbers), width])
         sums = scatter_add(rows, numbers, outer * (size + 1)).reshape([outer, size + 1, width])
         return op.Slice(sums, [0], [-1], [1]).reshape(op.Shape(values))
+
+    def pointwise_input(self, inputs: Sequence[TensorType]) -> int | None:
+        is_table_lookup = len(inputs[0].shape or ()) == 1 and self.batch_dims == 0
+        return 1 if is_table_lookup else None
 
     def _batch_rank(self, indices: TensorType) -> int:
         if indices.shape is None:

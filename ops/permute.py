@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, overload
+from typing import Any, ClassVar, Self, overload
 
 import numpy.typing as npt
 
@@ -10,6 +10,7 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.operator import attribute
 from onnx_ferry.graphs.tensor_type import Array, TensorType
 from onnx_ferry.graphs.value import Operand, Value
+from onnx_ferry.ops.kernels.abi import Launch, launch
 from onnx_ferry.ops.base import ELEMENT_TYPES, AttrType, FerryOperator, Port, as_int
 
 
@@ -49,6 +50,10 @@ class Permute(FerryOperator):
         shape = x.shape or (None,) * len(self.axes)
         return [TensorType(x.dtype, tuple(shape[axis] for axis in self.axes))]
 
+    def launch(self, inputs: Sequence[TensorType]) -> Launch:
+        order = (1,) if self.axes is None else (0, *self.axes)
+        return launch("permute", (), inputs[0].dtype.itemsize, *order)
+
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         (x,) = inputs
         return [x.builder.op.Transpose(x, perm=self.axes or None)]
@@ -59,6 +64,12 @@ class Permute(FerryOperator):
         assert upstream[0] is not None
         axes = self.axes
         return permute(upstream[0], axes and sorted(range(len(axes)), key=axes.__getitem__))
+
+    def permutation(self, rank: int) -> tuple[int, ...]:
+        return tuple(reversed(range(rank))) if self.axes is None else self.axes
+
+    def with_permutation(self, perm: tuple[int, ...]) -> Self:
+        return type(self)(perm=perm)
 
 
 @overload
