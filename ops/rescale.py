@@ -1,8 +1,8 @@
 """Rescale: the fixed-point multiplication between the layers of a quantized network."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Final
+from dataclasses import dataclass, replace
+from typing import ClassVar, Final, Self
 
 import numpy as np
 from onnx import TensorProto
@@ -98,6 +98,12 @@ class Rescale(FerryOperator):
                     f"{self.axis} of {x}; got {vector}"
                 )
         return [TensorType(self.output_dtype, x.shape)]
+
+    def pointwise_input(self, inputs: Sequence[TensorType]) -> int:
+        return 0
+
+    def transposed(self, perm: tuple[int, ...]) -> Self:
+        return replace(self, axis=perm.index(self.axis % len(perm)))
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         x, *vectors = inputs
