@@ -17,6 +17,7 @@ from onnx_ferry.graphs.builder import Builder
 from onnx_ferry.graphs.export import export
 from onnx_ferry.graphs.folding import FoldingBuilder
 from onnx_ferry.graphs.tensor_type import TensorType
+from onnx_ferry.graphs.transposes import cancel_transposes
 from onnx_ferry.graphs.value import Value
 
 
@@ -54,7 +55,7 @@ def lower_model(dialect: Dialect, source: SourceModel) -> ir.Model:
     results = _lower_graph(dialect, builder, graph, arguments)
     for (name, _), value in zip(graph.outputs, results, strict=True):
         builder.output(name, value)
-    return export(builder)
+    return export(builder, [cancel_transposes])
 
 
 def _add_input(builder: Builder, graph: SourceGraph, name: str, key: TensorKey) -> Value:
