@@ -11,7 +11,13 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.source import SourceGraph, SourceModel, SourceNode, TensorKey
+from onnx_ferry.converters.source import (
+    SourceGraph,
+    SourceModel,
+    SourceNode,
+    SourceTensor,
+    TensorKey,
+)
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.builder import Builder
 from onnx_ferry.graphs.export import export
@@ -31,6 +37,8 @@ class Dialect:
     rules: RuleTable
     check_results: Callable[[Context, Sequence[Value]], None] | None = None
     """Holds a node's results against what the file declares, where that can be trusted."""
+    adapt_output: Callable[[Value, SourceTensor], Value] | None = None
+    """Gives one of the model's outputs the form that the file declares for it."""
 
     def obstacles(self, source: SourceModel) -> list[str]:
         """Everything that is known to stand in the way, before any node is lowered."""
@@ -53,7 +61,9 @@ def lower_model(dialect: Dialect, source: SourceModel) -> ir.Model:
     builder = FoldingBuilder(graph.name or "main")
     arguments = [_add_input(builder, graph, name, key) for name, key in graph.inputs]
     results = _lower_graph(dialect, builder, graph, arguments)
-    for (name, _), value in zip(graph.outputs, results, strict=True):
+    for (name, key), value in zip(graph.outputs, results, strict=True):
+        if dialect.adapt_output:
+            value = dialect.adapt_output(value, graph.tensors[key])
         builder.output(name, value)
     return export(builder, [cancel_transposes])
 
