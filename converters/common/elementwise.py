@@ -58,6 +58,8 @@ def floor_div(a: Value, b: Value) -> Value:
     op = a.builder.op
     if a.dtype.kind == "f":
         return op.Floor(a / b)
+    flip = _flip_minus_one(b)
+    a, b = a * flip, b * flip
     quotient = a / b
     return quotient - _signs_differ(a - quotient * b, b).astype(a.dtype)
 
@@ -66,13 +68,19 @@ def floor_mod(a: Value, b: Value) -> Value:
     """The remainder that has the divisor's sign."""
     op = a.builder.op
     if a.dtype.kind != "f":
-        return op.Mod(a, b)
+        return op.Mod(a, b * _flip_minus_one(b))
     remainder = op.Mod(a, b, fmod=1)
     return op.Where(_signs_differ(remainder, b), remainder + b, remainder)
 
 
 def square(x: Value) -> Value:
     return x * x
+
+
+def _flip_minus_one(divisor: Value) -> Value:
+    """-1 where `divisor` is, else 1. Dividing the lowest integer by -1 kills the process."""
+    is_minus_one = divisor.builder.op.Equal(divisor.astype(np.int64), -1)
+    return (1 - 2 * is_minus_one.astype(np.int64)).astype(divisor.dtype)
 
 
 def _signs_differ(a: Value, b: Value) -> Value:

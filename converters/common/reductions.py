@@ -35,6 +35,9 @@ def top_k(x: Value, k: Int, axis: int = -1, *, largest: bool = True) -> tuple[Va
     """Sorted values and their int32 positions. Of equal values the earlier comes first."""
     builder = x.builder
     axis = normalize_axis(axis, x.ndim)
+    if k == 0:  # onnx's shape rule refuses it.
+        nothing = builder.op.Slice(x, [0], [0], [axis])
+        return nothing, nothing.astype(np.int32)
     shape = (*x.shape[:axis], dim_of(k), *x.shape[axis + 1 :])
     results = builder.op.TopK(x, builder.vector(k), axis=axis, largest=int(largest), outputs=2)
     values, positions = (builder.refine(result, shape) for result in results)
