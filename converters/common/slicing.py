@@ -61,7 +61,8 @@ def strided_slice(
 
     ranges: dict[int, _Range] = {}
     picks: dict[int, Int] = {}
-    reversed_axes, new_axes = [], []
+    reversed_axes: list[int] = []
+    new_axes: list[int] = []
     axis = 0
     for i, (start, stop, step) in enumerate(zip(begin, end, strides, strict=True)):
         if ellipsis_mask >> i & 1:
@@ -160,8 +161,8 @@ def _slice(x: Value, ranges: dict[int, _Range]) -> Value:
     starts, stops, steps = (builder.vector(*row) for row in zip(*ranges.values(), strict=True))
     y = builder.op.Slice(x, starts, stops, list(ranges), steps)
     shape = list(x.shape)
-    for axis, item in ranges.items():
-        size = shape[axis]
-        fixed = isinstance(size, int) and all(isinstance(bound, int) for bound in item)
-        shape[axis] = len(range(size)[slice(*item)]) if fixed and isinstance(size, int) else None
+    for axis, (start, stop, step) in ranges.items():
+        size, shape[axis] = shape[axis], None
+        if isinstance(size, int) and isinstance(start, int) and isinstance(stop, int):
+            shape[axis] = len(range(size)[start:stop:step])
     return builder.refine(y, tuple(shape))
