@@ -1,0 +1,124 @@
+"""Rules for element-wise operators, beyond those that dialects have in common."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from onnx_ferry.converters.common import activations
+from onnx_ferry.converters.common.creation import scalar
+from onnx_ferry.converters.common.elementwise import (
+    binary,
+    floor_div,
+    floor_mod,
+    promote,
+    select,
+    unary,
+)
+from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, cast
+from onnx_ferry.graphs.value import Value
+
+
+def _is_zero(x: Value) -> Value:
+    return x.builder.op.Equal(x, 0)
+
+
+def _or_one(divisor: Value) -> Value:
+    """An integer divided by zero gives 0 in TensorFlow.js, and an error in onnxruntime."""
+    return divisor + _is_zero(divisor).astype(divisor.dtype)
+
+
+def _floor_div(a: Value, b: Value) -> Value:
+    if a.dtype.kind == "f":  # The cpu backend gives int32 even so.
+        return cast(floor_div(a.astype(np.float64), b.astype(np.float64)), INT32)
+    return floor_div(a, _or_one(b)) * (~_is_zero(b)).astype(a.dtype)
+
+
+def _floor_mod(a: Value, b: Value) -> Value:
+    return floor_mod(a, b if b.dtype.kind == "f" else _or_one(b))
+
+
+def _div(a: Value, b: Value) -> Value:
+    return a / b if a.dtype.kind == "f" else _floor_div(a, b)
+
+
+def _pow(a: Value, b: Value) -> Value:
+    op = a.builder.op
+    if a.dtype.kind == "f":
+        return op.Pow(a, b)
+    return cast(op.Pow(a.astype(np.float64), b.astype(np.float64)), a.dtype)
+
+
+def _atan2(y: Value, x: Value) -> Value:
+    op = y.builder.op
+    rise, run = op.Abs(y), op.Abs(x)
+    # 0/0 and inf/inf have angles too.
+    slope = op.Where(op.Equal(rise, run), op.Sign(rise), rise / run)
+    angle = op.Where(_has_minus_sign(x), np.pi - op.Atan(slope), op.Atan(slope))
+    return angle * (1 - 2 * _has_minus_sign(y).astype(y.dtype))
+
+
+def _has_minus_sign(x: Value) -> Value:
+    return x + x.builder.op.Reciprocal(x) < 0
+
+
+def _sign(x: Value) -> Value:
+    """0 for NaN."""
+    return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
+
+
+def _near_identity(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    """A function that is x itself near 0, where its formula loses digits even as a double."""
+    return lambda x: select(
+        x.builder.op.Abs(x) < 1e-8, x, function(x.astype(np.float64)).astype(x.dtype)
+    )
+
+
+_STANDARD = (
+    "Acos Acosh Asin Asinh Atan Atanh Cosh Elu LogSoftmax Selu Sigmoid Sinh Softmax Softplus Tan "
+    "Tanh"
+)
+
+RULES = RuleTable()
+
+for _ops, _rule in {
+    **{op: unary(op) for op in _STANDARD.split()},
+    "Add AddV2": binary("Add"),
+    "Atan2": binary(_atan2),
+    "BitwiseAnd": binary("BitwiseAnd"),
+    "Div RealDiv": binary(_div),
+    "DivNoNan": binary(lambda a, b: a.builder.op.Where(_is_zero(b), 0, _div(a, b))),
+    "Exp": unary(lambda x: x.builder.op.Exp(x.astype(FLOAT32))),
+    "Expm1": unary(_near_identity(lambda x: x.builder.op.Exp(x) - 1)),
+    "FloorDiv": binary(_floor_div),
+    "FloorMod Mod": binary(_floor_mod),
+    "IsFinite": unary(lambda x: x.builder.op.Abs(x.astype(FLOAT32)) < np.inf),
+    "IsInf": unary(lambda x: x.builder.op.IsInf(x.astype(FLOAT32))),
+    "IsNan": unary(lambda x: x.builder.op.IsNaN(x.astype(FLOAT32))),
+    "Log1p": unary(_near_identity(lambda x: x.builder.op.Log(x + 1))),
+    "Mul": binary("Mul"),
+    "Pow": binary(_pow),
+    "Prelu": binary(activations.prelu),
+    "Relu": unary(activations.relu),
+    "Relu6": unary(activations.relu6),
+    "Round": unary(lambda x: x.builder.op.Round(x) if x.dtype.kind == "f" else x),
+    "Sign": unary(_sign),
+    "Sub": binary("Sub"),
+}.items():
+    RULES.add(*_ops.split())(_rule)
+
+
+@RULES.add("LeakyRelu")
+def leaky_relu(context: Context, x: Value, *, alpha: float = 0.2) -> Value:
+    return context.op.LeakyRelu(x.astype(FLOAT32), alpha=alpha)
+
+
+@RULES.add("ClipByValue")
+def clip(context: Context, x: Value, lowest: Value, highest: Value) -> Value:
+    return context.op.Clip(x, cast(scalar(lowest), x.dtype), cast(scalar(highest), x.dtype))
+
+
+@RULES.add("Select", "SelectV2")
+def choose(context: Context, condition: Value, a: Value, b: Value) -> Value:
+    """TensorFlow.js broadcasts for both, where TensorFlow's Select takes a vector for the rows."""
+    return select(condition, *promote(a, b))

@@ -1,0 +1,83 @@
+"""Rules that bring tensors into the graph, pass them on, describe them or make new ones."""
+
+import numpy as np
+
+from onnx_ferry.converters.common import creation
+from onnx_ferry.converters.common.elementwise import unary
+from onnx_ferry.converters.common.operands import required
+from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, as_declared, cast
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.tensor_type import STRING, DType, normalize_axis
+from onnx_ferry.graphs.value import Value
+
+RULES = RuleTable()
+
+# TensorFlow.js runs fake quantization as the identity too.
+RULES.add(
+    "FakeQuantWithMinMaxVars", "Identity", "PlaceholderWithDefault", "Snapshot", "StopGradient"
+)(lambda context, x, *ignored: x)
+RULES.add("IdentityN")(lambda context, *tensors: tensors)
+RULES.add("Placeholder")(unary(lambda x: cast(x, x.dtype)))
+RULES.add("OnesLike")(unary(lambda x: creation.full_like(x, 1)))
+RULES.add("ZerosLike")(unary(lambda x: creation.full_like(x, 0)))
+RULES.add("Rank")(unary(lambda x: x.builder.constant(np.int32(x.ndim))))
+
+
+@RULES.add("Const")
+def const(context: Context, weight: Value, *, result_type: DType | None = None) -> Value:
+    if weight.dtype.kind == "c":
+        raise FerryError("complex weights are not converted")
+    return as_declared(weight, result_type)
+
+
+@RULES.add("Cast")
+def cast_to(context: Context, x: Value, *, result_type: DType) -> Value:
+    if (x.dtype == STRING) != (result_type == STRING):
+        raise FerryError("can't cast between strings and numbers")
+    return cast(x, result_type)
+
+
+@RULES.add("Shape", "ShapeN")
+def shape(context: Context, *tensors: Value, result_type: DType = INT32) -> list[Value]:
+    return [cast(context.op.Shape(x), result_type) for x in tensors]
+
+
+@RULES.add("Size")
+def size(context: Context, x: Value, *, result_type: DType = INT32) -> Value:
+    return cast(context.op.Size(x), result_type)
+
+
+@RULES.add("Fill")
+def fill(context: Context, shape: Value, value: Value, *, element_type: DType = FLOAT32) -> Value:
+    return creation.fill(shape, cast(value, element_type))
+
+
+@RULES.add("Range")
+def arange(
+    context: Context, start: Value, stop: Value, step: Value, *, index_type: DType = FLOAT32
+) -> Value:
+    """tf.range counts in double precision, and runs down by itself where the step is 1."""
+    op = context.op
+    start, stop, step = (creation.scalar(x).astype(np.float64) for x in (start, stop, step))
+    empty = ((start < stop) & (step < 0)) | ((stop < start) & (step > 1))
+    count = op.Where(empty, 0, op.Abs(op.Ceil((stop - start) / step))).astype(np.int64)
+    count = required(count, [~op.Equal(step, 0)], "the step must not be zero")
+    step = op.Where((stop < start) & op.Equal(step, 1), -step, step)
+    return cast(start + op.Range(0, count, 1).astype(np.float64) * step, index_type)
+
+
+@RULES.add("OneHot")
+def one_hot(
+    context: Context,
+    indices: Value,
+    depth: Value,
+    on: Value,
+    off: Value,
+    *,
+    axis: int = -1,
+    element_type: DType = INT32,
+) -> Value:
+    if normalize_axis(axis, indices.ndim + 1) != indices.ndim:
+        raise FerryError(f"TensorFlow.js takes every axis for the last, so {axis} is refused")
+    return creation.one_hot(indices, depth, cast(on, element_type), cast(off, element_type))

@@ -1,0 +1,36 @@
+"""TensorFlow.js graph models: the reader and every rule."""
+
+from onnx_ferry.converters.common import elementwise
+from onnx_ferry.converters.driver import Dialect
+from onnx_ferry.converters.rules import RuleTable
+from onnx_ferry.converters.tfjs import (
+    arithmetic,
+    creation,
+    images,
+    indexing,
+    layers,
+    reductions,
+    shaping,
+    suppression,
+)
+from onnx_ferry.converters.tfjs.element_types import as_declared
+from onnx_ferry.converters.tfjs.reader import read
+
+_FAMILIES = (
+    arithmetic,
+    creation,
+    elementwise,
+    images,
+    indexing,
+    layers,
+    reductions,
+    shaping,
+    suppression,
+)
+
+DIALECT = Dialect(
+    "TensorFlow.js",
+    read,
+    RuleTable(*(family.RULES for family in _FAMILIES)),
+    adapt_output=lambda value, declared: as_declared(value, declared.dtype),
+)

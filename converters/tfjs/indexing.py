@@ -1,0 +1,127 @@
+"""Rules that pick elements by position."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnx_ferry.converters.common import slicing
+from onnx_ferry.converters.common.elementwise import true_coordinates, unary
+from onnx_ferry.converters.common.operands import entries, integer, integers, required
+from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.tfjs import functions
+from onnx_ferry.converters.tfjs.element_types import INT32, INT64, cast
+from onnx_ferry.converters.tfjs.reader import MAX_OUTPUTS
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.idioms import flatten
+from onnx_ferry.graphs.tensor_type import DType, normalize_axis
+from onnx_ferry.graphs.value import Value
+
+RULES = RuleTable()
+
+RULES.add("Where")(unary(true_coordinates))
+
+
+@RULES.add("Unique", "UniqueV2")
+def unique(
+    context: Context, x: Value, axis: Value | None = None, *, result_type: DType = INT32
+) -> tuple[Value, Value]:
+    values, inverse = functions.unique(x, 0 if axis is None else integer(axis, "axis"))
+    return values, cast(inverse, result_type)
+
+
+@RULES.add("Gather", "GatherV2")
+def gather(
+    context: Context, x: Value, indices: Value, axis: Value | None = None, *, batch_dims: int = 0
+) -> Value:
+    indices = indices if indices.dtype == INT64 else cast(indices, INT32)
+    return functions.gather(x, indices, 0 if axis is None else integer(axis, "axis"), batch_dims)
+
+
+@RULES.add("GatherNd")
+def gather_nd(context: Context, x: Value, indices: Value) -> Value:
+    return slicing.gather_nd(x, required(indices, [indices >= 0], "an index must not be negative"))
+
+
+@RULES.add("Transpose")
+def transpose(context: Context, x: Value, perm: Value) -> Value:
+    if perm.constant is not None:
+        return functions.transpose(x, integers(perm, "perm"))
+    if x.ndim == 0:
+        return x
+    # With a perm known only at run time, look each element up by its place in the flat input.
+    op, axes = context.op, np.arange(x.ndim)
+    perm = perm.astype(INT64).reshape([x.ndim])
+    ascending = op.TopK(perm, [x.ndim], largest=0, outputs=2)[0]
+    perm = required(perm, [op.Equal(ascending, axes)], "perm must name each axis once")
+    behind = op.Where(axes[:, None] < axes, op.Shape(x), 1)
+    sizes = entries(op.Gather(op.Shape(x), perm), "sizes")
+    strides = entries(op.Gather(op.ReduceProd(behind, [1], keepdims=0), perm), "strides")
+    places = context.builder.constant(np.int64(0))
+    for size, stride in zip(sizes, strides, strict=True):
+        places = op.Unsqueeze(places, [-1]) + op.Range(0, size, 1) * stride
+    return op.Gather(flatten(x), places)
+
+
+@RULES.add("Unpack")
+def unpack(context: Context, x: Value, *, axis: int = 0, num: int | None = None) -> Sequence[Value]:
+    size = x.shape[normalize_axis(axis, x.ndim)]
+    count = size if isinstance(size, int) else num
+    if count is None:
+        raise FerryError(f"needs the attribute 'num' to unpack {x.type}")
+    _check_output_count(count)
+    if x.dims is not None:  # A shape's entries stay known through Gather.
+        return [context.op.Gather(x, index, axis=axis) for index in range(count)]
+    return functions.unstack(x, axis, count=count)
+
+
+@RULES.add("Split")
+def split(context: Context, axis: Value, x: Value, *, num_split: int = 1) -> Sequence[Value]:
+    _check_output_count(num_split)
+    return slicing.split(x, num_split, integer(axis, "axis"))
+
+
+@RULES.add("SplitV")
+def split_by_sizes(context: Context, x: Value, sizes: Value, axis: Value) -> Sequence[Value]:
+    return slicing.split(x, sizes, integer(axis, "axis"))
+
+
+@RULES.add("Slice")
+def slice_by_size(context: Context, x: Value, begin: Value, size: Value) -> Value:
+    return slicing.slice_by_size(x, begin, size)
+
+
+@RULES.add("StridedSlice")
+def strided_slice(
+    context: Context,
+    x: Value,
+    begin: Value,
+    end: Value,
+    strides: Value,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Value:
+    return slicing.strided_slice(
+        x,
+        begin,
+        end,
+        integers(strides, "strides"),
+        begin_mask=begin_mask,
+        end_mask=end_mask,
+        ellipsis_mask=ellipsis_mask,
+        new_axis_mask=new_axis_mask,
+        shrink_axis_mask=shrink_axis_mask,
+    )
+
+
+@RULES.add("ReverseV2")
+def reverse(context: Context, x: Value, axes: Value) -> Value:
+    return slicing.reverse(x, integers(axes, "axes"))
+
+
+def _check_output_count(count: int) -> None:
+    if count > MAX_OUTPUTS:
+        raise FerryError(f"a node has at most {MAX_OUTPUTS} outputs, got {count}")

@@ -1,0 +1,226 @@
+"""Rules for convolutions, matrix products, their fused forms, pooling and normalization."""
+
+from collections.abc import Callable, Sequence
+
+from onnx_ferry.converters.common import activations, dense, nhwc
+from onnx_ferry.converters.common.elementwise import promote
+from onnx_ferry.converters.common.nhwc_window import Padding
+from onnx_ferry.converters.common.operands import entries
+from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.tfjs.element_types import FLOAT32
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.value import Value
+
+RULES = RuleTable()
+
+
+@RULES.add("Conv2D", "Conv3D", "_FusedConv2D")
+@RULES.add("DepthwiseConv2d", "DepthwiseConv2dNative", "FusedDepthwiseConv2dNative")
+def convolution(
+    context: Context,
+    x: Value,
+    weights: Value,
+    *extras: Value,
+    strides: Sequence[int],
+    padding: str,
+    explicit_paddings: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    data_format: str = "nhwc",
+    fused_ops: Sequence[str] = (),
+    leakyrelu_alpha: float = 0.2,
+) -> Value:
+    if weights.ndim != x.ndim or x.ndim < 4:
+        raise FerryError(f"weights {weights.type} do not fit the input {x.type}")
+    depthwise = "Depthwise" in context.node.op
+    # TensorFlow.js reads strides and dilations as if channels were last, whatever the format.
+    channels_first = data_format == "nchw" and not depthwise and {*strides, *dilations} == {1}
+    if channels_first:
+        x = nhwc.channels_last(x)
+        explicit_paddings = [*explicit_paddings[2:], 0, 0] if explicit_paddings else ()
+    else:
+        _require_channels_last(data_format)
+    if depthwise:
+        groups, weights = weights.static_shape[-2], nhwc.depthwise_weights(weights)
+    else:
+        groups, weights = None, _last_axis_first(weights)
+
+    bias, activate = _fused(extras, fused_ops, leakyrelu_alpha, channels_first)
+    per_channel = bias is not None and bias.shape == weights.shape[:1]
+    y = nhwc.convolution(
+        x,
+        weights,
+        bias if per_channel else None,
+        strides=_image_entries(strides, "strides"),
+        dilations=_image_entries(dilations, "dilations"),
+        padding=_padding(padding, explicit_paddings),
+        groups=groups,
+    )
+    y = nhwc.channels_first(y) if channels_first else y
+    return activate(y if bias is None or per_channel else y + bias)
+
+
+@RULES.add("Conv2DBackpropInput")
+def transposed_convolution(
+    context: Context,
+    shape: Value,
+    weights: Value,
+    x: Value,
+    *,
+    strides: Sequence[int],
+    padding: str,
+    explicit_paddings: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    data_format: str = "nhwc",
+) -> Value:
+    _require_channels_last(data_format)
+    if set(dilations) - {1}:
+        raise FerryError(f"TensorFlow.js ignores dilations here, so {list(dilations)} is refused")
+    return nhwc.transposed_convolution(
+        x,
+        _last_axis_first(weights),
+        strides=_image_entries(strides, "strides"),
+        padding=_padding(padding, explicit_paddings),
+        size=entries(shape, "the output's shape", 4)[1:3],
+    )
+
+
+@RULES.add("AvgPool", "AvgPool3D", "MaxPool", "MaxPool3D")
+def pool(
+    context: Context,
+    x: Value,
+    *,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    data_format: str = "nhwc",
+) -> Value:
+    _require_channels_last(data_format)
+    if x.dtype != FLOAT32:
+        raise FerryError(f"pools only floats, got {x.type}")
+    function = nhwc.max_pool if context.node.op.startswith("Max") else nhwc.average_pool
+    kernel, strides = _image_entries(ksize, "ksize"), _image_entries(strides, "strides")
+    return function(x, kernel, strides=strides, padding=_padding(padding, ()))
+
+
+@RULES.add("MatMul", "_FusedMatMul")
+def matmul(
+    context: Context,
+    a: Value,
+    b: Value,
+    *extras: Value,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    fused_ops: Sequence[str] = (),
+    leakyrelu_alpha: float = 0.2,
+) -> Value:
+    bias, activate = _fused(extras, fused_ops, leakyrelu_alpha)
+    y = batch_matmul(context, a, b, adj_x=transpose_a, adj_y=transpose_b)
+    return activate(y if bias is None else y + bias)
+
+
+@RULES.add("BatchMatMul", "BatchMatMulV2")
+def batch_matmul(
+    context: Context, a: Value, b: Value, *, adj_x: bool = False, adj_y: bool = False
+) -> Value:
+    a, b = promote(a, b)
+    return dense.matmul(a, b, adj_x, adj_y)
+
+
+@RULES.add("BiasAdd")
+def bias_add(context: Context, x: Value, bias: Value, *, data_format: str = "nhwc") -> Value:
+    if x.type.shape is None or x.ndim > 2:
+        _require_channels_last(data_format)
+    return context.op.Add(*promote(x, bias))
+
+
+@RULES.add("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
+def batch_norm(
+    context: Context,
+    x: Value,
+    scale: Value,
+    offset: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 0.001,
+    data_format: str = "nhwc",
+) -> Value:
+    """TensorFlow.js takes the given statistics even where `is_training` is set."""
+    _require_channels_last(data_format)
+    if mean.type.size == 0:
+        raise FerryError("has no mean and variance: it is in training mode")
+    return dense.batch_norm(x, scale, offset, mean, variance, epsilon)
+
+
+@RULES.add("LRN")
+def local_response_norm(
+    context: Context,
+    x: Value,
+    *,
+    depth_radius: int = 5,
+    bias: float = 1,
+    alpha: float = 1,
+    beta: float = 0.5,
+) -> Value:
+    size = 2 * depth_radius + 1
+    if x.ndim != 4 or not 0 < size < 2**31 or not (alpha > 0 and beta > 0):
+        raise FerryError(f"needs rank 4 and a positive size, alpha and beta, got {x.type}")
+    x = nhwc.channels_first(x)
+    return nhwc.channels_last(
+        context.op.LRN(x, size=size, bias=bias, alpha=alpha * size, beta=beta)
+    )
+
+
+def _fused(
+    extras: Sequence[Value], fused_ops: Sequence[str], alpha: float, channels_first: bool = False
+) -> tuple[Value | None, Callable[[Value], Value]]:
+    """The bias and the activation that `fused_ops` names, which take their inputs from `extras`."""
+
+    def prelu(y: Value) -> Value:
+        slope = extras[-1]
+        along_channels = channels_first and slope.ndim == 1
+        return activations.prelu(y, slope.reshape([-1, 1, 1]) if along_channels else slope)
+
+    functions: dict[str, Callable[[Value], Value]] = {
+        "elu": lambda y: y.builder.op.Elu(y),
+        "leakyrelu": lambda y: y.builder.op.LeakyRelu(y, alpha=alpha),
+        "linear": lambda y: y,
+        "prelu": prelu,
+        "relu": activations.relu,
+        "relu6": activations.relu6,
+        "sigmoid": lambda y: y.builder.op.Sigmoid(y),
+        "tanh": lambda y: y.builder.op.Tanh(y),
+    }
+    first, activation, *_ = *(fused_ops or ["noop"]), "linear"
+    if first not in ("biasadd", "noop") or activation not in functions or len(fused_ops) > 2:
+        raise FerryError(f"unsupported fused_ops {list(fused_ops)}")
+    expected = (first == "biasadd") + (activation == "prelu")
+    if len(extras) != expected:
+        raise FerryError(f"{list(fused_ops)} takes {expected} extra inputs, got {len(extras)}")
+    return extras[0] if first == "biasadd" else None, functions[activation]
+
+
+def _require_channels_last(data_format: str) -> None:
+    if data_format not in ("nhwc", "ndhwc"):
+        raise FerryError(
+            f"TensorFlow.js does not honour the data_format {data_format.upper()} here"
+        )
+
+
+def _last_axis_first(weights: Value) -> Value:
+    return weights.builder.op.Transpose(weights, perm=[weights.ndim - 1, *range(weights.ndim - 1)])
+
+
+def _image_entries(sizes: Sequence[int], role: str) -> Sequence[int]:
+    if sizes and (len(sizes) < 3 or (sizes[0], sizes[-1]) != (1, 1)):
+        raise FerryError(f"{role} must be 1 for the batch and the channels, got {list(sizes)}")
+    return sizes[1:-1]
+
+
+def _padding(padding: str, amounts: Sequence[int]) -> Padding:
+    match padding:
+        case "same" | "valid":
+            return padding
+        case "explicit" if len(amounts) == 8 and max(map(abs, amounts)) < 2**31:
+            return [(amounts[2], amounts[3]), (amounts[4], amounts[5])]
+    raise FerryError(f"unsupported padding {padding.upper()} {list(amounts) or ''}".rstrip())
