@@ -4,10 +4,34 @@ from collections.abc import Sequence
 
 from onnx_ferry.converters.driver import Dialect
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tosa import movement
+from onnx_ferry.converters.tosa import (
+    arithmetic,
+    bits,
+    control,
+    fourier,
+    movement,
+    pooling,
+    products,
+    quantization,
+    reductions,
+    resize,
+)
 from onnx_ferry.converters.tosa.operands import check_declared
 from onnx_ferry.converters.tosa.reader import read
 from onnx_ferry.graphs.value import Value
+
+_FAMILIES = (
+    arithmetic,
+    bits,
+    control,
+    fourier,
+    movement,
+    pooling,
+    products,
+    quantization,
+    reductions,
+    resize,
+)
 
 
 def _check_results(context: Context, results: Sequence[Value]) -> None:
@@ -15,4 +39,4 @@ def _check_results(context: Context, results: Sequence[Value]) -> None:
     check_declared("outputs", declared, results)
 
 
-DIALECT = Dialect("TOSA", read, RuleTable(movement.RULES), _check_results)
+DIALECT = Dialect("TOSA", read, RuleTable(*(file.RULES for file in _FAMILIES)), _check_results)

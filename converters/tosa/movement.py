@@ -2,9 +2,15 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from onnx_ferry.converters.common import shaping, slicing
+from onnx_ferry.converters.common.operands import integers, required, size_of
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tosa import functions
-from onnx_ferry.errors import FerryError
+from onnx_ferry.converters.tosa.operands import checked_axis, scalar, widened
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.tensor_type import intersect_shapes
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
@@ -23,11 +29,63 @@ def identity(context: Context, x: Value) -> Value:
     return x
 
 
+@RULES.add("VARIABLE")
+def variable(context: Context) -> Sequence[Value]:
+    return ()
+
+
 @RULES.add("GATHER")
 def gather(context: Context, values: Value, indices: Value) -> Value:
     return functions.gather(values, indices)
 
 
+@RULES.add("SCATTER")
+def scatter(context: Context, values: Value, indices: Value, rows: Value) -> Value:
+    op = context.op
+    with located(f"input {rows.type} must fit values {values.type} and indices {indices.type}"):
+        shape = intersect_shapes(rows.shape, (*indices.shape, None))
+        intersect_shapes(shape, (values.shape[0], None, values.shape[2]))
+    positions = op.Unsqueeze(indices, [2]).astype(np.int64)
+    inside = (positions >= 0) & (positions < size_of(values, 1))
+    batches = op.Range(0, size_of(values, 0), 1).reshape([-1, 1, 1])
+    coordinates = op.Concat(op.Expand(batches, op.Shape(positions)), positions, axis=2)
+    return op.ScatterND(values, required(coordinates, [inside], "an index is out of range"), rows)
+
+
 @RULES.add("TRANSPOSE")
 def transpose(context: Context, x: Value, *, perms: Sequence[int]) -> Value:
     return functions.transpose(x, perms)
+
+
+@RULES.add("CONCAT")
+def concat(context: Context, first: Value, *others: Value, axis: int) -> Value:
+    return shaping.concat([first, *others], checked_axis(axis, first))
+
+
+@RULES.add("PAD")
+def pad(context: Context, x: Value, padding: Value, pad_const: Value) -> Value:
+    amounts, filler = integers(padding, "padding"), widened(scalar(pad_const, "pad_const"))
+    return shaping.pad(widened(x), amounts, value=filler).astype(x.dtype)
+
+
+@RULES.add("RESHAPE")
+def reshape(context: Context, x: Value, shape: Value) -> Value:
+    return x.reshape(integers(shape, "shape"))
+
+
+@RULES.add("REVERSE")
+def reverse(context: Context, x: Value, *, axis: int) -> Value:
+    return slicing.reverse(x, [checked_axis(axis, x)])
+
+
+@RULES.add("SLICE")
+def slice_(context: Context, x: Value, start: Value, size: Value) -> Value:
+    sizes = integers(size, "size")
+    if 0 in sizes or (-1 in sizes and x.type.size is not None):
+        raise FerryError(f"size must be positive, got {sizes}")
+    return slicing.slice_by_size(x, integers(start, "start"), sizes)
+
+
+@RULES.add("TILE")
+def tile(context: Context, x: Value, multiples: Value) -> Value:
+    return shaping.tile(widened(x), integers(multiples, "multiples")).astype(x.dtype)

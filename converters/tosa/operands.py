@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from onnx_ferry.converters.rules import Context
 from onnx_ferry.converters.source import SourceTensor
+from onnx_ferry.converters.tosa.tensors import TosaTensor
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.tensor_type import intersect_shapes
+from onnx_ferry.graphs.tensor_type import FLOATS, intersect_shapes
 from onnx_ferry.graphs.value import Value
 
 
@@ -17,3 +21,57 @@ def check_declared(role: str, declared: Sequence[SourceTensor], values: Sequence
             if tensor.dtype != value.dtype:
                 raise FerryError("the element types differ")
             intersect_shapes(tensor.shape, value.type.shape)
+
+
+def element_of(tensor: SourceTensor) -> str:
+    assert isinstance(tensor, TosaTensor)
+    return tensor.element
+
+
+def as_declared(context: Context, y: Value) -> Value:
+    """`y` in the element type of the node's output."""
+    dtype = context.declared_output().dtype
+    assert dtype is not None
+    return y.astype(dtype)
+
+
+def widened(x: Value) -> Value:
+    """`x` in 32 bits if it has 16, for which onnxruntime lacks most kernels."""
+    if x.dtype.itemsize != 2:
+        return x
+    return x.astype(np.float32 if x.dtype in FLOATS else np.int32)
+
+
+def scalar(x: Value, role: str) -> Value:
+    if x.type.size != 1:
+        raise FerryError(f"{role} must have one element, got {x.type}")
+    return x.reshape([])
+
+
+def zero_point(context: Context, value: Value, index: int, role: str) -> Value:
+    """The node's input `index` as a scalar. Only INT8 may have a zero point other than 0."""
+    value, element = scalar(value, role), element_of(context.declared_input(index))
+    if element == "INT8":
+        return value
+    if value.constant is not None and value.constant != 0:
+        raise FerryError(f"{role} must be 0 for {element}, got {value.constant}")
+    return context.builder.constant(np.zeros((), value.dtype))
+
+
+def centred(x: Value, zero: Value, dtype: type[np.number]) -> Value:
+    """`x - zero`, in a type that holds it."""
+    if zero.constant is not None and zero.constant == 0:
+        return x.astype(dtype)
+    return x.astype(dtype) - zero.astype(dtype)
+
+
+def checked_axis(axis: int, x: Value) -> int:
+    if not 0 <= axis < x.ndim:
+        raise FerryError(f"axis {axis} is not an axis of {x.type}, counted from 0")
+    return axis
+
+
+def pairs(numbers: Sequence[int], count: int, role: str) -> list[tuple[int, int]]:
+    if len(numbers) != 2 * count:
+        raise FerryError(f"{role} must have {2 * count} entries, got {list(numbers)}")
+    return list(zip(numbers[::2], numbers[1::2], strict=True))

@@ -1,0 +1,137 @@
+"""Element-wise arithmetic, comparison, logic and activation functions."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from onnx_ferry.converters.common import elementwise
+from onnx_ferry.converters.rules import Context, Lowering, RuleTable
+from onnx_ferry.converters.tosa import fixed_point
+from onnx_ferry.converters.tosa.nans import ignores_nan, without_nan
+from onnx_ferry.converters.tosa.operands import as_declared, element_of, scalar, widened, zero_point
+from onnx_ferry.converters.tosa.tensors import unpack
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.tensor_type import FLOATS
+from onnx_ferry.graphs.value import Value
+
+RULES = RuleTable()
+
+
+def _rule(function: str | Callable[..., Value]) -> Lowering:
+    """Applies a function or a standard operator, and rounds the result to its declared type."""
+
+    def rule(context: Context, *operands: Value) -> Value:
+        apply = context.op[function] if isinstance(function, str) else function
+        return as_declared(context, apply(*map(widened, operands)))
+
+    return rule
+
+
+def _sigmoid(x: Value) -> Value:
+    """onnxruntime's Sigmoid has no relative precision in the negative tail."""
+    op = x.builder.op
+    return op.Reciprocal(op.Exp(-x) + 1)
+
+
+def _divide(a: Value, b: Value) -> Value:
+    if b.constant is not None and -1 not in b.constant:
+        return a / b
+    return a.astype(np.int64) / b.astype(np.int64)  # In int32, -2**31 / -1 kills the process.
+
+
+_TABLE: dict[str, str | Callable[..., Value]] = {
+    "ABS": "Abs",
+    "ADD": "Add",
+    "CEIL": "Ceil",
+    "COS": "Cos",
+    "EQUAL": "Equal",
+    "ERF": "Erf",
+    "EXP": "Exp",
+    "FLOOR": "Floor",
+    "GREATER": "Greater",
+    "GREATER_EQUAL": "GreaterOrEqual",
+    "INTDIV": _divide,
+    "LOG": "Log",
+    "LOGICAL_AND": "And",
+    "LOGICAL_NOT": "Not",
+    "LOGICAL_OR": "Or",
+    "LOGICAL_XOR": "Xor",
+    "POW": "Pow",
+    "RECIPROCAL": "Reciprocal",
+    "RSQRT": lambda x: x.builder.op.Reciprocal(x.builder.op.Sqrt(x)),
+    "SIGMOID": _sigmoid,
+    "SIN": "Sin",
+    "SUB": "Sub",
+    "TANH": "Tanh",
+}
+for _op, _function in _TABLE.items():
+    RULES.add(_op)(_rule(_function))
+
+
+@RULES.add("MAXIMUM", "MINIMUM")
+def extremum(context: Context, a: Value, b: Value, *, nan_mode: str) -> Value:
+    a, b = widened(a), widened(b)
+    if ignores_nan(nan_mode, a):
+        a, b = without_nan(a, b), without_nan(b, a)
+    return as_declared(context, context.op["Max" if context.node.op == "MAXIMUM" else "Min"](a, b))
+
+
+@RULES.add("CLAMP")
+def clamp(
+    context: Context, x: Value, *, min_val: Sequence[int], max_val: Sequence[int], nan_mode: str
+) -> Value:
+    element = element_of(context.declared_input())
+    low, high = (
+        unpack(np.array(packed, np.uint8), element, 1).item() for packed in (min_val, max_val)
+    )
+    if not low <= high:
+        raise FerryError(f"min_val must not exceed max_val, got {low} and {high}")
+    if x.dtype not in FLOATS:
+        return fixed_point.clamp(x, low, high)
+    x = without_nan(widened(x), low) if ignores_nan(nan_mode, x) else widened(x)
+    return as_declared(context, context.op.Clip(x, low, high))
+
+
+@RULES.add("MUL")
+def multiply(context: Context, a: Value, b: Value, shift: Value) -> Value:
+    shift = scalar(shift, "shift")
+    most = 63 if a.dtype == np.int32 else 0
+    if shift.constant is not None and not 0 <= shift.constant <= most:
+        raise FerryError(f"shift must be in 0..{most} for {a.type}, got {shift.constant}")
+    if a.dtype in FLOATS:
+        return as_declared(context, widened(a) * widened(b))
+    wrapped = a.astype(np.int32) * b.astype(np.int32)
+    if not most or (shift.constant is not None and shift.constant == 0):
+        return wrapped
+    if b.type.size == 1:
+        scaled = fixed_point.scale(a, b, shift, np.int32)
+    else:
+        scaled = fixed_point.scale(a.astype(np.int64) * b.astype(np.int64), 1, shift, np.int32)
+    return scaled if shift.constant is not None else context.op.Where(shift > 0, scaled, wrapped)
+
+
+@RULES.add("NEGATE")
+def negate(context: Context, x: Value, input_zp: Value, output_zp: Value) -> Value:
+    before = zero_point(context, input_zp, 1, "input_zp")
+    after = zero_point(context, output_zp, 2, "output_zp")
+    if x.dtype in (np.int8, np.int16):
+        return fixed_point.scale(x, -1, 0, x.dtype, input_zero=before, output_zero=after)
+    return as_declared(context, -widened(x))
+
+
+@RULES.add("SELECT")
+def select(context: Context, condition: Value, a: Value, b: Value) -> Value:
+    if a.dtype not in FLOATS:
+        return elementwise.select(condition, a, b)
+    # onnxruntime's Where turns -0.0 into 0.0 in its second input, though not in its third.
+    op, a, b = context.op, widened(a), widened(b)
+    if _free_of_negative_zero(a):
+        return as_declared(context, op.Where(condition, a, b))
+    otherwise = op.Xor(condition, np.True_)  # Its optimizer would undo a Not.
+    if _free_of_negative_zero(b):
+        return as_declared(context, op.Where(otherwise, b, a))
+    return as_declared(context, op.Where(otherwise, 1.0, a) * op.Where(condition, 1.0, b))
+
+
+def _free_of_negative_zero(x: Value) -> bool:
+    return x.constant is not None and not np.signbit(x.constant[x.constant == 0]).any()

@@ -1,0 +1,89 @@
+"""Building Rescale nodes, with the addition before and the clamp after them folded in."""
+
+from dataclasses import replace
+
+import numpy as np
+import numpy.typing as npt
+
+from onnx_ferry.converters.tosa.operands import widened
+from onnx_ferry.graphs.builder import OPERATOR_KEY
+from onnx_ferry.graphs.tensor_type import as_dtype, element_code
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.rescale import Rescale
+
+
+def scale(
+    x: Value,
+    multiplier: Value | int,
+    shift: Value | int,
+    dtype: npt.DTypeLike,
+    *,
+    input_zero: Value | None = None,
+    output_zero: Value | None = None,
+    double_round: bool = False,
+    axis: int = -1,
+) -> Value:
+    """`(x - input_zero) * multiplier / 2**shift + output_zero`, rounded, saturated to `dtype`."""
+    builder = x.builder
+    x, bias = _without_bias(x) if axis == -1 else (x, None)
+    bias = builder.constant(np.zeros(1, np.int32)) if bias is None else bias
+    if input_zero is not None and input_zero.constant is None:
+        bias -= input_zero.astype(np.int32)
+    adds_later = output_zero is not None and output_zero.constant is None
+    operator = Rescale(
+        axis=axis,
+        input_zero_point=_known(input_zero),
+        output_zero_point=_known(output_zero),
+        output_type=element_code(as_dtype(np.int32 if adds_later else dtype)),
+        double_round=int(double_round),
+    )
+    multiplier, shift = (
+        _vector(builder.value(item), kind)
+        for item, kind in ((multiplier, np.int32), (shift, np.int8))
+    )
+    (y,) = builder.apply(operator, [x, multiplier, shift, bias])
+    if output_zero is None or not adds_later:
+        return y
+    return saturated(y + output_zero.astype(np.int32), dtype)
+
+
+def saturated(x: Value, dtype: npt.DTypeLike) -> Value:
+    """`x`, whose type holds the limits of the integer `dtype`, clipped to them and cast."""
+    limits = np.iinfo(as_dtype(dtype))
+    return x.builder.op.Clip(x, limits.min, limits.max).astype(dtype)
+
+
+def clamp(x: Value, low: int, high: int) -> Value:
+    limits = np.iinfo(x.dtype)
+    if (low, high) == (limits.min, limits.max):
+        return x
+    node = x.ir.producer()
+    operator = None if node is None else node.meta.get(OPERATOR_KEY)
+    if not isinstance(operator, Rescale):
+        return x.builder.op.Clip(widened(x), low, high).astype(x.dtype)
+    low, high = np.clip(operator.bounds, low, high).tolist()
+    return x.builder.apply(replace(operator, min=low, max=high), _inputs_behind(x))[0]
+
+
+def _without_bias(x: Value) -> tuple[Value, Value | None]:
+    """If `x` is a layer's int32 sums plus a vector, the two apart."""
+    node = x.ir.producer()
+    if x.dtype == np.int32 and node is not None and node.op_type == "Add":
+        sums, bias = _inputs_behind(x)
+        if sums.type == x.type and bias.ndim == 1 and bias.type.size is not None:
+            return sums, bias
+    return x, None
+
+
+def _inputs_behind(x: Value) -> list[Value]:
+    node = x.ir.producer()
+    assert node is not None
+    return [x.builder.lookup(value) for value in node.inputs if value is not None]
+
+
+def _known(zero: Value | None) -> int:
+    return 0 if zero is None or zero.constant is None else int(zero.constant)
+
+
+def _vector(x: Value, dtype: npt.DTypeLike) -> Value:
+    return (x if x.ndim == 1 else x.reshape([-1])).astype(dtype)

@@ -1,0 +1,126 @@
+"""MATMUL and the convolutions."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Final, NamedTuple, Self
+
+import numpy as np
+
+from onnx_ferry.converters.common import nhwc
+from onnx_ferry.converters.common.operands import size_of
+from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.tosa.integer_sums import offset_to_uint8, through_float32
+from onnx_ferry.converters.tosa.operands import as_declared, pairs, widened, zero_point
+from onnx_ferry.converters.tosa.windows import check_accumulator, window_padding
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.tensor_type import FLOATS, intersect_shapes
+from onnx_ferry.graphs.value import Value
+
+RULES = RuleTable()
+
+Sizes = Sequence[int]
+_INT16_TERMS_IN_FLOAT64: Final = 2**23
+
+
+@RULES.add("MATMUL")
+def matmul(context: Context, a: Value, b: Value, a_zp: Value, b_zp: Value) -> Value:
+    zeros = zero_point(context, a_zp, 2, "a_zp"), zero_point(context, b_zp, 3, "b_zp")
+    with located(f"the batch sizes of {a.type} and {b.type} must be equal"):
+        intersect_shapes(a.shape[:1], b.shape[:1])
+    if a.dtype == np.int8:
+        return context.op.MatMulInteger(*map(offset_to_uint8, (a, b, *zeros)))
+    terms = a.shape[2]
+    short = isinstance(terms, int) and terms <= _INT16_TERMS_IN_FLOAT64
+    dtype = np.float32 if a.dtype in FLOATS else np.float64 if short else np.int64
+    return as_declared(context, context.op.MatMul(a.astype(dtype), b.astype(dtype)))
+
+
+class _Layer(NamedTuple):
+    """A convolution's operands, checked. The weights are [outputs, *kernel, inputs / groups]."""
+
+    x: Value
+    weights: Value
+    bias: Value
+    x_zero: Value
+    weight_zero: Value
+
+    @classmethod
+    def of(cls, context: Context, operands: Sequence[Value], acc_type: str) -> Self:
+        x, weights, bias, input_zp, weight_zp = operands
+        check_accumulator(context, acc_type, for_int16="INT48")
+        depthwise = context.node.op == "DEPTHWISE_CONV2D"
+        with located(f"the channels of input {x.type} and weight {weights.type} must be equal"):
+            intersect_shapes(x.shape[-1:], (weights.shape[2 if depthwise else -1],))
+        weights = nhwc.depthwise_weights(weights) if depthwise else weights
+        outputs = weights.static_shape[0]
+        if bias.shape not in ((1,), (outputs,)):
+            raise FerryError(f"bias must have 1 or {outputs} entries, got {bias.type}")
+        zeros = (
+            zero_point(context, input_zp, 3, "input_zp"),
+            zero_point(context, weight_zp, 4, "weight_zp"),
+        )
+        return cls(x, weights, bias, *zeros)
+
+    def in_floats(self, layer: Callable[..., Value]) -> Value:
+        """The result of `layer(x, weights, bias=None)`, which takes float32."""
+        x, weights, bias, x_zero, weight_zero = self
+        if x.dtype not in FLOATS:
+            return through_float32(layer, x, x_zero, weights, weight_zero) + bias
+        channels, bias = weights.static_shape[:1], widened(bias)
+        bias = bias if bias.shape == channels else x.builder.op.Expand(bias, channels)
+        return layer(widened(x), widened(weights), bias).astype(x.dtype)
+
+    def in_uint8(self) -> list[Value]:
+        return [offset_to_uint8(x) for x in (self.x, self.weights, self.x_zero, self.weight_zero)]
+
+
+@RULES.add("CONV2D", "CONV3D", "DEPTHWISE_CONV2D")
+def convolution(
+    context: Context, *operands: Value, pad: Sizes, stride: Sizes, dilation: Sizes, acc_type: str
+) -> Value:
+    op, layer = context.op, _Layer.of(context, operands, acc_type)
+    outputs, *kernel, inputs = layer.weights.static_shape
+    padding = window_padding(layer.x, kernel, stride, dilation, pad)
+    depthwise = context.node.op == "DEPTHWISE_CONV2D"
+    groups = operands[1].static_shape[2] if depthwise else 1
+    slide = partial(
+        nhwc.convolution, strides=stride, dilations=dilation, padding=padding, groups=groups
+    )
+    # Linear layers arrive as convolutions of one pixel.
+    linear = {*layer.x.shape[1:-1], *kernel, groups} == {1} and not any(pad)
+
+    def as_matrices(product: Callable[..., Value], x: Value, weights: Value, *rest: Value) -> Value:
+        matrix = op.Transpose(weights.reshape([outputs, inputs]), perm=[1, 0])
+        y = product(x.reshape([-1, inputs]), matrix, *rest)
+        return y.reshape([size_of(x, 0), *kernel, outputs])
+
+    if layer.x.dtype != np.int8 or depthwise:  # ConvInteger is slow with many groups.
+        return layer.in_floats(partial(as_matrices, op.Gemm) if linear else slide)
+    x, weights, *zeros = layer.in_uint8()
+    if linear:
+        return as_matrices(op.MatMulInteger, x, weights, *zeros) + layer.bias
+
+    def conv_integer(x: Value, weights: Value, **attributes: Any) -> Value:
+        return op.ConvInteger(x, weights, *zeros, **attributes)
+
+    return slide(x, weights, node=conv_integer, zero_point=zeros[0]) + layer.bias
+
+
+@RULES.add("TRANSPOSE_CONV2D")
+def transpose_conv2d(
+    context: Context, *operands: Value, out_pad: Sizes, stride: Sizes, acc_type: str
+) -> Value:
+    layer = _Layer.of(context, operands, acc_type)
+    kernel, added = layer.weights.static_shape[1:3], pairs(out_pad, 2, "out_pad")
+    if len(stride) != 2 or any(min(pair) <= -n for pair, n in zip(added, kernel, strict=True)):
+        raise FerryError(
+            f"needs two strides, and an out_pad that cuts off less than the kernel {list(kernel)}; "
+            f"got {list(stride)} and {list(out_pad)}"
+        )
+    cut = [(-before, -after) for before, after in added]
+
+    def spread(x: Value, weights: Value, bias: Value | None = None) -> Value:
+        swapped = context.op.Transpose(weights, perm=[3, 1, 2, 0])
+        return nhwc.transposed_convolution(x, swapped, bias, strides=stride, padding=cut)
+
+    return layer.in_floats(spread)
