@@ -1,1 +1,5 @@
-"""MindSpore Lite (NNACL) as a dialect."""
+"""MindSpore Lite's NNACL operators as functions of NumPy arrays or graph values."""
+
+from onnx_ferry.converters.nnacl.functions import gather, transpose, unique, unstack
+
+__all__ = ["gather", "transpose", "unique", "unstack"]

@@ -1,0 +1,73 @@
+"""Rules for element-wise arithmetic, comparison and logic."""
+
+import math
+
+from onnx_ferry.converters.common import elementwise
+from onnx_ferry.converters.common.elementwise import binary, promote, unary
+from onnx_ferry.converters.nnacl.activations import fused
+from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.value import Value
+
+RULES = RuleTable()
+
+
+@RULES.add("AddFusion", "DivFusion", "MulFusion", "SubFusion")
+def with_activation(context: Context, a: Value, b: Value, *, activation_type: str) -> Value:
+    operator = context.op[context.node.op.removesuffix("Fusion")]
+    return fused(operator(*promote(a, b)), activation_type)
+
+
+@RULES.add("Eltwise")
+def eltwise(context: Context, a: Value, b: Value, *, eltwise_mode: str) -> Value:
+    return context.op[eltwise_mode](*promote(a, b))
+
+
+@RULES.add("ExpFusion")
+def exp(context: Context, x: Value, *, base: float, scale: float, shift: float) -> Value:
+    """base ** (scale * x + shift), where a base of -1 is e."""
+    if base != -1 and not base > 0:
+        raise FerryError(f"the base must be positive, or -1 for e; got {base}")
+    logarithm = 1 if base == -1 else math.log(base)
+    return context.op.Exp(_affine(x, scale * logarithm, shift * logarithm))
+
+
+@RULES.add("PowFusion")
+def power(context: Context, x: Value, exponent: Value, *, scale: float, shift: float) -> Value:
+    if exponent.type.size == 1:
+        exponent = exponent.reshape([])
+    return context.op.Pow(_affine(x, scale, shift), exponent)
+
+
+@RULES.add("LogicalAnd", "LogicalNot", "LogicalOr")
+def logical(context: Context, first: Value, *others: Value) -> Value:
+    """Numbers stay numbers, and the runtime's "and" of integers is bitwise."""
+    if context.node.op == "LogicalAnd" and first.dtype.kind == "i":
+        return context.op.BitwiseAnd(first, *others)
+    return elementwise.RULES[context.node.op](context, [first, *others])[0].astype(first.dtype)
+
+
+def _affine(x: Value, scale: float, shift: float) -> Value:
+    scaled = x if scale == 1 else x * scale
+    return scaled + shift if shift else scaled
+
+
+def _floor_div(a: Value, b: Value) -> Value:
+    """In spite of its name, it rounds integers toward zero."""
+    return elementwise.floor_div(a, b) if a.dtype.kind == "f" else a / b
+
+
+def _floor_mod(a: Value, b: Value) -> Value:
+    return a - _floor_div(a, b) * b if a.dtype.kind == "f" else elementwise.floor_mod(a, b)
+
+
+for _op, _rule in {
+    **{op: rule.lowering for op, rule in elementwise.RULES.items() if op not in RULES},
+    "BiasAdd": binary("Add"),
+    "FloorDiv": binary(_floor_div),
+    "FloorMod": binary(_floor_mod),
+    "Mod": binary(lambda a, b: a.builder.op.Mod(a, b, fmod=1)),
+    "RealDiv": binary("Div"),
+    "Round": unary("Round"),
+}.items():
+    RULES.add(_op)(_rule)

@@ -1,0 +1,133 @@
+"""Reading a tensor's description and contents, and restoring weights that were stored small."""
+
+import math
+import re
+from dataclasses import replace
+from enum import IntEnum
+
+import numpy as np
+
+from onnx_ferry.converters.flatbuffer import Table
+from onnx_ferry.converters.nnacl import compression
+from onnx_ferry.converters.nnacl.tensor import TYPES, Quantization, Tensor, element_type
+from onnx_ferry.converters.source import SourceNode, TensorKey
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.tensor_type import Array, DType, normalize_axis
+
+_NCHW = 0
+_MAX_RANK = 8
+
+
+class Packing(IntEnum):
+    NONE, INDEXED, SPARSE, FSE, BITS, FSE_INTEGERS, FSE_AT_RUN_TIME = range(7)
+
+
+def read_tensor(table: Table, name: str, *, constant: bool) -> Tensor:
+    code, dims = table.scalar(1, "i32"), table.vector(2, "i32")
+    if len(dims) > _MAX_RANK:
+        raise FerryError(f"has rank {len(dims)}, and the format allows {_MAX_RANK}")
+    quantization = _quantization(table.tables(7))
+    return Tensor(
+        name,
+        TYPES.get(code),
+        tuple(f"{name}_{axis}" if size < 0 else size for axis, size in enumerate(dims.tolist())),
+        _contents(table, element_type(code), dims.tolist(), quantization) if constant else None,
+        channels_first=table.scalar(3, "i32") == _NCHW,
+        quantization=quantization,
+    )
+
+
+def dequantized(tensor: Tensor, axis: int) -> Tensor:
+    """The float32 constant that a quantized one stands for. Its channels lie along `axis`."""
+    assert tensor.data is not None
+    assert tensor.quantization is not None
+    data, stored = tensor.data, tensor.quantization
+    with np.errstate(all="ignore"):
+        if len(stored.scale) == 1:
+            real = (data - stored.zero_point[0]) * stored.scale[0]
+        else:
+            rows = np.moveaxis(data, checked_channel_axis(tensor, axis), -1)
+            factor = stored.variance_correction
+            factor = np.where((factor < 0) | (factor > 10), 1, factor)
+            real = (rows - stored.zero_point) * stored.scale * factor + stored.mean_correction
+            real = np.moveaxis(real, -1, axis)
+        data = np.array(real, np.float32, order="C")
+    return replace(tensor, dtype=data.dtype, data=data, quantization=None)
+
+
+def channel_axis(
+    node: SourceNode, position: int, tensors: dict[TensorKey, Tensor], version: str
+) -> int:
+    """The axis of a node's input that has a scale for each entry. Releases differ in this."""
+    release = re.match(r"MindSpore Lite (\d{1,4})\.(\d{1,4})", version)
+    number = tuple(map(int, release.groups())) if release else (0, 0)
+    inputs = [tensors[key] for key in node.inputs if key is not None]
+    if node.op == "MatMulFusion" and position < 2:
+        last = (
+            node.attributes["transpose_a"] if position == 0 else not node.attributes["transpose_b"]
+        )
+        return int(last) - 2 * (number >= (1, 6))
+    if node.op == "Conv2dTransposeFusion" and node.attributes["group"] == 1 and number >= (1, 8):
+        return -1
+    if node.op == "Gather" and number >= (1, 6) and (axis := inputs[-1].data) is not None:
+        return int(axis.flat[0]) if axis.size and axis.dtype.kind == "i" else 0
+    return node.attributes["axis"] if node.op == "QuantDTypeCast" else 0
+
+
+def checked_channel_axis(tensor: Tensor, axis: int) -> int:
+    assert tensor.quantization is not None
+    shape, count = tensor.shape or (), len(tensor.quantization.scale)
+    if shape[normalize_axis(axis, len(shape))] != count:
+        raise FerryError(f"{tensor.name!r} has {count} scales for axis {axis} of {list(shape)}")
+    return axis % len(shape)
+
+
+def _quantization(channels: list[Table]) -> Quantization | None:
+    if not channels:
+        return None
+    layout = "scale:f64=1 zero_point:i32 _ _ _ _ _ variance:f32=1 mean:f32"
+    rows = [channel.record(layout).values() for channel in channels]
+    return Quantization(*map(np.array, zip(*rows, strict=True)))
+
+
+def _contents(
+    table: Table, dtype: DType, dims: list[int], quantization: Quantization | None
+) -> Array:
+    data, count = table.vector(6, "u8"), math.prod(dims)
+    if not len(data):
+        if table.tables(12):
+            raise FerryError("its data is in an external file, which is not read")
+        if dims and count:
+            raise FerryError("nothing produces it, and it has no data")
+        return np.zeros([0] * max(len(dims), 1), dtype)
+    if min(dims, default=1) < 1 or count > len(data) * compression.MAX_ELEMENTS_PER_BYTE:
+        raise FerryError(f"{len(data)} bytes cannot hold the shape {dims}")
+    elements = _elements(table, dtype, count, quantization).reshape(dims)
+    if len(clusters := table.vector(8, "f32")) and dtype == np.int8 and quantization is None:
+        return compression.look_up(clusters, elements.astype(np.int64) + 128)
+    return elements
+
+
+def _elements(table: Table, dtype: DType, count: int, quantization: Quantization | None) -> Array:
+    data, packing = table.vector(6, "u8"), table.scalar(11, "i32")
+    width = table.tables(7)[0].scalar(5, "i32", 8) if quantization else 0
+    match packing:
+        case Packing.FSE | Packing.FSE_AT_RUN_TIME:
+            return compression.decode_fse(data, count, np.dtype("<f4"))
+        case Packing.FSE_INTEGERS:
+            return compression.decode_fse(data, count, np.dtype("<i4")).astype(dtype)
+        case Packing.INDEXED if 0 < width <= 16:
+            return compression.decode_indexed(data, count, width).astype(dtype)
+        case Packing.SPARSE if quantization and 0 < width <= 16:
+            return compression.decode_sparse(data, count, width, quantization.zero_point).astype(
+                dtype
+            )
+        case Packing.NONE | Packing.BITS:
+            if table.scalar(10, "bool"):
+                return compression.decode_huffman(data, count)
+            if 0 < width < 16 and width != 8:
+                return compression.unpack_bits(data, count, width).astype(dtype)
+            if len(data) < count * dtype.itemsize:
+                raise FerryError(f"{len(data)} bytes cannot hold {count} elements of {dtype}")
+            return data[:count] != 0 if dtype.kind == "b" else np.frombuffer(data, dtype, count)
+    raise FerryError(f"unknown compression {packing} of {width}-bit numbers")

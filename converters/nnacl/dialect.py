@@ -1,0 +1,32 @@
+"""MindSpore Lite models as a dialect of the converter."""
+
+from onnx_ferry.converters.driver import Dialect
+from onnx_ferry.converters.nnacl import (
+    activations,
+    arithmetic,
+    indexing,
+    layers,
+    normalization,
+    recurrent,
+    reductions,
+    resize,
+    shaping,
+    storage,
+)
+from onnx_ferry.converters.nnacl.reader import read
+from onnx_ferry.converters.rules import RuleTable
+
+_FAMILIES = (
+    activations,
+    arithmetic,
+    indexing,
+    layers,
+    normalization,
+    recurrent,
+    reductions,
+    resize,
+    shaping,
+)
+_COMPUTING = storage.on_real_numbers(RuleTable(*(family.RULES for family in _FAMILIES)))
+
+DIALECT = Dialect("MindSpore Lite", read, RuleTable(_COMPUTING, storage.RULES))

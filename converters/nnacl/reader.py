@@ -1,0 +1,97 @@
+"""The `.ms` flatbuffer, schema MSL2."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from onnx_ferry.converters.flatbuffer import Table
+from onnx_ferry.converters.nnacl.constants import channel_axis, dequantized, read_tensor
+from onnx_ferry.converters.nnacl.primitives import read_primitive
+from onnx_ferry.converters.nnacl.tensor import Tensor
+from onnx_ferry.converters.source import SourceGraph, SourceModel, SourceNode, TensorKey
+from onnx_ferry.errors import FerryError, located
+
+# Nodes of these quantization types compute in floats, on weights that were stored as integers.
+_WEIGHTS_ONLY = (2, 4, 6)
+_CONTROL_FLOW = {"Call", "PartialFusion", "Switch", "SwitchLayer"}
+_OPTIMIZERS = {"Adam", "AdamWeightDecay", "ApplyMomentum", "SGD"}
+# Exporters list outputs behind these that only training fills.
+_INFERENCE_OUTPUTS = {"BatchNorm": 1, "FusedBatchNorm": 1, "LSTM": 3}
+
+
+def read(data: bytes, path: Path) -> SourceModel:
+    root = Table.root(data)
+    version, node_tables, tensor_tables = root.string(1), root.tables(6), root.tables(7)
+    if root.scalar(9, "bool"):  # Its primitives and edges are scrambled, so nothing more is known.
+        raise FerryError("the model is obfuscated")
+    inputs, outputs = root.vector(3, "u32").tolist(), root.vector(4, "u32").tolist()
+    nodes = [_node(table, index) for index, table in enumerate(node_tables)]
+    obstacles = list(_obstacles(nodes, len(root.tables(8))))
+
+    computed = {*inputs, *(key for node in nodes for key in node.outputs)}
+    used = {*computed, *outputs, *(key for node in nodes for key in node.inputs)}
+    if max(used, default=-1) >= len(tensor_tables):
+        raise FerryError(f"refers to tensor {max(used)}, but has {len(tensor_tables)} tensors")
+    tensors: dict[TensorKey, Tensor] = {}
+    for key, name in _names(tensor_tables, [*inputs, *outputs, *sorted(used)]).items():
+        try:
+            tensors[key] = read_tensor(tensor_tables[key], name, constant=key not in computed)
+        except FerryError as error:
+            obstacles.append(f"tensor {name!r}: {error}")
+
+    if not obstacles:
+        for node, table in zip(nodes, node_tables, strict=True):
+            with located(node):
+                _settle_constants(node, tensors, version, table.scalar(5, "i32") in _WEIGHTS_ONLY)
+    inputs, outputs = (
+        [(tensors[key].name, key) for key in dict.fromkeys(keys) if key in tensors]
+        for keys in (inputs, outputs)
+    )
+    graph = SourceGraph(root.string(0), inputs, outputs, nodes, tensors)
+    return SourceModel(version, graph, obstacles)
+
+
+def _node(table: Table, index: int) -> SourceNode:
+    name = table.string(0) or f"node_{index}"
+    with located(f"node {name!r}"):
+        op, attributes = read_primitive(table.table(2))
+    outputs = table.vector(4, "u32").tolist()[: _INFERENCE_OUTPUTS.get(op)]
+    return SourceNode(op, name, table.vector(3, "u32").tolist(), outputs, attributes)
+
+
+def _obstacles(nodes: Sequence[SourceNode], subgraph_count: int) -> Iterator[str]:
+    ops = {node.op for node in nodes}
+    if ops & _OPTIMIZERS or any("Grad" in op for op in ops):
+        yield "it is a training graph"
+    if subgraph_count > 1 or ops & _CONTROL_FLOW:
+        yield "it has control flow"
+    if vendors := sorted({node.attributes["type"] for node in nodes if node.op == "Custom"}):
+        yield f"its Custom primitives hold a vendor's own code, of the types {vendors}"
+
+
+def _names(tables: Sequence[Table], keys: Sequence[int]) -> dict[int, str]:
+    """A name of its own for each tensor; earlier keys have first claim. Files may repeat names."""
+    owners: dict[str, int] = {}
+    for key in dict.fromkeys(keys):
+        name = tables[key].string(9) or f"tensor_{key}"
+        while name in owners:
+            name = f"{name}_{key}"
+        owners[name] = key
+    return {key: name for name, key in owners.items()}
+
+
+def _settle_constants(
+    node: SourceNode, tensors: dict[TensorKey, Tensor], version: str, weights_only: bool
+) -> None:
+    """Turn the node's stored weights into the float32 that the runtime computes with."""
+    for position, key in enumerate(node.inputs):
+        assert key is not None
+        tensor = tensors[key]
+        if tensor.data is None:
+            continue
+        if tensor.data.dtype == np.float16:
+            tensors[key] = replace(tensor, data=tensor.data.astype(np.float32))
+        elif weights_only and tensor.quantization and tensor.data.dtype.kind == "i":
+            tensors[key] = dequantized(tensor, channel_axis(node, position, tensors, version))

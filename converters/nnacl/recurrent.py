@@ -1,0 +1,130 @@
+"""The rule for LSTM."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from onnx_ferry.converters.common.dense import matmul
+from onnx_ferry.converters.common.operands import size_of
+from onnx_ferry.converters.common.shaping import stack
+from onnx_ferry.converters.common.slicing import reverse, split
+from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.control_flow import loop
+from onnx_ferry.graphs.idioms import zeros
+from onnx_ferry.graphs.value import Value
+
+RULES = RuleTable()
+
+
+class _Layer(NamedTuple):
+    """As ONNX's LSTM takes them: an axis of directions first, and gates in the order i, o, f, c."""
+
+    weights: Value
+    recurrence: Value
+    bias: Value
+    hidden: Value
+    cell: Value
+
+
+@RULES.add("LSTM")
+def lstm(
+    context: Context,
+    x: Value,
+    *operands: Value,
+    bidirectional: bool,
+    has_bias: bool,
+    zoneout_cell: float,
+    zoneout_hidden: float,
+) -> Sequence[Value]:
+    """MindSpore's own models give (hidden, cell, all weights); other sources ONNX's five inputs."""
+    op, directions, packed = context.op, 1 + bidirectional, len(operands) == 3
+    if x.ndim != 3 or len(operands) not in (3, 5):
+        raise FerryError(f"takes a rank 3 input and 3 or 5 more, got {x.type} and {len(operands)}")
+    if packed:
+        layer = _unpacked(x, operands[0], operands[1], operands[2], directions, has_bias)
+    else:
+        states = [op.Unsqueeze(item, [0]) if item.ndim == 2 else item for item in operands[3:]]
+        layer = _Layer(*operands[:3], *states)
+    size = _check(x, layer, directions)
+    if zoneout_cell or zoneout_hidden:
+        runs = [_with_zoneout(x, layer, d, zoneout_hidden, zoneout_cell) for d in range(directions)]
+        y, hidden, cell = (stack(parts, -3) for parts in zip(*runs, strict=True))
+    else:
+        y, hidden, cell = op.LSTM(
+            x,
+            *layer[:3],
+            None,
+            *layer[3:],
+            direction="bidirectional" if bidirectional else "forward",
+            hidden_size=size,
+            outputs=3,
+        )
+    if packed:
+        y = op.Transpose(y, perm=[0, 2, 1, 3]).reshape(
+            [size_of(x, 0), size_of(x, 1), directions * size]
+        )
+    return y, hidden, cell
+
+
+def _check(x: Value, layer: _Layer, directions: int) -> int:
+    """The size of the state."""
+    size = layer.recurrence.static_shape[-1] if layer.recurrence.ndim else 0
+    state = (directions, x.shape[1], size)
+    shapes = [
+        (directions, 4 * size, x.shape[2]),
+        (directions, 4 * size, size),
+        (directions, 8 * size),
+    ]
+    for role, item, shape in zip(layer._fields, layer, [*shapes, state, state], strict=True):
+        sizes = zip(item.shape, shape, strict=False)
+        if item.ndim != len(shape) or any(
+            isinstance(a, int) and isinstance(b, int) and a != b for a, b in sizes
+        ):
+            raise FerryError(f"{role} must have the shape {list(shape)}, got {item.type}")
+    return size
+
+
+def _unpacked(
+    x: Value, hidden: Value, cell: Value, packed: Value, directions: int, has_bias: bool
+) -> _Layer:
+    """All input weights, all recurrent weights, then any bias; gates in the order i, f, c, o."""
+    builder, op = x.builder, x.builder.op
+    depth, size = x.shape[2], cell.shape[-1] if cell.ndim else None
+    if not isinstance(depth, int) or not isinstance(size, int):
+        raise FerryError(f"the last sizes of {x.type} and {cell.type} must be fixed")
+    widths = [depth, size, 1][: 2 + has_bias]
+    counts = [directions * 4 * size * width for width in widths]
+    if packed.type.size != sum(counts):
+        raise FerryError(f"expected {sum(counts)} weights and biases, got {packed.type}")
+    parts = [
+        op.Gather(part.reshape([directions, 4, size * width]), [0, 3, 1, 2], axis=1)
+        for part, width in zip(split(packed.reshape([-1]), counts, 0), widths, strict=True)
+    ]
+    no_bias = zeros(builder.vector(directions, 4, size), x.dtype)
+    bias = op.Concat(parts[2] if has_bias else no_bias, no_bias, axis=1)
+    weights, recurrence = (part.reshape([directions, 4 * size, -1]) for part in parts[:2])
+    return _Layer(weights, recurrence, bias.reshape([directions, -1]), hidden, cell)
+
+
+def _with_zoneout(
+    x: Value, layer: _Layer, direction: int, hidden_kept: float, cell_kept: float
+) -> tuple[Value, Value, Value]:
+    """One direction as a Loop. A share of each state survives a step; the output has none of it."""
+    op = x.builder.op
+    weights, recurrence, bias, hidden, cell = (op.Gather(item, direction) for item in layer)
+    time_axes = [0] if direction else []
+    driven = matmul(reverse(x, time_axes), weights, transpose_b=True) + op.Add(*split(bias, 2, 0))
+
+    def step(time: Value, hidden: Value, cell: Value) -> list[Value]:
+        gates = op.Gather(driven, time) + matmul(hidden, recurrence, transpose_b=True)
+        let_in, let_out, forget, candidate = split(gates, 4, 1)
+        new_cell = op.Sigmoid(forget) * cell + op.Sigmoid(let_in) * op.Tanh(candidate)
+        output = op.Sigmoid(let_out) * op.Tanh(new_cell)
+        return [
+            hidden * hidden_kept + output * (1 - hidden_kept),
+            cell * cell_kept + new_cell * (1 - cell_kept),
+            output,
+        ]
+
+    hidden, cell, y = loop(x.builder, step, [hidden, cell], size_of(x, 0))
+    return reverse(x.builder.refine(y, (*x.shape[:2], None)), time_axes), hidden, cell

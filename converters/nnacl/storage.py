@@ -1,0 +1,143 @@
+"""Between the types in which tensors are stored and the float32 in which rules compute.
+
+A float16 tensor is widened, as the runtime does on x86. A node on quantized int8 becomes
+DequantizeLinear, the float operator and QuantizeLinear, which onnxruntime fuses again. Inside the
+graph such integers are held as uint8, 128 higher: onnxruntime's uint8 x int8 products saturate on
+some processors, and its uint8 x uint8 products on none.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from onnx_ferry.converters.nnacl.constants import checked_channel_axis, dequantized
+from onnx_ferry.converters.nnacl.tensor import Quantization, Tensor
+from onnx_ferry.converters.rules import Context, Lowering, RuleTable
+from onnx_ferry.converters.source import SourceTensor
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.tensor_type import Array, DType
+from onnx_ferry.graphs.value import Value
+
+RULES = RuleTable()
+
+_INT8, _UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
+_WITH_BIAS = {"Conv2DFusion", "Conv2dTransposeFusion", "FullConnection", "MatMulFusion"}
+
+
+def on_real_numbers(rules: RuleTable) -> RuleTable:
+    """`rules`, with their inputs and results converted from and to the stored types."""
+    table = RuleTable()
+    for op, rule in rules.items():
+        table.add(op)(_converting(rule.lowering))
+    return table
+
+
+def declared(tensor: SourceTensor) -> Tensor:
+    assert isinstance(tensor, Tensor)
+    return tensor
+
+
+@RULES.add("QuantDTypeCast")
+def quant_dtype_cast(context: Context, x: Value, *, axis: int) -> Value:
+    source, target = declared(context.declared_input()), declared(context.declared_output())
+    if {source.dtype, target.dtype} == {_INT8, _UINT8}:  # Only the offset of 128 changes.
+        held = _held_type(context, 0)
+        shift = 128 * (held == _UINT8) - 128 * (x.dtype == _UINT8)
+        return (x.astype(np.int32) + shift).astype(held) if shift else x
+    real = x.astype(np.float32) if x.dtype.kind == "f" else _dequantize(x, source, axis)
+    if target.dtype in (_INT8, _UINT8):
+        return _quantize(real, target, _held_type(context, 0))
+    return _stored(context, 0, real)
+
+
+def _converting(lowering: Lowering) -> Lowering:
+    @functools.wraps(lowering)
+    def rule(context: Context, *inputs: Value, **attributes: Any) -> Sequence[Value]:
+        reals = [_real(context, position, x) for position, x in enumerate(inputs)]
+        results = lowering(context, *reals, **attributes)
+        listed = ([results] if isinstance(results, Value) else results)[: len(context.node.outputs)]
+        return [_stored(context, position, y) for position, y in enumerate(listed)]
+
+    return rule
+
+
+def _real(context: Context, position: int, x: Value) -> Value:
+    tensor, node = declared(context.declared_input(position)), context.node
+    if x.dtype == np.float16:
+        return x.astype(np.float32)
+    if node.op in _WITH_BIAS and position == 2 and x.dtype == np.int32:
+        return _dequantize(x, replace(tensor, quantization=_product_quantization(context)), 0)
+    if x.dtype.kind == "f" or tensor.dtype != _INT8 or tensor.quantization is None:
+        return x
+    by_column = node.op == "Conv2dTransposeFusion" and node.attributes["group"] == 1
+    if node.op == "MatMulFusion":
+        return _dequantize(x, tensor, -2 if node.attributes["transpose_b"] else -1)
+    return _dequantize(x, tensor, -1 if by_column else 0)
+
+
+def _stored(context: Context, position: int, y: Value) -> Value:
+    tensor = declared(context.declared_output(position))
+    if y.dtype != np.float32:
+        return y
+    if tensor.dtype == np.float16 and _is_graph_output(context, position):
+        return y.astype(np.float16)
+    sources = (declared(context.declared_input(i)) for i in range(len(context.node.inputs)))
+    source = next((x for x in sources if x.dtype == _INT8 and x.quantization), None)
+    if tensor.dtype != _INT8 or source is None:
+        return y
+    return _quantize(y, tensor if tensor.quantization else source, _held_type(context, position))
+
+
+def _is_graph_output(context: Context, position: int) -> bool:
+    return any(key == context.node.outputs[position] for _, key in context.graph.outputs)
+
+
+def _held_type(context: Context, position: int) -> DType:
+    tensor = declared(context.declared_output(position))
+    inner = tensor.quantization and not _is_graph_output(context, position)
+    return _UINT8 if inner or tensor.dtype == _UINT8 else _INT8
+
+
+def _product_quantization(context: Context) -> Quantization:
+    """The runtime adds a bias to the integer products, whatever scale the file gives it."""
+    first, second = (_quantization_of(declared(context.declared_input(i))) for i in (0, 1))
+    scale = first.scale[0] * second.scale
+    zeros = np.zeros(len(scale), np.int64)
+    return Quantization(scale, zeros, zeros + 1, zeros)
+
+
+def _quantization_of(tensor: Tensor) -> Quantization:
+    if tensor.quantization is None:
+        raise FerryError(f"{tensor.name!r} has no scale and zero point")
+    return tensor.quantization
+
+
+def _dequantize(x: Value, tensor: Tensor, axis: int) -> Value:
+    stored = _quantization_of(tensor)
+    if tensor.data is not None and np.ptp(stored.zero_point):  # The fused kernels reject these.
+        data = dequantized(tensor, axis).data
+        assert data is not None
+        return x.builder.constant(data)
+    if x.constant is not None and x.dtype == _INT8:
+        x = x.builder.constant(x.constant.view(np.uint8) ^ 128)
+    per_channel = checked_channel_axis(tensor, axis) if len(stored.scale) > 1 else None
+    return x.builder.op.DequantizeLinear(x, *_parameters(tensor, x.dtype), axis=per_channel)
+
+
+def _quantize(y: Value, tensor: Tensor, held: DType) -> Value:
+    if len(_quantization_of(tensor).scale) > 1:
+        raise FerryError(f"{tensor.name!r} is computed, so it must have just one scale")
+    return y.builder.op.QuantizeLinear(y, *_parameters(tensor, held))
+
+
+def _parameters(tensor: Tensor, held: DType) -> tuple[Array, Array]:
+    stored = _quantization_of(tensor)
+    zero_point = stored.zero_point + 128 * (tensor.dtype == _INT8 and held == _UINT8)
+    if not np.array_equal(zero_point.astype(held), zero_point):
+        raise FerryError(f"a zero point of {tensor.name!r} does not fit {tensor.dtype}")
+    if not np.all((stored.scale > 0) & (stored.scale <= np.finfo(np.float32).max)):
+        raise FerryError(f"the scales of {tensor.name!r} must be positive and finite")
+    return stored.scale.astype(np.float32).squeeze(), zero_point.astype(held).squeeze()
