@@ -101,7 +101,8 @@ def convolution(
         return as_matrices(op.MatMulInteger, x, weights, *zeros) + layer.bias
 
     def conv_integer(x: Value, weights: Value, **attributes: Any) -> Value:
-        return op.ConvInteger(x, weights, *zeros, **attributes)
+        sums: Value = op.ConvInteger(x, weights, *zeros, **attributes)
+        return sums
 
     return slide(x, weights, node=conv_integer, zero_point=zeros[0]) + layer.bias
 
