@@ -14,7 +14,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.operator import DATA_DEPENDENT, DOMAIN, Operator
+from onnx_ferry.graphs.operator import DATA_DEPENDENT, DOMAIN, OPSET, Operator
 from onnx_ferry.graphs.standard import StandardOps
 from onnx_ferry.graphs.tensor_type import (
     STRING,
@@ -26,7 +26,6 @@ from onnx_ferry.graphs.tensor_type import (
 )
 from onnx_ferry.graphs.value import Operand, Value
 
-OPSET: Final = 21
 OPERATOR_KEY: Final = "onnx_ferry.operator"
 """Where in `ir.Node.meta` a custom node keeps its `Operator`."""
 

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 DOMAIN: Final = "onnx_ferry"
 DOMAIN_VERSION: Final = 1
+OPSET: Final = 21
+"""The version of the standard operators that we write."""
 
 DATA_DEPENDENT: Final = "<data dependent>"
 """In a shape rule's result, the one size that follows from the input's values."""

@@ -12,9 +12,19 @@ import numpy as np
 import onnx
 
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.operator import Operator
-from onnx_ferry.graphs.tensor_type import FLOATS, STRING, Array, DType, TensorType, type_name
+from onnx_ferry.graphs.operator import DATA_DEPENDENT, Operator
+from onnx_ferry.graphs.tensor_type import (
+    FLOATS,
+    STRING,
+    Array,
+    DType,
+    TensorType,
+    as_array,
+    static,
+    type_name,
+)
 from onnx_ferry.graphs.value import Operand, Value
+from onnx_ferry.ops.kernels.abi import Launch
 
 AttrType = onnx.defs.OpSchema.AttrType
 Tensor = TypeVar("Tensor", Value, Array)
@@ -63,6 +73,10 @@ class FerryOperator(Operator):
     def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:
         """The outputs' types, for inputs whose number and element types are right."""
 
+    @abstractmethod
+    def launch(self, inputs: Sequence[TensorType]) -> Launch:
+        """The kernel for these element types, none a string. It checks shapes as it runs."""
+
     def infer(self, inputs: Sequence[TensorType]) -> list[TensorType]:
         if len(inputs) != len(self.input_ports):
             names = ", ".join(port.name for port in self.input_ports)
@@ -86,7 +100,45 @@ class FerryOperator(Operator):
                 builder = operand.builder
                 return builder.apply(self, [builder.value(item) for item in operands])
         with located(self.op_type):
-            raise FerryError("takes graph values")
+            return self.compute([as_array(operand) for operand in operands])
+
+    def compute(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
+        """Run the kernel on arrays, outside onnxruntime."""
+        from onnx_ferry.ops.kernels.arrays import run_kernel
+
+        types = [TensorType(array.dtype, array.shape) for array in arrays]
+        results = self.infer(types)
+        if arrays[0].dtype == STRING:
+            return self._compute_on_strings(arrays, results)
+        bound = self.data_dependent_bound(arrays)
+        shapes = [static(result.with_dim(DATA_DEPENDENT, bound).shape) for result in results]
+        outputs = [
+            np.empty(x or (), result.dtype) for x, result in zip(shapes, results, strict=True)
+        ]
+        run_kernel(self.launch(types), arrays, outputs)
+        return tuple(outputs)
+
+    def data_dependent_bound(self, arrays: Sequence[Array]) -> int:
+        """The most that `DATA_DEPENDENT` can turn out to be."""
+        return 0
+
+    def _compute_on_strings(
+        self, arrays: Sequence[Array], results: Sequence[TensorType]
+    ) -> tuple[Array, ...]:
+        """Kernels see each string as its place in sorted order, where "" is zero."""
+        strings = arrays[0].ravel().tolist()
+        kinds = set(map(type, strings))
+        if not (kinds <= {str, np.str_} or kinds <= {bytes, np.bytes_}):
+            raise FerryError(
+                f"an object array must hold strings, got {[k.__name__ for k in kinds]}"
+            )
+        vocabulary = np.array(sorted({b"" if kinds & {bytes, np.bytes_} else "", *strings}), STRING)
+        places = {string: place for place, string in enumerate(vocabulary)}
+        codes = np.array([places[string] for string in strings], np.int64).reshape(arrays[0].shape)
+        return tuple(
+            vocabulary[output.ravel()].reshape(output.shape) if result.dtype == STRING else output
+            for output, result in zip(self.compute([codes, *arrays[1:]]), results, strict=True)
+        )
 
 
 def as_int(name: str, value: Any) -> int:

@@ -12,7 +12,6 @@ from onnx_ferry.graphs.idioms import after, axes_size, axis_size, checked, scatt
 from onnx_ferry.graphs.operator import attribute
 from onnx_ferry.graphs.tensor_type import Array, TensorType, intersect_shapes, normalize_axis
 from onnx_ferry.graphs.value import Operand, Value
-from onnx_ferry.ops.kernels.abi import Launch, launch
 from onnx_ferry.ops.base import (
     ELEMENT_TYPES,
     SIGNED,
@@ -22,6 +21,7 @@ from onnx_ferry.ops.base import (
     as_int,
     check_choice,
 )
+from onnx_ferry.ops.kernels.abi import Launch, launch
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,7 @@ from onnx_ferry.graphs.tensor_type import (
 )
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.base import ELEMENT_TYPES, AttrType, FerryOperator, Port, as_int, check_choice
+from onnx_ferry.ops.kernels.abi import Launch, launch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +77,23 @@ class Distinct(FerryOperator):
         index = as_dtype(self.index_type)
         per_value = TensorType(index, (DATA_DEPENDENT,))
         return [values, TensorType(index, inverse), per_value, per_value][: self.output_count]
+
+    def launch(self, inputs: Sequence[TensorType]) -> Launch:
+        dtype = inputs[0].dtype
+        floating = dtype in FLOATS
+        return launch(
+            "distinct",
+            (dtype.itemsize, floating, self.axis is not None),
+            np.array(np.inf, dtype).view(f"u{dtype.itemsize}").item() if floating else 0,
+            dtype.kind == "i",
+            self.axis or 0,
+            self.sorted,
+            self.equal_nan,
+            as_dtype(self.index_type).itemsize,
+        )
+
+    def data_dependent_bound(self, arrays: Sequence[Array]) -> int:
+        return int(np.size(arrays[0], self.axis))
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         (x,) = inputs

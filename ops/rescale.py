@@ -13,6 +13,7 @@ from onnx_ferry.graphs.operator import attribute
 from onnx_ferry.graphs.tensor_type import DType, TensorType, as_dtype, element_code, normalize_axis
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import AttrType, FerryOperator, Port, check_choice
+from onnx_ferry.ops.kernels.abi import Launch, launch
 
 MAX_SHIFT: Final = 63
 _OUTPUT_TYPES: Final = tuple(map(np.dtype, (np.int8, np.uint8, np.int16, np.uint16, np.int32)))
@@ -98,6 +99,18 @@ class Rescale(FerryOperator):
                     f"{self.axis} of {x}; got {vector}"
                 )
         return [TensorType(self.output_dtype, x.shape)]
+
+    def launch(self, inputs: Sequence[TensorType]) -> Launch:
+        dtype = inputs[0].dtype
+        return launch(
+            "rescale",
+            (dtype.itemsize, dtype.kind == "i", self.output_dtype.itemsize),
+            self.axis,
+            self.input_zero_point,
+            self.output_zero_point,
+            self.double_round,
+            *self.bounds,
+        )
 
     def pointwise_input(self, inputs: Sequence[TensorType]) -> int:
         return 0

@@ -13,6 +13,7 @@ from onnx_ferry.graphs.operator import attribute
 from onnx_ferry.graphs.tensor_type import Array, TensorType, normalize_axis
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.base import ELEMENT_TYPES, AttrType, FerryOperator, Port, as_int
+from onnx_ferry.ops.kernels.abi import Launch, launch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,9 @@ class Unstack(FerryOperator):
                 f"got {self.output_count} outputs"
             )
         return [TensorType(x.dtype, x.shape[:axis] + x.shape[axis + 1 :])] * self.output_count
+
+    def launch(self, inputs: Sequence[TensorType]) -> Launch:
+        return launch("unstack", (), inputs[0].dtype.itemsize, self.axis)
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         (x,) = inputs

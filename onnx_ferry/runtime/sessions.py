@@ -1,11 +1,116 @@
-"""Sessions."""
+"""onnxruntime sessions in which our nodes run on our kernels."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
 
 import onnx
 import onnxruntime
+from google.protobuf.message import DecodeError, EncodeError
+
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.runtime import direct, library, pyop
+from onnx_ferry.runtime.binding import Bridge, bind_nodes
+
+BridgeName: TypeAlias = Literal["auto", "direct", "pyop"]
+
+_DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
+_LOADED_TOO_EARLY = (
+    "these options loaded onnxruntime-extensions before onnx-ferry's kernels joined it; "
+    "call onnx_ferry.register(options) in place of register_custom_ops_library"
+)
+
+_log = logging.getLogger("onnx_ferry")
 
 
 def session(
-    model: onnx.ModelProto, options: onnxruntime.SessionOptions | None = None, bridge: str = "auto"
+    model: onnx.ModelProto | str | os.PathLike[str],
+    options: onnxruntime.SessionOptions | None = None,
+    providers: Sequence[str | tuple[str, dict[Any, Any]]] | None = None,
+    bridge: BridgeName = "auto",
 ) -> onnxruntime.InferenceSession:
-    """A session in which our nodes run their portable bodies."""
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+    """Open a model, or the ONNX file at a path, with our nodes bound to our kernels.
+
+    `options` and `providers` are onnxruntime's. "auto" is the direct bridge where there is one.
+    """
+    chosen = _choose(bridge)
+    own_model = _load(model) if isinstance(model, (str, os.PathLike)) else _copy(model)
+    if options is None:
+        options = onnxruntime.SessionOptions()
+        library.load(options)
+    elif not library.ensure_loaded(options):
+        _log.warning("running portable bodies: %s", _LOADED_TOO_EARLY)
+        chosen = _take_nothing
+    if isinstance(model, onnx.ModelProto):
+        return _open(bind_nodes(own_model, chosen), options, providers)
+    options.add_session_config_entry(_DATA_FOLDER_KEY, str(Path(model).absolute().parent))
+    with located(model):
+        return _open(bind_nodes(own_model, chosen), options, providers)
+
+
+def bind(model: onnx.ModelProto, bridge: BridgeName = "auto") -> onnx.ModelProto:
+    """A copy of `model` that runs on our kernels, given options that `register` has prepared.
+
+    The copy is for this process only: save `model` itself.
+    """
+    return bind_nodes(_copy(model), _choose(bridge))
+
+
+def register(options: onnxruntime.SessionOptions) -> onnxruntime.SessionOptions:
+    """Load onnxruntime-extensions, with our kernels, into `options` unless they have it.
+
+    Returns `options`. Declare any PyOps of your own first; they are loaded too.
+    """
+    if not library.ensure_loaded(options):
+        raise FerryError(_LOADED_TOO_EARLY)
+    return options
+
+
+def _choose(bridge: str) -> Bridge:
+    if bridge not in ("auto", "direct", "pyop"):
+        raise FerryError(f"bridge must be 'auto', 'direct' or 'pyop', got {bridge!r}")
+    if bridge != "pyop" and direct.available():
+        return direct.kernel_nodes
+    if bridge == "direct":
+        raise FerryError("this build of onnxruntime-extensions has no direct bridge; use 'pyop'")
+    return pyop.kernel_nodes
+
+
+def _take_nothing(*_: object) -> list[onnx.NodeProto]:
+    return []
+
+
+def _copy(model: onnx.ModelProto) -> onnx.ModelProto:
+    if not isinstance(model, onnx.ModelProto):
+        raise FerryError(f"expected an onnx.ModelProto, got {type(model).__name__}")
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    return copy
+
+
+def _load(path: str | os.PathLike[str]) -> onnx.ModelProto:
+    """External data stays on disk, for onnxruntime to map."""
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except OSError as error:
+        raise FerryError(f"cannot read {path}: {error.strerror}") from None
+    except DecodeError:
+        model = onnx.ModelProto()
+    if not model.graph.output:
+        raise FerryError(f"{path} is not an ONNX model; onnx_ferry.convert reads other formats")
+    return model
+
+
+def _open(
+    model: onnx.ModelProto, options: onnxruntime.SessionOptions, providers: Sequence[Any] | None
+) -> onnxruntime.InferenceSession:
+    try:
+        serialized = model.SerializeToString()
+    except (EncodeError, ValueError):
+        raise FerryError("a model over 2 GB must be saved, and opened by its path") from None
+    try:
+        return onnxruntime.InferenceSession(serialized, options, providers)
+    except Exception as error:  # onnxruntime's errors share no narrower class.
+        raise FerryError(f"onnxruntime cannot load the model: {error}") from error

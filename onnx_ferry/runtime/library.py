@@ -1,0 +1,50 @@
+"""Loading onnxruntime-extensions, with our operators in it, into session options."""
+
+import threading
+
+import onnx
+import onnxruntime
+from onnxruntime_extensions import default_opset_domain, get_library_path
+
+from onnx_ferry.graphs.operator import OPSET
+from onnx_ferry.runtime import direct, pyop
+
+_lock = threading.Lock()
+_installed = False
+
+
+def load(options: onnxruntime.SessionOptions) -> None:
+    """Load the library into options that lack it. A second time would spoil them for good."""
+    global _installed
+    with _lock:
+        if not _installed:
+            if direct.available():
+                direct.install()
+            pyop.install()
+            _installed = True
+    options.register_custom_ops_library(get_library_path())
+
+
+def ensure_loaded(options: onnxruntime.SessionOptions) -> bool:
+    """Whether `options` now have our operators, which can't join a library loaded before them."""
+    if not _knows(options, default_opset_domain(), "StringUpper"):
+        load(options)
+        return True
+    return _knows(options, pyop.DOMAIN, pyop.ANY_NODE_TYPE)
+
+
+def _knows(options: onnxruntime.SessionOptions, domain: str, op_type: str) -> bool:
+    """Options can't be asked, so see why they reject a node that has no inputs."""
+    node = onnx.helper.make_node(op_type, [], ["y"], domain=domain)
+    model = onnx.helper.make_model(
+        onnx.helper.make_graph([node], "probe", [], [onnx.ValueInfoProto(name="y")]),
+        opset_imports=[onnx.helper.make_opsetid("", OPSET), onnx.helper.make_opsetid(domain, 1)],
+        ir_version=onnx.IR_VERSION_2024_3_25,
+    )
+    try:
+        onnxruntime.InferenceSession(
+            model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+        )
+    except Exception as error:  # onnxruntime's errors share no narrower class.
+        return "input size 0" in str(error)
+    return True

@@ -1,0 +1,134 @@
+"""The PyOp bridge: the same kernels, called from Python through `onnx_op`.
+
+An exception in a PyOp aborts the process. So each result comes with its shape, which a standard
+Reshape then applies; on failure that shape is impossible, and Reshape raises an ordinary error.
+"""
+
+import dataclasses
+import itertools
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import onnx
+from onnx.helper import make_node
+from onnxruntime_extensions import PyCustomOpDef, onnx_op
+
+from onnx_ferry.graphs.tensor_type import BFLOAT16, STRING, Array, DType, TensorType, element_code
+from onnx_ferry.ops import OPERATORS
+from onnx_ferry.ops.base import FerryOperator
+from onnx_ferry.ops.kernels.loader import address_of
+
+DOMAIN = "onnx_ferry.pyop"
+ANY_NODE_TYPE = "Permute_bool_bool"
+
+# The library aborts on 16-bit floats and on invalid UTF-8, and cuts strings at a NUL.
+_UNSAFE_TYPES = (np.dtype(np.float16), BFLOAT16, STRING)
+_IMPOSSIBLE_SHAPE = np.array([-1, -1], np.int64)
+
+_log = logging.getLogger("onnx_ferry")
+
+
+class _Result:
+    """The library calls `flatten().tolist()` on a result; this makes that one exact memcpy."""
+
+    def __init__(self, array: Array) -> None:
+        self.shape = array.shape
+        self._array = array
+
+    def flatten(self) -> "_Result":
+        return self
+
+    def tolist(self) -> Array:
+        return self._array.reshape(-1)
+
+
+def install() -> None:
+    """Declare every PyOp. Call once: adding one to a domain that is in use crashes."""
+    for operator in OPERATORS.values():
+        for inputs, outputs in _signatures(operator):
+            ports = [*outputs, *[np.dtype(np.int64)] * len(outputs)]
+            declare = onnx_op(
+                op_type=f"{DOMAIN}::{_node_type(operator.op_type, inputs, outputs)}",
+                inputs=[element_code(dtype) for dtype in inputs],
+                outputs=[element_code(dtype) for dtype in ports],
+                attrs={"fields": PyCustomOpDef.dt_string},
+            )
+            declare(partial(_invoke, operator, outputs))
+
+
+def kernel_nodes(
+    node: onnx.NodeProto, operator: FerryOperator, inputs: Sequence[TensorType]
+) -> list[onnx.NodeProto]:
+    """What replaces `node`; nothing if it must run its portable body."""
+    results = operator.infer(inputs)
+    if any(item.dtype in _UNSAFE_TYPES for item in (*inputs, *results)):
+        return []
+    address_of(operator.launch(inputs).kernel)  # Compile now, where an interrupt is harmless.
+    types = {
+        port.type_variable: x.dtype for port, x in zip(operator.output_ports, results, strict=False)
+    }
+    outputs = [types[port.type_variable] for port in operator.output_ports]
+    prefix = f"{node.output[0]}/pyop"
+    arrays, shapes = (
+        [f"{prefix}/{kind}{i}" for i in range(len(outputs))] for kind in ("array", "shape")
+    )
+    nodes = [
+        make_node(
+            _node_type(node.op_type, [x.dtype for x in inputs], outputs),
+            node.input,
+            arrays + shapes,
+            node.name,
+            domain=DOMAIN,
+            fields=json.dumps(dataclasses.asdict(operator)),
+        )
+    ]
+    targets = [f"{prefix}/stack"] if _is_variadic(type(operator)) else node.output
+    for index, target in enumerate(targets):
+        name = f"{node.name}: an index is out of range or a shape is wrong (output {index})"
+        nodes.append(
+            make_node("Reshape", [arrays[index], shapes[index]], [target], name, allowzero=1)
+        )
+    if _is_variadic(type(operator)):
+        for index, target in enumerate(node.output):
+            nodes.append(make_node("Constant", [], [f"{prefix}/{index}"], value_int=index))
+            nodes.append(make_node("Gather", [targets[0], f"{prefix}/{index}"], [target]))
+    return nodes
+
+
+def _is_variadic(operator: type[FerryOperator]) -> bool:
+    """A PyOp has a fixed number of outputs, so variadic ones come stacked."""
+    return operator.output_ports[-1].option == "Variadic"
+
+
+def _signatures(operator: type[FerryOperator]) -> Iterator[tuple[list[DType], list[DType]]]:
+    choices = [
+        [dtype for dtype in dtypes if dtype not in _UNSAFE_TYPES]
+        for dtypes in operator.type_variables.values()
+    ]
+    for choice in itertools.product(*choices):
+        types = dict(zip(operator.type_variables, choice, strict=True))
+        yield (
+            [types[port.type_variable] for port in operator.input_ports],
+            [types[port.type_variable] for port in operator.output_ports],
+        )
+
+
+def _node_type(op_type: str, inputs: Sequence[DType], outputs: Sequence[DType]) -> str:
+    return "_".join([op_type, *(dtype.name for dtype in (*inputs, *outputs))])
+
+
+def _invoke(
+    operator: type[FerryOperator], outputs: Sequence[DType], *inputs: Array, fields: str
+) -> tuple[_Result, ...]:
+    arrays = [np.empty(0, dtype) for dtype in outputs]
+    shapes = [_IMPOSSIBLE_SHAPE] * len(outputs)
+    try:
+        results = operator(**json.loads(fields)).compute(inputs)
+        for index, array in enumerate([np.stack(results)] if _is_variadic(operator) else results):
+            arrays[index], shapes[index] = array, np.array(array.shape, np.int64)
+    except BaseException as error:
+        _log.error("%s: %s", operator.op_type, str(error) or type(error).__name__)
+    return tuple(map(_Result, arrays + shapes))

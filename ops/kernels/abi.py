@@ -1,0 +1,62 @@
+"""How a host calls a kernel: one C function that takes the address of a `CALL` record.
+
+Every field is a 64-bit word, and an address is such a word. A host may lend its own memory and
+threads through the three function fields; where they are zero, the kernel does without.
+"""
+
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+
+ENTRY_SYMBOL: Final = "onnx_ferry_entry"
+MAX_RANK: Final = 64
+MESSAGE_BYTES: Final = 256
+
+
+def words(*names: str) -> np.dtype[np.void]:
+    return np.dtype([(name, np.int64) for name in names], align=True)
+
+
+TENSOR: Final = words("data", "rank", "shape")
+"""A C-order tensor."""
+
+CALL: Final = words(
+    "inputs",  # TENSOR[input_count]
+    "input_count",
+    "outputs",  # TENSOR[output_count], large enough; unused if the host has allocate_output.
+    "output_count",
+    "parameters",  # int64[parameter_count]
+    "parameter_count",
+    "failed",
+    "message",  # char[MESSAGE_BYTES], written when `failed` is set.
+    "scratch",  # The newest scratch block; each begins with the address of the one before.
+    "allocate_output",  # (call, index, shape, rank) -> data
+    "reallocate",  # (call, old, size) -> new; frees `old` if `size` is zero.
+    "parallel_for",  # (call, task, count, data), which runs each task(data, index).
+    "host",  # For those three functions' own use.
+)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One piece of machine code: `specialize(*variant)` of the module `module`."""
+
+    module: str
+    variant: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        return "_".join([self.module.rpartition(".")[2], *(str(int(x)) for x in self.variant)])
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A kernel, and the parameters with which it computes one node."""
+
+    kernel: Kernel
+    parameters: tuple[int, ...]
+
+
+def launch(name: str, variant: tuple[int, ...], *parameters: int) -> Launch:
+    """The launch of a kernel of this package, which is named so as not to import numba."""
+    return Launch(Kernel(f"{__package__}.{name}", variant), tuple(map(int, parameters)))

@@ -1,0 +1,218 @@
+"""BatchGather. Variant: the index size.
+
+Parameters: the element size, axis, batch_dims, wrap_negative, and 1 if a bad index gives zeros.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from onnx_ferry.ops.kernels.abi import MAX_RANK
+from onnx_ferry.ops.kernels.copying import STREAMING_BYTES, copy_ends, prefetch_run, store
+from onnx_ferry.ops.kernels.host import (
+    ceil_div,
+    entry_point,
+    fail,
+    input_tensor,
+    output,
+    parallel,
+    parameters,
+    product,
+    resolve_axis,
+)
+from onnx_ferry.ops.kernels.machine import (
+    Pointer,
+    Record,
+    c_string,
+    clear,
+    closure,
+    compiled,
+    divide,
+    fence,
+    inlined,
+    pointer,
+    prefetch,
+    stack,
+)
+
+_SHAPE_WORDS = 2 * MAX_RANK
+_TASK_COST = 1 << 17
+_ROW_COST = 16
+"""What finding a row costs, in bytes copied."""
+_PREFETCH_BYTES = 512
+"""How much of a row to ask for; the processor sees the rest coming."""
+
+
+class _Job(NamedTuple):
+    """Tables of `size` rows, and for each `width` indices that `tables_per_batch` of them share."""
+
+    values: int
+    indices: Pointer
+    target: int
+    row_bytes: int
+    size: int
+    width: int
+    tables_per_batch: int
+    wrap: int
+    """What is added to a negative index."""
+    rows: int
+    rows_per_task: int
+    saw_bad_index: Pointer
+
+
+def specialize(index_size: int) -> Callable[[int], None]:
+    index_type = np.dtype(f"i{index_size}").type
+
+    @compiled
+    def gather(call: Record) -> None:
+        _gather(call, pointer(input_tensor(call, 1)[0], index_type))
+
+    return entry_point(gather)
+
+
+@compiled
+def _gather(call: Record, indices: Pointer) -> None:
+    values, rank, shape = input_tensor(call, 0)
+    _, index_rank, index_shape = input_tensor(call, 1)
+    given = parameters(call)
+    axis = resolve_axis(call, given[1], rank)
+    batch_dims = given[2] + index_rank if given[2] < 0 else given[2]
+    if call.failed:
+        return
+    if not 0 <= batch_dims <= min(axis, index_rank):
+        template = c_string("batch_dims %lld must not exceed axis %lld or the indices' rank %lld")
+        fail(call, template, (given[2], axis, index_rank))
+        return
+    for index in range(batch_dims):
+        if shape[index] != index_shape[index]:
+            template = c_string(
+                "the batch sizes of values and indices differ on axis %lld: %lld and %lld"
+            )
+            fail(call, template, (index, shape[index], index_shape[index]))
+            return
+
+    gathered, added = stack(_SHAPE_WORDS), index_rank - batch_dims
+    for index in range(rank):
+        gathered[index + (added - 1) * (index > axis)] = shape[index]
+    for index in range(added):
+        gathered[axis + index] = index_shape[batch_dims + index]
+    target = output(call, 0, gathered, rank + added - 1)
+    if call.failed:
+        return
+
+    size, width = shape[axis], product(index_shape, batch_dims, index_rank)
+    row_bytes, rows = given[0] * product(shape, axis + 1, rank), product(shape, 0, axis) * width
+    wrap, rows_per_task = size * given[3], ceil_div(_TASK_COST, row_bytes + _ROW_COST)
+    # Copying checks the indices; with nothing to copy they are still to be checked.
+    suspect = stack(1)
+    suspect[0] = rows * row_bytes == 0
+    if not suspect[0]:
+        tables_per_batch = product(shape, batch_dims, axis)
+        job = _Job(
+            values,
+            indices,
+            target,
+            row_bytes,
+            size,
+            width,
+            tables_per_batch,
+            wrap,
+            rows,
+            rows_per_task,
+            suspect,
+        )
+        parallel(call, ceil_div(rows, rows_per_task), closure(_task, (job,)))
+    if suspect[0] and not given[4]:
+        for position in range(product(index_shape, 0, index_rank)):
+            if not -wrap <= indices[position] < size:
+                template = c_string(
+                    "index %lld is out of range %lld..%lld (entry %lld of the indices)"
+                )
+                fail(call, template, (indices[position], -wrap, size - 1, position))
+                return
+
+
+@compiled
+def _task(index: int, job: _Job) -> None:
+    row, row_bytes = index * job.rows_per_task, job.row_bytes
+    end = min(row + job.rows_per_task, job.rows)
+    table, first = divide(row, job.width)
+    batch, tables_done = divide(table, job.tables_per_batch)
+    while row < end:
+        count = min(job.width - first, end - row)
+        span = (
+            job.values + table * job.size * row_bytes,
+            batch * job.width + first,
+            count,
+            job.target + row * row_bytes,
+        )
+        if row_bytes == 4:
+            _copy_rows(job, span, 4, 4)
+        elif row_bytes == 1:
+            _copy_rows(job, span, 1, 1)
+        elif row_bytes == 8:
+            _copy_rows(job, span, 8, 8)
+        elif row_bytes < 4:
+            _copy_rows(job, span, row_bytes, 2)
+        elif row_bytes < 8:
+            _copy_rows(job, span, row_bytes, 4)
+        elif row_bytes <= 16:
+            _copy_rows(job, span, row_bytes, 8)
+        elif row_bytes <= 32:
+            _copy_rows(job, span, row_bytes, 16)
+        elif row_bytes <= 64:
+            _copy_rows(job, span, row_bytes, 32)
+        else:
+            _copy_long_rows(job, span)
+        row, table, first, tables_done = row + count, table + 1, 0, tables_done + 1
+        if tables_done == job.tables_per_batch:
+            batch, tables_done = batch + 1, 0
+    if job.rows * row_bytes >= STREAMING_BYTES:
+        fence()
+
+
+@inlined
+def _wrapped(job: _Job, position: int) -> int:
+    index = np.int64(job.indices[position])
+    return int(index + (job.wrap & (index >> 63)))
+
+
+@compiled
+def _bad_row(job: _Job, target: int) -> None:
+    job.saw_bad_index[0] = 1
+    clear(target, job.row_bytes)
+
+
+@inlined
+def _copy_rows(job: _Job, span: tuple[int, int, int, int], row_bytes: int, move: int) -> None:
+    """Rows of `move` to `2 * move` bytes, where `move` is constant."""
+    table, first, count, target = span
+    for row in range(count):
+        if move > 4 and row + 16 < count:
+            ahead = table + _wrapped(job, first + row + 16) * row_bytes
+            prefetch(ahead)
+            if move > 8:
+                prefetch(ahead + row_bytes - 1)
+        index = _wrapped(job, first + row)
+        if np.uint64(index) < np.uint64(job.size):
+            copy_ends(target + row * row_bytes, table + index * row_bytes, row_bytes, move)
+        else:
+            _bad_row(job, target + row * row_bytes)
+
+
+@compiled
+def _copy_long_rows(job: _Job, span: tuple[int, int, int, int]) -> None:
+    table, first, count, target = span
+    row_bytes = job.row_bytes
+    streaming = job.rows * row_bytes >= STREAMING_BYTES and row_bytes % 64 == 0
+    distance = 2 + 2048 // row_bytes
+    for row in range(count):
+        if row + distance < count:
+            ahead = table + _wrapped(job, first + row + distance) * row_bytes
+            prefetch_run(ahead, min(row_bytes, _PREFETCH_BYTES))
+        index = _wrapped(job, first + row)
+        if np.uint64(index) < np.uint64(job.size):
+            store(target + row * row_bytes, table + index * row_bytes, row_bytes, streaming)
+        else:
+            _bad_row(job, target + row * row_bytes)

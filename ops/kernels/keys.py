@@ -1,0 +1,59 @@
+"""Elements as 64-bit keys that are equal, and ordered, as the elements are."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from onnx_ferry.ops.kernels.machine import Pointer, inlined
+
+NAN_KEY = -1
+"""Every NaN's key. Keys are ordered as unsigned numbers, so it is the last."""
+
+_MIX_1 = np.uint64(0xBF58476D1CE4E5B9).astype(np.int64)  # SplitMix64's multipliers.
+_MIX_2 = np.uint64(0x94D049BB133111EB).astype(np.int64)
+
+
+class Slices(NamedTuple):
+    """A tensor [outer, count, inner] of unsigned words, whose `count` slices are compared."""
+
+    data: Pointer
+    outer: int
+    count: int
+    inner: int
+    infinity: int
+    """Its bits, for floats."""
+    sign: int
+    """The sign bit, or zero for unsigned integers."""
+    equal_nan: int
+    seed: int
+
+
+@inlined
+def shift_right(word: int, bits: int) -> int:
+    """Shift zeros in."""
+    return int(np.int64(np.uint64(word) >> np.uint64(bits)))
+
+
+@inlined
+def mix(word: int) -> int:
+    """A hash whose upper half depends on every bit of `word`."""
+    word *= _MIX_1
+    return int((word ^ shift_right(word, 32)) * _MIX_2)
+
+
+@inlined
+def integer_key(slices: Slices, position: int) -> int:
+    return int(np.int64(slices.data[position]) ^ slices.sign)
+
+
+@inlined
+def float_key(slices: Slices, position: int) -> int:
+    """The magnitude, counted up or down from the middle of the range: both zeros meet there."""
+    bits = np.int64(slices.data[position])
+    magnitude = bits & ~slices.sign
+    key = slices.sign - magnitude if bits != magnitude else slices.sign + magnitude
+    return NAN_KEY if magnitude > slices.infinity else int(key)
+
+
+KeyFunction = Callable[[Slices, int], int]
