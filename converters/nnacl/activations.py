@@ -63,11 +63,6 @@ def activation(
     return op[activation_type.capitalize()](x)
 
 
-@RULES.add("Elu", "LeakyRelu")
-def with_alpha(context: Context, x: Value, *, alpha: float) -> Value:
-    return context.op[context.node.op](x, alpha=alpha)
-
-
 @RULES.add("Clip")
 def clip(
     context: Context,

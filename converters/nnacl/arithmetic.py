@@ -12,7 +12,7 @@ from onnx_ferry.graphs.value import Value
 RULES = RuleTable()
 
 
-@RULES.add("AddFusion", "DivFusion", "MulFusion", "SubFusion")
+@RULES.add("AddFusion", "MulFusion")
 def with_activation(context: Context, a: Value, b: Value, *, activation_type: str) -> Value:
     operator = context.op[context.node.op.removesuffix("Fusion")]
     return fused(operator(*promote(a, b)), activation_type)
@@ -25,11 +25,15 @@ def eltwise(context: Context, a: Value, b: Value, *, eltwise_mode: str) -> Value
 
 @RULES.add("ExpFusion")
 def exp(context: Context, x: Value, *, base: float, scale: float, shift: float) -> Value:
-    """base ** (scale * x + shift), where a base of -1 is e."""
+    """Meant as base ** (scale * x + shift), where a base of -1 is e.
+
+    The runtime raises e to plain `x` where the scale is 1 or there is a shift, and so do we.
+    """
     if base != -1 and not base > 0:
         raise FerryError(f"the base must be positive, or -1 for e; got {base}")
     logarithm = 1 if base == -1 else math.log(base)
-    return context.op.Exp(_affine(x, scale * logarithm, shift * logarithm))
+    factor = 1 if shift * logarithm or scale == 1 else scale * logarithm
+    return context.op.Exp(_affine(x, factor, shift * logarithm))
 
 
 @RULES.add("PowFusion")
@@ -64,10 +68,12 @@ def _floor_mod(a: Value, b: Value) -> Value:
 for _op, _rule in {
     **{op: rule.lowering for op, rule in elementwise.RULES.items() if op not in RULES},
     "BiasAdd": binary("Add"),
+    "DivFusion": binary("Div"),  # The runtime never reads its activation, nor SubFusion's.
     "FloorDiv": binary(_floor_div),
     "FloorMod": binary(_floor_mod),
     "Mod": binary(lambda a, b: a.builder.op.Mod(a, b, fmod=1)),
     "RealDiv": binary("Div"),
     "Round": unary("Round"),
+    "SubFusion": binary("Sub"),
 }.items():
     RULES.add(_op)(_rule)

@@ -29,4 +29,6 @@ _FAMILIES = (
 )
 _COMPUTING = storage.on_real_numbers(RuleTable(*(family.RULES for family in _FAMILIES)))
 
-DIALECT = Dialect("MindSpore Lite", read, RuleTable(_COMPUTING, storage.RULES))
+DIALECT = Dialect(
+    "MindSpore Lite", read, RuleTable(_COMPUTING, storage.RULES), adapt_output=storage.as_declared
+)

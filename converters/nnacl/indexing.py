@@ -63,10 +63,11 @@ def slice_fusion(
 
 @RULES.add("Crop")
 def crop(context: Context, x: Value, like: Value, *, axis: int, offsets: list[int]) -> Value:
-    axis = normalize_axis(axis, x.ndim)
-    if len(offsets) < 2:
-        offsets = (offsets or [0]) * (x.ndim - axis)
-    return slicing.slice_by_size(x, [0] * axis + offsets, sizes_of(like))
+    """Unlike in Caffe, a single offset moves only `axis`."""
+    if axis < 0 and any(offsets):
+        raise FerryError("the runtime misplaces the offsets of an axis counted from the end")
+    begin = [0] * normalize_axis(axis, x.ndim) + offsets
+    return slicing.slice_by_size(x, begin + [0] * (x.ndim - len(begin)), sizes_of(like))
 
 
 @RULES.add("StridedSlice")

@@ -43,12 +43,11 @@ _WINDOW = "_ _ stride:i64[] dilation:i64[] pad_mode:i8"
 _POOL = f"kernel_size:i64[] strides:i64[] pad:i64[] pad_mode:i8 round_mode:i8 _ whole:bool {_FUSED}"
 
 LAYOUTS = {
-    **dict.fromkeys(["AddFusion", "DivFusion", "MulFusion", "SubFusion"], _FUSED),
+    **dict.fromkeys(["AddFusion", "MulFusion"], _FUSED),
     **dict.fromkeys(["AvgPoolFusion", "MaxPoolFusion"], _POOL),
     **dict.fromkeys(["BatchNorm", "InstanceNorm"], "epsilon:f32"),
     **dict.fromkeys(["Concat", "LogSoftmax", "OneHot", "Stack", "Unstack"], "axis:i64"),
     **dict.fromkeys(["SliceFusion", "Softmax", "Squeeze", "TileFusion", "Unsqueeze"], "axes:i64[]"),
-    **dict.fromkeys(["Elu", "LeakyRelu"], "alpha:f32"),
     "Activation": f"{_FUSED} alpha:f32 min_val:f32 max_val:f32 approximate:bool",
     "ArgMaxFusion": "axis:i64 top_k:i64=1 keep_dims:bool out_max_value:bool",
     "ArgMinFusion": "axis:i64 top_k:i64 keep_dims:bool out_max_value:bool",

@@ -1,9 +1,9 @@
 """Between the types in which tensors are stored and the float32 in which rules compute.
 
 A float16 tensor is widened, as the runtime does on x86. A node on quantized int8 becomes
-DequantizeLinear, the float operator and QuantizeLinear, which onnxruntime fuses again. Inside the
-graph such integers are held as uint8, 128 higher: onnxruntime's uint8 x int8 products saturate on
-some processors, and its uint8 x uint8 products on none.
+DequantizeLinear, the float operator and QuantizeLinear, which onnxruntime fuses again. Such
+integers are held as uint8, 128 higher: onnxruntime's uint8 x int8 products saturate on some
+processors, and its optimizer breaks a model in which a reshape follows DequantizeLinear on int8.
 """
 
 import functools
@@ -40,17 +40,20 @@ def declared(tensor: SourceTensor) -> Tensor:
     return tensor
 
 
+def as_declared(y: Value, tensor: SourceTensor) -> Value:
+    """A model's output in the type that the file gives it."""
+    if (y.dtype, tensor.dtype) == (np.float32, np.float16):
+        return y.astype(np.float16)
+    return _shifted(y, _INT8) if tensor.dtype == _INT8 and y.dtype == _UINT8 else y
+
+
 @RULES.add("QuantDTypeCast")
 def quant_dtype_cast(context: Context, x: Value, *, axis: int) -> Value:
     source, target = declared(context.declared_input()), declared(context.declared_output())
-    if {source.dtype, target.dtype} == {_INT8, _UINT8}:  # Only the offset of 128 changes.
-        held = _held_type(context, 0)
-        shift = 128 * (held == _UINT8) - 128 * (x.dtype == _UINT8)
-        return (x.astype(np.int32) + shift).astype(held) if shift else x
+    if {source.dtype, target.dtype} == {_INT8, _UINT8}:  # The runtime only shifts these by 128.
+        return _shifted(x, _UINT8)
     real = x.astype(np.float32) if x.dtype.kind == "f" else _dequantize(x, source, axis)
-    if target.dtype in (_INT8, _UINT8):
-        return _quantize(real, target, _held_type(context, 0))
-    return _stored(context, 0, real)
+    return _quantize(real, target) if target.dtype in (_INT8, _UINT8) else real
 
 
 def _converting(lowering: Lowering) -> Lowering:
@@ -70,8 +73,10 @@ def _real(context: Context, position: int, x: Value) -> Value:
         return x.astype(np.float32)
     if node.op in _WITH_BIAS and position == 2 and x.dtype == np.int32:
         return _dequantize(x, replace(tensor, quantization=_product_quantization(context)), 0)
-    if x.dtype.kind == "f" or tensor.dtype != _INT8 or tensor.quantization is None:
+    if x.dtype.kind == "f" or tensor.dtype != _INT8:
         return x
+    if tensor.quantization is None:
+        return as_declared(x, tensor)
     by_column = node.op == "Conv2dTransposeFusion" and node.attributes["group"] == 1
     if node.op == "MatMulFusion":
         return _dequantize(x, tensor, -2 if node.attributes["transpose_b"] else -1)
@@ -80,25 +85,19 @@ def _real(context: Context, position: int, x: Value) -> Value:
 
 def _stored(context: Context, position: int, y: Value) -> Value:
     tensor = declared(context.declared_output(position))
-    if y.dtype != np.float32:
+    if y.dtype != np.float32 or tensor.dtype != _INT8:
         return y
-    if tensor.dtype == np.float16 and _is_graph_output(context, position):
-        return y.astype(np.float16)
+    # Older files call a result int8 where only the node's weights were.
     sources = (declared(context.declared_input(i)) for i in range(len(context.node.inputs)))
     source = next((x for x in sources if x.dtype == _INT8 and x.quantization), None)
-    if tensor.dtype != _INT8 or source is None:
-        return y
-    return _quantize(y, tensor if tensor.quantization else source, _held_type(context, position))
+    return y if source is None else _quantize(y, tensor if tensor.quantization else source)
 
 
-def _is_graph_output(context: Context, position: int) -> bool:
-    return any(key == context.node.outputs[position] for _, key in context.graph.outputs)
-
-
-def _held_type(context: Context, position: int) -> DType:
-    tensor = declared(context.declared_output(position))
-    inner = tensor.quantization and not _is_graph_output(context, position)
-    return _UINT8 if inner or tensor.dtype == _UINT8 else _INT8
+def _shifted(x: Value, dtype: DType) -> Value:
+    """int8 as the uint8 that is 128 higher, or the other way."""
+    if x.dtype == dtype:
+        return x
+    return x.builder.op.BitwiseXor(x.astype(_UINT8), 128).astype(dtype)
 
 
 def _product_quantization(context: Context) -> Quantization:
@@ -121,21 +120,21 @@ def _dequantize(x: Value, tensor: Tensor, axis: int) -> Value:
         data = dequantized(tensor, axis).data
         assert data is not None
         return x.builder.constant(data)
-    if x.constant is not None and x.dtype == _INT8:
-        x = x.builder.constant(x.constant.view(np.uint8) ^ 128)
+    if x.dtype == _INT8:
+        x = _shifted(x, _UINT8)
     per_channel = checked_channel_axis(tensor, axis) if len(stored.scale) > 1 else None
     return x.builder.op.DequantizeLinear(x, *_parameters(tensor, x.dtype), axis=per_channel)
 
 
-def _quantize(y: Value, tensor: Tensor, held: DType) -> Value:
+def _quantize(y: Value, tensor: Tensor) -> Value:
     if len(_quantization_of(tensor).scale) > 1:
         raise FerryError(f"{tensor.name!r} is computed, so it must have just one scale")
-    return y.builder.op.QuantizeLinear(y, *_parameters(tensor, held))
+    return y.builder.op.QuantizeLinear(y, *_parameters(tensor, _UINT8))
 
 
 def _parameters(tensor: Tensor, held: DType) -> tuple[Array, Array]:
     stored = _quantization_of(tensor)
-    zero_point = stored.zero_point + 128 * (tensor.dtype == _INT8 and held == _UINT8)
+    zero_point = stored.zero_point + 128 * (tensor.dtype == _INT8)
     if not np.array_equal(zero_point.astype(held), zero_point):
         raise FerryError(f"a zero point of {tensor.name!r} does not fit {tensor.dtype}")
     if not np.all((stored.scale > 0) & (stored.scale <= np.finfo(np.float32).max)):

@@ -1,0 +1,126 @@
+"""Weights that are stored small, and nodes that compute on quantized integers."""
+
+import numpy as np
+
+from tests.converters.nnacl.cases.layers import window
+from tests.support import layers, ms_packing
+from tests.support.ms_cases import RELU, SAME, Stored, case, floats, ints
+from tests.support.ms_writer import QUANT_ALL, QUANT_WEIGHT, channels
+
+RELEASE = "MindSpore Lite 2.0.0"
+x = floats(1, 5, 5, 4)
+
+
+def decoded(table, want):
+    """A Gather of all its rows."""
+    rows = np.arange(len(want), dtype=np.int32)
+    return case("Gather", [table, rows, [0]], want, fed=[1], quant_type=QUANT_WEIGHT)
+
+
+def packed_weights():
+    for bits, dtype in [(1, "i1"), (3, "i1"), (7, "i1"), (8, "i1"), (12, "i2"), (16, "i2")]:
+        q = ints(6, 11, low=-(2 ** (bits - 1)), high=2 ** (bits - 1), dtype=dtype)
+        data = q.tobytes() if bits % 8 == 0 else ms_packing.pack_bits(q, bits)
+        yield decoded(Stored(q, data=data, quant=channels(0.5, -1, bits=bits)), (q + 1.0) * 0.5)
+    q = ints(6, 50, low=-20, high=20, dtype="i1") * (ints(6, 50, seed=1) > 3)
+    quant = channels([0.5] * 6)
+    for fields in [
+        {"packing": 1, "data": ms_packing.pack_indexed(q, 8)},
+        {"packing": 2, "data": ms_packing.pack_sparse(q, 8)},
+        {"packing": 5, "data": ms_packing.pack_fse(q.astype("i4"))},
+        {"huffman": True, "data": ms_packing.pack_huffman(q)},
+    ]:
+        yield decoded(Stored(q, quant=quant, **fields), q * 0.5)
+    real = q * np.float32(0.37)
+    yield decoded(Stored(real, packing=3, data=ms_packing.pack_fse(real)), real)
+    yield decoded(Stored(q, clusters=np.arange(256) ** 2), (q + 128.0) ** 2)
+    yield case("MulFusion", [x, x.astype("f2")], x * x.astype("f2"))
+
+
+def channel_axes():
+    q, a = ints(4, 4, dtype="i1"), floats(3, 4)
+    scale, zero, factor, mean = np.array(
+        [[0.5, 1, 2, 3], [0, 1, -2, 3], [1, 2, 11, 0.5], [0, 1, 2, 3]]
+    )
+    quant = channels(scale, zero, var_corr=factor, mean_corr=mean)
+
+    def real(q):
+        """With the channels last. The runtime ignores a variance correction above 10."""
+        return (q - zero) * scale * [1, 2, 1, 0.5] + mean
+
+    weights = Stored(q, quant=quant)
+    for version in ("", RELEASE):
+        options = {"quant_type": QUANT_WEIGHT, "version": version}
+        yield case("MatMulFusion", [a, weights], a @ real(q), **options)
+        yield case("MatMulFusion", [a, weights], a @ real(q.T), transpose_b=True, **options)
+        yield case("FullConnection", [a, weights], a @ real(q.T), **options)
+        kernel = ints(4, 2, 2, 4, dtype="i1")
+        spread = real(kernel) if version else real(kernel.T).T
+        want = layers.transposed_convolution(x, spread, (1, 1), (1, 1), [(0, 0)] * 2)
+        yield case(
+            "Conv2dTransposeFusion",
+            [x, Stored(kernel, quant=quant)],
+            want,
+            **window(kernel, 4),
+            **options,
+        )
+    yield decoded(Stored(q, quant=quant[3:]), (q - 3) * 3.0)  # One scale has no corrections.
+
+
+def quantized(real, scale, zero_point=0, dtype=np.int8):
+    limits = np.iinfo(dtype)
+    q = np.clip(np.round(real / scale) + zero_point, limits.min, limits.max).astype(dtype)
+    return Stored(q, quant=channels(scale, zero_point))
+
+
+def integer_nodes():
+    q = quantized(x, 0.05, -7)
+    real, options = (q.array + 7.0) * 0.05, {"quant_type": QUANT_ALL}
+    yield case("QuantDTypeCast", [x], q, src_t=43, dst_t=32)
+    yield case("QuantDTypeCast", [q], real, src_t=32, dst_t=43)
+    yield case("QuantDTypeCast", [q], quantized(real, 0.1, 5), src_t=32, dst_t=32)
+    unsigned = quantized(x, 0.05, 121, np.uint8)
+    yield case("QuantDTypeCast", [q], unsigned, src_t=32, dst_t=37)
+    yield case("QuantDTypeCast", [unsigned], q, src_t=37, dst_t=32)
+    yield case("QuantDTypeCast", [unsigned], real, src_t=37, dst_t=43)
+    kernel, bias = ints(3, 3, 3, 4, low=-127, high=128, dtype="i1"), ints(3) * 100
+    scales = np.array([0.01, 0.02, 0.005])
+    for zero_points in ([0, 0, 0], [1, -2, 3]):
+        weights = ((kernel.T - zero_points) * scales).T
+        want = layers.convolution(real, weights, (1, 1), (1, 1), "same") + bias * scales * 0.05
+        operands = [q, Stored(kernel, quant=channels(scales, zero_points)), bias]
+        attributes = window(kernel, 3, pad_mode=SAME, activation_type=RELU)
+        yield case(
+            "Conv2DFusion",
+            operands,
+            quantized(np.maximum(want, 0), 0.3, -20),
+            **attributes,
+            **options,
+        )
+    matrix = Stored(kernel[:, 0, 0], quant=channels(scales))
+    want = real.reshape(-1, 4) @ (matrix.array.T * scales) + bias * scales * 0.05
+    yield case("FullConnection", [q, matrix, bias], quantized(want, 0.2), has_bias=True, **options)
+    rows = Stored(q.array.reshape(-1, 4), **q.fields)
+    yield case(
+        "MatMulFusion", [rows, matrix, bias], quantized(want, 0.2), transpose_b=True, **options
+    )
+    yield case(
+        "AddFusion",
+        [q, quantized(real[0, 0, 0], 0.05)],
+        quantized(real + real[0, 0, 0], 0.1, 3),
+        **options,
+    )
+    yield case(
+        "Activation",
+        [q],
+        quantized(1 / (1 + np.exp(-real)), 1 / 256, -128),
+        activation_type=2,
+        **options,
+    )
+    yield case(
+        "Transpose", [q, [0, 3, 1, 2]], Stored(q.array.transpose(0, 3, 1, 2), **q.fields), **options
+    )
+    yield case("ArgMaxFusion", [q], q.array.argmax(3), axis=3, top_k=1, **options)
+
+
+CASES = [*packed_weights(), *channel_axes(), *integer_nodes()]
