@@ -46,6 +46,8 @@ class Commutation:
     """The position of an input that holds a number for each axis's start, then for its end."""
     dropped: Collection[int] = ()
     """The axes that the outputs lack."""
+    added: Collection[int] = ()
+    """The axes that the inputs lack."""
 
 
 def commutation(node: ir.Node) -> Commutation | None:
@@ -167,6 +169,18 @@ def _slice(node: ir.Node, rank: int) -> Commutation | None:
     return None if axes is None else Commutation(rank, axes={3: axes})
 
 
+def _squeeze(node: ir.Node, rank: int) -> Commutation | None:
+    axes = integers(input_at(node, 1))
+    return Commutation(rank, axes={1: axes}, dropped={a % rank for a in axes}) if axes else None
+
+
+def _unsqueeze(node: ir.Node, rank: int) -> Commutation | None:
+    if not (axes := integers(node.inputs[1])):
+        return None
+    rank += len(axes)
+    return Commutation(rank, axes={1: axes}, added={axis % rank for axis in axes})
+
+
 def _shape(node: ir.Node, rank: int) -> Commutation:
     axes = range(rank)[node.attributes.get_int("start") : node.attributes.get_int("end")]
     return Commutation(rank, axes={1: axes}, dropped=range(rank))
@@ -183,4 +197,6 @@ _RULES: Final[dict[str | None, Callable[[ir.Node, int], Commutation | None]]] = 
     "Size": lambda _, rank: Commutation(rank, dropped=range(rank)),
     "Slice": _slice,
     "Split": _along_axis(0),
+    "Squeeze": _squeeze,
+    "Unsqueeze": _unsqueeze,
 }

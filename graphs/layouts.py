@@ -30,7 +30,7 @@ from onnx_ferry.graphs.permutations import (
 from onnx_ferry.graphs.tensor_type import Shape
 
 # Bounds on the search, which keep it linear in the graph.
-_ROUNDS = 3
+_FEWEST_TO_CANCEL = (1, 2, 2)  # By round. Only the first tries to move a single transpose.
 _CANDIDATES = 3
 
 
@@ -47,16 +47,18 @@ class Root:
     """A custom transposition that was found here, and that new ones should be like."""
 
     def cost(self) -> tuple[int, int]:
-        """The transposes that it needs and the bytes that they move; a reshape counts as a byte."""
-        if self.constant is not None:
-            return 0, 0
+        """The transposes that it needs, then their bytes.
+
+        Each axis counts as a byte. That prices reshapes, and draws transposes to the low side of
+        a Squeeze and an Unsqueeze, where they can meet.
+        """
         steps = [between(self.stored, order) for order in self.wanted if order != self.stored]
+        if self.constant is not None or not steps:
+            return 0, 0
         count = sum(moves_data(permuted(self.shape, self.stored), step) for step in steps)
-        if not count:
-            return 0, len(steps)
         size = math.prod(dim for dim in self.shape or () if isinstance(dim, int))
         itemsize = self.value.dtype.numpy().itemsize if self.value.dtype else 1
-        return count, count * size * itemsize + len(steps)
+        return count, count * size * itemsize + sum(map(len, steps))
 
 
 class View(NamedTuple):
@@ -100,13 +102,13 @@ class LayoutPlan:
         """What `node` reads at an input, in its present layout."""
         root, order = self.view(node.inputs[index])
         if (layout := self.layouts.get(node)) and index in self.commutations[node].inputs:
-            order = compose(order, layout)
+            order = compose(order, without(layout, self.commutations[node].added))
         return View(root, order)
 
     def improve(self) -> None:
         """Lower the cost region by region. Regions that a round joins move as one in the next."""
-        for _ in range(_ROUNDS):
-            improved = [self._improve(region) for region in self._regions()]
+        for fewest in _FEWEST_TO_CANCEL:
+            improved = [self._improve(region, fewest) for region in self._regions()]
             if not any(improved):
                 break
 
@@ -119,9 +121,7 @@ class LayoutPlan:
 
     def _inputs(self, node: ir.Node) -> list[View]:
         """The inputs that follow the node's layout."""
-        how, layout = self.commutations[node], self.layouts[node]
-        views = (self.view(node.inputs[index]) for index in how.inputs)
-        return [View(root, compose(order, layout)) for root, order in views]
+        return [self.wants(node, index) for index in self.commutations[node].inputs]
 
     def _outputs(self, node: ir.Node) -> list[Root]:
         return [self.view(value).root for value in node.outputs]
@@ -133,8 +133,7 @@ class LayoutPlan:
         return [
             view
             for view in self._inputs(node) + outputs
-            if view.root.constant is None
-            and (view.root.shape is None or len(view.root.shape) == how.rank)
+            if view.root.constant is None and len(view.root.shape or ()) == how.rank
         ]
 
     def _regions(self) -> Iterator[list[ir.Node]]:
@@ -155,7 +154,7 @@ class LayoutPlan:
             regions[first_of[node]].append(node)
         yield from regions.values()
 
-    def _improve(self, region: Sequence[ir.Node]) -> bool:
+    def _improve(self, region: Sequence[ir.Node], fewest: int) -> bool:
         """Try the steps that would cancel most transposes at the region's edge."""
         ports = dict.fromkeys(view for node in region for view in self._ports(node))
         steps = Counter(
@@ -167,8 +166,8 @@ class LayoutPlan:
         operator = next((root.operator for root, _ in ports if root.operator), None)
         if operator and steps.total() == 1:
             return False  # A lone custom transposition stays where its author put it.
-        for step, _ in steps.most_common(_CANDIDATES):
-            if self._try(region, step):
+        for step, count in steps.most_common(_CANDIDATES):
+            if count >= fewest and self._try(region, step):
                 for root, _ in ports:
                     root.operator = root.operator or operator
                 return True
@@ -176,17 +175,17 @@ class LayoutPlan:
 
     def _try(self, region: Sequence[ir.Node], step: Perm) -> bool:
         """Turn a whole region, then turn back each node at its fringe that gains nothing."""
-        roots = {root for node in region for root in self._touched(node)}
+        touched = {node: self._touched(node) for node in region}
+        roots = set[Root]().union(*touched.values())
         old = {node: self.layouts[node] for node in region}
         before = _cost(roots)
         for node in region:
             self._turn(node, compose(old[node], step))
-        for node in (*reversed(region), *region) if _cost(roots)[0] else ():
-            if (turned := self.layouts[node]) != old[node]:
-                touched = self._touched(node)
-                cost = _cost(touched)
+        for node in (*reversed(region), *region):
+            turned = self.layouts[node]
+            if turned != old[node] and any(cost := _cost(touched[node])):
                 self._turn(node, old[node])
-                if _cost(touched) > cost:
+                if _cost(touched[node]) > cost:
                     self._turn(node, turned)
         if _cost(roots) < before:
             return True

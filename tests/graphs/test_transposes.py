@@ -93,6 +93,7 @@ BETWEEN_LAYERS = {
     "concat": lambda op, x: op.Concat(x, layer(x), IMAGE, axis=-1),
     "split": lambda op, x: op.Mul(*op.Split(x, [1, 4], axis=3)),
     "slice": lambda op, x: op.Slice(op.Slice(x, [0, 1], [2, 3]), [-1], [0], [3], [-2]),
+    "squeeze": lambda op, x: op.Unsqueeze(op.Relu(op.Squeeze(op.ReduceMax(x, [1]), [1])), [2]),
     "softmax": lambda op, x: op.Softmax(x),
     "argmax": lambda op, x: x + op.ArgMax(x, axis=3).astype(np.float32),
     "quantization": quantize,

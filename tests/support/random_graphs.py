@@ -61,6 +61,8 @@ def random_graph(seed):
         lambda x: op.Slice(x, [-1], [-3], [axis(x)], [-1]),
         lambda x: op.ReduceSum(x, [axis(x)], keepdims=rng.randint(0, 1)),
         lambda x: op.ArgMax(x, axis=axis(x), keepdims=rng.randint(0, 1)).astype(np.float32),
+        lambda x: op.Unsqueeze(x, [axis(x)]) if x.ndim < 5 else x,
+        lambda x: op.Squeeze(x, [x.shape.index(1)]) if 1 in x.shape else x,
         lambda x: op.Hardmax(x, axis=axis(x)),
         lambda x: op.Gather(array([7]), op.Mod(x.astype(np.int32), 7)),
         lambda x: x + op.Gather(op.Shape(x, start=axis(x)), 0).astype(np.float32),
