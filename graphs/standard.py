@@ -182,6 +182,8 @@ def _infer(
             inferred = _infer_through_body(schema, node, types)
         if schema.name == "Reshape":
             _check_same_size(given[node.input[0]].type, inferred[node.output[0]])
+        if schema.name == "Transpose":
+            _check_same_rank(given[node.input[0]].type, inferred[node.output[0]])
         return [inferred[name] for name in node.output]
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         operands = ", ".join(map(repr, given.values()))
@@ -193,6 +195,12 @@ def _check_same_size(source: TensorType, reshaped: onnx.TypeProto) -> None:
     target = TensorType.from_proto(reshaped)
     if None not in (source.size, target.size) and source.size != target.size:
         raise ValueError(f"{source} and {target} differ in size")
+
+
+def _check_same_rank(source: TensorType, transposed: onnx.TypeProto) -> None:
+    """onnx's own rule takes a perm that is too short, which then fails at run time."""
+    if source.shape and len(source.shape) != len(transposed.tensor_type.shape.dim):
+        raise ValueError(f"perm must have one entry for each axis of {source}")
 
 
 def _infer_through_body(
