@@ -1,0 +1,56 @@
+import runpy
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+from onnx_ferry.models import mesh, planes, recommender
+from tests.support.running import SESSION_ROUTES, assert_identical, run
+
+
+def checked(model):
+    onnx.checker.check_model(model, full_check=True)
+    return model
+
+
+@pytest.mark.parametrize("route", SESSION_ROUTES)
+@pytest.mark.parametrize("deduplicate", [True, False])
+def test_recommender(deduplicate, route):
+    weights = recommender.Weights.random(items=30, widths=(4, 8, 5))
+    users, ids = recommender.requests(weights, batch=3, candidates=20).values()
+    model = checked(recommender.build(weights, deduplicate))
+    assert ("Distinct" in [node.op_type for node in model.graph.node]) == deduplicate
+    items = np.maximum(weights.embeddings[ids] @ weights.layers[0], 0) @ weights.layers[1]
+    (scores,) = run(model, users, ids, route=route)
+    np.testing.assert_allclose(scores, np.einsum("bcw,bw->bc", items, users), atol=1e-5)
+
+
+@pytest.mark.parametrize("route", SESSION_ROUTES)
+@pytest.mark.parametrize(("count", "distinct"), [(8, 6), (1, 3), (0, 0)])
+def test_mesh(count, distinct, route):
+    triangles = mesh.octahedron()[:count]
+    vertices, faces = run(checked(mesh.build()), triangles, route=route)
+    assert len(vertices) == distinct
+    np.testing.assert_array_equal(vertices[faces], triangles, strict=True)
+
+
+@pytest.mark.parametrize("route", SESSION_ROUTES)
+def test_planes(route):
+    image = np.random.default_rng(0).integers(0, 256, (37, 50, 3), np.uint8)
+    planar = image.transpose(2, 0, 1).copy()
+    assert_identical(run(checked(planes.build()), image, route=route), [*planar, planar])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("recommender", "distinct items for 16384 candidates"),
+        ("mesh", "Welded 24 corners into 6 vertices"),
+        ("planes", "green: (1080, 1920), mean 128"),
+    ],
+)
+def test_each_example_runs_as_a_program(name, text, capsys, monkeypatch):
+    monkeypatch.delitem(sys.modules, f"onnx_ferry.models.{name}")
+    runpy.run_module(f"onnx_ferry.models.{name}", run_name="__main__")
+    assert text in capsys.readouterr().out
