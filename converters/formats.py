@@ -13,6 +13,9 @@ from onnx_ferry.converters.driver import Dialect, lower_model
 from onnx_ferry.converters.source import SourceModel
 from onnx_ferry.errors import FerryError, located
 
+# The first word of a file in AES-GCM, AES-CBC or SM4-CBC.
+_ENCRYPTED_MINDSPORE = range(0x7F3A5ED8, 0x7F3A5EDB)
+
 
 def convert(source: str | os.PathLike[str]) -> onnx.ModelProto:
     """Convert a TOSA, MindSpore Lite or TensorFlow.js model to ONNX.
@@ -46,6 +49,8 @@ def _dialect_name(data: bytes) -> str:
         return "tfjs"
     if identifier == b"MSL1":
         raise FerryError("this is MindSpore Lite's older schema, MSL1; only MSL2 is read")
+    if int.from_bytes(data[:4], "little") in _ENCRYPTED_MINDSPORE:
+        raise FerryError("this is an encrypted MindSpore Lite model; export it without encryption")
     if data.startswith(b"ML\xefR") or b"tosa." in data[:65536]:
         raise FerryError(
             "this is MLIR; make a TOSA flatbuffer of it with "
