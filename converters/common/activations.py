@@ -16,6 +16,12 @@ def prelu(x: Value, slope: Value) -> Value:
     return x.builder.op.PRelu(x, slope.astype(x.dtype))
 
 
+def sigmoid(x: Value) -> Value:
+    """onnxruntime's own is off by up to 1e-7, which leaves no digit of a small probability."""
+    op = x.builder.op
+    return op.Reciprocal(op.Exp(-x) + 1)
+
+
 def swish(x: Value) -> Value:
     return x * x.builder.op.Sigmoid(x)
 
