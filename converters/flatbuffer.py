@@ -35,18 +35,33 @@ def _inside_file() -> Iterator[None]:
         raise FerryError("the file is cut short or damaged: an offset points outside it") from None
 
 
+class _File:
+    """Caps what is read: offsets may share a target, so a small file can describe a huge tree."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self._allowance = 16 * len(data) + 2**20
+
+    def view(self, start: int, kind: str, length: int) -> Array:
+        items = np.frombuffer(self.data, _SCALARS[kind].format, length, start)
+        self._allowance -= items.nbytes
+        if self._allowance < 0:
+            raise FerryError("the file is damaged: its tables point at the same data over and over")
+        return items
+
+
 class Table:
     """One table. An absent field reads as its default, an empty vector or None."""
 
-    def __init__(self, data: bytes, position: int) -> None:
-        self._data = data
+    def __init__(self, file: _File, position: int) -> None:
+        self._file, self._data = file, file.data
         with _inside_file():
-            self._table = flatbuffers.Table(data, position)
+            self._table = flatbuffers.Table(file.data, position)
 
     @classmethod
     def root(cls, data: bytes) -> Self:
         with _inside_file():
-            return cls(data, _SCALARS["u32"].unpack_from(data)[0])
+            return cls(_File(data), _SCALARS["u32"].unpack_from(data)[0])
 
     def scalar(self, slot: int, kind: str, default: float = 0) -> Any:
         with _inside_file():
@@ -59,7 +74,7 @@ class Table:
         """A read-only view of the file."""
         with _inside_file():
             start, length = self._extent(slot)
-            return np.frombuffer(self._data, _SCALARS[kind].format, length, start)
+            return self._file.view(start, kind, length)
 
     def string(self, slot: int) -> str:
         return self.vector(slot, "u8").tobytes().decode(errors="replace")
@@ -72,10 +87,10 @@ class Table:
             offset = self._offset(slot)
             if not offset:
                 return None
-            return type(self)(self._data, self._table.Indirect(self._table.Pos + offset))
+            return type(self)(self._file, self._table.Indirect(self._table.Pos + offset))
 
     def tables(self, slot: int) -> list[Self]:
-        return [type(self)(self._data, position) for position in self._targets(slot)]
+        return [type(self)(self._file, position) for position in self._targets(slot)]
 
     def record(self, layout: str) -> dict[str, Any]:
         """Read the fields that `layout` lists in slot order: "axis:i32 pads:i64[] eps:f32=0.1".
@@ -114,7 +129,7 @@ class Table:
     def _string_at(self, position: int) -> str:
         with _inside_file():
             (length,) = _SCALARS["u32"].unpack_from(self._data, position)
-            text = np.frombuffer(self._data, np.uint8, length, position + 4)
+            text = self._file.view(position + 4, "u8", length)
         return text.tobytes().decode(errors="replace")
 
 
