@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from onnx_ferry.converters.common.nhwc_window import Padding, Window, pad_image
+from onnx_ferry.converters.common.operands import dim_of
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.tensor_type import FLOATS, static
 from onnx_ferry.graphs.value import Operand, Value
@@ -93,7 +94,7 @@ def transposed_convolution(
         attributes["output_padding"] = np.maximum(-end, 0).tolist()
         return channels_last(op.ConvTranspose(x, weights, bias, **attributes))
     y = channels_last(pad_image(op.ConvTranspose(x, weights, **attributes), -before, -after))
-    sizes = [dim if isinstance(dim, int) else None for dim in size or [None] * (x.ndim - 2)]
+    sizes = [None] * (x.ndim - 2) if size is None else [dim_of(item) for item in size]
     x.builder.refine(y, (x.shape[0], *sizes, outputs * groups))
     return y if bias is None else y + bias
 

@@ -54,10 +54,11 @@ def tensorflow_picker(coordinates: Coordinates) -> Picker:
 
 
 def _repeats_evenly(picked: Value, old: Value) -> bool:
-    if picked.constant is None or old.constant is None:
+    if picked.constant is None or not old.constant:
         return False
-    size = int(old.constant)
-    return np.array_equal(picked.constant, np.arange(size).repeat(len(picked.constant) // size))
+    count = len(picked.constant)
+    factor, rest = divmod(count, int(old.constant))
+    return not rest and np.array_equal(picked.constant, np.arange(count) // factor)
 
 
 def _resize(x: Value, size: Size, **attributes: Any) -> Value:

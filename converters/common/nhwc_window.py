@@ -42,7 +42,7 @@ class Window:
 
     @property
     def span(self) -> Array:
-        return (self.kernel - 1) * self.dilations + 1
+        return np.asarray((self.kernel - 1) * self.dilations + 1)
 
     @property
     def attributes(self) -> dict[str, Any]:

@@ -40,7 +40,7 @@ def exp(context: Context, x: Value, *, base: float, scale: float, shift: float) 
 def power(context: Context, x: Value, exponent: Value, *, scale: float, shift: float) -> Value:
     if exponent.type.size == 1:
         exponent = exponent.reshape([])
-    return context.op.Pow(_affine(x, scale, shift), exponent)
+    return context.op.Pow(_affine(x, scale, shift), exponent.astype(x.dtype))
 
 
 @RULES.add("LogicalAnd", "LogicalNot", "LogicalOr")

@@ -6,7 +6,7 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.tensor_type import Array, DType
 
 # Symbols may cost no bits at all, so nothing else ties a tensor's size to the file's.
-MAX_ELEMENTS_PER_BYTE = 4096
+MAX_ELEMENTS_PER_BYTE = 1024
 _CUT_SHORT = "the compressed data is cut short"
 _HUFFMAN_END = 128
 
@@ -110,7 +110,7 @@ def decode_fse(data: Array, count: int, value_type: DType) -> Array:
     symbols, widths, successors = _fse_states(frequencies.astype(np.int64), table_log)
 
     states = np.empty(count, np.uint16)
-    slots = memoryview(states)
+    slots = states.data
     buffer, available = words.pop() >> 64 - last_bits, last_bits
     width, base = table_log, 0
     for position in reversed(range(count)):

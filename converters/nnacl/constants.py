@@ -10,7 +10,7 @@ import numpy as np
 from onnx_ferry.converters.flatbuffer import Table
 from onnx_ferry.converters.nnacl import compression
 from onnx_ferry.converters.nnacl.tensor import TYPES, Quantization, Tensor, element_type
-from onnx_ferry.converters.source import SourceNode, TensorKey
+from onnx_ferry.converters.source import SourceNode
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.tensor_type import Array, DType, normalize_axis
 
@@ -56,22 +56,23 @@ def dequantized(tensor: Tensor, axis: int) -> Tensor:
 
 
 def channel_axis(
-    node: SourceNode, position: int, tensors: dict[TensorKey, Tensor], version: str
+    node: SourceNode, position: int, last_input: Array | None, version: str = ""
 ) -> int:
-    """The axis of a node's input that has a scale for each entry. Releases differ in this."""
-    release = re.match(r"MindSpore Lite (\d{1,4})\.(\d{1,4})", version)
-    number = tuple(map(int, release.groups())) if release else (0, 0)
-    inputs = [tensors[key] for key in node.inputs if key is not None]
+    """The axis of a node's input that has a scale for each entry.
+
+    Early releases chose otherwise. They all wrote their `version`, which later ones may omit.
+    """
+    match = re.match(r"MindSpore Lite (\d{1,4})\.(\d{1,4})", version)
+    release = tuple(map(int, match.groups())) if match else (2, 0)
+    attributes = node.attributes
     if node.op == "MatMulFusion" and position < 2:
-        last = (
-            node.attributes["transpose_a"] if position == 0 else not node.attributes["transpose_b"]
-        )
-        return int(last) - 2 * (number >= (1, 6))
-    if node.op == "Conv2dTransposeFusion" and node.attributes["group"] == 1 and number >= (1, 8):
+        second = not attributes["transpose_b"] if position else attributes["transpose_a"]
+        return int(second) - 2 * (release >= (1, 6))
+    if node.op == "Conv2dTransposeFusion" and attributes["group"] == 1 and release >= (1, 8):
         return -1
-    if node.op == "Gather" and number >= (1, 6) and (axis := inputs[-1].data) is not None:
-        return int(axis.flat[0]) if axis.size and axis.dtype.kind == "i" else 0
-    return node.attributes["axis"] if node.op == "QuantDTypeCast" else 0
+    if node.op == "Gather" and release >= (1, 6) and last_input is not None:
+        return int(last_input.flat[0]) if last_input.size and last_input.dtype.kind == "i" else 0
+    return int(attributes["axis"]) if node.op == "QuantDTypeCast" else 0
 
 
 def checked_channel_axis(tensor: Tensor, axis: int) -> int:
@@ -99,7 +100,7 @@ def _contents(
             raise FerryError("its data is in an external file, which is not read")
         if dims and count:
             raise FerryError("nothing produces it, and it has no data")
-        return np.zeros([0] * max(len(dims), 1), dtype)
+        return np.zeros(0, dtype)
     if min(dims, default=1) < 1 or count > len(data) * compression.MAX_ELEMENTS_PER_BYTE:
         raise FerryError(f"{len(data)} bytes cannot hold the shape {dims}")
     elements = _elements(table, dtype, count, quantization).reshape(dims)

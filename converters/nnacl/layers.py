@@ -15,6 +15,12 @@ from onnx_ferry.graphs.value import Value
 RULES = RuleTable()
 
 
+def check_images(*images: Value) -> None:
+    for image in images:
+        if image.ndim != 4 or image.dtype != np.float32:
+            raise FerryError(f"needs real numbers of rank 4, got {image.type}")
+
+
 @RULES.add("Conv2DFusion")
 def convolution(
     context: Context,
@@ -29,7 +35,7 @@ def convolution(
     group: int,
     activation_type: str,
 ) -> Value:
-    _check_images(x, weights)
+    check_images(x, weights)
     y = nhwc.convolution(
         x,
         weights,
@@ -57,7 +63,7 @@ def transposed_convolution(
     activation_type: str,
     output_paddings: list[int],
 ) -> Value:
-    _check_images(x, weights)
+    check_images(x, weights)
     channels, *kernel, outputs = weights.static_shape
     if group != 1 and (group not in (0, channels) or outputs != 1):
         raise FerryError(f"the runtime takes one group or one a channel, not {group}")
@@ -97,7 +103,7 @@ def pool(
     whole: bool,
     activation_type: str,
 ) -> Value:
-    _check_images(x)
+    check_images(x)
     average = context.node.op == "AvgPoolFusion"
     if whole:
         if average and (pad_mode == "same" or any(pad)):
@@ -162,12 +168,6 @@ def matmul(
         a, b = (context.op.Unsqueeze(x, [0]) if x.ndim == 1 else x for x in (a, b))
     y = dense.matmul(a, b, transpose_a, transpose_b)
     return fused(y if bias is None else y + per_channel(bias), activation_type)
-
-
-def _check_images(*images: Value) -> None:
-    for image in images:
-        if image.ndim != 4:
-            raise FerryError(f"needs rank 4, got {image.type}")
 
 
 def _pair(numbers: list[int], role: str) -> list[int]:

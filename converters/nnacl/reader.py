@@ -26,12 +26,12 @@ def read(data: bytes, path: Path) -> SourceModel:
     version, node_tables, tensor_tables = root.string(1), root.tables(6), root.tables(7)
     if root.scalar(9, "bool"):  # Its primitives and edges are scrambled, so nothing more is known.
         raise FerryError("the model is obfuscated")
-    inputs, outputs = root.vector(3, "u32").tolist(), root.vector(4, "u32").tolist()
+    inputs, outputs = _keys(root, 3), _keys(root, 4)
     nodes = [_node(table, index) for index, table in enumerate(node_tables)]
     obstacles = list(_obstacles(nodes, len(root.tables(8))))
 
-    computed = {*inputs, *(key for node in nodes for key in node.outputs)}
-    used = {*computed, *outputs, *(key for node in nodes for key in node.inputs)}
+    computed = {*inputs, *(key for table in node_tables for key in _keys(table, 4))}
+    used = {*computed, *outputs, *(key for table in node_tables for key in _keys(table, 3))}
     if max(used, default=-1) >= len(tensor_tables):
         raise FerryError(f"refers to tensor {max(used)}, but has {len(tensor_tables)} tensors")
     tensors: dict[TensorKey, Tensor] = {}
@@ -45,20 +45,25 @@ def read(data: bytes, path: Path) -> SourceModel:
         for node, table in zip(nodes, node_tables, strict=True):
             with located(node):
                 _settle_constants(node, tensors, version, table.scalar(5, "i32") in _WEIGHTS_ONLY)
-    inputs, outputs = (
+    named_inputs, named_outputs = (
         [(tensors[key].name, key) for key in dict.fromkeys(keys) if key in tensors]
         for keys in (inputs, outputs)
     )
-    graph = SourceGraph(root.string(0), inputs, outputs, nodes, tensors)
+    graph = SourceGraph(root.string(0), named_inputs, named_outputs, nodes, tensors)
     return SourceModel(version, graph, obstacles)
+
+
+def _keys(table: Table, slot: int) -> list[int]:
+    """The tensors that a graph or a node reads (slot 3) or writes (slot 4)."""
+    return list(table.vector(slot, "u32").tolist())
 
 
 def _node(table: Table, index: int) -> SourceNode:
     name = table.string(0) or f"node_{index}"
     with located(f"node {name!r}"):
         op, attributes = read_primitive(table.table(2))
-    outputs = table.vector(4, "u32").tolist()[: _INFERENCE_OUTPUTS.get(op)]
-    return SourceNode(op, name, table.vector(3, "u32").tolist(), outputs, attributes)
+    outputs = _keys(table, 4)[: _INFERENCE_OUTPUTS.get(op)]
+    return SourceNode(op, name, _keys(table, 3), outputs, attributes)
 
 
 def _obstacles(nodes: Sequence[SourceNode], subgraph_count: int) -> Iterator[str]:
@@ -86,12 +91,13 @@ def _settle_constants(
     node: SourceNode, tensors: dict[TensorKey, Tensor], version: str, weights_only: bool
 ) -> None:
     """Turn the node's stored weights into the float32 that the runtime computes with."""
-    for position, key in enumerate(node.inputs):
-        assert key is not None
+    keys = [key for key in node.inputs if key is not None]
+    for position, key in enumerate(keys):
         tensor = tensors[key]
         if tensor.data is None:
             continue
         if tensor.data.dtype == np.float16:
             tensors[key] = replace(tensor, data=tensor.data.astype(np.float32))
         elif weights_only and tensor.quantization and tensor.data.dtype.kind == "i":
-            tensors[key] = dequantized(tensor, channel_axis(node, position, tensors, version))
+            last_input = tensors[keys[-1]].data
+            tensors[key] = dequantized(tensor, channel_axis(node, position, last_input, version))

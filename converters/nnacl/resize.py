@@ -6,6 +6,7 @@ import numpy as np
 
 from onnx_ferry.converters.common.nhwc_resize import Coordinates, resize_linear, resize_nearest
 from onnx_ferry.converters.common.operands import Int, entries, known, size_of
+from onnx_ferry.converters.nnacl.layers import check_images
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.idioms import axis_size
@@ -30,8 +31,7 @@ def resize(
     """The runtime never reads nearest_mode, exclude_outside or extrapolation_value."""
     if preserve_aspect_ratio:
         raise FerryError("the runtime has no preserve_aspect_ratio")
-    if x.ndim != 4:
-        raise FerryError(f"needs rank 4, got {x.type}")
+    check_images(x)
     size = [new_height, new_width] if target is None else _size(x, target)
     if method == "linear":
         return resize_linear(x, size, coordinates)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx_ferry.converters.nnacl.constants import checked_channel_axis, dequantized
+from onnx_ferry.converters.nnacl.constants import channel_axis, checked_channel_axis, dequantized
 from onnx_ferry.converters.nnacl.tensor import Quantization, Tensor
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.source import SourceTensor
@@ -42,7 +42,7 @@ def declared(tensor: SourceTensor) -> Tensor:
 
 def as_declared(y: Value, tensor: SourceTensor) -> Value:
     """A model's output in the type that the file gives it."""
-    if (y.dtype, tensor.dtype) == (np.float32, np.float16):
+    if tensor.dtype == np.float16 and y.dtype == np.float32:
         return y.astype(np.float16)
     return _shifted(y, _INT8) if tensor.dtype == _INT8 and y.dtype == _UINT8 else y
 
@@ -77,10 +77,8 @@ def _real(context: Context, position: int, x: Value) -> Value:
         return x
     if tensor.quantization is None:
         return as_declared(x, tensor)
-    by_column = node.op == "Conv2dTransposeFusion" and node.attributes["group"] == 1
-    if node.op == "MatMulFusion":
-        return _dequantize(x, tensor, -2 if node.attributes["transpose_b"] else -1)
-    return _dequantize(x, tensor, -1 if by_column else 0)
+    last_input = context.declared_input(-1).data
+    return _dequantize(x, tensor, channel_axis(node, position, last_input))
 
 
 def _stored(context: Context, position: int, y: Value) -> Value:

@@ -110,7 +110,7 @@ class MsFile:
     nodes: list = field(default_factory=list)
     inputs: list = field(default_factory=list)
 
-    def tensor(self, dtype, dims=(), **fields):
+    def tensor(self, dtype, dims=(), /, **fields):
         described = {"node_type": 2, "data_type": TYPE_CODES[np.dtype(dtype).name], "dims": dims}
         self.tensors.append(
             {**described, "format": NHWC, "name": f"t{len(self.tensors)}", **fields}

@@ -49,13 +49,13 @@ def channel_axes():
         return (q - zero) * scale * [1, 2, 1, 0.5] + mean
 
     weights = Stored(q, quant=quant)
-    for version in ("", RELEASE):
+    for version in ("MindSpore Lite 1.5.0", RELEASE):
         options = {"quant_type": QUANT_WEIGHT, "version": version}
         yield case("MatMulFusion", [a, weights], a @ real(q), **options)
         yield case("MatMulFusion", [a, weights], a @ real(q.T), transpose_b=True, **options)
         yield case("FullConnection", [a, weights], a @ real(q.T), **options)
         kernel = ints(4, 2, 2, 4, dtype="i1")
-        spread = real(kernel) if version else real(kernel.T).T
+        spread = real(kernel) if version == RELEASE else real(kernel.T).T
         want = layers.transposed_convolution(x, spread, (1, 1), (1, 1), [(0, 0)] * 2)
         yield case(
             "Conv2dTransposeFusion",
@@ -64,6 +64,11 @@ def channel_axes():
             **window(kernel, 4),
             **options,
         )
+        columns = real(q) if version == RELEASE else real(q.T).T
+        yield case("Gather", [weights, np.int32([3, 0]), [1]], columns[:, [3, 0]], [1], **options)
+    yield case(
+        "Gather", [weights, np.int32([3]), [1]], real(q)[:, 3:], [1], quant_type=QUANT_WEIGHT
+    )
     yield decoded(Stored(q, quant=quant[3:]), (q - 3) * 3.0)  # One scale has no corrections.
 
 
@@ -120,6 +125,23 @@ def integer_nodes():
     yield case(
         "Transpose", [q, [0, 3, 1, 2]], Stored(q.array.transpose(0, 3, 1, 2), **q.fields), **options
     )
+    spread = Stored(kernel.T.copy(), quant=channels(0.01))
+    want = layers.transposed_convolution(real, kernel.T * 0.01, (2, 2), (1, 1), [(0, 0)] * 2)
+    attributes = window(spread.array, 3, (2, 2))
+    yield case("Conv2dTransposeFusion", [q, spread], quantized(want, 0.2), **attributes, **options)
+    pooling = {"kernel_size": (2, 2), "strides": (2, 2), "pad_mode": SAME}
+    doubled, pads = {"new_height": 10, "new_width": 10}, [[0, 0], [1, 0], [0, 2], [0, 0]]
+    for op, operands, want, attributes in [
+        ("AvgPoolFusion", [q], layers.pool(np.nanmean, real, (2, 2), (2, 2), "same"), pooling),
+        ("MaxPoolFusion", [q], layers.pool(np.nanmax, real, (2, 2), (2, 2), "same"), pooling),
+        ("Resize", [q], layers.resize_linear(real, (10, 10), "asymmetric"), doubled),
+        ("Resize", [q], real.repeat(2, 1).repeat(2, 2), {"method": 1, **doubled}),
+        ("PadFusion", [q, pads], np.pad(real, pads), {}),
+        ("Reshape", [q, [5, 20]], real.reshape(5, 20), {}),
+        ("Gather", [q, [4, 0], [1]], real[:, [4, 0]], {}),
+        ("ReduceFusion", [q, [1, 2]], real.mean((1, 2)), {}),
+    ]:
+        yield case(op, operands, quantized(want, 0.05, -7), **attributes, **options)
     yield case("ArgMaxFusion", [q], q.array.argmax(3), axis=3, top_k=1, **options)
 
 
