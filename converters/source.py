@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from onnx_ferry.graphs.tensor_type import Array, DType, Shape
@@ -47,6 +48,15 @@ class SourceGraph:
     outputs: Sequence[tuple[str, TensorKey]]
     nodes: Sequence[SourceNode]
     tensors: Mapping[TensorKey, SourceTensor]
+
+    @cached_property
+    def readers(self) -> Mapping[TensorKey | None, Sequence[SourceNode]]:
+        """The nodes that read each tensor, if any does."""
+        readers: dict[TensorKey | None, list[SourceNode]] = {}
+        for node in self.nodes:
+            for key in node.inputs:
+                readers.setdefault(key, []).append(node)
+        return readers
 
     def all_nodes(self) -> Iterator[SourceNode]:
         """The nodes of this graph and of every body inside it."""
