@@ -75,8 +75,7 @@ def _near_identity(function: Callable[[Value], Value]) -> Callable[[Value], Valu
 
 
 _STANDARD = (
-    "Acos Acosh Asin Asinh Atan Atanh Cosh Elu LogSoftmax Selu Sigmoid Sinh Softmax Softplus Tan "
-    "Tanh"
+    "Acos Acosh Asin Asinh Atan Atanh Cosh Elu LogSoftmax Selu Sinh Softmax Softplus Tan Tanh"
 )
 
 RULES = RuleTable()
@@ -85,7 +84,6 @@ for _ops, _rule in {
     **{op: unary(op) for op in _STANDARD.split()},
     "Add AddV2": binary("Add"),
     "Atan2": binary(_atan2),
-    "BitwiseAnd": binary("BitwiseAnd"),
     "Div RealDiv": binary(_div),
     "DivNoNan": binary(lambda a, b: a.builder.op.Where(_is_zero(b), 0, _div(a, b))),
     "Exp": unary(lambda x: x.builder.op.Exp(x.astype(FLOAT32))),
@@ -106,6 +104,14 @@ for _ops, _rule in {
     "Sub": binary("Sub"),
 }.items():
     RULES.add(*_ops.split())(_rule)
+
+
+@RULES.add("Sigmoid")
+def sigmoid(context: Context, x: Value) -> Value:
+    """A gate needs no digits of its smallest values, so it takes the faster standard node."""
+    readers = context.graph.readers.get(context.node.outputs[0], ())
+    is_gate = {node.op for node in readers} == {"Mul"}
+    return context.op.Sigmoid(x) if is_gate else activations.sigmoid(x)
 
 
 @RULES.add("LeakyRelu")

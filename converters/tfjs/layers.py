@@ -7,6 +7,7 @@ from onnx_ferry.converters.common.elementwise import promote
 from onnx_ferry.converters.common.nhwc_window import Padding
 from onnx_ferry.converters.common.operands import entries
 from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.tfjs.arithmetic import sigmoid
 from onnx_ferry.converters.tfjs.element_types import FLOAT32
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
@@ -44,7 +45,7 @@ def convolution(
     else:
         groups, weights = None, _last_axis_first(weights)
 
-    bias, activate = _fused(extras, fused_ops, leakyrelu_alpha, channels_first)
+    bias, activate = _fused(context, extras, fused_ops, leakyrelu_alpha, channels_first)
     per_channel = bias is not None and bias.shape == weights.shape[:1]
     y = nhwc.convolution(
         x,
@@ -113,7 +114,7 @@ def matmul(
     fused_ops: Sequence[str] = (),
     leakyrelu_alpha: float = 0.2,
 ) -> Value:
-    bias, activate = _fused(extras, fused_ops, leakyrelu_alpha)
+    bias, activate = _fused(context, extras, fused_ops, leakyrelu_alpha)
     y = batch_matmul(context, a, b, adj_x=transpose_a, adj_y=transpose_b)
     return activate(y if bias is None else y + bias)
 
@@ -172,7 +173,11 @@ def local_response_norm(
 
 
 def _fused(
-    extras: Sequence[Value], fused_ops: Sequence[str], alpha: float, channels_first: bool = False
+    context: Context,
+    extras: Sequence[Value],
+    fused_ops: Sequence[str],
+    alpha: float,
+    channels_first: bool = False,
 ) -> tuple[Value | None, Callable[[Value], Value]]:
     """The bias and the activation that `fused_ops` names, which take their inputs from `extras`."""
 
@@ -188,7 +193,7 @@ def _fused(
         "prelu": prelu,
         "relu": activations.relu,
         "relu6": activations.relu6,
-        "sigmoid": lambda y: y.builder.op.Sigmoid(y),
+        "sigmoid": lambda y: sigmoid(context, y),
         "tanh": lambda y: y.builder.op.Tanh(y),
     }
     first, activation, *_ = *(fused_ops or ["noop"]), "linear"
