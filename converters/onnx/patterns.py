@@ -30,7 +30,7 @@ class Match:
 
 
 def _unique(node: ir.Node) -> Match:
-    outputs = [value if value.name else None for value in node.outputs]
+    outputs = [x if x.uses() or x.is_graph_output() else None for x in node.outputs]
     values, first_index, inverse, counts = (*outputs, None, None, None)[:4]
     results = [values, inverse, first_index, counts][: 4 if counts else 3 if first_index else 2]
     operator = Distinct(
@@ -53,7 +53,9 @@ def _gather_nd(node: ir.Node) -> Match | None:
     """With one coordinate an index, and batches that are equal: onnxruntime takes others too."""
     batch_dims = node.attributes.get_int("batch_dims", 0)
     data, indices = map(shape_of, node.inputs)
-    if not data or not indices or not 0 < batch_dims < len(indices) or indices[-1] != 1:
+    if not data or not indices or indices[-1] != 1:
+        return None
+    if not 0 <= batch_dims < min(len(data), len(indices)):
         return None
     if data[:batch_dims] != indices[:batch_dims] or None in data[:batch_dims]:
         return None

@@ -1,31 +1,35 @@
-"""Where one of our nodes is better than the standard ones that mean the same."""
+"""Where one of our nodes is better than the standard ones that mean the same.
+
+`python -m benchmarks.optimize` measures both sides of each limit.
+"""
 
 import math
-from collections import Counter, defaultdict
 from typing import Final
 
 import onnx_ir as ir
 
+from onnx_ferry.converters.onnx.neighbors import Neighbors
 from onnx_ferry.converters.onnx.patterns import Match
-from onnx_ferry.graphs.commuting import ELEMENTWISE, REDUCTIONS
-from onnx_ferry.graphs.inspection import rank_of, shape_of, standard_type
+from onnx_ferry.graphs.inspection import shape_of
 from onnx_ferry.graphs.operator import DOMAIN
-from onnx_ferry.graphs.permutations import moves_data
-from onnx_ferry.graphs.tensor_type import static
+from onnx_ferry.graphs.permutations import Perm, moves_data
+from onnx_ferry.graphs.tensor_type import Shape, static
+from onnx_ferry.ops.batch_gather import BatchGather
 from onnx_ferry.ops.distinct import Distinct
 from onnx_ferry.ops.permute import Permute
 
-MIN_ELEMENTS: Final = 2**14
+SMALL_BYTES: Final = 256 * 2**10
+"""Below this, the gain is microseconds and not worth a kernel's compilation."""
+LARGE_BYTES: Final = 8 * 2**20
+"""From here on, ours beat onnxruntime's special cases too."""
+SHORT_RUN_BYTES: Final = 64
+"""A Transpose that keeps longer runs together is a plain copy on both sides."""
+SHORT_ROW_BYTES: Final = 256
+"""Likewise a GatherND."""
+FEW_CHANNELS: Final = 8
 
-# What onnxruntime's transpose optimizer moves a Transpose through.
-_TRANSPARENT: Final = (
-    ELEMENTWISE
-    | REDUCTIONS
-    | {"ArgMax", "ArgMin", "CastLike", "Concat", "Dropout", "Gather", "Hardmax", "LogSoftmax"}
-    | {"Pad", "Resize", "Slice", "Softmax", "Split", "Squeeze", "Tile", "Unsqueeze"}
-)
-# What it is known to do nothing with beside a Transpose. It fuses one with MatMul, Gemm,
-# convolutions, pools and attention, and an operator that isn't listed may be next.
+# What onnxruntime does nothing with beside a Transpose. It fuses one with MatMul, Gemm,
+# convolutions, pools and attention, and whatever isn't listed may be next.
 _INERT: Final = frozenset(
     {DOMAIN, "CumSum", "Expand", "Flatten", "GatherElements", "GatherND", "If", "Loop", "NonZero"}
     | {"LayerNormalization", "Reshape", "Scan", "ScatterElements", "ScatterND", "TopK", "Unique"}
@@ -34,82 +38,58 @@ _INERT: Final = frozenset(
 _MOBILE: Final = frozenset({"DequantizeLinear", "QuantizeLinear", "Transpose"})
 
 
-class Policy:
-    """Judges matches in one graph and its subgraphs, whose types are inferred."""
-
-    def __init__(self, graph: ir.Graph) -> None:
-        nodes = list(graph.all_nodes())
-        self._folded: set[ir.Value] = set()
-        # The nearest operators on each side of a value, past the transparent ones.
-        self._before: defaultdict[ir.Value, set[str]] = defaultdict(set)
-        self._after: defaultdict[ir.Value, set[str]] = defaultdict(set)
-        for node in nodes:
-            self._look_back(node)
-        for node in reversed(nodes):
-            self._look_ahead(node)
-
-    def accepts(self, match: Match) -> bool:
-        if isinstance(match.operator, Distinct):
-            return True  # Standard Unique is slower, lacks types and mishandles NaN.
-        node = match.nodes[0]
-        if not self._variables(node):
-            return False
-        neighbors = set[str]().union(
-            *(self._before[x] for x in self._variables(node)),
-            *(self._after[x] for x in match.results if x is not None),
-        )
-        if neighbors - _INERT if isinstance(match.operator, Permute) else neighbors & _MOBILE:
-            return False
-        return _is_faster(match)
-
-    def _variables(self, node: ir.Node) -> list[ir.Value]:
-        """The inputs that constant folding doesn't reach."""
-        return [
-            x
-            for x in node.inputs
-            if x is not None and x not in self._folded
-            if x.is_graph_input() or not x.is_initializer()
-        ]
-
-    def _look_back(self, node: ir.Node) -> None:
-        variables = self._variables(node)
-        if standard_type(node) == "Shape" and static(shape_of(node.inputs[0])) is not None:
-            variables = []
-        if not variables and standard_type(node) not in (None, "DequantizeLinear", "If", "Loop"):
-            self._folded.update(node.outputs)
-        kinds = set[str]().union(*(self._before[x] for x in variables))
-        for value in node.outputs:
-            self._before[value] = kinds if _is_transparent(node) else {_kind(node)}
-
-    def _look_ahead(self, node: ir.Node) -> None:
-        variables = set(self._variables(node))
-        if not _is_transparent(node):
-            for value in variables:
-                self._after[value].add(_kind(node))
-            return
-        kinds = set[str]().union(*(self._after[value] for value in node.outputs))
-        incoming = Counter(kind for value in variables for kind in self._before[value])
-        for value in variables:  # It also meets what reaches the node's other inputs.
-            self._after[value] |= kinds | set(incoming - Counter(self._before[value]))
-
-
-def _kind(node: ir.Node) -> str:
-    return node.domain or node.op_type
-
-
-def _is_transparent(node: ir.Node) -> bool:
-    if standard_type(node) == "Reshape":  # One that keeps the rank may be a transposition.
-        return rank_of(node.outputs[0]) in (None, rank_of(node.inputs[0]))
-    return standard_type(node) in _TRANSPARENT
+def is_better(match: Match, neighbors: Neighbors) -> bool:
+    node, operator = match.nodes[0], match.operator
+    if isinstance(operator, Distinct):
+        return True  # Standard Unique is slower, lacks types and mishandles NaN.
+    if isinstance(operator, BatchGather) and _dtype(node.inputs[1]) == ir.DataType.INT32:
+        return True  # onnxruntime's GatherND takes only int64.
+    if not neighbors.variables(node):
+        return False  # It is folded while the model loads.
+    around = neighbors.around(node, match.results)
+    blocks = around - _INERT if isinstance(operator, Permute) else around & _MOBILE
+    return not blocks and _is_faster(match)
 
 
 def _is_faster(match: Match) -> bool:
-    data = match.nodes[0].inputs[0]
-    shape = shape_of(data)
-    if data is None or shape is None or data.dtype == ir.DataType.STRING:
+    node, operator = match.nodes[0], match.operator
+    shape, dtype = shape_of(node.inputs[0]), _dtype(node.inputs[0])
+    if shape is None or dtype is None or dtype == ir.DataType.STRING:
         return False
-    if isinstance(match.operator, Permute) and not moves_data(
-        shape, match.operator.permutation(len(shape))
-    ):
+    itemsize = dtype.numpy().itemsize
+    moved = (shape_of(node.outputs[0]) or ()) if isinstance(operator, BatchGather) else shape
+    # Where ours wins it doesn't lose on tiny tensors, so a symbolic size doesn't count as small.
+    if _size(moved) * itemsize < SMALL_BYTES:
         return False
-    return math.prod(dim for dim in shape if isinstance(dim, int)) >= MIN_ELEMENTS
+    is_large = math.prod(dim for dim in moved if isinstance(dim, int)) * itemsize >= LARGE_BYTES
+    if isinstance(operator, BatchGather):
+        row = _size(shape[operator.axis + 1 :]) * itemsize
+        return operator.batch_dims > 0 and (is_large or row <= SHORT_ROW_BYTES)
+    if isinstance(operator, Permute):
+        return _permute_is_faster(shape, operator.permutation(len(shape)), itemsize, is_large)
+    return True
+
+
+def _permute_is_faster(shape: Shape, perm: Perm, itemsize: int, is_large: bool) -> bool:
+    if len(perm) != len(shape) or not moves_data(shape, perm):
+        return False
+    moving = [axis for axis, source in enumerate(perm) if axis != source]
+    first, end = moving[0], moving[-1] + 1
+    run = _size(shape[end:])
+    if run * itemsize > SHORT_RUN_BYTES:
+        return False
+    cut = perm[first]
+    swaps_two_blocks = perm[first:end] == (*range(cut, end), *range(first, cut))
+    if not swaps_two_blocks or cut not in (first + 1, end - 1):
+        return True  # onnxruntime is quick only where a single axis moves.
+    channels = min(_size(shape[first:cut]), _size(shape[cut:end]))
+    return is_large or (run == 1 and channels <= FEW_CHANNELS)
+
+
+def _size(shape: Shape) -> float:
+    sizes = static(shape)
+    return math.inf if sizes is None else math.prod(sizes)
+
+
+def _dtype(value: ir.Value | None) -> ir.DataType | None:
+    return None if value is None else value.dtype

@@ -82,15 +82,19 @@ def upgrade_opset(model: ir.Model) -> list[str]:
 
 @contextmanager
 def inferred_types(model: ir.Model) -> Iterator[None]:
-    """Stamp every value for a while. Afterwards only the element types around our nodes stay."""
+    """Stamp every value for a while. Afterwards only the new stamps around our nodes stay."""
     stamps = {(graph, x.name): (x.type, x.shape) for graph, x in _values(model.graph)}
     passes.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
     yield
+    # Inference takes an input's default for its value, and onnxruntime would trust the result.
+    has_defaults = any(value.is_initializer() for value in model.graph.inputs)
     for graph, value in _values(model.graph):
+        old_type, old_shape = stamps.get((graph, value.name), (None, None))
         nodes = (value.producer(), *value.consumers())
-        declared_type, value.shape = stamps.get((graph, value.name), (None, None))
-        if declared_type or not any(node and node.domain == DOMAIN for node in nodes):
-            value.type = declared_type
+        if old_type or not any(node and node.domain == DOMAIN for node in nodes):
+            value.type, value.shape = old_type, old_shape
+        elif has_defaults:
+            value.shape = None
 
 
 def _all_nodes(model: ir.Model) -> Iterator[ir.Node]:

@@ -6,8 +6,9 @@ import onnx
 import onnx_ir as ir
 
 from onnx_ferry.converters.onnx.loading import ModelSource, load_model
+from onnx_ferry.converters.onnx.neighbors import Neighbors
 from onnx_ferry.converters.onnx.patterns import PATTERNS, Match
-from onnx_ferry.converters.onnx.policy import Policy
+from onnx_ferry.converters.onnx.policy import is_better
 from onnx_ferry.converters.onnx.preparing import (
     describe,
     inferred_types,
@@ -17,9 +18,10 @@ from onnx_ferry.converters.onnx.preparing import (
     user_functions,
 )
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.builder import OPSET, custom_node
+from onnx_ferry.graphs.builder import custom_node
 from onnx_ferry.graphs.functions import attach_bodies, tensor_type_of
 from onnx_ferry.graphs.inspection import standard_type
+from onnx_ferry.graphs.operator import DATA_DEPENDENT, OPSET
 from onnx_ferry.ops.base import ELEMENT_TYPES
 
 
@@ -71,11 +73,14 @@ def _functions_holding(model: ir.Model, op_types: Collection[str | None]) -> lis
 
 def _matches(model: ir.Model) -> list[Match]:
     candidates = [node for node in model.graph.all_nodes() if standard_type(node) in PATTERNS]
+    neighbors, matches = Neighbors(model.graph), []
     for node in candidates:
-        _check(node, model)
-    policy = Policy(model.graph)
-    matches = (PATTERNS[node.op_type](node) for node in candidates if _takes_type(node))
-    return [match for match in matches if match and policy.accepts(match)]
+        with located(describe(node)):
+            _check(node, model)
+            match = PATTERNS[node.op_type](node) if _takes_type(node) else None
+            if match and is_better(match, neighbors):
+                matches.append(match)
+    return matches
 
 
 def _check(node: ir.Node, model: ir.Model) -> None:
@@ -85,7 +90,7 @@ def _check(node: ir.Node, model: ir.Model) -> None:
     try:
         onnx.checker.check_node(ir.serde.serialize_node(node), context)
     except onnx.checker.ValidationError as error:
-        raise FerryError(f"{describe(node)}: {str(error).splitlines()[0]}") from None
+        raise FerryError(str(error).splitlines()[0]) from None
 
 
 def _takes_type(node: ir.Node) -> bool:
@@ -112,7 +117,9 @@ def _replace(match: Match) -> None:
         types = operator.infer([tensor_type_of(value) for value in inputs])
     for index, (value, result) in enumerate(zip(node.outputs, types, strict=True)):
         value.name = f"{old.name or old.outputs[0].name}/{operator.op_type}:{index}"
-        value.dtype = ir.DataType.from_numpy(result.dtype)
+        stamp = result.with_dim(DATA_DEPENDENT, None).to_proto()
+        value.type = ir.serde.deserialize_type_proto_for_type(stamp)
+        value.shape = ir.serde.deserialize_type_proto_for_shape(stamp)
 
     outputs = list(node.outputs)
     if (index := match.flattened_output) is not None:
