@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
@@ -16,6 +17,8 @@ from onnx_ferry.graphs.value import Value
 
 # A folded result may outgrow its inputs by this many elements; larger ones stay nodes.
 _MAX_GROWTH = 4096
+# Likewise for all the given constants together, or a chain of Concats would double without end.
+_MAX_TOTAL_GROWTH = 1 << 20
 _RESHAPES = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 # Folding DequantizeLinear would undo a model's quantization; the others are random.
 _NEVER_FOLDED = frozenset(
@@ -31,10 +34,17 @@ class FoldingBuilder(Builder):
     so that folding never changes a result.
     """
 
+    _given_elements = 0
+
+    def constant(self, data: npt.ArrayLike, name: str | None = None) -> Value:
+        value = super().constant(data, name)
+        self._given_elements += value.type.size or 0
+        return value
+
     def apply(self, operator: Operator, inputs: Sequence[Value]) -> tuple[Value, ...]:
         if all(x.constant is not None or x.dims is not None for x in inputs):
             types = self._infer(operator, inputs)
-            if all(result.size is not None for result in types) and _worthwhile(inputs, types):
+            if all(result.size is not None for result in types) and self._worthwhile(inputs, types):
                 return tuple(operator.body(inputs))
         return super().apply(operator, inputs)
 
@@ -76,14 +86,14 @@ class FoldingBuilder(Builder):
             pair = {arrays[node.input[0]].dtype, results[0].dtype}
             if pair == {BFLOAT16, np.dtype(np.float32)}:  # Python gets no bfloat16 from a session.
                 return [arrays[node.input[0]].astype(results[0].dtype)]
-        if not _worthwhile(list(given.values()), results):
+        if not self._worthwhile(list(given.values()), results):
             return None
         return _evaluate(node, arrays, results, self.opset)
 
-
-def _worthwhile(inputs: Sequence[Value], results: Sequence[TensorType]) -> bool:
-    produced = sum(result.size or 0 for result in results)
-    return produced <= sum(x.type.size or 0 for x in inputs) + _MAX_GROWTH
+    def _worthwhile(self, inputs: Sequence[Value], results: Sequence[TensorType]) -> bool:
+        produced = sum(result.size or 0 for result in results)
+        consumed = sum(x.type.size or 0 for x in inputs)
+        return produced <= min(consumed + _MAX_GROWTH, self._given_elements + _MAX_TOTAL_GROWTH)
 
 
 def _evaluate(
