@@ -15,7 +15,7 @@ Int: TypeAlias = int | Value
 """A number, or a scalar that is known only at run time."""
 Ints: TypeAlias = Sequence[Int] | Value
 
-_MAX_ENTRIES = 128
+_MAX_ENTRIES = 4096
 
 
 def integers(value: Value, role: str) -> list[int]:
