@@ -118,6 +118,9 @@ def transpose_conv2d(
             f"needs two strides, and an out_pad that cuts off less than the kernel {list(kernel)}; "
             f"got {list(stride)} and {list(out_pad)}"
         )
+    for size, step, span, pair in zip(layer.x.shape[1:3], stride, kernel, added, strict=True):
+        if isinstance(size, int) and (size - 1) * step + span + sum(pair) < 1:
+            raise FerryError(f"out_pad {list(out_pad)} leaves nothing of the result")
     cut = [(-before, -after) for before, after in added]
 
     def spread(x: Value, weights: Value, bias: Value | None = None) -> Value:

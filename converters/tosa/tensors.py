@@ -12,7 +12,7 @@ from onnx_ferry.converters.tosa import schema
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.tensor_type import Array, Shape, show_shape, static
 
-MAX_RANK: Final = 32
+_MAX_STORED_RANK: Final = 32
 _PACKED_BITS: Final = {"INT4": 4, "INT48": 48}
 
 
@@ -32,7 +32,7 @@ def read_tensor(table: Table, file: bytes) -> TosaTensor:
     name, element = fields["name"], schema.name_of(fields["type"], schema.ELEMENTS)
     if fields["scale_type"]:
         element = f"block-scaled {element}"
-    shape: Shape | None = tuple(None if size < 0 else size for size in fields["shape"])
+    shape: Shape | None = tuple(None if size == -1 else size for size in fields["shape"])
     if fields["is_unranked"]:
         shape = None
     elif element == "SHAPE":  # Early files keep shapes among the tensors.
@@ -72,8 +72,10 @@ def _tensor(
 ) -> TosaTensor:
     dtype, sizes, data = schema.DTYPES.get(element), static(shape), None
     with located(f"tensor {name!r}"):
-        known = [size for size in shape or () if size]
-        if len(shape or ()) > MAX_RANK or math.prod(map(int, known)) >= 2**60:
+        known = [int(size) for size in shape or () if size]
+        if min(known, default=1) < 0:
+            raise FerryError(f"a size must be -1 or more, got {show_shape(shape)}")
+        if len(shape or ()) > _MAX_STORED_RANK or math.prod(known) >= 2**60:
             raise FerryError(f"its shape, of rank {len(shape or ())}, is too large")
         if dtype is not None and sizes is not None and (len(packed) or 0 in sizes):
             data = unpack(packed, element, math.prod(sizes)).reshape(sizes)

@@ -20,6 +20,7 @@ WINDOW = {
 SCALE = [one(1, np.int16), one(2, np.int8)]
 
 CASES = [
+    ("ABS", [IMAGE[None, None, None]], F, {}, "input must have rank 6 or less"),
     ("ADD", [F], F, {}, r"has the inputs \(input1, input2\), got 1"),
     ("ADD", [F, F], [F, F], {}, r"has the outputs \(output\), got 2"),
     ("ADD", [I8, I8], I8, {}, "input1 must be INT32 or FP16 or BF16 or FP32, got INT8"),
