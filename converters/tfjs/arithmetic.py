@@ -96,7 +96,7 @@ for _ops, _rule in {
     "Log1p": unary(_near_identity(lambda x: x.builder.op.Log(x + 1))),
     "Mul": binary("Mul"),
     "Pow": binary(_pow),
-    "Prelu": binary(activations.prelu),
+    "Prelu": binary(lambda x, slope: activations.prelu(x.astype(FLOAT32), slope)),
     "Relu": unary(activations.relu),
     "Relu6": unary(activations.relu6),
     "Round": unary(lambda x: x.builder.op.Round(x) if x.dtype.kind == "f" else x),

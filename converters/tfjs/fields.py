@@ -13,7 +13,7 @@ from onnx_ferry.graphs.tensor_type import DType, as_dtype
 Json: TypeAlias = dict[str, Any]
 _T = TypeVar("_T")
 
-MAX_RANK = 32
+_MAX_RANK = 32
 _MAX_ELEMENTS = 2**48
 _KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
 
@@ -62,7 +62,7 @@ def items(parent: Json, name: str, kind: type[_T]) -> list[_T]:
 def whole_number(value: object) -> int:
     """An int64, which JSON holds as a number or as a string."""
     try:
-        return int(np.int64(int(str(value))))
+        return int(np.int64(int(str(value).removesuffix(".0"))))
     except (OverflowError, ValueError):
         raise FerryError(f"expected a 64-bit integer, got {value!r:.40}") from None
 
@@ -81,7 +81,7 @@ def data_type(value: object) -> DType | None:
 
 def sizes(values: list[Any]) -> tuple[int, ...]:
     shape = tuple(map(whole_number, values))
-    if len(shape) > MAX_RANK or math.prod(max(size, 1) for size in shape) > _MAX_ELEMENTS:
+    if len(shape) > _MAX_RANK or math.prod(max(size, 1) for size in shape) > _MAX_ELEMENTS:
         raise FerryError(f"the shape {list(shape)!s:.80} is too large")
     return shape
 
@@ -117,14 +117,14 @@ _DECODERS: dict[str, Callable[[Json], Any]] = {
         ),
         (
             lambda value: real_number(value.get("f", value.get("i"))),
-            "alpha beta bias constant_value epsilon extrapolation_value leakyrelu_alpha",
+            "alpha beta bias constant_value epsilon leakyrelu_alpha",
         ),
         (
             lambda value: field(value, "b", bool),
             "adj_x adj_y align_corners exclusive half_pixel_centers keep_dims "
             "pad_to_max_output_size reverse transpose_a transpose_b",
         ),
-        (lambda value: _text(value.get("s")), "data_format method mode padding"),
+        (lambda value: _text(value.get("s")), "data_format mode padding"),
         (_list_of(whole_number, "i"), "dilations explicit_paddings ksize squeeze_dims strides"),
         (_list_of(_text, "s"), "fused_ops"),
     ]

@@ -11,6 +11,7 @@ from onnx_ferry.converters.common.slicing import slice_by_size
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs.element_types import INT64, cast
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.tensor_type import STRING
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
@@ -28,8 +29,9 @@ def squeeze(context: Context, x: Value, *, squeeze_dims: Sequence[int] = ()) -> 
 
 @RULES.add("ConcatV2")
 def concat(context: Context, first: Value, second: Value, *others: Value) -> Value:
-    *parts, axis = [first, second, *others]
-    return shaping.concat(_like_the_first(parts), integer(axis, "axis"))
+    """The last input is the axis."""
+    inputs = [first, second, *others]
+    return shaping.concat(_like_the_first(inputs[:-1]), integer(inputs[-1], "axis"))
 
 
 @RULES.add("Pack")
@@ -48,8 +50,9 @@ def pad(
     *,
     constant_value: float = 0,
 ) -> Value:
-    filler = constant_value or None if value is None else value
-    return shaping.pad(x, paddings, value=filler)
+    if x.dtype == STRING:
+        raise FerryError("can't pad strings")
+    return shaping.pad(x, paddings, value=constant_value if value is None else value)
 
 
 @RULES.add("MirrorPad")

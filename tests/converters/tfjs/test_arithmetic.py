@@ -176,6 +176,7 @@ def test_add_n():
 def test_activations_with_parameters():
     x = random(2, 3, 4)
     check("LeakyRelu", x, alpha=1.5, want=np.where(x > 0, x, 1.5 * x))
+    check("Prelu", tensor([-2, 3]), 4, want=[-8.0, 3])
     check("ClipByValue", FLOATS, -1.0, 0.5, want=np.clip(FLOATS, -1, 0.5))
     softmax = np.exp(x) / np.exp(x).sum(-1, keepdims=True)
     check("Softmax", x, want=softmax)

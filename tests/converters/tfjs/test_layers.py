@@ -157,6 +157,7 @@ def test_matrix_products(first, second):
     left, right = a.mT if first else a, b.mT if second else b
     flags = {"adj_x": first, "adj_y": second}
     check("BatchMatMulV2", left, right, want=a @ b, **flags)
+    check("BatchMatMulV2", left, right[0], want=a @ b[0], **flags)
     check("BatchMatMul", left[:, 0], right[:2], want=a[:, 0] @ b[:2], **flags)
     flags = {"transpose_a": first, "transpose_b": second}
     check("MatMul", left[0, 0], right[0].tolist(), want=a[0, 0] @ b[0], **flags)

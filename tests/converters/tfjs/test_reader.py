@@ -48,6 +48,12 @@ def test_a_byte_order_mark_and_crlf_change_nothing(tmp_path):
     assert_dense(path)
 
 
+def test_a_whole_number_may_have_a_point(tmp_path):
+    assert_dense(
+        write_dense(tmp_path, edit=lambda d: group(d)["weights"][0].update(shape=[3.0, 4]))
+    )
+
+
 def test_node_order_control_inputs_and_unused_nodes_do_not_matter(tmp_path):
     def edit(document):
         nodes(document)[-1]["input"].append("^barrier")

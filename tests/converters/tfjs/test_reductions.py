@@ -60,4 +60,5 @@ def test_top_k(x, k):
 
 def test_running_sums():
     check("Cumsum", X, 1, want=X.cumsum(1))
-    check("Cumsum", tensor([1, 2, 3]), -1, exclusive=True, reverse=True, want=[5, 3, 0])
+    check("Cumsum", X, -1, want=X.cumsum(-1))
+    check("Cumsum", tensor([1, 2, 3]), 0, exclusive=True, reverse=True, want=[5, 3, 0])

@@ -67,6 +67,14 @@ def test_space_to_batch_and_back(operand, block, amounts):
     check("BatchToSpaceND", batches, block, operand(amounts), want=x)
 
 
+def test_a_constant_that_doubles_again_and_again_is_not_computed(tmp_path):
+    g = GraphModel()
+    x, axis = g.const([1.0]), g.const(0)
+    for _ in range(40):
+        x = g.node("ConcatV2", x, x, axis)
+    assert ferry.convert(g.write(tmp_path, x)).ByteSize() < 10**7
+
+
 def test_sizes_stay_symbolic_through_the_arithmetic_of_shapes(tmp_path):
     g = GraphModel()
     x = g.placeholder(np.float32, [-1, -1, 6], name="x")
@@ -84,6 +92,7 @@ def test_sizes_stay_symbolic_through_the_arithmetic_of_shapes(tmp_path):
         ("Squeeze", [X], {"dynamic": True}, "rank would depend"),
         ("Reshape", [X, [5, 5]], {}, "differ in size"),
         ("Pad", [X, [[0, 0], [0, 0], [-1, 0]]], {}, "must not be negative"),
+        ("Pad", [tensor(["a"]), [[1, 1]]], {}, "strings"),
         ("MirrorPad", [X, [[2, 0], [0, 0], [0, 0]]], {"mode": "REFLECT"}, "shorter than its axis"),
         ("SpaceToBatchND", [X, [2], [[0, 0]]], {}, "multiple of 2"),
     ],
