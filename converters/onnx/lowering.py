@@ -5,7 +5,7 @@ from collections import Counter
 import onnx
 import onnx_ir as ir
 
-from onnx_ferry.converters.onnx.loading import ModelSource, load_model
+from onnx_ferry.converters.onnx.loading import ModelSource, load_model, refusing_invalid_models
 from onnx_ferry.converters.onnx.preparing import (
     describe,
     inferred_types,
@@ -21,6 +21,7 @@ from onnx_ferry.graphs.tensor_type import TensorType
 from onnx_ferry.ops import operator_of
 
 
+@refusing_invalid_models()
 def lower(model: ModelSource) -> onnx.ModelProto:
     """A copy of `model` with standard operators in place of our nodes, and with no functions.
 
@@ -32,6 +33,7 @@ def lower(model: ModelSource) -> onnx.ModelProto:
     return ir.to_proto(result)
 
 
+@refusing_invalid_models()
 def lower_model(model: ir.Model) -> list[str]:
     """Lower `model` in place, and say what changed, a line for each change."""
     changes = inline(model, user_functions(model))

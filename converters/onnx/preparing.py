@@ -41,7 +41,7 @@ def inline(model: ir.Model, functions: Collection[ir.Function]) -> list[str]:
                 value.name = value.name or None
     try:
         passes.InlinePass(lambda function: function.identifier() in chosen)(model)
-    except (ir.passes.PassError, ir.passes.InvariantError, RuntimeError, ValueError) as error:
+    except ir.passes.InvariantError as error:
         raise FerryError(f"cannot inline a function: {error.__cause__ or error}") from None
     for identifier in chosen:
         model.functions.pop(identifier, None)

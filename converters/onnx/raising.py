@@ -5,7 +5,12 @@ from collections.abc import Collection, Sequence
 import onnx
 import onnx_ir as ir
 
-from onnx_ferry.converters.onnx.loading import ModelSource, load_model
+from onnx_ferry.converters.onnx.loading import (
+    ModelSource,
+    load_model,
+    load_proto,
+    refusing_invalid_models,
+)
 from onnx_ferry.converters.onnx.neighbors import Neighbors
 from onnx_ferry.converters.onnx.patterns import PATTERNS, Match
 from onnx_ferry.converters.onnx.policy import is_better
@@ -25,6 +30,7 @@ from onnx_ferry.graphs.operator import DATA_DEPENDENT, OPSET
 from onnx_ferry.ops.base import ELEMENT_TYPES
 
 
+@refusing_invalid_models()
 def optimize(model: ModelSource) -> onnx.ModelProto:
     """A copy of `model` with our nodes for every Unique, and for others where ours are faster.
 
@@ -32,10 +38,10 @@ def optimize(model: ModelSource) -> onnx.ModelProto:
     same folder.
     """
     result = load_model(model)
-    optimize_model(result)
-    return ir.to_proto(result)
+    return ir.to_proto(result) if optimize_model(result) else load_proto(model)
 
 
+@refusing_invalid_models()
 def optimize_model(model: ir.Model) -> list[str]:
     """Optimize `model` in place, and say what changed, a line for each change."""
     # A trial on a copy tells which of the preparations are needed, if any.

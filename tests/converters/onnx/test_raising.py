@@ -11,7 +11,7 @@ from onnx_ferry.converters.onnx.raising import optimize_model
 from onnx_ferry.graphs.saving import save_model
 from onnx_ferry.graphs.tensor_type import element_code
 from tests.support import oracles, strategies
-from tests.support.running import SESSION_ROUTES, assert_identical, run
+from tests.support.running import SESSION_ROUTES, assert_identical, open_session, run
 from tests.support.standard_models import op_types, parse
 
 IDS = np.array([[5, 2, 5], [7, 2, 2]], np.int32)
@@ -127,6 +127,32 @@ def test_the_type_may_come_from_the_output():
     check(model, [np.zeros(4, np.float32)], [np.zeros(1, np.float32)])
 
 
+def test_nodes_may_come_in_any_order():
+    model = parse("g (int32[2, 3] x) => (int32[k] y) { y = Unique(z)\n z = Neg(x) }")
+    check(model, [IDS], [np.int32([-7, -5, -2])])
+
+
+def test_an_input_of_unknown_rank():
+    text = """g (int32[2, 3] x, int64[n] shape) => (int32[k] y, int64[m] inverse) {
+        z = Reshape(x, shape)
+        y, "", inverse = Unique(z)
+    }"""
+    expected = [np.int32([2, 5, 7]), np.int64([1, 0, 1, 2, 0, 0])]
+    check(parse(text), [IDS, np.int64([3, 1, 2])], expected)
+
+
+def test_a_default_is_not_taken_for_a_constant():
+    text = """g (int32[2, 3] x, int64[2] shape) => (int64[2] size) <int64[2] shape = {2, 3}> {
+        z = Reshape(x, shape)
+        y = Unique<axis = 0>(z)
+        size = Shape(y)
+    }"""
+    model = optimized(parse(text))
+    for route in SESSION_ROUTES:
+        (size,) = open_session(model, route).run(None, {"x": IDS, "shape": np.int64([6, 1])})
+        assert size.tolist() == [3, 1]
+
+
 def test_a_constant_unique_is_replaced_too():
     model = parse("g () => (int32[k] y) <int32[3] x = {3, 1, 3}> { y = Unique(x) }")
     check(model, [], [np.int32([1, 3])])
@@ -186,13 +212,15 @@ def test_the_changes_are_listed():
 def test_a_model_with_nothing_to_replace_stays_as_it_is():
     model = parse("g (float[2, 3] x) => (float[3, 2] y) { y = Transpose(x) }", 13)
     assert optimize_model(load_model(model)) == []
-    assert onnx.printer.to_text(optimized(model)) == onnx.printer.to_text(model)
+    assert optimized(model) == model
 
 
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [
         ("[u] y = Unique<axis = 2>(x)", "node 'u' .*axis 2 is out of range for rank 2"),
+        ("y = Unique(nothing)", "not a valid ONNX model"),
+        ("y = Unique(z)\n z = Neg(y)", "not a valid ONNX model.*cycle"),
         ("y = Unique(x, x)", "Unique that gives 'y'.*input size 2"),
         ("y = Unique<axis = 1.5>(x)", "Mismatched attribute type"),
     ],
@@ -200,6 +228,13 @@ def test_a_model_with_nothing_to_replace_stays_as_it_is():
 def test_an_invalid_node_is_refused(nodes, message):
     with pytest.raises(ferry.FerryError, match=message):
         ferry.optimize(parse(f"g (int32[2, 3] x) => (int32[k] y) {{ {nodes} }}"))
+
+
+def test_what_would_be_lost_is_refused():
+    model = parse(UNIQUE)
+    model.graph.sparse_initializer.add()
+    with pytest.raises(ferry.FerryError, match="sparse initializers"):
+        ferry.optimize(model)
 
 
 @pytest.mark.parametrize("function", ["optimize", "lower"])
