@@ -27,7 +27,7 @@ def staged(folder: Path, last: str = "") -> Iterator[Path]:
             for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == last):
                 file.replace(folder / file.name)
     except OSError as error:
-        raise FerryError(f"cannot write {folder / last}: {error.strerror}") from None
+        raise FerryError(f"cannot write {folder / last}: {error.strerror or error}") from None
 
 
 def save_model(model: ir.Model, path: str | os.PathLike[str]) -> None:
@@ -35,15 +35,22 @@ def save_model(model: ir.Model, path: str | os.PathLike[str]) -> None:
     import onnx_ir as ir
 
     path = Path(path)
-    weights = [
-        value.const_value
-        for graph in model.graphs()
-        for value in graph.initializers.values()
-        if value.const_value is not None
-    ]
-    external = sum(tensor.nbytes for tensor in weights) > MAX_EMBEDDED_BYTES or any(
-        isinstance(tensor, ir.ExternalTensor) for tensor in weights
-    )
+    large = sum(tensor.nbytes for tensor in _weights(model)) > MAX_EMBEDDED_BYTES
+    data = f"{path.name}.data" if large or external_files(model) else None
     with staged(path.parent, last=path.name) as scratch:
-        data = f"{path.name}.data" if external else None
-        ir.save(model, scratch / path.name, format="protobuf", external_data=data)
+        try:
+            ir.save(model, scratch / path.name, format="protobuf", external_data=data)
+        except (ir.serde.SerdeError, ValueError) as error:  # External data is first read here.
+            raise FerryError(f"cannot write {path}: {error.__cause__ or error}") from None
+
+
+def external_files(model: ir.Model) -> set[Path]:
+    """The files that hold the model's external data."""
+    import onnx_ir as ir
+
+    return {Path(x.path) for x in _weights(model) if isinstance(x, ir.ExternalTensor)}
+
+
+def _weights(model: ir.Model) -> list[ir.TensorProtocol]:
+    values = (value for graph in model.graphs() for value in graph.initializers.values())
+    return [value.const_value for value in values if value.const_value is not None]
