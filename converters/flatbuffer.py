@@ -22,11 +22,6 @@ _SCALARS = {
 }
 
 
-def identifier(data: bytes) -> bytes:
-    """The four bytes with which a flatbuffer names its schema."""
-    return data[4:8]
-
-
 @contextmanager
 def _inside_file() -> Iterator[None]:
     try:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from onnx_ferry.graphs.tensor_type import Array, DType, Shape
@@ -74,3 +75,5 @@ class SourceModel:
     graph: SourceGraph
     obstacles: Sequence[str] = ()
     """What the reader met that can't be converted, apart from operators without a rule."""
+    weight_files: Sequence[Path] = ()
+    """The other files that were read."""

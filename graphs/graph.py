@@ -3,19 +3,18 @@
 import os
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import numpy.typing as npt
 import onnx
 import onnx_ir as ir
 
-from onnx_ferry.errors import FerryError, located
+from onnx_ferry.errors import located
 from onnx_ferry.graphs import control_flow
 from onnx_ferry.graphs.builder import Builder
 from onnx_ferry.graphs.export import export
 from onnx_ferry.graphs.gradient import gradient
 from onnx_ferry.graphs.saving import save_model
 from onnx_ferry.graphs.standard import StandardOps
-from onnx_ferry.graphs.tensor_type import Dim, Shape, TensorType, as_dtype
+from onnx_ferry.graphs.tensor_type import Dim, TensorType, as_dtype, as_shape
 from onnx_ferry.graphs.value import Operand, Value
 
 
@@ -33,7 +32,7 @@ class Graph:
     def input(self, name: str, dtype: npt.DTypeLike, shape: Sequence[Dim]) -> Value:
         """Declare an input. A dimension is a size, a name, or None for any size."""
         with located(f"input {name!r}"):
-            tensor_type = TensorType(as_dtype(dtype), _shape(shape))
+            tensor_type = TensorType(as_dtype(dtype), as_shape(shape))
         return self._builder.input(name, tensor_type)
 
     def constant(self, array: npt.ArrayLike, name: str | None = None) -> Value:
@@ -45,7 +44,7 @@ class Graph:
         value = self._builder.value(value)
         if shape is not None:
             with located(f"output {name!r}"):
-                self._builder.refine(value, _shape(shape))
+                self._builder.refine(value, as_shape(shape))
         self._builder.output(name, value)
 
     def cond(
@@ -81,13 +80,3 @@ class Graph:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model. Over 2 GB, its weights go to `<path>.data` beside it."""
         save_model(export(self._builder), path)
-
-
-def _shape(dims: Sequence[Dim]) -> Shape:
-    shape = tuple(int(dim) if isinstance(dim, np.integer) else dim for dim in dims)
-    if isinstance(dims, str) or not all(
-        dim is None or (dim >= 0 if isinstance(dim, int) else isinstance(dim, str) and dim)
-        for dim in shape
-    ):
-        raise FerryError(f"a shape lists sizes from 0 up, names or None, got {dims!r}")
-    return shape

@@ -80,6 +80,17 @@ def as_array(data: npt.ArrayLike) -> Array:
     return array.astype(as_dtype(array.dtype), copy=False)
 
 
+def as_shape(dims: Sequence[Dim]) -> Shape:
+    """A caller's shape, checked."""
+    shape = tuple(int(dim) if isinstance(dim, np.integer) else dim for dim in dims)
+    if isinstance(dims, str) or not all(
+        dim is None or (dim >= 0 if isinstance(dim, int) else isinstance(dim, str) and dim)
+        for dim in shape
+    ):
+        raise FerryError(f"a shape lists sizes from 0 up, names or None, got {dims!r}")
+    return shape
+
+
 def element_code(dtype: DType) -> int:
     """The `TensorProto.DataType` number of `dtype`."""
     return int(helper.np_dtype_to_tensor_dtype(dtype))

@@ -105,7 +105,7 @@ class BatchGather(FerryOperator):
             self._slice_shape(values),
         )
         same_batches = op.Equal(op.Shape(values, end=batch_dims), op.Shape(indices, end=batch_dims))
-        shape = checked(shape, same_batches, "the batch sizes of values and indices differ")
+        positions = checked(positions, same_batches, "the batch sizes of values and indices differ")
         y = take(rows, self._row_numbers(values, positions), 0).reshape(shape)
         return [builder.refine(y, self.shape_rule([x.type for x in inputs])[0].shape)]
 

@@ -1,1 +1,23 @@
 """The `onnx-ferry` command."""
+
+import click
+
+from onnx_ferry.cli.converting import convert, lower, optimize
+from onnx_ferry.cli.demo import demo
+from onnx_ferry.cli.inspecting import inspect
+from onnx_ferry.cli.running import run, verify
+from onnx_ferry.cli.terminal import FerryGroup
+
+
+@click.group(
+    cls=FerryGroup,
+    commands=[convert, inspect, run, verify, optimize, lower, demo],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="onnx-ferry", prog_name="onnx-ferry")
+def main() -> None:
+    """Convert TOSA, MindSpore Lite and TensorFlow.js models to ONNX, and run them.
+
+    A source is a .tosa or .ms file, a model.json, or the folder that holds one. Formats are
+    told by their contents, not their names.
+    """

@@ -13,6 +13,7 @@ import onnx
 
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.operator import DATA_DEPENDENT, DOMAIN, DOMAIN_VERSION, OPSET
+from onnx_ferry.graphs.protos import all_nodes, subgraphs
 from onnx_ferry.graphs.tensor_type import TensorType, as_dtype
 from onnx_ferry.ops import operator_of
 from onnx_ferry.ops.base import FerryOperator
@@ -35,7 +36,7 @@ def bind_nodes(model: onnx.ModelProto, bridge: Bridge) -> onnx.ModelProto:
     _Binder(model, bridge).bind(model.graph, ChainMap())
 
     imported = {entry.domain for entry in model.opset_import}
-    for domain in sorted({node.domain for node in _all_nodes(model.graph.node)} - imported):
+    for domain in sorted({node.domain for node in all_nodes(model.graph.node)} - imported):
         if domain or "ai.onnx" not in imported:
             model.opset_import.add(domain=domain, version=1 if domain else OPSET)
     called = {_callee(node) for node in _ours(model.graph.node)}
@@ -63,7 +64,7 @@ class _Binder:
         stamps = {value.name: value for value in (*graph.value_info, *graph.output)}
         followers: dict[int, list[onnx.NodeProto]] = {}
         for position, node in enumerate(graph.node):
-            for body in _subgraphs(node):
+            for body in subgraphs(node):
                 self.bind(body, types)
             if node.domain != DOMAIN or not all(name in types for name in node.input):
                 continue
@@ -132,24 +133,13 @@ def _inputs_are_typed(graph: onnx.GraphProto, outer: _Scope) -> bool:
     types = outer.new_child(_declared_types(graph))
     return all(
         (node.domain != DOMAIN or all(name in types for name in node.input))
-        and all(_inputs_are_typed(body, types) for body in _subgraphs(node))
+        and all(_inputs_are_typed(body, types) for body in subgraphs(node))
         for node in graph.node
     )
 
 
-def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [item.g for item in node.attribute if item.type == onnx.AttributeProto.GRAPH]
-
-
-def _all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        for body in _subgraphs(node):
-            yield from _all_nodes(body.node)
-
-
 def _ours(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    return (node for node in _all_nodes(nodes) if node.domain == DOMAIN)
+    return (node for node in all_nodes(nodes) if node.domain == DOMAIN)
 
 
 def _callee(node: onnx.NodeProto) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""The direct bridge: onnxruntime calls the kernels' machine code, on its own tensors and threads."""
+"""The direct bridge: onnxruntime calls the kernels' machine code on its tensors and threads."""
 
 import ctypes
 import threading

@@ -14,6 +14,7 @@ from functools import partial
 import numpy as np
 import onnx
 from onnx.helper import make_node
+from onnx.numpy_helper import from_array
 from onnxruntime_extensions import PyCustomOpDef, onnx_op
 
 from onnx_ferry.graphs.tensor_type import BFLOAT16, STRING, Array, DType, TensorType, element_code
@@ -88,12 +89,12 @@ def kernel_nodes(
     targets = [f"{prefix}/stack"] if _is_variadic(type(operator)) else node.output
     for index, target in enumerate(targets):
         name = f"{node.name}: an index is out of range or a shape is wrong (output {index})"
-        nodes.append(
-            make_node("Reshape", [arrays[index], shapes[index]], [target], name, allowzero=1)
-        )
+        nodes.append(make_node("Reshape", [arrays[index], shapes[index]], [target], name))
     if _is_variadic(type(operator)):
         for index, target in enumerate(node.output):
-            nodes.append(make_node("Constant", [], [f"{prefix}/{index}"], value_int=index))
+            nodes.append(
+                make_node("Constant", [], [f"{prefix}/{index}"], value=from_array(np.int64(index)))
+            )
             nodes.append(make_node("Gather", [targets[0], f"{prefix}/{index}"], [target]))
     return nodes
 
@@ -128,6 +129,7 @@ def _invoke(
     try:
         results = operator(**json.loads(fields)).compute(inputs)
         for index, array in enumerate([np.stack(results)] if _is_variadic(operator) else results):
+            # A 0 in a shape copies that size of the array, which is 0 too.
             arrays[index], shapes[index] = array, np.array(array.shape, np.int64)
     except BaseException as error:
         _log.error("%s: %s", operator.op_type, str(error) or type(error).__name__)

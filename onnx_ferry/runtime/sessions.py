@@ -8,9 +8,10 @@ from typing import Any, Literal, TypeAlias
 
 import onnx
 import onnxruntime
-from google.protobuf.message import DecodeError, EncodeError
+from google.protobuf.message import EncodeError
 
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.protos import copy_model, read_model
 from onnx_ferry.runtime import direct, library, pyop
 from onnx_ferry.runtime.binding import Bridge, bind_nodes
 
@@ -36,18 +37,17 @@ def session(
     `options` and `providers` are onnxruntime's. "auto" is the direct bridge where there is one.
     """
     chosen = _choose(bridge)
-    own_model = _load(model) if isinstance(model, (str, os.PathLike)) else _copy(model)
     if options is None:
         options = onnxruntime.SessionOptions()
         library.load(options)
     elif not library.ensure_loaded(options):
         _log.warning("running portable bodies: %s", _LOADED_TOO_EARLY)
         chosen = _take_nothing
-    if isinstance(model, onnx.ModelProto):
-        return _open(bind_nodes(own_model, chosen), options, providers)
+    if not isinstance(model, (str, os.PathLike)):
+        return _open(bind_nodes(copy_model(model), chosen), options, providers)
     options.add_session_config_entry(_DATA_FOLDER_KEY, str(Path(model).absolute().parent))
     with located(model):
-        return _open(bind_nodes(own_model, chosen), options, providers)
+        return _open(bind_nodes(read_model(model), chosen), options, providers)
 
 
 def bind(model: onnx.ModelProto, bridge: BridgeName = "auto") -> onnx.ModelProto:
@@ -55,7 +55,7 @@ def bind(model: onnx.ModelProto, bridge: BridgeName = "auto") -> onnx.ModelProto
 
     The copy is for this process only: save `model` itself.
     """
-    return bind_nodes(_copy(model), _choose(bridge))
+    return bind_nodes(copy_model(model), _choose(bridge))
 
 
 def register(options: onnxruntime.SessionOptions) -> onnxruntime.SessionOptions:
@@ -80,27 +80,6 @@ def _choose(bridge: str) -> Bridge:
 
 def _take_nothing(*_: object) -> list[onnx.NodeProto]:
     return []
-
-
-def _copy(model: onnx.ModelProto) -> onnx.ModelProto:
-    if not isinstance(model, onnx.ModelProto):
-        raise FerryError(f"expected an onnx.ModelProto, got {type(model).__name__}")
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    return copy
-
-
-def _load(path: str | os.PathLike[str]) -> onnx.ModelProto:
-    """External data stays on disk, for onnxruntime to map."""
-    try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-    except OSError as error:
-        raise FerryError(f"cannot read {path}: {error.strerror}") from None
-    except DecodeError:
-        model = onnx.ModelProto()
-    if not model.graph.output:
-        raise FerryError(f"{path} is not an ONNX model; onnx_ferry.convert reads other formats")
-    return model
 
 
 def _open(

@@ -1,0 +1,68 @@
+"""Timing contenders against each other, and the small models that they run."""
+
+import gc
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import onnx
+import onnxruntime
+
+import onnx_ferry as ferry
+from onnx_ferry.graphs.tensor_type import Array
+
+THREADS = 2
+Call = Callable[[], object]
+
+
+def medians(calls: Mapping[str, Call], rounds: int = 15, patience: float = 0.3) -> dict[str, float]:
+    """Each call's median time in seconds. Calls take turns, so that drift affects them alike.
+
+    A call drops out after three rounds once it has used `patience` seconds.
+    """
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for call in calls.values():
+        call()
+    gc.collect()
+    for _ in range(rounds):
+        for name, call in calls.items():
+            if len(times[name]) < 3 or sum(times[name]) < patience:
+                start = time.perf_counter()
+                call()
+                times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def geometric_mean(ratios: Iterable[float]) -> float:
+    return math.exp(statistics.fmean(map(math.log, ratios)))
+
+
+def options(threads: int = THREADS) -> onnxruntime.SessionOptions:
+    result = onnxruntime.SessionOptions()
+    result.intra_op_num_threads = threads
+    # Otherwise one session's idle pool spins on the cores that the next one needs.
+    result.add_session_config_entry("session.force_spinning_stop", "1")
+    return result
+
+
+def model_of(function: Callable[..., Any], arrays: Sequence[Array]) -> onnx.ModelProto:
+    """The model of `function(graph, *inputs)`, for inputs like `arrays`."""
+    g = ferry.Graph()
+    results = function(g, *(g.input(f"x{i}", x.dtype, x.shape) for i, x in enumerate(arrays)))
+    for index, result in enumerate(results if isinstance(results, (list, tuple)) else [results]):
+        g.output(f"y{index}", result)
+    return g.model()
+
+
+def runner(
+    model: onnx.ModelProto, arrays: Sequence[Array], bridge: Any = "direct", threads: int = THREADS
+) -> Call:
+    """One `session.run` of `model`; on plain onnxruntime if `bridge` is None."""
+    if bridge is None:
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options(threads))
+    else:
+        session = ferry.session(model, options(threads), bridge=bridge)
+    feeds = {value.name: x for value, x in zip(session.get_inputs(), arrays, strict=True)}
+    return lambda: session.run(None, feeds)

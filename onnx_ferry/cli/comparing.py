@@ -1,0 +1,37 @@
+"""How far an output is from the recorded one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx_ferry.cli.tensors import cast_exactly
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.tensor_type import FLOATS, Array, TensorType
+
+
+@dataclass(frozen=True)
+class Comparison:
+    matches: bool
+    error: str
+
+
+def compare(got: Array, recorded: Array, tolerance: float) -> Comparison:
+    """Floats may be off by `tolerance` times the largest finite recorded magnitude."""
+    wrong_type = Comparison(False, f"recorded as {TensorType(recorded.dtype, recorded.shape)}")
+    if got.shape != recorded.shape or (got.dtype in FLOATS) != (recorded.dtype in FLOATS):
+        return wrong_type
+    if got.dtype not in FLOATS:
+        try:
+            differing = np.count_nonzero(got != cast_exactly(recorded, got.dtype))
+        except FerryError:
+            return wrong_type
+        return Comparison(not differing, f"{differing} of {got.size} differ" if differing else "0")
+
+    ours, theirs = got.astype(np.float64).ravel(), recorded.astype(np.float64).ravel()
+    differs = (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
+    if not differs.any():
+        return Comparison(True, "0")
+    with np.errstate(all="ignore"):
+        scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+        error = np.abs(ours[differs] - theirs[differs]).max() / scale
+    return Comparison(bool(error <= tolerance), f"{error:.2g}")

@@ -1,0 +1,137 @@
+"""The commands that write a model: convert, optimize and lower."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from onnx_ferry.cli.files import PATH, make_folder, refuse_overwriting
+from onnx_ferry.cli.terminal import complain, say, working
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.saving import external_files, save_model
+from onnx_ferry.graphs.tensor_type import Shape
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+
+def _parse_shapes(_: object, __: object, texts: Sequence[str]) -> dict[str, Shape]:
+    shapes: dict[str, Shape] = {}
+    for text in texts:
+        name, equals, sizes = text.rpartition("=")
+        dims = [dim.strip() for dim in sizes.strip().strip("[]").split(",") if sizes.strip("[] ")]
+        if not equals or not all(dim.isdecimal() or dim.isidentifier() for dim in dims):
+            raise click.BadParameter(
+                f"expected NAME=SIZE,SIZE,... as in image=batch,96,96,3, got {text!r}"
+            )
+        shapes[name] = tuple(int(dim) if dim.isdecimal() else dim for dim in dims)
+    return shapes
+
+
+@click.command()
+@click.argument("sources", nargs=-1, required=True, type=PATH)
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=PATH,
+    help="The ONNX file to write; with several sources, the folder for them.",
+)
+@click.option("--standard", is_flag=True, help="Write standard operators only, as `lower` does.")
+@click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    metavar="NAME=SIZES",
+    callback=_parse_shapes,
+    help="Set an input's shape, as in image=batch,96,96,3. A word is a symbolic size.",
+)
+def convert(
+    sources: Sequence[Path], output: Path, standard: bool, shapes: dict[str, Shape]
+) -> None:
+    """Convert source models to ONNX.
+
+    A source that is refused doesn't stop the others, but makes the exit status 1.
+    """
+    from onnx_ferry.converters.formats import convert_file
+    from onnx_ferry.converters.onnx.lowering import lower_model
+
+    targets = [output]
+    if len(sources) > 1 or output.is_dir():
+        targets = [output / f"{_model_name(source)}.onnx" for source in sources]
+        if clashes := [target for target, count in Counter(targets).items() if count > 1]:
+            raise FerryError(f"several sources would be written to {clashes[0]}")
+        make_folder(output)
+    refuse_overwriting(targets, sources)
+
+    refused = False
+    for number, (source, target) in enumerate(zip(sources, targets, strict=True), 1):
+        try:
+            with working(f"Converting {source} ({number} of {len(sources)})"):
+                model, files = convert_file(source, shapes)
+                refuse_overwriting([target], files)
+                if standard:
+                    lower_model(model)
+                save_model(model, target)
+        except FerryError as error:
+            complain(error)
+            refused = True
+        else:
+            say(f"{source} -> {target}")
+    if refused:
+        raise SystemExit(1)
+
+
+def _model_name(source: Path) -> str:
+    """Nearly every TensorFlow.js model is called model.json, so its folder names it."""
+    source = source.absolute()
+    if source.name.casefold() == "model.json":
+        return source.parent.name
+    return source.resolve().name if source.is_dir() else source.stem
+
+
+_rewritten_output = click.option(
+    "-o", "--output", required=True, type=PATH, help="The ONNX file to write."
+)
+
+
+@click.command()
+@click.argument("model", type=PATH)
+@_rewritten_output
+def optimize(model: Path, output: Path) -> None:
+    """Put our nodes into a standard ONNX model.
+
+    Replaces every Unique, and other nodes where ours are faster, and lists the changes.
+    """
+    from onnx_ferry.converters.onnx.raising import optimize_model
+
+    _rewrite(model, output, optimize_model)
+
+
+@click.command()
+@click.argument("model", type=PATH)
+@_rewritten_output
+def lower(model: Path, output: Path) -> None:
+    """Leave only standard operators in an ONNX model."""
+    from onnx_ferry.converters.onnx.lowering import lower_model
+
+    _rewrite(model, output, lower_model)
+
+
+def _rewrite(source: Path, target: Path, rewrite: Callable[[ir.Model], list[str]]) -> None:
+    from onnx_ferry.converters.onnx.loading import load_model
+
+    with working(f"Rewriting {source}"):
+        with located(source):
+            model = load_model(source)
+            inputs = [source, *external_files(model)]
+            changes = rewrite(model)
+        refuse_overwriting([target, Path(f"{target}.data")], inputs)
+        save_model(model, target)
+    for line in changes or ["nothing to change"]:
+        say(line)
+    say(f"{source} -> {target}")

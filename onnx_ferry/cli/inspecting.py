@@ -1,0 +1,124 @@
+"""The inspect command."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import click
+import onnx
+
+from onnx_ferry.cli.files import PATH
+from onnx_ferry.cli.terminal import say, show_table, working
+from onnx_ferry.converters.sniffing import ONNX, file_format
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.tensor_type import DType, Shape, TensorType, show_shape, type_name
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    type: str | None
+    shape: Shape | None
+
+
+@dataclass(frozen=True)
+class Report:
+    """Its fields are the keys of `--json`."""
+
+    format: str
+    version: str
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    operators: dict[str, int]
+    unsupported: Sequence[str] = ()
+    """The operators that have no rule."""
+    obstacles: Sequence[str] = ()
+    """Every reason why the file can't be converted."""
+
+
+@click.command()
+@click.argument("file", type=PATH)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for scripts.")
+def inspect(file: Path, as_json: bool) -> None:
+    """Describe a source or ONNX model, and what keeps it from being converted."""
+    with working(f"Reading {file}"), located(file):
+        report = _onnx_report(file) if file_format(file) == ONNX else _source_report(file)
+    if as_json:
+        click.echo(json.dumps(asdict(report), indent=2))
+        return
+    say(f"{file}: {report.format}, version {report.version or 'not stated'}")
+    click.echo()
+    ports = [("input", x) for x in report.inputs] + [("output", x) for x in report.outputs]
+    show_table(
+        ("Role", "Name", "Type", "Shape"),
+        [(role, x.name, x.type or "?", show_shape(x.shape)) for role, x in ports],
+    )
+    click.echo()
+    show_table(
+        ("Operator", "Count", ""),
+        [(op, n, "unsupported" * (op in report.unsupported)) for op, n in report.operators.items()],
+    )
+    if report.format != ONNX:
+        click.echo("\nIt can't be converted:" if report.obstacles else "\nIt can be converted.")
+    for obstacle in report.obstacles:
+        say(f"- {obstacle}")
+
+
+def _source_report(path: Path) -> Report:
+    """Converts the file, since only that shows unsupported attributes and true shapes."""
+    from onnx_ferry.converters.driver import lower_model
+    from onnx_ferry.converters.formats import read_source
+    from onnx_ferry.converters.source import SourceTensor
+    from onnx_ferry.graphs.functions import tensor_type_of
+
+    dialect, source = read_source(path)
+    graph, obstacles, blank = source.graph, dialect.obstacles(source), SourceTensor("")
+    inputs, outputs = (
+        [
+            _port(name, graph.tensors.get(key, blank).dtype, graph.tensors.get(key, blank).shape)
+            for name, key in ports
+        ]
+        for ports in (graph.inputs, graph.outputs)
+    )
+    if not obstacles:
+        try:
+            results = lower_model(dialect, source).graph.outputs
+        except FerryError as error:
+            obstacles = [str(error)]
+        else:
+            outputs = [_typed_port(value.name or "", tensor_type_of(value)) for value in results]
+    counts = dict(sorted(Counter(node.op for node in graph.all_nodes()).items()))
+    unsupported = [op for op in counts if op not in dialect.rules]
+    return Report(dialect.name, source.version, inputs, outputs, counts, unsupported, obstacles)
+
+
+def _onnx_report(path: Path) -> Report:
+    from onnx_ferry.graphs.protos import all_nodes, read_model
+
+    model = read_model(path)
+    inputs, outputs = (list(map(_onnx_port, x)) for x in (model.graph.input, model.graph.output))
+    names = (f"{n.domain}::{n.op_type}".removeprefix("::") for n in all_nodes(model.graph.node))
+    opsets = ", ".join(f"{entry.domain or 'opset'} {entry.version}" for entry in model.opset_import)
+    return Report(
+        ONNX,
+        f"{model.ir_version} ({opsets})",
+        inputs,
+        outputs,
+        dict(sorted(Counter(names).items())),
+    )
+
+
+def _onnx_port(value: onnx.ValueInfoProto) -> Port:
+    if not value.type.tensor_type.elem_type:
+        return Port(str(value.name), value.type.WhichOneof("value"), None)
+    return _typed_port(str(value.name), TensorType.from_proto(value.type))
+
+
+def _typed_port(name: str, tensor_type: TensorType) -> Port:
+    return _port(name, tensor_type.dtype, tensor_type.shape)
+
+
+def _port(name: str, dtype: DType | None, shape: Shape | None) -> Port:
+    return Port(name, None if dtype is None else type_name(dtype), shape)

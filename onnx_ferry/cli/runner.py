@@ -1,0 +1,98 @@
+"""A model file of any format, opened for running on arrays."""
+
+import ctypes
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from onnx_ferry.cli.tensors import describe_inputs, fit
+from onnx_ferry.converters.sniffing import ONNX, file_format
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.saving import save_model
+from onnx_ferry.graphs.tensor_type import BFLOAT16, Array, TensorType, as_dtype, element_code
+from onnx_ferry.runtime.sessions import session
+
+_FATAL_ONLY = 4
+
+
+class Runner:
+    """Runs a model on our kernels or, with `kernels=False`, on plain onnxruntime."""
+
+    def __init__(self, path: Path, kernels: bool = True) -> None:
+        self._path = path
+        with located(path):
+            is_onnx = file_format(path) == ONNX
+        if is_onnx:
+            self._session = _open(path, kernels)
+            return
+        from onnx_ferry.converters.formats import convert_file
+
+        model, _ = convert_file(path)
+        # By way of a file, so that a model over 2 GB works too.
+        with TemporaryDirectory(ignore_cleanup_errors=True) as folder, located(path):
+            save_model(model, Path(folder, "converted.onnx"))
+            self._session = _open(Path(folder, "converted.onnx"), kernels)
+
+    @property
+    def output_names(self) -> list[str]:
+        return [value.name for value in self._session.get_outputs()]
+
+    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+        """Inputs that have a default come after the others, and may be left out."""
+        required = self._session.get_inputs()
+        with located(self._path):
+            inputs = [_port(x) for x in (*required, *self._session.get_overridable_initializers())]
+            if not len(required) <= len(arrays) <= len(inputs):
+                raise FerryError(
+                    f"got {len(arrays)} inputs, but the model takes {len(required)}: "
+                    + describe_inputs(inputs[: len(required)])
+                )
+            feeds = {
+                name: fit(x, name, wanted)
+                for (name, wanted), x in zip(inputs, arrays, strict=False)
+            }
+            types = [_port(value)[1].dtype for value in self._session.get_outputs()]
+            try:
+                if BFLOAT16 not in (*types, *(x.dtype for x in feeds.values())):
+                    return list(self._session.run(None, feeds))
+                values = {name: _to_ort(x) for name, x in feeds.items()}
+                return [_from_ort(x) for x in self._session.run_with_ort_values(None, values)]
+            except Exception as error:  # onnxruntime's errors share no narrower class.
+                raise FerryError(str(error)) from None
+
+
+def _open(path: Path, kernels: bool) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY  # It would log each error besides raising it.
+    if kernels:
+        return session(path, options)
+    try:
+        return onnxruntime.InferenceSession(path, options)
+    except Exception as error:
+        raise FerryError(f"plain onnxruntime cannot load the model: {error}") from None
+
+
+def _port(value: Any) -> tuple[str, TensorType]:
+    """onnxruntime lists no dimensions both for a scalar and for an unknown rank."""
+    if not value.type.startswith("tensor("):
+        raise FerryError(f"{value.name!r} is a {value.type}; files can hold only tensors")
+    code = onnx.TensorProto.DataType.Value(value.type[len("tensor(") : -1].upper())
+    return value.name, TensorType(as_dtype(code), tuple(value.shape) or None)
+
+
+def _to_ort(array: Array) -> onnxruntime.OrtValue:
+    """`run` passes no bfloat16, so its bits go in and out by way of OrtValue."""
+    bits = array.view(np.uint16) if array.dtype == BFLOAT16 else array
+    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, element_code(array.dtype))
+
+
+def _from_ort(value: onnxruntime.OrtValue) -> Array:
+    if value.element_type() != onnx.TensorProto.BFLOAT16:
+        return np.array(value.numpy())
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return np.frombuffer(data, BFLOAT16).reshape(value.shape())

@@ -1,0 +1,85 @@
+"""The commands that run a model: run and verify."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from onnx_ferry.cli.comparing import compare
+from onnx_ferry.cli.files import PATH, make_folder, refuse_overwriting
+from onnx_ferry.cli.runner import Runner
+from onnx_ferry.cli.tensors import numbered_files, read_tensor, write_tensor
+from onnx_ferry.cli.terminal import say, show_table, working
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.saving import staged
+from onnx_ferry.graphs.tensor_type import TensorType
+
+
+@click.command()
+@click.argument("model", type=PATH)
+@click.argument("inputs", nargs=-1, type=PATH)
+@click.option(
+    "-o",
+    "--output",
+    "folder",
+    required=True,
+    type=PATH,
+    help="The folder for output_0.npy, output_1.npy, ...",
+)
+def run(model: Path, inputs: Sequence[Path], folder: Path) -> None:
+    """Run a source or ONNX model.
+
+    INPUTS are .npy or ONNX .pb files, in the order of the model's inputs. They may be of any
+    type that holds their values exactly.
+    """
+    arrays = [read_tensor(path) for path in inputs]
+    with working(f"Running {model}"):
+        runner = Runner(model)
+        targets = [folder / f"output_{index}.npy" for index in range(len(runner.output_names))]
+        refuse_overwriting(targets, [model, *inputs])
+        results = runner(arrays)
+        make_folder(folder)
+        with staged(folder) as scratch:
+            for target, result in zip(targets, results, strict=True):
+                write_tensor(scratch / target.name, result)
+    for target, name, result in zip(targets, runner.output_names, results, strict=True):
+        say(f"{target}: {name} {TensorType(result.dtype, result.shape)}")
+
+
+@click.command()
+@click.argument("model", type=PATH)
+@click.argument("folder", type=PATH)
+@click.option(
+    "--tolerance",
+    default=1e-3,
+    show_default=True,
+    type=click.FloatRange(min=0),
+    help="A float's error may be this share of its output's largest recorded magnitude.",
+)
+def verify(model: Path, folder: Path, tolerance: float) -> None:
+    """Check a source or ONNX model against recorded results.
+
+    FOLDER holds input_0, input_1, ... and output_0, ..., as .npy or ONNX .pb files. The model
+    runs with our kernels and on plain onnxruntime. Any mismatch makes the exit status 1.
+    """
+    inputs, recorded = (
+        [read_tensor(path) for path in numbered_files(folder, kind)] for kind in ("input", "output")
+    )
+    rows, mismatches = [], 0
+    for route, kernels in (("kernels", True), ("plain onnxruntime", False)):
+        with working(f"Running {model} on {route}"):
+            runner = Runner(model, kernels)
+            if len(recorded) != len(runner.output_names):
+                raise FerryError(
+                    f"{model} has {len(runner.output_names)} outputs, "
+                    f"but {folder} holds {len(recorded)}"
+                )
+            results = runner(inputs)
+        for name, got, want in zip(runner.output_names, results, recorded, strict=True):
+            comparison = compare(got, want, tolerance)
+            mismatches += not comparison.matches
+            verdict = "ok" if comparison.matches else "MISMATCH"
+            rows.append((name, TensorType(got.dtype, got.shape), route, comparison.error, verdict))
+    show_table(("Output", "Type", "Run on", "Error", "Result"), rows)
+    if mismatches:
+        raise FerryError(f"{mismatches} of {len(rows)} results don't match")

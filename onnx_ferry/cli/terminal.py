@@ -1,0 +1,76 @@
+"""What commands show: errors, notices, progress and tables. Text from a model is only ever text."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from onnx_ferry.errors import FerryError
+
+_INTERRUPTED = 130
+
+
+def printable(text: object) -> str:
+    """`text` with control characters spelled out, so that a name can't steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def say(text: object) -> None:
+    click.echo(printable(text))
+
+
+def complain(error: object) -> None:
+    lines = "\n".join(map(printable, str(error).strip().split("\n")))
+    click.echo(f"Error: {lines}", err=True)
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for title in header:
+        table.add_column(title, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 10_000  # A pipe wants each row on one line.
+    console.print(table)
+
+
+@contextmanager
+def working(task: str) -> Iterator[None]:
+    """Show a spinner on a terminal, and nothing in a pipe."""
+    with Console(stderr=True).status(Text(printable(task))):
+        yield
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        Console(stderr=True).print(Text(printable(record.getMessage())), soft_wrap=True)
+
+
+class FerryGroup(click.Group):
+    """Ends a command that is refused or interrupted with one message and no traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        log, notices = logging.getLogger("onnx_ferry"), _Notices()
+        log.setLevel(logging.INFO)
+        log.addHandler(notices)
+        try:
+            return super().invoke(ctx)
+        except FerryError as error:
+            complain(error)
+            ctx.exit(1)
+        except MemoryError:
+            complain("out of memory")
+            ctx.exit(1)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(_INTERRUPTED)
+        finally:
+            log.removeHandler(notices)

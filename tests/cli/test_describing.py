@@ -1,0 +1,83 @@
+import json
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import onnx_ferry as ferry
+from onnx_ferry.cli import main
+
+
+def test_version_through_a_real_process():
+    command = [sys.executable, "-m", "onnx_ferry", "--version"]
+    assert metadata.version("onnx-ferry") in subprocess.check_output(command, text=True)
+
+
+@pytest.mark.parametrize("name", main.commands)
+def test_every_command_has_help(command, name):
+    summary = main.commands[name].help.splitlines()[0]
+    assert summary in " ".join(command(name, "--help").stdout.split())
+    assert f"  {name} " in command("-h").stdout
+
+
+def test_demo(command):
+    shown = command("demo").stdout
+    assert "lookup.tosa (TOSA) became BatchGather, Permute" in shown
+    assert "[50, 10, 30, 10]" in shown
+    assert "distinct_ids = [7, 3, 1, 9]" in shown
+
+
+def test_inspect_as_json(command):
+    report = json.loads(command("inspect", "dedup.ms", "--json").stdout)
+    assert report["inputs"] == [{"name": "ids", "type": "int32", "shape": [8]}]
+    assert report["outputs"][0]["shape"] == ["distinct_count_0"]
+    assert report["operators"] == {"Gather": 2, "Unique": 1}
+    assert report["unsupported"] == report["obstacles"] == []
+
+
+def test_inspect_a_file_that_cannot_be_converted(command):
+    float_input = {"dtype": {"type": "DT_FLOAT"}, "shape": {"shape": {"dim": [{"size": "2"}]}}}
+    nodes = [
+        {"name": "x", "op": "Placeholder", "attr": float_input},
+        {"name": "y", "op": "Frobnicate", "input": ["x"]},
+    ]
+    Path("model.json").write_text(json.dumps({"modelTopology": {"node": nodes}}))
+    shown = command("inspect", ".").stdout
+    assert "TensorFlow.js" in shown
+    assert ["Frobnicate", "1", "unsupported"] in [line.split() for line in shown.splitlines()]
+    assert json.loads(command("inspect", ".", "--json").stdout)["unsupported"] == ["Frobnicate"]
+
+
+def test_names_stay_text(command):
+    g = ferry.Graph()
+    g.output("y", ferry.permute(g.input("[red]x[/bold]\x1b[2J:smile:", np.int8, ["n"])))
+    onnx.save(g.model(), "m.onnx")
+    shown = command("inspect", "m.onnx").stdout
+    assert "[red]x[/bold]\\x1b[2J:smile:" in shown
+    assert "onnx_ferry::Permute" in shown
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        (b"", "empty"),
+        (b"version https://git-lfs.example/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer"),
+        (b"\xef\xbb\xbf\r\n<!DOCTYPE html><html></html>", "HTML"),
+        (b"PK\x03\x04rest", "zip archive"),
+        (b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
+        (b"func.func @main() { tosa.add }", "tosa-translate --serialize"),
+        ("{}".encode("utf-16"), "UTF-16"),
+        (b"plain words", "unknown format"),
+        (b"\x08\x0a\xff", "ONNX"),
+    ],
+)
+@pytest.mark.parametrize("arguments", [["inspect"], ["convert", "-o", "m"], ["run", "-o", "m"]])
+def test_what_is_not_a_model_is_named(command, arguments, contents, cause):
+    Path("model.tosa").write_bytes(contents)
+    message = command(*arguments, "model.tosa", status=1).stderr
+    assert message.startswith("Error: model.tosa: ")
+    assert cause in message
