@@ -8,7 +8,6 @@ from onnx_ferry.graphs.tensor_type import Array, DType
 # Symbols may cost no bits at all, so nothing else ties a tensor's size to the file's.
 MAX_ELEMENTS_PER_BYTE = 1024
 _CUT_SHORT = "the compressed data is cut short"
-_HUFFMAN_END = 128
 
 
 class _Bits:
@@ -64,31 +63,6 @@ def decode_sparse(data: Array, count: int, width: int, zero_points: Array) -> Ar
     elements = zero_points.repeat(count // len(zero_points))
     elements[positions] = values
     return elements
-
-
-def decode_huffman(data: Array, count: int) -> Array:
-    """The text "values#codes#", followed by the bits."""
-    try:
-        values, codes, stream = data.tobytes().split(b"#", 2)
-        symbols = {
-            int(b"1" + code, 2): int(value)
-            for code, value in zip(codes.split(), values.split(), strict=True)
-        }
-    except ValueError:
-        raise FerryError("the Huffman table is damaged") from None
-    elements, code = bytearray(), 1
-    for bit in np.unpackbits(np.frombuffer(stream, np.uint8)).tobytes():
-        code = code << 1 | bit
-        if code in symbols:
-            if symbols[code] == _HUFFMAN_END:
-                break
-            elements.append(symbols[code] & 0xFF)
-            code = 1
-        elif code >> 256:  # Deeper than any tree of bytes.
-            break
-    if len(elements) != count:
-        raise FerryError(_CUT_SHORT)
-    return np.frombuffer(elements, np.int8)
 
 
 def decode_fse(data: Array, count: int, value_type: DType) -> Array:

@@ -125,7 +125,7 @@ def _elements(table: Table, dtype: DType, count: int, quantization: Quantization
             )
         case Packing.NONE | Packing.BITS:
             if table.scalar(10, "bool"):
-                return compression.decode_huffman(data, count)
+                raise FerryError("Huffman-coded weights are not read")
             if 0 < width < 16 and width != 8:
                 return compression.unpack_bits(data, count, width).astype(dtype)
             if len(data) < count * dtype.itemsize:

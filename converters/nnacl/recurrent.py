@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from onnx_ferry.converters.common.dense import matmul
 from onnx_ferry.converters.common.operands import size_of
-from onnx_ferry.converters.common.shaping import stack
+from onnx_ferry.converters.common.shaping import pad, stack
 from onnx_ferry.converters.common.slicing import reverse, split
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
@@ -87,23 +87,32 @@ def _check(x: Value, layer: _Layer, directions: int) -> int:
 def _unpacked(
     x: Value, hidden: Value, cell: Value, packed: Value, directions: int, has_bias: bool
 ) -> _Layer:
-    """All input weights, all recurrent weights, then any bias; gates in the order i, f, c, o."""
-    builder, op = x.builder, x.builder.op
+    """Input weights, recurrent weights and up to two biases, with gates in the order i, f, c, o."""
+    op = x.builder.op
     depth, size = x.shape[2], cell.shape[-1] if cell.ndim else None
-    if not isinstance(depth, int) or not isinstance(size, int):
+    if not isinstance(depth, int) or not isinstance(size, int) or not size:
         raise FerryError(f"the last sizes of {x.type} and {cell.type} must be fixed")
-    widths = [depth, size, 1][: 2 + has_bias]
-    counts = [directions * 4 * size * width for width in widths]
-    if packed.type.size != sum(counts):
-        raise FerryError(f"expected {sum(counts)} weights and biases, got {packed.type}")
-    parts = [
-        op.Gather(part.reshape([directions, 4, size * width]), [0, 3, 1, 2], axis=1)
-        for part, width in zip(split(packed.reshape([-1]), counts, 0), widths, strict=True)
-    ]
-    no_bias = zeros(builder.vector(directions, 4, size), x.dtype)
-    bias = op.Concat(parts[2] if has_bias else no_bias, no_bias, axis=1)
-    weights, recurrence = (part.reshape([directions, 4 * size, -1]) for part in parts[:2])
-    return _Layer(weights, recurrence, bias.reshape([directions, -1]), hidden, cell)
+    rows = directions * 4 * size
+    count = rows * (depth + size)
+    biases, rest = divmod((packed.type.size or 0) - count, rows)
+    if rest or not has_bias <= biases <= 2:
+        raise FerryError(f"expected {count} weights and biases of {rows}, got {packed.type}")
+    matrices, bias = split(packed.reshape([-1]), [count, -1], 0)
+    # One bias marks the layout for CPUs. That for GPUs keeps each direction's matrices together.
+    groups = 1 if biases == 1 else directions
+    weights, recurrence = split(matrices.reshape([groups, -1]), [rows // groups * depth, -1], 1)
+
+    def reordered(gates: Value, copies: int = 1) -> Value:
+        return op.Gather(gates.reshape([directions * copies, 4, -1]), [0, 3, 1, 2], axis=1)
+
+    weights, recurrence = (
+        reordered(item).reshape([directions, 4 * size, -1]) for item in (weights, recurrence)
+    )
+    if has_bias:
+        bias = pad(bias.reshape([directions, -1]), [0, 0, 0, 4 * size * (2 - biases)])
+    else:
+        bias = zeros(x.builder.vector(2 * rows), x.dtype)
+    return _Layer(weights, recurrence, reordered(bias, 2).reshape([directions, -1]), hidden, cell)
 
 
 def _with_zoneout(

@@ -85,7 +85,7 @@ def _stored(context: Context, position: int, y: Value) -> Value:
     tensor = declared(context.declared_output(position))
     if y.dtype != np.float32 or tensor.dtype != _INT8:
         return y
-    # Older files call a result int8 where only the node's weights were.
+    # Without a quantized input the runtime computes floats, whatever type the file states.
     sources = (declared(context.declared_input(i)) for i in range(len(context.node.inputs)))
     source = next((x for x in sources if x.dtype == _INT8 and x.quantization), None)
     return y if source is None else _quantize(y, tensor if tensor.quantization else source)

@@ -36,14 +36,6 @@ def pack_sparse(q, width, gap_width=6):
     return _bytes(header + _with_palette(q.ravel()[places], width) + gaps)
 
 
-def pack_huffman(q):
-    """With a unary code, in which 128 ends the stream."""
-    values = [*np.unique(q).tolist(), 128]
-    codes = {value: "1" * rank + "0" * (value != 128) for rank, value in enumerate(values)}
-    table = f"{' '.join(map(str, codes))} #{' '.join(codes.values())} #"
-    return table.encode() + _bytes("".join(codes[value] for value in [*q.ravel().tolist(), 128]))
-
-
 def pack_fse(array, table_log=9):
     size = 2**table_log
     values, symbols, counts = np.unique(array.ravel(), return_inverse=True, return_counts=True)

@@ -64,6 +64,7 @@ def test_obfuscated_encrypted_and_older_files(tmp_path):
         ("AddFusion", [x, Stored(x, dims=[2**30] * 4)], {}, "cannot hold the shape"),
         ("AddFusion", [x, Stored(x, data=bytes(8))], {}, "cannot hold 64 elements"),
         ("AddFusion", [x, Stored(x, data_type=12)], {}, "element type 12"),
+        ("AddFusion", [x, Stored(q, huffman=True)], {}, "Huffman"),
         ("AddFusion", [x, Stored(q, packing=9)], {}, "unknown compression 9"),
         (
             "AddFusion",

@@ -207,6 +207,10 @@ def lstm(steps, weights, recurrence, bias, hidden, cell, zoneout_hidden=0, zoneo
     return [outputs, hidden, cell]
 
 
+def in_mindspore_order(gates):
+    return gates.reshape(len(gates), 4, -1)[:, [0, 2, 3, 1]].reshape(len(gates), -1)
+
+
 def recurrences():
     steps = floats(5, 2, 3)
     for count in (1, 2):
@@ -216,11 +220,15 @@ def recurrences():
         operands = [steps, *parameters, *states]
         for zoneout in ({}, {"zoneout_hidden": 0.25, "zoneout_cell": 0.5}):
             yield case("LSTM", operands, lstm(*operands, **zoneout), **sizes, **zoneout)
-        parameters[2] = parameters[2] * (np.arange(32) < 16)
-        y, *last = lstm(steps, *parameters, *states)
-        parts = [item[:, :16].reshape(count, 4, -1)[:, [0, 2, 3, 1]].ravel() for item in parameters]
-        want = [y.swapaxes(1, 2).reshape(5, 2, -1), *last]
-        yield case("LSTM", [steps, *states, np.concatenate(parts).reshape(-1, 1, 1)], want, **sizes)
+        for biases in (0, 1, 2):
+            bias = parameters[2] * (np.arange(32) < 16 * biases)
+            y, *last = lstm(steps, *parameters[:2], bias, *states)
+            matrices = [in_mindspore_order(item) for item in parameters[:2]]
+            bias = in_mindspore_order(bias.reshape(-1, 16)).reshape(count, -1)[:, : 16 * biases]
+            parts = matrices if biases == 1 else [np.hstack(matrices)]
+            packed = np.concatenate([*parts, bias], axis=None).reshape(-1, 1, 1)
+            want = [y.swapaxes(1, 2).reshape(5, 2, -1), *last]
+            yield case("LSTM", [steps, *states, packed], want, **sizes | {"has_bias": biases > 0})
 
 
 CASES = [

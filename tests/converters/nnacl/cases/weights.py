@@ -28,7 +28,6 @@ def packed_weights():
         {"packing": 1, "data": ms_packing.pack_indexed(q, 8)},
         {"packing": 2, "data": ms_packing.pack_sparse(q, 8)},
         {"packing": 5, "data": ms_packing.pack_fse(q.astype("i4"))},
-        {"huffman": True, "data": ms_packing.pack_huffman(q)},
     ]:
         yield decoded(Stored(q, quant=quant, **fields), q * 0.5)
     real = q * np.float32(0.37)
