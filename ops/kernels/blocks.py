@@ -12,14 +12,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from onnx_ferry.ops.kernels.copying import copy, copy_ends, prefetch_run, store
+from onnx_ferry.ops.kernels.copying import copy, prefetch_run, store
 from onnx_ferry.ops.kernels.host import CACHE_LINE
 from onnx_ferry.ops.kernels.machine import (
     Pointer,
-    address,
+    advance,
     compiled,
     inlined,
-    pointer,
+    memcpy,
     prefetch,
 )
 from onnx_ferry.ops.kernels.shuffles import (
@@ -38,6 +38,8 @@ class Block(NamedTuple):
     source: int
     row_offsets: Pointer
     rows: int
+    farthest_row: int
+    """The largest of `row_offsets`."""
     target: int
     column_offsets: Pointer
     columns: int
@@ -58,6 +60,14 @@ def buffer_pitch(rows: int, unit: int) -> int:
 
 
 @compiled
+def largest(offsets: Pointer, count: int) -> int:
+    result = 0
+    for index in range(count):
+        result = max(result, offsets[index])
+    return result
+
+
+@compiled
 def _write_columns(block: Block, pitch: int) -> None:
     size = block.rows * block.unit
     for i in range(block.columns):
@@ -73,33 +83,21 @@ def _write_columns(block: Block, pitch: int) -> None:
         )
 
 
-@inlined
-def _read_rows(block: Block, pitch: int, first_row: int, end_row: int, width: int) -> None:
-    """Move units into the buffer one by one. `width` is constant: `unit`, or over half of it."""
+@compiled
+def _read_units(block: Block, pitch: int, first_row: int, end_row: int) -> None:
+    """Move units into the buffer one by one, in the source's order."""
     unit = block.unit
     for j in range(first_row, end_row):
         if j + 4 < block.rows:
             prefetch_run(block.source + block.row_offsets[j + 4], min(block.columns * unit, 1024))
         source, target = block.source + block.row_offsets[j], block.buffer + j * unit
-        for i in range(block.columns):
-            if width:
-                copy_ends(target + i * pitch, source + i * unit, unit, width)
-            else:
+        # The next row will overwrite what a wide move writes too much.
+        if unit <= LANE_BYTES and source + block.columns * unit + LANE_BYTES <= block.source_end:
+            for i in range(block.columns):
+                memcpy(target + i * pitch, source + i * unit, LANE_BYTES)
+        else:
+            for i in range(block.columns):
                 copy(target + i * pitch, source + i * unit, unit)
-
-
-@compiled
-def _read_units(block: Block, pitch: int, first_row: int, end_row: int) -> None:
-    if block.unit < 2 or block.unit > 32:
-        _read_rows(block, pitch, first_row, end_row, 0)
-    elif block.unit <= 4:
-        _read_rows(block, pitch, first_row, end_row, 2)
-    elif block.unit <= 8:
-        _read_rows(block, pitch, first_row, end_row, 4)
-    elif block.unit <= 16:
-        _read_rows(block, pitch, first_row, end_row, 8)
-    else:
-        _read_rows(block, pitch, first_row, end_row, 16)
 
 
 @compiled
@@ -127,16 +125,14 @@ def _tile_mover(unit: int) -> Mover:
         pitch, run = buffer_pitch(block.rows, unit), block.columns * unit
         for j in range(0, block.rows, tile_rows):
             end_row = min(j + tile_rows, block.rows)
-            # Offsets grow along the innermost axis only, so any row may be the last in memory.
-            farthest = 0
-            for row in range(j, j + tile_rows):
-                farthest = max(farthest, block.row_offsets[row])
-            if block.source + farthest + run + LANE_BYTES > block.source_end:
+            rows = advance(block.row_offsets, j)
+            room = block.source_end - block.source - run - LANE_BYTES
+            if block.farthest_row > room and largest(rows, tile_rows) > room:
                 _read_units(block, pitch, j, end_row)
                 continue
-            for row in range(end_row, min(end_row + tile_rows, block.rows)):
-                prefetch_run(block.source + block.row_offsets[row], run)
-            rows = pointer(address(block.row_offsets) + 8 * j, np.int64)
+            if rows[1] - rows[0] > CACHE_LINE:  # Else the processor sees the next rows coming.
+                for row in range(end_row, min(end_row + tile_rows, block.rows)):
+                    prefetch_run(block.source + block.row_offsets[row], run)
             for i in range(0, block.columns, tile_columns):
                 target = block.buffer + i * pitch + j * unit
                 transpose_tile(unit, block.source + i * unit, rows, target, pitch)
@@ -153,13 +149,9 @@ def _channel_splitter(unit: int) -> Mover:
         ways, planes = block.columns, block.column_offsets
         for start in range(0, block.rows, step):
             j = min(start, block.rows - step)  # The last vector overlaps the one before.
-            source, target = block.source + j * ways * unit, block.target + j * unit
-            if ways == 2:
-                deinterleave(unit, 2, source, target, planes)
-            elif ways == 3:
-                deinterleave(unit, 3, source, target, planes)
-            else:
-                deinterleave(unit, 4, source, target, planes)
+            deinterleave(
+                unit, ways, block.source + j * ways * unit, block.target + j * unit, planes
+            )
 
     return split
 
@@ -172,15 +164,19 @@ def _channel_merger(unit: int) -> Mover:
         ways, planes = block.rows, block.row_offsets
         for start in range(0, block.columns, step):
             i = min(start, block.columns - step)
-            source, target = block.source + i * unit, block.target + i * ways * unit
-            if ways == 2:
-                interleave(unit, 2, source, planes, target)
-            elif ways == 3:
-                interleave(unit, 3, source, planes, target)
-            else:
-                interleave(unit, 4, source, planes, target)
+            interleave(unit, ways, block.source + i * unit, planes, block.target + i * ways * unit)
 
     return merge
+
+
+def _picker(unit: int) -> Mover:
+    @compiled
+    def pick(block: Block) -> None:
+        target = block.target + block.column_offsets[0]
+        for j in range(block.rows):
+            memcpy(target + j * unit, block.source + block.row_offsets[j], unit)
+
+    return pick
 
 
 def _for_each_unit(specialize: Callable[[int], Mover]) -> Mover:
@@ -202,7 +198,9 @@ def _for_each_unit(specialize: Callable[[int], Mover]) -> Mover:
 
 move_tiles = _for_each_unit(_tile_mover)
 """Any block whose units are 1, 2, 4 or 8 bytes."""
+pick_units = _for_each_unit(_picker)
+"""One column of such units."""
 split_channels = _for_each_unit(_channel_splitter)
-"""2 to 4 such columns whose rows follow each other, and so need no `row_offsets`."""
+"""A few such columns whose rows follow each other, and so need no `row_offsets`."""
 merge_channels = _for_each_unit(_channel_merger)
-"""2 to 4 such rows whose columns follow each other, and so need no `column_offsets`."""
+"""A few such rows whose columns follow each other, and so need no `column_offsets`."""

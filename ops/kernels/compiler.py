@@ -35,7 +35,6 @@ def compile_kernel(kernel: Kernel) -> bytes:
 
     machine = target_machine()
     tuning = llvm.create_pipeline_tuning_options(speed_level=3)
-    tuning.loop_unrolling = False
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
     needed = {f.name for f in module.functions if f.is_declaration and f.name[:5] != "llvm."}

@@ -46,7 +46,7 @@ def specialize(size: int, floating: bool, along_axis: bool) -> Callable[[int], N
     word = np.dtype(f"u{size}").type
     sign_bit = int(np.uint64(1 << (8 * size - 1)).astype(np.int64))
     key_at = float_key if floating else integer_key
-    group, sort = grouper(key_at, floating, not along_axis), sorter(key_at)
+    group, sort = grouper(key_at, size, floating, not along_axis), sorter(key_at)
 
     @compiled
     def copy_values(
@@ -101,7 +101,7 @@ def specialize(size: int, floating: bool, along_axis: bool) -> Callable[[int], N
         groups = Groups(
             pointer(inverse if index_size == 4 else scratch(call, 4 * total), np.uint32),
             pointer(scratch(call, 4 * total), np.int32),
-            pointer(0 if along_axis else scratch(call, 8 * total), np.int64),
+            pointer(0 if along_axis or size < 8 else scratch(call, 8 * total), np.int64),
         )
         count = 0 if call.failed else group(call, slices, groups)
         first, places = groups.first, pointer(0, np.int32)

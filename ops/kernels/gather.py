@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from onnx_ferry.ops.kernels.abi import MAX_RANK
-from onnx_ferry.ops.kernels.copying import STREAMING_BYTES, copy_ends, prefetch_run, store
+from onnx_ferry.ops.kernels.copying import STREAMING_BYTES, copy, store
 from onnx_ferry.ops.kernels.host import (
+    CACHE_LINE,
     ceil_div,
     entry_point,
     fail,
@@ -24,13 +25,14 @@ from onnx_ferry.ops.kernels.host import (
 from onnx_ferry.ops.kernels.machine import (
     Pointer,
     Record,
+    advance,
     c_string,
     clear,
     closure,
     compiled,
     divide,
     fence,
-    inlined,
+    memcpy,
     pointer,
     prefetch,
     stack,
@@ -59,6 +61,10 @@ class _Job(NamedTuple):
     rows: int
     rows_per_task: int
     saw_bad_index: Pointer
+
+
+_Span = tuple[int, Pointer, int, int]
+"""Rows from one table: the table, their indices, their number and their target."""
 
 
 def specialize(index_size: int) -> Callable[[int], None]:
@@ -143,28 +149,20 @@ def _task(index: int, job: _Job) -> None:
         count = min(job.width - first, end - row)
         span = (
             job.values + table * job.size * row_bytes,
-            batch * job.width + first,
+            advance(job.indices, batch * job.width + first),
             count,
             job.target + row * row_bytes,
         )
-        if row_bytes == 4:
-            _copy_rows(job, span, 4, 4)
-        elif row_bytes == 1:
-            _copy_rows(job, span, 1, 1)
+        if row_bytes == 1:
+            _copy_1(job, span)
+        elif row_bytes == 2:
+            _copy_2(job, span)
+        elif row_bytes == 4:
+            _copy_4(job, span)
         elif row_bytes == 8:
-            _copy_rows(job, span, 8, 8)
-        elif row_bytes < 4:
-            _copy_rows(job, span, row_bytes, 2)
-        elif row_bytes < 8:
-            _copy_rows(job, span, row_bytes, 4)
-        elif row_bytes <= 16:
-            _copy_rows(job, span, row_bytes, 8)
-        elif row_bytes <= 32:
-            _copy_rows(job, span, row_bytes, 16)
-        elif row_bytes <= 64:
-            _copy_rows(job, span, row_bytes, 32)
+            _copy_8(job, span)
         else:
-            _copy_long_rows(job, span)
+            _copy_rows(job, span)
         row, table, first, tables_done = row + count, table + 1, 0, tables_done + 1
         if tables_done == job.tables_per_batch:
             batch, tables_done = batch + 1, 0
@@ -172,47 +170,45 @@ def _task(index: int, job: _Job) -> None:
         fence()
 
 
-@inlined
-def _wrapped(job: _Job, position: int) -> int:
-    index = np.int64(job.indices[position])
-    return int(index + (job.wrap & (index >> 63)))
+@compiled
+def _copy_unusual(job: _Job, table: int, index: int, target: int) -> None:
+    """The row of an index that is negative or too large."""
+    if -job.wrap <= index < 0:
+        copy(target, table + (index + job.size) * job.row_bytes, job.row_bytes)
+    else:
+        job.saw_bad_index[0] = 1
+        clear(target, job.row_bytes)
+
+
+def _word_copier(row_bytes: int) -> Callable[[_Job, _Span], None]:
+    @compiled
+    def copy_words(job: _Job, span: _Span) -> None:
+        table, indices, count, target = span
+        for row in range(count):
+            if np.uint64(indices[row]) < np.uint64(job.size):
+                memcpy(target + row * row_bytes, table + indices[row] * row_bytes, row_bytes)
+            else:
+                _copy_unusual(job, table, indices[row], target + row * row_bytes)
+
+    return copy_words
+
+
+_copy_1, _copy_2, _copy_4, _copy_8 = map(_word_copier, (1, 2, 4, 8))
 
 
 @compiled
-def _bad_row(job: _Job, target: int) -> None:
-    job.saw_bad_index[0] = 1
-    clear(target, job.row_bytes)
-
-
-@inlined
-def _copy_rows(job: _Job, span: tuple[int, int, int, int], row_bytes: int, move: int) -> None:
-    """Rows of `move` to `2 * move` bytes, where `move` is constant."""
-    table, first, count, target = span
-    for row in range(count):
-        if move > 4 and row + 16 < count:
-            ahead = table + _wrapped(job, first + row + 16) * row_bytes
-            prefetch(ahead)
-            if move > 8:
-                prefetch(ahead + row_bytes - 1)
-        index = _wrapped(job, first + row)
-        if np.uint64(index) < np.uint64(job.size):
-            copy_ends(target + row * row_bytes, table + index * row_bytes, row_bytes, move)
-        else:
-            _bad_row(job, target + row * row_bytes)
-
-
-@compiled
-def _copy_long_rows(job: _Job, span: tuple[int, int, int, int]) -> None:
-    table, first, count, target = span
+def _copy_rows(job: _Job, span: _Span) -> None:
+    table, indices, count, target = span
     row_bytes = job.row_bytes
-    streaming = job.rows * row_bytes >= STREAMING_BYTES and row_bytes % 64 == 0
-    distance = 2 + 2048 // row_bytes
+    streaming = job.rows * row_bytes >= STREAMING_BYTES and row_bytes % CACHE_LINE == 0
+    distance, wanted = min(2 + 2048 // row_bytes, 16), min(row_bytes, _PREFETCH_BYTES)
     for row in range(count):
         if row + distance < count:
-            ahead = table + _wrapped(job, first + row + distance) * row_bytes
-            prefetch_run(ahead, min(row_bytes, _PREFETCH_BYTES))
-        index = _wrapped(job, first + row)
-        if np.uint64(index) < np.uint64(job.size):
-            store(target + row * row_bytes, table + index * row_bytes, row_bytes, streaming)
+            ahead = table + indices[row + distance] * row_bytes
+            prefetch(ahead + wanted - 1)
+            for offset in range(0, wanted, CACHE_LINE):
+                prefetch(ahead + offset)
+        if np.uint64(indices[row]) < np.uint64(job.size):
+            store(target + row * row_bytes, table + indices[row] * row_bytes, row_bytes, streaming)
         else:
-            _bad_row(job, target + row * row_bytes)
+            _copy_unusual(job, table, indices[row], target + row * row_bytes)

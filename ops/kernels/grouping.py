@@ -1,5 +1,8 @@
 """Numbering equal slices in order of first occurrence, with a hash table.
 
+The slices are taken in rounds of growing length. In each, all threads hash them and look them up
+in the table, which stands still meanwhile; one thread then inserts those not found, in order.
+
 A slot holds 32 bits of a slice's hash above its group's number plus one. The hash's top bits
 choose the slot, so the table grows in one sequential pass that never looks at a slice. The hash
 is seeded anew in each process, so that no input is reliably slow.
@@ -10,12 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnx_ferry.ops.kernels.host import TASK_BYTES, ceil_div, parallel, scratch
-from onnx_ferry.ops.kernels.keys import NAN_KEY, KeyFunction, Slices, mix, shift_right
+from onnx_ferry.ops.kernels.host import ceil_div, parallel, scratch
+from onnx_ferry.ops.kernels.keys import NAN_KEY, KeyFunction, Slices, mix, scramble, shift_right
 from onnx_ferry.ops.kernels.machine import (
     Pointer,
     Record,
     address,
+    advance,
     bit_length,
     clear,
     closure,
@@ -23,20 +27,15 @@ from onnx_ferry.ops.kernels.machine import (
     inlined,
     pointer,
     prefetch,
+    stack,
 )
 
-_STRETCH = 2048
-"""Slices inserted between two looks at how full the table is."""
+_TASK_ELEMENTS = 1 << 13
+_ROUND_TASKS = 32
 _CACHED_BITS = 15
 """A table of up to this many slots stays in the cache, and can afford to be nearly empty."""
 _AHEAD = 16
-_LOOKUP_TASK = 1 << 14
 _NOT_FOUND = -1
-
-
-class Table(NamedTuple):
-    slots: Pointer
-    bits: int
 
 
 class Groups(NamedTuple):
@@ -45,91 +44,118 @@ class Groups(NamedTuple):
     first: Pointer
     """int32, for each group: its first slice."""
     keys: Pointer
-    """int64, for each group of single elements: their key."""
+    """int64, for each group of single 8-byte elements: their key."""
+
+
+class _Table(NamedTuple):
+    slots: Pointer
+    bits: int
+
+
+class _Round(NamedTuple):
+    start: int
+    end: int
+    step: int
+    """Slices a task."""
+    searching: bool
+    """False while most slices are new, when a search would only be done twice."""
+    missing: Pointer
+    """int32: from `task * step` on, the slices that the task didn't find."""
+    missing_counts: Pointer
 
 
 def grouper(
-    key_at: KeyFunction, floating: bool, elementwise: bool
+    key_at: KeyFunction, size: int, floating: bool, elementwise: bool
 ) -> Callable[[Record, Slices, Groups], int]:
     """A function that fills `Groups` and returns how many there are."""
+    hash_is_key = elementwise and size <= 4
 
     @inlined
-    def element_hash(slices: Slices, index: int, key: int, salt: int) -> int:
-        if floating and key == NAN_KEY and not slices.equal_nan:
-            salt += mix(index + slices.seed)  # Equal to nothing, so kept from piling up.
-        return mix(key + salt)
+    def equals_nothing(slices: Slices, key: int) -> bool:
+        return floating & (key == NAN_KEY) & (slices.equal_nan == 0)
 
     @compiled
-    def hash_slices(task: int, slices: Slices, hashes: Pointer, step: int) -> None:
-        start, end = task * step, min((task + 1) * step, slices.count)
+    def hash_slices(slices: Slices, hashes: Pointer, start: int, end: int) -> None:
         if elementwise:
             for index in range(start, end):
+                key = key_at(slices, index)
                 hashes[index] = (
-                    element_hash(slices, index, key_at(slices, index), slices.seed) >> 32
+                    scramble(key ^ slices.seed) if hash_is_key else mix(key + slices.seed) >> 32
                 )
             return
-        for index in range(start, end):
-            hashes[index] = 0
+        clear(address(advance(hashes, start)), 4 * (end - start))
         for outer in range(slices.outer):
             for index in range(start, end):
                 base, total = (outer * slices.count + index) * slices.inner, 0
-                salt = (outer * slices.inner + 1) * slices.seed
+                salt = outer * slices.inner * slices.seed
                 for inner in range(slices.inner):
-                    total += element_hash(slices, index, key_at(slices, base + inner), salt)
                     salt += slices.seed
+                    key = key_at(slices, base + inner)
+                    # Slices that equal nothing would otherwise pile up in one place.
+                    total += mix(key + salt + (index << 20 if equals_nothing(slices, key) else 0))
                 hashes[index] += total >> 32
 
     @inlined
     def belongs(slices: Slices, groups: Groups, index: int, number: int) -> bool:
         if elementwise:
-            key = key_at(slices, index)
-            lonely = floating and key == NAN_KEY and not slices.equal_nan
-            return groups.keys[number] == key and not lonely
+            return hash_is_key or bool(groups.keys[number] == key_at(slices, index))
         differences = 0
         for outer in range(slices.outer):
             one = (outer * slices.count + index) * slices.inner
             other = (outer * slices.count + groups.first[number]) * slices.inner
             for inner in range(slices.inner):
                 key = key_at(slices, one + inner)
-                differences |= key ^ key_at(slices, other + inner)
-                if floating:
-                    differences |= (key == NAN_KEY) & (slices.equal_nan == 0)
+                differences |= (key ^ key_at(slices, other + inner)) | equals_nothing(slices, key)
         return differences == 0
 
     @inlined
-    def probe(
-        slices: Slices, groups: Groups, table: Table, index: int, digest: int
-    ) -> tuple[int, int]:
+    def probe(slices: Slices, groups: Groups, table: _Table, index: int) -> tuple[int, int]:
         """The slice's group, or _NOT_FOUND and the free slot for it."""
+        digest = np.int64(groups.numbers[index])
         position = digest >> (32 - table.bits)
         while True:
             slot = table.slots[position]
+            number = slot - (digest << 32) - 1
+            if np.uint64(number) < np.uint64(2**31) and belongs(slices, groups, index, number):
+                return number, position
             if slot == 0:
                 return _NOT_FOUND, position
-            number = (slot & 0xFFFFFFFF) - 1
-            if shift_right(slot, 32) == digest and belongs(slices, groups, index, number):
-                return number, position
             position = (position + 1) & ((1 << table.bits) - 1)
 
-    @inlined
-    def look_ahead(groups: Groups, table: Table, index: int, end: int) -> None:
-        if table.bits > _CACHED_BITS and index + _AHEAD < end:
-            ahead = np.int64(groups.numbers[index + _AHEAD]) >> (32 - table.bits)
-            prefetch(address(table.slots) + 8 * ahead)
+    @compiled
+    def search(task: int, slices: Slices, groups: Groups, table: _Table, this: _Round) -> None:
+        start = this.start + task * this.step
+        end, missing = min(start + this.step, this.end), advance(this.missing, task * this.step)
+        hash_slices(slices, groups.numbers, start, end)
+        count = 0
+        for index in range(start, end):
+            number = _NOT_FOUND
+            if this.searching:
+                if table.bits > _CACHED_BITS:
+                    _prefetch_slot(table, groups.numbers[min(index + _AHEAD, end - 1)])
+                number = probe(slices, groups, table, index)[0]
+            if number == _NOT_FOUND:
+                missing[count], count = index, count + 1
+            else:
+                groups.numbers[index] = number
+        this.missing_counts[task] = count
 
     @compiled
     def insert(
-        slices: Slices, groups: Groups, table: Table, start: int, end: int, count: int
+        slices: Slices, groups: Groups, table: _Table, missing: Pointer, length: int, count: int
     ) -> int:
-        for index in range(start, end):
-            look_ahead(groups, table, index, slices.count)
-            digest = np.int64(groups.numbers[index])
-            number, position = probe(slices, groups, table, index, digest)
+        for entry in range(min(_AHEAD, length)):
+            _prefetch_slot(table, groups.numbers[missing[entry]])
+        for entry in range(length):
+            _prefetch_slot(table, groups.numbers[missing[min(entry + _AHEAD, length - 1)]])
+            index = np.int64(missing[entry])
+            number, position = probe(slices, groups, table, index)
             if number == _NOT_FOUND:
                 number, count = count, count + 1
-                table.slots[position] = digest << 32 | count
                 groups.first[number] = index
-                if elementwise:
+                if not (elementwise and equals_nothing(slices, key_at(slices, index))):
+                    table.slots[position] = np.int64(groups.numbers[index]) << 32 | count
+                if elementwise and not hash_is_key:
                     groups.keys[number] = key_at(slices, index)
             groups.numbers[index] = number
         return count
@@ -137,37 +163,52 @@ def grouper(
     @compiled
     def group(call: Record, slices: Slices, groups: Groups) -> int:
         total = slices.count
-        step = ceil_div(TASK_BYTES // 8, max(slices.outer * slices.inner, 1))
-        parallel(call, ceil_div(total, step), closure(hash_slices, (slices, groups.numbers, step)))
-        table, count, fresh = Table(pointer(0, np.int64), 0), 0, 0
-        for start in range(0, total, _STRETCH):
-            end = min(start + _STRETCH, total)
-            bits = _bits_wanted(table.bits, count, end - start, total - start, fresh)
-            if bits > table.bits:
-                table = _grown(call, table, bits)
+        step = ceil_div(_TASK_ELEMENTS, max(slices.outer * slices.inner, 1))
+        step = max(step, 64) if slices.outer > 1 else step  # Neighbours share cache lines.
+        missing = pointer(scratch(call, 4 * min(total, _ROUND_TASKS * step)), np.int32)
+        table, missing_counts = _Table(pointer(0, np.int64), 0), stack(_ROUND_TASKS)
+        start = count = 0
+        novelty = 1.0  # The share of new groups among the latest slices.
+        while start < total and not call.failed:
+            end = min(start + min(max(start, step), _ROUND_TASKS * step), total)
+            this = _Round(start, end, step, novelty < 0.6, missing, missing_counts)
+            tasks = ceil_div(end - start, step)
+            parallel(call, tasks, closure(search, (slices, groups, table, this)))
+            for task in range(tasks):
+                length, done = missing_counts[task], start + task * step
+                bits = _bits_wanted(table.bits, count, length, done, total)
+                table = _grown(call, table, bits) if bits > table.bits else table
                 if call.failed:
                     break
-            fresh = insert(slices, groups, table, start, end, count) - count
-            count += fresh
+                added = (
+                    insert(slices, groups, table, advance(missing, task * step), length, count)
+                    - count
+                )
+                count, novelty = count + added, added / step
+            start = end
         return count
 
     return group
 
 
+@inlined
+def _prefetch_slot(table: _Table, digest: int) -> None:
+    prefetch(address(advance(table.slots, np.int64(digest) >> (32 - table.bits))))
+
+
 @compiled
-def _bits_wanted(bits: int, count: int, stretch: int, remaining: int, fresh: int) -> int:
-    """The table's size for the next stretch, given that the last one held `fresh` new groups."""
-    sparse = min(bit_length(8 * max(count, stretch // 2)), _CACHED_BITS)
-    if 2 * (count + stretch) <= 1 << max(bits, sparse):
-        return max(bits, sparse)
+def _bits_wanted(bits: int, count: int, coming: int, done: int, total: int) -> int:
+    """The size of a table that takes `coming` more groups, with `count` in `done` slices so far."""
+    bits = max(bits, min(bit_length(16 * count), _CACHED_BITS))
+    if 2 * (count + coming) <= 1 << bits:
+        return bits
     # Growing costs a pass over the table, so grow at once as far as new groups look set to come.
-    steady = fresh > _STRETCH * 0.95
-    expected = count + (remaining if steady else min(remaining, 3 * count + stretch))
-    return min(bit_length(2 * expected - 1), 32)
+    expected = total if count > 0.97 * done > 0 else min(total, 2 * count + coming)
+    return int(bit_length(2 * expected - 1))
 
 
 @compiled
-def _grown(call: Record, old: Table, bits: int) -> Table:
+def _grown(call: Record, old: _Table, bits: int) -> _Table:
     memory = scratch(call, 8 << bits)
     slots = pointer(memory, np.int64)
     if not call.failed:
@@ -179,4 +220,4 @@ def _grown(call: Record, old: Table, bits: int) -> Table:
                 while slots[position]:
                     position = (position + 1) & ((1 << bits) - 1)
                 slots[position] = slot
-    return Table(slots, bits)
+    return _Table(slots, bits)

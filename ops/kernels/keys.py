@@ -43,6 +43,14 @@ def mix(word: int) -> int:
 
 
 @inlined
+def scramble(word: int) -> int:
+    """A hash of the lower 32 bits that maps no two of their values to one (lowbias32's constants)."""
+    half = np.uint32(np.uint32(word) * np.uint32(0x7FEB352D))
+    half = np.uint32((half ^ (half >> np.uint32(15))) * np.uint32(0x846CA68B))
+    return int(np.int64(half))
+
+
+@inlined
 def integer_key(slices: Slices, position: int) -> int:
     return int(np.int64(slices.data[position]) ^ slices.sign)
 

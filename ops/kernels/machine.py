@@ -80,6 +80,12 @@ def address(_: Any, reference: Any) -> Any:
     return types.int64(reference), lambda _, builder, __, args: builder.ptrtoint(args[0], I64)
 
 
+@intrinsic
+def advance(_: Any, start: Any, count: Any) -> Any:
+    """The pointer `count` elements after `start`."""
+    return start(start, types.int64), lambda _, builder, __, args: builder.gep(args[0], [args[1]])
+
+
 @literal_intrinsic
 def stack(_: Any, count: Any) -> Any:
     """A constant number of uninitialized int64, on a cache line, until the function returns."""

@@ -10,14 +10,18 @@ from onnx_ferry.ops.kernels.rearrange import (
     Group,
     Layout,
     axis_at,
-    is_channels,
+    merges_channels,
     rearrange,
     set_axis,
+    splits_channels,
 )
 
 _AXES_WORDS = MAX_RANK * AXIS_BYTES // 8
 _LONG_RUN = 1024
 """A group stops taking axes once it spans this many bytes."""
+_CHANNEL_RUN = 128
+"""Channels this long are better shuffled as they are than joined by further axes."""
+_TINY_MATRIX = 128
 
 
 def specialize() -> Callable[[int], None]:
@@ -41,9 +45,13 @@ def _permute(call: Record) -> None:
     if call.failed or not product(shape, 0, rank):
         return
 
-    axes = address(stack(_AXES_WORDS))
-    count, unit = _coalesce(axes, permuted, strides, rank, element_size)
-    columns, rows, outer = _group(axes, count, unit, address(stack(_AXES_WORDS)))
+    axes, column_axes = address(stack(_AXES_WORDS)), address(stack(_AXES_WORDS))
+    for with_columns in (True, False):
+        count, unit = _coalesce(axes, permuted, strides, rank, element_size)
+        columns, rows, outer = _group(axes, count, unit, column_axes, with_columns)
+        # Tiny matrices cost more to set up than to move; their units are better picked singly.
+        if columns.size * rows.size >= _TINY_MATRIX or unit > 8 or unit & (unit - 1):
+            break
     rearrange(call, Layout(source, target, unit, columns, rows, outer, 0))
 
 
@@ -69,7 +77,9 @@ def _coalesce(axes: int, shape: Pointer, strides: Pointer, rank: int, unit: int)
 
 
 @compiled
-def _group(axes: int, count: int, unit: int, column_axes: int) -> tuple[Group, Group, Group]:
+def _group(
+    axes: int, count: int, unit: int, column_axes: int, with_columns: bool
+) -> tuple[Group, Group, Group]:
     """Columns, rows and outer axes. The shorter of the first two takes its next axis, if free."""
     column_rank = row_rank = 0
     columns = rows = 1
@@ -78,7 +88,7 @@ def _group(axes: int, count: int, unit: int, column_axes: int) -> tuple[Group, G
         for index in range(row_rank, count):
             if axis_at(axes, index).source_stride == columns * unit:
                 found = index
-        widen = found >= 0 and columns * unit < _LONG_RUN
+        widen = with_columns and found >= 0 and columns * unit < _LONG_RUN
         deepen = row_rank < count and axis_at(axes, row_rank).target_stride == rows * unit
         deepen = deepen and rows * unit < _LONG_RUN
         if widen and (columns <= rows or not deepen):
@@ -92,12 +102,11 @@ def _group(axes: int, count: int, unit: int, column_axes: int) -> tuple[Group, G
             row_rank, rows = row_rank + 1, rows * axis_at(axes, row_rank).size
         else:
             break
-        if column_rank == row_rank == 1 and (
-            (axis_at(axes, 0).source_stride == columns * unit and is_channels(columns, unit, rows))
-            or (
-                axis_at(column_axes, 0).target_stride == rows * unit
-                and is_channels(rows, unit, columns)
-            )
+        across, down = Group(column_axes, column_rank, columns), Group(axes, row_rank, rows)
+        if (
+            min(columns, rows) > 1
+            and max(columns, rows) * unit >= _CHANNEL_RUN
+            and (splits_channels(across, down, unit) or merges_channels(across, down, unit))
         ):
             break
     outer = 1

@@ -15,10 +15,12 @@ from onnx_ferry.ops.kernels.blocks import (
     ROW_PADDING,
     Block,
     buffer_pitch,
+    largest,
     merge_channels,
     move_runs,
     move_tiles,
     move_units,
+    pick_units,
     split_channels,
 )
 from onnx_ferry.ops.kernels.copying import STREAMING_BYTES
@@ -36,7 +38,7 @@ from onnx_ferry.ops.kernels.machine import (
     record,
     stack,
 )
-from onnx_ferry.ops.kernels.shuffles import LANE_BYTES, VECTOR_BYTES
+from onnx_ferry.ops.kernels.shuffles import LANE_BYTES, VECTOR_BYTES, max_ways
 
 AXIS = words("size", "source_stride", "target_stride")
 AXIS_BYTES = AXIS.itemsize
@@ -45,10 +47,11 @@ _BLOCK_BYTES = 1 << 16
 _BUFFER_WORDS = 2 * _BLOCK_BYTES // 8
 _MAX_SIDE = 1024
 _TABLE_WORDS = _MAX_SIDE + ROW_PADDING
-LONG_UNIT = 128
+_LONG_UNIT = 128
 """Units of this many bytes are copied straight to their places."""
 
-_UNITS, _TILES, _RUNS, _SPLIT, _MERGE = range(5)
+_UNITS, _TILES, _RUNS, _PICK, _SPLIT, _MERGE = range(6)
+_max_ways = inlined(max_ways)
 
 
 class Group(NamedTuple):
@@ -91,10 +94,23 @@ def set_axis(axes: int, index: int, size: int, source_stride: int, target_stride
     axis.size, axis.source_stride, axis.target_stride = size, source_stride, target_stride
 
 
+@compiled
+def splits_channels(columns: Group, rows: Group, unit: int) -> bool:
+    """Whether the columns are a few channels, interleaved in the source."""
+    adjacent = rows.rank == 1 and axis_at(rows.axes, 0).source_stride == columns.size * unit
+    return adjacent and _suits_shuffles(columns.size, rows.size, unit)
+
+
+@compiled
+def merges_channels(columns: Group, rows: Group, unit: int) -> bool:
+    """Whether the rows are a few channels, interleaved in the target."""
+    adjacent = columns.rank == 1 and axis_at(columns.axes, 0).target_stride == rows.size * unit
+    return adjacent and _suits_shuffles(rows.size, columns.size, unit)
+
+
 @inlined
-def is_channels(count: int, unit: int, length: int) -> bool:
-    """Whether `count` interleaved channels of `length` units suit the channel movers."""
-    return 2 <= count <= 4 and _fits_lanes(unit) and length * unit >= 2 * VECTOR_BYTES
+def _suits_shuffles(ways: int, length: int, unit: int) -> bool:
+    return _fits_lanes(unit) and 2 <= ways <= _max_ways(unit) and length * unit >= VECTOR_BYTES
 
 
 @inlined
@@ -118,16 +134,13 @@ def rearrange(call: Record, layout: Layout) -> None:
 @compiled
 def _plan(layout: Layout) -> _Plan:
     unit, columns, rows = layout.unit, layout.columns, layout.rows
-    method = _TILES if _fits_lanes(unit) else _UNITS if unit < LONG_UNIT else _RUNS
-    if columns.rank == 1 and rows.rank == 1:
-        if axis_at(rows.axes, 0).source_stride == columns.size * unit and is_channels(
-            columns.size, unit, rows.size
-        ):
-            method = _SPLIT
-        elif axis_at(columns.axes, 0).target_stride == rows.size * unit and is_channels(
-            rows.size, unit, columns.size
-        ):
-            method = _MERGE
+    method = _TILES if _fits_lanes(unit) else _UNITS if unit < _LONG_UNIT else _RUNS
+    if method == _TILES and columns.size == 1:
+        method = _PICK
+    elif splits_channels(columns, rows, unit):
+        method = _SPLIT
+    elif merges_channels(columns, rows, unit):
+        method = _MERGE
 
     if method in (_SPLIT, _MERGE):
         length = TASK_BYTES // (unit * min(columns.size, rows.size))
@@ -213,6 +226,7 @@ def _task(index: int, layout: Layout, plan: _Plan) -> None:
     else:
         _fill_table(column_offsets, layout.columns, column, columns, True)
 
+    farthest_row = largest(row_offsets, rows) if method == _TILES else 0
     buffer = address(stack(_BUFFER_WORDS))
     streaming = plan.total_bytes >= STREAMING_BYTES
     for outer in range(
@@ -223,6 +237,7 @@ def _task(index: int, layout: Layout, plan: _Plan) -> None:
             source + source_offset,
             row_offsets,
             rows,
+            farthest_row,
             target + target_offset,
             column_offsets,
             columns,
@@ -237,6 +252,8 @@ def _task(index: int, layout: Layout, plan: _Plan) -> None:
             move_units(block)
         elif method == _TILES:
             move_tiles(block)
+        elif method == _PICK:
+            pick_units(block)
         elif method == _SPLIT:
             split_channels(block)
         else:

@@ -1,5 +1,6 @@
 """Transposition inside vector registers, as generic LLVM shuffles that suit any processor."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -71,38 +72,52 @@ def transpose_tile(_: Any, unit: Any, source: Any, rows: Any, target: Any, pitch
     return types.void(unit, types.int64, rows, types.int64, types.int64), emit
 
 
+def max_ways(unit: int) -> int:
+    """The most channels for which a shuffle of their own beats a partly empty tile."""
+    return 8 if unit <= 2 else 4
+
+
+def _each_way_count(builder: Any, ways: Any, unit: int) -> Iterator[int]:
+    """Emit a switch on `ways`, yielding each possible value while its case is open."""
+    end = builder.append_basic_block()
+    switch = builder.switch(ways, end)
+    for count in range(2, max_ways(unit) + 1):
+        case = builder.append_basic_block()
+        switch.add_case(I64(count), case)
+        builder.position_at_end(case)
+        yield count
+        builder.branch(end)
+    builder.position_at_end(end)
+
+
 @literal_intrinsic
 def deinterleave(_: Any, unit: Any, ways: Any, source: Any, target: Any, planes: Any) -> Any:
     """Deal the `ways` vectors at `source` out to one vector at each `target + planes[i]`."""
-    count, step = VECTOR_BYTES // unit.literal_value, ways.literal_value
+    size, count = unit.literal_value, VECTOR_BYTES // unit.literal_value
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        mixed = builder.load(
-            at(builder, args[2], _vector(unit.literal_value, count * step)), align=1
-        )
-        vectors = [
-            _shuffle(builder, mixed, mixed, [*range(i, count * step, step)]) for i in range(step)
-        ]
-        for i, vector in enumerate(vectors):
-            place = builder.add(args[3], _entry(builder, args[4], i))
-            builder.store(vector, at(builder, place, vector.type), align=1)
+        for step in _each_way_count(builder, args[1], size):
+            mixed = builder.load(at(builder, args[2], _vector(size, count * step)), align=1)
+            picks = [[*range(i, count * step, step)] for i in range(step)]
+            for i, vector in enumerate([_shuffle(builder, mixed, mixed, p) for p in picks]):
+                place = builder.add(args[3], _entry(builder, args[4], i))
+                builder.store(vector, at(builder, place, vector.type), align=1)
 
-    return types.void(unit, ways, types.int64, types.int64, planes), emit
+    return types.void(unit, types.int64, types.int64, types.int64, planes), emit
 
 
 @literal_intrinsic
 def interleave(_: Any, unit: Any, ways: Any, source: Any, planes: Any, target: Any) -> Any:
     """The reverse of `deinterleave`."""
-    count, step = VECTOR_BYTES // unit.literal_value, ways.literal_value
-    vector = _vector(unit.literal_value, count)
+    size, count = unit.literal_value, VECTOR_BYTES // unit.literal_value
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        places = [builder.add(args[2], _entry(builder, args[3], j)) for j in range(step)]
-        joined = _concatenate(
-            builder, [builder.load(at(builder, x, vector), align=1) for x in places]
-        )
-        picks = [j * count + i for i in range(count) for j in range(step)]
-        mixed = _shuffle(builder, joined, joined, picks)
-        builder.store(mixed, at(builder, args[4], mixed.type), align=1)
+        for step in _each_way_count(builder, args[1], size):
+            places = [builder.add(args[2], _entry(builder, args[3], j)) for j in range(step)]
+            vectors = [builder.load(at(builder, x, _vector(size, count)), align=1) for x in places]
+            joined = _concatenate(builder, vectors)
+            picks = [j * count + i for i in range(count) for j in range(step)]
+            mixed = _shuffle(builder, joined, joined, picks)
+            builder.store(mixed, at(builder, args[4], mixed.type), align=1)
 
-    return types.void(unit, ways, types.int64, planes, types.int64), emit
+    return types.void(unit, types.int64, types.int64, planes, types.int64), emit
