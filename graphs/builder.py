@@ -58,7 +58,7 @@ class Builder:
         self.open_graphs = [self.graph]
         self._prefix = ""
         self._name_uses: Counter[str] = Counter()
-        self._named: set[ir.Value] = set()
+        self._chosen_names: set[str | None] = set()
         self._ports: dict[str, Value] = {}
         self._values: dict[ir.Value, Value] = {}
         self._symbols = itertools.count()
@@ -143,9 +143,9 @@ class Builder:
 
     def suggest_name(self, value: Value, name: str) -> None:
         """Name `value`, unless it has a chosen name already."""
-        if name and value.ir not in self._named and not value.ir.is_initializer():
-            self._named.add(value.ir)
+        if name and value.ir.name not in self._chosen_names and not value.ir.is_initializer():
             value.ir.name = self._unique(name)
+            self._chosen_names.add(value.ir.name)
 
     def lookup(self, ir_value: ir.Value) -> Value:
         """The value that wraps an input or output of one of this builder's nodes."""
@@ -191,7 +191,7 @@ class Builder:
         ir_value = ir.Value(name=self._unique(name or f"{self._prefix}constant"))
         ir_value.const_value = _tensor(array)
         if name:
-            self._named.add(ir_value)
+            self._chosen_names.add(ir_value.name)
         value = Value(self, ir_value, TensorType(array.dtype, array.shape).to_proto())
         value.constant = array
         return value
@@ -217,7 +217,7 @@ class Builder:
         if not name or name in self._ports:
             raise FerryError(f"each input and output needs a name of its own, got {name!r}")
         self._ports[name] = value
-        self._named.add(value.ir)
+        self._chosen_names.add(name)
         self._name_uses[name] += 1
         value.ir.name = name
 
