@@ -10,7 +10,7 @@ from typing import Final
 
 import numpy as np
 
-from onnx_ferry.converters.tosa.operands import centred
+from onnx_ferry.converters.tosa.operands import centred, left_packed
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
 
@@ -38,8 +38,8 @@ def through_float32(
     `layer` is linear, and each of its sums uses each weight of one `weights[i]` at most once.
     Where a sum could be rounded, `x` is taken apart into smaller digits.
     """
-    weights = centred(weights, weight_zero, np.float32)
-    gain = _largest_gain(weights)
+    gain = _largest_gain(weights, weight_zero)
+    weights = centred(left_packed(weights), weight_zero, np.float32)
     base = (1 << (_EXACT_IN_FLOAT32 // gain).bit_length()) // 2
     if base < 2:
         raise FerryError(f"the weights {weights.type} are too many to add up exactly")
@@ -54,9 +54,10 @@ def through_float32(
     return apply(centred(x, x_zero, np.float32), 255 if x.dtype == np.int8 else 2**15)
 
 
-def _largest_gain(weights: Value) -> int:
+def _largest_gain(weights: Value, zero: Value) -> int:
     """How many times the largest input a partial sum can be."""
-    if weights.constant is None:
+    if weights.constant is None or zero.constant is None:
         return max(255 * math.prod(weights.static_shape[1:]), 1)
-    sums = np.abs(weights.constant).sum(tuple(range(1, weights.ndim)), np.float64)
+    magnitudes = np.abs(weights.constant.astype(np.int16) - zero.constant)
+    sums = magnitudes.sum(tuple(range(1, weights.ndim)), np.int64)
     return int(sums.max(initial=1))

@@ -8,7 +8,7 @@ from onnx_ferry.converters.common import shaping, slicing
 from onnx_ferry.converters.common.operands import integers, required, size_of
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tosa import functions
-from onnx_ferry.converters.tosa.operands import checked_axis, scalar, widened
+from onnx_ferry.converters.tosa.operands import LARGE_BYTES, checked_axis, scalar, widened
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.tensor_type import intersect_shapes
 from onnx_ferry.graphs.value import Value
@@ -21,7 +21,9 @@ def const(context: Context) -> Value:
     tensor = context.declared_output()
     if tensor.data is None:
         raise FerryError("the file holds no contents for it")
-    return context.builder.constant(tensor.data, tensor.name)
+    # A view keeps the whole file in memory, which a bias or a zero point isn't worth.
+    data = tensor.data if tensor.data.nbytes > LARGE_BYTES else tensor.data.copy()
+    return context.builder.constant(data, tensor.name)
 
 
 @RULES.add("IDENTITY", "VARIABLE_READ", "VARIABLE_WRITE")

@@ -1,6 +1,7 @@
 """Checks and conversions of operands that rules of every family need."""
 
 from collections.abc import Sequence
+from typing import Final
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from onnx_ferry.converters.tosa.tensors import TosaTensor
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.tensor_type import FLOATS, intersect_shapes
 from onnx_ferry.graphs.value import Value
+
+LARGE_BYTES: Final = 2**16
 
 
 def check_declared(role: str, declared: Sequence[SourceTensor], values: Sequence[Value]) -> None:
@@ -40,6 +43,15 @@ def widened(x: Value) -> Value:
     if x.dtype.itemsize != 2:
         return x
     return x.astype(np.float32 if x.dtype in FLOATS else np.int32)
+
+
+def left_packed(weights: Value) -> Value:
+    """Large weights that are about to be widened, hidden from our folding.
+
+    The model then stores them as the source does, and onnxruntime widens them as it loads.
+    """
+    large = weights.constant is not None and weights.constant.nbytes > LARGE_BYTES
+    return weights.builder.copy(weights) if large and weights.dtype.itemsize < 4 else weights
 
 
 def scalar(x: Value, role: str) -> Value:

@@ -10,7 +10,7 @@ from onnx_ferry.converters.common import nhwc
 from onnx_ferry.converters.common.operands import size_of
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tosa.integer_sums import offset_to_uint8, through_float32
-from onnx_ferry.converters.tosa.operands import as_declared, pairs, widened, zero_point
+from onnx_ferry.converters.tosa.operands import as_declared, left_packed, pairs, widened, zero_point
 from onnx_ferry.converters.tosa.windows import check_accumulator, window_padding
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.tensor_type import FLOATS, intersect_shapes
@@ -68,7 +68,7 @@ class _Layer(NamedTuple):
             return through_float32(layer, x, x_zero, weights, weight_zero) + bias
         channels, bias = weights.static_shape[:1], widened(bias)
         bias = bias if bias.shape == channels else x.builder.op.Expand(bias, channels)
-        return layer(widened(x), widened(weights), bias).astype(x.dtype)
+        return layer(widened(x), widened(left_packed(weights)), bias).astype(x.dtype)
 
     def in_uint8(self) -> list[Value]:
         return [offset_to_uint8(x) for x in (self.x, self.weights, self.x_zero, self.weight_zero)]

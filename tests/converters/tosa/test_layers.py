@@ -5,7 +5,7 @@ import pytest
 
 from onnx_ferry.graphs.tensor_type import BFLOAT16
 from tests.support import layers
-from tests.support.tosa_files import Const, check, floats, integers, one, shape
+from tests.support.tosa_files import Const, check, convert, floats, integers, one, shape, single
 
 FLOATS = [np.float16, BFLOAT16, np.float32]
 ACCUMULATORS = {"int8": ("INT32", np.int32), "int16": ("INT48", np.int64)}
@@ -86,6 +86,16 @@ def test_convolution(name, hold, dtype):
         x, w = integers(dtype, *x_shape), integers(np.int8, *w_shape, seed=1)
         zeros = (-77 if dtype == np.int8 else 0, 100)
     check_layer(op, x, w, zeros, hold, bias_size=None if hold is Const else 1, **geometry)
+
+
+@pytest.mark.parametrize(("dtype", "weight_type"), [(np.int16, np.int8), (np.float16, np.float16)])
+def test_large_weights_are_stored_in_their_own_type(dtype, weight_type):
+    x, w = floats(dtype, 1, 2, 2, 300), floats(weight_type, 300, 1, 1, 300)
+    check_layer("CONV2D", x, w, (0, 0), Const, **PLAIN)
+    acc_type, sums = ACCUMULATORS.get(x.dtype.name, ("FP32", dtype))
+    operands = [x, Const(w), one(0, sums), one(0, dtype), one(0, weight_type)]
+    model = convert(single("CONV2D", *operands, out=x.astype(sums), acc_type=acc_type, **PLAIN))
+    assert model.ByteSize() < 1.1 * w.nbytes
 
 
 def test_int4_weights():
