@@ -21,12 +21,13 @@ from onnx_ferry.ops.permute import Permute
 SMALL_BYTES: Final = 256 * 2**10
 """Below this, the gain is microseconds and not worth a kernel's compilation."""
 LARGE_BYTES: Final = 8 * 2**20
-"""From here on, ours beat onnxruntime's special cases too."""
+"""From here on, Permute beats onnxruntime's special case for moving one axis."""
 SHORT_RUN_BYTES: Final = 64
 """A Transpose that keeps longer runs together is a plain copy on both sides."""
 SHORT_ROW_BYTES: Final = 256
 """Likewise a GatherND."""
 FEW_CHANNELS: Final = 8
+MANY_CHANNELS: Final = 256
 
 # What onnxruntime does nothing with beside a Transpose. It fuses one with MatMul, Gemm,
 # convolutions, pools and attention, and whatever isn't listed may be next.
@@ -61,16 +62,15 @@ def _is_faster(match: Match) -> bool:
     # Where ours wins it doesn't lose on tiny tensors, so a symbolic size doesn't count as small.
     if _size(moved) * itemsize < SMALL_BYTES:
         return False
-    is_large = math.prod(dim for dim in moved if isinstance(dim, int)) * itemsize >= LARGE_BYTES
     if isinstance(operator, BatchGather):
         row = _size(shape[operator.axis + 1 :]) * itemsize
-        return operator.batch_dims > 0 and (is_large or row <= SHORT_ROW_BYTES)
+        return operator.batch_dims > 0 and row <= SHORT_ROW_BYTES
     if isinstance(operator, Permute):
-        return _permute_is_faster(shape, operator.permutation(len(shape)), itemsize, is_large)
+        return _permute_is_faster(shape, operator.permutation(len(shape)), itemsize)
     return True
 
 
-def _permute_is_faster(shape: Shape, perm: Perm, itemsize: int, is_large: bool) -> bool:
+def _permute_is_faster(shape: Shape, perm: Perm, itemsize: int) -> bool:
     if len(perm) != len(shape) or not moves_data(shape, perm):
         return False
     moving = [axis for axis, source in enumerate(perm) if axis != source]
@@ -82,8 +82,11 @@ def _permute_is_faster(shape: Shape, perm: Perm, itemsize: int, is_large: bool) 
     swaps_two_blocks = perm[first:end] == (*range(cut, end), *range(first, cut))
     if not swaps_two_blocks or cut not in (first + 1, end - 1):
         return True  # onnxruntime is quick only where a single axis moves.
-    channels = min(_size(shape[first:cut]), _size(shape[cut:end]))
-    return is_large or (run == 1 and channels <= FEW_CHANNELS)
+    inward, outward = _size(shape[first:cut]), _size(shape[cut:end])
+    if run == 1 and min(inward, outward) <= FEW_CHANNELS:
+        return True
+    least_bytes = math.prod(dim for dim in shape if isinstance(dim, int)) * itemsize
+    return least_bytes >= LARGE_BYTES and inward >= MANY_CHANNELS
 
 
 def _size(shape: Shape) -> float:

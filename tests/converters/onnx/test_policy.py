@@ -50,6 +50,7 @@ RAISED = {
 KEPT = {
     "small": ("float[8, 8, 8] x", "y = Transpose(x)"),
     "medium matrix": ("float[300, 300] x", "y = Transpose(x)"),
+    "some channels": ("float[32, 300, 300] x", "y = Transpose<perm = [1, 2, 0]>(x)"),
     "symbolic matrix": ("float[n, m] x", "y = Transpose(x)"),
     "long runs": ("float[512, 64, 64] x", "y = Transpose<perm = [1, 0, 2]>(x)"),
     "only unit axes": ("float[1, 1, 100000] x", "y = Transpose(x)"),
