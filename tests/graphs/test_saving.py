@@ -1,5 +1,6 @@
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime
 import pytest
 
@@ -42,6 +43,22 @@ def test_large_weights_go_beside_the_model(g, tmp_path, monkeypatch):
 def test_a_missing_folder_is_refused(g, tmp_path):
     with pytest.raises(ferry.FerryError, match="cannot write"):
         g.save(tmp_path / "missing" / "model.onnx")
+
+
+@pytest.mark.parametrize("location", ["missing", "../outside", "short"])
+def test_bad_external_data_is_refused(g, tmp_path, location):
+    folder = tmp_path / "model"
+    folder.mkdir()
+    (tmp_path / "outside").write_bytes(TABLE.tobytes())
+    (folder / "short").write_bytes(b"four")
+    model = ir.from_proto(g.model())
+    (table,) = model.graph.initializers.values()
+    table.const_value = ir.ExternalTensor(
+        location, 0, TABLE.nbytes, table.dtype, shape=table.shape, name=table.name, base_dir=folder
+    )
+    with pytest.raises(ferry.FerryError):
+        saving.save_model(model, folder / "model.onnx")
+    assert [file.name for file in folder.iterdir()] == ["short"]
 
 
 def test_a_failed_save_leaves_the_old_file(g, tmp_path, monkeypatch):
