@@ -65,14 +65,20 @@ def lower_model(dialect: Dialect, source: SourceModel) -> ir.Model:
         if dialect.adapt_output:
             value = dialect.adapt_output(value, graph.tensors[key])
         builder.output(name, value)
-    return export(builder, [cancel_transposes])
+    model = export(builder, [cancel_transposes])
+    # Only now, so that no pass takes a default for a constant.
+    for port, (_, key) in zip(model.graph.inputs, graph.inputs, strict=True):
+        if (default := graph.tensors[key].default) is not None:
+            port.const_value = ir.tensor(default)
+            model.graph.register_initializer(port)
+    return model
 
 
 def _add_input(builder: Builder, graph: SourceGraph, name: str, key: TensorKey) -> Value:
     tensor = graph.tensors.get(key)
     if tensor is None or tensor.dtype is None:
         raise FerryError(f"input {name!r} has no declared element type")
-    return builder.input(name, TensorType(tensor.dtype, tensor.shape), tensor.default)
+    return builder.input(name, TensorType(tensor.dtype, tensor.shape))
 
 
 def _lower_graph(

@@ -63,13 +63,10 @@ class Builder:
         self._values: dict[ir.Value, Value] = {}
         self._symbols = itertools.count()
 
-    def input(self, name: str, tensor_type: TensorType, default: Array | None = None) -> Value:
+    def input(self, name: str, tensor_type: TensorType) -> Value:
         value = self._wrap(ir.Value(name=name), tensor_type.to_proto())
         self._claim_port(name, value)
         self.graph.inputs.append(value.ir)
-        if default is not None:
-            value.ir.const_value = _tensor(default)
-            self.graph.register_initializer(value.ir)
         return value
 
     def output(self, name: str, operand: Operand) -> None:
