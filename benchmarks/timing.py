@@ -1,11 +1,12 @@
 """Timing contenders against each other, and the small models that they run."""
 
 import gc
+import itertools
 import math
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx
 import onnxruntime
@@ -15,14 +16,17 @@ from onnx_ferry.graphs.tensor_type import Array
 
 THREADS = 2
 Call = Callable[[], object]
+Name = TypeVar("Name")
 
 
-def medians(calls: Mapping[str, Call], rounds: int = 15, patience: float = 0.3) -> dict[str, float]:
+def medians(
+    calls: Mapping[Name, Call], rounds: int = 15, patience: float = 0.3
+) -> dict[Name, float]:
     """Each call's median time in seconds. Calls take turns, so that drift affects them alike.
 
     A call drops out after three rounds once it has used `patience` seconds.
     """
-    times: dict[str, list[float]] = {name: [] for name in calls}
+    times: dict[Name, list[float]] = {name: [] for name in calls}
     for call in calls.values():
         call()
     gc.collect()
@@ -37,6 +41,13 @@ def medians(calls: Mapping[str, Call], rounds: int = 15, patience: float = 0.3) 
 
 def geometric_mean(ratios: Iterable[float]) -> float:
     return math.exp(statistics.fmean(map(math.log, ratios)))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """As Markdown, a row as soon as it is measured."""
+    for row in itertools.chain([header, ["---", *["---:"] * (len(header) - 1)]], rows):
+        print(f"| {' | '.join(row)} |", flush=True)
+    print()
 
 
 def options(threads: int = THREADS) -> onnxruntime.SessionOptions:

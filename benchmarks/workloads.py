@@ -55,14 +55,14 @@ def distinct() -> Iterator[Workload]:
     rng = np.random.default_rng(0)
     for dtype in (np.int64, np.float32):
         for name, keys in key_patterns(rng).items():
-            yield _distinct(f"{np.dtype(dtype)}, {name}", keys.astype(dtype), None)
+            yield deduplication(f"{np.dtype(dtype)}, {name}", keys.astype(dtype), None)
     vertices = rng.standard_normal((60_000, 3)).astype(np.float32)
-    yield _distinct("float32 rows of 3", vertices[rng.integers(0, 60_000, MILLION // 3)], 0)
+    yield deduplication("float32 rows of 3", vertices[rng.integers(0, 60_000, MILLION // 3)], 0)
     codes = rng.integers(0, 1000, (5000, 16))
-    yield _distinct("int64 rows of 16", codes[rng.integers(0, 5000, MILLION // 16)], 0)
+    yield deduplication("int64 rows of 16", codes[rng.integers(0, 5000, MILLION // 16)], 0)
 
 
-def _distinct(name: str, x: Array, axis: int | None) -> Workload:
+def deduplication(name: str, x: Array, axis: int | None) -> Workload:
     def standard(ascending: int) -> Formulation:
         return lambda g, x: g.op.Unique(x, axis=axis, sorted=ascending, outputs=3)[::2]
 

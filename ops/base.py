@@ -100,7 +100,7 @@ class FerryOperator(Operator):
                 builder = operand.builder
                 return builder.apply(self, [builder.value(item) for item in operands])
         with located(self.op_type):
-            return self.compute([as_array(operand) for operand in operands])
+            return self.compute([as_array(np.asarray(operand)) for operand in operands])
 
     def compute(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
         """Run the kernel on arrays, outside onnxruntime."""

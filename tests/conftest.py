@@ -12,5 +12,6 @@ settings.register_profile(
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=1000)
 settings.load_profile("seeded")
 
-# Many tests provoke errors, which onnxruntime would log as well as raise.
+# Many tests provoke errors, which onnxruntime would log and queue as telemetry besides raising.
+onnxruntime.disable_telemetry_events()
 onnxruntime.set_default_logger_severity(4)

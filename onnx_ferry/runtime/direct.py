@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnxruntime_extensions import default_opset_domain, get_library_path
 
-from onnx_ferry.graphs.tensor_type import STRING, TensorType
+from onnx_ferry.graphs.tensor_type import STRING, Array, TensorType
 from onnx_ferry.ops import OPERATORS
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.kernels.abi import Kernel
@@ -35,10 +35,8 @@ def install() -> None:
     fill = Entry(address_of(Kernel(f"{__package__}.custom_op")))
     for op_type in OPERATORS:  # They differ in name alone, for profiles and error messages.
         name = _node_type(op_type).encode()
-        op = np.frombuffer(_immortal(CUSTOM_OP.itemsize), CUSTOM_OP)
-        label = _immortal(len(name) + 1)
-        label.value = name
-        op["version"], op["name"] = CUSTOM_OP_VERSION, ctypes.addressof(label)
+        op = _immortal(np.zeros((), CUSTOM_OP))
+        op["version"], op["name"] = CUSTOM_OP_VERSION, _immortal(np.array(name + b"\0")).ctypes.data
         op["loaded_kernels"] = _loaded_kernels().ctypes.data
         fill(op.ctypes.data)
         add(ctypes.c_void_p(op.ctypes.data))
@@ -78,12 +76,11 @@ def _key(kernel: Kernel) -> int:
 
 
 @cache
-def _loaded_kernels() -> np.ndarray[tuple[int, ...], np.dtype[np.int64]]:
-    return np.frombuffer(_immortal(16 * (_MAX_KERNELS + 1)), np.int64).reshape(-1, 2)
+def _loaded_kernels() -> Array:
+    return _immortal(np.zeros((_MAX_KERNELS + 1, 2), np.int64))
 
 
-def _immortal(size: int) -> ctypes.Array[ctypes.c_char]:
-    """Zeroed memory that outlives the interpreter, as the library's references to it do."""
-    memory = ctypes.create_string_buffer(size)
+def _immortal(memory: Array) -> Array:
+    """Make `memory` outlive the interpreter, as the library's references to it do."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
     return memory

@@ -93,7 +93,12 @@ def kernel_nodes(
     if _is_variadic(type(operator)):
         for index, target in enumerate(node.output):
             nodes.append(
-                make_node("Constant", [], [f"{prefix}/{index}"], value=from_array(np.int64(index)))
+                make_node(
+                    "Constant",
+                    [],
+                    [f"{prefix}/{index}"],
+                    value=from_array(np.array(index, np.int64)),
+                )
             )
             nodes.append(make_node("Gather", [targets[0], f"{prefix}/{index}"], [target]))
     return nodes

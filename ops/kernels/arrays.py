@@ -15,7 +15,7 @@ Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 def run_kernel(launch: Launch, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
     """Fill `outputs`: new C-order arrays, large enough, that shrink to their true shapes."""
-    arrays = [*(np.require(x, requirements="CA") for x in inputs), *outputs]
+    arrays = [*(np.require(x, requirements=["C", "A"]) for x in inputs), *outputs]
     shapes = [np.array(x.shape, np.int64) for x in arrays]
     tensors = np.array(
         [

@@ -10,8 +10,6 @@ strides that are powers of two can't make the rows of a tile evict each other.
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
 from onnx_ferry.ops.kernels.copying import copy, prefetch_run, store
 from onnx_ferry.ops.kernels.host import CACHE_LINE
 from onnx_ferry.ops.kernels.machine import (
@@ -19,6 +17,7 @@ from onnx_ferry.ops.kernels.machine import (
     advance,
     compiled,
     inlined,
+    int64,
     memcpy,
     prefetch,
 )
@@ -104,7 +103,7 @@ def _read_units(block: Block, pitch: int, first_row: int, end_row: int) -> None:
 def move_units(block: Block) -> None:
     """Any block whose units are too short to copy straight to their places."""
     pitch = buffer_pitch(block.rows, block.unit)
-    _read_units(block, pitch, np.int64(0), block.rows)
+    _read_units(block, pitch, int64(0), block.rows)
     _write_columns(block, pitch)
 
 

@@ -33,6 +33,7 @@ from onnx_ferry.ops.kernels.machine import (
     closure,
     compiled,
     inlined,
+    int64,
     pointer,
     stack,
 )
@@ -56,7 +57,7 @@ def specialize(size: int, floating: bool, along_axis: bool) -> Callable[[int], N
         for outer in range(slices.outer):
             for number in range(task * step, min((task + 1) * step, count)):
                 if along_axis:
-                    source = address(slices.data) + (outer * slices.count + first[number]) * run
+                    source = address(slices.data) + (outer * slices.length + first[number]) * run
                     copy(target + (outer * count + number) * run, source, run)
                 else:
                     pointer(target, word)[number] = slices.data[first[number]]
@@ -161,7 +162,7 @@ def _write_inverse(
 ) -> None:
     """`places` is null where groups keep their numbers."""
     for index in range(task * _TASK_ITEMS, min((task + 1) * _TASK_ITEMS, total)):
-        number = np.int64(numbers[index])
+        number = int64(numbers[index])
         _set_index(target, index_size, index, places[number] if address(places) else number)
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnx_ferry.ops.kernels.host import ceil_div, parallel, scratch
-from onnx_ferry.ops.kernels.keys import NAN_KEY, KeyFunction, Slices, mix, scramble, shift_right
+from onnx_ferry.ops.kernels.keys import NAN_KEY, KeyFunction, Slices, mix, scramble
 from onnx_ferry.ops.kernels.machine import (
     Pointer,
     Record,
@@ -25,8 +25,10 @@ from onnx_ferry.ops.kernels.machine import (
     closure,
     compiled,
     inlined,
+    int64,
     pointer,
     prefetch,
+    shift_right,
     stack,
 )
 
@@ -86,7 +88,7 @@ def grouper(
         clear(address(advance(hashes, start)), 4 * (end - start))
         for outer in range(slices.outer):
             for index in range(start, end):
-                base, total = (outer * slices.count + index) * slices.inner, 0
+                base, total = (outer * slices.length + index) * slices.inner, 0
                 salt = outer * slices.inner * slices.seed
                 for inner in range(slices.inner):
                     salt += slices.seed
@@ -101,8 +103,8 @@ def grouper(
             return hash_is_key or bool(groups.keys[number] == key_at(slices, index))
         differences = 0
         for outer in range(slices.outer):
-            one = (outer * slices.count + index) * slices.inner
-            other = (outer * slices.count + groups.first[number]) * slices.inner
+            one = (outer * slices.length + index) * slices.inner
+            other = (outer * slices.length + groups.first[number]) * slices.inner
             for inner in range(slices.inner):
                 key = key_at(slices, one + inner)
                 differences |= (key ^ key_at(slices, other + inner)) | equals_nothing(slices, key)
@@ -111,7 +113,7 @@ def grouper(
     @inlined
     def probe(slices: Slices, groups: Groups, table: _Table, index: int) -> tuple[int, int]:
         """The slice's group, or _NOT_FOUND and the free slot for it."""
-        digest = np.int64(groups.numbers[index])
+        digest = int64(groups.numbers[index])
         position = digest >> (32 - table.bits)
         while True:
             slot = table.slots[position]
@@ -148,13 +150,13 @@ def grouper(
             _prefetch_slot(table, groups.numbers[missing[entry]])
         for entry in range(length):
             _prefetch_slot(table, groups.numbers[missing[min(entry + _AHEAD, length - 1)]])
-            index = np.int64(missing[entry])
+            index = int64(missing[entry])
             number, position = probe(slices, groups, table, index)
             if number == _NOT_FOUND:
                 number, count = count, count + 1
                 groups.first[number] = index
                 if not (elementwise and equals_nothing(slices, key_at(slices, index))):
-                    table.slots[position] = np.int64(groups.numbers[index]) << 32 | count
+                    table.slots[position] = int64(groups.numbers[index]) << 32 | count
                 if elementwise and not hash_is_key:
                     groups.keys[number] = key_at(slices, index)
             groups.numbers[index] = number
@@ -162,7 +164,7 @@ def grouper(
 
     @compiled
     def group(call: Record, slices: Slices, groups: Groups) -> int:
-        total = slices.count
+        total = slices.length
         step = ceil_div(_TASK_ELEMENTS, max(slices.outer * slices.inner, 1))
         step = max(step, 64) if slices.outer > 1 else step  # Neighbours share cache lines.
         missing = pointer(scratch(call, 4 * min(total, _ROUND_TASKS * step)), np.int32)
@@ -193,7 +195,7 @@ def grouper(
 
 @inlined
 def _prefetch_slot(table: _Table, digest: int) -> None:
-    prefetch(address(advance(table.slots, np.int64(digest) >> (32 - table.bits))))
+    prefetch(address(advance(table.slots, int64(digest) >> (32 - table.bits))))
 
 
 @compiled

@@ -5,21 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnx_ferry.ops.kernels.machine import Pointer, inlined
+from onnx_ferry.ops.kernels.machine import Pointer, inlined, int64, shift_right
 
 NAN_KEY = -1
 """Every NaN's key. Keys are ordered as unsigned numbers, so it is the last."""
 
-_MIX_1 = np.uint64(0xBF58476D1CE4E5B9).astype(np.int64)  # SplitMix64's multipliers.
-_MIX_2 = np.uint64(0x94D049BB133111EB).astype(np.int64)
+_MIX_1 = 0xBF58476D1CE4E5B9 - 2**64  # SplitMix64's multipliers, as int64.
+_MIX_2 = 0x94D049BB133111EB - 2**64
 
 
 class Slices(NamedTuple):
-    """A tensor [outer, count, inner] of unsigned words, whose `count` slices are compared."""
+    """A tensor [outer, length, inner] of unsigned words, whose `length` slices are compared."""
 
     data: Pointer
     outer: int
-    count: int
+    length: int
     inner: int
     infinity: int
     """Its bits, for floats."""
@@ -30,38 +30,32 @@ class Slices(NamedTuple):
 
 
 @inlined
-def shift_right(word: int, bits: int) -> int:
-    """Shift zeros in."""
-    return int(np.int64(np.uint64(word) >> np.uint64(bits)))
-
-
-@inlined
 def mix(word: int) -> int:
     """A hash whose upper half depends on every bit of `word`."""
     word *= _MIX_1
-    return int((word ^ shift_right(word, 32)) * _MIX_2)
+    return (word ^ shift_right(word, 32)) * _MIX_2
 
 
 @inlined
 def scramble(word: int) -> int:
-    """A hash of the lower 32 bits that maps no two of their values to one (lowbias32's constants)."""
+    """A one-to-one hash of the lower 32 bits, with lowbias32's multipliers."""
     half = np.uint32(np.uint32(word) * np.uint32(0x7FEB352D))
     half = np.uint32((half ^ (half >> np.uint32(15))) * np.uint32(0x846CA68B))
-    return int(np.int64(half))
+    return int64(half)
 
 
 @inlined
 def integer_key(slices: Slices, position: int) -> int:
-    return int(np.int64(slices.data[position]) ^ slices.sign)
+    return int64(slices.data[position]) ^ slices.sign
 
 
 @inlined
 def float_key(slices: Slices, position: int) -> int:
     """The magnitude, counted up or down from the middle of the range: both zeros meet there."""
-    bits = np.int64(slices.data[position])
+    bits = int64(slices.data[position])
     magnitude = bits & ~slices.sign
     key = slices.sign - magnitude if bits != magnitude else slices.sign + magnitude
-    return NAN_KEY if magnitude > slices.infinity else int(key)
+    return NAN_KEY if magnitude > slices.infinity else key
 
 
 KeyFunction = Callable[[Slices, int], int]

@@ -1,12 +1,13 @@
 """What kernels need and numba lacks: raw memory, C function pointers and cache hints.
 
-Addresses are int64. Each function here is an intrinsic, callable from compiled code only.
+Addresses are int64. The intrinsics here can be called from compiled code only.
 """
 
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -21,6 +22,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
+int64 = cast(Callable[[Any], int], np.int64)
+"""Widens any integer. numba's `int` keeps an unsigned one unsigned."""
+
 _OPTIONS = {
     "_nrt": False,
     "error_model": "numpy",
@@ -30,7 +34,7 @@ _OPTIONS = {
 
 
 def compiled(function: _Function) -> _Function:
-    """Compile a function that neither allocates nor touches Python. It must not raise: no one looks."""
+    """Compile a function that neither allocates, raises nor touches Python."""
     return cast(_Function, numba.njit(**_OPTIONS)(function))
 
 
@@ -51,6 +55,12 @@ def literal_intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
 
 def at(builder: Any, address: Any, llvm_type: Any) -> Any:
     return builder.inttoptr(address, llvm_type.as_pointer())
+
+
+@inlined
+def shift_right(word: int, bits: int) -> int:
+    """Shift zeros in."""
+    return int64(np.uint64(word) >> np.uint64(bits))
 
 
 @intrinsic
@@ -160,7 +170,7 @@ def print_into(_: Any, buffer: Any, size: Any, template: Any, numbers: Any) -> A
 
 
 def c_wrapper(context: Any, module: Any, name: str, target: Any, arity: int, unpack: Any) -> Any:
-    """A C function of `arity` words that calls numba's compiled `target` on `unpack(builder, words)`."""
+    """A C function of `arity` words that calls numba's `target` on `unpack(builder, words)`."""
     wrapper = ir.Function(module, ir.FunctionType(I64, [I64] * arity), name)
     builder = ir.IRBuilder(wrapper.append_basic_block())
     callee = context.declare_function(module, target.fndesc)

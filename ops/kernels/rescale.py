@@ -19,7 +19,6 @@ from onnx_ferry.ops.kernels.host import (
     product,
     resolve_axis,
 )
-from onnx_ferry.ops.kernels.keys import shift_right
 from onnx_ferry.ops.kernels.machine import (
     Pointer,
     Record,
@@ -28,7 +27,9 @@ from onnx_ferry.ops.kernels.machine import (
     compiled,
     divide,
     inlined,
+    int64,
     pointer,
+    shift_right,
     stack,
 )
 
@@ -64,11 +65,11 @@ class _Job(NamedTuple):
 @inlined
 def _constants(job: _Job, channel: int) -> tuple[int, int, int, int]:
     """A channel's offset, multiplier, shift, and what double rounding adds or takes."""
-    shift = min(max(np.int64(job.shift.entries[channel * job.shift.step]), 0), 63)
+    shift = min(max(int64(job.shift.entries[channel * job.shift.step]), 0), 63)
     return (
         job.bias.entries[channel * job.bias.step] - job.input_zero_point,
-        np.int64(job.multiplier.entries[channel * job.multiplier.step]),
-        int(shift),
+        int64(job.multiplier.entries[channel * job.multiplier.step]),
+        shift,
         1 << 30 if job.double_round and shift > 31 else 0,
     )
 
@@ -80,7 +81,7 @@ def specialize(input_size: int, signed: bool, output_size: int) -> Callable[[int
 
     @inlined
     def scale(job: _Job, x: int, offset: int, multiplier: int, shift: int, nudge: int) -> int:
-        value = np.int64(wide(x + offset))
+        value = int64(wide(x + offset))
         half = shift_right(1 << shift, 1) + (-nudge if value < 0 else nudge)
         # Few processors shift signed 64-bit lanes, so the sign is flipped around an unsigned shift.
         scaled = shift_right((value * np.int32(multiplier) + half) ^ _SIGN, shift) - shift_right(

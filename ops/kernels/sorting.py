@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnx_ferry.ops.kernels.host import scratch
-from onnx_ferry.ops.kernels.keys import KeyFunction, Slices, shift_right
+from onnx_ferry.ops.kernels.keys import KeyFunction, Slices
 from onnx_ferry.ops.kernels.machine import (
     Pointer,
     Record,
@@ -21,6 +21,7 @@ from onnx_ferry.ops.kernels.machine import (
     inlined,
     memcpy,
     pointer,
+    shift_right,
     stack,
 )
 
@@ -43,7 +44,7 @@ def sorter(key_at: KeyFunction) -> Callable[[Record, Slices, Pointer, int], Poin
         slices: Slices, first: Pointer, items: _Items, start: int, end: int, element: int
     ) -> None:
         outer, inner = divide(element, slices.inner)
-        base = outer * slices.count * slices.inner + inner
+        base = outer * slices.length * slices.inner + inner
         for index in range(start, end):
             items.keys[index] = key_at(slices, base + first[items.numbers[index]] * slices.inner)
 

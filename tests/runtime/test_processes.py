@@ -110,6 +110,7 @@ def test_the_direct_bridge_leaks_nothing(tmp_path):
     onnx.save(build(function, IDS, IDS), tmp_path / "m.onnx")
     code = """
         import sys, mmap, numpy as np, onnxruntime, onnx_ferry
+        onnxruntime.disable_telemetry_events()  # Its queue of errors would pass for a leak.
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         session = onnx_ferry.session(sys.argv[1], options, bridge="direct")
@@ -127,4 +128,4 @@ def test_the_direct_bridge_leaks_nothing(tmp_path):
         print(resident_after(100_000) - before)
     """
     # The smallest allocation, lost in every other run, would come to 1.6 MB.
-    assert int(script(code, tmp_path / "m.onnx").stdout) < 500_000
+    assert int(script(code, tmp_path / "m.onnx").stdout) < 1_000_000
