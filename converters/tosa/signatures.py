@@ -120,6 +120,8 @@ class _Signature:
             rows = [row for row, name in zip(rows, allowed, strict=True) if name == tensor.element]
             if len(tensor.shape or ()) > _MAX_RANK:
                 raise FerryError(f"{port.name} must have rank {_MAX_RANK} or less, got {tensor}")
+            if 0 in (tensor.shape or ()) and tensor.element != "SHAPE":
+                raise FerryError(f"{port.name} must not be empty, got {tensor}")
             if tensor.shape is None or port.rank == "*":
                 continue
             if port.rank == "r" and shared_rank is None:

@@ -20,6 +20,7 @@ WINDOW = {
 SCALE = [one(1, np.int16), one(2, np.int8)]
 
 CASES = [
+    ("ABS", [F[:0]], F[:0], {}, "input must not be empty"),
     ("ABS", [IMAGE[None, None, None]], F, {}, "input must have rank 6 or less"),
     ("ADD", [F], F, {}, r"has the inputs \(input1, input2\), got 1"),
     ("ADD", [F, F], [F, F], {}, r"has the outputs \(output\), got 2"),
