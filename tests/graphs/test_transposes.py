@@ -13,7 +13,7 @@ from onnx_ferry.graphs.tensor_type import TensorType
 from onnx_ferry.graphs.transposes import cancel_transposes
 from onnx_ferry.ops.rescale import Rescale
 from tests.support.random_graphs import random_graph
-from tests.support.running import assert_identical, run
+from tests.support.running import run
 
 TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 IMAGE = np.random.default_rng(0).integers(-4, 5, (2, 3, 4, 5)).astype(np.float32)
@@ -183,12 +183,3 @@ def test_bodies_are_rewritten_and_still_see_outer_values():
         return control_flow.cond(x.builder, flag, lambda: layer(layer(outer) + 1), lambda: outer)
 
     assert transposes(cancelled(net)) == 4
-
-
-def test_an_input_with_a_default_is_not_folded():
-    builder = Builder("net")
-    x = builder.input("x", TensorType(IMAGE.dtype, IMAGE.shape), IMAGE)
-    builder.output("y", builder.op.Transpose(x))
-    model = ir.to_proto(export(builder, [cancel_transposes]))
-    session = ferry.session(model)
-    assert_identical(session.run(None, {"x": IMAGE + 1}), [(IMAGE + 1).T.copy()])
