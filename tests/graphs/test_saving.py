@@ -40,6 +40,16 @@ def test_large_weights_go_beside_the_model(g, tmp_path, monkeypatch):
     check_file(tmp_path / "model.onnx")
 
 
+def test_a_long_list_of_sizes_stays_in_the_model(g, tmp_path, monkeypatch):
+    monkeypatch.setattr(saving, "MAX_EMBEDDED_BYTES", 1000)
+    g.output("last", g.op.Split(g.input("x", np.int32, [200]), [1] * 200)[-1])
+    g.save(tmp_path / "model.onnx")
+    assert (tmp_path / "model.onnx.data").stat().st_size == TABLE.nbytes
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    results = run_session(session, [IDS, np.arange(200, dtype=np.int32)])
+    assert_identical(results, [TABLE[IDS], np.int32([199])])
+
+
 def test_a_missing_folder_is_refused(g, tmp_path):
     with pytest.raises(ferry.FerryError, match="cannot write"):
         g.save(tmp_path / "missing" / "model.onnx")
