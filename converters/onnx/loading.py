@@ -1,6 +1,5 @@
 """A caller's ONNX model as a graph in memory that we may change."""
 
-import copy
 import os
 import textwrap
 from collections.abc import Iterator
@@ -10,10 +9,10 @@ from typing import TypeAlias
 
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
 from onnx_ir.passes import common as passes
 
-from onnx_ferry.errors import FerryError
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.protos import copy_model, read_model
 
 ModelSource: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
 
@@ -33,16 +32,10 @@ def refusing_invalid_models() -> Iterator[None]:
 
 def load_proto(source: ModelSource) -> onnx.ModelProto:
     """A copy of the model, or the file's contents without their external data."""
-    if isinstance(source, onnx.ModelProto):
-        return copy.deepcopy(source)
     if not isinstance(source, (str, os.PathLike)):
-        raise FerryError(f"expected an onnx.ModelProto or a path, got {type(source).__name__}")
-    try:
-        return onnx.load(source, format="protobuf", load_external_data=False)
-    except OSError as error:
-        raise FerryError(f"cannot read {source}: {error.strerror}") from None
-    except DecodeError:
-        raise FerryError(f"{source} is not a valid ONNX model") from None
+        return copy_model(source)
+    with located(source):
+        return read_model(source)
 
 
 @refusing_invalid_models()
@@ -56,7 +49,8 @@ def load_model(source: ModelSource) -> ir.Model:
     model = ir.from_proto(proto)
     passes.TopologicalSortPass()(model)  # onnxruntime takes nodes in any order.
     if not isinstance(source, onnx.ModelProto):
-        ir.external_data.set_base_dir(model.graph, Path(source).absolute().parent)
+        for graph in (model.graph, *(function.graph for function in model.functions.values())):
+            ir.external_data.set_base_dir(graph, Path(source).absolute().parent)
     for value in (x for graph in model.graphs() for x in graph.initializers.values()):
         if isinstance(value.const_value, ir.serde.TensorProtoTensor):
             del value.const_value.raw.metadata_props[:]  # onnx_ir has a copy, and would save both.

@@ -74,14 +74,14 @@ def read(data: bytes, path: Path) -> SourceModel:
 
     obstacles = []
     try:
-        weights = read_weights(items(model, "weightsManifest", dict), path)
+        weights, shards = read_weights(items(model, "weightsManifest", dict), path)
     except FerryError as error:
-        weights, obstacles = None, [str(error)]
+        weights, shards, obstacles = None, [], [str(error)]
     metadata = field(model, "userDefinedMetadata", dict)
     signature = field(metadata, "signature", dict) or field(model, "signature", dict)
     graph = _graph(_nodes_by_name(topology), signature, weights)
     version = field(model, "convertedBy", str) or "unknown"
-    return SourceModel(version, graph, [*obstacles, *_obstacles(graph)])
+    return SourceModel(version, graph, [*obstacles, *_obstacles(graph)], shards)
 
 
 def _nodes_by_name(topology: Json) -> dict[str, Json]:

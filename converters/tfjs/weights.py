@@ -14,8 +14,8 @@ _STORED = {"float32": "<f4", "int32": "<i4", "bool": "u1", "complex64": "<c8"}
 _QUANTIZED = {"uint8": "u1", "uint16": "<u2", "float16": "<f2"}
 
 
-def read_weights(manifest: Sequence[Json], model_path: Path) -> dict[str, Array]:
-    """Every weight by name. A group's weights lie end to end, straddling its shards."""
+def read_weights(manifest: Sequence[Json], model_path: Path) -> tuple[dict[str, Array], list[Path]]:
+    """Every weight by name, and the files read. A group's weights straddle its shards."""
     weights: dict[str, Array] = {}
     seen: set[Path] = set()
     for group in manifest:
@@ -30,7 +30,7 @@ def read_weights(manifest: Sequence[Json], model_path: Path) -> dict[str, Array]
                 weights[name].flags.writeable = False
         if shards.unread and group is not manifest[-1]:  # TensorFlow.js reads on into these bytes.
             raise FerryError(f"the shards {names} hold {shards.unread} bytes too many")
-    return weights
+    return weights, sorted(seen)
 
 
 def _read_shard(name: str, model_path: Path, seen: set[Path]) -> bytes:

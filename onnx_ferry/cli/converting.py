@@ -73,7 +73,7 @@ def convert(
         try:
             with working(f"Converting {source} ({number} of {len(sources)})"):
                 model, files = convert_file(source, shapes)
-                refuse_overwriting([target], files)
+                refuse_overwriting(_files_of(target), files)
                 if standard:
                     lower_model(model)
                 save_model(model, target)
@@ -84,6 +84,11 @@ def convert(
             say(f"{source} -> {target}")
     if refused:
         raise SystemExit(1)
+
+
+def _files_of(target: Path) -> list[Path]:
+    """What saving a model may write."""
+    return [target, Path(f"{target}.data")]
 
 
 def _model_name(source: Path) -> str:
@@ -126,11 +131,10 @@ def _rewrite(source: Path, target: Path, rewrite: Callable[[ir.Model], list[str]
     from onnx_ferry.converters.onnx.loading import load_model
 
     with working(f"Rewriting {source}"):
+        model = load_model(source)
+        refuse_overwriting(_files_of(target), [source, *external_files(model)])
         with located(source):
-            model = load_model(source)
-            inputs = [source, *external_files(model)]
             changes = rewrite(model)
-        refuse_overwriting([target, Path(f"{target}.data")], inputs)
         save_model(model, target)
     for line in changes or ["nothing to change"]:
         say(line)

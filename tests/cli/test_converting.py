@@ -7,6 +7,8 @@ import pytest
 
 import onnx_ferry as ferry
 from tests.support.running import build, run
+from tests.support.standard_models import parse
+from tests.support.tfjs_files import GraphModel
 
 
 def domains(path):
@@ -76,6 +78,30 @@ def test_an_input_is_never_overwritten(command):
     assert "also an input" in command("convert", "lookup.tosa", "-o", "link", status=1).stderr
     assert "also an input" in command("lower", "m.onnx", "-o", "./m.onnx", status=1).stderr
     assert [Path(name).read_bytes() for name in ("lookup.tosa", "m.onnx")] == before
+
+
+def test_a_weight_shard_is_never_overwritten(command):
+    g = GraphModel()
+    g.write(Path(), g.node("Add", g.placeholder(np.float32, [2]), [1.0, 2.0]))
+    assert "also an input" in command("convert", "model.json", "-o", "shard1.bin", status=1).stderr
+    assert Path("shard1.bin").read_bytes() == g.data
+
+
+@pytest.mark.parametrize("rewrite", ["optimize", "lower"])
+def test_external_constants_follow_the_model(command, rewrite):
+    table = np.arange(2000, dtype=np.float32)
+    model = parse("""
+        g (int64[n] x) => (float[k] y) { i = Unique(x)\n y = local.Lookup(i) }
+        <domain: "local", opset_import: ["": 21]>
+        Lookup (i) => (y) { w = Constant<value = float {0}>()\n y = Gather(w, i) }
+    """)
+    model.functions[0].node[0].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(table))
+    onnx.save(model, "in.onnx", save_as_external_data=True, location="w", convert_attribute=True)
+    assert "also an input" in command(rewrite, "in.onnx", "-o", "w", status=1).stderr
+    Path("other").mkdir()
+    command(rewrite, "in.onnx", "-o", "other/out.onnx")
+    (y,) = ferry.session("other/out.onnx").run(None, {"x": np.int64([9, 4, 9])})
+    assert y.tolist() == [4, 9]
 
 
 def test_an_unwritable_place_is_named(command):
