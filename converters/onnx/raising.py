@@ -1,5 +1,6 @@
 """From standard operators to our nodes."""
 
+import logging
 from collections.abc import Collection, Sequence
 
 import onnx
@@ -29,6 +30,8 @@ from onnx_ferry.graphs.inspection import standard_type
 from onnx_ferry.graphs.operator import DATA_DEPENDENT, OPSET
 from onnx_ferry.ops.base import ELEMENT_TYPES
 
+_log = logging.getLogger("onnx_ferry")
+
 
 @refusing_invalid_models()
 def optimize(model: ModelSource) -> onnx.ModelProto:
@@ -48,14 +51,16 @@ def optimize_model(model: ir.Model) -> list[str]:
     trial = model.clone()
     inline(trial, _functions_holding(trial, PATTERNS))
     with inferred_types(trial):
-        op_types = {match.nodes[0].op_type for match in _matches(trial)}
-    if not op_types:
+        matches, notices = _matches(trial)
+    for notice in notices:
+        _log.warning(notice)
+    if not (op_types := {match.nodes[0].op_type for match in matches}):
         return []
 
     # A body is built for element types, and only its calls tell a function's.
     changes = inline(model, _functions_holding(model, op_types)) + upgrade_opset(model)
     with inferred_types(model):
-        for match in _matches(model):
+        for match in _matches(model)[0]:
             changes.append(f"replaced {describe(match.nodes[0])} with {match.operator.op_type}")
             _replace(match)
         attach_bodies(model)
@@ -77,16 +82,37 @@ def _functions_holding(model: ir.Model, op_types: Collection[str | None]) -> lis
     return list(found.values())
 
 
-def _matches(model: ir.Model) -> list[Match]:
+def _matches(model: ir.Model) -> tuple[list[Match], list[str]]:
+    """What to replace, and a notice for each Unique that has to stay."""
     candidates = [node for node in model.graph.all_nodes() if standard_type(node) in PATTERNS]
-    neighbors, matches = Neighbors(model.graph), []
+    neighbors, mapped = Neighbors(model.graph), _inside_sequence_maps(model.graph)
+    matches, notices = [], []
     for node in candidates:
         with located(describe(node)):
             _check(node, model)
-            match = PATTERNS[node.op_type](node) if _takes_type(node) else None
+            obstacle = "it is inside a SequenceMap" if node in mapped else _type_obstacle(node)
+            match = None if obstacle else PATTERNS[node.op_type](node)
             if match and is_better(match, neighbors):
                 matches.append(match)
-    return matches
+            elif node.op_type == "Unique":
+                notices.append(f"kept {describe(node)}: {obstacle}")
+    return matches, notices
+
+
+def _inside_sequence_maps(graph: ir.Graph) -> set[ir.Node]:
+    """onnxruntime can't load a model with a function call or a kernel of ours there."""
+    maps = (node for node in graph.all_nodes() if standard_type(node) == "SequenceMap")
+    bodies = (item.as_graph() for node in maps for item in node.attributes.values())
+    return {node for body in bodies for node in body.all_nodes()}
+
+
+def _type_obstacle(node: ir.Node) -> str | None:
+    data = node.inputs[0]
+    assert data is not None
+    data.type = data.type or node.outputs[0].type  # Inference stops at other vendors' nodes.
+    if not data.dtype:
+        return f"the type of {data.name!r} can't be inferred; give it a value_info"
+    return None if data.dtype.numpy() in ELEMENT_TYPES else f"it takes {data.dtype.numpy()}"
 
 
 def _check(node: ir.Node, model: ir.Model) -> None:
@@ -97,13 +123,6 @@ def _check(node: ir.Node, model: ir.Model) -> None:
         onnx.checker.check_node(ir.serde.serialize_node(node), context)
     except onnx.checker.ValidationError as error:
         raise FerryError(str(error).splitlines()[0]) from None
-
-
-def _takes_type(node: ir.Node) -> bool:
-    data = node.inputs[0]
-    assert data is not None
-    data.type = data.type or node.outputs[0].type  # Inference stops at other vendors' nodes.
-    return bool(data.dtype and data.dtype.numpy() in ELEMENT_TYPES)
 
 
 def _replace(match: Match) -> None:

@@ -202,6 +202,26 @@ def test_external_data_stays_external(tmp_path, opset):
         assert_identical(run(onnx.load(path), IDS), [table[[2, 5, 7]]])
 
 
+def test_a_unique_inside_a_sequence_map_stays_and_is_reported(caplog):
+    model = parse("""g (float[2, 3] x) => (float[k] y) {
+        rows = SplitToSequence<keepdims = 0>(x)
+        sets = SequenceMap<body = b (float[3] row) => (float[?] u) { u = Unique(row) }>(rows)
+        joined = ConcatFromSequence<axis = 0>(sets)
+        y = Unique(joined)
+    }""")
+    result = optimized(model)
+    assert op_types(result.graph)[2:] == ["Unique", "ConcatFromSequence", "Distinct"]
+    assert "kept the Unique that gives 'u': it is inside a SequenceMap" in caplog.text
+    for route in SESSION_ROUTES:
+        assert_identical(run(result, np.float32(IDS), route=route), [np.float32([2, 5, 7])])
+
+
+def test_a_unique_of_an_unknown_type_stays_and_is_reported(caplog):
+    model = parse("g (float[3] x) => (int64[k] y) { t = local.Other(x)\n u, y = Unique(t) }")
+    assert ferry.optimize(model) == model
+    assert "the type of 't' can't be inferred" in caplog.text
+
+
 def test_the_changes_are_listed():
     assert optimize_model(load_model(parse(UNIQUE, 13))) == [
         "converted opset 13 to 18",
@@ -242,5 +262,5 @@ def test_what_would_be_lost_is_refused():
 def test_a_bad_file_is_refused(tmp_path, function, contents):
     if contents is not None:
         (tmp_path / "model.onnx").write_bytes(contents)
-    with pytest.raises(ferry.FerryError, match=r"cannot read|not a valid ONNX model"):
+    with pytest.raises(ferry.FerryError, match=r"model.onnx: (cannot read|not an ONNX model)"):
         getattr(ferry, function)(tmp_path / "model.onnx")
