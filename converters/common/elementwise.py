@@ -1,11 +1,10 @@
-"""Element-wise arithmetic, comparison and logic, and the rules that dialects have in common."""
+"""Element-wise arithmetic, comparison and logic."""
 
-import functools
 from collections.abc import Callable
 
 import numpy as np
 
-from onnx_ferry.converters.rules import Context, Lowering, RuleTable
+from onnx_ferry.converters.rules import Context, Lowering
 from onnx_ferry.graphs.value import Value
 
 
@@ -85,31 +84,3 @@ def _flip_minus_one(divisor: Value) -> Value:
 
 def _signs_differ(a: Value, b: Value) -> Value:
     return ((a < 0) & (b > 0)) | ((a > 0) & (b < 0))
-
-
-def _add_all(context: Context, first: Value, *others: Value) -> Value:
-    return functools.reduce(context.op.Add, promote(first, *others))
-
-
-RULES = RuleTable()
-"""Operators with one name and one meaning in TensorFlow.js and MindSpore Lite."""
-
-for _op, _rule in {
-    **{op: unary(op) for op in ("Abs", "Cos", "Erf", "Log", "Neg", "Reciprocal", "Sin", "Sqrt")},
-    **{op: binary(op) for op in ("Equal", "Greater", "Less")},
-    "AddN": _add_all,
-    "Ceil": unary(lambda x: x.builder.op.Ceil(x) if x.dtype.kind == "f" else x),
-    "Floor": unary(lambda x: x.builder.op.Floor(x) if x.dtype.kind == "f" else x),
-    "GreaterEqual": binary("GreaterOrEqual"),
-    "LessEqual": binary("LessOrEqual"),
-    "LogicalAnd": binary(lambda a, b: a.astype(bool) & b.astype(bool)),
-    "LogicalNot": unary(lambda x: ~x.astype(bool)),
-    "LogicalOr": binary(lambda a, b: a.astype(bool) | b.astype(bool)),
-    "Maximum": binary("Max"),
-    "Minimum": binary("Min"),
-    "NotEqual": binary(lambda a, b: ~a.builder.op.Equal(a, b)),
-    "Rsqrt": unary(lambda x: x.builder.op.Reciprocal(x.builder.op.Sqrt(x))),
-    "Square": unary(square),
-    "SquaredDifference": binary(lambda a, b: square(a - b)),
-}.items():
-    RULES.add(_op)(_rule)

@@ -2,8 +2,8 @@
 
 import math
 
-from onnx_ferry.converters.common import elementwise
-from onnx_ferry.converters.common.elementwise import binary, promote, unary
+from onnx_ferry.converters.common import elementwise, namesakes
+from onnx_ferry.converters.common.elementwise import binary, promote
 from onnx_ferry.converters.nnacl.activations import fused
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
@@ -48,7 +48,7 @@ def logical(context: Context, first: Value, *others: Value) -> Value:
     """Numbers stay numbers, and the runtime's "and" of integers is bitwise."""
     if context.node.op == "LogicalAnd" and first.dtype.kind == "i":
         return context.op.BitwiseAnd(first, *others)
-    return elementwise.RULES[context.node.op](context, [first, *others])[0].astype(first.dtype)
+    return namesakes.RULES[context.node.op](context, [first, *others])[0].astype(first.dtype)
 
 
 def _affine(x: Value, scale: float, shift: float) -> Value:
@@ -66,14 +66,13 @@ def _floor_mod(a: Value, b: Value) -> Value:
 
 
 for _op, _rule in {
-    **{op: rule.lowering for op, rule in elementwise.RULES.items() if op not in RULES},
+    **{op: rule.lowering for op, rule in namesakes.RULES.items() if op not in RULES},
     "BiasAdd": binary("Add"),
     "DivFusion": binary("Div"),  # The runtime never reads its activation, nor SubFusion's.
     "FloorDiv": binary(_floor_div),
     "FloorMod": binary(_floor_mod),
     "Mod": binary(lambda a, b: a.builder.op.Mod(a, b, fmod=1)),
     "RealDiv": binary("Div"),
-    "Round": unary("Round"),
     "SubFusion": binary("Sub"),
 }.items():
     RULES.add(_op)(_rule)

@@ -45,11 +45,6 @@ def unsqueeze(context: Context, x: Value, *, axes: list[int]) -> Value:
     return context.op.Unsqueeze(x, axes) if axes else shaping.squeeze(x)
 
 
-@RULES.add("ExpandDims")
-def expand_dims(context: Context, x: Value, axis: Value) -> Value:
-    return shaping.expand_dims(x, integer(axis, "axis"))
-
-
 @RULES.add("Concat")
 def concat(context: Context, *parts: Value, axis: int) -> Value:
     return shaping.concat([x for x in parts if x.type.shape != (0,)] or parts, axis)

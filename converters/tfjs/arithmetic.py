@@ -99,7 +99,6 @@ for _ops, _rule in {
     "Prelu": binary(lambda x, slope: activations.prelu(x.astype(FLOAT32), slope)),
     "Relu": unary(activations.relu),
     "Relu6": unary(activations.relu6),
-    "Round": unary(lambda x: x.builder.op.Round(x) if x.dtype.kind == "f" else x),
     "Sign": unary(_sign),
     "Sub": binary("Sub"),
 }.items():

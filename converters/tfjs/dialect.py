@@ -1,6 +1,6 @@
 """TensorFlow.js graph models: the reader and every rule."""
 
-from onnx_ferry.converters.common import elementwise
+from onnx_ferry.converters.common import namesakes
 from onnx_ferry.converters.driver import Dialect
 from onnx_ferry.converters.rules import RuleTable
 from onnx_ferry.converters.tfjs import (
@@ -19,10 +19,10 @@ from onnx_ferry.converters.tfjs.reader import read
 _FAMILIES = (
     arithmetic,
     creation,
-    elementwise,
     images,
     indexing,
     layers,
+    namesakes,
     reductions,
     shaping,
     suppression,

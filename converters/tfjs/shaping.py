@@ -17,7 +17,6 @@ from onnx_ferry.graphs.value import Value
 RULES = RuleTable()
 
 RULES.add("BroadcastTo")(lambda context, x, shape: context.op.Expand(x, shape.astype(INT64)))
-RULES.add("ExpandDims")(lambda context, x, axis: shaping.expand_dims(x, integer(axis, "axis")))
 RULES.add("Reshape")(lambda context, x, shape: x.reshape(shape))
 RULES.add("Tile")(lambda context, x, multiples: shaping.tile(x, multiples))
 

@@ -1,0 +1,40 @@
+"""Rules for operators with one name and one meaning in TensorFlow.js and MindSpore Lite."""
+
+import functools
+
+from onnx_ferry.converters.common.elementwise import binary, promote, square, unary
+from onnx_ferry.converters.common.operands import integer
+from onnx_ferry.converters.common.shaping import expand_dims
+from onnx_ferry.converters.rules import Context, Lowering, RuleTable
+from onnx_ferry.graphs.value import Value
+
+
+def _add_all(context: Context, first: Value, *others: Value) -> Value:
+    return functools.reduce(context.op.Add, promote(first, *others))
+
+
+def _rounding(op_type: str) -> Lowering:
+    return unary(lambda x: x.builder.op[op_type](x) if x.dtype.kind == "f" else x)
+
+
+RULES = RuleTable()
+
+for _op, _rule in {
+    **{op: unary(op) for op in ("Abs", "Cos", "Erf", "Log", "Neg", "Reciprocal", "Sin", "Sqrt")},
+    **{op: binary(op) for op in ("Equal", "Greater", "Less")},
+    **{op: _rounding(op) for op in ("Ceil", "Floor", "Round")},
+    "AddN": _add_all,
+    "ExpandDims": lambda context, x, axis: expand_dims(x, integer(axis, "axis")),
+    "GreaterEqual": binary("GreaterOrEqual"),
+    "LessEqual": binary("LessOrEqual"),
+    "LogicalAnd": binary(lambda a, b: a.astype(bool) & b.astype(bool)),
+    "LogicalNot": unary(lambda x: ~x.astype(bool)),
+    "LogicalOr": binary(lambda a, b: a.astype(bool) | b.astype(bool)),
+    "Maximum": binary("Max"),
+    "Minimum": binary("Min"),
+    "NotEqual": binary(lambda a, b: ~a.builder.op.Equal(a, b)),
+    "Rsqrt": unary(lambda x: x.builder.op.Reciprocal(x.builder.op.Sqrt(x))),
+    "Square": unary(square),
+    "SquaredDifference": binary(lambda a, b: square(a - b)),
+}.items():
+    RULES.add(_op)(_rule)
