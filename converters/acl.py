@@ -10,8 +10,9 @@ from typing import Any, overload
 import numpy as np
 import numpy.typing as npt
 
+from onnx_ferry.converters.common.arguments import as_perm, as_tensor, with_leading_ones
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import Array, Shape, as_array, show_shape
+from onnx_ferry.graphs.tensor_type import Array, Shape, show_shape
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.base import as_int
 from onnx_ferry.ops.batch_gather import gather as batch_gather
@@ -36,7 +37,7 @@ def unstack(
 
     With `dim_correction`, neither `x` nor the slices have leading axes of size 1.
     """
-    tensor = _tensor(x)
+    tensor = as_tensor(x)
     if dim_correction:
         tensor = _corrected(tensor)
     position = _position(axis, tensor.ndim)
@@ -63,13 +64,11 @@ def permute(x: Operand, perm: Sequence[int]) -> Any:
 
     A short `perm` leaves the outer axes alone. A long one finds axes of size 1 there.
     """
-    tensor = _tensor(x)
-    order = [as_int("each entry of perm", entry) for entry in perm]
+    tensor = as_tensor(x)
+    order = as_perm(perm)
     if sorted(order) != list(range(len(order))):
         raise FerryError(f"perm must name each of 0..{len(order) - 1} once, got {order}")
-    if added := list(range(len(order) - tensor.ndim)):
-        expand = tensor.builder.op.Unsqueeze if isinstance(tensor, Value) else np.expand_dims
-        tensor = expand(tensor, added)
+    tensor = with_leading_ones(tensor, len(order) - tensor.ndim)
     order += range(len(order), tensor.ndim)
     return permute_axes(tensor, [tensor.ndim - 1 - entry for entry in reversed(order)])
 
@@ -82,17 +81,13 @@ def gather(x: npt.ArrayLike, indices: Value, axis: int) -> Value: ...
 def gather(x: npt.ArrayLike, indices: npt.ArrayLike, axis: int) -> Array: ...
 def gather(x: Operand, indices: Operand, axis: int) -> Any:
     """The slices of `x` along `axis` at `indices`. A negative or too large index gives zeros."""
-    tensor = _tensor(x)
+    tensor = as_tensor(x)
     # An axis that wraps does so around ACL's rank.
     uncounted = 0 if 0 <= as_int("axis", axis) < tensor.ndim else _leading_ones(tensor.shape)
     position = uncounted + _position(axis, tensor.ndim - uncounted)
     if isinstance(indices, (Value, np.ndarray)) and indices.dtype == np.uint32:
         indices = indices.astype(np.int64)
     return batch_gather(tensor, indices, position, 0, wrap_negative=False, out_of_range="zero")
-
-
-def _tensor(x: Operand) -> Any:
-    return x if isinstance(x, Value) else as_array(x)
 
 
 def _position(axis: int, rank: int) -> int:

@@ -5,12 +5,13 @@ from typing import Any, overload
 
 import numpy as np
 
+from onnx_ferry.converters.common.arguments import as_perm, as_tensor, with_leading_ones
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.tensor_type import Array, type_name
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops import batch_gather, distinct, permute
 from onnx_ferry.ops import unstack as unstacking
-from onnx_ferry.ops.base import Tensor, as_int
+from onnx_ferry.ops.base import Tensor
 
 
 def unique(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -18,14 +19,11 @@ def unique(x: Tensor) -> tuple[Tensor, Tensor]:
 
     The inverse has the shape of `x`, which is int32, float32 or float16. Every NaN is distinct.
     """
-    source: Any = x if isinstance(x, Value) else np.asarray(x)
+    source = as_tensor(x)
     if source.dtype not in (np.int32, np.float32, np.float16):
         raise FerryError(f"Unique takes int32, float32 or float16, got {type_name(source.dtype)}")
     values, inverse = distinct.unique(source, equal_nan=False)
-    if leading := list(range(source.ndim - 1)):
-        expand = values.builder.op.Unsqueeze if isinstance(values, Value) else np.expand_dims
-        values = expand(values, leading)
-    return values, inverse
+    return with_leading_ones(values, source.ndim - 1), inverse
 
 
 @overload
@@ -41,10 +39,7 @@ def gather(x: Any, indices: Any, axis: int) -> Any:
 
 def transpose(x: Tensor, perm: Sequence[int]) -> Tensor:
     """`x` with its axes in the order `perm`. An empty `perm` reverses them."""
-    axes = [as_int("each entry of perm", axis) for axis in perm]
-    if min(axes, default=0) < 0:
-        raise FerryError(f"perm must not count from the end, got {axes}")
-    return permute.permute(x, axes or None)
+    return permute.permute(x, as_perm(perm) or None)
 
 
 def unstack(x: Tensor, axis: int = 0, *, count: int | None = None) -> tuple[Tensor, ...]:

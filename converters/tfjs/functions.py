@@ -5,7 +5,7 @@ from typing import Any, overload
 
 import numpy.typing as npt
 
-from onnx_ferry.errors import FerryError
+from onnx_ferry.converters.common.arguments import as_perm
 from onnx_ferry.graphs.tensor_type import Array
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.base import as_int
@@ -49,6 +49,4 @@ def transpose(x: Value, perm: Sequence[int] | None = None) -> Value: ...
 def transpose(x: npt.ArrayLike, perm: Sequence[int] | None = None) -> Array: ...
 def transpose(x: Operand, perm: Sequence[int] | None = None) -> Any:
     """`x` with its axes in the order `perm`, which has no negative entries, or reversed."""
-    if perm is not None and any(as_int("each entry of perm", axis) < 0 for axis in perm):
-        raise FerryError(f"perm must not have negative entries, got {list(map(int, perm))}")
-    return permute(x, perm)
+    return permute(x, None if perm is None else as_perm(perm))

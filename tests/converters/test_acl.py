@@ -85,7 +85,8 @@ def test_gather(shape, indices, axis, expected):
         (lambda x: acl.unstack(x, 0.5), "axis must be an integer"),
         (lambda x: acl.unstack(x[0, 0], 0), "a scalar has no axes"),
         (lambda x: acl.permute(x, [0, 0]), "perm must name each of 0..1 once"),
-        (lambda x: acl.permute(x, [-1, 0]), "perm must name each"),
+        (lambda x: acl.permute(x, [-1, 0]), "negative entries"),
+        (lambda x: acl.permute(x, None), "a list of axes"),
         (lambda x: acl.gather(x, [0.5], 0), "indices must be one of"),
     ],
 )

@@ -23,6 +23,10 @@ def test_unique_keeps_the_rank_and_every_nan(x):
     assert_both_ways(nnacl.unique, [x], [values[(None,) * (x.ndim - 1)], inverse])
 
 
+def test_unique_takes_either_byte_order():
+    assert_identical(nnacl.unique(np.array([2, 1, 2], ">f4"))[0], np.float32([2, 1]))
+
+
 def test_gather_wraps_once_and_then_gives_zeros():
     x, indices = np.float32([[1, 2, 3], [4, 5, 6]]), np.int32([-1, 3, -3, -4])
     want = np.float32([[3, 0, 1, 0], [6, 0, 4, 0]])
@@ -44,7 +48,7 @@ def test_unstack_of_a_vector_gives_scalars():
     ("call", "words"),
     [
         (lambda x: nnacl.unique(x.astype("i8")), "int32, float32 or float16, got int64"),
-        (lambda x: nnacl.transpose(x, [-1, 0]), "must not count from the end"),
+        (lambda x: nnacl.transpose(x, [-1, 0]), "negative entries"),
         (lambda x: nnacl.transpose(x, [0, 0]), "each of the axes"),
         (lambda x: nnacl.gather(x, [0], 2), "axis 2 is out of range"),
         (lambda x: nnacl.unstack(x, -3), "axis -3 is out of range"),
