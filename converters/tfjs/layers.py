@@ -1,15 +1,16 @@
 """Rules for convolutions, matrix products, their fused forms, pooling and normalization."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from onnx_ferry.converters.common import activations, dense, nhwc
+from onnx_ferry.converters.common import dense, nhwc
 from onnx_ferry.converters.common.elementwise import promote
 from onnx_ferry.converters.common.nhwc_window import Padding
 from onnx_ferry.converters.common.operands import entries
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tfjs.arithmetic import sigmoid
 from onnx_ferry.converters.tfjs.element_types import FLOAT32
+from onnx_ferry.converters.tfjs.fusion import fused
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.idioms import axis_size
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
@@ -45,7 +46,7 @@ def convolution(
     else:
         groups, weights = None, _last_axis_first(weights)
 
-    bias, activate = _fused(context, extras, fused_ops, leakyrelu_alpha, channels_first)
+    bias, activate = fused(context, extras, fused_ops, leakyrelu_alpha, channels_first)
     per_channel = bias is not None and bias.shape == weights.shape[:1]
     y = nhwc.convolution(
         x,
@@ -100,7 +101,8 @@ def pool(
         raise FerryError(f"pools only floats, got {x.type}")
     function = nhwc.max_pool if context.node.op.startswith("Max") else nhwc.average_pool
     kernel, strides = _image_entries(ksize, "ksize"), _image_entries(strides, "strides")
-    return function(x, kernel, strides=strides, padding=_padding(padding, ()))
+    y = function(x, kernel, strides=strides, padding=_padding(padding, ()))
+    return _whole_windows(y, x, kernel, strides) if padding == "valid" else y
 
 
 @RULES.add("MatMul", "_FusedMatMul")
@@ -114,7 +116,7 @@ def matmul(
     fused_ops: Sequence[str] = (),
     leakyrelu_alpha: float = 0.2,
 ) -> Value:
-    bias, activate = _fused(context, extras, fused_ops, leakyrelu_alpha)
+    bias, activate = fused(context, extras, fused_ops, leakyrelu_alpha)
     y = batch_matmul(context, a, b, adj_x=transpose_a, adj_y=transpose_b)
     return activate(y if bias is None else y + bias)
 
@@ -172,37 +174,19 @@ def local_response_norm(
     )
 
 
-def _fused(
-    context: Context,
-    extras: Sequence[Value],
-    fused_ops: Sequence[str],
-    alpha: float,
-    channels_first: bool = False,
-) -> tuple[Value | None, Callable[[Value], Value]]:
-    """The bias and the activation that `fused_ops` names, which take their inputs from `extras`."""
-
-    def prelu(y: Value) -> Value:
-        slope = extras[-1]
-        along_channels = channels_first and slope.ndim == 1
-        return activations.prelu(y, slope.reshape([-1, 1, 1]) if along_channels else slope)
-
-    functions: dict[str, Callable[[Value], Value]] = {
-        "elu": lambda y: y.builder.op.Elu(y),
-        "leakyrelu": lambda y: y.builder.op.LeakyRelu(y, alpha=alpha),
-        "linear": lambda y: y,
-        "prelu": prelu,
-        "relu": activations.relu,
-        "relu6": activations.relu6,
-        "sigmoid": lambda y: sigmoid(context, y),
-        "tanh": lambda y: y.builder.op.Tanh(y),
+def _whole_windows(y: Value, x: Value, kernel: Sequence[int], strides: Sequence[int]) -> Value:
+    """Where an image is smaller than the window by less than a stride, onnxruntime pools it."""
+    counts = {
+        axis: x.builder.op.Max(axis_size(x, axis) + (stride - span), 0) / stride
+        for axis, (span, stride) in enumerate(zip(kernel, strides, strict=False), 1)
+        if min(span, stride) > 1 and not isinstance(x.shape[axis], int)
     }
-    first, activation, *_ = *(fused_ops or ["noop"]), "linear"
-    if first not in ("biasadd", "noop") or activation not in functions or len(fused_ops) > 2:
-        raise FerryError(f"unsupported fused_ops {list(fused_ops)}")
-    expected = (first == "biasadd") + (activation == "prelu")
-    if len(extras) != expected:
-        raise FerryError(f"{list(fused_ops)} takes {expected} extra inputs, got {len(extras)}")
-    return extras[0] if first == "biasadd" else None, functions[activation]
+    if not counts:
+        return y
+    kept = x.builder.op.Slice(
+        y, [0] * len(counts), x.builder.vector(*counts.values()), list(counts)
+    )
+    return x.builder.refine(kept, tuple(None if i in counts else n for i, n in enumerate(y.shape)))
 
 
 def _require_channels_last(data_format: str) -> None:

@@ -143,6 +143,12 @@ def test_pools(op, reduce, kernel, strides, padding):
     check(op, IMAGE, want=layers.pool(reduce, IMAGE, kernel, strides, padding), **geometry)
 
 
+@pytest.mark.parametrize("op", ["MaxPool", "AvgPool"])
+def test_an_image_that_turns_out_smaller_than_the_window_gives_no_result(op):
+    geometry = {"ksize": [1, 3, 3, 1], "strides": [1, 2, 2, 1], "padding": "VALID"}
+    check(op, random(1, 2, 7, 2), sizes=["dynamic"], want=np.zeros((1, 0, 3, 2)), **geometry)
+
+
 def test_zeros_padded_before_a_max_pool_count(tmp_path):
     g, x, amounts = GraphModel(), -np.abs(IMAGE), [[0, 0], [1, 1], [1, 1], [0, 0]]
     padded = g.node("Pad", g.placeholder(x.dtype, x.shape), amounts)
