@@ -1,7 +1,7 @@
 """A model file of any format, opened for running on arrays."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,7 +15,7 @@ from onnx_ferry.converters.sniffing import ONNX, file_format
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.saving import save_model
 from onnx_ferry.graphs.tensor_type import BFLOAT16, Array, TensorType, as_dtype, element_code
-from onnx_ferry.runtime.sessions import session
+from onnx_ferry.runtime import sessions
 
 _FATAL_ONLY = 4
 
@@ -56,21 +56,28 @@ class Runner:
                 name: fit(x, name, wanted)
                 for (name, wanted), x in zip(inputs, arrays, strict=False)
             }
-            types = [_port(value)[1].dtype for value in self._session.get_outputs()]
+            for value in self._session.get_outputs():
+                _port(value)  # Refuses what a file can't hold.
             try:
-                if BFLOAT16 not in (*types, *(x.dtype for x in feeds.values())):
-                    return list(self._session.run(None, feeds))
-                values = {name: _to_ort(x) for name, x in feeds.items()}
-                return [_from_ort(x) for x in self._session.run_with_ort_values(None, values)]
+                return run_feeds(self._session, feeds)
             except Exception as error:  # onnxruntime's errors share no narrower class.
                 raise FerryError(str(error)) from None
+
+
+def run_feeds(session: onnxruntime.InferenceSession, feeds: Mapping[str, Array]) -> list[Array]:
+    """`session.run`, except that bfloat16 passes too: its bits go by way of OrtValue."""
+    gives_bfloat16 = any(value.type == "tensor(bfloat16)" for value in session.get_outputs())
+    if not gives_bfloat16 and all(x.dtype != BFLOAT16 for x in feeds.values()):
+        return list(session.run(None, feeds))
+    values = {name: _to_ort(x) for name, x in feeds.items()}
+    return [_from_ort(value) for value in session.run_with_ort_values(None, values)]
 
 
 def _open(path: Path, kernels: bool) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY  # It would log each error besides raising it.
     if kernels:
-        return session(path, options)
+        return sessions.session(path, options)
     try:
         return onnxruntime.InferenceSession(path, options)
     except Exception as error:
@@ -86,8 +93,7 @@ def _port(value: Any) -> tuple[str, TensorType]:
 
 
 def _to_ort(array: Array) -> onnxruntime.OrtValue:
-    """`run` passes no bfloat16, so its bits go in and out by way of OrtValue."""
-    bits = array.view(np.uint16) if array.dtype == BFLOAT16 else array
+    bits = np.asarray(array.view(np.uint16) if array.dtype == BFLOAT16 else array, order="C")
     return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, element_code(array.dtype))
 
 

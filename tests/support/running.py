@@ -1,13 +1,11 @@
 """Running a model by each route that must give the same answer, and comparing bits."""
 
-import ctypes
-
 import numpy as np
 import onnx
 import onnxruntime
 
 import onnx_ferry as ferry
-from onnx_ferry.graphs.tensor_type import BFLOAT16
+from onnx_ferry.cli.runner import run_feeds
 
 SESSION_ROUTES = ("portable", "direct", "pyop")
 
@@ -22,13 +20,8 @@ def open_session(model, route="direct", threads=1):
 
 
 def run_session(session, arrays):
-    """`session.run`, except that bfloat16 passes too."""
     feeds = {info.name: np.asarray(x) for info, x in zip(session.get_inputs(), arrays, strict=True)}
-    types = [info.type for info in session.get_inputs() + session.get_outputs()]
-    if "tensor(bfloat16)" not in types:
-        return session.run(None, feeds)
-    feeds = {name: _to_ort(array) for name, array in feeds.items()}
-    return [_from_ort(value) for value in session.run_with_ort_values(None, feeds)]
+    return run_feeds(session, feeds)
 
 
 def run(model, *arrays, route="direct", threads=1):
@@ -64,19 +57,3 @@ def assert_identical(got, want):
     else:
         bits = f"u{want.itemsize}"
         np.testing.assert_array_equal(got.view(bits), want.view(bits))
-
-
-def _to_ort(array):
-    array = array.copy()
-    if array.dtype != BFLOAT16:
-        return onnxruntime.OrtValue.ortvalue_from_numpy(array)
-    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(
-        array.view(np.uint16), onnx.TensorProto.BFLOAT16
-    )
-
-
-def _from_ort(value):
-    if value.data_type() != "tensor(bfloat16)":
-        return value.numpy().copy()
-    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    return np.frombuffer(data, BFLOAT16).reshape(value.shape())
