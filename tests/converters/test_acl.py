@@ -5,18 +5,11 @@ from hypothesis import strategies as st
 
 import onnx_ferry as ferry
 from onnx_ferry.converters import acl
-from tests.support.running import assert_identical, build, run
+from tests.support.running import assert_both_ways, assert_identical, build, run
 
 
 def counting(*acl_shape):
     return np.arange(np.prod(acl_shape), dtype=np.float32).reshape(acl_shape[::-1])
-
-
-def check(function, x, expected):
-    """On an array, and as a graph."""
-    results = function(x)
-    assert_identical(results if isinstance(results, tuple) else [results], expected)
-    assert_identical(run(build(function, x), x, route="portable"), expected)
 
 
 # Shapes are innermost first, and the data are Arm Compute Library 20.08's own results.
@@ -35,12 +28,14 @@ def check(function, x, expected):
 )
 def test_unstack(shape, arguments, slice_shape, data):
     expected = [np.float32(item).reshape(slice_shape[::-1]) for item in data]
-    check(lambda x: acl.unstack(x, *arguments), counting(*shape), expected)
+    assert_both_ways(lambda x: acl.unstack(x, *arguments), [counting(*shape)], expected)
 
 
 def test_unstack_wraps_any_axis_and_takes_vectors():
-    check(lambda x: acl.unstack(x, 2), counting(2, 2), [np.float32([0, 2]), np.float32([1, 3])])
-    check(lambda x: acl.unstack(x, 0), counting(2, 1), [np.float32(0), np.float32(1)])
+    assert_both_ways(
+        lambda x: acl.unstack(x, 2), [counting(2, 2)], [np.float32([0, 2]), np.float32([1, 3])]
+    )
+    assert_both_ways(lambda x: acl.unstack(x, 0), [counting(2, 1)], [np.float32(0), np.float32(1)])
 
 
 def test_unstack_of_a_symbolic_axis_needs_that_many_slices():
@@ -60,7 +55,7 @@ def test_permute_moves_each_coordinate(shape, data):
     expected = np.empty([shape[i] for i in order][::-1], np.float32)
     for at in np.ndindex(*shape):
         expected[tuple(at[i] for i in order)[::-1]] = x.reshape(shape[::-1])[at[::-1]]
-    check(lambda x: acl.permute(x, perm), x, [expected])
+    assert_both_ways(lambda x: acl.permute(x, perm), [x], [expected])
 
 
 @pytest.mark.parametrize(
@@ -74,7 +69,9 @@ def test_permute_moves_each_coordinate(shape, data):
     ],
 )
 def test_gather(shape, indices, axis, expected):
-    check(lambda x: acl.gather(x, indices, axis), counting(*shape), [np.float32(expected)])
+    assert_both_ways(
+        lambda x: acl.gather(x, indices, axis), [counting(*shape)], [np.float32(expected)]
+    )
 
 
 @pytest.mark.parametrize(

@@ -57,3 +57,10 @@ def assert_identical(got, want):
     else:
         bits = f"u{want.itemsize}"
         np.testing.assert_array_equal(got.view(bits), want.view(bits))
+
+
+def assert_both_ways(function, arrays, want):
+    """`function` gives the list `want` on arrays, and as a graph."""
+    results = function(*arrays)
+    assert_identical(results if isinstance(results, (list, tuple)) else [results], want)
+    assert_identical(run(build(function, *arrays), *arrays, route="portable"), want)

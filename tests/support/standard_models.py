@@ -3,6 +3,8 @@
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+from onnx_ferry.graphs.protos import all_nodes
+
 
 def parse(text, opset=21):
     header = f'<ir_version: 10, opset_import: ["": {opset}, "onnx_ferry": 1, "local": 1]>'
@@ -11,12 +13,7 @@ def parse(text, opset=21):
 
 def op_types(graph):
     """Every node's operator, through subgraphs."""
-    found = []
-    for node in graph.node:
-        found.append(node.op_type)
-        for attribute in node.attribute:
-            found += op_types(attribute.g)
-    return found
+    return [node.op_type for node in all_nodes(graph.node)]
 
 
 def run_reference(model, *arrays):

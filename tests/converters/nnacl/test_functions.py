@@ -6,15 +6,8 @@ from hypothesis import strategies as st
 from onnx_ferry import FerryError
 from onnx_ferry.converters import nnacl
 from tests.support import oracles
-from tests.support.running import assert_identical, build, run
+from tests.support.running import assert_both_ways, assert_identical
 from tests.support.strategies import shapes, tensors
-
-
-def assert_both_ways(function, arrays, want):
-    """On arrays, and on graph values."""
-    results = function(*arrays)
-    assert_identical(results if isinstance(results, tuple) else [results], want)
-    assert_identical(run(build(function, *arrays), *arrays, route="portable"), want)
 
 
 @given(tensors(shapes(max_rank=3), st.sampled_from(["i4", "f4", "f2"])))

@@ -16,13 +16,10 @@ from tests.support import layers
 from tests.support.ms_cases import SAME, floats
 from tests.support.ms_writer import QUANT_ALL, MsFile, channels
 from tests.support.running import assert_identical, run
+from tests.support.standard_models import op_types
 
 RECORDED = Path(__file__).with_name("recorded")
 INT8_MODEL = RECORDED / "tflite_mobilenet_int8.ms"
-
-
-def op_types(model):
-    return [node.op_type for node in model.graph.node]
 
 
 def shapes(ports):
@@ -51,7 +48,7 @@ def test_int8_layers_fuse_into_unsigned_integer_kernels(tmp_path):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
     onnxruntime.InferenceSession(model.SerializeToString(), options)
-    assert op_types(onnx.load(tmp_path / "optimized.onnx")).count("QLinearConv") == 5
+    assert op_types(onnx.load(tmp_path / "optimized.onnx").graph).count("QLinearConv") == 5
 
 
 def test_sizes_behind_unique_ignore_the_stale_ones_in_the_file(tmp_path):

@@ -3,7 +3,7 @@ import pytest
 
 from onnx_ferry import FerryError
 from onnx_ferry.converters import tfjs
-from tests.support.running import assert_identical, build, run
+from tests.support.running import assert_both_ways, assert_identical
 
 X = np.array([[1, np.nan, 1], [2, 5, 2], [1, np.nan, 1]], np.float32)
 INDICES = np.array([[2], [0], [1]], np.int32)
@@ -22,8 +22,7 @@ INDICES = np.array([[2], [0], [1]], np.int32)
     ],
 )
 def test_arrays_and_graph_values_give_the_same(function, want):
-    assert_identical(function(X), want)
-    assert_identical(run(build(function, X), X), want)
+    assert_both_ways(function, [X], want)
 
 
 def test_rows_of_strings_are_compared_string_by_string():
