@@ -10,6 +10,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from onnx_ferry.converters.limits import MAX_NAME_LENGTH, LimitedBuilder
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.source import (
     SourceGraph,
@@ -21,7 +22,7 @@ from onnx_ferry.converters.source import (
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.builder import Builder
 from onnx_ferry.graphs.export import export
-from onnx_ferry.graphs.folding import FoldingBuilder
+from onnx_ferry.graphs.probing import check_kernels
 from onnx_ferry.graphs.tensor_type import TensorType
 from onnx_ferry.graphs.transposes import cancel_transposes
 from onnx_ferry.graphs.value import Value
@@ -58,7 +59,7 @@ def lower_model(dialect: Dialect, source: SourceModel) -> ir.Model:
     if obstacles := dialect.obstacles(source):
         raise FerryError("; ".join(obstacles))
     graph = source.graph
-    builder = FoldingBuilder(graph.name or "main")
+    builder = LimitedBuilder(graph.name or "main", sum(1 for _ in graph.all_nodes()))
     arguments = [_add_input(builder, graph, name, key) for name, key in graph.inputs]
     results = _lower_graph(dialect, builder, graph, arguments)
     for (name, key), value in zip(graph.outputs, results, strict=True):
@@ -66,6 +67,7 @@ def lower_model(dialect: Dialect, source: SourceModel) -> ir.Model:
             value = dialect.adapt_output(value, graph.tensors[key])
         builder.output(name, value)
     model = export(builder, [cancel_transposes])
+    check_kernels(model)
     # Only now, so that no pass takes a default for a constant.
     for port, (_, key) in zip(model.graph.inputs, graph.inputs, strict=True):
         if (default := graph.tensors[key].default) is not None:
@@ -78,11 +80,14 @@ def _add_input(builder: Builder, graph: SourceGraph, name: str, key: TensorKey) 
     tensor = graph.tensors.get(key)
     if tensor is None or tensor.dtype is None:
         raise FerryError(f"input {name!r} has no declared element type")
-    return builder.input(name, TensorType(tensor.dtype, tensor.shape))
+    if len(name) > MAX_NAME_LENGTH:
+        raise FerryError(f"input {name!r:.40}: a name has at most {MAX_NAME_LENGTH} characters")
+    with located(f"input {name!r}"):
+        return builder.input(name, TensorType(tensor.dtype, tensor.shape))
 
 
 def _lower_graph(
-    dialect: Dialect, builder: Builder, graph: SourceGraph, arguments: Sequence[Value]
+    dialect: Dialect, builder: LimitedBuilder, graph: SourceGraph, arguments: Sequence[Value]
 ) -> list[Value]:
     if len(arguments) != len(graph.inputs):
         raise FerryError(f"{graph.name!r} takes {len(graph.inputs)} inputs, got {len(arguments)}")
@@ -98,7 +103,8 @@ def _lower_graph(
 
     lower_body = partial(_lower_graph, dialect, builder)
     for node in _in_order(graph):
-        with located(node), builder.named(node.name):
+        with located(node), builder.named(node.name[:MAX_NAME_LENGTH]):
+            builder.count_tensors(len(node.outputs))  # Even a rule that makes none takes time.
             context = Context(builder, node, graph, lower_body)
             inputs = [None if key is None else lookup(key) for key in node.inputs]
             results = dialect.rules[node.op](context, inputs)
@@ -113,7 +119,7 @@ def _lower_graph(
 
 
 def _name(graph: SourceGraph, key: TensorKey) -> str:
-    return graph.tensors[key].name if key in graph.tensors else str(key)
+    return (graph.tensors[key].name if key in graph.tensors else str(key))[:MAX_NAME_LENGTH]
 
 
 def _in_order(graph: SourceGraph) -> Iterator[SourceNode]:

@@ -9,9 +9,11 @@ from typing import Any, Self
 import flatbuffers
 import numpy as np
 
+from onnx_ferry.converters.limits import READS_PER_BYTE, SPARE_READS
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.tensor_type import Array
 
+_TABLE_BYTES = 32  # About what a table with a few fields takes up.
 _SCALARS = {
     name: struct.Struct(f"<{code}")
     for name, code in zip(
@@ -26,7 +28,7 @@ _SCALARS = {
 def _inside_file() -> Iterator[None]:
     try:
         yield
-    except (struct.error, TypeError, ValueError):
+    except (struct.error, OverflowError, TypeError, ValueError):
         raise FerryError("the file is cut short or damaged: an offset points outside it") from None
 
 
@@ -35,14 +37,17 @@ class _File:
 
     def __init__(self, data: bytes) -> None:
         self.data = data
-        self._allowance = 16 * len(data) + 2**20
+        self._allowance = READS_PER_BYTE * len(data) + SPARE_READS
 
     def view(self, start: int, kind: str, length: int) -> Array:
         items = np.frombuffer(self.data, _SCALARS[kind].format, length, start)
-        self._allowance -= items.nbytes
+        self.charge(items.nbytes)
+        return items
+
+    def charge(self, byte_count: int) -> None:
+        self._allowance -= byte_count
         if self._allowance < 0:
             raise FerryError("the file is damaged: its tables point at the same data over and over")
-        return items
 
 
 class Table:
@@ -50,6 +55,7 @@ class Table:
 
     def __init__(self, file: _File, position: int) -> None:
         self._file, self._data = file, file.data
+        file.charge(_TABLE_BYTES)
         with _inside_file():
             self._table = flatbuffers.Table(file.data, position)
 
@@ -70,6 +76,11 @@ class Table:
         with _inside_file():
             start, length = self._extent(slot)
             return self._file.view(start, kind, length)
+
+    def bytes_at(self, start: int, length: int) -> Array:
+        """A read-only view of any part of the file."""
+        with _inside_file():
+            return self._file.view(start, "u8", length)
 
     def string(self, slot: int) -> str:
         return self.vector(slot, "u8").tobytes().decode(errors="replace")

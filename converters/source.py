@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 from onnx_ferry.graphs.tensor_type import Array, DType, Shape
 
-TensorKey: TypeAlias = str | int
-"""How the file refers to a tensor: by name or by number."""
+TensorKey: TypeAlias = str | int | tuple[str, int]
+"""How the file refers to a tensor: by name, by number, or as a numbered output of a node."""
 
 
 @dataclass(frozen=True)

@@ -95,6 +95,8 @@ class Builder:
     def vector(self, *parts: int | Value) -> Value:
         """One int64 vector, such as a shape, from numbers and integer scalars or vectors."""
         numbers = [part for part in parts if not isinstance(part, Value)]
+        if not all(-(2**63) <= number < 2**63 for number in numbers):
+            raise FerryError(f"sizes must fit 64 bits, got {numbers}")
         if len(numbers) == len(parts):
             return self.constant(np.array(numbers, np.int64))
         pieces = []

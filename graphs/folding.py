@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import onnx
-import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from onnx_ferry.graphs import shape_arithmetic
 from onnx_ferry.graphs.builder import Builder
 from onnx_ferry.graphs.operator import Operator
+from onnx_ferry.graphs.probing import evaluate
 from onnx_ferry.graphs.tensor_type import BFLOAT16, STRING, Array, TensorType, static
 from onnx_ferry.graphs.value import Value
 
@@ -19,12 +19,21 @@ from onnx_ferry.graphs.value import Value
 _MAX_GROWTH = 4096
 # Likewise for all the given constants together, or a chain of Concats would double without end.
 _MAX_TOTAL_GROWTH = 1 << 20
+# Folding as a whole reads and writes this many times as much; later nodes stay, unless tiny.
+_MAX_PASSES = 16
 _RESHAPES = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 # Folding DequantizeLinear would undo a model's quantization; the others are random.
 _NEVER_FOLDED = frozenset(
     {"Bernoulli", "DequantizeLinear", "Dropout", "Multinomial"}
     | {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
+# The time and memory that these take can far exceed the size of their inputs and results.
+_COSTLY = frozenset(
+    {"Conv", "ConvInteger", "ConvTranspose", "Gemm", "LSTM", "MatMul", "MatMulInteger"}
+    | {"AveragePool", "LRN", "MaxPool"}
+)
+# Where inference finds no size for one of these, it may be any.
+_SIZED_BY_NUMBERS = frozenset({"ConstantOfShape", "Expand", "Pad", "Range", "Resize", "Tile"})
 
 
 class FoldingBuilder(Builder):
@@ -35,6 +44,7 @@ class FoldingBuilder(Builder):
     """
 
     _given_elements = 0
+    _folded_elements = 0
 
     def constant(self, data: npt.ArrayLike, name: str | None = None) -> Value:
         value = super().constant(data, name)
@@ -56,6 +66,7 @@ class FoldingBuilder(Builder):
         results = [TensorType.from_proto(proto) for proto in types]
         attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}
         if arrays := self._fold(node, inputs, attributes, results):
+            self._folded_elements += sum(array.size for array in arrays)
             return tuple(self._adopt(array) for array in arrays)
 
         dims = shape_arithmetic.contents(node.op_type, inputs, attributes, results[0])
@@ -76,7 +87,9 @@ class FoldingBuilder(Builder):
     ) -> list[Array] | None:
         given = {name: x for name, x in zip(node.input, inputs, strict=True) if x is not None}
         arrays = {name: x.constant for name, x in given.items() if x.constant is not None}
-        if len(arrays) < len(given) or node.op_type in _NEVER_FOLDED:
+        if len(arrays) < len(given) or node.op_type in _NEVER_FOLDED | _COSTLY:
+            return None
+        if not self._affordable(list(arrays.values())):
             return None
         if node.op_type == "Transpose":
             return [arrays[node.input[0]].transpose(attributes.get("perm"))]
@@ -86,38 +99,21 @@ class FoldingBuilder(Builder):
             pair = {arrays[node.input[0]].dtype, results[0].dtype}
             if pair == {BFLOAT16, np.dtype(np.float32)}:  # Python gets no bfloat16 from a session.
                 return [arrays[node.input[0]].astype(results[0].dtype)]
-        if not self._worthwhile(list(given.values()), results):
+        if any(result.dtype in (BFLOAT16, STRING) or result.shape is None for result in results):
             return None
-        return _evaluate(node, arrays, results, self.opset)
+        unbounded = node.op_type in _SIZED_BY_NUMBERS and results[0].size is None
+        if unbounded or not self._worthwhile(list(given.values()), results):
+            return None
+        self._folded_elements += sum(array.size for array in arrays.values())
+        return evaluate(node, arrays, self.opset)
+
+    def _affordable(self, inputs: Sequence[Array]) -> bool:
+        if any(array.dtype == STRING for array in inputs):  # An element may have any length.
+            return False
+        budget = _MAX_PASSES * (self._given_elements + _MAX_TOTAL_GROWTH)
+        return self._folded_elements <= budget or sum(x.size for x in inputs) <= _MAX_GROWTH
 
     def _worthwhile(self, inputs: Sequence[Value], results: Sequence[TensorType]) -> bool:
         produced = sum(result.size or 0 for result in results)
         consumed = sum(x.type.size or 0 for x in inputs)
         return produced <= min(consumed + _MAX_GROWTH, self._given_elements + _MAX_TOTAL_GROWTH)
-
-
-def _evaluate(
-    node: onnx.NodeProto, arrays: dict[str, Array], results: Sequence[TensorType], opset: int
-) -> list[Array] | None:
-    """The node's outputs, or None where onnxruntime can't give them."""
-    if any(result.dtype in (BFLOAT16, STRING) or result.shape is None for result in results):
-        return None
-    graph = helper.make_graph(
-        [node],
-        node.op_type,
-        [],
-        [onnx.ValueInfoProto(name=name) for name in node.output],
-        [numpy_helper.from_array(array, name) for name, array in arrays.items()],
-    )
-    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    try:
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
-        )
-        return list(session.run(None, {}))
-    except Exception:  # They share no base class. Unfolded, the node fails only if it is run.
-        return None

@@ -184,6 +184,8 @@ def _infer(
             _check_same_size(given[node.input[0]].type, inferred[node.output[0]])
         if schema.name == "Transpose":
             _check_same_rank(given[node.input[0]].type, inferred[node.output[0]])
+        if schema.name in ("Div", "Mod"):
+            _check_divisor(given[node.input[1]])
         return [inferred[name] for name in node.output]
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         operands = ", ".join(map(repr, given.values()))
@@ -201,6 +203,12 @@ def _check_same_rank(source: TensorType, transposed: onnx.TypeProto) -> None:
     """onnx's own rule takes a perm that is too short, which then fails at run time."""
     if source.shape and len(source.shape) != len(transposed.tensor_type.shape.dim):
         raise ValueError(f"perm must have one entry for each axis of {source}")
+
+
+def _check_divisor(divisor: Value) -> None:
+    """onnxruntime would not even load the model."""
+    if divisor.constant is not None and divisor.dtype.kind in "iu" and not divisor.constant.all():
+        raise ValueError("an integer is divided by zero")
 
 
 def _infer_through_body(

@@ -53,6 +53,14 @@ def true_coordinates(condition: Value) -> Value:
     return op.Transpose(op.NonZero(condition.astype(bool)), perm=[1, 0])
 
 
+def truncated_div(a: Value, b: Value) -> Value:
+    """`a / b`, which for integers rounds toward zero."""
+    if a.dtype.kind != "i" or (b.constant is not None and -1 not in b.constant):
+        return a / b
+    flip = _flip_minus_one(b)
+    return (a * flip) / (b * flip)
+
+
 def floor_div(a: Value, b: Value) -> Value:
     op = a.builder.op
     if a.dtype.kind == "f":

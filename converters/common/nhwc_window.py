@@ -38,6 +38,8 @@ class Window:
                     f"{name} must hold a positive size for each image axis of {x.type}, "
                     f"got {list(sizes)}"
                 )
+        if 0 in x.shape[1:]:
+            raise FerryError(f"the image {x.type} is empty")
         return cls(*(np.array(sizes, np.int64) for sizes in fields.values()))
 
     @property
@@ -92,8 +94,8 @@ class Window:
         rank = len(self.kernel)
         if padding == "valid":
             return np.zeros((2, rank), np.int64)
-        if np.shape(padding) != (rank, 2):
-            raise FerryError(f"padding must be {rank} pairs, got {padding!r}")
+        if np.shape(padding) != (rank, 2) or np.abs(np.array(padding, float)).max() >= 2**31:
+            raise FerryError(f"padding must be {rank} pairs of 32-bit numbers, got {padding!r}")
         return np.array(padding, np.int64).T
 
     def _fixed_padding(self, image: Sequence[Dim], padding: Padding) -> Array | None:

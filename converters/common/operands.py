@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from onnx_ferry.converters.limits import MAX_OUTPUTS
 from onnx_ferry.converters.rules import constant_of
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.idioms import axis_size, checked
@@ -14,8 +15,6 @@ from onnx_ferry.graphs.value import Value
 Int: TypeAlias = int | Value
 """A number, or a scalar that is known only at run time."""
 Ints: TypeAlias = Sequence[Int] | Value
-
-_MAX_ENTRIES = 4096
 
 
 def integers(value: Value, role: str) -> list[int]:
@@ -34,17 +33,15 @@ def integer(value: Value, role: str) -> int:
 
 def entries(given: Ints, role: str, count: int | None = None) -> list[Int]:
     """A short integer tensor flattened: numbers where they are known, else int64 scalars."""
+    size = _check_entries(given, role) if isinstance(given, Value) else len(given)
+    if count not in (None, size):
+        raise FerryError(f"{role} must have {count} entries, got {size}")
     if not isinstance(given, Value):
-        items = list(given)
-    elif given.constant is not None:
-        items = list(integers(given, role))
-    else:
-        size = _check_entries(given, role)
-        flat = given.astype(np.int64) if given.ndim == 1 else given.astype(np.int64).reshape([size])
-        items = [known(given.builder.op.Gather(flat, index)) for index in range(size)]
-    if count is not None and len(items) != count:
-        raise FerryError(f"{role} must have {count} entries, got {len(items)}")
-    return items
+        return list(given)
+    if given.constant is not None:
+        return list(integers(given, role))
+    flat = given.astype(np.int64) if given.ndim == 1 else given.astype(np.int64).reshape([size])
+    return [known(given.builder.op.Gather(flat, index)) for index in range(size)]
 
 
 def known(scalar: Value) -> Int:
@@ -88,6 +85,6 @@ def required(vector: Value, conditions: Iterable[bool | Value], message: str) ->
 
 def _check_entries(value: Value, role: str) -> int:
     size = value.type.size
-    if value.dtype.kind not in "iu" or size is None or size > _MAX_ENTRIES:
+    if value.dtype.kind not in "iu" or size is None or size > MAX_OUTPUTS:
         raise FerryError(f"{role} must be a short list of integers, got {value.type}")
     return size

@@ -5,8 +5,6 @@ import numpy as np
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.tensor_type import Array, DType
 
-# Symbols may cost no bits at all, so nothing else ties a tensor's size to the file's.
-MAX_ELEMENTS_PER_BYTE = 1024
 _CUT_SHORT = "the compressed data is cut short"
 
 

@@ -22,16 +22,17 @@ class Packing(IntEnum):
     NONE, INDEXED, SPARSE, FSE, BITS, FSE_INTEGERS, FSE_AT_RUN_TIME = range(7)
 
 
-def read_tensor(table: Table, name: str, *, constant: bool) -> Tensor:
+def read_tensor(table: Table, name: str, *, constant: bool, room: int) -> Tensor:
+    """`room` is how many elements a constant may have."""
     code, dims = table.scalar(1, "i32"), table.vector(2, "i32")
     if len(dims) > _MAX_RANK:
         raise FerryError(f"has rank {len(dims)}, and the format allows {_MAX_RANK}")
-    quantization = _quantization(table.tables(7))
+    quantization, sizes = _quantization(table.tables(7)), dims.tolist()
     return Tensor(
         name,
         TYPES.get(code),
-        tuple(f"{name}_{axis}" if size < 0 else size for axis, size in enumerate(dims.tolist())),
-        _contents(table, element_type(code), dims.tolist(), quantization) if constant else None,
+        tuple(f"{name}_{axis}" if size < 0 else size for axis, size in enumerate(sizes)),
+        _contents(table, element_type(code), sizes, quantization, room) if constant else None,
         channels_first=table.scalar(3, "i32") == _NCHW,
         quantization=quantization,
     )
@@ -92,7 +93,7 @@ def _quantization(channels: list[Table]) -> Quantization | None:
 
 
 def _contents(
-    table: Table, dtype: DType, dims: list[int], quantization: Quantization | None
+    table: Table, dtype: DType, dims: list[int], quantization: Quantization | None, room: int
 ) -> Array:
     data, count = table.vector(6, "u8"), math.prod(dims)
     if not len(data):
@@ -101,7 +102,7 @@ def _contents(
         if dims and count:
             raise FerryError("nothing produces it, and it has no data")
         return np.zeros(0, dtype)
-    if min(dims, default=1) < 1 or count > len(data) * compression.MAX_ELEMENTS_PER_BYTE:
+    if min(dims, default=1) < 1 or count > room:
         raise FerryError(f"{len(data)} bytes cannot hold the shape {dims}")
     elements = _elements(table, dtype, count, quantization).reshape(dims)
     if len(clusters := table.vector(8, "f32")) and dtype == np.int8 and quantization is None:

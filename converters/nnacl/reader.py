@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from onnx_ferry.converters.flatbuffer import Table
+from onnx_ferry.converters.limits import ELEMENTS_PER_BYTE, SPARE_ELEMENTS
 from onnx_ferry.converters.nnacl.constants import channel_axis, dequantized, read_tensor
 from onnx_ferry.converters.nnacl.primitives import read_primitive
 from onnx_ferry.converters.nnacl.tensor import Tensor
@@ -35,11 +36,15 @@ def read(data: bytes, path: Path) -> SourceModel:
     if max(used, default=-1) >= len(tensor_tables):
         raise FerryError(f"refers to tensor {max(used)}, but has {len(tensor_tables)} tensors")
     tensors: dict[TensorKey, Tensor] = {}
+    room = ELEMENTS_PER_BYTE * len(data) + SPARE_ELEMENTS
     for key, name in _names(tensor_tables, [*inputs, *outputs, *sorted(used)]).items():
         try:
-            tensors[key] = read_tensor(tensor_tables[key], name, constant=key not in computed)
+            tensor = read_tensor(tensor_tables[key], name, constant=key not in computed, room=room)
         except FerryError as error:
             obstacles.append(f"tensor {name!r}: {error}")
+        else:
+            tensors[key] = tensor
+            room -= 0 if tensor.data is None else tensor.data.size
 
     if not obstacles:
         for node, table in zip(nodes, node_tables, strict=True):

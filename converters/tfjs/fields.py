@@ -1,20 +1,18 @@
 """Typed values out of model.json, which holds protocol buffers in their JSON form."""
 
 import base64
-import math
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from onnx_ferry.converters.limits import check_shape
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.tensor_type import DType, as_dtype
 
 Json: TypeAlias = dict[str, Any]
 _T = TypeVar("_T")
 
-_MAX_RANK = 32
-_MAX_ELEMENTS = 2**48
 _KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
 
 # Early converters wrote the number, later ones the name.
@@ -81,8 +79,7 @@ def data_type(value: object) -> DType | None:
 
 def sizes(values: list[Any]) -> tuple[int, ...]:
     shape = tuple(map(whole_number, values))
-    if len(shape) > _MAX_RANK or math.prod(max(size, 1) for size in shape) > _MAX_ELEMENTS:
-        raise FerryError(f"the shape {list(shape)!s:.80} is too large")
+    check_shape(shape)
     return shape
 
 
@@ -155,6 +152,6 @@ def attributes(node: Json) -> dict[str, Any]:
             elif name in _TYPE_ATTRIBUTES and "type" in expect(value, dict, "it"):
                 dtype = data_type(value["type"])
                 decoded[_TYPE_ATTRIBUTES[name]] = (
-                    ForeignType(value["type"]) if dtype is None else dtype
+                    ForeignType(expect(str(value["type"]), str, "it")) if dtype is None else dtype
                 )
     return decoded

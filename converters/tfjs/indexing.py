@@ -7,10 +7,10 @@ import numpy as np
 from onnx_ferry.converters.common import slicing
 from onnx_ferry.converters.common.elementwise import true_coordinates, unary
 from onnx_ferry.converters.common.operands import entries, integer, integers, required
+from onnx_ferry.converters.limits import check_output_count
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs import functions
 from onnx_ferry.converters.tfjs.element_types import INT32, INT64, cast
-from onnx_ferry.converters.tfjs.reader import MAX_OUTPUTS
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.idioms import flatten
 from onnx_ferry.graphs.tensor_type import DType, normalize_axis
@@ -68,7 +68,7 @@ def unpack(context: Context, x: Value, *, axis: int = 0, num: int | None = None)
     count = size if isinstance(size, int) else num
     if count is None:
         raise FerryError(f"needs the attribute 'num' to unpack {x.type}")
-    _check_output_count(count)
+    check_output_count(count)
     if x.dims is not None:  # A shape's entries stay known through Gather.
         return [context.op.Gather(x, index, axis=axis) for index in range(count)]
     return functions.unstack(x, axis, count=count)
@@ -76,7 +76,7 @@ def unpack(context: Context, x: Value, *, axis: int = 0, num: int | None = None)
 
 @RULES.add("Split")
 def split(context: Context, axis: Value, x: Value, *, num_split: int = 1) -> Sequence[Value]:
-    _check_output_count(num_split)
+    check_output_count(num_split)
     return slicing.split(x, num_split, integer(axis, "axis"))
 
 
@@ -120,8 +120,3 @@ def strided_slice(
 @RULES.add("ReverseV2")
 def reverse(context: Context, x: Value, axes: Value) -> Value:
     return slicing.reverse(x, integers(axes, "axes"))
-
-
-def _check_output_count(count: int) -> None:
-    if count > MAX_OUTPUTS:
-        raise FerryError(f"a node has at most {MAX_OUTPUTS} outputs, got {count}")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from onnx_ferry.converters.limits import check_output_count, check_tensor_count
 from onnx_ferry.converters.source import (
     SourceGraph,
     SourceModel,
@@ -19,9 +20,6 @@ from onnx_ferry.converters.tfjs.fields import Json, expect, field, items
 from onnx_ferry.converters.tfjs.weights import read_weights
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.tensor_type import Array
-
-MAX_OUTPUTS = 4096
-"""Of one node."""
 
 _REFUSED_FAMILIES = {
     "control flow": "(Stateless)?(If|While)|Enter|Exit|LoopCond|Merge|NextIteration|Switch",
@@ -40,13 +38,14 @@ class _Output(NamedTuple):
     @classmethod
     def parse(cls, reference: str) -> "_Output":
         node, *rest = reference.split(":")
-        number = fields.whole_number(rest[-1]) if rest else 0
-        if not 0 <= number < MAX_OUTPUTS:
-            raise FerryError(f"{reference!r}: a node has at most {MAX_OUTPUTS} outputs")
+        with located(repr(reference)):
+            number = fields.whole_number(rest[-1]) if rest else 0
+            if number < 0:
+                raise FerryError("a node's outputs are numbered from 0")
+            check_output_count(number + 1)
         return cls(node, number)
 
-    @property
-    def key(self) -> str:
+    def __str__(self) -> str:
         return f"{self.node}:{self.number}" if self.number else self.node
 
 
@@ -103,6 +102,7 @@ def _graph(
     inputs = _inputs(nodes, signature)
     fed = {port.tensor.node for port in inputs}
     output_counts = _needed(nodes, (port.tensor for port in outputs), fed)
+    check_tensor_count(sum(output_counts.values()), len(nodes))
     inputs += [
         _Port(name, _Output(name), {})
         for name, node in nodes.items()
@@ -117,24 +117,24 @@ def _graph(
     for name, node in nodes.items():
         if name not in output_counts:
             continue
-        results = [_Output(name, number).key for number in range(output_counts[name])]
+        results = [_Output(name, number) for number in range(output_counts[name])]
         with located(f"node {name!r}"):
             source = SourceNode(node["op"], name, [], results, fields.attributes(node))
             if name in input_keys:
                 source = replace(source, op="Placeholder", inputs=[input_keys[name]])
             elif source.op != "Const":
-                source = replace(source, inputs=[operand.key for operand in _operands(node)])
+                source = replace(source, inputs=_operands(node))
             elif weights is not None:
                 source = replace(source, inputs=[len(tensors)])
                 tensors[len(tensors)] = _weight(name, weights)
         source_nodes.append(source)
     for port in outputs:
         declared = fields.data_type(port.declared.get("dtype"))
-        tensors[port.tensor.key] = SourceTensor(port.tensor.key, declared)
+        tensors[port.tensor] = SourceTensor(str(port.tensor), declared)
     return SourceGraph(
         "main",
         [(port.name, number) for number, port in enumerate(inputs)],
-        [(port.name, port.tensor.key) for port in outputs],
+        [(port.name, port.tensor) for port in outputs],
         source_nodes,
         tensors,
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from onnx_ferry.converters.flatbuffer import Table
+from onnx_ferry.converters.limits import MAX_NESTING
 from onnx_ferry.converters.source import SourceGraph, SourceModel, SourceNode, TensorKey
 from onnx_ferry.converters.tosa import schema
 from onnx_ferry.converters.tosa.scopes import close_main
@@ -13,7 +14,6 @@ from onnx_ferry.converters.tosa.signatures import check_signature
 from onnx_ferry.converters.tosa.tensors import TosaTensor, read_shape, read_tensor
 from onnx_ferry.errors import FerryError, located
 
-_MAX_NESTING: Final = 16  # Protobuf reads only so many graphs inside each other.
 _KNOWN_FEATURES: Final = 0b111  # Each of these shows again in the type or attribute that needs it.
 
 
@@ -22,7 +22,7 @@ def read(data: bytes, path: Path) -> SourceModel:
     version = _version(root["version"])
     if root["compatibility"] and root["compatibility"].scalar(1, "u64") & ~_KNOWN_FEATURES:
         raise FerryError(f"this TOSA {version} file needs features of a later serializer")
-    reader = _Reader(data, root["regions"])
+    reader = _Reader(root["regions"])
     graph = reader.graph(reader.main, {}, depth=0)
     return SourceModel(version, close_main(graph), reader.obstacles())
 
@@ -41,8 +41,7 @@ def _version(table: Table | None) -> str:
 class _Reader:
     """Reads the main block, and those that its control flow names."""
 
-    def __init__(self, data: bytes, regions: list[Table]) -> None:
-        self._data = data
+    def __init__(self, regions: list[Table]) -> None:
         records = [region.record(schema.REGION) for region in regions]
         if not records or not records[0]["blocks"]:
             raise FerryError("the file holds no graph")
@@ -67,7 +66,7 @@ class _Reader:
 
     def graph(self, table: Table, outer: Mapping[TensorKey, TosaTensor], depth: int) -> SourceGraph:
         block = table.record(schema.BLOCK)
-        declared = [read_tensor(tensor, self._data) for tensor in block["tensors"]]
+        declared = [read_tensor(tensor) for tensor in block["tensors"]]
         declared += map(read_shape, block["shapes"])
         for tensor in declared:
             if tensor.dtype is None:
@@ -111,8 +110,8 @@ class _Reader:
         table = self._blocks.get(name)
         if table is None:
             raise FerryError(f"the file has no block {name!r}")
-        if depth > _MAX_NESTING:
-            raise FerryError(f"control flow is nested more than {_MAX_NESTING} deep")
+        if depth > MAX_NESTING:
+            raise FerryError(f"control flow is nested more than {MAX_NESTING} deep")
         # Blocks that use a block twice, and are used twice, could double the graph at each level.
         if table in self._expanded:
             raise FerryError(f"block {name!r} holds control flow and is used more than once")

@@ -7,12 +7,12 @@ from typing import Final
 import numpy as np
 
 from onnx_ferry.converters.flatbuffer import Table
+from onnx_ferry.converters.limits import check_shape
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.converters.tosa import schema
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.tensor_type import Array, Shape, show_shape, static
 
-_MAX_STORED_RANK: Final = 32
 _PACKED_BITS: Final = {"INT4": 4, "INT48": 48}
 
 
@@ -27,7 +27,7 @@ class TosaTensor(SourceTensor):
         return self.element + show_shape(self.shape)
 
 
-def read_tensor(table: Table, file: bytes) -> TosaTensor:
+def read_tensor(table: Table) -> TosaTensor:
     fields = table.record(schema.TENSOR)
     name, element = fields["name"], schema.name_of(fields["type"], schema.ELEMENTS)
     if fields["scale_type"]:
@@ -39,7 +39,8 @@ def read_tensor(table: Table, file: bytes) -> TosaTensor:
         shape = shape or (0,)
     packed = table.vector(schema.TENSOR_DATA_SLOT, "u8")
     if fields["offset"] > 1:  # Past 2 GB, contents follow the flatbuffer.
-        packed = np.frombuffer(file, np.uint8)[fields["offset"] :][: fields["size"]]
+        with located(f"tensor {name!r}"):
+            packed = table.bytes_at(fields["offset"], fields["size"])
     variable = (fields["variable_name"] or name) if fields["variable"] else None
     return _tensor(name, element, shape, packed, variable)
 
@@ -72,11 +73,9 @@ def _tensor(
 ) -> TosaTensor:
     dtype, sizes, data = schema.DTYPES.get(element), static(shape), None
     with located(f"tensor {name!r}"):
-        known = [int(size) for size in shape or () if size]
-        if min(known, default=1) < 0:
+        check_shape(shape)
+        if any(isinstance(size, int) and size < 0 for size in shape or ()):
             raise FerryError(f"a size must be -1 or more, got {show_shape(shape)}")
-        if len(shape or ()) > _MAX_STORED_RANK or math.prod(known) >= 2**60:
-            raise FerryError(f"its shape, of rank {len(shape or ())}, is too large")
         if dtype is not None and sizes is not None and (len(packed) or 0 in sizes):
             data = unpack(packed, element, math.prod(sizes)).reshape(sizes)
     return TosaTensor(name, dtype, shape, data, element=element, variable=variable)

@@ -90,7 +90,7 @@ def test_contents_may_be_padded_or_follow_the_flatbuffer():
         ({"data": bytes(8)}, "take 12 bytes, but the file holds 8"),
         ({"data": bytes(8), "shape": [2**20, 2**20]}, "but the file holds 8"),
         ({"data": bytes(8), "shape": [2**30, 2**30, 2**30, 0]}, "too large"),
-        ({"offset": 2**63, "size": 12}, "no contents"),
+        ({"offset": 2**63, "size": 12}, "points outside"),
         ({"shape": [-2]}, "must be -1 or more"),
         ({}, "no contents"),
     ],

@@ -1,0 +1,93 @@
+"""What a source model may ask for. Each limit is far above what real models need."""
+
+import math
+from collections.abc import Sequence
+from typing import Final
+
+import onnx
+import onnx_ir as ir
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.folding import FoldingBuilder
+from onnx_ferry.graphs.tensor_type import Array, Shape, TensorType, show_shape
+from onnx_ferry.graphs.value import Value
+
+MAX_RANK: Final = 32  # NumPy iterates over no more axes.
+MAX_ELEMENTS: Final = 2**40
+MAX_OUTPUTS: Final = 4096
+"""Of one node; likewise the entries of a list of sizes or axes."""
+MAX_NESTING: Final = 16  # Protobuf reads only so many graphs inside each other.
+MAX_NAME_LENGTH: Final = 1024
+"""A name recurs in those of all the nodes, tensors and sizes that derive from it."""
+TENSORS_PER_NODE: Final = 256
+SPARE_TENSORS: Final = 2**14
+READS_PER_BYTE: Final = 16
+"""Of a flatbuffer, whose offsets may share a target."""
+SPARE_READS: Final = 2**20
+ELEMENTS_PER_BYTE: Final = 128
+"""Of compressed weights, in which an element may cost no bits at all."""
+SPARE_ELEMENTS: Final = 2**20
+
+
+def check_shape(shape: Shape | None) -> None:
+    """An empty axis counts as 1, because kernels still loop over the others."""
+    if shape is None:
+        return
+    _check_rank(len(shape))
+    if math.prod(size for size in shape if isinstance(size, int) and size > 0) > MAX_ELEMENTS:
+        raise FerryError(
+            f"the shape {show_shape(shape)} is too large: "
+            f"a tensor has at most {MAX_ELEMENTS} elements"
+        )
+
+
+def check_output_count(count: int) -> None:
+    if count > MAX_OUTPUTS:
+        raise FerryError(f"a node has at most {MAX_OUTPUTS} outputs, got {count}")
+
+
+def check_tensor_count(count: int, node_count: int) -> None:
+    """A few bytes can ask for thousands of outputs, or nest loops that are each traced twice."""
+    most = SPARE_TENSORS + TENSORS_PER_NODE * node_count
+    if count > most:
+        raise FerryError(f"a model of {node_count} nodes may grow to at most {most} tensors")
+
+
+def _check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise FerryError(f"a tensor has at most {MAX_RANK} axes, got {rank}")
+
+
+class LimitedBuilder(FoldingBuilder):
+    """Holds every tensor that the rules make to the limits, and their number too."""
+
+    def __init__(self, name: str, node_count: int) -> None:
+        super().__init__(name)
+        self._node_count, self._tensor_count = node_count, 0
+
+    def count_tensors(self, count: int) -> None:
+        self._tensor_count += count
+        check_tensor_count(self._tensor_count, self._node_count)
+
+    def add_standard(
+        self, node: onnx.NodeProto, inputs: Sequence[Value | None], types: Sequence[onnx.TypeProto]
+    ) -> tuple[Value, ...]:
+        if node.op_type in ("ConstantOfShape", "Expand", "Reshape") and inputs[-1] is not None:
+            _check_rank(inputs[-1].type.size or 0)  # For a long shape, onnx infers no rank.
+        for result in types:  # Before folding computes them.
+            check_shape(TensorType.from_proto(result).shape)
+        return super().add_standard(node, inputs, types)
+
+    def refine(self, value: Value, shape: Shape | None) -> Value:
+        check_shape(shape)
+        return super().refine(value, shape)
+
+    def _adopt(self, array: Array, name: str | None = None) -> Value:
+        self.count_tensors(1)
+        return super()._adopt(array, name and name[:MAX_NAME_LENGTH])
+
+    def _wrap(self, ir_value: ir.Value, type_proto: onnx.TypeProto) -> Value:
+        self.count_tensors(1)
+        value = super()._wrap(ir_value, type_proto)
+        check_shape(value.type.shape)
+        return value
