@@ -25,6 +25,7 @@ from onnx_ferry.ops.kernels.host import (
 from onnx_ferry.ops.kernels.machine import (
     Pointer,
     Record,
+    address,
     advance,
     c_string,
     clear,
@@ -32,6 +33,7 @@ from onnx_ferry.ops.kernels.machine import (
     compiled,
     divide,
     fence,
+    int64,
     memcpy,
     pointer,
     prefetch,
@@ -58,6 +60,8 @@ class _Job(NamedTuple):
     tables_per_batch: int
     wrap: int
     """What is added to a negative index."""
+    every_byte: bool
+    """Whether int8 indices wrap around 256 rows, so that any index's bits are a valid row."""
     rows: int
     rows_per_task: int
     saw_bad_index: Pointer
@@ -72,13 +76,13 @@ def specialize(index_size: int) -> Callable[[int], None]:
 
     @compiled
     def gather(call: Record) -> None:
-        _gather(call, pointer(input_tensor(call, 1)[0], index_type))
+        _gather(call, pointer(input_tensor(call, 1)[0], index_type), index_size)
 
     return entry_point(gather)
 
 
 @compiled
-def _gather(call: Record, indices: Pointer) -> None:
+def _gather(call: Record, indices: Pointer, index_size: int) -> None:
     values, rank, shape = input_tensor(call, 0)
     _, index_rank, index_shape = input_tensor(call, 1)
     given = parameters(call)
@@ -124,6 +128,7 @@ def _gather(call: Record, indices: Pointer) -> None:
             width,
             tables_per_batch,
             wrap,
+            index_size == 1 and wrap == 256,
             rows,
             rows_per_task,
             suspect,
@@ -184,9 +189,16 @@ def _word_copier(row_bytes: int) -> Callable[[_Job, _Span], None]:
     @compiled
     def copy_words(job: _Job, span: _Span) -> None:
         table, indices, count, target = span
+        if job.every_byte:
+            places = pointer(address(indices), np.uint8)
+            for row in range(count):
+                memcpy(target + row * row_bytes, table + int64(places[row]) * row_bytes, row_bytes)
+            return
         for row in range(count):
-            if np.uint64(indices[row]) < np.uint64(job.size):
-                memcpy(target + row * row_bytes, table + indices[row] * row_bytes, row_bytes)
+            index = int64(indices[row])
+            index += (index >> 63) & job.wrap  # A branch on the sign would be a coin toss.
+            if np.uint64(index) < np.uint64(job.size):
+                memcpy(target + row * row_bytes, table + index * row_bytes, row_bytes)
             else:
                 _copy_unusual(job, table, indices[row], target + row * row_bytes)
 

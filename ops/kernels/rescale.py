@@ -4,7 +4,7 @@ Parameters: axis, the input's and the output's zero point, double_round, min and
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,22 +22,25 @@ from onnx_ferry.ops.kernels.host import (
 from onnx_ferry.ops.kernels.machine import (
     Pointer,
     Record,
+    address,
+    advance,
     c_string,
     closure,
     compiled,
     divide,
     inlined,
     int64,
+    memcpy,
     pointer,
-    shift_right,
     stack,
 )
+from onnx_ferry.ops.kernels.scaling import LANES, Settings, scaler
 
-_TASK_ELEMENTS = 1 << 15
-_LONG_RUN = 32
+_TASK_ELEMENTS = 1 << 17
+_LONG_RUN = 6
 """From this many elements of one channel in a row, its constants stay in registers."""
-_TABLE = 1024
-_SIGN = -(2**63)
+_TABLE = 512
+_TABLE_WORDS = (_TABLE + LANES) // 2
 
 
 class _Vector(NamedTuple):
@@ -55,92 +58,14 @@ class _Job(NamedTuple):
     multiplier: _Vector
     shift: _Vector
     bias: _Vector
-    input_zero_point: int
-    output_zero_point: int
-    double_round: int
-    low: int
-    high: int
-
-
-@inlined
-def _constants(job: _Job, channel: int) -> tuple[int, int, int, int]:
-    """A channel's offset, multiplier, shift, and what double rounding adds or takes."""
-    shift = min(max(int64(job.shift.entries[channel * job.shift.step]), 0), 63)
-    return (
-        job.bias.entries[channel * job.bias.step] - job.input_zero_point,
-        int64(job.multiplier.entries[channel * job.multiplier.step]),
-        shift,
-        1 << 30 if job.double_round and shift > 31 else 0,
-    )
+    settings: Settings
 
 
 def specialize(input_size: int, signed: bool, output_size: int) -> Callable[[int], None]:
-    input_type = np.dtype(f"{'i' if signed else 'u'}{input_size}").type
-    output_type = np.dtype(f"i{output_size}").type
-    wide = np.int64 if input_size == 8 else np.int32
-
-    @inlined
-    def scale(job: _Job, x: int, offset: int, multiplier: int, shift: int, nudge: int) -> int:
-        value = int64(wide(x + offset))
-        half = shift_right(1 << shift, 1) + (-nudge if value < 0 else nudge)
-        # Few processors shift signed 64-bit lanes, so the sign is flipped around an unsigned shift.
-        scaled = shift_right((value * np.int32(multiplier) + half) ^ _SIGN, shift) - shift_right(
-            _SIGN, shift
-        )
-        return int(min(max(scaled + job.output_zero_point, job.low), job.high))
-
-    @compiled
-    def scale_runs(task: int, job: _Job) -> None:
-        position, end = task * _TASK_ELEMENTS, min((task + 1) * _TASK_ELEMENTS, job.total)
-        run, done = divide(position, job.run)
-        channel = divide(run, job.channels)[1]
-        while position < end:
-            offset, multiplier, shift, nudge = _constants(job, channel)
-            source = pointer(job.source + position * input_size, input_type)
-            target = pointer(job.target + position * output_size, output_type)
-            count = min(job.run - done, end - position)
-            for index in range(count):
-                target[index] = scale(job, source[index], offset, multiplier, shift, nudge)
-            position, done = position + count, 0
-            channel = channel + 1 if channel + 1 < job.channels else 0
-
-    @compiled
-    def scale_interleaved(task: int, job: _Job) -> None:
-        """For channels that change too often: spell out a stretch of them, and reuse it."""
-        start, end = task * _TASK_ELEMENTS, min((task + 1) * _TASK_ELEMENTS, job.total)
-        period = job.channels * job.run
-        period *= max(divide(_TABLE // 4, period)[0], 1)
-        offsets, multipliers, shifts, nudges = (
-            stack(_TABLE),
-            stack(_TABLE),
-            stack(_TABLE),
-            stack(_TABLE),
-        )
-        for first in range(start, min(start + period, end), _TABLE):
-            length = min(_TABLE, start + period - first, end - first)
-            run, done = divide(first, job.run)
-            channel = divide(run, job.channels)[1]
-            for index in range(length):
-                offsets[index], multipliers[index], shifts[index], nudges[index] = _constants(
-                    job, channel
-                )
-                done += 1
-                if done == job.run:
-                    done, channel = 0, channel + 1 if channel + 1 < job.channels else 0
-            position = first
-            while position < end:
-                source = pointer(job.source + position * input_size, input_type)
-                target = pointer(job.target + position * output_size, output_type)
-                for index in range(min(length, end - position)):
-                    target[index] = scale(
-                        job,
-                        source[index],
-                        offsets[index],
-                        multipliers[index],
-                        shifts[index],
-                        nudges[index],
-                    )
-                position += period
+    scale_narrow, scale_wide = (
+        _task_runner(input_size, output_size, scaler(input_size, signed, output_size, narrow))
+        for narrow in (input_size < 8, False)
+    )
 
     @compiled
     def rescale(call: Record) -> None:
@@ -148,12 +73,115 @@ def specialize(input_size: int, signed: bool, output_size: int) -> Callable[[int
         if call.failed:
             return
         tasks = ceil_div(job.total, _TASK_ELEMENTS)
-        if job.run >= _LONG_RUN:
-            parallel(call, tasks, closure(scale_runs, (job,)))
+        if input_size < 8 and _is_narrow(job, input_size):
+            parallel(call, tasks, closure(scale_narrow, (job,)))
         else:
-            parallel(call, tasks, closure(scale_interleaved, (job,)))
+            parallel(call, tasks, closure(scale_wide, (job,)))
 
     return entry_point(rescale)
+
+
+def _task_runner(
+    input_size: int, output_size: int, scale: Callable[..., None]
+) -> Callable[[int, _Job], None]:
+    @inlined
+    def scale_at(job: _Job, position: int, end: int, constants: Any) -> None:
+        """A whole vector, cut off only at the task's `end`."""
+        source, target = job.source + position * input_size, job.target + position * output_size
+        if position + LANES <= end:
+            scale(target, source, constants, job.settings)
+        else:
+            buffer = address(stack(LANES))
+            memcpy(buffer, source, (end - position) * input_size)
+            scale(buffer, buffer, constants, job.settings)
+            memcpy(target, buffer, (end - position) * output_size)
+
+    @inlined
+    def scale_runs(job: _Job, position: int, end: int) -> None:
+        """A run's last vector spills into the next run, which overwrites it."""
+        run, done = divide(position, job.run)
+        channel = divide(run, job.channels)[1]
+        while position < end:
+            constants, stop = _constants(job, channel), min(position + job.run - done, end)
+            while position < stop:
+                scale_at(job, position, end, constants)
+                position += LANES
+            position, done = stop, 0
+            channel = channel + 1 if channel + 1 < job.channels else 0
+
+    @inlined
+    def scale_interleaved(job: _Job, start: int, end: int) -> None:
+        """For channels that change too often: spell out a stretch of them, and reuse it."""
+        period = job.channels * job.run
+        if period < 4 * LANES < end - start:
+            period *= divide(8 * LANES, period)[0]
+        multipliers = pointer(address(stack(_TABLE_WORDS)), np.int32)
+        shifts = pointer(address(stack(_TABLE_WORDS)), np.int32)
+        biases = pointer(address(stack(_TABLE_WORDS)), np.int32)
+        for first in range(start, min(start + period, end), _TABLE):
+            length = min(_TABLE, start + period - first, end - first)
+            _spell_out(job, first, ceil_div(length, LANES) * LANES, multipliers, shifts, biases)
+            position = first
+            while position < end:
+                for lane in range(0, min(length, end - position), LANES):
+                    constants = (
+                        advance(multipliers, lane),
+                        advance(shifts, lane),
+                        advance(biases, lane),
+                    )
+                    scale_at(job, position + lane, end, constants)
+                position += period
+
+    @compiled
+    def run_task(task: int, job: _Job) -> None:
+        start, end = task * _TASK_ELEMENTS, min((task + 1) * _TASK_ELEMENTS, job.total)
+        if job.run >= _LONG_RUN or job.channels == 1:
+            scale_runs(job, start, end)
+        else:
+            scale_interleaved(job, start, end)
+
+    return run_task
+
+
+@inlined
+def _constants(job: _Job, channel: int) -> tuple[int, int, int]:
+    return (
+        int64(job.multiplier.entries[channel * job.multiplier.step]),
+        min(max(int64(job.shift.entries[channel * job.shift.step]), 0), 63),
+        int64(job.bias.entries[channel * job.bias.step]),
+    )
+
+
+@compiled
+def _spell_out(
+    job: _Job, position: int, count: int, multipliers: Pointer, shifts: Pointer, biases: Pointer
+) -> None:
+    run, done = divide(position, job.run)
+    channel = divide(run, job.channels)[1]
+    for index in range(count):
+        multipliers[index], shifts[index], biases[index] = _constants(job, channel)
+        done += 1
+        if done == job.run:
+            done, channel = 0, channel + 1 if channel + 1 < job.channels else 0
+
+
+@compiled
+def _is_narrow(job: _Job, input_size: int) -> bool:
+    """Whether the promises of a narrow `scaler` hold, whatever the elements are."""
+    shift, multiplier, bias = 63, 0, 0
+    for channel in range(job.channels if job.shift.step else 1):
+        shift = min(shift, int64(job.shift.entries[channel]))
+    for channel in range(job.channels if job.multiplier.step else 1):
+        multiplier = min(multiplier, int64(job.multiplier.entries[channel]))
+    for channel in range(job.channels if job.bias.step else 1):
+        bias = max(bias, abs(int64(job.bias.entries[channel])))
+    largest = min((1 << 8 * input_size) + bias + abs(job.settings.input_zero_point), 2**31)
+    return (
+        multiplier == 0
+        and shift > 0
+        and largest <= 1 << (shift - 1)
+        and abs(job.settings.output_zero_point) < 2**30
+    )
 
 
 @compiled
@@ -177,11 +205,7 @@ def _prepare(call: Record) -> _Job:
         _Vector(pointer(multiplier, np.int32), multiplier_step),
         _Vector(pointer(shift, np.int8), shift_step),
         _Vector(pointer(bias, np.int32), bias_step),
-        given[1],
-        given[2],
-        given[3],
-        given[4],
-        given[5],
+        Settings(given[1], given[2], given[3], given[4], given[5]),
     )
 
 

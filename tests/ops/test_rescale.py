@@ -1,5 +1,7 @@
 """Rescale on every route, against its definition in Python's unbounded integers."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,7 +12,14 @@ from onnx_ferry import FerryError
 from onnx_ferry.graphs.tensor_type import element_code
 from onnx_ferry.ops.rescale import Rescale
 from tests.ops.routes import check, check_inference, compute
-from tests.support.running import SESSION_ROUTES, build
+from tests.support.running import (
+    SESSION_ROUTES,
+    assert_identical,
+    build,
+    open_session,
+    run,
+    run_session,
+)
 from tests.support.strategies import awkward_values, axes, shapes
 
 OUTPUT_TYPES = [np.int8, np.uint8, np.int16, np.uint16, np.int32]
@@ -84,6 +93,34 @@ def vectors(multiplier=(1,), shift=(0,), bias=(0,)):
 @given(case=cases(), symbolic=st.booleans())
 def test_route_matches_the_definition(route, case, symbolic):
     check(route, *case, symbolic)
+
+
+@pytest.mark.parametrize("double_round", [0, 1])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32])
+def test_each_shift_at_the_extremes(dtype, double_round):
+    """The kernel takes a shortcut where the constants allow; this walks along its edge."""
+    operator = Rescale(axis=0, output_type=TensorProto.INT32, double_round=double_round)
+    rng = np.random.default_rng(0)
+    x = np.tile(np.concatenate([awkward_values(np.dtype(dtype)), integers(rng, dtype, 9)]), (4, 1))
+    session = open_session(build(operator, x, *vectors([1] * 4)))
+    for shift, least, bias in itertools.product(range(64), [0, -(2**31)], [0, 255, -(2**31)]):
+        arrays = [x, *vectors([least, 1, 2**30, 2**31 - 1], [shift], [bias])]
+        assert_identical(run_session(session, arrays), [oracle(operator, *arrays)])
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 300_001), (3, 7, 14_001), (9, 2000, 9), (70, 1000, 2), (30_000, 5, 1)], ids=str
+)
+def test_large_tensors_are_shared_between_threads(shape):
+    rng, channels = np.random.default_rng(0), shape[1]
+    x = rng.integers(-(2**15), 2**15, shape, np.int32)
+    multiplier, shift, bias = (
+        rng.integers(low, high, (channels, 1))
+        for low, high in [(2**30, 2**31), (37, 40), (-999, 999)]
+    )
+    want = (((x + bias) * multiplier + (1 << shift - 1)) >> shift).clip(-128, 127).astype(np.int8)
+    arrays = [x, *vectors(multiplier.ravel(), shift.ravel(), bias.ravel())]
+    assert_identical(run(build(Rescale(axis=1), *arrays), *arrays, threads=2), [want])
 
 
 @given(case=cases())

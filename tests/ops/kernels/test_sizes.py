@@ -146,3 +146,11 @@ def test_distinct_slices(shape, axis, spread, ascending, equal_nan, seed):
 def test_a_million_unequal_nans():
     _, inverse = ferry.unique(np.full(1_000_000, np.nan, np.float32), equal_nan=False, sorted=True)
     assert_identical(inverse, np.arange(1_000_000, dtype=np.int32))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize("rows", [255, 256, 257])
+def test_wrapping_int8_indices_into_a_table_of_about_256(rows, dtype):
+    table, indices = np.arange(2 * rows).astype(dtype).reshape(2, rows), np.arange(-128, 128)
+    got = ferry.gather(table, np.int8([indices, indices[::-1]]), wrap_negative=True)
+    assert_identical(got, np.stack([table[0, indices], table[1, indices[::-1]]]))
