@@ -40,6 +40,8 @@ class Dialect:
     """Holds a node's results against what the file declares, where that can be trusted."""
     adapt_output: Callable[[Value, SourceTensor], Value] | None = None
     """Gives one of the model's outputs the form that the file declares for it."""
+    rewrites: Sequence[Callable[[ir.Model], object]] = ()
+    """Passes of its own, which run once transposes have cancelled."""
 
     def obstacles(self, source: SourceModel) -> list[str]:
         """Everything that is known to stand in the way, before any node is lowered."""
@@ -66,7 +68,7 @@ def lower_model(dialect: Dialect, source: SourceModel) -> ir.Model:
         if dialect.adapt_output:
             value = dialect.adapt_output(value, graph.tensors[key])
         builder.output(name, value)
-    model = export(builder, [cancel_transposes])
+    model = export(builder, [cancel_transposes, *dialect.rewrites])
     check_kernels(model)
     # Only now, so that no pass takes a default for a constant.
     for port, (_, key) in zip(model.graph.inputs, graph.inputs, strict=True):

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from onnx_ir.passes import common as passes
+
 from onnx_ferry.converters.driver import Dialect
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tosa import (
@@ -18,6 +20,7 @@ from onnx_ferry.converters.tosa import (
 )
 from onnx_ferry.converters.tosa.operands import check_declared
 from onnx_ferry.converters.tosa.reader import read
+from onnx_ferry.converters.tosa.tables import tabulate_chains
 from onnx_ferry.graphs.value import Value
 
 _FAMILIES = (
@@ -39,4 +42,13 @@ def _check_results(context: Context, results: Sequence[Value]) -> None:
     check_declared("outputs", declared, results)
 
 
-DIALECT = Dialect("TOSA", read, RuleTable(*(file.RULES for file in _FAMILIES)), _check_results)
+# onnxruntime merges equal standard nodes as it loads a model, but not equal nodes of ours.
+_MERGE_EQUALS = (passes.DeduplicateInitializersPass(), passes.CommonSubexpressionEliminationPass())
+
+DIALECT = Dialect(
+    "TOSA",
+    read,
+    RuleTable(*(file.RULES for file in _FAMILIES)),
+    _check_results,
+    rewrites=(tabulate_chains, *_MERGE_EQUALS),
+)

@@ -21,6 +21,7 @@ RULES = RuleTable()
 
 Sizes = Sequence[int]
 _LARGEST = float(np.finfo(np.float32).max)
+_MOST_WEIGHTS = 2**14
 
 
 @RULES.add("MAX_POOL2D")
@@ -34,11 +35,10 @@ def max_pool2d(
         # onnxruntime may skip a NaN, and gives the least finite number for a window of -inf.
         # This divisor is NaN in the first case, 0 in the second and otherwise 1.
         marks = op.HardSigmoid(x, alpha=0.5, beta=_LARGEST)
-        share = nhwc.average_pool(marks, kernel, strides=stride, padding=padding)
-        return pool(x) / op.Ceil(share)
+        return pool(x) / op.Ceil(_window_means(marks, kernel, stride, padding))
 
     if x.dtype not in FLOATS:
-        y = pool(x if x.dtype == np.int8 else x.astype(np.float32))
+        y = pool(x.astype(np.float32))  # Exact, and onnxruntime's only vectorized pooling.
     elif ignores_nan(nan_mode, x):
         y = skipping_nan(widened(x), -np.inf, exact_pool)
     else:
@@ -84,6 +84,17 @@ def _padding(x: Value, kernel: Sizes, stride: Sizes, pad: Sizes) -> list[tuple[i
     if any(max(amounts) >= size for amounts, size in zip(padding, kernel, strict=True)):
         raise FerryError(f"pad {list(pad)} must be less than the kernel {list(kernel)}")
     return padding
+
+
+def _window_means(
+    x: Value, kernel: Sizes, stride: Sizes, padding: Sequence[tuple[int, int]]
+) -> Value:
+    """At most each window's mean. onnxruntime convolves several times as fast as it averages."""
+    channels, area = x.shape[-1], math.prod(kernel)
+    if not isinstance(channels, int) or channels * area > _MOST_WEIGHTS:
+        return nhwc.average_pool(x, kernel, strides=stride, padding=padding)
+    weights = x.builder.constant(np.full((channels, *kernel, 1), 0.5 / area, np.float32))
+    return nhwc.convolution(x, weights, strides=stride, padding=padding)
 
 
 def _window_sums(

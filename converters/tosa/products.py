@@ -89,16 +89,18 @@ def convolution(
     # Linear layers arrive as convolutions of one pixel.
     linear = {*layer.x.shape[1:-1], *kernel, groups} == {1} and not any(pad)
 
-    def as_matrices(product: Callable[..., Value], x: Value, weights: Value, *rest: Value) -> Value:
-        matrix = op.Transpose(weights.reshape([outputs, inputs]), perm=[1, 0])
-        y = product(x.reshape([-1, inputs]), matrix, *rest)
+    def matrix(weights: Value) -> Value:
+        return op.Transpose(weights.reshape([outputs, inputs]), perm=[1, 0])
+
+    def gemm(x: Value, weights: Value, bias: Value | None = None) -> Value:
+        y: Value = op.Gemm(x.reshape([-1, inputs]), matrix(weights), bias)
         return y.reshape([size_of(x, 0), *kernel, outputs])
 
     if layer.x.dtype != np.int8 or depthwise:  # ConvInteger is slow with many groups.
-        return layer.in_floats(partial(as_matrices, op.Gemm) if linear else slide)
+        return layer.in_floats(gemm if linear else slide)
     x, weights, *zeros = layer.in_uint8()
     if linear:
-        return as_matrices(op.MatMulInteger, x, weights, *zeros) + layer.bias
+        return op.MatMulInteger(x, matrix(weights), *zeros) + layer.bias
 
     def conv_integer(x: Value, weights: Value, **attributes: Any) -> Value:
         sums: Value = op.ConvInteger(x, weights, *zeros, **attributes)
