@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks import workloads
 from benchmarks.chart import Panel, draw
-from benchmarks.timing import THREADS, geometric_mean, medians, model_of, print_table, runner
+from benchmarks.timing import THREADS, medians, model_of, print_ratios, runner
 from benchmarks.workloads import Workload
 
 CHART = Path(__file__).parents[1] / "docs" / "kernels.png"
@@ -59,15 +59,8 @@ def measure(workload: Workload, baseline: str) -> dict[str, float]:
 
 def report(suite: Suite) -> Panel:
     results = {job.name: measure(job, suite.baseline) for job in suite.workloads()}
-    peers = [peer for peer in next(iter(results.values())) if peer != "ours"]
-    ratios = {peer: [times[peer] / times["ours"] for times in results.values()] for peer in peers}
-    rows = [
-        [name, f"{times['ours'] * 1e3:.2f}", *(f"{ratios[peer][row]:.2f}" for peer in peers)]
-        for row, (name, times) in enumerate(results.items())
-    ]
-    rows.append(["**Mean**", "", *(f"**{geometric_mean(ratios[peer]):.2f}**" for peer in peers)])
     print(f"### {suite.operator}\n")
-    print_table(["Workload", "Ours, ms", *peers], rows)
+    ratios = print_ratios("Workload", results)
     del ratios["PyOp bridge"]
     return Panel(suite.operator, ratios)
 

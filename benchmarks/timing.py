@@ -6,6 +6,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import onnx
@@ -19,24 +20,55 @@ Call = Callable[[], object]
 Name = TypeVar("Name")
 
 
+def seconds(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
 def medians(
     calls: Mapping[Name, Call], rounds: int = 15, patience: float = 0.3
 ) -> dict[Name, float]:
-    """Each call's median time in seconds. Calls take turns, so that drift affects them alike.
+    """Each call's median time in seconds."""
+    timers = {name: partial(seconds, call) for name, call in calls.items()}
+    return median_seconds(timers, rounds, patience)
 
-    A call drops out after three rounds once it has used `patience` seconds.
+
+def median_seconds(
+    timers: Mapping[Name, Callable[[], float]], rounds: int, patience: float
+) -> dict[Name, float]:
+    """The median of what each timer reports. They take turns, so that drift affects them alike.
+
+    A timer drops out after three rounds once it has reported `patience` seconds.
     """
-    times: dict[Name, list[float]] = {name: [] for name in calls}
-    for call in calls.values():
-        call()
+    times: dict[Name, list[float]] = {name: [] for name in timers}
+    for timer in timers.values():
+        timer()
     gc.collect()
     for _ in range(rounds):
-        for name, call in calls.items():
+        for name, timer in timers.items():
             if len(times[name]) < 3 or sum(times[name]) < patience:
-                start = time.perf_counter()
-                call()
-                times[name].append(time.perf_counter() - start)
+                times[name].append(timer())
     return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def print_ratios(
+    subject: str, results: Mapping[str, Mapping[str, float]]
+) -> dict[str, list[float]]:
+    """Print and return each peer's time over that of "ours", given their times by workload."""
+    peers = [peer for peer in next(iter(results.values())) if peer != "ours"]
+    ratios = {peer: [times[peer] / times["ours"] for times in results.values()] for peer in peers}
+    rows = [
+        [name, f"{times['ours'] * 1e3:.2f}", *(_figure(ratios[peer][row]) for peer in peers)]
+        for row, (name, times) in enumerate(results.items())
+    ]
+    means = (f"**{_figure(geometric_mean(ratios[peer]))}**" for peer in peers)
+    print_table([subject, "Ours, ms", *peers], [*rows, ["**Mean**", "", *means]])
+    return ratios
+
+
+def _figure(ratio: float) -> str:
+    return f"{ratio:.{0 if ratio >= 10 else 2}f}"
 
 
 def geometric_mean(ratios: Iterable[float]) -> float:
