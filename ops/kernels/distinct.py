@@ -10,6 +10,7 @@ import numpy as np
 from onnx_ferry.ops.kernels.abi import MAX_RANK
 from onnx_ferry.ops.kernels.copying import copy
 from onnx_ferry.ops.kernels.grouping import Groups, grouper
+from onnx_ferry.ops.kernels.hashing import mix
 from onnx_ferry.ops.kernels.host import (
     TASK_BYTES,
     ceil_div,
@@ -23,7 +24,7 @@ from onnx_ferry.ops.kernels.host import (
     resolve_axis,
     scratch,
 )
-from onnx_ferry.ops.kernels.keys import Slices, float_key, integer_key, mix
+from onnx_ferry.ops.kernels.keys import Slices, float_key, integer_key
 from onnx_ferry.ops.kernels.machine import (
     Pointer,
     Record,

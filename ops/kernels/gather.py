@@ -194,6 +194,13 @@ def _word_copier(row_bytes: int) -> Callable[[_Job, _Span], None]:
             for row in range(count):
                 memcpy(target + row * row_bytes, table + int64(places[row]) * row_bytes, row_bytes)
             return
+        least = largest = indices[0]
+        for row in range(count):  # In vectors, this costs less than a branch for each row.
+            least, largest = min(least, indices[row]), max(largest, indices[row])
+        if least >= 0 and largest < job.size:
+            for row in range(count):
+                memcpy(target + row * row_bytes, table + indices[row] * row_bytes, row_bytes)
+            return
         for row in range(count):
             index = int64(indices[row])
             index += (index >> 63) & job.wrap  # A branch on the sign would be a coin toss.

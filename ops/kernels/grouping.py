@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnx_ferry.ops.kernels.hashing import equality, mix, scramble
 from onnx_ferry.ops.kernels.host import ceil_div, parallel, scratch
-from onnx_ferry.ops.kernels.keys import NAN_KEY, KeyFunction, Slices, mix, scramble
+from onnx_ferry.ops.kernels.keys import KeyFunction, Slices, as_rows
 from onnx_ferry.ops.kernels.machine import (
     Pointer,
     Record,
@@ -71,44 +72,23 @@ def grouper(
 ) -> Callable[[Record, Slices, Groups], int]:
     """A function that fills `Groups` and returns how many there are."""
     hash_is_key = elementwise and size <= 4
+    equals_nothing, hash_slices, equal_slices = equality(key_at, floating)
 
     @inlined
-    def equals_nothing(slices: Slices, key: int) -> bool:
-        return floating & (key == NAN_KEY) & (slices.equal_nan == 0)
+    def hash_elements(slices: Slices, hashes: Pointer, start: int, end: int) -> None:
+        for index in range(start, end):
+            key = key_at(slices, index)
+            hashes[index] = (
+                scramble(key ^ slices.seed) if hash_is_key else mix(key + slices.seed) >> 32
+            )
 
-    @compiled
-    def hash_slices(slices: Slices, hashes: Pointer, start: int, end: int) -> None:
-        if elementwise:
-            for index in range(start, end):
-                key = key_at(slices, index)
-                hashes[index] = (
-                    scramble(key ^ slices.seed) if hash_is_key else mix(key + slices.seed) >> 32
-                )
-            return
-        clear(address(advance(hashes, start)), 4 * (end - start))
-        for outer in range(slices.outer):
-            for index in range(start, end):
-                base, total = (outer * slices.length + index) * slices.inner, 0
-                salt = outer * slices.inner * slices.seed
-                for inner in range(slices.inner):
-                    salt += slices.seed
-                    key = key_at(slices, base + inner)
-                    # Slices that equal nothing would otherwise pile up in one place.
-                    total += mix(key + salt + (index << 20 if equals_nothing(slices, key) else 0))
-                hashes[index] += total >> 32
+    fill_hashes = hash_elements if elementwise else hash_slices
 
     @inlined
     def belongs(slices: Slices, groups: Groups, index: int, number: int) -> bool:
         if elementwise:
             return hash_is_key or bool(groups.keys[number] == key_at(slices, index))
-        differences = 0
-        for outer in range(slices.outer):
-            one = (outer * slices.length + index) * slices.inner
-            other = (outer * slices.length + groups.first[number]) * slices.inner
-            for inner in range(slices.inner):
-                key = key_at(slices, one + inner)
-                differences |= (key ^ key_at(slices, other + inner)) | equals_nothing(slices, key)
-        return differences == 0
+        return equal_slices(slices, index, int64(groups.first[number]))
 
     @inlined
     def probe(slices: Slices, groups: Groups, table: _Table, index: int) -> tuple[int, int]:
@@ -126,9 +106,22 @@ def grouper(
 
     @compiled
     def search(task: int, slices: Slices, groups: Groups, table: _Table, this: _Round) -> None:
+        """A short row costs mostly its loops, which vanish where its width is a constant."""
+        width = 0 if elementwise or slices.outer != 1 else slices.inner
+        if width == 2:
+            search_task(task, as_rows(slices, 2), groups, table, this)
+        elif width == 3:
+            search_task(task, as_rows(slices, 3), groups, table, this)
+        elif width == 4:
+            search_task(task, as_rows(slices, 4), groups, table, this)
+        else:
+            search_task(task, slices, groups, table, this)
+
+    @inlined
+    def search_task(task: int, slices: Slices, groups: Groups, table: _Table, this: _Round) -> None:
         start = this.start + task * this.step
         end, missing = min(start + this.step, this.end), advance(this.missing, task * this.step)
-        hash_slices(slices, groups.numbers, start, end)
+        fill_hashes(slices, groups.numbers, start, end)
         count = 0
         for index in range(start, end):
             number = _NOT_FOUND

@@ -3,15 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
-from onnx_ferry.ops.kernels.machine import Pointer, inlined, int64, shift_right
+from onnx_ferry.ops.kernels.machine import Pointer, inlined, int64
 
 NAN_KEY = -1
 """Every NaN's key. Keys are ordered as unsigned numbers, so it is the last."""
-
-_MIX_1 = 0xBF58476D1CE4E5B9 - 2**64  # SplitMix64's multipliers, as int64.
-_MIX_2 = 0x94D049BB133111EB - 2**64
 
 
 class Slices(NamedTuple):
@@ -30,18 +25,10 @@ class Slices(NamedTuple):
 
 
 @inlined
-def mix(word: int) -> int:
-    """A hash whose upper half depends on every bit of `word`."""
-    word *= _MIX_1
-    return (word ^ shift_right(word, 32)) * _MIX_2
-
-
-@inlined
-def scramble(word: int) -> int:
-    """A one-to-one hash of the lower 32 bits, with lowbias32's multipliers."""
-    half = np.uint32(np.uint32(word) * np.uint32(0x7FEB352D))
-    half = np.uint32((half ^ (half >> np.uint32(15))) * np.uint32(0x846CA68B))
-    return int64(half)
+def as_rows(slices: Slices, width: int) -> Slices:
+    """`slices`, which are rows of `width`, for code that is to know so as it is compiled."""
+    data, _, length, _, infinity, sign, equal_nan, seed = slices
+    return Slices(data, int64(1), length, int64(width), infinity, sign, equal_nan, seed)
 
 
 @inlined
