@@ -4,6 +4,7 @@ Prints a Markdown table for each operator. A full run also draws docs/kernels.pn
 """
 
 import importlib.util
+import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ SUITES = (
 def _torch() -> Any:
     if importlib.util.find_spec("torch") is None:
         return None
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # As with onnxruntime's pools, no spinning.
     torch = importlib.import_module("torch")
     torch.set_num_threads(THREADS)
     return torch

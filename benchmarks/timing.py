@@ -3,6 +3,7 @@
 import gc
 import itertools
 import math
+import random
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -45,10 +46,11 @@ def median_seconds(
     for timer in timers.values():
         timer()
     gc.collect()
+    shuffler = random.Random(0)  # What a call finds in the caches depends on the one before.
     for _ in range(rounds):
-        for name, timer in timers.items():
+        for name in shuffler.sample(list(timers), len(timers)):
             if len(times[name]) < 3 or sum(times[name]) < patience:
-                times[name].append(timer())
+                times[name].append(timers[name]())
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 
