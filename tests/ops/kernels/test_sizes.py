@@ -143,6 +143,17 @@ def test_distinct_slices(shape, axis, spread, ascending, equal_nan, seed):
     assert_identical(results, oracles.unique(x, **attributes))
 
 
+@pytest.mark.parametrize("dtype", [np.int64, np.float32])
+@pytest.mark.parametrize("outer", [1, 3])
+@pytest.mark.parametrize("width", [2, 3, 4, 5, 128, 129, 300])
+def test_slices_that_differ_in_one_place(width, outer, dtype):
+    one_hot = np.eye(outer * width, dtype=dtype).reshape(-1, outer, width).transpose(1, 0, 2)
+    equal = np.where(one_hot, one_hot, -one_hot)  # Its zeros are negative, if floats.
+    values, inverse = ferry.unique(np.concatenate([one_hot, equal], axis=1), axis=1)
+    assert_identical(values, np.ascontiguousarray(one_hot))
+    assert inverse.tolist() == [*range(outer * width)] * 2
+
+
 def test_a_million_unequal_nans():
     _, inverse = ferry.unique(np.full(1_000_000, np.nan, np.float32), equal_nan=False, sorted=True)
     assert_identical(inverse, np.arange(1_000_000, dtype=np.int32))
