@@ -15,7 +15,9 @@ from onnx_ferry.graphs.value import Value
 MAX_RANK: Final = 32  # NumPy iterates over no more axes.
 MAX_ELEMENTS: Final = 2**40
 MAX_OUTPUTS: Final = 4096
-"""Of one node; likewise the entries of a list of sizes or axes."""
+"""Of one node."""
+MAX_ENTRIES: Final = 2 * MAX_RANK
+"""Of a list of sizes or bounds. The longest, a padding, has two for each axis."""
 MAX_NESTING: Final = 16  # Protobuf reads only so many graphs inside each other.
 MAX_NAME_LENGTH: Final = 1024
 """A name recurs in those of all the nodes, tensors and sizes that derive from it."""

@@ -20,9 +20,13 @@ _MLIR = (
     "this is MLIR; make a TOSA flatbuffer of it with "
     "`tosa-translate --serialize model.mlirbc -o model.tosa`"
 )
-_REFUSAL_OF_START = {
+_PAGE = "this is an HTML or XML page, not a model; download the raw file"
+_REFUSAL_OF_DOWNLOAD = {
     b"version https://git-lfs": "this is a Git LFS pointer; get the model with `git lfs pull`",
-    b"<": "this is an HTML or XML page, not a model; download the raw file",
+    **dict.fromkeys([b"<!doctype html", b"<html", b"<?xml "], _PAGE),
+}
+_REFUSAL_OF_START = {
+    b"<": _PAGE,
     b"PK\x03\x04": "this is a zip archive; unpack it first",
     b"\x1f\x8b": "this is a gzip file; unpack it first",
     b"ML\xefR": _MLIR,
@@ -51,6 +55,14 @@ def read_file(path: Path, size: int = -1) -> bytes:
         ) from None
 
 
+def check_download(data: bytes) -> None:
+    """Refuse what a failed download leaves, by signs that raw weights don't show by chance."""
+    text = data[:_HEAD_BYTES].removeprefix(codecs.BOM_UTF8).lstrip().lower()
+    for start, refusal in _REFUSAL_OF_DOWNLOAD.items():
+        if text.startswith(start):
+            raise FerryError(refusal)
+
+
 def file_format(path: Path) -> str:
     """`ONNX`, or the name of the package in `converters` that reads the file."""
     head = read_file(path, _HEAD_BYTES)
@@ -65,6 +77,7 @@ def file_format(path: Path) -> str:
         return "tfjs"
     if head[:1] == b"\x08" and head[1:2] != b"\x00":  # A ModelProto begins with its IR version.
         return ONNX
+    check_download(head)
     for start, refusal in _REFUSAL_OF_START.items():
         if text.startswith(start):
             raise FerryError(refusal)

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from onnx_ferry.converters.limits import MAX_OUTPUTS
+from onnx_ferry.converters.limits import MAX_ENTRIES, MAX_OUTPUTS
 from onnx_ferry.converters.rules import constant_of
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.idioms import axis_size, checked
@@ -31,11 +31,13 @@ def integer(value: Value, role: str) -> int:
     return numbers[0]
 
 
-def entries(given: Ints, role: str, count: int | None = None) -> list[Int]:
+def entries(given: Ints, role: str, count: int | None = None, most: int = MAX_ENTRIES) -> list[Int]:
     """A short integer tensor flattened: numbers where they are known, else int64 scalars."""
     size = _check_entries(given, role) if isinstance(given, Value) else len(given)
     if count not in (None, size):
         raise FerryError(f"{role} must have {count} entries, got {size}")
+    if size > most:
+        raise FerryError(f"{role} may have at most {most} entries, got {size}")
     if not isinstance(given, Value):
         return list(given)
     if given.constant is not None:

@@ -14,6 +14,7 @@ from onnx_ferry.converters.common.operands import (
     required,
     size_of,
 )
+from onnx_ferry.converters.limits import MAX_OUTPUTS
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.idioms import take
 from onnx_ferry.graphs.tensor_type import normalize_axis
@@ -123,7 +124,7 @@ def split(x: Value, parts: int | Ints, axis: int) -> tuple[Value, ...]:
             raise FerryError(f"needs at least one part, got {parts}")
         sizes = [whole // parts if isinstance(whole, int) else whole / parts] * parts
     else:
-        sizes = entries(parts, "the sizes of the parts")
+        sizes = entries(parts, "the sizes of the parts", most=MAX_OUTPUTS)
         rest = whole - (sum(sizes) + 1)
         sizes = [_or_rest(size, rest) for size in sizes]
     numbers = [size for size in sizes if isinstance(size, int)]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from onnx_ferry.converters.sniffing import check_download
 from onnx_ferry.converters.tfjs.fields import Json, field, items, real_number, sizes
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.tensor_type import STRING, Array
@@ -49,9 +50,12 @@ def _read_shard(name: str, model_path: Path, seen: set[Path]) -> bytes:
         if not path.is_file():
             raise FerryError(f"the shard {name!r} is missing from the model's folder")
         seen.add(path)
-        return path.read_bytes()
+        data = path.read_bytes()
     except (OSError, RuntimeError, ValueError) as error:
         raise FerryError(f"cannot read the shard {name!r}: {error}") from None
+    with located(f"the shard {name!r}"):
+        check_download(data)
+    return data
 
 
 class _Shards:

@@ -68,10 +68,13 @@ class _Reader:
         block = table.record(schema.BLOCK)
         declared = [read_tensor(tensor) for tensor in block["tensors"]]
         declared += map(read_shape, block["shapes"])
+        own: dict[TensorKey, TosaTensor] = {}
         for tensor in declared:
+            if own.setdefault(tensor.name, tensor) is not tensor:
+                raise FerryError(f"block {block['name']!r} declares {tensor.name!r} twice")
             if tensor.dtype is None:
                 self._unsupported.setdefault(tensor.element, tensor.name)
-        tensors = ChainMap[TensorKey, TosaTensor]({t.name: t for t in declared}, outer)  # type: ignore[arg-type]
+        tensors = ChainMap[TensorKey, TosaTensor](own, outer)  # type: ignore[arg-type]
         nodes = [
             self._node(operator, f"{block['name']}#{index}", tensors, depth)
             for index, operator in enumerate(block["operators"])

@@ -16,6 +16,7 @@ TYPE_CODES = {
     "uint8": 37,
     "float16": 42,
     "float32": 43,
+    "float64": 44,
 }
 NCHW, NHWC = 0, 1
 QUANT_WEIGHT, QUANT_ALL = 4, 5

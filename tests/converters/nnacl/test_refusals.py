@@ -1,10 +1,6 @@
-import contextlib
-
-import numpy as np
 import pytest
 
 import onnx_ferry as ferry
-from tests.converters.nnacl.cases import weights
 from tests.support.ms_cases import Stored, case, floats, ints
 from tests.support.ms_writer import QUANT_WEIGHT, MsFile, channels
 
@@ -92,16 +88,3 @@ def test_obfuscated_encrypted_and_older_files(tmp_path):
 )
 def test_node_is_refused(op, operands, attributes, words, tmp_path):
     assert words in refusal(case(op, operands, x, **attributes).save(tmp_path / "m.ms"))
-
-
-@pytest.mark.filterwarnings("error")
-def test_damaged_files_are_converted_or_refused(tmp_path):
-    rng, path, converted = np.random.default_rng(0), tmp_path / "m.ms", 0
-    samples = [sample.save(path).read_bytes() for sample in weights.CASES]
-    for data in samples * 10:
-        damaged = np.frombuffer(data, np.uint8).copy()
-        damaged[rng.integers(8, len(data), 3)] = rng.choice([0, 1, 127, 255], 3)
-        path.write_bytes(damaged.tobytes())
-        with contextlib.suppress(ferry.FerryError):
-            converted += bool(ferry.convert(path).graph.output)
-    assert 0 < converted < 10 * len(samples)

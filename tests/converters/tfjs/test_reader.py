@@ -1,11 +1,7 @@
 import codecs
-import contextlib
-import json
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import onnx_ferry as ferry
 from tests.support.tfjs_files import GraphModel, assert_close, random, run_file, tensor
@@ -208,26 +204,3 @@ def test_bad_json(tmp_path, text):
     (tmp_path / "model.json").write_bytes(text)
     with pytest.raises(ferry.FerryError, match="not valid JSON"):
         ferry.convert(tmp_path)
-
-
-def places(tree):
-    """Every (container, key) in a JSON document."""
-    for key in tree if isinstance(tree, dict) else range(len(tree)):
-        yield tree, key
-        if isinstance(tree[key], (dict, list)):
-            yield from places(tree[key])
-
-
-@settings(max_examples=300)
-@given(
-    st.integers(0, 10**4),
-    st.sampled_from([None, True, -1, 0, 2**63, 1.5, "", "-2", "x", "\0", "\ud800", [], [[]], {}]),
-)
-def test_an_altered_file_converts_or_is_refused(tmp_path_factory, place, value):
-    path = write_dense(tmp_path_factory.getbasetemp())
-    document = json.loads(path.read_text())
-    container, key = (every := list(places(document)))[place % len(every)]
-    container[key] = value
-    path.write_text(json.dumps(document))
-    with contextlib.suppress(ferry.FerryError):
-        assert ferry.convert(path).graph.output

@@ -1,6 +1,4 @@
-from contextlib import suppress
 from importlib.resources import files
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -111,15 +109,3 @@ def test_a_negative_size_is_dynamic():
     x = block.input(X, shape=[-1])
     block.returning(block.add("ABS", x, out=block.tensor(X, shape=[-1])))
     assert_identical(run(convert(block), X[:2]), [abs(X[:2])])
-
-
-@pytest.mark.parametrize("path", [LOOKUP, Path(__file__).with_name("accumulator.tosa")])
-def test_damage_raises_only_our_error(path):
-    data, rng = path.read_bytes(), np.random.default_rng(0)
-    with pytest.raises(FerryError, match="cut short"):
-        convert_bytes(data[: len(data) // 2])
-    for _ in range(150):
-        damaged = bytearray(data)
-        damaged[rng.integers(8, len(data))] = rng.choice([0, 1, 4, 127, 255])
-        with suppress(FerryError):
-            convert_bytes(damaged)

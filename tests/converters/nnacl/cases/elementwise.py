@@ -76,6 +76,10 @@ def binary():
     for mode, function in enumerate([np.multiply, np.add, np.maximum]):
         yield case("Eltwise", [x, y], function(x, y), 2, mode=mode)
     yield case("DivFusion", [i, 4], np.trunc(i / 4).astype(int))
+    for op in ("DivFusion", "FloorDiv", "RealDiv"):  # A plain Div would kill the process.
+        for fed in (0, 2):
+            operands = [np.int32([-(2**31), 7, -7]), np.int32([-1, -1, 2])]
+            yield case(op, operands, np.int32([-(2**31), -7, -3]), fed)
     yield case("FloorDiv", [x, y], np.floor(x / y), 2)
     yield case("FloorDiv", [i, j], np.trunc(i / j).astype(int), 2)
     yield case("FloorMod", [np.float32([1, 7]), [0.1, 4.0]], np.array([0.0, 3]))
