@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Final
 
@@ -61,6 +61,7 @@ class Builder:
         self._chosen_names: set[str | None] = set()
         self._ports: dict[str, Value] = {}
         self._values: dict[ir.Value, Value] = {}
+        self._derived: dict[tuple[ir.Value, str], Value] = {}
         self._symbols = itertools.count()
 
     def input(self, name: str, tensor_type: TensorType) -> Value:
@@ -83,6 +84,14 @@ class Builder:
         if array.flags.writeable:  # The caller may go on to change it.
             array = array.copy()
         return self._adopt(array, name)
+
+    def derived(self, source: Value, label: str, compute: Callable[[], Array]) -> Value:
+        """A new form of the constant `source`, computed and stored once for all its readers."""
+        if (source.ir, label) not in self._derived:
+            array = as_array(compute())
+            array.flags.writeable = False  # Spares a copy.
+            self._derived[source.ir, label] = self.constant(array, f"{source.ir.name}/{label}")
+        return self._derived[source.ir, label]
 
     def value(self, operand: Operand) -> Value:
         """`operand` itself, or a constant that holds it."""

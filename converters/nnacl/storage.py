@@ -115,9 +115,8 @@ def _quantization_of(tensor: Tensor) -> Quantization:
 def _dequantize(x: Value, tensor: Tensor, axis: int) -> Value:
     stored = _quantization_of(tensor)
     if tensor.data is not None and np.ptp(stored.zero_point):  # The fused kernels reject these.
-        data = dequantized(tensor, axis).data
-        assert data is not None
-        return x.builder.constant(data)
+        label = f"real_along_{axis}"
+        return x.builder.derived(x, label, lambda: np.asarray(dequantized(tensor, axis).data))
     if x.dtype == _INT8:
         x = _shifted(x, _UINT8)
     per_channel = checked_channel_axis(tensor, axis) if len(stored.scale) > 1 else None

@@ -19,11 +19,9 @@ _EXACT_IN_FLOAT32: Final = 2**24
 
 def offset_to_uint8(x: Value) -> Value:
     """int8 `x` plus 128. With its zero point moved likewise, it stands for the same numbers."""
-    if x.constant is None:
+    if (data := x.constant) is None:
         return x.builder.op.BitwiseXor(x.astype(np.uint8), 128)
-    moved = np.asarray(x.constant.view(np.uint8) ^ 128)
-    moved.flags.writeable = False  # Spares the builder a copy.
-    return x.builder.constant(moved, f"{x.ir.name}/uint8")
+    return x.builder.derived(x, "uint8", lambda: data.view(np.uint8) ^ 128)
 
 
 def through_float32(

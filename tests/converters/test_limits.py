@@ -112,6 +112,22 @@ def test_many_uses_of_a_weight_are_not_as_many_copies(weight, tfjs):
     assert tfjs(function).ByteSize() < 60 * 2**19
 
 
+def test_a_shared_weight_is_recoded_once(tmp_path):
+    weights, zero = np.ones((1, 512, 512), np.int8), one(0, np.int8)
+    block, row = Block(), weights[:, :1]
+    operands = [block.input(row), block.operand(Const(weights)), zero, zero]
+    products = [block.add("MATMUL", *operands, out=row.astype(np.int32)) for _ in range(20)]
+    assert tosa_files.convert(block.returning(*products)).ByteSize() < 2 * weights.nbytes
+
+    file = MsFile()
+    operands = [
+        file.input("f4", [512]),
+        file.constant(weights[0], quant=channels(1, np.arange(512) % 2)),
+    ]
+    sums = [file.node("AddFusion", operands, [file.tensor("f4")])[0] for _ in range(20)]
+    assert ferry.convert(file.save(tmp_path / "m.ms", sums)).ByteSize() < 8 * weights.nbytes
+
+
 @pytest.mark.parametrize(
     ("function", "limit"),
     [
