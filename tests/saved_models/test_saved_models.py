@@ -1,0 +1,55 @@
+"""Files that an earlier release saved still give their recorded answers."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import onnx_ferry as ferry
+from onnx_ferry.graphs.operator import DOMAIN
+from onnx_ferry.graphs.protos import all_nodes
+from onnx_ferry.ops import OPERATORS
+from tests.support.running import SESSION_ROUTES, assert_identical, run
+
+FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/model.onnx"))
+each_model = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+
+
+def recorded(folder, kind):
+    count = len(list(folder.glob(f"{kind}_*.npy")))
+    return [np.load(folder / f"{kind}_{index}.npy") for index in range(count)]
+
+
+def check(folder, model, route):
+    assert_identical(
+        run(model, *recorded(folder, "input"), route=route), recorded(folder, "output")
+    )
+
+
+def our_operators(model):
+    return {node.op_type for node in all_nodes(model.graph.node) if node.domain == DOMAIN}
+
+
+@each_model
+@pytest.mark.parametrize("route", SESSION_ROUTES)
+def test_as_saved(folder, route):
+    model = onnx.load(folder / "model.onnx")
+    assert route == "portable" or not our_operators(ferry.bind(model, route))
+    check(folder, model, route)
+
+
+@each_model
+@pytest.mark.parametrize("bodies", ["saved", "rebuilt"])
+def test_lowered(folder, bodies):
+    model = onnx.load(folder / "model.onnx")
+    if bodies == "rebuilt":
+        del model.functions[:]
+    lowered = ferry.lower(model)
+    assert not our_operators(lowered)
+    check(folder, lowered, "portable")
+
+
+def test_every_operator_is_in_a_saved_model():
+    models = (onnx.load(folder / "model.onnx") for folder in FOLDERS)
+    assert set().union(*map(our_operators, models)) == set(OPERATORS)
