@@ -1,4 +1,6 @@
 import json
+import os
+import signal
 import subprocess
 import sys
 from importlib import metadata
@@ -15,6 +17,23 @@ from onnx_ferry.cli import main
 def test_version_through_a_real_process():
     command = [sys.executable, "-m", "onnx_ferry", "--version"]
     assert metadata.version("onnx-ferry") in subprocess.check_output(command, text=True)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="signals a process group")
+def test_ctrl_c_during_a_cold_compile(tmp_path):
+    with subprocess.Popen(
+        [sys.executable, "-m", "onnx_ferry", "demo"],
+        env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)},
+        stderr=subprocess.PIPE,
+        text=True,
+        process_group=0,
+        # A shell's background jobs ignore the signal, and pass that on.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert process.stderr.readline().startswith("compiling")
+        os.killpg(process.pid, signal.SIGINT)
+        assert (process.stderr.read().strip(), process.wait()) == ("Interrupted.", 130)
+    assert not list(tmp_path.rglob("*.o"))
 
 
 @pytest.mark.parametrize("name", main.commands)
