@@ -5,8 +5,9 @@ from typing import Any, overload
 
 import numpy.typing as npt
 
+from onnx_ferry.converters.common.arguments import as_perm, as_tensor
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import Array, TensorType, as_array
+from onnx_ferry.graphs.tensor_type import Array, TensorType
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops import batch_gather
 from onnx_ferry.ops.base import as_int
@@ -50,14 +51,13 @@ def transpose(x: Value, perms: Sequence[int]) -> Value: ...
 def transpose(x: npt.ArrayLike, perms: Sequence[int]) -> Array: ...
 def transpose(x: Operand, perms: Sequence[int]) -> Any:
     """TRANSPOSE: axis `i` of the result is axis `perms[i]` of `x`, which is no scalar."""
-    axes = [as_int("each entry of perms", axis) for axis in perms]
-    if not axes or min(axes) < 0:
-        raise FerryError(f"perms must name one axis or more, counted from 0, got {axes}")
+    if not (axes := as_perm(perms)):
+        raise FerryError("perms must name one axis or more")
     return permute(x, axes)
 
 
 def _check(role: str, x: Operand, ranks: Sequence[int], dtypes: Sequence[str] = ()) -> None:
-    x = x if isinstance(x, Value) else as_array(x)
+    x = as_tensor(x)
     given = TensorType(x.dtype, x.shape)
     if x.ndim not in ranks:
         raise FerryError(f"{role} must have rank {' or '.join(map(str, ranks))}, got {given}")

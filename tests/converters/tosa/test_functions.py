@@ -50,7 +50,7 @@ def test_indices_do_not_wrap(route, index):
         (tosa.gather_axis, (np.int8([0]), VALUES[None, None], 0), "values must have rank 1"),
         (tosa.gather_axis, (np.int8([0]), VALUES, 3), "axis 3 is out of range"),
         (tosa.gather_axis, (np.int8([0]), VALUES, -1), "must not be negative"),
-        (tosa.transpose, (VALUES, [0, 1, -1]), "counted from 0"),
+        (tosa.transpose, (VALUES, [0, 1, -1]), "negative entries"),
         (tosa.transpose, (VALUES, [0, 1, 1]), "once"),
         (tosa.transpose, (VALUES, [1, 0]), "one entry an axis"),
         (tosa.transpose, (np.int32(1), []), "one axis or more"),
