@@ -61,7 +61,7 @@ class Builder:
         self._chosen_names: set[str | None] = set()
         self._ports: dict[str, Value] = {}
         self._values: dict[ir.Value, Value] = {}
-        self._derived: dict[tuple[ir.Value, str], Value] = {}
+        self._derived: dict[str, Value] = {}
         self._symbols = itertools.count()
 
     def input(self, name: str, tensor_type: TensorType) -> Value:
@@ -87,11 +87,12 @@ class Builder:
 
     def derived(self, source: Value, label: str, compute: Callable[[], Array]) -> Value:
         """A new form of the constant `source`, computed and stored once for all its readers."""
-        if (source.ir, label) not in self._derived:
+        name = f"{source.ir.name}/{label}"  # As a key, `source` would stay in memory.
+        if name not in self._derived:
             array = as_array(compute())
             array.flags.writeable = False  # Spares a copy.
-            self._derived[source.ir, label] = self.constant(array, f"{source.ir.name}/{label}")
-        return self._derived[source.ir, label]
+            self._derived[name] = self.constant(array, name)
+        return self._derived[name]
 
     def value(self, operand: Operand) -> Value:
         """`operand` itself, or a constant that holds it."""

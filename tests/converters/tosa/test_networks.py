@@ -1,10 +1,12 @@
 """Operators in a row, where our fusions and onnxruntime's could change a result."""
 
+import tracemalloc
 from collections import Counter
 
 import numpy as np
 import pytest
 
+from onnx_ferry.converters.formats import convert_file
 from onnx_ferry.graphs.tensor_type import BFLOAT16
 from tests.support import layers
 from tests.support.running import SESSION_ROUTES, assert_identical, run
@@ -16,6 +18,7 @@ from tests.support.tosa_files import (
     floats,
     integers,
     one,
+    serialize,
     shape,
 )
 
@@ -112,3 +115,21 @@ def test_a_clamp_after_a_convolution_honours_nan_mode(channels, nan_mode):
     sums = block.add("CONV2D", x, Const(w), ZERO, ZERO, ZERO, out=y, **POINTWISE)
     block.returning(block.add("CLAMP", sums, out=y, nan_mode=nan_mode, **bounds(1, 6, np.float32)))
     assert_same(run(convert(block), x)[0], np.nan_to_num(y, nan=1) if nan_mode == "IGNORE" else y)
+
+
+def test_int8_weights_are_held_once_after_conversion(tmp_path):
+    """Serializing adds a copy, so one more would take the peak past three times the file."""
+    block, x = Block(), integers(np.int8, 1, 1, 1, 2048)
+    weights, zero = Const(integers(np.int8, 2048, 1, 1, 2048)), one(0, np.int8)
+    attributes = POINTWISE | {"acc_type": "INT32"}
+    sums = block.add(
+        "CONV2D", x, weights, one(0, np.int32), zero, zero, out=np.int32(x), **attributes
+    )
+    size = (tmp_path / "m.tosa").write_bytes(serialize(block.returning(sums)))
+    convert_file(tmp_path / "m.tosa")  # So that imports don't count.
+    tracemalloc.start()
+    model, _ = convert_file(tmp_path / "m.tosa")
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert model.graph.initializers
+    assert size < held < 1.2 * size
