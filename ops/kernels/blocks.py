@@ -17,7 +17,6 @@ from onnx_ferry.ops.kernels.machine import (
     advance,
     compiled,
     inlined,
-    int64,
     memcpy,
     prefetch,
 )
@@ -31,6 +30,10 @@ from onnx_ferry.ops.kernels.shuffles import (
 
 ROW_PADDING = VECTOR_BYTES
 """Tiles read this many entries past the end of `row_offsets`, which must repeat a valid one."""
+_UNIT_ROWS = 8
+"""Short units are read from this many rows at a time."""
+_RUN_ROWS = 4
+"""Likewise long ones, from few enough for the processor to follow."""
 
 
 class Block(NamedTuple):
@@ -84,36 +87,41 @@ def _write_columns(block: Block, pitch: int) -> None:
 
 @compiled
 def _read_units(block: Block, pitch: int, first_row: int, end_row: int) -> None:
-    """Move units into the buffer one by one, in the source's order."""
-    unit = block.unit
-    for j in range(first_row, end_row):
-        if j + 4 < block.rows:
-            prefetch_run(block.source + block.row_offsets[j + 4], min(block.columns * unit, 1024))
-        source, target = block.source + block.row_offsets[j], block.buffer + j * unit
-        # The next row will overwrite what a wide move writes too much.
-        if unit <= LANE_BYTES and source + block.columns * unit + LANE_BYTES <= block.source_end:
-            for i in range(block.columns):
-                memcpy(target + i * pitch, source + i * unit, LANE_BYTES)
-        else:
-            for i in range(block.columns):
-                copy(target + i * pitch, source + i * unit, unit)
+    """Move a few rows' units into the buffer one by one. Scattered loads overlap; stores don't."""
+    unit, run = block.unit, block.columns * block.unit
+    for j in range(end_row, min(2 * end_row - first_row, block.rows)):
+        prefetch_run(block.source + block.row_offsets[j], min(run, 1024))
+    farthest = largest(advance(block.row_offsets, first_row), end_row - first_row)
+    # The next row will overwrite what a wide move writes too much.
+    wide = unit <= LANE_BYTES and block.source + farthest + run + LANE_BYTES <= block.source_end
+    for i in range(block.columns):
+        source, target = block.source + i * unit, block.buffer + i * pitch
+        for j in range(first_row, end_row):
+            if wide:
+                memcpy(target + j * unit, source + block.row_offsets[j], LANE_BYTES)
+            else:
+                copy(target + j * unit, source + block.row_offsets[j], unit)
 
 
 @compiled
 def move_units(block: Block) -> None:
     """Any block whose units are too short to copy straight to their places."""
     pitch = buffer_pitch(block.rows, block.unit)
-    _read_units(block, pitch, int64(0), block.rows)
+    for j in range(0, block.rows, _UNIT_ROWS):
+        _read_units(block, pitch, j, min(j + _UNIT_ROWS, block.rows))
     _write_columns(block, pitch)
 
 
 @compiled
 def move_runs(block: Block, size: int) -> None:
     """A block of long units, of which the first `size` bytes are copied."""
-    for i in range(block.columns):
-        source, target = block.source + i * block.unit, block.target + block.column_offsets[i]
-        for j in range(block.rows):
-            store(target + j * block.unit, source + block.row_offsets[j], size, block.streaming)
+    for first in range(0, block.rows, _RUN_ROWS):
+        for i in range(block.columns):
+            source, target = block.source + i * block.unit, block.target + block.column_offsets[i]
+            for j in range(first, min(first + _RUN_ROWS, block.rows)):
+                if j + _RUN_ROWS < block.rows:
+                    prefetch_run(source + block.row_offsets[j + _RUN_ROWS], min(size, 256))
+                store(target + j * block.unit, source + block.row_offsets[j], size, block.streaming)
 
 
 def _tile_mover(unit: int) -> Mover:

@@ -44,6 +44,8 @@ AXIS = words("size", "source_stride", "target_stride")
 AXIS_BYTES = AXIS.itemsize
 
 _BLOCK_BYTES = 1 << 16
+_UNIT_BLOCK_BYTES = 1 << 14
+"""Stores that straddle cache lines are slow unless the buffer stays in the first-level cache."""
 _BUFFER_WORDS = 2 * _BLOCK_BYTES // 8
 _MAX_SIDE = 1024
 _TABLE_WORDS = _MAX_SIDE + ROW_PADDING
@@ -149,7 +151,7 @@ def _plan(layout: Layout) -> _Plan:
             _even_cut(rows.size, length, unit),
         )
     else:
-        units = max(_BLOCK_BYTES // unit, 1)
+        units = max((_UNIT_BLOCK_BYTES if method == _UNITS else _BLOCK_BYTES) // unit, 1)
         side = max(int(np.sqrt(units)), units // columns.size)
         block_rows = _even_cut(rows.size, min(side, _MAX_SIDE), unit)
         room = units // block_rows
