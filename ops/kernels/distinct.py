@@ -144,9 +144,17 @@ def _reorder(call: Record, order: Pointer, first: Pointer, count: int) -> tuple[
         pointer(scratch(call, 4 * count), np.int32),
         pointer(scratch(call, 4 * count), np.int32),
     )
-    for place in range(0 if call.failed else count):
-        reordered[place], places[order[place]] = first[order[place]], place
+    job = (order, first, count, reordered, places)
+    parallel(call, 0 if call.failed else ceil_div(count, _TASK_ITEMS), closure(_place, job))
     return reordered, places
+
+
+@compiled
+def _place(
+    task: int, order: Pointer, first: Pointer, count: int, reordered: Pointer, places: Pointer
+) -> None:
+    for place in range(task * _TASK_ITEMS, min((task + 1) * _TASK_ITEMS, count)):
+        reordered[place], places[order[place]] = first[order[place]], place
 
 
 @inlined

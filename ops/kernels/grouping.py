@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnx_ferry.ops.kernels.hashing import equality, mix, scramble
+from onnx_ferry.ops.kernels.hashing import equality, fold, scramble
 from onnx_ferry.ops.kernels.host import ceil_div, parallel, scratch
 from onnx_ferry.ops.kernels.keys import KeyFunction, Slices, as_rows
 from onnx_ferry.ops.kernels.machine import (
@@ -78,9 +78,7 @@ def grouper(
     def hash_elements(slices: Slices, hashes: Pointer, start: int, end: int) -> None:
         for index in range(start, end):
             key = key_at(slices, index)
-            hashes[index] = (
-                scramble(key ^ slices.seed) if hash_is_key else mix(key + slices.seed) >> 32
-            )
+            hashes[index] = scramble(key ^ slices.seed if hash_is_key else fold(key, slices.seed))
 
     fill_hashes = hash_elements if elementwise else hash_slices
 

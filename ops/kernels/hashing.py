@@ -93,6 +93,13 @@ def scramble(word: int) -> int:
 
 
 @inlined
+def fold(key: int, salt: int) -> int:
+    """32 bits that depend on all of `key`, from the narrow multiply that every vector unit has."""
+    word = _multiply_halves(key, salt)
+    return word ^ shift_right(word, 32)
+
+
+@inlined
 def _multiply_halves(key: int, salt: int) -> int:
     """A term of UMAC's NH: summed over a slice, a universal hash at one narrow multiply a key."""
     low, high = np.uint32(key + salt), np.uint32(shift_right(key, 32) + shift_right(salt, 32))

@@ -1,7 +1,8 @@
 """A stable radix sort of distinct slices, most significant digit first.
 
 Each range is split on the highest bits in which its keys differ. A range of equal keys goes on
-with the slices' next elements, so slices cost only as many elements as tell them apart.
+with the slices' next elements, so slices cost only as many elements as tell them apart. One thread
+splits until the ranges are short; all then finish them.
 """
 
 from collections.abc import Callable
@@ -9,13 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnx_ferry.ops.kernels.host import scratch
+from onnx_ferry.ops.kernels.host import ceil_div, parallel, scratch
 from onnx_ferry.ops.kernels.keys import KeyFunction, Slices
 from onnx_ferry.ops.kernels.machine import (
     Pointer,
     Record,
     address,
+    advance,
     bit_length,
+    closure,
     compiled,
     divide,
     inlined,
@@ -29,11 +32,23 @@ _DIGIT_BITS = 11
 _BUCKETS = 1 << _DIGIT_BITS
 _SHORT = 24
 """Ranges up to this long are sorted by insertion."""
+_TASK_ITEMS = 1 << 13
+_SHARES = 8
+"""No thread is handed a range of more than one such share of the items."""
 
 
 class _Items(NamedTuple):
     keys: Pointer
     numbers: Pointer
+
+
+class _Job(NamedTuple):
+    slices: Slices
+    first: Pointer
+    items: _Items
+    spare: _Items
+    pending: Pointer
+    """Room for stacks of ranges. That of the range from `start` on is at entry `start // 2`."""
 
 
 def sorter(key_at: KeyFunction) -> Callable[[Record, Slices, Pointer, int], Pointer]:
@@ -49,39 +64,51 @@ def sorter(key_at: KeyFunction) -> Callable[[Record, Slices, Pointer, int], Poin
             items.keys[index] = key_at(slices, base + first[items.numbers[index]] * slices.inner)
 
     @compiled
+    def refine(job: _Job, pending: Pointer, depth: int, start: int, end: int, element: int) -> int:
+        """Take one step on a range, and push what is left of it."""
+        items, varying = job.items, 0
+        more = element + 1 < job.slices.outer * job.slices.inner
+        for index in range(start, end):
+            varying |= items.keys[index] ^ items.keys[start]
+        if varying:
+            return _split(items, job.spare, start, end, varying, pending, depth, element, more)
+        if not more:
+            return depth
+        load_keys(job.slices, job.first, items, start, end, element + 1)
+        return _push(pending, depth, start, end, element + 1)
+
+    @compiled
+    def finish(task: int, job: _Job, ranges: Pointer, count: int, step: int) -> None:
+        for entry in range(task * step, min((task + 1) * step, count)):
+            start, end, element = _range_at(ranges, 3 * entry)
+            pending = advance(job.pending, 3 * (start // 2))
+            depth = _push(pending, 0, start, end, element)
+            while depth:
+                start, end, element = _range_at(pending, depth - 3)
+                depth = refine(job, pending, depth - 3, start, end, element)
+
+    @compiled
     def sort(call: Record, slices: Slices, first: Pointer, count: int) -> Pointer:
-        items, spare = _allocate(call, count), _allocate(call, count)
-        # Pending ranges are disjoint and hold two or more items: (start, end, element) for each.
-        pending = pointer(scratch(call, 12 * count + 24), np.int64)
+        items, short = _allocate(call, count), _allocate_ranges(call, count)
+        job = _Job(slices, first, items, _allocate(call, count), _allocate_ranges(call, count))
         if call.failed:
             return items.numbers
         for number in range(count):
             items.numbers[number] = number
-        elements, depth = slices.outer * slices.inner, 0
+        depth = filled = 0
         if count > 1:
             load_keys(slices, first, items, 0, count, 0)
-            depth = _push(pending, depth, 0, count, 0)
+            depth = _push(job.pending, depth, 0, count, 0)
         while depth:
             depth -= 3
-            start, end, element = pending[depth], pending[depth + 1], pending[depth + 2]
-            varying = 0
-            for index in range(start, end):
-                varying |= items.keys[index] ^ items.keys[start]
-            if varying:
-                depth = _split(
-                    items,
-                    spare,
-                    start,
-                    end,
-                    varying,
-                    pending,
-                    depth,
-                    element,
-                    element + 1 < elements,
-                )
-            elif element + 1 < elements:
-                load_keys(slices, first, items, start, end, element + 1)
-                depth = _push(pending, depth, start, end, element + 1)
+            start, end, element = _range_at(job.pending, depth)
+            if end - start > max(count // _SHARES, _TASK_ITEMS):
+                depth = refine(job, job.pending, depth, start, end, element)
+            else:
+                filled = _push(short, filled, start, end, element)
+        ranges = filled // 3
+        step = max(ceil_div(ranges * _TASK_ITEMS, max(count, 1)), 1)
+        parallel(call, ceil_div(ranges, step), closure(finish, (job, short, ranges, step)))
         return items.numbers
 
     return sort
@@ -92,6 +119,17 @@ def _allocate(call: Record, count: int) -> _Items:
     return _Items(
         pointer(scratch(call, 8 * count), np.int64), pointer(scratch(call, 4 * count), np.int32)
     )
+
+
+@compiled
+def _allocate_ranges(call: Record, count: int) -> Pointer:
+    """(start, end, element) for each of the disjoint ranges, which hold two items or more."""
+    return pointer(scratch(call, 12 * count + 24), np.int64)
+
+
+@inlined
+def _range_at(ranges: Pointer, position: int) -> tuple[int, int, int]:
+    return ranges[position], ranges[position + 1], ranges[position + 2]
 
 
 @inlined

@@ -154,6 +154,14 @@ def test_slices_that_differ_in_one_place(width, outer, dtype):
     assert inverse.tolist() == [*range(outer * width)] * 2
 
 
+@pytest.mark.parametrize("spread", [(2, 2, 10**6), (1, 50_000, 3), (300, 300, 300)], ids=str)
+def test_sorting_many_rows_on_two_threads(spread):
+    x = np.random.default_rng(0).integers(0, spread, (150_000, 3))
+    values, inverse = np.unique(x, axis=0, return_inverse=True)
+    got = on_two_threads(partial(ferry.unique, axis=0, sorted=True), x)
+    assert_identical(got, [values, inverse.ravel().astype(np.int32)])
+
+
 def test_a_million_unequal_nans():
     _, inverse = ferry.unique(np.full(1_000_000, np.nan, np.float32), equal_nan=False, sorted=True)
     assert_identical(inverse, np.arange(1_000_000, dtype=np.int32))
