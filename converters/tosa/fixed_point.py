@@ -66,12 +66,14 @@ def clamp(x: Value, low: int, high: int) -> Value:
 
 
 def _without_bias(x: Value) -> tuple[Value, Value | None]:
-    """If `x` is a layer's int32 sums plus a vector, the two apart."""
+    """If `x` is a layer's sums plus a vector that fits int32, the two apart."""
     node = x.ir.producer()
-    if x.dtype == np.int32 and node is not None and node.op_type == "Add":
+    if x.dtype.itemsize >= 4 and node is not None and node.op_type == "Add":
         sums, bias = _inputs_behind(x)
-        if sums.type == x.type and bias.ndim == 1 and bias.type.size is not None:
-            return sums, bias
+        known = bias.constant
+        fits = x.dtype == np.int32 or (known is not None and (abs(known) < 2**31).all())
+        if fits and sums.type == x.type and bias.ndim == 1 and bias.type.size is not None:
+            return sums, bias.astype(np.int32)
     return x, None
 
 

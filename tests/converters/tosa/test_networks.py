@@ -57,6 +57,21 @@ def test_a_quantized_layer_is_a_convolution_and_one_rescale(route):
     assert_identical(run(model, x, route=route), [y])
 
 
+@pytest.mark.parametrize("route", SESSION_ROUTES)
+@pytest.mark.parametrize("largest", [2**31 - 1, 2**31])
+def test_an_int48_bias_joins_the_rescale_if_it_fits(largest, route):
+    block, x, w = Block(), integers(np.int16, 1, 2, 2, 3), integers(np.int8, 2, 1, 1, 3)
+    bias, attributes = np.int64([largest, -5]), POINTWISE | {"acc_type": "INT48"}
+    sums = np.int64(x) @ w[:, 0, 0].T + bias
+    y = ((sums * 3 + 2**19) >> 20).astype(np.int16)
+    operands = [x, Const(w), Const(bias), one(0, np.int16), one(0, np.int8)]
+    name = block.add("CONV2D", *operands, out=sums, **attributes)
+    operands = [name, one(3, np.int16), one(20, np.int8), one(0, np.int64), one(0, np.int16)]
+    model = convert(block.returning(block.add("RESCALE", *operands, out=y)))
+    assert ("Add" in [node.op_type for node in model.graph.node]) == (largest == 2**31)
+    assert_identical(run(model, x, route=route), [y])
+
+
 def test_a_fused_clamp_leaves_other_readers_alone():
     block, x = Block(), np.int8([-100, 0, 100])
     negated = block.add("NEGATE", x, one(0, np.int8), one(0, np.int8), out=x)
