@@ -6,7 +6,7 @@ from docs.generate import DOCS
 
 BLOCKS = {
     f"{page.stem}-{number}": code
-    for page in sorted(DOCS.glob("*.md"))
+    for page in [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
     for number, code in enumerate(
         re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S), start=1
     )
