@@ -44,11 +44,14 @@ def tabulate_chains(model: ir.Model) -> None:
     """Shorten each chain of static shape, and leave its old nodes for dead-code removal.
 
     - One that only adds a number to a Rescale's result becomes a Rescale with another zero point.
-    - Any other of two steps or more becomes a BatchGather. Reshapes don't count, or interrupt.
+    - Any other of two steps or more becomes a BatchGather. Reshapes neither count nor end it.
     """
     tables: dict[ir.Value, _Table] = {}
+    weights: set[ir.Value] = set()  # onnxruntime folds their chains, but would not fold our node.
     for node in model.graph.all_nodes():
-        if table := _extended(node, tables):
+        if all(x in weights or constant_tensor(x) is not None for x in node.inputs):
+            weights.update(node.outputs)
+        elif table := _extended(node, tables):
             tables[node.outputs[0]] = table
     ends = [
         value

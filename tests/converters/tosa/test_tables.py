@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support.running import SESSION_ROUTES, assert_identical, run
-from tests.support.tosa_files import Block, Const, convert, one, shape
+from tests.support.tosa_files import Block, Const, convert, integers, one, shape, single
 
 EVERY_INT8 = np.random.default_rng(0).permutation(256).astype(np.int8).reshape(16, 16)
 
@@ -115,3 +115,27 @@ def test_broadcasting_a_tensor_against_itself_is_no_table():
     x = Tensor.input(EVERY_INT8)
     wide = x.cast(np.int32)
     assert check([x], [wide.reshape(256, 1).binary("SUB", wide.reshape(1, 256))])["Sub"] == 1
+
+
+def test_packed_weights_are_left_for_onnxruntime_to_widen():
+    x, w = integers(np.int8, 1, 1, 1, 300), integers(np.int8, 300, 1, 1, 300, seed=1)
+    y = np.int32(x) @ (np.int32(w[:, 0, 0].T) - 3)
+    operands = [x, Const(w), one(0, np.int32), one(0, np.int8), one(3, np.int8)]
+    attributes = {"out_pad": [0] * 4, "stride": [1, 1], "acc_type": "INT32"}
+    model = convert(single("TRANSPOSE_CONV2D", *operands, out=y, **attributes))
+    assert not [node for node in model.graph.node if node.op_type == "BatchGather"]
+    assert_identical(run(model, x), [y])
+
+
+@pytest.mark.parametrize("route", SESSION_ROUTES)
+@pytest.mark.parametrize("flag", [True, False])
+def test_a_chain_inside_a_branch(flag, route):
+    entries = integers(np.int8, 256)
+    first, second = (Tensor.input(EVERY_INT8, Block(name)) for name in "ab")
+    results = [first.table(entries).table(entries), second.table(entries)]
+    branches = [y.block.returning(y.name) for y in results]
+    main = single(
+        "COND_IF", np.array(flag), EVERY_INT8, out=EVERY_INT8, then_graph="a", else_graph="b"
+    )
+    got = run(convert(main, *branches), np.array(flag), EVERY_INT8, route=route)
+    assert_identical(got, [results[not flag].array])
