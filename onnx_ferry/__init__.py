@@ -1,11 +1,12 @@
 """Fast ONNX indexing operators, and exact converters from TOSA, MindSpore Lite and TensorFlow.js.
 
-The names in `__all__` and the dialects of `onnx_ferry.converters` are the public surface.
+The names in `__all__`, here and in `converters` and its dialects, are the public surface.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from onnx_ferry import converters
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.batch_gather import gather
@@ -26,6 +27,7 @@ __all__ = [
     "Value",
     "bind",
     "convert",
+    "converters",
     "gather",
     "lower",
     "optimize",

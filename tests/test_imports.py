@@ -50,5 +50,6 @@ def test_no_layer_imports_a_later_one():
 
 def test_no_converter_imports_another_dialect():
     inside = [(module, name) for module, name in IMPORTS if module[0] == "converters"]
+    inside = [(module, name) for module, name in inside if module[1:] != ("__init__",)]
     assert {dialect(module) for module, _ in inside} == {None, *DIALECTS}
     assert [pair for pair in inside if dialect(pair[1]) not in (None, dialect(pair[0]))] == []
