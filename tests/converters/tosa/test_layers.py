@@ -34,7 +34,7 @@ def check_layer(op, x, w, zeros, hold, bias_size=None, weight_element=None, **ge
     zero_points = [hold(np.array(zeros[:1], x.dtype)), hold(np.array(zeros[1:], w.dtype))]
     if weight_element:
         zero_points[1] = Const(np.int8([0]), weight_element)
-    want = (sums + np.float64(bias)).astype(dtype)
+    want = (sums + bias.astype(np.float64)).astype(dtype)
     check(
         op,
         x,
@@ -131,7 +131,7 @@ def test_matmul(dtype, hold):
     make = floats if dtype in FLOATS else integers
     a, b = make(dtype, 2, 3, 70), make(dtype, 2, 70, 20, seed=1)
     zeros = np.array([[-128], [127]] if dtype == np.int8 else [[0], [0]], dtype)
-    want = (np.float64(a) - np.float64(zeros[0])) @ (np.float64(b) - np.float64(zeros[1]))
+    want = (np.float64(a) - zeros[0].item()) @ (np.float64(b) - zeros[1].item())
     _, result = ACCUMULATORS.get(a.dtype.name, (None, np.float32))
     check("MATMUL", a, hold(b), *map(hold, zeros), out=want.astype(result), tolerance=1e-9)
 
