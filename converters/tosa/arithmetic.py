@@ -33,12 +33,6 @@ def _sigmoid(x: Value) -> Value:
     return op.Reciprocal(op.Exp(-x) + 1)
 
 
-def _divide(a: Value, b: Value) -> Value:
-    if b.constant is not None and -1 not in b.constant:
-        return a / b
-    return a.astype(np.int64) / b.astype(np.int64)  # In int32, -2**31 / -1 kills the process.
-
-
 _TABLE: dict[str, str | Callable[..., Value]] = {
     "ABS": "Abs",
     "ADD": "Add",
@@ -50,7 +44,7 @@ _TABLE: dict[str, str | Callable[..., Value]] = {
     "FLOOR": "Floor",
     "GREATER": "Greater",
     "GREATER_EQUAL": "GreaterOrEqual",
-    "INTDIV": _divide,
+    "INTDIV": elementwise.truncated_div,
     "LOG": "Log",
     "LOGICAL_AND": "And",
     "LOGICAL_NOT": "Not",
