@@ -48,6 +48,14 @@ def unique_name(wanted: str, uses: Counter[str]) -> str:
     return name
 
 
+def add_initializer(graph: ir.Graph, array: Array, name: str, uses: Counter[str]) -> ir.Value:
+    """A new constant of a finished graph, under a `unique_name`."""
+    tensor = ir.Tensor(array)
+    value = ir.val(unique_name(name, uses), tensor.dtype, tensor.shape, const_value=tensor)
+    graph.register_initializer(value)
+    return value
+
+
 class Builder:
     """Adds nodes to `graph`, or to the If or Loop body that is open at the time."""
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnx_ferry.graphs.builder import OPERATOR_KEY, custom_node, unique_name
+from onnx_ferry.graphs.builder import OPERATOR_KEY, add_initializer, custom_node, unique_name
 from onnx_ferry.graphs.commuting import adapt
 from onnx_ferry.graphs.inspection import permutation_of, shape_of
 from onnx_ferry.graphs.layouts import LayoutPlan, Root, View
@@ -42,7 +42,7 @@ class _Rewrite:
         self, graph: ir.Graph, plan: LayoutPlan, main: ir.Graph, name_uses: Counter[str]
     ) -> None:
         self._graph, self._plan = graph, plan
-        self._initializers, self._name_uses = main.initializers, name_uses
+        self._main, self._name_uses = main, name_uses
         self._names = {
             view: value.name for value, view in reversed(plan.views.items()) if _is_named(value)
         }
@@ -153,10 +153,7 @@ class _Rewrite:
         return self._constant(np.array(numbers, np.int64), "constant")
 
     def _constant(self, array: Array, name: str) -> ir.Value:
-        tensor = ir.Tensor(array)
-        value = ir.val(self._fresh(name), tensor.dtype, tensor.shape, const_value=tensor)
-        self._initializers.add(value)
-        return value
+        return add_initializer(self._main, array, name, self._name_uses)
 
     def _fresh(self, wanted: str) -> str:
         return unique_name(wanted, self._name_uses)

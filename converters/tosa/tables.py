@@ -7,12 +7,13 @@ chain has only 256 possible results, so it is a table.
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Final
 
 import numpy as np
 import onnx_ir as ir
 
-from onnx_ferry.graphs.builder import OPERATOR_KEY, custom_node, unique_name
+from onnx_ferry.graphs.builder import OPERATOR_KEY, add_initializer, custom_node
 from onnx_ferry.graphs.inspection import constant_tensor, shape_of, standard_type
 from onnx_ferry.graphs.tensor_type import Array, element_code, static
 from onnx_ferry.ops.batch_gather import BatchGather
@@ -59,13 +60,7 @@ def tabulate_chains(model: ir.Model) -> None:
         if value.is_graph_output() or any(x.outputs[0] not in tables for x in value.consumers())
     ]
     name_uses = Counter(ir.convenience.create_value_mapping(model.graph).keys())
-
-    def constant(array: Array, name: str) -> ir.Value:
-        value = ir.val(unique_name(name, name_uses), const_value=ir.tensor(array))
-        value.dtype, value.shape = ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)
-        model.graph.register_initializer(value)
-        return value
-
+    constant = partial(add_initializer, model.graph, uses=name_uses)
     for value in ends:
         table = tables[value]
         step = _offset_rescale(table) if table.steps else None
