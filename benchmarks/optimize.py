@@ -16,7 +16,7 @@ import onnx
 
 import onnx_ferry as ferry
 from benchmarks.timing import medians, model_of, runner
-from onnx_ferry.graphs.tensor_type import Array
+from onnx_ferry.graphs.types.tensor_type import Array
 
 Contest: TypeAlias = tuple[Callable[..., Any], Callable[..., Any], list[Array]]
 """The standard nodes, ours, and the inputs."""

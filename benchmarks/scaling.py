@@ -14,7 +14,7 @@ import onnx_ferry as ferry
 from benchmarks import workloads
 from benchmarks.timing import Call, medians, model_of, print_table, runner
 from benchmarks.workloads import MILLION, Formulation, Workload
-from onnx_ferry.graphs.tensor_type import Array
+from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.models import recommender
 
 Row = tuple[str, float]

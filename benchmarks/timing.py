@@ -14,7 +14,7 @@ import onnx
 import onnxruntime
 
 import onnx_ferry as ferry
-from onnx_ferry.graphs.tensor_type import Array
+from onnx_ferry.graphs.types.tensor_type import Array
 
 THREADS = 2
 Call = Callable[[], object]

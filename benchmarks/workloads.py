@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import onnx_ferry as ferry
-from onnx_ferry.graphs.tensor_type import Array
+from onnx_ferry.graphs.types.tensor_type import Array
 
 MILLION = 1_000_000
 Formulation = Callable[..., Any]

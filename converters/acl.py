@@ -12,7 +12,7 @@ import numpy.typing as npt
 
 from onnx_ferry.converters.common.arguments import as_perm, as_tensor, with_leading_ones
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import Array, Shape, show_shape
+from onnx_ferry.graphs.types.tensor_type import Array, Shape, show_shape
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.base import as_int
 from onnx_ferry.ops.batch_gather import gather as batch_gather

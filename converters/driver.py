@@ -20,11 +20,11 @@ from onnx_ferry.converters.source import (
     TensorKey,
 )
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.builder import Builder
-from onnx_ferry.graphs.export import export
-from onnx_ferry.graphs.probing import check_kernels
-from onnx_ferry.graphs.tensor_type import TensorType
-from onnx_ferry.graphs.transposes import cancel_transposes
+from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.files.export import export
+from onnx_ferry.graphs.rewriting.probing import check_kernels
+from onnx_ferry.graphs.rewriting.transposes import cancel_transposes
+from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Value
 
 

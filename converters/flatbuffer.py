@@ -11,7 +11,7 @@ import numpy as np
 
 from onnx_ferry.converters.limits import READS_PER_BYTE, SPARE_READS
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import Array
+from onnx_ferry.graphs.types.tensor_type import Array
 
 _TABLE_BYTES = 32  # About what a table with a few fields takes up.
 _SCALARS = {

@@ -13,7 +13,7 @@ from onnx_ferry.converters.driver import Dialect, lower_model
 from onnx_ferry.converters.sniffing import ONNX, file_format, model_file, read_file
 from onnx_ferry.converters.source import SourceModel
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.tensor_type import Dim, as_shape, show_shape
+from onnx_ferry.graphs.types.tensor_type import Dim, as_shape, show_shape
 
 InputShapes = Mapping[str, Sequence[Dim]]
 

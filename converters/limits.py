@@ -8,8 +8,8 @@ import onnx
 import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.folding import FoldingBuilder
-from onnx_ferry.graphs.tensor_type import Array, Shape, TensorType, show_shape
+from onnx_ferry.graphs.building.folding import FoldingBuilder
+from onnx_ferry.graphs.types.tensor_type import Array, Shape, TensorType, show_shape
 from onnx_ferry.graphs.value import Value
 
 MAX_RANK: Final = 32  # NumPy iterates over no more axes.

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias, TypeVar
 
 from onnx_ferry.converters.source import SourceGraph, SourceNode, SourceTensor
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.builder import Builder
-from onnx_ferry.graphs.standard import StandardOps
-from onnx_ferry.graphs.tensor_type import Array
+from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.building.standard import StandardOps
+from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 
 Lowering: TypeAlias = Callable[..., "Value | Sequence[Value]"]

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from onnx_ferry.graphs.tensor_type import Array, DType, Shape
+from onnx_ferry.graphs.types.tensor_type import Array, DType, Shape
 
 TensorKey: TypeAlias = str | int | tuple[str, int]
 """How the file refers to a tensor: by name, by number, or as a numbered output of a node."""

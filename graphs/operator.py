@@ -12,7 +12,7 @@ import onnx
 from onnx_ferry.errors import FerryError
 
 if TYPE_CHECKING:
-    from onnx_ferry.graphs.tensor_type import TensorType
+    from onnx_ferry.graphs.types.tensor_type import TensorType
     from onnx_ferry.graphs.value import Value
 
 DOMAIN: Final = "onnx_ferry"

@@ -11,12 +11,12 @@ import numpy.typing as npt
 import onnx
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import Array, DType, Shape, TensorType, as_dtype, static
+from onnx_ferry.graphs.types.tensor_type import Array, DType, Shape, TensorType, as_dtype, static
 
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-    from onnx_ferry.graphs.builder import Builder
+    from onnx_ferry.graphs.building.builder import Builder
 
 
 def _binary(op_type: str, *, reflected: bool = False) -> Callable[[Value, Operand], Value]:

@@ -16,9 +16,9 @@ from onnx_ferry.ops.unstack import unstack
 
 if TYPE_CHECKING:
     from onnx_ferry.converters.formats import convert
-    from onnx_ferry.converters.onnx.lowering import lower
-    from onnx_ferry.converters.onnx.raising import optimize
-    from onnx_ferry.graphs.graph import Graph
+    from onnx_ferry.graphs.building.graph import Graph
+    from onnx_ferry.passes.lowering import lower
+    from onnx_ferry.passes.raising import optimize
     from onnx_ferry.runtime.sessions import bind, register, session
 
 __all__ = [
@@ -40,11 +40,11 @@ __all__ = [
 
 # Imported on first use: a process that only runs a model shouldn't wait for the graph library.
 _HOME_MODULES = {
-    "Graph": "graphs.graph",
+    "Graph": "graphs.building.graph",
     "bind": "runtime.sessions",
     "convert": "converters.formats",
-    "lower": "converters.onnx.lowering",
-    "optimize": "converters.onnx.raising",
+    "lower": "passes.lowering",
+    "optimize": "passes.raising",
     "register": "runtime.sessions",
     "session": "runtime.sessions",
 }

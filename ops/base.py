@@ -13,7 +13,7 @@ import onnx
 
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.operator import DATA_DEPENDENT, Operator
-from onnx_ferry.graphs.tensor_type import (
+from onnx_ferry.graphs.types.tensor_type import (
     FLOATS,
     STRING,
     Array,

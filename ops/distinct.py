@@ -9,9 +9,16 @@ import numpy.typing as npt
 from onnx import TensorProto
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.idioms import after, axes_size, axis_size, flatten, scatter_add, take
+from onnx_ferry.graphs.building.idioms import (
+    after,
+    axes_size,
+    axis_size,
+    flatten,
+    scatter_add,
+    take,
+)
 from onnx_ferry.graphs.operator import DATA_DEPENDENT, attribute
-from onnx_ferry.graphs.tensor_type import (
+from onnx_ferry.graphs.types.tensor_type import (
     FLOATS,
     STRING,
     Array,

@@ -8,7 +8,7 @@ import numpy.typing as npt
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.operator import attribute
-from onnx_ferry.graphs.tensor_type import Array, TensorType
+from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.base import ELEMENT_TYPES, AttrType, FerryOperator, Port, as_int
 from onnx_ferry.ops.kernels.abi import Launch, launch

@@ -8,9 +8,15 @@ import numpy as np
 from onnx import TensorProto
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.idioms import after
+from onnx_ferry.graphs.building.idioms import after
 from onnx_ferry.graphs.operator import attribute
-from onnx_ferry.graphs.tensor_type import DType, TensorType, as_dtype, element_code, normalize_axis
+from onnx_ferry.graphs.types.tensor_type import (
+    DType,
+    TensorType,
+    as_dtype,
+    element_code,
+    normalize_axis,
+)
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import AttrType, FerryOperator, Port, check_choice
 from onnx_ferry.ops.kernels.abi import Launch, launch

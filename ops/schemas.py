@@ -9,7 +9,7 @@ from onnx.shape_inference import InferenceContext, InferenceError
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.operator import DATA_DEPENDENT, DOMAIN, DOMAIN_VERSION
-from onnx_ferry.graphs.tensor_type import DType, TensorType, element_code
+from onnx_ferry.graphs.types.tensor_type import DType, TensorType, element_code
 from onnx_ferry.ops.base import FerryOperator, Port
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import numpy.typing as npt
 
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.idioms import zeros
+from onnx_ferry.graphs.building.idioms import zeros
 from onnx_ferry.graphs.operator import attribute
-from onnx_ferry.graphs.tensor_type import Array, TensorType, normalize_axis
+from onnx_ferry.graphs.types.tensor_type import Array, TensorType, normalize_axis
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.base import ELEMENT_TYPES, AttrType, FerryOperator, Port, as_int
 from onnx_ferry.ops.kernels.abi import Launch, launch

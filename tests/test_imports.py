@@ -6,8 +6,19 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 # Each may import those before it. "" is the public names, in onnx_ferry/__init__.py.
-LAYERS = ["errors", "graphs", "ops", "converters", "runtime", "", "models", "cli", "__main__"]
-DIALECTS = {"acl", "nnacl", "onnx", "tfjs", "tosa"}
+LAYERS = [
+    "errors",
+    "graphs",
+    "ops",
+    "passes",
+    "converters",
+    "runtime",
+    "",
+    "models",
+    "cli",
+    "__main__",
+]
+DIALECTS = {"acl", "nnacl", "tfjs", "tosa"}
 
 
 def source_files():

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import as_array
+from onnx_ferry.graphs.types.tensor_type import as_array
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.base import as_int
 

@@ -5,7 +5,7 @@ import numpy as np
 from onnx_ferry.converters.common.elementwise import select
 from onnx_ferry.converters.common.operands import Int
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import normalize_axis
+from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 
 

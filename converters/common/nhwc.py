@@ -12,7 +12,7 @@ import numpy as np
 from onnx_ferry.converters.common.nhwc_window import Padding, Window, pad_image
 from onnx_ferry.converters.common.operands import dim_of
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import FLOATS, static
+from onnx_ferry.graphs.types.tensor_type import FLOATS, static
 from onnx_ferry.graphs.value import Operand, Value
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnx_ferry.converters.common.nhwc import channels_first, channels_last
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.idioms import axis_size
+from onnx_ferry.graphs.building.idioms import axis_size
 from onnx_ferry.graphs.value import Value
 
 Coordinates: TypeAlias = Literal["asymmetric", "align_corners", "half_pixel"]

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import Array, Dim
+from onnx_ferry.graphs.types.tensor_type import Array, Dim
 from onnx_ferry.graphs.value import Operand, Value
 
 Padding: TypeAlias = Literal["same", "valid"] | Sequence[tuple[int, int]]

@@ -8,8 +8,8 @@ import numpy as np
 from onnx_ferry.converters.limits import MAX_ENTRIES, MAX_OUTPUTS
 from onnx_ferry.converters.rules import constant_of
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.idioms import axis_size, checked
-from onnx_ferry.graphs.tensor_type import Dim, normalize_axis
+from onnx_ferry.graphs.building.idioms import axis_size, checked
+from onnx_ferry.graphs.types.tensor_type import Dim, normalize_axis
 from onnx_ferry.graphs.value import Value
 
 Int: TypeAlias = int | Value

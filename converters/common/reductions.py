@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from onnx_ferry.converters.common.operands import Int, dim_of, distinct_axes
-from onnx_ferry.graphs.tensor_type import normalize_axis
+from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 
 Reduction = Literal["Sum", "Mean", "Prod", "Max", "Min", "SumSquare", "L1", "L2", "All", "Any"]

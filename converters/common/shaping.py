@@ -13,8 +13,8 @@ from onnx_ferry.converters.common.operands import (
     sizes_of,
 )
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.idioms import take
-from onnx_ferry.graphs.tensor_type import normalize_axis
+from onnx_ferry.graphs.building.idioms import take
+from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 
 PadMode = Literal["constant", "reflect", "symmetric"]

@@ -16,8 +16,8 @@ from onnx_ferry.converters.common.operands import (
 )
 from onnx_ferry.converters.limits import MAX_OUTPUTS
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.idioms import take
-from onnx_ferry.graphs.tensor_type import normalize_axis
+from onnx_ferry.graphs.building.idioms import take
+from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 
 _END = np.iinfo(np.int64).max

@@ -7,7 +7,7 @@ import numpy as np
 from onnx_ferry.converters.common import activations, creation
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import normalize_axis
+from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

@@ -3,7 +3,7 @@
 import numpy as np
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import Array, DType
+from onnx_ferry.graphs.types.tensor_type import Array, DType
 
 _CUT_SHORT = "the compressed data is cut short"
 

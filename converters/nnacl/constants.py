@@ -12,7 +12,7 @@ from onnx_ferry.converters.nnacl import compression
 from onnx_ferry.converters.nnacl.tensor import TYPES, Quantization, Tensor, element_type
 from onnx_ferry.converters.source import SourceNode
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import Array, DType, normalize_axis
+from onnx_ferry.graphs.types.tensor_type import Array, DType, normalize_axis
 
 _NCHW = 0
 _MAX_RANK = 8

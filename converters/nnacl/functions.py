@@ -7,7 +7,7 @@ import numpy as np
 
 from onnx_ferry.converters.common.arguments import as_perm, as_tensor, with_leading_ones
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import Array, type_name
+from onnx_ferry.graphs.types.tensor_type import Array, type_name
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops import batch_gather, distinct, permute
 from onnx_ferry.ops import unstack as unstacking

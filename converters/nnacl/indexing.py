@@ -9,7 +9,7 @@ from onnx_ferry.converters.common.operands import Int, entries, integer, integer
 from onnx_ferry.converters.nnacl import functions
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import normalize_axis
+from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

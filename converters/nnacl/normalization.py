@@ -12,7 +12,7 @@ from onnx_ferry.converters.nnacl.activations import fused, per_channel
 from onnx_ferry.converters.nnacl.storage import declared
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import normalize_axis
+from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

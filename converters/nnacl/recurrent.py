@@ -9,8 +9,8 @@ from onnx_ferry.converters.common.shaping import pad, stack
 from onnx_ferry.converters.common.slicing import reverse, split
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.control_flow import loop
-from onnx_ferry.graphs.idioms import zeros
+from onnx_ferry.graphs.building.control_flow import loop
+from onnx_ferry.graphs.building.idioms import zeros
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

@@ -9,8 +9,8 @@ from onnx_ferry.converters.common import reductions
 from onnx_ferry.converters.common.operands import distinct_axes, entries, integer, integers
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.idioms import axis_size
-from onnx_ferry.graphs.tensor_type import normalize_axis
+from onnx_ferry.graphs.building.idioms import axis_size
+from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

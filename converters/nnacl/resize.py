@@ -9,7 +9,7 @@ from onnx_ferry.converters.common.operands import Int, entries, known, size_of
 from onnx_ferry.converters.nnacl.layers import check_images
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.idioms import axis_size
+from onnx_ferry.graphs.building.idioms import axis_size
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

@@ -8,7 +8,7 @@ from onnx_ferry.converters.common.shaping import PadMode
 from onnx_ferry.converters.nnacl.tensor import element_type
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import normalize_axis
+from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

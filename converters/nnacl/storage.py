@@ -18,7 +18,7 @@ from onnx_ferry.converters.nnacl.tensor import Quantization, Tensor
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import Array, DType
+from onnx_ferry.graphs.types.tensor_type import Array, DType
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import Array, DType
+from onnx_ferry.graphs.types.tensor_type import Array, DType
 
 TYPES: dict[int, DType] = {
     code: np.dtype(kind)

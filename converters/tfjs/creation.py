@@ -8,7 +8,7 @@ from onnx_ferry.converters.common.operands import required
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, as_declared, cast
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import STRING, DType, normalize_axis
+from onnx_ferry.graphs.types.tensor_type import STRING, DType, normalize_axis
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnx_ferry.graphs.tensor_type import FLOATS, DType
+from onnx_ferry.graphs.types.tensor_type import FLOATS, DType
 from onnx_ferry.graphs.value import Value
 
 FLOAT32, INT32, INT64 = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.int64)

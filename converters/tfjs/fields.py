@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx_ferry.converters.limits import check_shape
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.tensor_type import DType, as_dtype
+from onnx_ferry.graphs.types.tensor_type import DType, as_dtype
 
 Json: TypeAlias = dict[str, Any]
 _T = TypeVar("_T")

@@ -6,7 +6,7 @@ from typing import Any, overload
 import numpy.typing as npt
 
 from onnx_ferry.converters.common.arguments import as_perm
-from onnx_ferry.graphs.tensor_type import Array
+from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.base import as_int
 from onnx_ferry.ops.batch_gather import gather as batch_gather

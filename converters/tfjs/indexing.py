@@ -12,8 +12,8 @@ from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs import functions
 from onnx_ferry.converters.tfjs.element_types import INT32, INT64, cast
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.idioms import flatten
-from onnx_ferry.graphs.tensor_type import DType, normalize_axis
+from onnx_ferry.graphs.building.idioms import flatten
+from onnx_ferry.graphs.types.tensor_type import DType, normalize_axis
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

@@ -10,7 +10,7 @@ from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs.element_types import FLOAT32
 from onnx_ferry.converters.tfjs.fusion import fused
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.idioms import axis_size
+from onnx_ferry.graphs.building.idioms import axis_size
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

@@ -19,7 +19,7 @@ from onnx_ferry.converters.tfjs import fields
 from onnx_ferry.converters.tfjs.fields import Json, expect, field, items
 from onnx_ferry.converters.tfjs.weights import read_weights
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.tensor_type import Array
+from onnx_ferry.graphs.types.tensor_type import Array
 
 _REFUSED_FAMILIES = {
     "control flow": "(Stateless)?(If|While)|Enter|Exit|LoopCond|Merge|NextIteration|Switch",

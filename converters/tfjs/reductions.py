@@ -9,7 +9,7 @@ from onnx_ferry.converters.common.operands import entries, integer, integers
 from onnx_ferry.converters.common.reductions import Reduction, arg_extreme, reduce, top_k
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, INT64, cast
-from onnx_ferry.graphs.tensor_type import DType, normalize_axis
+from onnx_ferry.graphs.types.tensor_type import DType, normalize_axis
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

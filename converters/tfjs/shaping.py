@@ -11,7 +11,7 @@ from onnx_ferry.converters.common.slicing import slice_by_size
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs.element_types import INT64, cast
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import STRING
+from onnx_ferry.graphs.types.tensor_type import STRING
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

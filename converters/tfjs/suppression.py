@@ -11,7 +11,7 @@ from onnx_ferry.converters.common.operands import required
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, INT64
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.control_flow import loop
+from onnx_ferry.graphs.building.control_flow import loop
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

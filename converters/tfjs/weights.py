@@ -9,7 +9,7 @@ import numpy as np
 from onnx_ferry.converters.sniffing import check_download
 from onnx_ferry.converters.tfjs.fields import Json, field, items, real_number, sizes
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.tensor_type import STRING, Array
+from onnx_ferry.graphs.types.tensor_type import STRING, Array
 
 _STORED = {"float32": "<f4", "int32": "<i4", "bool": "u1", "complex64": "<c8"}
 _QUANTIZED = {"uint8": "u1", "uint16": "<u2", "float16": "<f2"}

@@ -11,7 +11,7 @@ from onnx_ferry.converters.tosa.nans import ignores_nan, without_nan
 from onnx_ferry.converters.tosa.operands import as_declared, element_of, scalar, widened, zero_point
 from onnx_ferry.converters.tosa.tensors import unpack
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import FLOATS
+from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

@@ -7,7 +7,7 @@ from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.source import SourceGraph
 from onnx_ferry.converters.tosa.operands import check_declared
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs import control_flow
+from onnx_ferry.graphs.building import control_flow
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

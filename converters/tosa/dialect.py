@@ -20,8 +20,8 @@ from onnx_ferry.converters.tosa import (
 )
 from onnx_ferry.converters.tosa.operands import check_declared
 from onnx_ferry.converters.tosa.reader import read
-from onnx_ferry.converters.tosa.tables import tabulate_chains
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.passes.tables import tabulate_chains
 
 _FAMILIES = (
     arithmetic,

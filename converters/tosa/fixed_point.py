@@ -6,8 +6,8 @@ import numpy as np
 import numpy.typing as npt
 
 from onnx_ferry.converters.tosa.operands import widened
-from onnx_ferry.graphs.builder import OPERATOR_KEY
-from onnx_ferry.graphs.tensor_type import as_dtype, element_code
+from onnx_ferry.graphs.building.builder import OPERATOR_KEY
+from onnx_ferry.graphs.types.tensor_type import as_dtype, element_code
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import Rescale
 

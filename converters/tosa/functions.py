@@ -7,7 +7,7 @@ import numpy.typing as npt
 
 from onnx_ferry.converters.common.arguments import as_perm, as_tensor
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import Array, TensorType
+from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops import batch_gather
 from onnx_ferry.ops.base import as_int

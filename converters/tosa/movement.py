@@ -10,7 +10,7 @@ from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tosa import functions
 from onnx_ferry.converters.tosa.operands import LARGE_BYTES, checked_axis, scalar, widened
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.tensor_type import intersect_shapes
+from onnx_ferry.graphs.types.tensor_type import intersect_shapes
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

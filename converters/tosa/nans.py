@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import FLOATS
+from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Operand, Value
 
 

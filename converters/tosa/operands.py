@@ -9,7 +9,7 @@ from onnx_ferry.converters.rules import Context
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.converters.tosa.tensors import TosaTensor
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.tensor_type import FLOATS, intersect_shapes
+from onnx_ferry.graphs.types.tensor_type import FLOATS, intersect_shapes
 from onnx_ferry.graphs.value import Value
 
 LARGE_BYTES: Final = 2**16

@@ -14,7 +14,7 @@ from onnx_ferry.converters.tosa.nans import ignores_nan, skipping_nan
 from onnx_ferry.converters.tosa.operands import as_declared, centred, widened, zero_point
 from onnx_ferry.converters.tosa.windows import check_accumulator, window_padding
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import FLOATS
+from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

@@ -13,7 +13,7 @@ from onnx_ferry.converters.tosa.integer_sums import offset_to_uint8, through_flo
 from onnx_ferry.converters.tosa.operands import as_declared, left_packed, pairs, widened, zero_point
 from onnx_ferry.converters.tosa.windows import check_accumulator, window_padding
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.tensor_type import FLOATS, intersect_shapes
+from onnx_ferry.graphs.types.tensor_type import FLOATS, intersect_shapes
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

@@ -7,7 +7,7 @@ from onnx_ferry.converters.tosa import fixed_point
 from onnx_ferry.converters.tosa.bits import unsigned
 from onnx_ferry.converters.tosa.operands import as_declared, centred, scalar, widened
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import FLOATS
+from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.batch_gather import gather
 

@@ -9,7 +9,7 @@ from onnx_ferry.converters.common.reductions import Reduction, arg_extreme, redu
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tosa.nans import ignores_nan, skipping_nan
 from onnx_ferry.converters.tosa.operands import as_declared, checked_axis, widened
-from onnx_ferry.graphs.tensor_type import FLOATS
+from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

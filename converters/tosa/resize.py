@@ -9,7 +9,7 @@ from onnx_ferry.converters.common.operands import integers
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tosa.operands import as_declared, pairs, widened
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import FLOATS, Array, Dim
+from onnx_ferry.graphs.types.tensor_type import FLOATS, Array, Dim
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

@@ -5,7 +5,7 @@ from typing import Final
 
 import numpy as np
 
-from onnx_ferry.graphs.tensor_type import BFLOAT16, DType
+from onnx_ferry.graphs.types.tensor_type import BFLOAT16, DType
 
 # Each list is in the order of its codes. What follows CONST_SHAPE and FP8E5M2 came with 1.1.
 OPERATORS: Final = """

@@ -11,7 +11,7 @@ from onnx_ferry.converters.limits import check_shape
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.converters.tosa import schema
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.tensor_type import Array, Shape, show_shape, static
+from onnx_ferry.graphs.types.tensor_type import Array, Shape, show_shape, static
 
 _PACKED_BITS: Final = {"INT4": 4, "INT48": 48}
 

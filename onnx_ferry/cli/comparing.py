@@ -6,7 +6,7 @@ import numpy as np
 
 from onnx_ferry.cli.tensors import cast_exactly
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import FLOATS, Array, TensorType
+from onnx_ferry.graphs.types.tensor_type import FLOATS, Array, TensorType
 
 
 @dataclass(frozen=True)

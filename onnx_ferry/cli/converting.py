@@ -12,8 +12,8 @@ import click
 from onnx_ferry.cli.files import PATH, make_folder, refuse_overwriting
 from onnx_ferry.cli.terminal import complain, say, working
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.saving import external_files, save_model
-from onnx_ferry.graphs.tensor_type import Shape
+from onnx_ferry.graphs.files.saving import external_files, save_model
+from onnx_ferry.graphs.types.tensor_type import Shape
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -58,7 +58,7 @@ def convert(
     A source that is refused doesn't stop the others, but makes the exit status 1.
     """
     from onnx_ferry.converters.formats import convert_file
-    from onnx_ferry.converters.onnx.lowering import lower_model
+    from onnx_ferry.passes.lowering import lower_model
 
     targets = [output]
     if len(sources) > 1 or output.is_dir():
@@ -112,7 +112,7 @@ def optimize(model: Path, output: Path) -> None:
 
     Replaces every Unique, and other nodes where ours are faster, and lists the changes.
     """
-    from onnx_ferry.converters.onnx.raising import optimize_model
+    from onnx_ferry.passes.raising import optimize_model
 
     _rewrite(model, output, optimize_model)
 
@@ -122,13 +122,13 @@ def optimize(model: Path, output: Path) -> None:
 @_rewritten_output
 def lower(model: Path, output: Path) -> None:
     """Leave only standard operators in an ONNX model."""
-    from onnx_ferry.converters.onnx.lowering import lower_model
+    from onnx_ferry.passes.lowering import lower_model
 
     _rewrite(model, output, lower_model)
 
 
 def _rewrite(source: Path, target: Path, rewrite: Callable[[ir.Model], list[str]]) -> None:
-    from onnx_ferry.converters.onnx.loading import load_model
+    from onnx_ferry.graphs.files.loading import load_model
 
     with working(f"Rewriting {source}"):
         model = load_model(source)

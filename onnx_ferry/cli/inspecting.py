@@ -13,7 +13,7 @@ from onnx_ferry.cli.files import PATH
 from onnx_ferry.cli.terminal import say, show_table, working
 from onnx_ferry.converters.sniffing import ONNX, file_format
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.tensor_type import DType, Shape, TensorType, show_shape, type_name
+from onnx_ferry.graphs.types.tensor_type import DType, Shape, TensorType, show_shape, type_name
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def _source_report(path: Path) -> Report:
     from onnx_ferry.converters.driver import lower_model
     from onnx_ferry.converters.formats import read_source
     from onnx_ferry.converters.source import SourceTensor
-    from onnx_ferry.graphs.functions import tensor_type_of
+    from onnx_ferry.graphs.files.functions import tensor_type_of
 
     dialect, source = read_source(path)
     graph, obstacles, blank = source.graph, dialect.obstacles(source), SourceTensor("")
@@ -95,7 +95,7 @@ def _source_report(path: Path) -> Report:
 
 
 def _onnx_report(path: Path) -> Report:
-    from onnx_ferry.graphs.protos import all_nodes, read_model
+    from onnx_ferry.graphs.files.protos import all_nodes, read_model
 
     model = read_model(path)
     inputs, outputs = (list(map(_onnx_port, x)) for x in (model.graph.input, model.graph.output))

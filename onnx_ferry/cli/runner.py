@@ -13,8 +13,8 @@ import onnxruntime
 from onnx_ferry.cli.tensors import describe_inputs, fit
 from onnx_ferry.converters.sniffing import ONNX, file_format
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.saving import save_model
-from onnx_ferry.graphs.tensor_type import BFLOAT16, Array, TensorType, as_dtype, element_code
+from onnx_ferry.graphs.files.saving import save_model
+from onnx_ferry.graphs.types.tensor_type import BFLOAT16, Array, TensorType, as_dtype, element_code
 from onnx_ferry.runtime import sessions
 
 _FATAL_ONLY = 4

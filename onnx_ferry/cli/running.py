@@ -11,8 +11,8 @@ from onnx_ferry.cli.runner import Runner
 from onnx_ferry.cli.tensors import numbered_files, read_tensor, write_tensor
 from onnx_ferry.cli.terminal import say, show_table, working
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.saving import staged
-from onnx_ferry.graphs.tensor_type import TensorType
+from onnx_ferry.graphs.files.saving import staged
+from onnx_ferry.graphs.types.tensor_type import TensorType
 
 
 @click.command()

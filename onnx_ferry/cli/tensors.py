@@ -9,7 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.tensor_type import (
+from onnx_ferry.graphs.types.tensor_type import (
     BFLOAT16,
     STRING,
     Array,

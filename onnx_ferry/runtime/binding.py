@@ -12,9 +12,9 @@ from typing import TypeAlias
 import onnx
 
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.files.protos import all_nodes, subgraphs
 from onnx_ferry.graphs.operator import DATA_DEPENDENT, DOMAIN, DOMAIN_VERSION, OPSET
-from onnx_ferry.graphs.protos import all_nodes, subgraphs
-from onnx_ferry.graphs.tensor_type import TensorType, as_dtype
+from onnx_ferry.graphs.types.tensor_type import TensorType, as_dtype
 from onnx_ferry.ops import operator_of
 from onnx_ferry.ops.base import FerryOperator
 
@@ -46,7 +46,7 @@ def bind_nodes(model: onnx.ModelProto, bridge: Bridge) -> onnx.ModelProto:
             del model.functions[index]
     if called <= _bodies(model):
         return model
-    from onnx_ferry.converters.onnx.lowering import lower
+    from onnx_ferry.passes.lowering import lower
 
     return lower(model)
 
@@ -114,7 +114,7 @@ def _inline_user_functions(model: onnx.ModelProto) -> onnx.ModelProto:
     """A kernel is chosen by type, and a function's nodes have types only where it is called."""
     import onnx_ir as ir
 
-    from onnx_ferry.converters.onnx.preparing import inline, user_functions
+    from onnx_ferry.passes.preparing import inline, user_functions
 
     graph = ir.from_proto(model)
     inline(graph, user_functions(graph))

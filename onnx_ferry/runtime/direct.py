@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnxruntime_extensions import default_opset_domain, get_library_path
 
-from onnx_ferry.graphs.tensor_type import STRING, Array, TensorType
+from onnx_ferry.graphs.types.tensor_type import STRING, Array, TensorType
 from onnx_ferry.ops import OPERATORS
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.kernels.abi import Kernel

@@ -17,7 +17,14 @@ from onnx.helper import make_node
 from onnx.numpy_helper import from_array
 from onnxruntime_extensions import PyCustomOpDef, onnx_op
 
-from onnx_ferry.graphs.tensor_type import BFLOAT16, STRING, Array, DType, TensorType, element_code
+from onnx_ferry.graphs.types.tensor_type import (
+    BFLOAT16,
+    STRING,
+    Array,
+    DType,
+    TensorType,
+    element_code,
+)
 from onnx_ferry.ops import OPERATORS
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.kernels.loader import address_of

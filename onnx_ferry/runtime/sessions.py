@@ -11,7 +11,7 @@ import onnxruntime
 from google.protobuf.message import EncodeError
 
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.protos import copy_model, read_model
+from onnx_ferry.graphs.files.protos import copy_model, read_model
 from onnx_ferry.runtime import direct, library, pyop
 from onnx_ferry.runtime.binding import Bridge, bind_nodes
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.tensor_type import Array
+from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.ops.kernels.abi import CALL, MESSAGE_BYTES, TENSOR, Launch
 from onnx_ferry.ops.kernels.loader import address_of
 

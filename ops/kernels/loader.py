@@ -20,7 +20,7 @@ import llvmlite.binding as llvm
 import platformdirs
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.saving import staged
+from onnx_ferry.graphs.files.saving import staged
 from onnx_ferry.ops.kernels.abi import ENTRY_SYMBOL, Kernel
 from onnx_ferry.ops.kernels.target import processor, target_machine
 

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import onnx_ferry as ferry
-from onnx_ferry.graphs.tensor_type import BFLOAT16
+from onnx_ferry.graphs.types.tensor_type import BFLOAT16
 from tests.support.running import assert_identical, build
 
 MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)

@@ -3,10 +3,10 @@ import onnx_ir as ir
 import pytest
 
 import onnx_ferry as ferry
-from onnx_ferry.graphs.export import export
-from onnx_ferry.graphs.folding import FoldingBuilder
-from onnx_ferry.graphs.idioms import axis_size
-from onnx_ferry.graphs.tensor_type import BFLOAT16, TensorType
+from onnx_ferry.graphs.building.folding import FoldingBuilder
+from onnx_ferry.graphs.building.idioms import axis_size
+from onnx_ferry.graphs.files.export import export
+from onnx_ferry.graphs.types.tensor_type import BFLOAT16, TensorType
 from tests.support.running import assert_identical, run
 
 TABLE = np.float32([[1, -0.0], [np.nan, 1]])

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import onnx_ferry as ferry
-from onnx_ferry.graphs.tensor_type import FLOATS
+from onnx_ferry.graphs.types.tensor_type import FLOATS
 from tests.support import oracles, strategies
 from tests.support.running import SESSION_ROUTES, assert_identical, run
 

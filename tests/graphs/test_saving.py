@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 
 import onnx_ferry as ferry
-from onnx_ferry.graphs import saving
+from onnx_ferry.graphs.files import saving
 from tests.support.running import assert_identical, run_session
 
 TABLE = np.arange(3000, dtype=np.float32)

@@ -6,11 +6,11 @@ import onnx_ir as ir
 import pytest
 
 import onnx_ferry as ferry
-from onnx_ferry.graphs import control_flow
-from onnx_ferry.graphs.builder import Builder
-from onnx_ferry.graphs.export import export
-from onnx_ferry.graphs.tensor_type import TensorType
-from onnx_ferry.graphs.transposes import cancel_transposes
+from onnx_ferry.graphs.building import control_flow
+from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.files.export import export
+from onnx_ferry.graphs.rewriting.transposes import cancel_transposes
+from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.ops.rescale import Rescale
 from tests.support.random_graphs import random_graph
 from tests.support.running import run

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from onnx import TensorProto
 
 from onnx_ferry import FerryError
-from onnx_ferry.graphs.tensor_type import element_code
+from onnx_ferry.graphs.types.tensor_type import element_code
 from onnx_ferry.ops.rescale import Rescale
 from tests.ops.routes import check, check_inference, compute
 from tests.support.running import (

@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 
 import onnx_ferry as ferry
-from onnx_ferry.graphs.protos import all_nodes
+from onnx_ferry.graphs.files.protos import all_nodes
 from onnx_ferry.runtime import direct
 from tests.support.running import assert_identical, build, run
 

@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 import onnx_ferry as ferry
+from onnx_ferry.graphs.files.protos import all_nodes
 from onnx_ferry.graphs.operator import DOMAIN
-from onnx_ferry.graphs.protos import all_nodes
 from onnx_ferry.ops import OPERATORS
 from tests.support.running import SESSION_ROUTES, assert_identical, run
 

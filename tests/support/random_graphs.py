@@ -5,8 +5,8 @@ import random
 import numpy as np
 
 import onnx_ferry as ferry
-from onnx_ferry.graphs.builder import Builder
-from onnx_ferry.graphs.tensor_type import TensorType
+from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.types.tensor_type import TensorType
 
 
 def random_graph(seed):

@@ -3,7 +3,7 @@
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from onnx_ferry.graphs.protos import all_nodes
+from onnx_ferry.graphs.files.protos import all_nodes
 
 
 def parse(text, opset=21):

@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from onnx_ferry.graphs.tensor_type import FLOATS
+from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.ops.base import ELEMENT_TYPES
 
 dtypes = st.sampled_from(ELEMENT_TYPES)

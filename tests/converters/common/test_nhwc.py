@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from onnx_ferry import FerryError
 from onnx_ferry.converters.common import nhwc, nhwc_resize
-from onnx_ferry.graphs.export import export
-from onnx_ferry.graphs.folding import FoldingBuilder
-from onnx_ferry.graphs.tensor_type import TensorType
+from onnx_ferry.graphs.building.folding import FoldingBuilder
+from onnx_ferry.graphs.files.export import export
+from onnx_ferry.graphs.types.tensor_type import TensorType
 from tests.support import layers
 from tests.support.running import run
 

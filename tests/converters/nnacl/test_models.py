@@ -11,7 +11,7 @@ import onnxruntime
 import pytest
 
 import onnx_ferry as ferry
-from onnx_ferry.graphs.tensor_type import TensorType
+from onnx_ferry.graphs.types.tensor_type import TensorType
 from tests.support import layers
 from tests.support.ms_cases import SAME, floats
 from tests.support.ms_writer import QUANT_ALL, MsFile, channels

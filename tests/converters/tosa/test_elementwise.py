@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from onnx_ferry.graphs.tensor_type import BFLOAT16
+from onnx_ferry.graphs.types.tensor_type import BFLOAT16
 from tests.support.tosa_files import Const, check, evaluate, floats, integers, one
 
 INTEGERS = [np.int8, np.int16, np.int32]

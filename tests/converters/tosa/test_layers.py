@@ -3,7 +3,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from onnx_ferry.graphs.tensor_type import BFLOAT16
+from onnx_ferry.graphs.types.tensor_type import BFLOAT16
 from tests.support import layers
 from tests.support.tosa_files import Const, check, convert, floats, integers, one, shape, single
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from onnx_ferry.converters.formats import convert_file
-from onnx_ferry.graphs.tensor_type import BFLOAT16
+from onnx_ferry.graphs.types.tensor_type import BFLOAT16
 from tests.support import layers
 from tests.support.running import SESSION_ROUTES, assert_identical, run
 from tests.support.tosa_files import (

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from onnx_ferry.graphs.tensor_type import BFLOAT16
+from onnx_ferry.graphs.types.tensor_type import BFLOAT16
 from tests.support.tosa_files import check, evaluate, floats, integers
 
 LOWEST = np.finfo(np.float32).min

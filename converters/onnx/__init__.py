@@ -1,1 +1,0 @@
-"""Standard ONNX as a dialect."""

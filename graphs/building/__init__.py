@@ -1,0 +1,1 @@
+"""Adding typed nodes to a graph."""

@@ -1,0 +1,250 @@
+"""The strict graph builder: every value is typed, and a bad node fails where it is added."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Final
+
+import numpy as np
+import numpy.typing as npt
+import onnx
+import onnx_ir as ir
+
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.building.standard import StandardOps
+from onnx_ferry.graphs.operator import DATA_DEPENDENT, DOMAIN, OPSET, Operator
+from onnx_ferry.graphs.types.tensor_type import (
+    STRING,
+    Array,
+    Shape,
+    TensorType,
+    as_array,
+    intersect_shapes,
+)
+from onnx_ferry.graphs.value import Operand, Value
+
+OPERATOR_KEY: Final = "onnx_ferry.operator"
+"""Where in `ir.Node.meta` a custom node keeps its `Operator`."""
+
+
+def custom_node(operator: Operator, inputs: Sequence[ir.Value]) -> ir.Node:
+    """A node of ours that belongs to no graph yet."""
+    attributes = map(ir.serde.deserialize_attribute, operator.attributes())
+    node = ir.Node(DOMAIN, operator.op_type, inputs, attributes, num_outputs=operator.output_count)
+    node.meta[OPERATOR_KEY] = operator
+    return node
+
+
+def unique_name(wanted: str, uses: Counter[str]) -> str:
+    """`wanted`, numbered if it is taken, and from now on counted in `uses`."""
+    name = wanted
+    while uses[name]:
+        name = f"{wanted}_{uses[wanted]}"
+        uses[wanted] += 1
+    uses[name] += 1
+    return name
+
+
+def add_initializer(graph: ir.Graph, array: Array, name: str, uses: Counter[str]) -> ir.Value:
+    """A new constant of a finished graph, under a `unique_name`."""
+    tensor = ir.Tensor(array)
+    value = ir.val(unique_name(name, uses), tensor.dtype, tensor.shape, const_value=tensor)
+    graph.register_initializer(value)
+    return value
+
+
+class Builder:
+    """Adds nodes to `graph`, or to the If or Loop body that is open at the time."""
+
+    def __init__(self, name: str, opset: int = OPSET) -> None:
+        self.opset = opset
+        self.graph = ir.Graph([], [], nodes=[], name=name, opset_imports={"": opset})
+        self.op = StandardOps(self)
+        self.open_graphs = [self.graph]
+        self._prefix = ""
+        self._name_uses: Counter[str] = Counter()
+        self._chosen_names: set[str | None] = set()
+        self._ports: dict[str, Value] = {}
+        self._values: dict[ir.Value, Value] = {}
+        self._derived: dict[str, Value] = {}
+        self._symbols = itertools.count()
+
+    def input(self, name: str, tensor_type: TensorType) -> Value:
+        value = self._wrap(ir.Value(name=name), tensor_type.to_proto())
+        self._claim_port(name, value)
+        self.graph.inputs.append(value.ir)
+        return value
+
+    def output(self, name: str, operand: Operand) -> None:
+        value = self.value(operand)
+        passed_through = self._ports.get(name) is value and not value.ir.is_graph_output()
+        if not passed_through:
+            if value.ir.producer() is None or value.ir.is_graph_output():
+                value = self.copy(value)
+            self._claim_port(name, value)
+        self.graph.outputs.append(self.use(value))
+
+    def constant(self, data: npt.ArrayLike, name: str | None = None) -> Value:
+        array = as_array(data)
+        if array.flags.writeable:  # The caller may go on to change it.
+            array = array.copy()
+        return self._adopt(array, name)
+
+    def derived(self, source: Value, label: str, compute: Callable[[], Array]) -> Value:
+        """A new form of the constant `source`, computed and stored once for all its readers."""
+        name = f"{source.ir.name}/{label}"  # As a key, `source` would stay in memory.
+        if name not in self._derived:
+            array = as_array(compute())
+            array.flags.writeable = False  # Spares a copy.
+            self._derived[name] = self.constant(array, name)
+        return self._derived[name]
+
+    def value(self, operand: Operand) -> Value:
+        """`operand` itself, or a constant that holds it."""
+        if not isinstance(operand, Value):
+            return self.constant(operand)
+        if operand.builder is not self:
+            raise FerryError(f"{operand!r} belongs to another graph")
+        return operand
+
+    def vector(self, *parts: int | Value) -> Value:
+        """One int64 vector, such as a shape, from numbers and integer scalars or vectors."""
+        numbers = [part for part in parts if not isinstance(part, Value)]
+        if not all(-(2**63) <= number < 2**63 for number in numbers):
+            raise FerryError(f"sizes must fit 64 bits, got {numbers}")
+        if len(numbers) == len(parts):
+            return self.constant(np.array(numbers, np.int64))
+        pieces = []
+        for part in parts:
+            piece = part.astype(np.int64) if isinstance(part, Value) else self.vector(part)
+            pieces.append(self.op.Unsqueeze(piece, [0]) if piece.type.shape == () else piece)
+        return self.op.Concat(*pieces, axis=0) if len(pieces) > 1 else pieces[0]
+
+    def copy(self, value: Value) -> Value:
+        """An Identity node, for where ONNX needs a value of its own."""
+        return self.append(ir.Node("", "Identity", [self.use(value)]), [value.type_proto])[0]
+
+    def apply(self, operator: Operator, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        """Add a custom node."""
+        types = self._infer(operator, inputs)
+        node = custom_node(operator, [self.use(value) for value in inputs])
+        return self.append(node, [tensor_type.to_proto() for tensor_type in types])
+
+    def add_standard(
+        self, node: onnx.NodeProto, inputs: Sequence[Value | None], types: Sequence[onnx.TypeProto]
+    ) -> tuple[Value, ...]:
+        """Add a standard node that `self.op` has checked."""
+        used = [None if value is None else self.use(value) for value in inputs]
+        attributes = map(ir.serde.deserialize_attribute, node.attribute)
+        return self.append(
+            ir.Node("", node.op_type, used, attributes, num_outputs=len(types)), types
+        )
+
+    def append(self, node: ir.Node, types: Sequence[onnx.TypeProto]) -> tuple[Value, ...]:
+        """Add a node whose output types the caller vouches for."""
+        node.name = self._unique(self._prefix + node.op_type)
+        for index, output in enumerate(node.outputs):
+            output.name = f"{node.name}:{index}"
+        self.open_graphs[-1].append(node)
+        return tuple(map(self._wrap, node.outputs, types))
+
+    def refine(self, value: Value, shape: Shape | None) -> Value:
+        """Record what inference can't see of a shape. onnxruntime trusts it, so it must be true."""
+        value.type = TensorType(value.dtype, intersect_shapes(value.type.shape, shape))
+        value.type_proto = value.type.to_proto()
+        value.ir.shape = ir.serde.deserialize_type_proto_for_shape(value.type_proto)
+        return value
+
+    def suggest_name(self, value: Value, name: str) -> None:
+        """Name `value`, unless it has a chosen name already."""
+        if name and value.ir.name not in self._chosen_names and not value.ir.is_initializer():
+            value.ir.name = self._unique(name)
+            self._chosen_names.add(value.ir.name)
+
+    def lookup(self, ir_value: ir.Value) -> Value:
+        """The value that wraps an input or output of one of this builder's nodes."""
+        return self._values[ir_value]
+
+    @contextmanager
+    def named(self, prefix: str) -> Iterator[None]:
+        """Name the nodes added inside `prefix/OpType`."""
+        outer, self._prefix = self._prefix, f"{prefix}/"
+        try:
+            yield
+        finally:
+            self._prefix = outer
+
+    @contextmanager
+    def subgraph(
+        self, name: str, parameters: Sequence[TensorType] = ()
+    ) -> Iterator[tuple[ir.Graph, list[Value]]]:
+        """Open an If or Loop body, which sees every value around it. Yields it and its inputs."""
+        name = self._unique(self._prefix + name)
+        inputs = [
+            self._wrap(ir.Value(name=f"{name}:{index}"), parameter.to_proto())
+            for index, parameter in enumerate(parameters)
+        ]
+        self.open_graphs.append(ir.Graph([x.ir for x in inputs], [], nodes=[], name=name))
+        try:
+            yield self.open_graphs[-1], inputs
+        finally:
+            self.open_graphs.pop()
+
+    def _infer(self, operator: Operator, inputs: Sequence[Value]) -> list[TensorType]:
+        with located(operator.op_type):
+            types = operator.infer([self.value(value).type for value in inputs])
+        if not any(DATA_DEPENDENT in (result.shape or ()) for result in types):
+            return types
+        symbol = f"{operator.op_type.lower()}_count_{next(self._symbols)}"
+        return [result.with_dim(DATA_DEPENDENT, symbol) for result in types]
+
+    def _adopt(self, array: Array, name: str | None = None) -> Value:
+        """A constant that shares `array`. It joins the graph only once a node uses it."""
+        array = array.view()
+        array.flags.writeable = False
+        ir_value = ir.Value(name=self._unique(name or f"{self._prefix}constant"))
+        ir_value.const_value = _tensor(array)
+        if name:
+            self._chosen_names.add(ir_value.name)
+        value = Value(self, ir_value, TensorType(array.dtype, array.shape).to_proto())
+        value.constant = array
+        return value
+
+    def _wrap(self, ir_value: ir.Value, type_proto: onnx.TypeProto) -> Value:
+        return self._register(Value(self, ir_value, type_proto))
+
+    def _register(self, value: Value) -> Value:
+        value.ir.type = ir.serde.deserialize_type_proto_for_type(value.type_proto)
+        value.ir.shape = ir.serde.deserialize_type_proto_for_shape(value.type_proto)
+        self._values[value.ir] = value
+        return value
+
+    def use(self, value: Value) -> ir.Value:
+        """`value` as the input of a node that is about to be added."""
+        if value.constant is not None and value.ir not in self._values:
+            self.graph.register_initializer(self._register(value).ir)
+        elif not any(value.ir.graph is graph for graph in self.open_graphs):
+            raise FerryError(f"{value!r} was made in an If or Loop body, and is used outside it")
+        return value.ir
+
+    def _claim_port(self, name: str, value: Value) -> None:
+        if not name or name in self._ports:
+            raise FerryError(f"each input and output needs a name of its own, got {name!r}")
+        self._ports[name] = value
+        self._chosen_names.add(name)
+        self._name_uses[name] += 1
+        value.ir.name = name
+
+    def _unique(self, wanted: str) -> str:
+        return unique_name(wanted, self._name_uses)
+
+
+def _tensor(array: Array) -> ir.TensorProtocol:
+    if array.dtype != STRING:
+        return ir.Tensor(array)
+    if not all(isinstance(item, (str, bytes)) for item in array.flat):
+        raise FerryError("a constant must hold numbers of one ONNX type, or strings")
+    return ir.serde.deserialize_tensor(onnx.numpy_helper.from_array(array))

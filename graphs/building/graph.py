@@ -1,0 +1,82 @@
+"""The public face of the builder."""
+
+import os
+from collections.abc import Callable, Sequence
+
+import numpy.typing as npt
+import onnx
+import onnx_ir as ir
+
+from onnx_ferry.errors import located
+from onnx_ferry.graphs.building import control_flow
+from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.building.gradient import gradient
+from onnx_ferry.graphs.building.standard import StandardOps
+from onnx_ferry.graphs.files.export import export
+from onnx_ferry.graphs.files.saving import save_model
+from onnx_ferry.graphs.types.tensor_type import Dim, TensorType, as_dtype, as_shape
+from onnx_ferry.graphs.value import Operand, Value
+
+
+class Graph:
+    """An ONNX model under construction. A wrong type or shape fails at the call that makes it."""
+
+    def __init__(self, name: str = "graph") -> None:
+        self._builder = Builder(name or "graph")
+
+    @property
+    def op(self) -> StandardOps:
+        """The standard operators of opset 21: `g.op.Softmax(x, axis=0)`."""
+        return self._builder.op
+
+    def input(self, name: str, dtype: npt.DTypeLike, shape: Sequence[Dim]) -> Value:
+        """Declare an input. A dimension is a size, a name, or None for any size."""
+        with located(f"input {name!r}"):
+            tensor_type = TensorType(as_dtype(dtype), as_shape(shape))
+        return self._builder.input(name, tensor_type)
+
+    def constant(self, array: npt.ArrayLike, name: str | None = None) -> Value:
+        """Store `array` in the model, once however often it is used."""
+        return self._builder.constant(array, name)
+
+    def output(self, name: str, value: Operand, shape: Sequence[Dim] | None = None) -> None:
+        """Declare an output. Give its `shape` where inference can't tell the rank."""
+        value = self._builder.value(value)
+        if shape is not None:
+            with located(f"output {name!r}"):
+                self._builder.refine(value, as_shape(shape))
+        self._builder.output(name, value)
+
+    def cond(
+        self, condition: Operand, then: control_flow.Body, otherwise: control_flow.Body
+    ) -> tuple[Value, ...]:
+        """Add an If. Each branch takes no arguments and may use any value made before."""
+        return control_flow.cond(self._builder, condition, then, otherwise)
+
+    def loop(
+        self,
+        body: control_flow.Body,
+        initial: Sequence[Operand] = (),
+        *,
+        count: Operand | None = None,
+        condition: Callable[..., Operand] | None = None,
+    ) -> tuple[Value, ...]:
+        """Add a Loop that runs at most `count` times, and while `condition(*state)` holds.
+
+        `body(iteration, *state)` returns the next state, then any values to stack over the
+        iterations; the loop returns the same. A body that changes a shape is traced again.
+        """
+        return control_flow.loop(self._builder, body, initial, count, condition)
+
+    def gradient(self, y: Value, wrt: Value, upstream: Operand) -> Value:
+        """Add the nodes for the gradient of `sum(y * upstream)` with respect to `wrt`."""
+        with located("gradient"):
+            return gradient(self._builder, *map(self._builder.value, (y, wrt, upstream)))
+
+    def model(self) -> onnx.ModelProto:
+        """The model so far, with a portable body for each of our nodes."""
+        return ir.to_proto(export(self._builder))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model. Over 2 GB, its weights go to `<path>.data` beside it."""
+        save_model(export(self._builder), path)

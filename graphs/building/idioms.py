@@ -1,0 +1,75 @@
+"""Small computations in standard operators that onnxruntime runs for every element type."""
+
+import numpy as np
+
+from onnx_ferry.graphs.types.tensor_type import STRING, DType
+from onnx_ferry.graphs.value import Value
+
+
+def zeros(shape: Value, dtype: DType) -> Value:
+    """Zeros, or empty strings."""
+    op = shape.builder.op
+    if dtype.kind in "biuf":
+        return op.ConstantOfShape(shape, value=np.zeros(1, dtype))
+    zero = np.array([""], STRING) if dtype == STRING else np.zeros(1, dtype)
+    return op.Gather(zero, zeros(shape, np.dtype(np.int32)))
+
+
+def axis_size(x: Value, axis: int) -> Value:
+    """The size of one axis, as an int64 scalar."""
+    return x.builder.op.Gather(x.builder.op.Shape(x), axis)
+
+
+def axes_size(x: Value, start: int, end: int | None) -> Value:
+    """The product of the sizes `x.shape[start:end]`, as an int64 scalar."""
+    op = x.builder.op
+    # The 1 keeps the reduction from being empty.
+    return op.ReduceProd(op.Concat(op.Shape(x, start=start, end=end), [1], axis=0), keepdims=0)
+
+
+def flatten(x: Value) -> Value:
+    """`x` as a vector. Size has no kernel for the 16-bit floats, and -1 fails on empty tensors."""
+    return x.reshape([axes_size(x, 0, None)])
+
+
+def take(x: Value, indices: Value, axis: int) -> Value:
+    """Gather, which in onnxruntime copies only the first string of each slice."""
+    op = x.builder.op
+    if x.dtype != STRING:
+        return op.Gather(x, indices, axis=axis)
+    places = op.Range(0, op.Size(x), 1).reshape(op.Shape(x))
+    return op.Gather(flatten(x), op.Gather(places, indices, axis=axis))
+
+
+def after(axis: int) -> int:
+    """The `start` of the axes behind `axis`, which may count from the end."""
+    return np.iinfo(np.int32).max if axis == -1 else axis + 1
+
+
+def everywhere(condition: Value) -> Value:
+    """Whether all of `condition` holds, as a scalar. An empty condition does."""
+    op = condition.builder.op
+    failures = op.Concat(flatten((~condition).astype(np.int32)), [0], axis=0)
+    return op.Equal(op.ReduceMax(failures, keepdims=0), 0)
+
+
+def checked(integers: Value, condition: Value, message: str) -> Value:
+    """`integers`, or a run-time error from a node named `message` unless all of `condition` holds.
+
+    ONNX has no assertion, so this looks a zero up, past the end of its table on failure.
+    """
+    builder = integers.builder
+    failed = (~everywhere(condition)).astype(np.int64)
+    with builder.named(message):
+        zero = builder.op.Gather(np.zeros(1, integers.dtype), failed)
+    return integers if zero.constant is not None else integers + zero
+
+
+def scatter_add(rows: Value, positions: Value, row_count: Value) -> Value:
+    """Sum the [n, width] `rows` into `row_count` rows of zeros, at their [n] `positions`."""
+    builder = rows.builder
+    # onnxruntime adds no 16-bit floats here, and ScatterND's threads race on repeated positions.
+    wide = rows.astype(np.float32) if rows.dtype.itemsize == 2 else rows
+    target = zeros(builder.vector(row_count, axis_size(rows, 1)), wide.dtype)
+    spread = builder.op.Expand(builder.op.Unsqueeze(positions, [1]), builder.op.Shape(rows))
+    return builder.op.ScatterElements(target, spread, wide, reduction="add").astype(rows.dtype)

@@ -1,0 +1,27 @@
+"""From a builder's graph to a finished model."""
+
+from collections.abc import Callable, Sequence
+
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.files.functions import OVERLOAD_IR_VERSION, attach_bodies
+
+
+def export(builder: Builder, rewrites: Sequence[Callable[[ir.Model], object]] = ()) -> ir.Model:
+    """A copy of the graph, after `rewrites`, without dead code and with portable bodies."""
+    if not builder.graph.outputs:
+        raise FerryError(f"graph {builder.graph.name!r} has no outputs")
+    model = ir.Model(
+        builder.graph.clone(), ir_version=OVERLOAD_IR_VERSION, producer_name="onnx-ferry"
+    )
+    passes.RemoveUnusedNodesPass()(model)
+    for rewrite in rewrites:
+        rewrite(model)
+    passes.DeduplicateInitializersPass()(model)
+    passes.RemoveUnusedNodesPass()(model)
+    passes.NameFixPass()(model)
+    attach_bodies(model)
+    return model

@@ -1,0 +1,57 @@
+"""A caller's ONNX model as a graph in memory that we may change."""
+
+import os
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.files.protos import copy_model, read_model
+
+ModelSource: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
+
+
+@contextmanager
+def refusing_invalid_models() -> Iterator[None]:
+    """onnx_ir checks little up front, and reports a broken model by whatever it trips over."""
+    try:
+        yield
+    except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        reason = textwrap.shorten(str(cause), 300)
+        raise FerryError(f"not a valid ONNX model: {reason}") from error
+
+
+def load_proto(source: ModelSource) -> onnx.ModelProto:
+    """A copy of the model, or the file's contents without their external data."""
+    if not isinstance(source, (str, os.PathLike)):
+        return copy_model(source)
+    with located(source):
+        return read_model(source)
+
+
+@refusing_invalid_models()
+def load_model(source: ModelSource) -> ir.Model:
+    """A model of our own. External data stays on disk, and is read only if the model is saved."""
+    proto = load_proto(source)
+    if not proto.graph.output:
+        raise FerryError("not a valid ONNX model: it has no outputs")
+    if proto.graph.sparse_initializer or proto.training_info:  # onnx_ir would drop them.
+        raise FerryError("models with sparse initializers or training_info are not supported")
+    model = ir.from_proto(proto)
+    passes.TopologicalSortPass()(model)  # onnxruntime takes nodes in any order.
+    if not isinstance(source, onnx.ModelProto):
+        for graph in (model.graph, *(function.graph for function in model.functions.values())):
+            ir.external_data.set_base_dir(graph, Path(source).absolute().parent)
+    for value in (x for graph in model.graphs() for x in graph.initializers.values()):
+        if isinstance(value.const_value, ir.serde.TensorProtoTensor):
+            del value.const_value.raw.metadata_props[:]  # onnx_ir has a copy, and would save both.
+    return model

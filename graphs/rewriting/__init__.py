@@ -1,0 +1,1 @@
+"""Changing and evaluating finished graphs."""

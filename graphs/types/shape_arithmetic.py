@@ -1,0 +1,117 @@
+"""Symbolic sizes followed from `Shape` through the nodes that rearrange them.
+
+Exporters compute a reshape's target from other shapes. ONNX's rules see only a vector of unknown
+numbers there, and lose every dimension; with the vector's entries in hand, none is lost.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from onnx_ferry.graphs.types.tensor_type import Array, Dim, Shape, TensorType, static
+from onnx_ferry.graphs.value import Value
+
+_MAX_ENTRIES = 64
+_SIZE_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
+
+
+def contents(
+    op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], result: TensorType
+) -> Array | None:
+    """A node's first output as an object array of `Dim`, where its inputs give that."""
+    shape = static(result.shape)
+    if shape is None or result.dtype not in _SIZE_TYPES or math.prod(shape) > _MAX_ENTRIES:
+        return None
+    operands = [x for x in inputs if x is not None]
+    if op_type == "Shape" and operands[0].type.shape is not None:
+        return np.array(operands[0].shape[attributes.get("start") : attributes.get("end")], object)
+    if op_type == "Size" and operands[0].type.shape is not None:
+        return np.array(_product(operands[0].shape), object)
+    if all(x.dims is None for x in operands) or len(operands) < len(inputs):
+        return None
+    entries = [known for x in operands if (known := _entries(x)) is not None]
+    if len(entries) < len(operands):
+        return None
+    try:
+        return np.asarray(_rearrange(op_type, entries, attributes), object).reshape(shape)
+    except (LookupError, TypeError, ValueError):  # Another operator, or a symbolic index.
+        return None
+
+
+def shape(op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any]) -> Shape | None:
+    """The output shape of a node that takes it as an input."""
+    if op_type not in ("ConstantOfShape", "Expand", "Reshape"):
+        return None
+    data, target = inputs[0], inputs[-1]
+    assert data is not None
+    assert target is not None
+    entries = _entries(target)
+    if entries is None or entries.ndim != 1:
+        return None
+    wanted: Shape = tuple(entries)
+    if op_type == "Expand":
+        return None if data.type.shape is None else _expanded(data.shape, wanted)
+    if op_type == "Reshape":
+        if not attributes.get("allowzero"):
+            return None  # Any entry that is zero at run time would copy a dimension instead.
+        return tuple(_rest(data.type.shape, wanted) if dim == -1 else dim for dim in wanted)
+    return wanted
+
+
+def _entries(value: Value) -> Array | None:
+    if value.dims is not None:
+        return value.dims
+    if value.dtype not in _SIZE_TYPES or (value.type.size or 0) > _MAX_ENTRIES:
+        return None
+    if value.constant is not None:
+        return value.constant.astype(object)
+    sizes = static(value.type.shape)
+    return None if sizes is None else np.full(sizes, None, object)
+
+
+def _rearrange(op_type: str, entries: Sequence[Array], attributes: dict[str, Any]) -> Any:
+    first, axis = entries[0], attributes.get("axis", 0)
+    match op_type:
+        case "Cast" | "Identity" | "Reshape" | "Squeeze" | "Unsqueeze":
+            return first
+        case "Concat":
+            return np.concatenate(entries, axis)
+        case "Gather":
+            return first.take(entries[1].astype(np.int64), axis)
+        case "Slice" if first.ndim == 1:
+            step = entries[4].item() if len(entries) > 4 else 1
+            return first[int(entries[1].item()) : int(entries[2].item()) : int(step)]
+        case "Mul":
+            return np.frompyfunc(lambda *pair: _product(pair), 2, 1)(*entries)
+    raise LookupError(op_type)
+
+
+def _product(dims: Sequence[Dim]) -> Dim:
+    factors = [dim for dim in dims if dim != 1]
+    if (sizes := static(factors)) is not None:
+        return math.prod(sizes)
+    return factors[0] if len(factors) == 1 else None
+
+
+def _rest(source: Shape | None, target: Shape) -> Dim:
+    """What the -1 in `target` stands for, where the other sizes cancel against `source`."""
+    if source is None or None in source or None in target:
+        return None
+    names = Counter(dim for dim in source if isinstance(dim, str))
+    names.subtract(dim for dim in target if isinstance(dim, str))
+    total = math.prod(dim for dim in source if isinstance(dim, int))
+    taken = math.prod(dim for dim in target if isinstance(dim, int) and dim != -1)
+    if taken <= 0 or total % taken or -names:
+        return None
+    return _product([total // taken, *names.elements()])
+
+
+def _expanded(source: Shape, target: Shape) -> Shape:
+    rank = max(len(source), len(target))
+    source, target = ((1,) * (rank - len(dims)) + dims for dims in (source, target))
+    return tuple(
+        b if a in (1, b) else a if b == 1 else None for a, b in zip(source, target, strict=True)
+    )

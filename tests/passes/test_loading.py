@@ -1,0 +1,51 @@
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import onnx_ferry as ferry
+from onnx_ferry.graphs.files.loading import load_model
+from onnx_ferry.graphs.files.saving import save_model
+from onnx_ferry.passes.raising import optimize_model
+from tests.support.running import assert_identical, run
+from tests.support.standard_models import parse
+
+IDS = np.array([[5, 2, 5], [7, 2, 2]], np.int32)
+UNIQUE = "g (int32[2, 3] x) => (int32[k] y) { y = Unique(x) }"
+
+
+@pytest.mark.parametrize("opset", [13, 21])
+def test_external_data_stays_external(tmp_path, opset):
+    table = np.arange(2000, dtype=np.float32)
+    model = parse("g (int32[2, 3] x) => (float[k] y) { i = Unique(x)\n y = Gather(w, i) }", opset)
+    model.graph.initializer.append(numpy_helper.from_array(table, "w"))
+    onnx.save(model, tmp_path / "in.onnx", save_as_external_data=True, location="weights")
+
+    result = ferry.optimize(tmp_path / "in.onnx")
+    assert result.graph.initializer[0].external_data[0].value == "weights"
+    assert ferry.optimize(onnx.load(tmp_path / "in.onnx", load_external_data=False)) == result
+    onnx.save(result, tmp_path / "beside.onnx")
+
+    in_memory = load_model(tmp_path / "in.onnx")
+    optimize_model(in_memory)
+    (tmp_path / "other").mkdir()
+    save_model(in_memory, tmp_path / "other" / "moved.onnx")
+    for path in (tmp_path / "beside.onnx", tmp_path / "other" / "moved.onnx"):
+        assert path.stat().st_size < table.nbytes
+        assert_identical(run(onnx.load(path), IDS), [table[[2, 5, 7]]])
+
+
+def test_what_would_be_lost_is_refused():
+    model = parse(UNIQUE)
+    model.graph.sparse_initializer.add()
+    with pytest.raises(ferry.FerryError, match="sparse initializers"):
+        ferry.optimize(model)
+
+
+@pytest.mark.parametrize("function", ["optimize", "lower"])
+@pytest.mark.parametrize("contents", [None, b"", b"\xff\xff not a model"])
+def test_a_bad_file_is_refused(tmp_path, function, contents):
+    if contents is not None:
+        (tmp_path / "model.onnx").write_bytes(contents)
+    with pytest.raises(ferry.FerryError, match=r"model.onnx: (cannot read|not an ONNX model)"):
+        getattr(ferry, function)(tmp_path / "model.onnx")
