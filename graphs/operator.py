@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Final, Self
@@ -22,6 +23,11 @@ OPSET: Final = 21
 
 DATA_DEPENDENT: Final = "<data dependent>"
 """In a shape rule's result, the one size that follows from the input's values."""
+
+
+def operator_name(node_type: str) -> str:
+    """The operator that a node of our domain is: `Rescale` for `Rescale` and for `Rescale_2`."""
+    return re.sub(r"_\d+$", "", node_type)
 
 
 def attribute(kind: onnx.defs.OpSchema.AttrType, default: object, doc: str) -> Any:

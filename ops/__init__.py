@@ -5,7 +5,7 @@ from typing import Final
 import onnx
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.operator import DOMAIN
+from onnx_ferry.graphs.operator import DOMAIN, operator_name
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.batch_gather import BatchGather
 from onnx_ferry.ops.distinct import Distinct
@@ -24,6 +24,7 @@ for _operator in OPERATORS.values():
 
 def operator_of(node: onnx.NodeProto) -> FerryOperator:
     """What a node of our domain means."""
-    if node.op_type not in OPERATORS:
+    name = operator_name(node.op_type)
+    if name not in OPERATORS:
         raise FerryError(f"the domain {DOMAIN} has no such operator, only {', '.join(OPERATORS)}")
-    return OPERATORS[node.op_type].from_attributes(node.attribute, len(node.output))
+    return OPERATORS[name].from_attributes(node.attribute, len(node.output))

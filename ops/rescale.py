@@ -130,14 +130,15 @@ class Rescale(FerryOperator):
         behind = op.Shape(op.Shape(x, start=after(self.axis)))
         column = builder.vector(-1, op.ConstantOfShape(behind, value=np.ones(1, np.int64)))
         multiplier, shift, bias = (vector.reshape(column) for vector in vectors)
-        shift = op.Clip(shift, 0, MAX_SHIFT).astype(np.uint64)
+        shift = op.Clip(shift, 0, MAX_SHIFT)
+        rounds_twice, shift = shift.astype(np.int64) > 31, shift.astype(np.uint64)
 
         wide = np.int64 if x.dtype == np.int64 else np.int32
         v = (x.astype(wide) + (bias.astype(wide) - self.input_zero_point)).astype(np.int64)
         half = _shift_right(op.BitShift(1, shift, direction="LEFT"), 1).astype(np.int64)
         product = v * multiplier.astype(np.int64)
         if self.double_round:
-            nudge = (shift > 31).astype(np.int64) * 2**30
+            nudge = rounds_twice.astype(np.int64) * 2**30
             half = (half + nudge) - (v < 0).astype(np.int64) * (nudge + nudge)
         # Only unsigned integers can be shifted, so 2**63 is added before and taken off after.
         lifted = (product + (half + np.iinfo(np.int64).min)).astype(np.uint64)

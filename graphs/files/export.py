@@ -7,7 +7,8 @@ from onnx_ir.passes import common as passes
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import Builder
-from onnx_ferry.graphs.files.functions import OVERLOAD_IR_VERSION, attach_bodies
+from onnx_ferry.graphs.files.functions import attach_bodies
+from onnx_ferry.graphs.files.versions import ir_version_for
 
 
 def export(builder: Builder, rewrites: Sequence[Callable[[ir.Model], object]] = ()) -> ir.Model:
@@ -15,7 +16,7 @@ def export(builder: Builder, rewrites: Sequence[Callable[[ir.Model], object]] = 
     if not builder.graph.outputs:
         raise FerryError(f"graph {builder.graph.name!r} has no outputs")
     model = ir.Model(
-        builder.graph.clone(), ir_version=OVERLOAD_IR_VERSION, producer_name="onnx-ferry"
+        builder.graph.clone(), ir_version=ir_version_for(builder.opset), producer_name="onnx-ferry"
     )
     passes.RemoveUnusedNodesPass()(model)
     for rewrite in rewrites:

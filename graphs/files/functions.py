@@ -1,17 +1,20 @@
 """Portable bodies, stored in a model as local functions so that any runtime can run our nodes."""
 
-import hashlib
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Final, TypeAlias
 
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from onnx_ferry.graphs.building.builder import OPERATOR_KEY, Builder
+from onnx_ferry.graphs.building.builder import OPERATOR_KEY, Builder, unique_name
+from onnx_ferry.graphs.files.versions import ir_version_for, require_ir_version
 from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, Operator
-from onnx_ferry.graphs.types.tensor_type import TensorType, as_dtype, type_name
+from onnx_ferry.graphs.types.tensor_type import TensorType
 
-OVERLOAD_IR_VERSION = 10
-"""The first version of the file format in which one node type may have several bodies."""
+Passes: TypeAlias = Sequence[Callable[[ir.Model], object]]
+
+FUNCTIONS_IR_VERSION: Final = 8
 
 
 def tensor_type_of(value: ir.Value) -> TensorType:
@@ -19,14 +22,18 @@ def tensor_type_of(value: ir.Value) -> TensorType:
     return TensorType.from_proto(ir.serde.serialize_value(value, name="value").type)
 
 
-def portable_function(operator: Operator, inputs: Sequence[TensorType], opset: int) -> ir.Function:
-    """The body that serves `operator` on all inputs of these element types and ranks."""
-    inputs = _without_sizes(inputs)
-    builder = Builder(operator.op_type, opset)
+def portable_function(
+    name: str, operator: Operator, inputs: Sequence[TensorType], opset: int, rewrites: Passes = ()
+) -> ir.Function:
+    """The body of `operator` for such inputs. `rewrites` see it as a model with every type."""
+    builder = Builder(name, opset)
     parameters = [builder.input(f"input{i}", item) for i, item in enumerate(inputs)]
     for index, result in enumerate(operator.body(parameters)):
         builder.output(f"output{index}", result)
-    model = ir.Model(builder.graph, ir_version=OVERLOAD_IR_VERSION)
+    model = ir.Model(builder.graph, ir_version=ir_version_for(opset))
+    passes.RemoveUnusedNodesPass()(model)
+    for rewrite in rewrites:
+        rewrite(model)
     passes.DeduplicateInitializersPass()(model)
     passes.CommonSubexpressionEliminationPass()(model)
     passes.RemoveUnusedNodesPass()(model)
@@ -37,31 +44,43 @@ def portable_function(operator: Operator, inputs: Sequence[TensorType], opset: i
         ir.Attr(field.name, ir.AttributeType.UNDEFINED, None)
         for field in operator.attribute_fields()
     ]
-    overload = overload_name(operator, inputs)
-    return ir.Function(DOMAIN, operator.op_type, overload, graph=model.graph, attributes=declared)
+    return ir.Function(DOMAIN, name, graph=model.graph, attributes=declared)
 
 
-def overload_name(operator: Operator, inputs: Sequence[TensorType]) -> str:
-    """Equal exactly where bodies are, so that models can be merged without a clash."""
-    attributes = [item.SerializeToString() for item in operator.attributes()]
-    signature = (attributes, operator.output_count, [str(x) for x in _without_sizes(inputs)])
-    digest = hashlib.sha256(repr(signature).encode()).hexdigest()[:12]
-    return f"{type_name(as_dtype(inputs[0].dtype))}_{digest}"
+def attach_bodies(model: ir.Model, rewrites: Passes = ()) -> None:
+    """Give a new body to each node that holds its `Operator`, in the main graph and its subgraphs.
 
-
-def attach_bodies(model: ir.Model) -> None:
-    """Give a body to each node of the main graph and its subgraphs that `custom_node` made."""
+    Many tools tell functions apart by name alone, so each body has a name of its own, and its
+    nodes that type: `Rescale`, `Rescale_1`, `Rescale_2`. `operator_name` undoes this.
+    """
+    uses = Counter(name for _, name, _ in _drop_unneeded_bodies(model))
+    opset = model.opset_imports[""]
+    names: dict[object, str] = {}
     for node in model.graph.all_nodes():
         operator: Operator | None = node.meta.get(OPERATOR_KEY)
         if operator is None:
             continue
-        inputs = [tensor_type_of(value) for value in node.inputs if value is not None]
-        node.overload = overload_name(operator, inputs)
-        if node.op_identifier() not in model.functions:
-            function = portable_function(operator, inputs, model.opset_imports[""])
+        inputs = _without_sizes([tensor_type_of(x) for x in node.inputs if x is not None])
+        attributes = (item.SerializeToString() for item in operator.attributes())
+        signature = (operator.op_type, operator.output_count, *attributes, *inputs)
+        if signature not in names:
+            names[signature] = unique_name(operator.op_type, uses)
+            function = portable_function(names[signature], operator, inputs, opset, rewrites)
             model.functions[function.identifier()] = function
+        node.op_type, node.overload = names[signature], ""
+    if names:
         model.opset_imports[DOMAIN] = DOMAIN_VERSION
-        model.ir_version = max(model.ir_version, OVERLOAD_IR_VERSION)
+        require_ir_version(model, FUNCTIONS_IR_VERSION)
+
+
+def _drop_unneeded_bodies(model: ir.Model) -> set[ir.OperatorIdentifier]:
+    """Keep the bodies of the nodes that get no new one, and give what those nodes call."""
+    graphs = (model.graph, *(function.graph for function in model.functions.values()))
+    ours = (node for graph in graphs for node in graph.all_nodes() if node.domain == DOMAIN)
+    called = {node.op_identifier() for node in ours if OPERATOR_KEY not in node.meta}
+    for identifier in [key for key in model.functions if key[0] == DOMAIN and key not in called]:
+        del model.functions[identifier]
+    return called
 
 
 def _without_sizes(types: Sequence[TensorType]) -> list[TensorType]:

@@ -9,7 +9,7 @@ from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY
 from onnx_ferry.graphs.files.functions import attach_bodies, tensor_type_of
 from onnx_ferry.graphs.files.loading import ModelSource, load_model, refusing_invalid_models
-from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION
+from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, operator_name
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.ops import operator_of
 from onnx_ferry.passes.preparing import (
@@ -37,7 +37,7 @@ def lower(model: ModelSource) -> onnx.ModelProto:
 def lower_model(model: ir.Model) -> list[str]:
     """Lower `model` in place, and say what changed, a line for each change."""
     changes = inline(model, user_functions(model))
-    counts = Counter(node.op_type for node in _our_nodes(model))
+    counts = Counter(operator_name(node.op_type) for node in _our_nodes(model))
     if not all(_has_body(node, model) for node in _our_nodes(model)):
         changes += upgrade_opset(model)
         _attach_missing_bodies(model)

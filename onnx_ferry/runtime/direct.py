@@ -50,7 +50,7 @@ def kernel_nodes(
         return []
     launch = operator.launch(inputs)
     bound = onnx.helper.make_node(
-        _node_type(node.op_type),
+        _node_type(operator.op_type),
         node.input,
         node.output,
         node.name,

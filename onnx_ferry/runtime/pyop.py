@@ -85,7 +85,7 @@ def kernel_nodes(
     )
     nodes = [
         make_node(
-            _node_type(node.op_type, [x.dtype for x in inputs], outputs),
+            _node_type(operator.op_type, [x.dtype for x in inputs], outputs),
             node.input,
             arrays + shapes,
             node.name,

@@ -14,6 +14,7 @@ from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.ops.rescale import Rescale
 from tests.support.random_graphs import random_graph
 from tests.support.running import run
+from tests.support.standard_models import op_types
 
 TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 IMAGE = np.random.default_rng(0).integers(-4, 5, (2, 3, 4, 5)).astype(np.float32)
@@ -21,7 +22,7 @@ CHANNELS = np.arange(1, 6, dtype=np.float32)
 
 
 def operators(model):
-    return Counter(node.op_type for node in ir.from_proto(model).graph.all_nodes())
+    return Counter(op_types(model.graph))
 
 
 def transposes(model):

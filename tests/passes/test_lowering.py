@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import onnx_ferry as ferry
 from onnx_ferry.graphs.files.loading import load_model
+from onnx_ferry.graphs.operator import operator_name
 from onnx_ferry.ops.rescale import Rescale
 from onnx_ferry.passes.lowering import lower_model
 from tests.support import oracles, strategies
@@ -39,7 +40,7 @@ def check_function(data, function, arrays, expected):
     if data.draw(st.booleans()):  # As onnx.helper would make it.
         del model.functions[:], model.graph.value_info[:]
         for node in model.graph.node:
-            node.ClearField("overload")
+            node.op_type = operator_name(node.op_type)
     check(model, arrays, expected)
 
 

@@ -4,6 +4,7 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from onnx_ferry.graphs.files.protos import all_nodes
+from onnx_ferry.graphs.operator import operator_name
 
 
 def parse(text, opset=21):
@@ -13,7 +14,7 @@ def parse(text, opset=21):
 
 def op_types(graph):
     """Every node's operator, through subgraphs."""
-    return [node.op_type for node in all_nodes(graph.node)]
+    return [operator_name(node.op_type) for node in all_nodes(graph.node)]
 
 
 def run_reference(model, *arrays):

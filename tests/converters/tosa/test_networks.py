@@ -10,6 +10,7 @@ from onnx_ferry.converters.formats import convert_file
 from onnx_ferry.graphs.types.tensor_type import BFLOAT16
 from tests.support import layers
 from tests.support.running import SESSION_ROUTES, assert_identical, run
+from tests.support.standard_models import op_types
 from tests.support.tosa_files import (
     Block,
     Const,
@@ -51,7 +52,7 @@ def test_a_quantized_layer_is_a_convolution_and_one_rescale(route):
     for seed in range(3):
         name, y = quantized_layer(block, name, y, seed)
     model = convert(block.returning(name))
-    counts = Counter(node.op_type for node in model.graph.node)
+    counts = Counter(op_types(model.graph))
     assert (counts["Rescale"], counts["Clip"], counts["Add"]) == (3, 0, 0)
     assert counts["Transpose"] + counts["Permute"] == 2
     assert_identical(run(model, x, route=route), [y])

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support.running import SESSION_ROUTES, assert_identical, run
+from tests.support.standard_models import op_types
 from tests.support.tosa_files import Block, Const, convert, integers, one, shape, single
 
 EVERY_INT8 = np.random.default_rng(0).permutation(256).astype(np.int8).reshape(16, 16)
@@ -62,7 +63,7 @@ def check(inputs, outputs, route="direct"):
     assert_identical(
         run(model, *(x.array for x in inputs), route=route), [y.array for y in outputs]
     )
-    return Counter(node.op_type for node in model.graph.node)
+    return Counter(op_types(model.graph))
 
 
 def random_step(rng, x, earlier):
