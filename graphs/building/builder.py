@@ -59,6 +59,9 @@ def add_initializer(graph: ir.Graph, array: Array, name: str, uses: Counter[str]
 class Builder:
     """Adds nodes to `graph`, or to the If or Loop body that is open at the time."""
 
+    admits_meanings = False
+    """Whether nodes may say what `meanings` lists, so that the graph must be legalised."""
+
     def __init__(self, name: str, opset: int = OPSET) -> None:
         self.opset = opset
         self.graph = ir.Graph([], [], nodes=[], name=name, opset_imports={"": opset})

@@ -9,6 +9,7 @@ import onnx
 from onnx import helper
 
 from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.building.meanings import MEANINGS
 from onnx_ferry.graphs.operator import Operator
 from onnx_ferry.graphs.rewriting.probing import evaluate
 from onnx_ferry.graphs.types import shape_arithmetic
@@ -43,6 +44,7 @@ class FoldingBuilder(Builder):
     so that folding never changes a result.
     """
 
+    admits_meanings = True
     _given_elements = 0
     _folded_elements = 0
 
@@ -105,7 +107,13 @@ class FoldingBuilder(Builder):
         if unbounded or not self._worthwhile(list(given.values()), results):
             return None
         self._folded_elements += sum(array.size for array in arrays.values())
-        return evaluate(node, arrays, self.opset)
+        if "nan" in attributes and any(np.isnan(array).any() for array in arrays.values()):
+            return None
+        standard = [item for item in node.attribute if item.name not in MEANINGS]
+        plain = onnx.NodeProto(
+            op_type=node.op_type, input=node.input, output=node.output, attribute=standard
+        )
+        return evaluate(plain, arrays, self.opset)
 
     def _affordable(self, inputs: Sequence[Array]) -> bool:
         if any(array.dtype == STRING for array in inputs):  # An element may have any length.

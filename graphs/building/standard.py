@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 from onnx.defs import OpSchema
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.meanings import EXTRA_TYPES, MEANINGS
 from onnx_ferry.graphs.types.tensor_type import (
     FLOATS,
     STRING,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 # Shape rules read sizes, axes and pads, never weights, so larger constants aren't serialized.
 _MAX_INFERENCE_DATA = 256
+_EXTRA_CODES = {element_code(dtype): f"tensor({dtype.name})" for dtype in EXTRA_TYPES}
 
 
 class Constructor(Protocol):
@@ -62,6 +64,8 @@ class StandardOps:
 
         def construct(*operands: Operand | None, outputs: int | None = None, **named: Any) -> Any:
             inputs = self._inputs(schema, operands)
+            extended = self._builder.admits_meanings
+            stated = {key: named.pop(key) for key in MEANINGS if extended and key in named}
             attributes = [
                 _attribute(schema, name, value)
                 for name, value in named.items()
@@ -73,7 +77,9 @@ class StandardOps:
                 output=[f"output{i}" for i in range(outputs or _arity(schema, inputs, named))],
                 attribute=attributes,
             )
-            results = self._builder.add_standard(node, inputs, _infer(schema, node, inputs))
+            types = (_infer_extended if extended else _infer)(schema, node, inputs)
+            node.attribute.extend(_statement(*item) for item in stated.items() if item[1])
+            results = self._builder.add_standard(node, inputs, types)
             return results[0] if outputs is None and len(results) == 1 else results
 
         return construct
@@ -157,12 +163,38 @@ def _attribute(schema: OpSchema, name: str, value: Any) -> onnx.AttributeProto:
         ) from None
 
 
+def _statement(name: str, value: str) -> onnx.AttributeProto:
+    assert value in MEANINGS[name], value
+    return helper.make_attribute(name, value)
+
+
 def _arity(schema: OpSchema, inputs: Sequence[Value | None], attributes: dict[str, Any]) -> int:
     if schema.name == "Split":
         if len(inputs) > 1 and inputs[1] is not None:
             return inputs[1].type.size or 1
         return int(attributes.get("num_outputs", 1))
     return max(schema.min_output, 1)
+
+
+def _infer_extended(
+    schema: OpSchema, node: onnx.NodeProto, inputs: Sequence[Value | None]
+) -> list[onnx.TypeProto]:
+    """Like `_infer`, with float32 standing in for one of `EXTRA_TYPES` that the schema lacks."""
+    first = inputs[0] if inputs else None
+    code = 0 if first is None else first.type_proto.tensor_type.elem_type
+    if code not in _EXTRA_CODES or _EXTRA_CODES[code] in schema.inputs[0].types:
+        return _infer(schema, node, inputs)
+    stand_ins = [
+        Value(x.builder, x.ir, TensorType(np.dtype(np.float32), x.type.shape).to_proto())
+        if x is not None and element_code(x.dtype) == code
+        else x
+        for x in inputs
+    ]
+    types = _infer(schema, node, stand_ins)
+    for result in types:
+        if result.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+            result.tensor_type.elem_type = code
+    return types
 
 
 def _infer(

@@ -90,3 +90,11 @@ def test_fixed_sizes_of_a_symbolic_shape_are_constants():
     x = builder.input("x", TensorType(np.dtype(np.float32), ("n", 3)))
     assert axis_size(x, 1).constant == 3
     assert axis_size(x, 0).constant is None
+
+
+def test_nodes_keep_a_stated_meaning_and_a_type_that_their_schema_lacks():
+    builder = FoldingBuilder("main")
+    x = builder.input("x", TensorType(BFLOAT16, (1, 1, 4)))
+    y = builder.op.MaxPool(x, kernel_shape=[2], nan="ignore")
+    assert y.type == TensorType(BFLOAT16, (1, 1, 3))
+    assert y.ir.producer().attributes["nan"].value == "ignore"
