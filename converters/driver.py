@@ -3,7 +3,7 @@
 import graphlib
 import heapq
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,9 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnx_ferry.converters.limits import MAX_NAME_LENGTH, LimitedBuilder
+from onnx_ferry.converters.notes import metadata_key
+from onnx_ferry.converters.options import ConversionOptions
+from onnx_ferry.converters.ports import Ports
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.source import (
     SourceGraph,
@@ -24,8 +27,10 @@ from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.files.export import export
 from onnx_ferry.graphs.rewriting.probing import check_kernels
 from onnx_ferry.graphs.rewriting.transposes import cancel_transposes
-from onnx_ferry.graphs.types.tensor_type import TensorType
+from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.graphs.value import Value
+
+_LISTED_OBSTACLES = 20
 
 
 @dataclass(frozen=True)
@@ -40,57 +45,88 @@ class Dialect:
     """Holds a node's results against what the file declares, where that can be trusted."""
     adapt_output: Callable[[Value, SourceTensor], Value] | None = None
     """Gives one of the model's outputs the form that the file declares for it."""
+    port_notes: Callable[[SourceGraph], Mapping[TensorKey, Mapping[str, str]]] = lambda graph: {}
+    """By tensor, what the model's metadata should say of it if it is an input or output."""
     rewrites: Sequence[Callable[[ir.Model], object]] = ()
     """Passes of its own, which run once transposes have cancelled."""
 
     def obstacles(self, source: SourceModel) -> list[str]:
         """Everything that is known to stand in the way, before any node is lowered."""
+        reasons = [obstacle.reason for obstacle in source.obstacles]
+        if len(reasons) > _LISTED_OBSTACLES:
+            reasons[_LISTED_OBSTACLES:] = [f"{len(reasons) - _LISTED_OBSTACLES} more obstacles"]
         missing = Counter(n.op for n in source.graph.all_nodes() if n.op not in self.rules)
         if not missing:
-            return list(source.obstacles)
+            return reasons
         first = {node.op: node.name for node in reversed(list(source.graph.all_nodes()))}
         listed = [
             f"{op} (node {first[op]!r}{f' and {count - 1} more' if count > 1 else ''})"
             for op, count in sorted(missing.items())
         ]
-        return [*source.obstacles, f"unsupported operators: {', '.join(listed)}"]
+        return [*reasons, f"unsupported operators: {', '.join(listed)}"]
 
 
-def lower_model(dialect: Dialect, source: SourceModel) -> ir.Model:
-    """The ONNX model for `source`, or one refusal that lists every known obstacle."""
+@dataclass(frozen=True)
+class TypedGraph:
+    """What a source model means, before any pass has run or any target is considered."""
+
+    builder: Builder
+    types: Mapping[TensorKey, TensorType]
+    """Of the source's tensors."""
+    defaults: Mapping[str | None, Array]
+    """What some inputs hold when the caller doesn't feed them."""
+    metadata: Mapping[str, str]
+
+
+def build_graph(dialect: Dialect, source: SourceModel, options: ConversionOptions) -> TypedGraph:
+    """Lower every node of `source`, or give one refusal that lists every known obstacle."""
     if obstacles := dialect.obstacles(source):
         raise FerryError("; ".join(obstacles))
     graph = source.graph
     builder = LimitedBuilder(graph.name or "main", sum(1 for _ in graph.all_nodes()))
-    arguments = [_add_input(builder, graph, name, key) for name, key in graph.inputs]
-    results = _lower_graph(dialect, builder, graph, arguments)
-    for (name, key), value in zip(graph.outputs, results, strict=True):
+    ports = Ports(builder, graph, options.channels_first)
+    arguments = [ports.add_input(name, key) for name, key in graph.inputs]
+    values = _lower_nodes(dialect, builder, graph, arguments)
+    for name, key in graph.outputs:
+        value = values[key]
         if dialect.adapt_output:
-            value = dialect.adapt_output(value, graph.tensors[key])
-        builder.output(name, value)
+            value = dialect.adapt_output(value, graph.tensor(key))
+        ports.add_output(name, value)
+    notes = dialect.port_notes(graph)
+    metadata = {
+        metadata_key(note, name): text
+        for name, key in (*graph.inputs, *graph.outputs)
+        for note, text in notes.get(key, {}).items()
+    }
+    types = {key: value.type for key, value in values.items()}
+    return TypedGraph(builder, types, ports.defaults, metadata)
+
+
+def finish_model(dialect: Dialect, typed: TypedGraph, options: ConversionOptions) -> ir.Model:
+    """The portable ONNX model of a typed graph."""
+    builder = typed.builder
     model = export(builder, [cancel_transposes, *dialect.rewrites])
     check_kernels(model)
     # Only now, so that no pass takes a default for a constant.
-    for port, (_, key) in zip(model.graph.inputs, graph.inputs, strict=True):
-        if (default := graph.tensors[key].default) is not None:
-            port.const_value = ir.tensor(default)
+    for port in model.graph.inputs:
+        if port.name in typed.defaults:
+            port.const_value = ir.tensor(typed.defaults[port.name])
             model.graph.register_initializer(port)
+    model.metadata_props.update(typed.metadata)
     return model
 
 
-def _add_input(builder: Builder, graph: SourceGraph, name: str, key: TensorKey) -> Value:
-    tensor = graph.tensors.get(key)
-    if tensor is None or tensor.dtype is None:
-        raise FerryError(f"input {name!r} has no declared element type")
-    if len(name) > MAX_NAME_LENGTH:
-        raise FerryError(f"input {name!r:.40}: a name has at most {MAX_NAME_LENGTH} characters")
-    with located(f"input {name!r}"):
-        return builder.input(name, TensorType(tensor.dtype, tensor.shape))
-
-
-def _lower_graph(
+def _lower_body(
     dialect: Dialect, builder: LimitedBuilder, graph: SourceGraph, arguments: Sequence[Value]
 ) -> list[Value]:
+    values = _lower_nodes(dialect, builder, graph, arguments)
+    return [values[key] for _, key in graph.outputs]
+
+
+def _lower_nodes(
+    dialect: Dialect, builder: LimitedBuilder, graph: SourceGraph, arguments: Sequence[Value]
+) -> dict[TensorKey, Value]:
+    """The value of each tensor that the graph takes, computes or gives."""
     if len(arguments) != len(graph.inputs):
         raise FerryError(f"{graph.name!r} takes {len(graph.inputs)} inputs, got {len(arguments)}")
     values = {key: value for (_, key), value in zip(graph.inputs, arguments, strict=True)}
@@ -103,7 +139,7 @@ def _lower_graph(
             values[key] = builder.constant(tensor.data, tensor.name)
         return values[key]
 
-    lower_body = partial(_lower_graph, dialect, builder)
+    lower_body = partial(_lower_body, dialect, builder)
     for node in _in_order(graph):
         with located(node), builder.named(node.name[:MAX_NAME_LENGTH]):
             builder.count_tensors(len(node.outputs))  # Even a rule that makes none takes time.
@@ -117,11 +153,11 @@ def _lower_graph(
         for key, value in zip(node.outputs, results, strict=False):
             builder.suggest_name(value, _name(graph, key))
             values[key] = value
-    return [lookup(key) for _, key in graph.outputs]
+    return values | {key: lookup(key) for _, key in graph.outputs}
 
 
 def _name(graph: SourceGraph, key: TensorKey) -> str:
-    return (graph.tensors[key].name if key in graph.tensors else str(key))[:MAX_NAME_LENGTH]
+    return graph.tensor(key).name[:MAX_NAME_LENGTH]
 
 
 def _in_order(graph: SourceGraph) -> Iterator[SourceNode]:

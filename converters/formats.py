@@ -2,60 +2,68 @@
 
 import importlib
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 
-from onnx_ferry.converters.driver import Dialect, lower_model
-from onnx_ferry.converters.sniffing import ONNX, file_format, model_file, read_file
+from onnx_ferry.converters.driver import Dialect, build_graph, finish_model
+from onnx_ferry.converters.editing import edited
+from onnx_ferry.converters.options import DEFAULT_OPTIONS, ConversionOptions, InputShapes
+from onnx_ferry.converters.sniffing import ONNX, format_of, model_file, read_file
 from onnx_ferry.converters.source import SourceModel
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.types.tensor_type import Dim, as_shape, show_shape
-
-InputShapes = Mapping[str, Sequence[Dim]]
 
 
 def convert(
-    source: str | os.PathLike[str], *, input_shapes: InputShapes | None = None
+    source: str | os.PathLike[str],
+    input_shapes: InputShapes | None = None,
+    *,
+    outputs: Iterable[str] | None = None,
+    channels_first: Iterable[str] = (),
 ) -> onnx.ModelProto:
     """Convert a TOSA, MindSpore Lite or TensorFlow.js model to ONNX.
 
     `source` is a `.tosa` or `.ms` file, a `model.json` or the folder that holds one.
-    `input_shapes` replaces the shapes that it declares for some inputs, by name.
+
+    - `input_shapes` replaces the shapes that it declares for some inputs, by name.
+    - `outputs` names the tensors that become the outputs. What they don't need is dropped.
+    - `channels_first` names the NHWC inputs and outputs that become NCHW.
     """
-    return ir.to_proto(convert_file(Path(source), input_shapes)[0])
+    options = ConversionOptions(
+        input_shapes=input_shapes or {},
+        outputs=None if outputs is None else _names("outputs", outputs),
+        channels_first=_names("channels_first", channels_first),
+    )
+    return ir.to_proto(convert_file(Path(source), options)[0])
 
 
 def convert_file(
-    path: Path, input_shapes: InputShapes | None = None
+    path: Path, options: ConversionOptions = DEFAULT_OPTIONS
 ) -> tuple[ir.Model, list[Path]]:
     """The converted model, and every file that was read for it."""
     with located(path):
-        dialect, source = read_source(path)
-        model = lower_model(dialect, _with_input_shapes(source, input_shapes or {}))
+        dialect, source = read_source(path, options)
+        model = finish_model(dialect, build_graph(dialect, source, options), options)
     return model, [model_file(path), *source.weight_files]
 
 
-def read_source(path: Path) -> tuple[Dialect, SourceModel]:
-    name = file_format(path)
+def read_source(path: Path, options: ConversionOptions) -> tuple[Dialect, SourceModel]:
+    """The file's dialect, and its model with the input shapes and outputs of `options`."""
+    data = read_file(path)  # Just once, since it may be a pipe.
+    name = format_of(data)
+    if name == ONNX and not path.is_file():
+        raise FerryError("this is an ONNX model, which is read from a file and not from a pipe")
     if name == ONNX:
         raise FerryError("this is an ONNX model already; `optimize` and `lower` take those")
     dialect: Dialect = importlib.import_module(f"{__package__}.{name}.dialect").DIALECT
-    return dialect, dialect.read(read_file(path), model_file(path))
+    return dialect, edited(dialect.read(data, model_file(path)), options)
 
 
-def _with_input_shapes(source: SourceModel, shapes: InputShapes) -> SourceModel:
-    keys, tensors = dict(source.graph.inputs), dict(source.graph.tensors)
-    for name, dims in shapes.items():
-        if keys.get(name) not in tensors:
-            raise FerryError(f"no input is called {name!r}; the inputs are {list(keys)}")
-        tensor, shape = tensors[keys[name]], as_shape(dims)
-        if tensor.shape and len(tensor.shape) != len(shape):
-            raise FerryError(
-                f"input {name!r} has rank {len(tensor.shape)}, unlike {show_shape(shape)}"
-            )
-        tensors[keys[name]] = replace(tensor, shape=shape)
-    return replace(source, graph=replace(source.graph, tensors=tensors))
+def _names(argument: str, given: Iterable[str]) -> list[str]:
+    """A lone string is one name, not its letters."""
+    names = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    if not all(isinstance(name, str) for name in names):
+        raise FerryError(f"{argument} takes names, got {given!r}")
+    return names

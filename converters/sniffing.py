@@ -1,6 +1,7 @@
-"""Telling a model file's format from its first bytes, whatever it is called."""
+"""Telling a model file's format from its contents, whatever it is called."""
 
 import codecs
+import re
 from pathlib import Path
 from typing import Final
 
@@ -8,31 +9,54 @@ from onnx_ferry.errors import FerryError
 
 ONNX: Final = "ONNX"
 _HEAD_BYTES = 1 << 16
+_TEXT = rb"(\xef\xbb\xbf)?\s*"  # What may come before the first word of a text file.
 
-# The first word of a file in AES-GCM, AES-CBC or SM4-CBC.
-_ENCRYPTED_MINDSPORE = range(0x7F3A5ED8, 0x7F3A5EDB)
-_DIALECT_OF_IDENTIFIER = {b"TOSA": "tosa", b"MSL2": "nnacl"}
-_REFUSAL_OF_IDENTIFIER = {
-    b"MSL1": "this is MindSpore Lite's older schema, MSL1; only MSL2 is read",
-    b"TFL3": "this is a TensorFlow Lite model; convert it to TOSA first",
-}
+# These tables hold patterns for a file's start, and the first match counts. Sure signs, such as a
+# flatbuffer's identifier at byte 4, come before those that the low byte of an offset could mimic.
+_DIALECTS = {rb".{4}TOSA": "tosa", rb".{4}MSL2": "nnacl"}
+_OLD_MINDSPORE = "this is MindSpore Lite's older schema, {}; only MSL2 is read. Export it again"
 _MLIR = (
     "this is MLIR; make a TOSA flatbuffer of it with "
     "`tosa-translate --serialize model.mlirbc -o model.tosa`"
 )
 _PAGE = "this is an HTML or XML page, not a model; download the raw file"
-_REFUSAL_OF_DOWNLOAD = {
-    b"version https://git-lfs": "this is a Git LFS pointer; get the model with `git lfs pull`",
-    **dict.fromkeys([b"<!doctype html", b"<html", b"<?xml "], _PAGE),
+_FAILED_DOWNLOADS = {
+    _TEXT + rb"version https://git-lfs": "this is a Git LFS pointer; get it with `git lfs pull`",
+    _TEXT + rb"(?i:<!doctype html|<html|<\?xml )": _PAGE,
 }
-_REFUSAL_OF_START = {
-    b"<": _PAGE,
-    b"PK\x03\x04": "this is a zip archive; unpack it first",
-    b"\x1f\x8b": "this is a gzip file; unpack it first",
-    b"ML\xefR": _MLIR,
-    codecs.BOM_UTF16_LE: "this is UTF-16 text; save a model.json as UTF-8",
-    codecs.BOM_UTF16_BE: "this is UTF-16 text; save a model.json as UTF-8",
+_OTHER_FORMATS = {
+    rb".{4}MSL1": _OLD_MINDSPORE.format("MSL1"),
+    rb".{4}TFL3": "this is a TensorFlow Lite model; convert it to TOSA first",
+    rb".{4}ET\d\d": (
+        "this is an ExecuTorch program (.pte); convert the .tosa file that its Arm back end "
+        "writes, or export the network to ONNX"
+    ),
+    rb".{4}ORTM": "this is onnxruntime's own format (.ort); use the .onnx file that it came from",
+    rb".{4}\0{4}\{\"": "this is a safetensors file, which holds weights but no graph",
+    rb"[\xd8-\xda]\x5e\x3a\x7f": (  # AES-GCM, AES-CBC or SM4-CBC.
+        "this is an encrypted MindSpore Lite model; export it without encryption"
+    ),
+    rb"\0{8,}[^\0].{3}MSL2": (
+        "this is a MindSpore Lite model (MSL2) behind zero bytes, which put its identifier out of "
+        "place; remove them, or export it again"
+    ),
+    rb"\x08\x01\x12": "this is a TensorFlow SavedModel; run `tensorflowjs_converter` on it first",
+    rb"\x89HDF": "this is an HDF5 file, as Keras saves; run `tensorflowjs_converter` on it first",
+    rb"\x93NUMPY": "this is a .npy array, not a model",
+    rb"PK\x03\x04.{26}[^/]*/data\.pkl": "this is a PyTorch file; export the network to ONNX",
+    rb"PK\x03\x04": "this is a zip archive; unpack it first",
+    rb".{257}ustar": "this is a tar archive; unpack it first",
+    rb"\x1f\x8b": "this is a gzip file; unpack it first",
+    rb"ML\xefR": _MLIR,
+    codecs.BOM_UTF16_LE + b"|" + codecs.BOM_UTF16_BE: (
+        "this is UTF-16 text; save a model.json as UTF-8"
+    ),
+    **_FAILED_DOWNLOADS,
+    _TEXT + rb"<[!?\w][ -~]": _PAGE,
+    _TEXT + rb"\Z": "the file is empty",
 }
+# A ModelProto begins with its IR version.
+_WEAK_SIGNS = {_TEXT + rb"\{": "tfjs", rb"\x08[^\0]": ONNX}
 
 
 def model_file(path: Path) -> Path:
@@ -57,35 +81,46 @@ def read_file(path: Path, size: int = -1) -> bytes:
 
 def check_download(data: bytes) -> None:
     """Refuse what a failed download leaves, by signs that raw weights don't show by chance."""
-    text = data[:_HEAD_BYTES].removeprefix(codecs.BOM_UTF8).lstrip().lower()
-    for start, refusal in _REFUSAL_OF_DOWNLOAD.items():
-        if text.startswith(start):
-            raise FerryError(refusal)
+    if refusal := _first_match(_FAILED_DOWNLOADS, data):
+        raise FerryError(refusal)
 
 
-def file_format(path: Path) -> str:
-    """`ONNX`, or the name of the package in `converters` that reads the file."""
-    head = read_file(path, _HEAD_BYTES)
-    identifier, text = head[4:8], head.removeprefix(codecs.BOM_UTF8).lstrip()
-    if identifier in _DIALECT_OF_IDENTIFIER:
-        return _DIALECT_OF_IDENTIFIER[identifier]
-    if identifier in _REFUSAL_OF_IDENTIFIER:
-        raise FerryError(_REFUSAL_OF_IDENTIFIER[identifier])
-    if not text:
-        raise FerryError("the file is empty")
-    if text.startswith(b"{"):
-        return "tfjs"
-    if head[:1] == b"\x08" and head[1:2] != b"\x00":  # A ModelProto begins with its IR version.
-        return ONNX
-    check_download(head)
-    for start, refusal in _REFUSAL_OF_START.items():
-        if text.startswith(start):
-            raise FerryError(refusal)
-    if int.from_bytes(head[:4], "little") in _ENCRYPTED_MINDSPORE:
-        raise FerryError("this is an encrypted MindSpore Lite model; export it without encryption")
-    if b"tosa." in head:
+def is_onnx(path: Path) -> bool:
+    """A pipe is left unread, and so is taken for a source."""
+    head = read_file(path, _HEAD_BYTES) if path.is_file() else b""
+    return _first_match(_DIALECTS | _OTHER_FORMATS | _WEAK_SIGNS, head) == ONNX
+
+
+def format_of(data: bytes) -> str:
+    """`ONNX`, or the name of the package in `converters` that reads a file of these contents."""
+    if name := _first_match(_DIALECTS, data):
+        return name
+    if refusal := _first_match(_OTHER_FORMATS, data):
+        raise FerryError(refusal)
+    if name := _first_match(_WEAK_SIGNS, data):
+        return name
+    if _is_old_mindspore(data):
+        raise FerryError(_OLD_MINDSPORE.format("which has no identifier"))
+    if b"tosa." in data[:_HEAD_BYTES]:
         raise FerryError(_MLIR)
     raise FerryError(
         "unknown format: not a TOSA flatbuffer (identifier TOSA), a MindSpore Lite model "
-        "(identifier MSL2; older schemas have none) or a TensorFlow.js model.json"
+        "(identifier MSL2) or a TensorFlow.js model.json"
     )
+
+
+def _first_match(patterns: dict[bytes, str], data: bytes) -> str | None:
+    head = data[:_HEAD_BYTES]
+    return next((text for sign, text in patterns.items() if re.match(sign, head, re.DOTALL)), None)
+
+
+def _is_old_mindspore(data: bytes) -> bool:
+    """Every schema's root lists the outputs, nodes and tensors in the same slots."""
+    from onnx_ferry.converters.flatbuffer import Table  # It brings in the graph library.
+
+    try:
+        root = Table.root(data)
+        outputs, nodes, tensors = root.vector(4, "u32"), root.tables(6), root.tables(7)
+    except FerryError:
+        return False
+    return bool(nodes and outputs.size and outputs.max() < len(tensors))

@@ -1,6 +1,6 @@
 """A source model as every reader delivers it, whatever its file format."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +10,7 @@ from onnx_ferry.graphs.types.tensor_type import Array, DType, Shape
 
 TensorKey: TypeAlias = str | int | tuple[str, int]
 """How the file refers to a tensor: by name, by number, or as a numbered output of a node."""
+Edges: TypeAlias = Mapping[TensorKey | None, Sequence[TensorKey | None]]
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,15 @@ class SourceGraph:
                 readers.setdefault(key, []).append(node)
         return readers
 
+    def tensor(self, key: TensorKey) -> SourceTensor:
+        """What is declared of a tensor, which may be nothing."""
+        return self.tensors.get(key) or SourceTensor(str(key))
+
+    def named_tensors(self) -> dict[str, TensorKey]:
+        """Inputs, outputs and what nodes compute. A port keeps a name that a tensor has too."""
+        computed = {self.tensor(key).name: key for node in self.nodes for key in node.outputs}
+        return computed | dict(self.inputs) | dict(self.outputs)
+
     def all_nodes(self) -> Iterator[SourceNode]:
         """The nodes of this graph and of every body inside it."""
         for node in self.nodes:
@@ -69,11 +79,31 @@ class SourceGraph:
 
 
 @dataclass(frozen=True)
+class Obstacle:
+    """Something that a reader met and that can't be converted."""
+
+    reason: str
+    tensors: Collection[TensorKey] = ()
+    """A model that is cut short of all these is rid of it. With none, it concerns the whole."""
+
+
+@dataclass(frozen=True)
 class SourceModel:
     version: str
     """The format's version, as the file states it."""
     graph: SourceGraph
-    obstacles: Sequence[str] = ()
-    """What the reader met that can't be converted, apart from operators without a rule."""
+    obstacles: Sequence[Obstacle] = ()
+    """Operators without a rule are not among them."""
     weight_files: Sequence[Path] = ()
     """The other files that were read."""
+
+
+def reachable(starts: Iterable[TensorKey | None], edges: Edges) -> set[TensorKey]:
+    """`starts`, and every tensor to which `edges` lead from them."""
+    found: set[TensorKey] = set()
+    pending = list(starts)
+    while pending:
+        if (key := pending.pop()) is not None and key not in found:
+            found.add(key)
+            pending += edges.get(key, ())
+    return found

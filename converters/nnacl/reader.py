@@ -11,7 +11,7 @@ from onnx_ferry.converters.limits import ELEMENTS_PER_BYTE, SPARE_ELEMENTS
 from onnx_ferry.converters.nnacl.constants import channel_axis, dequantized, read_tensor
 from onnx_ferry.converters.nnacl.primitives import read_primitive
 from onnx_ferry.converters.nnacl.tensor import Tensor
-from onnx_ferry.converters.source import SourceGraph, SourceModel, SourceNode, TensorKey
+from onnx_ferry.converters.source import Obstacle, SourceGraph, SourceModel, SourceNode, TensorKey
 from onnx_ferry.errors import FerryError, located
 
 # Nodes of these quantization types compute in floats, on weights that were stored as integers.
@@ -36,23 +36,25 @@ def read(data: bytes, path: Path) -> SourceModel:
     if max(used, default=-1) >= len(tensor_tables):
         raise FerryError(f"refers to tensor {max(used)}, but has {len(tensor_tables)} tensors")
     tensors: dict[TensorKey, Tensor] = {}
+    unreadable: set[TensorKey | None] = set()
     room = ELEMENTS_PER_BYTE * len(data) + SPARE_ELEMENTS
     for key, name in _names(tensor_tables, [*inputs, *outputs, *sorted(used)]).items():
         try:
             tensor = read_tensor(tensor_tables[key], name, constant=key not in computed, room=room)
         except FerryError as error:
-            obstacles.append(f"tensor {name!r}: {error}")
+            obstacles.append(Obstacle(f"tensor {name!r}: {error}", [key]))
+            tensors[key] = Tensor(name)
+            unreadable.add(key)
         else:
             tensors[key] = tensor
             room -= 0 if tensor.data is None else tensor.data.size
 
-    if not obstacles:
-        for node, table in zip(nodes, node_tables, strict=True):
+    for node, table in zip(nodes, node_tables, strict=True):
+        if unreadable.isdisjoint(node.inputs):
             with located(node):
                 _settle_constants(node, tensors, version, table.scalar(5, "i32") in _WEIGHTS_ONLY)
     named_inputs, named_outputs = (
-        [(tensors[key].name, key) for key in dict.fromkeys(keys) if key in tensors]
-        for keys in (inputs, outputs)
+        [(tensors[key].name, key) for key in dict.fromkeys(keys)] for keys in (inputs, outputs)
     )
     graph = SourceGraph(root.string(0), named_inputs, named_outputs, nodes, tensors)
     return SourceModel(version, graph, obstacles)
@@ -71,14 +73,18 @@ def _node(table: Table, index: int) -> SourceNode:
     return SourceNode(op, name, _keys(table, 3), outputs, attributes)
 
 
-def _obstacles(nodes: Sequence[SourceNode], subgraph_count: int) -> Iterator[str]:
+def _obstacles(nodes: Sequence[SourceNode], subgraph_count: int) -> Iterator[Obstacle]:
     ops = {node.op for node in nodes}
     if ops & _OPTIMIZERS or any("Grad" in op for op in ops):
-        yield "it is a training graph"
+        yield Obstacle("it is a training graph")
     if subgraph_count > 1 or ops & _CONTROL_FLOW:
-        yield "it has control flow"
-    if vendors := sorted({node.attributes["type"] for node in nodes if node.op == "Custom"}):
-        yield f"its Custom primitives hold a vendor's own code, of the types {vendors}"
+        yield Obstacle("it has control flow")
+    if custom := [node for node in nodes if node.op == "Custom"]:
+        vendors = sorted({node.attributes["type"] for node in custom})
+        yield Obstacle(
+            f"its Custom primitives hold a vendor's own code, of the types {vendors}",
+            [key for node in custom for key in node.outputs],
+        )
 
 
 def _names(tables: Sequence[Table], keys: Sequence[int]) -> dict[int, str]:

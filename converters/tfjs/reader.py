@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from onnx_ferry.converters.limits import check_output_count, check_tensor_count
 from onnx_ferry.converters.source import (
+    Obstacle,
     SourceGraph,
     SourceModel,
     SourceNode,
@@ -75,7 +76,7 @@ def read(data: bytes, path: Path) -> SourceModel:
     try:
         weights, shards = read_weights(items(model, "weightsManifest", dict), path)
     except FerryError as error:
-        weights, shards, obstacles = None, [], [str(error)]
+        weights, shards, obstacles = None, [], [Obstacle(str(error))]
     metadata = field(model, "userDefinedMetadata", dict)
     signature = field(metadata, "signature", dict) or field(model, "signature", dict)
     graph = _graph(_nodes_by_name(topology), signature, weights)
@@ -209,16 +210,19 @@ def _weight(name: str, weights: Mapping[str, Array]) -> SourceTensor:
     return SourceTensor(name, weights[name].dtype, weights[name].shape, weights[name])
 
 
-def _obstacles(graph: SourceGraph) -> Iterator[str]:
+def _obstacles(graph: SourceGraph) -> Iterator[Obstacle]:
     ops = {node.op for node in graph.nodes}
     for family, pattern in _REFUSED_FAMILIES.items():
-        if found := sorted(op for op in ops if re.fullmatch(pattern, op[:100])):
-            yield f"models with {family} are not converted ({', '.join(found)})"
-    foreign = {
-        value: node
-        for node in reversed(graph.nodes)
-        for value in node.attributes.values()
-        if isinstance(value, fields.ForeignType)
-    }
-    for name, node in foreign.items():
-        yield f"unsupported element type {name} in {node}"
+        if found := {op for op in ops if re.fullmatch(pattern, op[:100])}:
+            yield Obstacle(
+                f"models with {family} are not converted ({', '.join(sorted(found))})",
+                [node.outputs[0] for node in graph.nodes if node.op in found],
+            )
+    foreign: dict[str, list[SourceNode]] = {}
+    for node in graph.nodes:
+        for value in node.attributes.values():
+            if isinstance(value, fields.ForeignType):
+                foreign.setdefault(value, []).append(node)
+    for name, nodes in foreign.items():
+        results = [node.outputs[0] for node in nodes]
+        yield Obstacle(f"unsupported element type {name} in {nodes[0]}", results)

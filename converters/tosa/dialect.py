@@ -20,6 +20,7 @@ from onnx_ferry.converters.tosa import (
 )
 from onnx_ferry.converters.tosa.operands import check_declared
 from onnx_ferry.converters.tosa.reader import read
+from onnx_ferry.converters.tosa.signedness import port_notes
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.passes.tables import tabulate_chains
 
@@ -50,5 +51,6 @@ DIALECT = Dialect(
     read,
     RuleTable(*(file.RULES for file in _FAMILIES)),
     _check_results,
+    port_notes=port_notes,
     rewrites=(tabulate_chains, *_MERGE_EQUALS),
 )

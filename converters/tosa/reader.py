@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from onnx_ferry.converters.flatbuffer import Table
 from onnx_ferry.converters.limits import MAX_NESTING
-from onnx_ferry.converters.source import SourceGraph, SourceModel, SourceNode, TensorKey
+from onnx_ferry.converters.source import Obstacle, SourceGraph, SourceModel, SourceNode, TensorKey
 from onnx_ferry.converters.tosa import schema
 from onnx_ferry.converters.tosa.scopes import close_main
 from onnx_ferry.converters.tosa.signatures import check_signature
@@ -52,17 +52,19 @@ class _Reader:
         }
         self.main: Table = self._blocks.get("main", records[0]["blocks"][0])
         self._expanded: set[Table] = set()
-        self._unsupported: dict[str, str] = {}
-        self._invalid: list[str] = []
+        self._unsupported: dict[str, list[str]] = {}
+        self._invalid: list[Obstacle] = []
 
-    def obstacles(self) -> list[str]:
-        if not self._unsupported:
-            return self._invalid[:1]
-        listed = [
-            f"{element}{', a float8' * element.startswith('FP8')} (tensor {name!r})"
-            for element, name in self._unsupported.items()
+    def obstacles(self) -> list[Obstacle]:
+        unsupported = [
+            Obstacle(
+                f"unsupported element type {element}{', a float8' * element.startswith('FP8')} "
+                f"(tensor {names[0]!r})",
+                names,
+            )
+            for element, names in self._unsupported.items()
         ]
-        return [f"unsupported element types: {', '.join(listed)}"]
+        return unsupported + self._invalid
 
     def graph(self, table: Table, outer: Mapping[TensorKey, TosaTensor], depth: int) -> SourceGraph:
         block = table.record(schema.BLOCK)
@@ -73,7 +75,7 @@ class _Reader:
             if own.setdefault(tensor.name, tensor) is not tensor:
                 raise FerryError(f"block {block['name']!r} declares {tensor.name!r} twice")
             if tensor.dtype is None:
-                self._unsupported.setdefault(tensor.element, tensor.name)
+                self._unsupported.setdefault(tensor.element, []).append(tensor.name)
         tensors = ChainMap[TensorKey, TosaTensor](own, outer)  # type: ignore[arg-type]
         nodes = [
             self._node(operator, f"{block['name']}#{index}", tensors, depth)
@@ -106,7 +108,10 @@ class _Reader:
         try:
             check_signature(op, [tensors[x] for x in inputs], [tensors[y] for y in outputs])
         except FerryError as error:
-            self._invalid.append(f"{node}: {error}")
+            if all(tensors[name].dtype is not None for name in inputs + outputs):
+                # A write to a variable gets a new key later, so it can't be told by its name.
+                results = [] if any(tensors[y].variable for y in outputs) else outputs
+                self._invalid.append(Obstacle(f"{node}: {error}", results))
         return node
 
     def _body(self, name: str, outer: Mapping[TensorKey, TosaTensor], depth: int) -> SourceGraph:

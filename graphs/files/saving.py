@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import os
+import shutil
+import signal
+import stat
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,18 +22,78 @@ if TYPE_CHECKING:
 # Protocol buffers end at 2 GiB; the difference is room for the nodes.
 MAX_EMBEDDED_BYTES = 2**31 - 2**26
 _MAX_SIZES_BYTES = 2**15
+# These end a process with no unwinding. Windows lacks the second.
+_ENDING_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+_scratch_folders: set[Path] = set()
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """A temporary folder that goes even if the process is told to end.
+
+    Only meanwhile are the signals ours, since a handler must wait for native code to return.
+    A program that handles or ignores them itself keeps them.
+    """
+    folder = Path(parent or tempfile.gettempdir(), f".onnx-ferry-{os.urandom(8).hex()}")
+    may_handle = threading.current_thread() is threading.main_thread()
+    taken = [n for n in _ENDING_SIGNALS if may_handle and signal.getsignal(n) is signal.SIG_DFL]
+    _scratch_folders.add(folder)
+    try:
+        for number in taken:
+            signal.signal(number, _clean_up_and_end)
+        folder.mkdir(0o700)
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        _scratch_folders.remove(folder)
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _clean_up_and_end(number: int, frame: object) -> None:
+    for folder in list(_scratch_folders):
+        shutil.rmtree(folder, ignore_errors=True)
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    raise SystemExit(128 + number)  # A container's first process outlives the signal.
 
 
 @contextmanager
 def staged(folder: Path, last: str = "") -> Iterator[Path]:
-    """A scratch folder whose files move into `folder` on success, the one named `last` last."""
+    """A scratch folder whose files go into `folder` on success, the one named `last` last."""
     try:
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".onnx-ferry-") as scratch:
-            yield Path(scratch)
-            for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == last):
-                file.replace(folder / file.name)
+        place = Path(os.path.realpath(folder / last)).parent if last else folder
+        with scratch_folder(None if _is_stream(folder / last) else place) as scratch:
+            yield scratch
+            for file in sorted(scratch.iterdir(), key=lambda file: file.name == last):
+                _deliver(file, folder / file.name)
     except OSError as error:
         raise FerryError(f"cannot write {folder / last}: {error.strerror or error}") from None
+
+
+def _is_stream(path: Path) -> bool:
+    return path.exists() and not path.is_file() and not path.is_dir()
+
+
+def _deliver(file: Path, target: Path) -> None:
+    """Give `target` the contents of `file`, and change nothing else about it.
+
+    A rename does that in one step, unless `target` is a pipe or a device, or has other hard
+    links, another owner or another disk.
+    """
+    real, new = Path(os.path.realpath(target)), file.stat()
+    try:
+        old = target.stat()
+    except FileNotFoundError:
+        shutil.move(file, real)
+        return
+    traits = attrgetter("st_nlink", "st_uid", "st_gid", "st_dev")
+    if stat.S_ISREG(old.st_mode) and traits(old) == traits(new):
+        file.chmod(stat.S_IMODE(old.st_mode))
+        file.replace(real)
+        return
+    with file.open("rb") as source, target.open("wb") as sink:
+        shutil.copyfileobj(source, sink)
 
 
 def save_model(model: ir.Model, path: str | os.PathLike[str]) -> None:
@@ -38,6 +103,8 @@ def save_model(model: ir.Model, path: str | os.PathLike[str]) -> None:
     path = Path(path)
     large = sum(tensor.nbytes for tensor in _tensors(model)) > MAX_EMBEDDED_BYTES
     data = f"{path.name}.data" if large or external_files(model) else None
+    if data and _is_stream(path):
+        raise FerryError(f"cannot write {path}: the weights need a second file beside the model")
     with staged(path.parent, last=path.name) as scratch:
         try:
             _embed_function_constants(model)

@@ -15,14 +15,14 @@ class Comparison:
     error: str
 
 
-def compare(got: Array, recorded: Array, tolerance: float) -> Comparison:
+def compare(got: Array, recorded: Array, tolerance: float, unsigned: bool) -> Comparison:
     """Floats may be off by `tolerance` times the largest finite recorded magnitude."""
     wrong_type = Comparison(False, f"recorded as {TensorType(recorded.dtype, recorded.shape)}")
     if got.shape != recorded.shape or (got.dtype in FLOATS) != (recorded.dtype in FLOATS):
         return wrong_type
     if got.dtype not in FLOATS:
         try:
-            differing = np.count_nonzero(got != cast_exactly(recorded, got.dtype))
+            differing = np.count_nonzero(got != cast_exactly(recorded, got.dtype, unsigned))
         except FerryError:
             return wrong_type
         return Comparison(not differing, f"{differing} of {got.size} differ" if differing else "0")

@@ -9,29 +9,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from onnx_ferry.cli.files import PATH, make_folder, refuse_overwriting
+from onnx_ferry.cli.files import PATH, is_standard_output, make_folder, refuse_overwriting
+from onnx_ferry.cli.options import conversion_options
 from onnx_ferry.cli.terminal import complain, say, working
+from onnx_ferry.converters.options import ConversionOptions
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.saving import external_files, save_model
-from onnx_ferry.graphs.types.tensor_type import Shape
 
 if TYPE_CHECKING:
     import onnx_ir as ir
 
 
-def _parse_shapes(_: object, __: object, texts: Sequence[str]) -> dict[str, Shape]:
-    shapes: dict[str, Shape] = {}
-    for text in texts:
-        name, equals, sizes = text.rpartition("=")
-        dims = [dim.strip() for dim in sizes.strip().strip("[]").split(",") if sizes.strip("[] ")]
-        if not equals or not all(dim.isdecimal() or dim.isidentifier() for dim in dims):
-            raise click.BadParameter(
-                f"expected NAME=SIZE,SIZE,... as in image=batch,96,96,3, got {text!r}"
-            )
-        shapes[name] = tuple(int(dim) if dim.isdecimal() else dim for dim in dims)
-    return shapes
-
-
+@conversion_options
 @click.command()
 @click.argument("sources", nargs=-1, required=True, type=PATH)
 @click.option(
@@ -42,16 +31,8 @@ def _parse_shapes(_: object, __: object, texts: Sequence[str]) -> dict[str, Shap
     help="The ONNX file to write; with several sources, the folder for them.",
 )
 @click.option("--standard", is_flag=True, help="Write standard operators only, as `lower` does.")
-@click.option(
-    "--shape",
-    "shapes",
-    multiple=True,
-    metavar="NAME=SIZES",
-    callback=_parse_shapes,
-    help="Set an input's shape, as in image=batch,96,96,3. A word is a symbolic size.",
-)
 def convert(
-    sources: Sequence[Path], output: Path, standard: bool, shapes: dict[str, Shape]
+    sources: Sequence[Path], output: Path, standard: bool, options: ConversionOptions
 ) -> None:
     """Convert source models to ONNX.
 
@@ -68,11 +49,11 @@ def convert(
         make_folder(output)
     refuse_overwriting(targets, sources)
 
-    refused = False
+    refused, aside = False, is_standard_output(output)
     for number, (source, target) in enumerate(zip(sources, targets, strict=True), 1):
         try:
             with working(f"Converting {source} ({number} of {len(sources)})"):
-                model, files = convert_file(source, shapes)
+                model, files = convert_file(source, options)
                 refuse_overwriting(_files_of(target), files)
                 if standard:
                     lower_model(model)
@@ -81,7 +62,7 @@ def convert(
             complain(error)
             refused = True
         else:
-            say(f"{source} -> {target}")
+            say(f"{source} -> {target}", aside)
     if refused:
         raise SystemExit(1)
 
@@ -130,6 +111,7 @@ def lower(model: Path, output: Path) -> None:
 def _rewrite(source: Path, target: Path, rewrite: Callable[[ir.Model], list[str]]) -> None:
     from onnx_ferry.graphs.files.loading import load_model
 
+    aside = is_standard_output(target)
     with working(f"Rewriting {source}"):
         model = load_model(source)
         refuse_overwriting(_files_of(target), [source, *external_files(model)])
@@ -137,5 +119,5 @@ def _rewrite(source: Path, target: Path, rewrite: Callable[[ir.Model], list[str]
             changes = rewrite(model)
         save_model(model, target)
     for line in changes or ["nothing to change"]:
-        say(line)
-    say(f"{source} -> {target}")
+        say(line, aside)
+    say(f"{source} -> {target}", aside)

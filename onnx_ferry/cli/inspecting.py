@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -10,8 +10,11 @@ import click
 import onnx
 
 from onnx_ferry.cli.files import PATH
+from onnx_ferry.cli.options import conversion_options, refuse_for_onnx
 from onnx_ferry.cli.terminal import say, show_table, working
-from onnx_ferry.converters.sniffing import ONNX, file_format
+from onnx_ferry.converters.options import ConversionOptions
+from onnx_ferry.converters.sniffing import ONNX, is_onnx
+from onnx_ferry.converters.source import SourceGraph, TensorKey, reachable
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.types.tensor_type import DType, Shape, TensorType, show_shape, type_name
 
@@ -21,6 +24,11 @@ class Port:
     name: str
     type: str | None
     shape: Shape | None
+
+
+@dataclass(frozen=True)
+class Tensor(Port):
+    operator: str
 
 
 @dataclass(frozen=True)
@@ -36,15 +44,19 @@ class Report:
     """The operators that have no rule."""
     obstacles: Sequence[str] = ()
     """Every reason why the file can't be converted."""
+    tensors: Sequence[Tensor] = ()
+    """What a source computes from its inputs, by the names that `--until` takes."""
 
 
+@conversion_options
 @click.command()
 @click.argument("file", type=PATH)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for scripts.")
-def inspect(file: Path, as_json: bool) -> None:
+@click.option("--tensors", is_flag=True, help="List the tensors too, by their names for --until.")
+def inspect(file: Path, as_json: bool, tensors: bool, options: ConversionOptions) -> None:
     """Describe a source or ONNX model, and what keeps it from being converted."""
     with working(f"Reading {file}"), located(file):
-        report = _onnx_report(file) if file_format(file) == ONNX else _source_report(file)
+        report = (_onnx_report if is_onnx(file) else _source_report)(file, options)
     if as_json:
         click.echo(json.dumps(asdict(report), indent=2))
         return
@@ -60,43 +72,73 @@ def inspect(file: Path, as_json: bool) -> None:
         ("Operator", "Count", ""),
         [(op, n, "unsupported" * (op in report.unsupported)) for op, n in report.operators.items()],
     )
+    if tensors and report.tensors:
+        click.echo()
+        show_table(
+            ("Tensor", "Operator", "Type", "Shape"),
+            [(x.name, x.operator, x.type or "?", show_shape(x.shape)) for x in report.tensors],
+        )
     if report.format != ONNX:
         click.echo("\nIt can't be converted:" if report.obstacles else "\nIt can be converted.")
     for obstacle in report.obstacles:
         say(f"- {obstacle}")
 
 
-def _source_report(path: Path) -> Report:
+def _source_report(path: Path, options: ConversionOptions) -> Report:
     """Converts the file, since only that shows unsupported attributes and true shapes."""
-    from onnx_ferry.converters.driver import lower_model
+    from onnx_ferry.converters.driver import build_graph, finish_model
     from onnx_ferry.converters.formats import read_source
-    from onnx_ferry.converters.source import SourceTensor
     from onnx_ferry.graphs.files.functions import tensor_type_of
 
-    dialect, source = read_source(path)
-    graph, obstacles, blank = source.graph, dialect.obstacles(source), SourceTensor("")
+    dialect, source = read_source(path, options)
+    graph, obstacles = source.graph, dialect.obstacles(source)
     inputs, outputs = (
-        [
-            _port(name, graph.tensors.get(key, blank).dtype, graph.tensors.get(key, blank).shape)
-            for name, key in ports
-        ]
+        [_port(name, graph.tensor(key).dtype, graph.tensor(key).shape) for name, key in ports]
         for ports in (graph.inputs, graph.outputs)
     )
+    types: Mapping[TensorKey, TensorType] = {}
     if not obstacles:
         try:
-            results = lower_model(dialect, source).graph.outputs
+            typed = build_graph(dialect, source, options)
+            types = typed.types
+            converted = finish_model(dialect, typed, options).graph
         except FerryError as error:
             obstacles = [str(error)]
         else:
-            outputs = [_typed_port(value.name or "", tensor_type_of(value)) for value in results]
+            inputs, outputs = (
+                [_typed_port(value.name or "", tensor_type_of(value)) for value in ports]
+                for ports in (converted.inputs, converted.outputs)
+            )
     counts = dict(sorted(Counter(node.op for node in graph.all_nodes()).items()))
     unsupported = [op for op in counts if op not in dialect.rules]
-    return Report(dialect.name, source.version, inputs, outputs, counts, unsupported, obstacles)
+    tensors = _computed_tensors(graph, types)
+    return Report(
+        dialect.name, source.version, inputs, outputs, counts, unsupported, obstacles, tensors
+    )
 
 
-def _onnx_report(path: Path) -> Report:
+def _computed_tensors(graph: SourceGraph, types: Mapping[TensorKey, TensorType]) -> list[Tensor]:
+    """In the file's order. Weights, and what follows from them alone, would bury the rest."""
+    results: dict[TensorKey | None, list[TensorKey]] = {}
+    for node in graph.nodes:
+        for operand in set(node.inputs):
+            results.setdefault(operand, []).extend(node.outputs)
+    computed = reachable([key for _, key in graph.inputs], results)
+    operators = {key: node.op for node in graph.nodes for key in node.outputs if key in computed}
+    tensors = []
+    for name, key in graph.named_tensors().items():
+        if key in operators:
+            declared, inferred = graph.tensor(key), types.get(key)
+            dtype = inferred.dtype if inferred and declared.dtype is None else declared.dtype
+            port = _port(name, dtype, (inferred or declared).shape)
+            tensors.append(Tensor(name, port.type, port.shape, operators[key]))
+    return tensors
+
+
+def _onnx_report(path: Path, options: ConversionOptions) -> Report:
     from onnx_ferry.graphs.files.protos import all_nodes, read_model
 
+    refuse_for_onnx(options)
     model = read_model(path)
     inputs, outputs = (list(map(_onnx_port, x)) for x in (model.graph.input, model.graph.output))
     names = (f"{n.domain}::{n.op_type}".removeprefix("::") for n in all_nodes(model.graph.node))

@@ -1,42 +1,59 @@
 """A model file of any format, opened for running on arrays."""
 
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
 
+from onnx_ferry.cli.options import refuse_for_onnx
 from onnx_ferry.cli.tensors import describe_inputs, fit
-from onnx_ferry.converters.sniffing import ONNX, file_format
+from onnx_ferry.converters.notes import UNSIGNED, metadata_key
+from onnx_ferry.converters.options import ConversionOptions
+from onnx_ferry.converters.sniffing import is_onnx
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.files.saving import save_model
+from onnx_ferry.graphs.files.saving import save_model, scratch_folder
 from onnx_ferry.graphs.types.tensor_type import BFLOAT16, Array, TensorType, as_dtype, element_code
 from onnx_ferry.runtime import sessions
 
 _FATAL_ONLY = 4
 
 
+@contextmanager
+def runnable(path: Path, options: ConversionOptions) -> Iterator[Path]:
+    """`path` if it is an ONNX model, or else a converted file that lasts as long as the block."""
+    with located(path):
+        converted = is_onnx(path)
+        if converted:
+            refuse_for_onnx(options)
+    if converted:
+        yield path
+        return
+    from onnx_ferry.converters.formats import convert_file
+
+    # By way of a file, so that a model over 2 GB works too.
+    with scratch_folder() as folder:
+        save_model(convert_file(path, options)[0], folder / "converted.onnx")
+        yield folder / "converted.onnx"
+
+
 class Runner:
-    """Runs a model on our kernels or, with `kernels=False`, on plain onnxruntime."""
+    """Runs an ONNX file on our kernels or, with `kernels=False`, on plain onnxruntime.
 
-    def __init__(self, path: Path, kernels: bool = True) -> None:
-        self._path = path
-        with located(path):
-            is_onnx = file_format(path) == ONNX
-        if is_onnx:
-            self._session = _open(path, kernels)
-            return
-        from onnx_ferry.converters.formats import convert_file
+    Errors name `origin`, the model that the user gave.
+    """
 
-        model, _ = convert_file(path)
-        # By way of a file, so that a model over 2 GB works too.
-        with TemporaryDirectory(ignore_cleanup_errors=True) as folder, located(path):
-            save_model(model, Path(folder, "converted.onnx"))
-            self._session = _open(Path(folder, "converted.onnx"), kernels)
+    def __init__(self, origin: Path, file: Path, kernels: bool = True) -> None:
+        self._origin = origin
+        with nullcontext() if file == origin else located(origin):
+            self._session = _open(file, kernels)
+
+    def is_unsigned(self, port: str) -> bool:
+        return metadata_key(UNSIGNED, port) in self._session.get_modelmeta().custom_metadata_map
 
     @property
     def output_names(self) -> list[str]:
@@ -45,7 +62,7 @@ class Runner:
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         """Inputs that have a default come after the others, and may be left out."""
         required = self._session.get_inputs()
-        with located(self._path):
+        with located(self._origin):
             inputs = [_port(x) for x in (*required, *self._session.get_overridable_initializers())]
             if not len(required) <= len(arrays) <= len(inputs):
                 raise FerryError(
@@ -53,7 +70,7 @@ class Runner:
                     + describe_inputs(inputs[: len(required)])
                 )
             feeds = {
-                name: fit(x, name, wanted)
+                name: fit(x, name, wanted, self.is_unsigned(name))
                 for (name, wanted), x in zip(inputs, arrays, strict=False)
             }
             for value in self._session.get_outputs():

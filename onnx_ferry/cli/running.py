@@ -7,14 +7,17 @@ import click
 
 from onnx_ferry.cli.comparing import compare
 from onnx_ferry.cli.files import PATH, make_folder, refuse_overwriting
-from onnx_ferry.cli.runner import Runner
+from onnx_ferry.cli.options import conversion_options
+from onnx_ferry.cli.runner import Runner, runnable
 from onnx_ferry.cli.tensors import numbered_files, read_tensor, write_tensor
 from onnx_ferry.cli.terminal import say, show_table, working
+from onnx_ferry.converters.options import ConversionOptions
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.files.saving import staged
 from onnx_ferry.graphs.types.tensor_type import TensorType
 
 
+@conversion_options
 @click.command()
 @click.argument("model", type=PATH)
 @click.argument("inputs", nargs=-1, type=PATH)
@@ -26,7 +29,7 @@ from onnx_ferry.graphs.types.tensor_type import TensorType
     type=PATH,
     help="The folder for output_0.npy, output_1.npy, ...",
 )
-def run(model: Path, inputs: Sequence[Path], folder: Path) -> None:
+def run(model: Path, inputs: Sequence[Path], folder: Path, options: ConversionOptions) -> None:
     """Run a source or ONNX model.
 
     INPUTS are .npy or ONNX .pb files, in the order of the model's inputs. They may be of any
@@ -34,7 +37,8 @@ def run(model: Path, inputs: Sequence[Path], folder: Path) -> None:
     """
     arrays = [read_tensor(path) for path in inputs]
     with working(f"Running {model}"):
-        runner = Runner(model)
+        with runnable(model, options) as file:
+            runner = Runner(model, file)
         targets = [folder / f"output_{index}.npy" for index in range(len(runner.output_names))]
         refuse_overwriting(targets, [model, *inputs])
         results = runner(arrays)
@@ -46,6 +50,7 @@ def run(model: Path, inputs: Sequence[Path], folder: Path) -> None:
         say(f"{target}: {name} {TensorType(result.dtype, result.shape)}")
 
 
+@conversion_options
 @click.command()
 @click.argument("model", type=PATH)
 @click.argument("folder", type=PATH)
@@ -56,7 +61,7 @@ def run(model: Path, inputs: Sequence[Path], folder: Path) -> None:
     type=click.FloatRange(min=0),
     help="A float's error may be this share of its output's largest recorded magnitude.",
 )
-def verify(model: Path, folder: Path, tolerance: float) -> None:
+def verify(model: Path, folder: Path, tolerance: float, options: ConversionOptions) -> None:
     """Check a source or ONNX model against recorded results.
 
     FOLDER holds input_0, input_1, ... and output_0, ..., as .npy or ONNX .pb files. The model
@@ -65,10 +70,14 @@ def verify(model: Path, folder: Path, tolerance: float) -> None:
     inputs, recorded = (
         [read_tensor(path) for path in numbered_files(folder, kind)] for kind in ("input", "output")
     )
+    with working(f"Opening {model}"), runnable(model, options) as file:
+        runners = {
+            "kernels": Runner(model, file),
+            "plain onnxruntime": Runner(model, file, kernels=False),
+        }
     rows, mismatches = [], 0
-    for route, kernels in (("kernels", True), ("plain onnxruntime", False)):
+    for route, runner in runners.items():
         with working(f"Running {model} on {route}"):
-            runner = Runner(model, kernels)
             if len(recorded) != len(runner.output_names):
                 raise FerryError(
                     f"{model} has {len(runner.output_names)} outputs, "
@@ -76,7 +85,7 @@ def verify(model: Path, folder: Path, tolerance: float) -> None:
                 )
             results = runner(inputs)
         for name, got, want in zip(runner.output_names, results, recorded, strict=True):
-            comparison = compare(got, want, tolerance)
+            comparison = compare(got, want, tolerance, runner.is_unsigned(name))
             mismatches += not comparison.matches
             verdict = "ok" if comparison.matches else "MISMATCH"
             rows.append((name, TensorType(got.dtype, got.shape), route, comparison.error, verdict))

@@ -1,13 +1,17 @@
 """Tensors in files, and fitting them to what a model takes."""
 
+import io
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from onnx_ferry.converters.sniffing import check_download
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.types.tensor_type import (
     BFLOAT16,
@@ -17,6 +21,7 @@ from onnx_ferry.graphs.types.tensor_type import (
     TensorType,
     as_array,
     intersect_shapes,
+    show_shape,
     type_name,
 )
 
@@ -25,26 +30,62 @@ def read_tensor(path: Path) -> Array:
     """A `.npy` file or an ONNX TensorProto, whichever it is. Pickles are never loaded."""
     with located(path):
         try:
-            with path.open("rb") as file:
-                is_npy = file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
-            # Mapping the file means that a header can't claim more memory than the file holds.
-            array = np.load(path, mmap_mode="r") if is_npy else _read_proto(path)
+            data = path.read_bytes()  # Just once, since it may be a pipe.
         except OSError as error:
             raise FerryError(f"cannot read it: {error.strerror}") from None
-        except (DecodeError, KeyError, SyntaxError, TypeError, ValueError) as error:
-            raise FerryError(
-                f"not a .npy array or an ONNX tensor that can be read: {error}"
-            ) from None
+        if not data:
+            raise FerryError("the file is empty")
+        if data.startswith(b"PK\x03\x04"):
+            raise FerryError("this is a .npz or other zip archive; save each array as a .npy file")
+        check_download(data)
+        is_npy = np.lib.format.MAGIC_PREFIX.startswith(data[: len(np.lib.format.MAGIC_PREFIX)])
+        array = _read_npy(data) if is_npy else _read_proto(data)
         return as_array(
             np.char.decode(array, errors="replace") if array.dtype.kind == "S" else array
         )
 
 
-def _read_proto(path: Path) -> Array:
-    tensor = onnx.load_tensor(path, format="protobuf")
-    if not tensor.data_type or onnx.external_data_helper.uses_external_data(tensor):
-        raise ValueError("it holds no tensor")
-    return onnx.numpy_helper.to_array(tensor)
+def _read_npy(data: bytes) -> Array:
+    file = io.BytesIO(data)
+    try:
+        major, _ = np.lib.format.read_magic(file)
+        read_header = (
+            np.lib.format.read_array_header_1_0
+            if major == 1
+            else np.lib.format.read_array_header_2_0
+        )
+        shape, fortran_order, dtype = read_header(file)
+    except (RecursionError, SyntaxError, TokenError, TypeError, ValueError):
+        raise FerryError("the header of this .npy file is damaged or cut short") from None
+    if dtype.hasobject:
+        raise FerryError("this .npy file holds pickled Python objects, which are never loaded")
+    if dtype.names:
+        raise FerryError("this .npy file holds records with named fields, not a plain array")
+    size, held = math.prod(shape) * dtype.itemsize, len(data) - file.tell()
+    if held < size:
+        raise FerryError(
+            f"this .npy file is cut short: {dtype}{show_shape(shape)} takes {size} bytes, "
+            f"but it holds {held}"
+        )
+    try:
+        return np.ndarray(shape, dtype, data, file.tell(), order="F" if fortran_order else "C")
+    except (TypeError, ValueError) as error:
+        raise FerryError(f"the header of this .npy file is damaged: {error}") from None
+
+
+def _read_proto(data: bytes) -> Array:
+    try:
+        tensor = onnx.load_tensor_from_string(data)
+    except DecodeError:
+        tensor = onnx.TensorProto()
+    if not tensor.data_type:
+        raise FerryError("neither a .npy array nor an ONNX tensor")
+    if onnx.external_data_helper.uses_external_data(tensor):
+        raise FerryError("this ONNX tensor keeps its contents in another file, which is not read")
+    try:
+        return onnx.numpy_helper.to_array(tensor)
+    except (KeyError, TypeError, ValueError) as error:
+        raise FerryError(f"this ONNX tensor is damaged: {error}") from None
 
 
 def numbered_files(folder: Path, kind: str) -> list[Path]:
@@ -71,17 +112,20 @@ def describe_inputs(inputs: Sequence[tuple[str, TensorType]]) -> str:
     return ", ".join(f"{name!r} {tensor_type}" for name, tensor_type in inputs) or "none"
 
 
-def fit(array: Array, name: str, wanted: TensorType) -> Array:
+def fit(array: Array, name: str, wanted: TensorType, unsigned: bool) -> Array:
     """`array` as the input wants it, if no value changes on the way."""
     given = TensorType(array.dtype, array.shape)
     with located(f"input {name!r} takes {wanted}, got {given}"):
         intersect_shapes(wanted.shape, array.shape)
-        return np.array(cast_exactly(array, wanted.dtype), order="C")
+        return np.array(cast_exactly(array, wanted.dtype, unsigned), order="C")
 
 
-def cast_exactly(array: Array, dtype: DType) -> Array:
+def cast_exactly(array: Array, dtype: DType, unsigned: bool = False) -> Array:
+    """With `unsigned`, `dtype` holds the bits of unsigned numbers, and takes those numbers too."""
     if array.dtype == dtype:
         return array
+    if unsigned and dtype.kind == "i" and array.dtype.kind in "iuf" and not (array < 0).any():
+        return cast_exactly(array, np.dtype(f"u{dtype.itemsize}")).view(dtype)
     if STRING not in (array.dtype, dtype) and array.dtype.kind != "c":
         with np.errstate(all="ignore"):
             cast = array.astype(dtype)

@@ -21,8 +21,9 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
-def say(text: object) -> None:
-    click.echo(printable(text))
+def say(text: object, aside: bool = False) -> None:
+    """`aside` is for when standard output carries a file."""
+    click.echo(printable(text), err=aside)
 
 
 def complain(error: object) -> None:

@@ -1,0 +1,72 @@
+"""The flags that every command which converts a source shares."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+import click
+
+from onnx_ferry.converters.options import DEFAULT_OPTIONS, ConversionOptions
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.tensor_type import Shape
+
+
+def _parse_shapes(_: object, __: object, texts: Sequence[str]) -> dict[str, Shape]:
+    shapes: dict[str, Shape] = {}
+    for text in texts:
+        name, equals, sizes = text.rpartition("=")
+        dims = [dim.strip() for dim in sizes.strip().strip("[]").split(",") if sizes.strip("[] ")]
+        if not equals or not all(dim.isdecimal() or dim.isidentifier() for dim in dims):
+            raise click.BadParameter(
+                f"expected NAME=SIZE,SIZE,... as in image=batch,96,96,3, got {text!r}"
+            )
+        shapes[name] = tuple(int(dim) if dim.isdecimal() else dim for dim in dims)
+    return shapes
+
+
+# One for each field of `ConversionOptions`, and named after it.
+_FLAGS = (
+    click.Option(
+        ["--shape", "input_shapes"],
+        multiple=True,
+        metavar="NAME=SIZES",
+        callback=_parse_shapes,
+        help="Set an input's shape, as in image=batch,96,96,3. A word is a symbolic size.",
+    ),
+    click.Option(
+        ["--until", "outputs"],
+        multiple=True,
+        metavar="NAME",
+        callback=lambda _, __, names: names or None,
+        help="Make this tensor an output, in place of the source's own, and drop what isn't "
+        "needed. May be repeated. `inspect --tensors` lists the names.",
+    ),
+    click.Option(
+        ["--channels-first", "channels_first"],
+        multiple=True,
+        metavar="NAME",
+        help="Make this NHWC input or output NCHW. May be repeated.",
+    ),
+)
+
+
+def conversion_options(command: click.Command) -> click.Command:
+    """Add the flags to `command`, whose function gets them as one argument, `options`."""
+    function = command.callback
+    assert function is not None
+
+    @functools.wraps(function)
+    def with_options(**arguments: Any) -> None:
+        chosen = {field.name: arguments.pop(field.name) for field in fields(ConversionOptions)}
+        function(**arguments, options=ConversionOptions(**chosen))
+
+    command.params += _FLAGS
+    command.callback = with_options
+    return command
+
+
+def refuse_for_onnx(options: ConversionOptions) -> None:
+    for flag in _FLAGS:
+        if getattr(options, str(flag.name)) != getattr(DEFAULT_OPTIONS, str(flag.name)):
+            raise FerryError(f"{flag.opts[0]} applies to a source model, and this one is ONNX")
