@@ -4,7 +4,6 @@ import os
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TypeAlias
 
 import onnx
@@ -12,6 +11,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.files.external_data import resolve_locations
 from onnx_ferry.graphs.files.protos import copy_model, read_model
 
 ModelSource: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
@@ -40,17 +40,24 @@ def load_proto(source: ModelSource) -> onnx.ModelProto:
 
 @refusing_invalid_models()
 def load_model(source: ModelSource) -> ir.Model:
-    """A model of our own. External data stays on disk, and is read only if the model is saved."""
+    """A model of our own. External data stays on disk, and is read only if the model is saved.
+
+    A file's links are followed; to keep the locations as they are written, pass its `load_proto`.
+    """
     proto = load_proto(source)
     if not proto.graph.output:
         raise FerryError("not a valid ONNX model: it has no outputs")
     if proto.graph.sparse_initializer or proto.training_info:  # onnx_ir would drop them.
         raise FerryError("models with sparse initializers or training_info are not supported")
+    folder = None
+    if not isinstance(source, onnx.ModelProto):
+        with located(source):
+            folder = resolve_locations(proto, source)
     model = ir.from_proto(proto)
     passes.TopologicalSortPass()(model)  # onnxruntime takes nodes in any order.
-    if not isinstance(source, onnx.ModelProto):
+    if folder:
         for graph in (model.graph, *(function.graph for function in model.functions.values())):
-            ir.external_data.set_base_dir(graph, Path(source).absolute().parent)
+            ir.external_data.set_base_dir(graph, folder)
     for value in (x for graph in model.graphs() for x in graph.initializers.values()):
         if isinstance(value.const_value, ir.serde.TensorProtoTensor):
             del value.const_value.raw.metadata_props[:]  # onnx_ir has a copy, and would save both.

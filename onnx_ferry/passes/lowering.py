@@ -8,7 +8,12 @@ import onnx_ir as ir
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY
 from onnx_ferry.graphs.files.functions import attach_bodies, tensor_type_of
-from onnx_ferry.graphs.files.loading import ModelSource, load_model, refusing_invalid_models
+from onnx_ferry.graphs.files.loading import (
+    ModelSource,
+    load_model,
+    load_proto,
+    refusing_invalid_models,
+)
 from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, operator_name
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.ops import operator_of
@@ -28,7 +33,7 @@ def lower(model: ModelSource) -> onnx.ModelProto:
     `model` is a ModelProto or a path. External data stays where it is, so save the result in the
     same folder.
     """
-    result = load_model(model)
+    result = load_model(load_proto(model))
     lower_model(result)
     return ir.to_proto(result)
 

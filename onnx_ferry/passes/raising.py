@@ -40,7 +40,7 @@ def optimize(model: ModelSource) -> onnx.ModelProto:
     `model` is a ModelProto or a path. External data stays where it is, so save the result in the
     same folder.
     """
-    result = load_model(model)
+    result = load_model(load_proto(model))
     return ir.to_proto(result) if optimize_model(result) else load_proto(model)
 
 

@@ -1,6 +1,7 @@
 """Loading onnxruntime-extensions, with our operators in it, into session options."""
 
 import threading
+import weakref
 
 import onnx
 import onnxruntime
@@ -11,6 +12,8 @@ from onnx_ferry.runtime import direct, pyop
 
 _lock = threading.Lock()
 _installed = False
+_trial_lock = threading.Lock()
+_prepared: weakref.WeakSet[onnxruntime.SessionOptions] = weakref.WeakSet()
 
 
 def load(options: onnxruntime.SessionOptions) -> None:
@@ -27,10 +30,14 @@ def load(options: onnxruntime.SessionOptions) -> None:
 
 def ensure_loaded(options: onnxruntime.SessionOptions) -> bool:
     """Whether `options` now have our operators, which can't join a library loaded before them."""
-    if not _knows(options, default_opset_domain(), "StringUpper"):
-        load(options)
-        return True
-    return _knows(options, pyop.DOMAIN, pyop.ANY_NODE_TYPE)
+    with _trial_lock:
+        if options not in _prepared:
+            if not _knows(options, default_opset_domain(), "StringUpper"):
+                load(options)
+            elif not _knows(options, pyop.DOMAIN, pyop.ANY_NODE_TYPE):
+                return False
+            _prepared.add(options)
+    return True
 
 
 def _knows(options: onnxruntime.SessionOptions, domain: str, op_type: str) -> bool:
@@ -41,10 +48,11 @@ def _knows(options: onnxruntime.SessionOptions, domain: str, op_type: str) -> bo
         opset_imports=[onnx.helper.make_opsetid("", OPSET), onnx.helper.make_opsetid(domain, 1)],
         ir_version=onnx.IR_VERSION_2024_3_25,
     )
-    try:
-        onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
-        )
+    profiling, options.enable_profiling = options.enable_profiling, False
+    try:  # The model is rejected before any provider is set up.
+        onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=False)
     except Exception as error:  # onnxruntime's errors share no narrower class.
         return "input size 0" in str(error)
+    finally:
+        options.enable_profiling = profiling
     return True

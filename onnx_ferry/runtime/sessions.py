@@ -11,13 +11,15 @@ import onnxruntime
 from google.protobuf.message import EncodeError
 
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.files.protos import copy_model, read_model
+from onnx_ferry.graphs.files.external_data import embed_data, external_tensors, resolve_locations
+from onnx_ferry.graphs.files.protos import all_nodes, copy_model, read_model
 from onnx_ferry.runtime import direct, library, pyop
 from onnx_ferry.runtime.binding import Bridge, bind_nodes
+from onnx_ferry.runtime.data_folder import DATA_FOLDER_KEY, SessionWithDataFolder
 
 BridgeName: TypeAlias = Literal["auto", "direct", "pyop"]
 
-_DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
+_MAX_EMBEDDED_BYTES = 2**27  # A session keeps such weights twice; it maps larger ones from disk.
 _LOADED_TOO_EARLY = (
     "these options loaded onnxruntime-extensions before onnx-ferry's kernels joined it; "
     "call onnx_ferry.register(options) in place of register_custom_ops_library"
@@ -37,6 +39,7 @@ def session(
     `options` and `providers` are onnxruntime's. "auto" is the direct bridge where there is one.
     """
     chosen = _choose(bridge)
+    is_borrowed = options is not None
     if options is None:
         options = onnxruntime.SessionOptions()
         library.load(options)
@@ -45,9 +48,14 @@ def session(
         chosen = _take_nothing
     if not isinstance(model, (str, os.PathLike)):
         return _open(bind_nodes(copy_model(model), chosen), options, providers)
-    options.add_session_config_entry(_DATA_FOLDER_KEY, str(Path(model).absolute().parent))
     with located(model):
-        return _open(bind_nodes(read_model(model), chosen), options, providers)
+        bound = bind_nodes(read_model(model), chosen)
+        folder = resolve_locations(bound, model)
+        if not is_borrowed:
+            options.add_session_config_entry(DATA_FOLDER_KEY, str(folder))
+            return _open(bound, options, providers)
+        embed_data(bound, folder, _MAX_EMBEDDED_BYTES)  # Then the options need no folder at all.
+        return _open(bound, options, providers, folder if external_tensors(bound) else None)
 
 
 def bind(model: onnx.ModelProto, bridge: BridgeName = "auto") -> onnx.ModelProto:
@@ -82,14 +90,29 @@ def _take_nothing(*_: object) -> list[onnx.NodeProto]:
     return []
 
 
+def _is_kernel(node: onnx.NodeProto) -> bool:
+    return node.domain == pyop.DOMAIN or node.op_type.startswith("OnnxFerry")
+
+
 def _open(
-    model: onnx.ModelProto, options: onnxruntime.SessionOptions, providers: Sequence[Any] | None
+    model: onnx.ModelProto,
+    options: onnxruntime.SessionOptions,
+    providers: Sequence[Any] | None,
+    folder: Path | None = None,
 ) -> onnxruntime.InferenceSession:
+    if options.optimized_model_filepath and any(map(_is_kernel, all_nodes(model.graph.node))):
+        _log.warning(
+            "%s will hold the names of this process's kernels, and no other process can open it; "
+            "save the original model instead",
+            options.optimized_model_filepath,
+        )
     try:
         serialized = model.SerializeToString()
     except (EncodeError, ValueError):
         raise FerryError("a model over 2 GB must be saved, and opened by its path") from None
     try:
+        if folder:
+            return SessionWithDataFolder(serialized, options, providers, folder)
         return onnxruntime.InferenceSession(serialized, options, providers)
     except Exception as error:  # onnxruntime's errors share no narrower class.
         raise FerryError(f"onnxruntime cannot load the model: {error}") from error

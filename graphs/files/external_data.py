@@ -1,0 +1,78 @@
+"""Finding the files that hold a model's weights, by onnxruntime's rule."""
+
+import os
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import onnx
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.files.protos import all_nodes, subgraphs
+
+
+def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    return [x for x in _tensors(model) if x.data_location == onnx.TensorProto.EXTERNAL]
+
+
+def resolve_locations(model: onnx.ModelProto, path: str | os.PathLike[str]) -> Path:
+    """Follow the links in the locations of the model at `path`, and give their common folder.
+
+    Data must lie under the model's folder or, if the model is a link, under its target's: in
+    Hugging Face's cache, both files are links into one folder of blobs.
+    """
+    folder = Path(os.path.realpath(Path(path).parent))
+    allowed = (folder, Path(os.path.realpath(path)).parent)
+
+    @cache
+    def resolve(location: str) -> Path:
+        if location and "\0" not in location and not Path(location).is_absolute():
+            file = Path(os.path.realpath(folder / location))
+            if any(parent in file.parents for parent in allowed):
+                return file
+        raise FerryError(f"the external data {location!r} is not a file in the model's folder")
+
+    fields = (field for tensor in external_tensors(model) for field in tensor.external_data)
+    files = [(field, resolve(field.value)) for field in fields if field.key == "location"]
+    common = Path(os.path.commonpath([file.parent for _, file in files] or [folder]))
+    for field, file in files:
+        field.value = str(file.relative_to(common))
+    return common
+
+
+def embed_data(model: onnx.ModelProto, folder: Path, most_bytes: int) -> None:
+    """Read the external data into `model`, if it is all there and has at most `most_bytes`."""
+    tensors, spans = external_tensors(model), []
+    for tensor in tensors:
+        fields = {field.key: field.value for field in tensor.external_data}
+        file = folder / fields.get("location", "")
+        offset, length = fields.get("offset", "0"), fields.get("length", "")
+        if not (offset.isdecimal() and length.isdecimal() and file.is_file()):
+            return
+        if not int(offset) < int(offset) + int(length) <= file.stat().st_size:
+            return
+        spans.append((file, int(offset), int(length)))
+    if sum(size for _, _, size in spans) > most_bytes:
+        return
+    for tensor, (file, start, size) in zip(tensors, spans, strict=True):
+        try:
+            with file.open("rb") as stream:
+                stream.seek(start)
+                tensor.raw_data = stream.read(size)
+        except OSError as error:
+            raise FerryError(f"cannot read {file}: {error.strerror}") from None
+        tensor.data_location = onnx.TensorProto.DEFAULT
+        del tensor.external_data[:]
+
+
+def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    graphs = [model.graph]
+    for root in (model.graph.node, *(function.node for function in model.functions)):
+        for node in all_nodes(root):
+            graphs += subgraphs(node)
+            yield from (item.t for item in node.attribute if item.HasField("t"))
+    for graph in graphs:
+        yield from graph.initializer
+        yield from (
+            x for sparse in graph.sparse_initializer for x in (sparse.values, sparse.indices)
+        )
