@@ -26,9 +26,9 @@ from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.files.export import export
 from onnx_ferry.graphs.rewriting.probing import check_kernels
-from onnx_ferry.graphs.rewriting.transposes import cancel_transposes
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.passes.pipeline import simplify
 
 _LISTED_OBSTACLES = 20
 
@@ -47,8 +47,6 @@ class Dialect:
     """Gives one of the model's outputs the form that the file declares for it."""
     port_notes: Callable[[SourceGraph], Mapping[TensorKey, Mapping[str, str]]] = lambda graph: {}
     """By tensor, what the model's metadata should say of it if it is an input or output."""
-    rewrites: Sequence[Callable[[ir.Model], object]] = ()
-    """Passes of its own, which run once transposes have cancelled."""
 
     def obstacles(self, source: SourceModel) -> list[str]:
         """Everything that is known to stand in the way, before any node is lowered."""
@@ -105,7 +103,7 @@ def build_graph(dialect: Dialect, source: SourceModel, options: ConversionOption
 def finish_model(dialect: Dialect, typed: TypedGraph, options: ConversionOptions) -> ir.Model:
     """The portable ONNX model of a typed graph."""
     builder = typed.builder
-    model = export(builder, [cancel_transposes, *dialect.rewrites])
+    model = export(builder, [simplify])
     check_kernels(model)
     # Only now, so that no pass takes a default for a constant.
     for port in model.graph.inputs:

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Final
 
-import onnx
 import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.folding import FoldingBuilder
-from onnx_ferry.graphs.types.tensor_type import Array, Shape, TensorType, show_shape
+from onnx_ferry.graphs.building.inference import Call
+from onnx_ferry.graphs.types.tensor_type import Array, Shape, TensorType, ValueType, show_shape
 from onnx_ferry.graphs.value import Value
 
 MAX_RANK: Final = 32  # NumPy iterates over no more axes.
@@ -71,14 +71,12 @@ class LimitedBuilder(FoldingBuilder):
         self._tensor_count += count
         check_tensor_count(self._tensor_count, self._node_count)
 
-    def add_standard(
-        self, node: onnx.NodeProto, inputs: Sequence[Value | None], types: Sequence[onnx.TypeProto]
-    ) -> tuple[Value, ...]:
-        if node.op_type in ("ConstantOfShape", "Expand", "Reshape") and inputs[-1] is not None:
+    def add_standard(self, call: Call, inputs: Sequence[Value | None]) -> tuple[Value, ...]:
+        if call.op_type in ("ConstantOfShape", "Expand", "Reshape") and inputs[-1] is not None:
             _check_rank(inputs[-1].type.size or 0)  # For a long shape, onnx infers no rank.
-        for result in types:  # Before folding computes them.
-            check_shape(TensorType.from_proto(result).shape)
-        return super().add_standard(node, inputs, types)
+        for result in call.types:  # Before folding computes them.
+            check_shape(result.shape if isinstance(result, TensorType) else None)
+        return super().add_standard(call, inputs)
 
     def refine(self, value: Value, shape: Shape | None) -> Value:
         check_shape(shape)
@@ -88,8 +86,8 @@ class LimitedBuilder(FoldingBuilder):
         self.count_tensors(1)
         return super()._adopt(array, name and name[:MAX_NAME_LENGTH])
 
-    def _wrap(self, ir_value: ir.Value, type_proto: onnx.TypeProto) -> Value:
+    def _wrap(self, ir_value: ir.Value, value_type: ValueType) -> Value:
         self.count_tensors(1)
-        value = super()._wrap(ir_value, type_proto)
-        check_shape(value.type.shape)
+        value = super()._wrap(ir_value, value_type)
+        check_shape(value.type.shape if value.is_tensor else None)
         return value

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
-import onnx
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.tensor_type import Array, DType, Shape, TensorType, as_dtype, static
+from onnx_ferry.graphs.types.tensor_type import (
+    Array,
+    DType,
+    Shape,
+    TensorType,
+    ValueType,
+    as_dtype,
+    static,
+)
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -31,24 +37,31 @@ class Value:
     """A graph's input, constant or node output.
 
     `+ - * /`, `< <= > >=` and, for bool, `& | ~` add the standard node, with ONNX's meaning: both
-    sides have one type, and integer division truncates. `==` compares identity.
+    sides have one type, and integer division truncates. `==` and `!=` add nodes too,
+    so use `is` to tell whether two values are the same.
     """
 
     # Makes `array + value` call __radd__ rather than broadcast over the array.
     __array_ufunc__ = None
 
-    def __init__(self, builder: Builder, ir_value: ir.Value, type_proto: onnx.TypeProto) -> None:
+    def __init__(self, builder: Builder, ir_value: ir.Value, value_type: ValueType) -> None:
         self.builder = builder
         self.ir = ir_value
-        self.type_proto = type_proto
+        self.value_type = value_type
         self.constant: Array | None = None
         """The contents, if they are known while building."""
         self.dims: Array | None = None
         """The contents as an object array of `Dim`, if they are sizes of other tensors."""
 
-    @cached_property
+    @property
+    def is_tensor(self) -> bool:
+        """Whether it is a tensor of a known element type, as all that follows demands."""
+        return isinstance(self.value_type, TensorType)
+
+    @property
     def type(self) -> TensorType:
-        return TensorType.from_proto(self.type_proto)
+        known = self.value_type
+        return known if isinstance(known, TensorType) else TensorType.from_proto(known)
 
     @property
     def dtype(self) -> DType:
@@ -90,6 +103,14 @@ class Value:
     __gt__, __ge__ = _binary("Greater"), _binary("GreaterOrEqual")
     __and__, __or__ = _binary("And"), _binary("Or")
 
+    def __eq__(self, other: Operand | None) -> Value:  # type: ignore[override]
+        return NotImplemented if other is None else self.builder.op.Equal(self, other)
+
+    def __ne__(self, other: Operand | None) -> Value:  # type: ignore[override]
+        return NotImplemented if other is None else ~self.builder.op.Equal(self, other)
+
+    __hash__ = object.__hash__
+
     def __neg__(self) -> Value:
         return self.builder.op.Neg(self)
 
@@ -100,8 +121,9 @@ class Value:
         raise FerryError("a graph value has no truth value while building; use Graph.cond")
 
     def __repr__(self) -> str:
-        kind = self.type_proto.WhichOneof("value")
-        return f"<Value {self.ir.name!r}: {self.type if kind == 'tensor_type' else kind}>"
+        known = self.value_type
+        kind = known if isinstance(known, TensorType) else known.WhichOneof("value")
+        return f"<Value {self.ir.name!r}: {kind}>"
 
 
 Operand: TypeAlias = Value | npt.ArrayLike

@@ -51,6 +51,11 @@ def known(scalar: Value) -> Int:
     return scalar if scalar.constant is None else int(scalar.constant)
 
 
+def is_number(size: Int, number: int) -> bool:
+    """Whether `size` is known to be `number`. `==` would add a node."""
+    return isinstance(size, int) and size == number
+
+
 def size_of(x: Value, axis: int) -> Int:
     """The size of one axis."""
     size = x.shape[axis]

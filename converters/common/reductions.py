@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from onnx_ferry.converters.common.operands import Int, dim_of, distinct_axes
+from onnx_ferry.converters.common.operands import Int, dim_of, distinct_axes, is_number
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 
@@ -35,7 +35,7 @@ def top_k(x: Value, k: Int, axis: int = -1, *, largest: bool = True) -> tuple[Va
     """Sorted values and their int32 positions. Of equal values the earlier comes first."""
     builder = x.builder
     axis = normalize_axis(axis, x.ndim)
-    if k == 0:  # onnx's shape rule refuses it.
+    if is_number(k, 0):  # onnx's shape rule refuses it.
         nothing = builder.op.Slice(x, [0], [0], [axis])
         return nothing, nothing.astype(np.int32)
     shape = (*x.shape[:axis], dim_of(k), *x.shape[axis + 1 :])

@@ -8,6 +8,7 @@ from onnx_ferry.converters.common.operands import (
     Ints,
     distinct_axes,
     entries,
+    is_number,
     required,
     size_of,
     sizes_of,
@@ -45,12 +46,14 @@ def stack(parts: Sequence[Value], axis: int) -> Value:
 
 def tile(x: Value, multiples: Ints) -> Value:
     counts = entries(multiples, "multiples", x.ndim)
-    if all(count == 1 for count in counts):
+    if all(is_number(count, 1) for count in counts):
         return x
     if any(isinstance(count, int) and count < 0 for count in counts):
         raise FerryError("multiples must not be negative")
     y = x.builder.op.Tile(x, x.builder.vector(*counts))
-    kept = (size if count == 1 else None for size, count in zip(x.shape, counts, strict=True))
+    kept = (
+        size if is_number(count, 1) else None for size, count in zip(x.shape, counts, strict=True)
+    )
     return x.builder.refine(y, tuple(kept))
 
 
@@ -63,7 +66,9 @@ def pad(
     if any(isinstance(amount, int) and amount < 0 for amount in amounts):
         raise FerryError("paddings must not be negative")
     pairs = list(zip(amounts[::2], amounts[1::2], strict=True))
-    padded = {axis: pair for axis, pair in enumerate(pairs) if pair != (0, 0)}
+    padded = {
+        axis: pair for axis, pair in enumerate(pairs) if not all(is_number(n, 0) for n in pair)
+    }
     if mode != "constant":
         for axis, (before, after) in padded.items():
             x = take(x, _mirrored_positions(x, axis, before, after, mode == "symmetric"), axis)

@@ -11,6 +11,7 @@ from onnx_ferry.converters.common.operands import (
     dim_of,
     distinct_axes,
     entries,
+    is_number,
     required,
     size_of,
 )
@@ -101,7 +102,7 @@ def slice_by_size(x: Value, begin: Ints, size: Ints, axes: Sequence[int] | None 
     shape, ranges = list(x.shape), {}
     inside: list[bool | Value] = []
     for axis, start, length in zip(axes, begin, size, strict=True):
-        if (start, length) == (0, -1):
+        if is_number(start, 0) and is_number(length, -1):
             continue
         whole = size_of(x, axis)
         length = _or_rest(length, whole - start)
@@ -155,7 +156,9 @@ def _or_rest(size: Int, rest: Int) -> Int:
 
 
 def _slice(x: Value, ranges: dict[int, _Range]) -> Value:
-    ranges = {axis: item for axis, item in ranges.items() if item != _Range(0, _END)}
+    ranges = {
+        axis: item for axis, item in ranges.items() if not all(map(is_number, item, (0, _END, 1)))
+    }
     if not ranges:
         return x
     builder = x.builder

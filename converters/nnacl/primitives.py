@@ -35,7 +35,7 @@ NAMES = """
     LSTMGradData LSTMGradWeight RandomNormal NLLLoss NLLLossGrad FormatTranspose GatherD
     GroupNormFusion Log1p TensorScatterAdd SparseFillEmptyRows SparseReshape SparseSegmentSum
     ScatterElements Triu Tril AdamWeightDecay FillV2
-""".split()  # noqa: SIM905
+""".split()
 """Indexed by the primitive's code."""
 
 _FUSED = "activation_type:i8"

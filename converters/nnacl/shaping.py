@@ -3,7 +3,15 @@
 import numpy as np
 
 from onnx_ferry.converters.common import creation, shaping
-from onnx_ferry.converters.common.operands import Int, dim_of, entries, integer, integers, size_of
+from onnx_ferry.converters.common.operands import (
+    Int,
+    dim_of,
+    entries,
+    integer,
+    integers,
+    is_number,
+    size_of,
+)
 from onnx_ferry.converters.common.shaping import PadMode
 from onnx_ferry.converters.nnacl.tensor import element_type
 from onnx_ferry.converters.rules import Context, RuleTable
@@ -70,7 +78,7 @@ def broadcast_to(
 ) -> Value:
     sizes = entries(shape if given is None else given, "shape")
     for axis, size in enumerate(sizes):
-        if size == -1:
+        if is_number(size, -1):
             sizes[axis] = size_of(x, normalize_axis(axis, x.ndim))
     return context.op.Expand(x, context.builder.vector(*sizes))
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from onnx_ir.passes import common as passes
-
 from onnx_ferry.converters.driver import Dialect
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tosa import (
@@ -22,7 +20,6 @@ from onnx_ferry.converters.tosa.operands import check_declared
 from onnx_ferry.converters.tosa.reader import read
 from onnx_ferry.converters.tosa.signedness import port_notes
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.passes.tables import tabulate_chains
 
 _FAMILIES = (
     arithmetic,
@@ -43,14 +40,10 @@ def _check_results(context: Context, results: Sequence[Value]) -> None:
     check_declared("outputs", declared, results)
 
 
-# onnxruntime merges equal standard nodes as it loads a model, but not equal nodes of ours.
-_MERGE_EQUALS = (passes.DeduplicateInitializersPass(), passes.CommonSubexpressionEliminationPass())
-
 DIALECT = Dialect(
     "TOSA",
     read,
     RuleTable(*(file.RULES for file in _FAMILIES)),
     _check_results,
     port_notes=port_notes,
-    rewrites=(tabulate_chains, *_MERGE_EQUALS),
 )

@@ -14,6 +14,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.building.inference import Call
 from onnx_ferry.graphs.building.standard import StandardOps
 from onnx_ferry.graphs.operator import DATA_DEPENDENT, DOMAIN, OPSET, Operator
 from onnx_ferry.graphs.types.tensor_type import (
@@ -21,7 +22,9 @@ from onnx_ferry.graphs.types.tensor_type import (
     Array,
     Shape,
     TensorType,
+    ValueType,
     as_array,
+    element_code,
     intersect_shapes,
 )
 from onnx_ferry.graphs.value import Operand, Value
@@ -36,6 +39,16 @@ def custom_node(operator: Operator, inputs: Sequence[ir.Value]) -> ir.Node:
     node = ir.Node(DOMAIN, operator.op_type, inputs, attributes, num_outputs=operator.output_count)
     node.meta[OPERATOR_KEY] = operator
     return node
+
+
+def stamp(value: ir.Value, value_type: ValueType) -> None:
+    """Write a type into the graph."""
+    if isinstance(value_type, TensorType):
+        value.type = ir.TensorType(ir.DataType(element_code(value_type.dtype)))
+        value.shape = None if value_type.shape is None else ir.Shape(value_type.shape)
+    else:
+        value.type = ir.serde.deserialize_type_proto_for_type(value_type)
+        value.shape = ir.serde.deserialize_type_proto_for_shape(value_type)
 
 
 def unique_name(wanted: str, uses: Counter[str]) -> str:
@@ -76,7 +89,7 @@ class Builder:
         self._symbols = itertools.count()
 
     def input(self, name: str, tensor_type: TensorType) -> Value:
-        value = self._wrap(ir.Value(name=name), tensor_type.to_proto())
+        value = self._wrap(ir.Value(name=name), tensor_type)
         self._claim_port(name, value)
         self.graph.inputs.append(value.ir)
         return value
@@ -128,37 +141,32 @@ class Builder:
 
     def copy(self, value: Value) -> Value:
         """An Identity node, for where ONNX needs a value of its own."""
-        return self.append(ir.Node("", "Identity", [self.use(value)]), [value.type_proto])[0]
+        return self.append(ir.Node("", "Identity", [self.use(value)]), [value.value_type])[0]
 
     def apply(self, operator: Operator, inputs: Sequence[Value]) -> tuple[Value, ...]:
         """Add a custom node."""
         types = self._infer(operator, inputs)
         node = custom_node(operator, [self.use(value) for value in inputs])
-        return self.append(node, [tensor_type.to_proto() for tensor_type in types])
+        return self.append(node, types)
 
-    def add_standard(
-        self, node: onnx.NodeProto, inputs: Sequence[Value | None], types: Sequence[onnx.TypeProto]
-    ) -> tuple[Value, ...]:
+    def add_standard(self, call: Call, inputs: Sequence[Value | None]) -> tuple[Value, ...]:
         """Add a standard node that `self.op` has checked."""
         used = [None if value is None else self.use(value) for value in inputs]
-        attributes = map(ir.serde.deserialize_attribute, node.attribute)
-        return self.append(
-            ir.Node("", node.op_type, used, attributes, num_outputs=len(types)), types
-        )
+        node = ir.Node("", call.op_type, used, call.attributes, num_outputs=len(call.types))
+        return self.append(node, call.types)
 
-    def append(self, node: ir.Node, types: Sequence[onnx.TypeProto]) -> tuple[Value, ...]:
+    def append(self, node: ir.Node, types: Sequence[ValueType]) -> tuple[Value, ...]:
         """Add a node whose output types the caller vouches for."""
         node.name = self._unique(self._prefix + node.op_type)
         for index, output in enumerate(node.outputs):
             output.name = f"{node.name}:{index}"
-        self.open_graphs[-1].append(node)
+        self._place(node)
         return tuple(map(self._wrap, node.outputs, types))
 
     def refine(self, value: Value, shape: Shape | None) -> Value:
         """Record what inference can't see of a shape. onnxruntime trusts it, so it must be true."""
-        value.type = TensorType(value.dtype, intersect_shapes(value.type.shape, shape))
-        value.type_proto = value.type.to_proto()
-        value.ir.shape = ir.serde.deserialize_type_proto_for_shape(value.type_proto)
+        value.value_type = TensorType(value.dtype, intersect_shapes(value.type.shape, shape))
+        stamp(value.ir, value.value_type)
         return value
 
     def suggest_name(self, value: Value, name: str) -> None:
@@ -187,7 +195,7 @@ class Builder:
         """Open an If or Loop body, which sees every value around it. Yields it and its inputs."""
         name = self._unique(self._prefix + name)
         inputs = [
-            self._wrap(ir.Value(name=f"{name}:{index}"), parameter.to_proto())
+            self._wrap(ir.Value(name=f"{name}:{index}"), parameter)
             for index, parameter in enumerate(parameters)
         ]
         self.open_graphs.append(ir.Graph([x.ir for x in inputs], [], nodes=[], name=name))
@@ -212,26 +220,28 @@ class Builder:
         ir_value.const_value = _tensor(array)
         if name:
             self._chosen_names.add(ir_value.name)
-        value = Value(self, ir_value, TensorType(array.dtype, array.shape).to_proto())
+        value = Value(self, ir_value, TensorType(array.dtype, array.shape))
         value.constant = array
         return value
 
-    def _wrap(self, ir_value: ir.Value, type_proto: onnx.TypeProto) -> Value:
-        return self._register(Value(self, ir_value, type_proto))
+    def _wrap(self, ir_value: ir.Value, value_type: ValueType) -> Value:
+        return self._register(Value(self, ir_value, value_type))
 
     def _register(self, value: Value) -> Value:
-        value.ir.type = ir.serde.deserialize_type_proto_for_type(value.type_proto)
-        value.ir.shape = ir.serde.deserialize_type_proto_for_shape(value.type_proto)
+        stamp(value.ir, value.value_type)
         self._values[value.ir] = value
         return value
 
     def use(self, value: Value) -> ir.Value:
         """`value` as the input of a node that is about to be added."""
-        if value.constant is not None and value.ir not in self._values:
+        if value.constant is not None and value.ir.graph is None:
             self.graph.register_initializer(self._register(value).ir)
         elif not any(value.ir.graph is graph for graph in self.open_graphs):
             raise FerryError(f"{value!r} was made in an If or Loop body, and is used outside it")
         return value.ir
+
+    def _place(self, node: ir.Node) -> None:
+        self.open_graphs[-1].append(node)
 
     def _claim_port(self, name: str, value: Value) -> None:
         if not name or name in self._ports:

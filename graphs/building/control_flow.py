@@ -27,7 +27,7 @@ def cond(builder: Builder, condition: Operand, then: Body, otherwise: Body) -> t
         branches[name] = graph
     types = _unite(results[0], results[1], "the two branches")
     node = ir.node("If", [builder.use(flag)], branches, num_outputs=len(types))
-    return builder.append(node, [tensor_type.to_proto() for tensor_type in types])
+    return builder.append(node, types)
 
 
 def loop(
@@ -68,7 +68,7 @@ def loop(
     ]
     used = [None if value is None else builder.use(value) for value in inputs]
     node = ir.node("Loop", used, {"body": graph}, num_outputs=len(results))
-    return builder.append(node, [tensor_type.to_proto() for tensor_type in carried + stacked])
+    return builder.append(node, carried + stacked)
 
 
 def _values(builder: Builder, results: Operand | Sequence[Operand]) -> list[Value]:

@@ -1,19 +1,17 @@
 """A builder that computes at once whatever doesn't depend on the model's inputs."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import numpy.typing as npt
-import onnx
-from onnx import helper
 
 from onnx_ferry.graphs.building.builder import Builder
-from onnx_ferry.graphs.building.meanings import MEANINGS
+from onnx_ferry.graphs.building.inference import Call
 from onnx_ferry.graphs.operator import Operator
-from onnx_ferry.graphs.rewriting.probing import evaluate
+from onnx_ferry.graphs.rewriting.evaluator import evaluate
 from onnx_ferry.graphs.types import shape_arithmetic
-from onnx_ferry.graphs.types.tensor_type import BFLOAT16, STRING, Array, TensorType, static
+from onnx_ferry.graphs.types.families import RESHAPES
+from onnx_ferry.graphs.types.tensor_type import STRING, Array, TensorType, static
 from onnx_ferry.graphs.value import Value
 
 # A folded result may outgrow its inputs by this many elements; larger ones stay nodes.
@@ -22,17 +20,7 @@ _MAX_GROWTH = 4096
 _MAX_TOTAL_GROWTH = 1 << 20
 # Folding as a whole reads and writes this many times as much; later nodes stay, unless tiny.
 _MAX_PASSES = 16
-_RESHAPES = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
-# Folding DequantizeLinear would undo a model's quantization; the others are random.
-_NEVER_FOLDED = frozenset(
-    {"Bernoulli", "DequantizeLinear", "Dropout", "Multinomial"}
-    | {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
-# The time and memory that these take can far exceed the size of their inputs and results.
-_COSTLY = frozenset(
-    {"Conv", "ConvInteger", "ConvTranspose", "Gemm", "LSTM", "MatMul", "MatMulInteger"}
-    | {"AveragePool", "LRN", "MaxPool"}
-)
+_VIEWS = RESHAPES | {"Transpose"}
 # Where inference finds no size for one of these, it may be any.
 _SIZED_BY_NUMBERS = frozenset({"ConstantOfShape", "Expand", "Pad", "Range", "Resize", "Tile"})
 
@@ -40,8 +28,8 @@ _SIZED_BY_NUMBERS = frozenset({"ConstantOfShape", "Expand", "Pad", "Range", "Res
 class FoldingBuilder(Builder):
     """Folds constants, and follows symbolic sizes through the arithmetic of shapes.
 
-    Reshapes and transposes of a constant are views of it. Other nodes are folded by onnxruntime,
-    so that folding never changes a result.
+    Reshapes and transposes of a constant are views of it. Our operators fold through their
+    portable bodies.
     """
 
     admits_meanings = True
@@ -60,60 +48,39 @@ class FoldingBuilder(Builder):
                 return tuple(operator.body(inputs))
         return super().apply(operator, inputs)
 
-    def add_standard(
-        self, node: onnx.NodeProto, inputs: Sequence[Value | None], types: Sequence[onnx.TypeProto]
-    ) -> tuple[Value, ...]:
-        if not all(proto.tensor_type.elem_type for proto in types):
-            return super().add_standard(node, inputs, types)
-        results = [TensorType.from_proto(proto) for proto in types]
-        attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}
-        if arrays := self._fold(node, inputs, attributes, results):
+    def add_standard(self, call: Call, inputs: Sequence[Value | None]) -> tuple[Value, ...]:
+        results = [result for result in call.types if isinstance(result, TensorType)]
+        if len(results) < len(call.types) or not all(x is None or x.is_tensor for x in inputs):
+            return super().add_standard(call, inputs)
+        if arrays := self._fold(call, inputs, results):
             self._folded_elements += sum(array.size for array in arrays)
             return tuple(self._adopt(array) for array in arrays)
 
-        dims = shape_arithmetic.contents(node.op_type, inputs, attributes, results[0])
+        dims = shape_arithmetic.contents(call.op_type, inputs, call.values, results[0])
         if dims is not None and static(list(dims.flat)) is not None:
             return (self._adopt(dims.astype(results[0].dtype)),)
-        outputs = super().add_standard(node, inputs, types)
+        outputs = super().add_standard(call, inputs)
         outputs[0].dims = dims
-        if shape := shape_arithmetic.shape(node.op_type, inputs, attributes):
+        if shape := shape_arithmetic.shape(call.op_type, inputs, call.values):
             self.refine(outputs[0], shape)
         return outputs
 
     def _fold(
-        self,
-        node: onnx.NodeProto,
-        inputs: Sequence[Value | None],
-        attributes: dict[str, Any],
-        results: Sequence[TensorType],
+        self, call: Call, inputs: Sequence[Value | None], results: Sequence[TensorType]
     ) -> list[Array] | None:
-        given = {name: x for name, x in zip(node.input, inputs, strict=True) if x is not None}
-        arrays = {name: x.constant for name, x in given.items() if x.constant is not None}
-        if len(arrays) < len(given) or node.op_type in _NEVER_FOLDED | _COSTLY:
+        given = [x for x in inputs if x is not None]
+        arrays = [x.constant for x in given if x.constant is not None]
+        if len(arrays) < len(given) or not self._affordable(arrays):
             return None
-        if not self._affordable(list(arrays.values())):
+        if "nan" in call.values and any(np.isnan(array).any() for array in arrays):
             return None
-        if node.op_type == "Transpose":
-            return [arrays[node.input[0]].transpose(attributes.get("perm"))]
-        if node.op_type in _RESHAPES and (shape := static(results[0].shape)) is not None:
-            return [arrays[node.input[0]].reshape(shape)]
-        if node.op_type == "Cast" and BFLOAT16 in (arrays[node.input[0]].dtype, results[0].dtype):
-            pair = {arrays[node.input[0]].dtype, results[0].dtype}
-            if pair == {BFLOAT16, np.dtype(np.float32)}:  # Python gets no bfloat16 from a session.
-                return [arrays[node.input[0]].astype(results[0].dtype)]
-        if any(result.dtype in (BFLOAT16, STRING) or result.shape is None for result in results):
-            return None
-        unbounded = node.op_type in _SIZED_BY_NUMBERS and results[0].size is None
-        if unbounded or not self._worthwhile(list(given.values()), results):
-            return None
-        self._folded_elements += sum(array.size for array in arrays.values())
-        if "nan" in attributes and any(np.isnan(array).any() for array in arrays.values()):
-            return None
-        standard = [item for item in node.attribute if item.name not in MEANINGS]
-        plain = onnx.NodeProto(
-            op_type=node.op_type, input=node.input, output=node.output, attribute=standard
-        )
-        return evaluate(plain, arrays, self.opset)
+        unbounded = call.op_type in _SIZED_BY_NUMBERS and results[0].size is None
+        if call.op_type not in _VIEWS:
+            if unbounded or not self._worthwhile(given, results):
+                return None
+            self._folded_elements += sum(array.size for array in arrays)
+        operands = [None if x is None else x.constant for x in inputs]
+        return evaluate(call.op_type, operands, call.values, results)
 
     def _affordable(self, inputs: Sequence[Array]) -> bool:
         if any(array.dtype == STRING for array in inputs):  # An element may have any length.

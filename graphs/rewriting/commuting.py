@@ -16,25 +16,9 @@ from onnx_ferry.graphs.rewriting.inspection import (
     shape_of,
     standard_type,
 )
+from onnx_ferry.graphs.types.families import ELEMENTWISE, REDUCTIONS
 from onnx_ferry.graphs.types.permutations import Perm
 from onnx_ferry.graphs.types.tensor_type import static
-
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-ELEMENTWISE: Final = _names("""
-    Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr
-    BitwiseXor Cast Ceil Celu Clip Cos Cosh Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual
-    HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Mean Min Mish Mod
-    Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus
-    Softsign Sqrt Sub Sum Tan Tanh ThresholdedRelu Where Xor
-""")
-REDUCTIONS: Final = _names("""
-    ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
-    ReduceSum ReduceSumSquare
-""")
 
 
 @dataclass(frozen=True)

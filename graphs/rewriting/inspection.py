@@ -1,10 +1,13 @@
 """What passes ask of the values and nodes of a finished graph."""
 
+import re
+
+import onnx
 import onnx_ir as ir
 
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY
 from onnx_ferry.graphs.operator import Operator
-from onnx_ferry.graphs.types.tensor_type import Shape
+from onnx_ferry.graphs.types.tensor_type import Shape, TensorType, ValueType, as_dtype
 
 
 def shape_of(value: ir.Value | None) -> Shape | None:
@@ -15,6 +18,16 @@ def shape_of(value: ir.Value | None) -> Shape | None:
         (dim if dim >= 0 else None) if isinstance(dim, int) else dim.value or None
         for dim in value.shape
     )
+
+
+def stamp_of(value: ir.Value) -> ValueType:
+    """The type that `value` is stamped with; an empty one where it has none."""
+    if (tensor := constant_tensor(value)) is not None:
+        return TensorType(as_dtype(int(tensor.dtype)), tuple(tensor.shape.numpy()))
+    if isinstance(value.type, ir.TensorType) and value.type.dtype:
+        return TensorType(as_dtype(int(value.type.dtype)), shape_of(value))
+    proto: onnx.TypeProto = ir.serde.serialize_value(value, name="value").type
+    return proto
 
 
 def rank_of(value: ir.Value | None) -> int | None:
@@ -44,6 +57,17 @@ def input_at(node: ir.Node, index: int) -> ir.Value | None:
 def standard_type(node: ir.Node) -> str | None:
     """A standard node's operator. Another domain's node may have the same name."""
     return None if node.domain else node.op_type
+
+
+def op_type_of(node: ir.Node) -> str | None:
+    """The operator of a standard node or of one of ours, whose names never clash."""
+    operator: Operator | None = node.meta.get(OPERATOR_KEY)
+    return standard_type(node) if operator is None else operator.op_type
+
+
+def layer_name(node: ir.Node) -> str:
+    """The node's name, without the `/OpType` that the builder adds to a layer's."""
+    return re.sub(rf"/{re.escape(node.op_type)}(_\d+)*$", "", node.name or "")
 
 
 def permutation_of(node: ir.Node) -> tuple[int, ...] | None:

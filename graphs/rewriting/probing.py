@@ -6,20 +6,11 @@ from functools import lru_cache
 import onnx
 import onnx_ir as ir
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import helper
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.tensor_type import Array, as_dtype, type_name
-
-
-def evaluate(node: onnx.NodeProto, arrays: dict[str, Array], opset: int) -> list[Array] | None:
-    """The node's outputs for these inputs, or None where onnxruntime can't give them."""
-    constants = [numpy_helper.from_array(array, name) for name, array in arrays.items()]
-    try:
-        return list(_session(_model(node, [], constants, opset)).run(None, {}))
-    except Exception:  # They share no base class. Unfolded, the node fails only if it is run.
-        return None
+from onnx_ferry.graphs.types.tensor_type import as_dtype, type_name
 
 
 def check_kernels(model: ir.Model) -> None:

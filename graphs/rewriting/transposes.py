@@ -20,7 +20,7 @@ from onnx_ferry.graphs.types.permutations import Perm, between, broadcast, moves
 from onnx_ferry.graphs.types.tensor_type import Array, Shape, static
 
 
-def cancel_transposes(model: ir.Model) -> None:
+class CancelTransposes(ir.passes.InPlacePass):
     """Remove transposes from a builder's model, in time linear in its size.
 
     - Transposes in a row merge, equal ones are shared, and those of constants are folded.
@@ -32,12 +32,15 @@ def cancel_transposes(model: ir.Model) -> None:
     A value that survives keeps its name; one that is now transposed becomes `<name>/transposed`.
     Constants that are no longer read are left for dead-code removal.
     """
-    name_uses = Counter(ir.convenience.create_value_mapping(model.graph).keys())
-    for graph in list(model.graphs()):
-        if any(permutation_of(node) is not None for node in graph):
-            plan = LayoutPlan(graph)
-            plan.improve()
-            _Rewrite(graph, plan, model.graph, name_uses).run()
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        name_uses = Counter(ir.convenience.create_value_mapping(model.graph).keys())
+        for graph in list(model.graphs()):
+            if any(permutation_of(node) is not None for node in graph):
+                plan = LayoutPlan(graph)
+                plan.improve()
+                _Rewrite(graph, plan, model.graph, name_uses).run()
+        return ir.passes.PassResult(model, modified=True)
 
 
 class _Rewrite:

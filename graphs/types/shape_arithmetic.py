@@ -6,7 +6,7 @@ numbers there, and lose every dimension; with the vector's entries in hand, none
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ _SIZE_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
 
 
 def contents(
-    op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], result: TensorType
+    op_type: str, inputs: Sequence[Value | None], attributes: Mapping[str, Any], result: TensorType
 ) -> Array | None:
     """A node's first output as an object array of `Dim`, where its inputs give that."""
     shape = static(result.shape)
@@ -41,7 +41,9 @@ def contents(
         return None
 
 
-def shape(op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any]) -> Shape | None:
+def shape(
+    op_type: str, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
+) -> Shape | None:
     """The output shape of a node that takes it as an input."""
     if op_type not in ("ConstantOfShape", "Expand", "Reshape"):
         return None
@@ -72,7 +74,7 @@ def _entries(value: Value) -> Array | None:
     return None if sizes is None else np.full(sizes, None, object)
 
 
-def _rearrange(op_type: str, entries: Sequence[Array], attributes: dict[str, Any]) -> Any:
+def _rearrange(op_type: str, entries: Sequence[Array], attributes: Mapping[str, Any]) -> Any:
     first, axis = entries[0], attributes.get("axis", 0)
     match op_type:
         case "Cast" | "Identity" | "Reshape" | "Squeeze" | "Unsqueeze":

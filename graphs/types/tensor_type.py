@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -21,6 +22,7 @@ Shape: TypeAlias = tuple[Dim, ...]
 STRING = np.dtype(object)
 BFLOAT16 = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 FLOATS = (np.dtype(np.float16), BFLOAT16, np.dtype(np.float32), np.dtype(np.float64))
+_dtype_of = cache(helper.tensor_dtype_to_np_dtype)
 
 
 @dataclass(frozen=True)
@@ -62,14 +64,23 @@ class TensorType:
         return type_name(self.dtype) + show_shape(self.shape)
 
 
+ValueType: TypeAlias = TensorType | onnx.TypeProto
+"""A protocol buffer stands for what is no tensor, such as a sequence, or has no known type."""
+
+
+def value_type(proto: onnx.TypeProto) -> ValueType:
+    return TensorType.from_proto(proto) if proto.tensor_type.elem_type else proto
+
+
 def as_dtype(element_type: npt.DTypeLike | int) -> DType:
     """The NumPy type that stands for a NumPy or ONNX element type. Strings are `object`."""
     try:
         if isinstance(element_type, int):
-            return helper.tensor_dtype_to_np_dtype(element_type)
+            return _dtype_of(element_type)
         dtype = np.dtype(element_type)
-        dtype = STRING if dtype.kind in "SUT" else dtype.newbyteorder("=")
-        return helper.tensor_dtype_to_np_dtype(element_code(dtype))
+        if dtype.kind in "SUT":
+            return STRING
+        return _dtype_of(element_code(dtype if dtype.isnative else dtype.newbyteorder("=")))
     except (KeyError, TypeError, ValueError):
         raise FerryError(f"{element_type!r} is not an ONNX element type") from None
 
@@ -91,6 +102,7 @@ def as_shape(dims: Sequence[Dim]) -> Shape:
     return shape
 
 
+@cache
 def element_code(dtype: DType) -> int:
     """The `TensorProto.DataType` number of `dtype`."""
     return int(helper.np_dtype_to_tensor_dtype(dtype))

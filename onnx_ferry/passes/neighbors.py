@@ -6,8 +6,8 @@ from typing import Final
 
 import onnx_ir as ir
 
-from onnx_ferry.graphs.rewriting.commuting import ELEMENTWISE, REDUCTIONS
 from onnx_ferry.graphs.rewriting.inspection import rank_of, shape_of, standard_type
+from onnx_ferry.graphs.types.families import ELEMENTWISE, REDUCTIONS
 from onnx_ferry.graphs.types.tensor_type import static
 
 # What it moves a Transpose through.

@@ -41,35 +41,39 @@ class _Table:
     steps: int
 
 
-def tabulate_chains(model: ir.Model) -> None:
+class TabulateChains(ir.passes.InPlacePass):
     """Shorten each chain of static shape, and leave its old nodes for dead-code removal.
 
     - One that only adds a number to a Rescale's result becomes a Rescale with another zero point.
     - Any other of two steps or more becomes a BatchGather. Reshapes neither count nor end it.
     """
-    tables: dict[ir.Value, _Table] = {}
-    weights: set[ir.Value] = set()  # onnxruntime folds their chains, but would not fold our node.
-    for node in model.graph.all_nodes():
-        if all(x in weights or constant_tensor(x) is not None for x in node.inputs):
-            weights.update(node.outputs)
-        elif table := _extended(node, tables):
-            tables[node.outputs[0]] = table
-    ends = [
-        value
-        for value in tables
-        if value.is_graph_output() or any(x.outputs[0] not in tables for x in value.consumers())
-    ]
-    name_uses = Counter(ir.convenience.create_value_mapping(model.graph).keys())
-    constant = partial(add_initializer, model.graph, uses=name_uses)
-    for value in ends:
-        table = tables[value]
-        step = _offset_rescale(table) if table.steps else None
-        if step is None and table.steps > 1:
-            step = custom_node(
-                _LOOKUP, [constant(table.entries, f"{value.name}/table"), table.root]
-            )
-        if step is not None:
-            _replace(value, step, table.root, constant)
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        tables: dict[ir.Value, _Table] = {}
+        # onnxruntime folds their chains, but would not fold our node.
+        weights: set[ir.Value] = set()
+        for node in model.graph.all_nodes():
+            if all(x in weights or constant_tensor(x) is not None for x in node.inputs):
+                weights.update(node.outputs)
+            elif table := _extended(node, tables):
+                tables[node.outputs[0]] = table
+        ends = [
+            value
+            for value in tables
+            if value.is_graph_output() or any(x.outputs[0] not in tables for x in value.consumers())
+        ]
+        name_uses = Counter(ir.convenience.create_value_mapping(model.graph).keys())
+        constant = partial(add_initializer, model.graph, uses=name_uses)
+        for value in ends:
+            table = tables[value]
+            step = _offset_rescale(table) if table.steps else None
+            if step is None and table.steps > 1:
+                step = custom_node(
+                    _LOOKUP, [constant(table.entries, f"{value.name}/table"), table.root]
+                )
+            if step is not None:
+                _replace(value, step, table.root, constant)
+        return ir.passes.PassResult(model, modified=True)
 
 
 def _replace(

@@ -109,3 +109,19 @@ def test_nodes_share_a_body_only_if_it_is_the_same():
     model = build(lambda x: [ferry.unique(v)[0] for v in (x, -x, x.astype(np.int32))], X)
     assert len(model.functions) == 2
     assert model.opset_import[0].version == 21
+
+
+def test_equality_adds_nodes():
+    x, y = np.float32([3, 1, np.nan]), np.float32([3, 2, np.nan])
+    model = build(lambda a, b: [a == 3, a != 3, a == b, a != b, y == a, y != a], x, y)
+    expected = [x == 3, x != 3, x == y, x != y, x == y, x != y]
+    assert_identical(run(model, x, y, route="portable"), expected)
+
+
+def test_values_stay_usable_as_keys():
+    g = ferry.Graph()
+    a, b = (g.input(name, np.float32, [2]) for name in "ab")
+    assert {a: 1, b: 2}[b] == 2
+    assert None not in (a, b)
+    with pytest.raises(ferry.FerryError, match="no truth value"):
+        assert a == b

@@ -9,7 +9,7 @@ import onnx_ferry as ferry
 from onnx_ferry.graphs.building import control_flow
 from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.files.export import export
-from onnx_ferry.graphs.rewriting.transposes import cancel_transposes
+from onnx_ferry.graphs.rewriting.transposes import CancelTransposes
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.ops.rescale import Rescale
 from tests.support.random_graphs import random_graph
@@ -45,7 +45,7 @@ def assert_stamps_hold(model, arrays):
 def check(builder, arrays):
     """The model after the pass, which must mean what the model without it means."""
     before = ir.to_proto(export(builder))
-    after = ir.to_proto(export(builder, [cancel_transposes]))
+    after = ir.to_proto(export(builder, [CancelTransposes()]))
     onnx.checker.check_model(after, full_check=True)
     assert (after.graph.input, after.graph.output) == (before.graph.input, before.graph.output)
     assert transposes(after) <= transposes(before)

@@ -1,0 +1,195 @@
+"""Holding a standard node against its schema, which also gives its output types."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx import helper, numpy_helper
+from onnx.defs import OpSchema
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.meanings import EXTRA_TYPES, MEANINGS
+from onnx_ferry.graphs.types.families import ELEMENTWISE
+from onnx_ferry.graphs.types.tensor_type import (
+    STRING,
+    DType,
+    TensorType,
+    ValueType,
+    static,
+    value_type,
+)
+from onnx_ferry.graphs.value import Value
+
+# Shape rules read sizes, axes and pads, never weights, so larger constants aren't serialized.
+_MAX_INFERENCE_DATA = 256
+_BLIND_TO_CONTENTS = ELEMENTWISE | {"Concat", "Conv", "ConvTranspose", "Gather", "Gemm", "MatMul"}
+_FLOAT32 = np.dtype(np.float32)
+
+
+class Signature(NamedTuple):
+    """A standard node as it was asked for, apart from its inputs."""
+
+    op_type: str
+    opset: int
+    attributes: tuple[bytes, ...]
+    """Serialized, so that they can be a key."""
+    output_count: int
+    admits_extra_types: bool
+
+
+@dataclass(frozen=True)
+class Call:
+    """A standard node that fits its schema, apart from its inputs."""
+
+    op_type: str
+    attributes: Sequence[ir.Attr]
+    values: Mapping[str, Any]
+    """The attributes as plain values, with their defaults."""
+    types: Sequence[ValueType]
+
+
+class _Known(NamedTuple):
+    """What a shape rule may see of an input."""
+
+    type: TensorType | bytes
+    contents: bytes | None = None
+
+
+@cache
+def schema_of(op_type: str, opset: int) -> OpSchema:
+    try:
+        return onnx.defs.get_schema(op_type, opset)
+    except onnx.defs.SchemaError:
+        raise FerryError(f"opset {opset} has no standard operator {op_type!r}") from None
+
+
+def checked_call(signature: Signature, inputs: Sequence[Value | None]) -> Call:
+    op_type = signature.op_type
+    try:
+        call = _call(signature, tuple(None if x is None else _known(x, op_type) for x in inputs))
+        if op_type in ("Div", "Mod") and inputs[1] is not None:
+            _check_divisor(inputs[1])
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        operands = ", ".join(repr(x) for x in inputs if x is not None)
+        raise FerryError(f"{op_type}({operands}): {error}") from None
+    return call
+
+
+def attribute_values(node: ir.Node, opset: int) -> dict[str, Any]:
+    """A node's attributes as `StandardOps` takes them, over a standard operator's defaults."""
+    is_standard = not node.domain and onnx.defs.has(node.op_type, opset)
+    defaults = _defaults(node.op_type, opset) if is_standard else {}
+    return defaults | {name: _plain(item) for name, item in node.attributes.items()}
+
+
+def _plain(item: ir.Attr) -> Any:
+    if item.type == ir.AttributeType.TENSOR:
+        return item.as_tensor().numpy()
+    return list(item.value) if isinstance(item.value, (list, tuple)) else item.value
+
+
+@cache
+def _defaults(op_type: str, opset: int) -> dict[str, Any]:
+    protos = (item.default_value for item in schema_of(op_type, opset).attributes.values())
+    return {x.name: _plain(ir.serde.deserialize_attribute(x)) for x in protos if x.type}
+
+
+def _known(x: Value, op_type: str) -> _Known:
+    if not isinstance(x.value_type, TensorType):
+        return _Known(x.value_type.SerializeToString(), None)
+    data = None if op_type in _BLIND_TO_CONTENTS or x.dtype == STRING else x.constant
+    is_short = data is not None and data.ndim < 2 and data.size <= _MAX_INFERENCE_DATA
+    return _Known(x.value_type, data.tobytes() if data is not None and is_short else None)
+
+
+@lru_cache(maxsize=4096)  # A network repeats a few kinds of layer many times.
+def _call(signature: Signature, inputs: tuple[_Known | None, ...]) -> Call:
+    op_type, opset, serialized, output_count, admits_extra_types = signature
+    schema = schema_of(op_type, opset)
+    attributes = [onnx.AttributeProto.FromString(item) for item in serialized]
+    node = onnx.NodeProto(
+        op_type=op_type,
+        input=["" if x is None else f"input{i}" for i, x in enumerate(inputs)],
+        output=[f"output{i}" for i in range(output_count)],
+        attribute=[item for item in attributes if item.name not in MEANINGS],
+    )
+    known = {name: x for name, x in zip(node.input, inputs, strict=True) if x is not None}
+    if admits_extra_types and (extra := _extra_type(schema, known.get("input0"))) is not None:
+        stand_ins = {
+            name: _Known(TensorType(_FLOAT32, x.type.shape))
+            for name, x in known.items()
+            if isinstance(x.type, TensorType) and x.type.dtype == extra
+        }
+        types = [
+            TensorType(extra, x.shape) if isinstance(x, TensorType) and x.dtype == _FLOAT32 else x
+            for x in _infer(schema, node, known | stand_ins)
+        ]
+    else:
+        types = _infer(schema, node, known)
+    given = [ir.serde.deserialize_attribute(item) for item in attributes]
+    values = _defaults(op_type, opset) | {item.name: _plain(item) for item in given}
+    return Call(op_type, given, values, types)
+
+
+def _extra_type(schema: OpSchema, first: _Known | None) -> DType | None:
+    """The first input's type, if it is one of `EXTRA_TYPES` and the schema lacks it."""
+    if first is None or isinstance(first.type, bytes) or first.type.dtype not in EXTRA_TYPES:
+        return None
+    dtype = first.type.dtype
+    return None if f"tensor({dtype.name})" in schema.inputs[0].types else dtype
+
+
+def _infer(schema: OpSchema, node: onnx.NodeProto, inputs: Mapping[str, _Known]) -> list[ValueType]:
+    types, data = {}, {}
+    for name, (known, contents) in inputs.items():
+        if isinstance(known, bytes):
+            types[name] = onnx.TypeProto.FromString(known)
+            continue
+        types[name] = known.to_proto()
+        if contents is not None:
+            array = np.frombuffer(contents, known.dtype).reshape(static(known.shape))
+            data[name] = numpy_helper.from_array(array)
+    if schema.has_type_and_shape_inference_function:
+        inferred = onnx.shape_inference.infer_node_outputs(schema, node, types, data)
+    else:
+        inferred = _infer_through_body(schema, node, types)
+    if check := {"Reshape": _check_same_size, "Transpose": _check_same_rank}.get(node.op_type):
+        check(TensorType.from_proto(types["input0"]), inferred["output0"])
+    return [value_type(inferred[name]) for name in node.output]
+
+
+def _check_same_size(source: TensorType, reshaped: onnx.TypeProto) -> None:
+    """onnx's own rule compares the sizes only where the target holds a -1."""
+    target = TensorType.from_proto(reshaped)
+    if None not in (source.size, target.size) and source.size != target.size:
+        raise ValueError(f"{source} and {target} differ in size")
+
+
+def _check_same_rank(source: TensorType, transposed: onnx.TypeProto) -> None:
+    """onnx's own rule takes a perm that is too short, which then fails at run time."""
+    if source.shape and len(source.shape) != len(transposed.tensor_type.shape.dim):
+        raise ValueError(f"perm must have one entry for each axis of {source}")
+
+
+def _check_divisor(divisor: Value) -> None:
+    """onnxruntime would not even load the model."""
+    if divisor.constant is not None and divisor.dtype.kind in "iu" and not divisor.constant.all():
+        raise ValueError("an integer is divided by zero")
+
+
+def _infer_through_body(
+    schema: OpSchema, node: onnx.NodeProto, types: dict[str, onnx.TypeProto]
+) -> dict[str, onnx.TypeProto]:
+    """A few operators have a function and no shape rule; only whole-model inference expands it."""
+    inputs = [helper.make_value_info(name, proto) for name, proto in types.items()]
+    model = helper.make_model(
+        helper.make_graph([node], node.op_type, inputs, []),
+        opset_imports=[helper.make_opsetid("", schema.since_version)],
+    )
+    inferred = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    found = {info.name: info.type for info in inferred.graph.value_info}
+    return {name: found.get(name, onnx.TypeProto()) for name in node.output}

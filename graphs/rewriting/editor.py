@@ -1,0 +1,199 @@
+"""The builder, opened on a finished model: it adds nodes anywhere, and replaces values."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import onnx_ir as ir
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.builder import OPERATOR_KEY
+from onnx_ferry.graphs.building.folding import FoldingBuilder
+from onnx_ferry.graphs.building.inference import attribute_values
+from onnx_ferry.graphs.building.standard import StandardOps
+from onnx_ferry.graphs.operator import OPSET, Operator
+from onnx_ferry.graphs.rewriting.inspection import (
+    constant_tensor,
+    layer_name,
+    op_type_of,
+    rank_of,
+    stamp_of,
+)
+from onnx_ferry.graphs.types.tensor_type import FLOATS, as_array
+from onnx_ferry.graphs.value import Operand, Value
+
+
+class Node:
+    """A node of the model being edited, with typed values for its inputs and outputs."""
+
+    def __init__(self, builder: Editor, node: ir.Node) -> None:
+        self.builder = builder
+        self.ir = node
+        self.op_type = op_type_of(node)
+        self.operator: Operator | None = node.meta.get(OPERATOR_KEY)
+        """What it means, if it is a node of ours."""
+
+    @property
+    def op(self) -> StandardOps:
+        return self.builder.op
+
+    @property
+    def inputs(self) -> list[Value | None]:
+        """None stands for an optional input that is left out, unless all after it are too."""
+        inputs = [None if x is None else self.builder.lookup(x) for x in self.ir.inputs]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        return inputs
+
+    @property
+    def operands(self) -> list[Value]:
+        """The inputs that are given."""
+        return [self.builder.lookup(x) for x in self.ir.inputs if x is not None]
+
+    @property
+    def outputs(self) -> list[Value]:
+        return [self.builder.lookup(x) for x in self.ir.outputs]
+
+    @property
+    def output(self) -> Value:
+        return self.builder.lookup(self.ir.outputs[0])
+
+    @cached_property
+    def attributes(self) -> Mapping[str, Any]:
+        """As `op` takes them, and for a standard node with its schema's defaults."""
+        return attribute_values(self.ir, self.builder.opset)
+
+    def again(self, *inputs: Operand | None, **changes: Any) -> tuple[Value, ...]:
+        """Add this standard operator anew, on other inputs or with other attributes."""
+        attributes = {name: self.attributes[name] for name in self.ir.attributes} | changes
+        return self.op[self.ir.op_type](*inputs, outputs=len(self.ir.outputs), **attributes)
+
+    def producer(self, value: Value) -> Node | None:
+        node = value.ir.producer()
+        return None if node is None else self.builder.node(node)
+
+    def readers(self, value: Value) -> list[Node]:
+        return [self.builder.node(node) for node in value.ir.consumers()]
+
+    def number(self, value: Value | None) -> float | None:
+        """The one element of a constant input, unless its rank widens the others'."""
+        if value is None or value.constant is None or value.constant.size != 1:
+            return None
+        if value.ndim > max(
+            (rank_of(x.ir) or 0 for x in self.operands if x is not value), default=0
+        ):
+            return None
+        return float(value.constant.item()) if value.dtype in FLOATS else int(value.constant.item())
+
+    def __str__(self) -> str:
+        if self.ir.name or not self.ir.outputs:
+            return f"node {self.ir.name or ''!r} ({self.ir.op_type})"
+        return f"the {self.ir.op_type} that gives {self.ir.outputs[0].name!r}"
+
+
+class Editor(FoldingBuilder):
+    """Edits the main graph of `model`, and the bodies inside it, in place."""
+
+    def __init__(self, model: ir.Model, opset: int | None = None) -> None:
+        super().__init__("", opset or model.opset_imports.get("", OPSET))
+        self.model, self.graph = model, model.graph
+        self._nodes: dict[ir.Node, Node] = {}
+        self._anchor: ir.Node | None = None
+        self._added: list[ir.Node] = []
+        self._replaced: list[ir.Value] = []
+        self._has_names = False
+
+    def node(self, node: ir.Node) -> Node:
+        if node not in self._nodes:
+            self._nodes[node] = Node(self, node)
+        return self._nodes[node]
+
+    def lookup(self, ir_value: ir.Value) -> Value:
+        if ir_value not in self._values:
+            tensor = constant_tensor(ir_value)
+            value = self._values[ir_value] = Value(self, ir_value, stamp_of(ir_value))
+            on_disk = isinstance(tensor, ir.ExternalTensor)
+            if tensor is not None and tensor.dtype != ir.DataType.STRING and not on_disk:
+                value.constant = as_array(tensor.numpy())
+                self._given_elements += tensor.size
+        return self._values[ir_value]
+
+    @contextmanager
+    def before(self, node: ir.Node, scopes: Sequence[ir.Graph]) -> Iterator[list[ir.Node]]:
+        """Add nodes in front of `node`, whose graph is the last of `scopes`. Yields them."""
+        self._anchor, self._added, self.open_graphs = node, [], list(scopes)
+        with self.named(layer_name(node) or node.op_type):
+            yield self._added
+
+    def replace(self, old: Value, new: Value) -> None:
+        """Make everything that reads `old` read `new`, which takes its name if it was just made."""
+        if old.is_tensor and new.is_tensor:
+            if new.dtype != old.dtype:
+                raise FerryError(f"a rewrite changed {old!r} to {new.type}")
+            if new.constant is None:
+                self.refine(new, old.type.shape)
+        is_new = new.ir.producer() in self._added and not new.ir.is_graph_output()
+        if old.ir.is_graph_output() and not is_new:
+            new, is_new = self.copy(new), True
+        if is_new:
+            new.ir.name, new.ir.doc_string = old.ir.name, old.ir.doc_string
+            new.ir.metadata_props.update(old.ir.metadata_props)
+            old.ir.name = f"{old.ir.name}/replaced"
+        if old.ir.is_graph_output():  # What the model promises its callers stays.
+            new.ir.type, new.ir.shape = old.ir.type, old.ir.shape
+        old.ir.replace_all_uses_with(self.use(new), replace_graph_outputs=True)
+        self._replaced.append(old.ir)
+
+    def remove_unread(self, nodes: Iterable[ir.Node]) -> None:
+        """Remove those of `nodes` that nothing reads, and all that only they read."""
+        pending = [*nodes, *filter(None, (value.producer() for value in self._replaced))]
+        self._replaced.clear()
+        while pending:
+            node = pending.pop()
+            if node.graph is None or any(map(_is_read, node.outputs)):
+                continue
+            inner = [x for body in bodies_of(node) for x in body.all_nodes()]
+            inputs = [x for reader in (node, *inner) for x in reader.inputs if x is not None]
+            for reader in inner:
+                reader.resize_inputs(0)
+            node.graph.remove(node, safe=True)
+            self._nodes.pop(node, None)
+            for value in inputs:
+                if producer := value.producer():
+                    pending.append(producer)
+                elif value.is_initializer() and not (_is_read(value) or value.is_graph_input()):
+                    assert value.graph is not None
+                    del value.graph.initializers[value.name or ""]
+                    self._values.pop(value, None)  # Frees the weights.
+
+    def _place(self, node: ir.Node) -> None:
+        if self._anchor is None or self._anchor.graph is not self.open_graphs[-1]:
+            return super()._place(node)
+        self._added.append(node)
+        return self._anchor.prepend(node)
+
+    def _unique(self, wanted: str) -> str:
+        if not self._has_names:  # Most passes change nothing, and never ask.
+            self._has_names, self._name_uses = True, Counter(_names(self.model))
+        return super()._unique(wanted)
+
+
+def bodies_of(node: ir.Node) -> list[ir.Graph]:
+    return [x.value for x in node.attributes.values() if isinstance(x.value, ir.Graph)]
+
+
+def _is_read(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def _names(model: ir.Model) -> Iterator[str]:
+    for graph in model.graphs():
+        yield from graph.initializers
+        yield from (value.name or "" for value in graph.inputs)
+        for node in graph:
+            yield node.name or ""
+            yield from (value.name or "" for value in node.outputs)
