@@ -65,6 +65,13 @@ class Operator(ABC):
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         """The same computation in standard operators, for any opset from 18 on."""
 
+    def seen_by_body(self, inputs: Sequence[TensorType]) -> list[TensorType]:
+        """What a saved body may rely on. By default that is no size, so one body serves many."""
+        return [
+            dataclasses.replace(x, shape=None if x.shape is None else (None,) * len(x.shape))
+            for x in inputs
+        ]
+
     def gradient(
         self, inputs: Sequence[Value], outputs: Sequence[Value], upstream: Sequence[Value | None]
     ) -> Value:

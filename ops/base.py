@@ -73,19 +73,32 @@ class FerryOperator(Operator):
     def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:
         """The outputs' types, for inputs whose number and element types are right."""
 
-    @abstractmethod
-    def launch(self, inputs: Sequence[TensorType]) -> Launch:
-        """The kernel for these element types, none a string. It checks shapes as it runs."""
+    def launch(self, inputs: Sequence[TensorType]) -> Launch | None:
+        """The kernel for these element types, none a string. It checks shapes as it runs.
+
+        With None, the node keeps its body.
+        """
+        return None
+
+    @classmethod
+    def has_kernels(cls) -> bool:
+        return cls.launch is not FerryOperator.launch
 
     def infer(self, inputs: Sequence[TensorType]) -> list[TensorType]:
         if len(inputs) != len(self.input_ports):
             names = ", ".join(port.name for port in self.input_ports)
             raise FerryError(f"takes the inputs ({names}), got {len(inputs)}")
+        first: dict[str, tuple[Port, TensorType]] = {}
         for port, given in zip(self.input_ports, inputs, strict=True):
             allowed = self.type_variables[port.type_variable]
             if given.dtype not in allowed:
                 names = ", ".join(map(type_name, allowed))
                 raise FerryError(f"{port.name} must be one of {names}; got {given}")
+            leader, like = first.setdefault(port.type_variable, (port, given))
+            if given.dtype != like.dtype:
+                raise FerryError(
+                    f"{port.name} must have the element type of {leader.name}, {like}; got {given}"
+                )
         fewest = sum(port.option != "Optional" for port in self.output_ports)
         most = len(self.output_ports)
         if self.output_ports[-1].option != "Variadic" and not fewest <= self.output_count <= most:
@@ -103,24 +116,42 @@ class FerryOperator(Operator):
             return self.compute([as_array(np.asarray(operand)) for operand in operands])
 
     def compute(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
-        """Run the kernel on arrays, outside onnxruntime."""
+        """Run the kernel on arrays, outside onnxruntime, or else the body."""
         from onnx_ferry.ops.kernels.arrays import run_kernel
 
         types = [TensorType(array.dtype, array.shape) for array in arrays]
         results = self.infer(types)
         if arrays[0].dtype == STRING:
             return self._compute_on_strings(arrays, results)
+        if (kernel := self.launch(types)) is None:
+            return self._compute_by_body(arrays, types)
         bound = self.data_dependent_bound(arrays)
         shapes = [static(result.with_dim(DATA_DEPENDENT, bound).shape) for result in results]
         outputs = [
             np.empty(x or (), result.dtype) for x, result in zip(shapes, results, strict=True)
         ]
-        run_kernel(self.launch(types), arrays, outputs)
+        run_kernel(kernel, arrays, outputs)
         return tuple(outputs)
 
     def data_dependent_bound(self, arrays: Sequence[Array]) -> int:
         """The most that `DATA_DEPENDENT` can turn out to be."""
         return 0
+
+    def _compute_by_body(
+        self, arrays: Sequence[Array], types: Sequence[TensorType]
+    ) -> tuple[Array, ...]:
+        import onnx_ir as ir
+        import onnxruntime
+
+        from onnx_ferry.graphs.building.builder import Builder
+        from onnx_ferry.graphs.files.export import export
+
+        builder = Builder(self.op_type)
+        names = [port.name for port in self.input_ports]
+        for index, result in enumerate(self.body(list(map(builder.input, names, types)))):
+            builder.output(f"output{index}", result)
+        session = onnxruntime.InferenceSession(ir.to_proto(export(builder)).SerializeToString())
+        return tuple(session.run(None, dict(zip(names, arrays, strict=True))))
 
     def _compute_on_strings(
         self, arrays: Sequence[Array], results: Sequence[TensorType]

@@ -22,6 +22,7 @@ from onnx_ferry.ops.base import AttrType, FerryOperator, Port, check_choice
 from onnx_ferry.ops.kernels.abi import Launch, launch
 
 MAX_SHIFT: Final = 63
+_HALVINGS: Final = 0.5 ** np.arange(MAX_SHIFT + 1)
 _OUTPUT_TYPES: Final = tuple(map(np.dtype, (np.int8, np.uint8, np.int16, np.uint16, np.int32)))
 
 
@@ -39,17 +40,22 @@ class Rescale(FerryOperator):
 
     `v` wraps around in int32, or in int64 if `x` has that type; the rest wraps around in int64.
     `>>` rounds down. `multiplier`, `shift` and `bias` each hold one entry, or one a channel.
+
+    A `multiplier` of doubles, which must be finite, says what LiteRT's FULLY_CONNECTED computes:
+    `v * multiplier / 2**shift` in doubles, rounded to an integer with ties away from zero, takes
+    the place of the shifted product.
     """
 
     input_ports = (
         Port("x", "T", "A tensor of any rank."),
-        Port("multiplier", "Int32", "A vector of numerators."),
+        Port("multiplier", "M", "A vector of numerators."),
         Port("shift", "Int8", "A vector of the powers of two to divide by."),
         Port("bias", "Int32", "A vector to add first; `[0]` for none."),
     )
     output_ports = (Port("y", "Y", "Of `output_type`, in the shape of `x`."),)
     type_variables: ClassVar = {
         "T": (*_OUTPUT_TYPES, np.dtype(np.int64)),
+        "M": (np.dtype(np.int32), np.dtype(np.float64)),
         "Int32": (np.dtype(np.int32),),
         "Int8": (np.dtype(np.int8),),
         "Y": _OUTPUT_TYPES,
@@ -94,6 +100,8 @@ class Rescale(FerryOperator):
 
     def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:
         x, *vectors = inputs
+        if self.double_round and vectors[0].dtype != np.int32:
+            raise FerryError(f"double_round needs an int32 multiplier, got {vectors[0]}")
         shape = None if x.shape is None else x.shape or (1,)
         channels = None if shape is None else shape[normalize_axis(self.axis, len(shape))]
         for port, vector in zip(self.input_ports[1:], vectors, strict=True):
@@ -106,7 +114,9 @@ class Rescale(FerryOperator):
                 )
         return [TensorType(self.output_dtype, x.shape)]
 
-    def launch(self, inputs: Sequence[TensorType]) -> Launch:
+    def launch(self, inputs: Sequence[TensorType]) -> Launch | None:
+        if inputs[1].dtype != np.int32:
+            return None
         dtype = inputs[0].dtype
         return launch(
             "rescale",
@@ -131,10 +141,29 @@ class Rescale(FerryOperator):
         column = builder.vector(-1, op.ConstantOfShape(behind, value=np.ones(1, np.int64)))
         multiplier, shift, bias = (vector.reshape(column) for vector in vectors)
         shift = op.Clip(shift, 0, MAX_SHIFT)
-        rounds_twice, shift = shift.astype(np.int64) > 31, shift.astype(np.uint64)
 
         wide = np.int64 if x.dtype == np.int64 else np.int32
         v = (x.astype(wide) + (bias.astype(wide) - self.input_zero_point)).astype(np.int64)
+        if multiplier.dtype == np.float64:
+            y = self._scaled_in_doubles(
+                v, multiplier * op.Gather(_HALVINGS, shift.astype(np.int64))
+            )
+        else:
+            y = self._scaled(v, multiplier, shift)
+        # The reshape fails if a vector was longer than a channel axis of size 1.
+        y = y.astype(self.output_dtype).reshape(op.Shape(x))
+        return [builder.refine(y, x.type.shape)]
+
+    def _scaled_in_doubles(self, v: Value, scale: Value) -> Value:
+        low, high = (bound - self.output_zero_point for bound in self.bounds)
+        product = v.builder.op.Clip(v.astype(np.float64) * scale, low, high)
+        # Casts truncate, so the two differ by one more from a half on.
+        rounded = (product + product).astype(np.int64) - product.astype(np.int64)
+        return rounded + self.output_zero_point
+
+    def _scaled(self, v: Value, multiplier: Value, shift: Value) -> Value:
+        builder, op = v.builder, v.builder.op
+        rounds_twice, shift = shift.astype(np.int64) > 31, shift.astype(np.uint64)
         half = _shift_right(op.BitShift(1, shift, direction="LEFT"), 1).astype(np.int64)
         product = v * multiplier.astype(np.int64)
         if self.double_round:
@@ -144,9 +173,7 @@ class Rescale(FerryOperator):
         lifted = (product + (half + np.iinfo(np.int64).min)).astype(np.uint64)
         lift = _shift_right(builder.constant(np.uint64(2**63)), shift).astype(np.int64)
         y = _shift_right(lifted, shift).astype(np.int64) + (self.output_zero_point - lift)
-        # The reshape fails if a vector was longer than a channel axis of size 1.
-        y = op.Clip(y, *self.bounds).astype(self.output_dtype).reshape(op.Shape(x))
-        return [builder.refine(y, x.type.shape)]
+        return op.Clip(y, *self.bounds)
 
 
 def _shift_right(x: Value, bits: Value | int) -> Value:

@@ -21,17 +21,15 @@ def scale(
     input_zero: Value | None = None,
     output_zero: Value | None = None,
     double_round: bool = False,
-    axis: int = -1,
 ) -> Value:
     """`(x - input_zero) * multiplier / 2**shift + output_zero`, rounded, saturated to `dtype`."""
     builder = x.builder
-    x, bias = _without_bias(x) if axis == -1 else (x, None)
+    x, bias = _without_bias(x)
     bias = builder.constant(np.zeros(1, np.int32)) if bias is None else bias
     if input_zero is not None and input_zero.constant is None:
         bias -= input_zero.astype(np.int32)
     adds_later = output_zero is not None and output_zero.constant is None
     operator = Rescale(
-        axis=axis,
         input_zero_point=_known(input_zero),
         output_zero_point=_known(output_zero),
         output_type=element_code(as_dtype(np.int32 if adds_later else dtype)),

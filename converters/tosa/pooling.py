@@ -3,19 +3,21 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from onnx_ferry.converters.common import nhwc, shaping
-from onnx_ferry.converters.common.operands import size_of, sizes_of
+from onnx_ferry.converters.common import nhwc
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tosa import fixed_point
 from onnx_ferry.converters.tosa.nans import ignores_nan, skipping_nan
-from onnx_ferry.converters.tosa.operands import as_declared, centred, widened, zero_point
+from onnx_ferry.converters.tosa.operands import as_declared, widened, zero_point
 from onnx_ferry.converters.tosa.windows import check_accumulator, window_padding
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.integer_average_pool import IntegerAveragePool, has_short_sums
+from onnx_ferry.ops.integer_max_pool import IntegerMaxPool
+from onnx_ferry.ops.windows import flat_pads
 
 RULES = RuleTable()
 
@@ -29,6 +31,8 @@ def max_pool2d(
     context: Context, x: Value, *, kernel: Sizes, stride: Sizes, pad: Sizes, nan_mode: str
 ) -> Value:
     op, padding = context.op, _padding(x, kernel, stride, pad)
+    if x.dtype not in FLOATS:
+        return context.builder.apply(IntegerMaxPool(**_window(x, kernel, stride, padding)), [x])[0]
     pool = partial(nhwc.max_pool, kernel=kernel, strides=stride, padding=padding)
 
     def exact_pool(x: Value) -> Value:
@@ -37,9 +41,7 @@ def max_pool2d(
         marks = op.HardSigmoid(x, alpha=0.5, beta=_LARGEST)
         return pool(x) / op.Ceil(_window_means(marks, kernel, stride, padding))
 
-    if x.dtype not in FLOATS:
-        y = pool(x.astype(np.float32))  # Exact, and onnxruntime's only vectorized pooling.
-    elif ignores_nan(nan_mode, x):
+    if ignores_nan(nan_mode, x):
         y = skipping_nan(widened(x), -np.inf, exact_pool)
     else:
         y = exact_pool(widened(x))
@@ -65,18 +67,20 @@ def avg_pool2d(
     if x.dtype in FLOATS:
         y = nhwc.average_pool(widened(x), kernel, strides=stride, padding=padding)
         return as_declared(context, y)
-    add_up = partial(_window_sums, kernel=kernel, stride=stride, padding=padding)
-    sums = add_up(centred(x, before, np.int32))
-    if not any(pad):
-        count = context.builder.vector(math.prod(kernel))
-        return fixed_point.scale(sums, *_reciprocal(count), x.dtype, output_zero=after)
-    # Padding isn't counted, so each pixel has a divisor of its own.
-    image = context.builder.vector(1, size_of(x, 1), size_of(x, 2), 1)
-    counts = add_up(context.op.ConstantOfShape(image, value=np.ones(1, np.int64))).reshape([-1])
-    batch, height, width, channels = sizes = sizes_of(sums)
-    pixels = sums.reshape([batch, height * width, channels])
-    y = fixed_point.scale(pixels, *_reciprocal(counts), x.dtype, output_zero=after, axis=1)
-    return y.reshape(sizes)
+    operator = IntegerAveragePool(
+        **_window(x, kernel, stride, padding), reciprocal=int(not has_short_sums(kernel, x.dtype))
+    )
+    return context.builder.apply(operator, [x, before, after])[0]
+
+
+def _window(
+    x: Value, kernel: Sizes, stride: Sizes, padding: Sequence[tuple[int, int]]
+) -> dict[str, Any]:
+    """An integer pool's attributes. One over the whole image needs none."""
+    pads = flat_pads(padding)
+    if x.shape[1:-1] == tuple(kernel) and not any(pads):
+        return {}
+    return {"kernel_shape": tuple(kernel), "strides": tuple(stride), "pads": pads}
 
 
 def _padding(x: Value, kernel: Sizes, stride: Sizes, pad: Sizes) -> list[tuple[int, int]]:
@@ -95,27 +99,3 @@ def _window_means(
         return nhwc.average_pool(x, kernel, strides=stride, padding=padding)
     weights = x.builder.constant(np.full((channels, *kernel, 1), 0.5 / area, np.float32))
     return nhwc.convolution(x, weights, strides=stride, padding=padding)
-
-
-def _window_sums(
-    x: Value, kernel: Sizes, stride: Sizes, padding: Sequence[tuple[int, int]]
-) -> Value:
-    """onnxruntime pools no integers, but a window's sum is the difference of two running sums."""
-    op = x.builder.op
-    for axis, size, step, (before, after) in zip((1, 2), kernel, stride, padding, strict=True):
-        if x.shape[axis] == size - before - after:
-            x = op.ReduceSum(x, [axis])
-            continue
-        amounts = [0] * 8
-        amounts[2 * axis : 2 * axis + 2] = before + 1, after
-        running = op.CumSum(shaping.pad(x, amounts), axis)
-        ends = op.Slice(running, [size], [np.iinfo(np.int64).max], [axis], [step])
-        x = ends - op.Slice(running, [0], [-size], [axis], [step])
-    return x
-
-
-def _reciprocal(counts: Value) -> tuple[Value, Value]:
-    """The multipliers and shifts with which TOSA divides by the int64 vector `counts`."""
-    op, powers = counts.builder.op, 2 ** np.arange(32)
-    bits = op.ReduceSum((op.Unsqueeze(counts, [1]) > powers).astype(np.int64), [1], keepdims=0)
-    return op.Gather(powers, bits) * (2**30 + 1) / counts, bits + 30

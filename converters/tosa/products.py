@@ -2,24 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Final, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from onnx_ferry.converters.common import nhwc
 from onnx_ferry.converters.common.operands import size_of
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tosa.integer_sums import offset_to_uint8, through_float32
 from onnx_ferry.converters.tosa.operands import as_declared, left_packed, pairs, widened, zero_point
 from onnx_ferry.converters.tosa.windows import check_accumulator, window_padding
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.types.tensor_type import FLOATS, intersect_shapes
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.base import FerryOperator
+from onnx_ferry.ops.integer_conv import IntegerConv
+from onnx_ferry.ops.integer_conv_transpose import IntegerConvTranspose
+from onnx_ferry.ops.integer_mat_mul import IntegerMatMul
+from onnx_ferry.ops.windows import flat_pads
 
 RULES = RuleTable()
 
 Sizes = Sequence[int]
-_INT16_TERMS_IN_FLOAT64: Final = 2**23
 
 
 @RULES.add("MATMUL")
@@ -27,12 +30,9 @@ def matmul(context: Context, a: Value, b: Value, a_zp: Value, b_zp: Value) -> Va
     zeros = zero_point(context, a_zp, 2, "a_zp"), zero_point(context, b_zp, 3, "b_zp")
     with located(f"the batch sizes of {a.type} and {b.type} must be equal"):
         intersect_shapes(a.shape[:1], b.shape[:1])
-    if a.dtype == np.int8:
-        return context.op.MatMulInteger(*map(offset_to_uint8, (a, b, *zeros)))
-    terms = a.shape[2]
-    short = isinstance(terms, int) and terms <= _INT16_TERMS_IN_FLOAT64
-    dtype = np.float32 if a.dtype in FLOATS else np.float64 if short else np.int64
-    return as_declared(context, context.op.MatMul(a.astype(dtype), b.astype(dtype)))
+    if a.dtype not in FLOATS:
+        return context.builder.apply(IntegerMatMul(), [a, b, *zeros])[0]
+    return as_declared(context, context.op.MatMul(a.astype(np.float32), b.astype(np.float32)))
 
 
 class _Layer(NamedTuple):
@@ -61,17 +61,16 @@ class _Layer(NamedTuple):
         )
         return cls(x, weights, bias, *zeros)
 
+    def in_integers(self, operator: FerryOperator) -> Value:
+        x, weights, bias, *zeros = self
+        return x.builder.apply(operator, [x, weights, *zeros])[0] + bias
+
     def in_floats(self, layer: Callable[..., Value]) -> Value:
-        """The result of `layer(x, weights, bias=None)`, which takes float32."""
-        x, weights, bias, x_zero, weight_zero = self
-        if x.dtype not in FLOATS:
-            return through_float32(layer, x, x_zero, weights, weight_zero) + bias
+        """The result of `layer(x, weights, bias)`, which takes float32."""
+        x, weights, bias, *_ = self
         channels, bias = weights.static_shape[:1], widened(bias)
         bias = bias if bias.shape == channels else x.builder.op.Expand(bias, channels)
         return layer(widened(x), widened(left_packed(weights)), bias).astype(x.dtype)
-
-    def in_uint8(self) -> list[Value]:
-        return [offset_to_uint8(x) for x in (self.x, self.weights, self.x_zero, self.weight_zero)]
 
 
 @RULES.add("CONV2D", "CONV3D", "DEPTHWISE_CONV2D")
@@ -83,30 +82,27 @@ def convolution(
     padding = window_padding(layer.x, kernel, stride, dilation, pad)
     depthwise = context.node.op == "DEPTHWISE_CONV2D"
     groups = operands[1].static_shape[2] if depthwise else 1
+    if layer.x.dtype not in FLOATS:
+        return layer.in_integers(
+            IntegerConv(
+                strides=tuple(stride),
+                dilations=tuple(dilation),
+                pads=flat_pads(padding),
+                groups=groups,
+            )
+        )
     slide = partial(
         nhwc.convolution, strides=stride, dilations=dilation, padding=padding, groups=groups
     )
     # Linear layers arrive as convolutions of one pixel.
     linear = {*layer.x.shape[1:-1], *kernel, groups} == {1} and not any(pad)
 
-    def matrix(weights: Value) -> Value:
-        return op.Transpose(weights.reshape([outputs, inputs]), perm=[1, 0])
-
-    def gemm(x: Value, weights: Value, bias: Value | None = None) -> Value:
-        y: Value = op.Gemm(x.reshape([-1, inputs]), matrix(weights), bias)
+    def gemm(x: Value, weights: Value, bias: Value) -> Value:
+        matrix = op.Transpose(weights.reshape([outputs, inputs]), perm=[1, 0])
+        y: Value = op.Gemm(x.reshape([-1, inputs]), matrix, bias)
         return y.reshape([size_of(x, 0), *kernel, outputs])
 
-    if layer.x.dtype != np.int8 or depthwise:  # ConvInteger is slow with many groups.
-        return layer.in_floats(gemm if linear else slide)
-    x, weights, *zeros = layer.in_uint8()
-    if linear:
-        return op.MatMulInteger(x, matrix(weights), *zeros) + layer.bias
-
-    def conv_integer(x: Value, weights: Value, **attributes: Any) -> Value:
-        sums: Value = op.ConvInteger(x, weights, *zeros, **attributes)
-        return sums
-
-    return slide(x, weights, node=conv_integer, zero_point=zeros[0]) + layer.bias
+    return layer.in_floats(gemm if linear else slide)
 
 
 @RULES.add("TRANSPOSE_CONV2D")
@@ -124,8 +120,10 @@ def transpose_conv2d(
         if isinstance(size, int) and (size - 1) * step + span + sum(pair) < 1:
             raise FerryError(f"out_pad {list(out_pad)} leaves nothing of the result")
     cut = [(-before, -after) for before, after in added]
+    if layer.x.dtype not in FLOATS:
+        return layer.in_integers(IntegerConvTranspose(strides=tuple(stride), pads=flat_pads(cut)))
 
-    def spread(x: Value, weights: Value, bias: Value | None = None) -> Value:
+    def spread(x: Value, weights: Value, bias: Value) -> Value:
         swapped = context.op.Transpose(weights, perm=[3, 1, 2, 0])
         return nhwc.transposed_convolution(x, swapped, bias, strides=stride, padding=cut)
 

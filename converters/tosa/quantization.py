@@ -9,7 +9,8 @@ from onnx_ferry.converters.tosa.operands import as_declared, centred, scalar, wi
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.ops.batch_gather import gather
+from onnx_ferry.ops.interpolated_lookup import InterpolatedLookup
+from onnx_ferry.ops.table_lookup import TableLookup, check_table
 
 RULES = RuleTable()
 
@@ -71,19 +72,12 @@ def rescale(
 
 @RULES.add("TABLE")
 def table(context: Context, x: Value, entries: Value) -> Value:
-    op, count = context.op, 256 if x.dtype == np.int8 else 513
-    if entries.shape != (count,):
-        raise FerryError(f"the table must have {count} entries, got {entries.type}")
-    if x.dtype == np.int8:  # With its halves swapped, the table takes `x` itself as an index.
-        swapped = op.Concat(*op.Split(entries, num_outputs=2, outputs=2)[::-1], axis=0)
-        return gather(swapped, x, axis=0, batch_dims=0, wrap_negative=True)
-    entries, position = entries.astype(np.int32), x.astype(np.int32) + 2**15
-    starts = op.Slice(entries, [0], [-1])
-    base, slope = (
-        gather(column, position / 128, axis=0, batch_dims=0)
-        for column in (starts * 128, op.Slice(entries, [1], [count]) - starts)
-    )
-    return base + slope * op.BitwiseAnd(position, 127)
+    if x.dtype == np.int16:
+        return context.builder.apply(InterpolatedLookup(), [entries, x])[0]
+    check_table(entries.type, 256)
+    negative, positive = context.op.Split(entries, num_outputs=2, outputs=2)
+    by_bits = context.op.Concat(positive, negative, axis=0)
+    return context.builder.apply(TableLookup(), [by_bits, x])[0]
 
 
 def _check_scale(

@@ -60,7 +60,7 @@ def attach_bodies(model: ir.Model, rewrites: Passes = ()) -> None:
         operator: Operator | None = node.meta.get(OPERATOR_KEY)
         if operator is None:
             continue
-        inputs = _without_sizes([tensor_type_of(x) for x in node.inputs if x is not None])
+        inputs = operator.seen_by_body([tensor_type_of(x) for x in node.inputs if x is not None])
         attributes = (item.SerializeToString() for item in operator.attributes())
         signature = (operator.op_type, operator.output_count, *attributes, *inputs)
         if signature not in names:
@@ -81,13 +81,6 @@ def _drop_unneeded_bodies(model: ir.Model) -> set[ir.OperatorIdentifier]:
     for identifier in [key for key in model.functions if key[0] == DOMAIN and key not in called]:
         del model.functions[identifier]
     return called
-
-
-def _without_sizes(types: Sequence[TensorType]) -> list[TensorType]:
-    return [
-        TensorType(item.dtype, None if item.shape is None else (None,) * len(item.shape))
-        for item in types
-    ]
 
 
 def _initializers_to_nodes(graph: ir.Graph) -> None:

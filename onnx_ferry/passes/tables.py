@@ -16,12 +16,12 @@ import onnx_ir as ir
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY, add_initializer, custom_node
 from onnx_ferry.graphs.rewriting.inspection import constant_tensor, shape_of, standard_type
 from onnx_ferry.graphs.types.tensor_type import Array, element_code, static
-from onnx_ferry.ops.batch_gather import BatchGather
 from onnx_ferry.ops.rescale import Rescale
+from onnx_ferry.ops.table_lookup import TableLookup
 
 _EVERY_INT8: Final = np.arange(256).astype(np.int8)
 """In the order in which a wrapping index finds them."""
-_LOOKUP: Final = BatchGather(axis=0, batch_dims=0, wrap_negative=1)
+_LOOKUP: Final = TableLookup()
 _ARITHMETIC: Final[dict[str | None, Callable[..., Array]]] = {
     "Add": np.add,
     "BitwiseXor": np.bitwise_xor,
@@ -45,7 +45,7 @@ class TabulateChains(ir.passes.InPlacePass):
     """Shorten each chain of static shape, and leave its old nodes for dead-code removal.
 
     - One that only adds a number to a Rescale's result becomes a Rescale with another zero point.
-    - Any other of two steps or more becomes a BatchGather. Reshapes neither count nor end it.
+    - Any other of two steps or more becomes a TableLookup. Reshapes neither count nor end it.
     """
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:

@@ -46,9 +46,8 @@ def kernel_nodes(
     node: onnx.NodeProto, operator: FerryOperator, inputs: Sequence[TensorType]
 ) -> list[onnx.NodeProto]:
     """What replaces `node`; nothing if it must run its portable body."""
-    if inputs[0].dtype == STRING:
+    if inputs[0].dtype == STRING or (launch := operator.launch(inputs)) is None:
         return []
-    launch = operator.launch(inputs)
     bound = onnx.helper.make_node(
         _node_type(operator.op_type),
         node.input,

@@ -55,7 +55,7 @@ class _Result:
 
 def install() -> None:
     """Declare every PyOp. Call once: adding one to a domain that is in use crashes."""
-    for operator in OPERATORS.values():
+    for operator in (item for item in OPERATORS.values() if item.has_kernels()):
         for inputs, outputs in _signatures(operator):
             ports = [*outputs, *[np.dtype(np.int64)] * len(outputs)]
             declare = onnx_op(
@@ -74,7 +74,9 @@ def kernel_nodes(
     results = operator.infer(inputs)
     if any(item.dtype in _UNSAFE_TYPES for item in (*inputs, *results)):
         return []
-    address_of(operator.launch(inputs).kernel)  # Compile now, where an interrupt is harmless.
+    if (launch := operator.launch(inputs)) is None:
+        return []
+    address_of(launch.kernel)  # Compile now, where an interrupt is harmless.
     types = {
         port.type_variable: x.dtype for port, x in zip(operator.output_ports, results, strict=False)
     }

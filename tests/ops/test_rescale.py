@@ -1,6 +1,8 @@
 """Rescale on every route, against its definition in Python's unbounded integers."""
 
 import itertools
+import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from onnx import TensorProto
 from onnx_ferry import FerryError
 from onnx_ferry.graphs.types.tensor_type import element_code
 from onnx_ferry.ops.rescale import Rescale
-from tests.ops.routes import check, check_inference, compute
+from tests.ops.routes import ROUTES, check, check_inference, compute
 from tests.support.running import (
     SESSION_ROUTES,
     assert_identical,
@@ -137,6 +139,22 @@ def test_quarters_round_once_or_twice(route, double_round, expected):
     check(route, Rescale(double_round=double_round), arrays, [np.array(expected, np.int8)])
 
 
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_double_multiplier_rounds_ties_away_from_zero(route, dtype):
+    rng = np.random.default_rng(0)
+    x = np.concatenate([integers(rng, dtype, 200) // 2, np.arange(-9, 9, dtype=dtype)])
+    multiplier = np.array([0.5, np.nextafter(0.5, 0), -1.5, 1e30, *rng.uniform(0, 1, 3)])
+    shift = np.int8([0, 0, 1, 0, 0, 9, 63])
+    products = [Fraction(v) for v in ((x[:, None] + 2) * multiplier * 0.5**shift).flat]
+    rounded = [math.floor(abs(v) + Fraction(1, 2)) * (1 if v > 0 else -1) for v in products]
+    want = np.int16([min(max(v + 7, -30_000), 2**15 - 1) for v in rounded]).reshape(-1, 7)
+    operator = Rescale(
+        input_zero_point=1, output_zero_point=7, output_type=TensorProto.INT16, min=-30_000
+    )
+    check(route, operator, [np.tile(x[:, None], 7), multiplier, shift, np.int32([3])], [want])
+
+
 @pytest.mark.parametrize("route", SESSION_ROUTES)
 @pytest.mark.parametrize("channels", [1, 3])
 def test_a_vector_of_the_wrong_length_fails_when_run(route, channels):
@@ -152,6 +170,7 @@ def test_a_vector_of_the_wrong_length_fails_when_run(route, channels):
         ({"axis": 0}, vectors(shift=[1, 2, 3]), "shift must hold one entry, or one for each"),
         ({}, vectors(bias=0), "bias must be a vector"),
         ({"min": 5, "max": 4}, vectors(), "min and max must be in order"),
+        ({"double_round": 1}, [np.ones(1), *vectors()[1:]], "needs an int32 multiplier"),
         ({"max": 128}, vectors(), "fit int8"),
         ({"output_type": TensorProto.FLOAT}, vectors(), "output_type must be"),
         ({"input_zero_point": 2**31}, vectors(), "input_zero_point must fit int32"),

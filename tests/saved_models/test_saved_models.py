@@ -8,7 +8,7 @@ import pytest
 
 import onnx_ferry as ferry
 from onnx_ferry.graphs.files.protos import all_nodes
-from onnx_ferry.graphs.operator import DOMAIN
+from onnx_ferry.graphs.operator import DOMAIN, operator_name
 from onnx_ferry.ops import OPERATORS
 from tests.support.running import SESSION_ROUTES, assert_identical, run
 
@@ -28,14 +28,17 @@ def check(folder, model, route):
 
 
 def our_operators(model):
-    return {node.op_type for node in all_nodes(model.graph.node) if node.domain == DOMAIN}
+    return {
+        operator_name(node.op_type) for node in all_nodes(model.graph.node) if node.domain == DOMAIN
+    }
 
 
 @each_model
 @pytest.mark.parametrize("route", SESSION_ROUTES)
 def test_as_saved(folder, route):
     model = onnx.load(folder / "model.onnx")
-    assert route == "portable" or not our_operators(ferry.bind(model, route))
+    if route != "portable" and not folder.name.startswith("integer_"):  # Those keep bodies.
+        assert not our_operators(ferry.bind(model, route))
     check(folder, model, route)
 
 

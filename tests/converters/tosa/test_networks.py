@@ -1,7 +1,6 @@
 """Operators in a row, where our fusions and onnxruntime's could change a result."""
 
 import tracemalloc
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -52,9 +51,7 @@ def test_a_quantized_layer_is_a_convolution_and_one_rescale(route):
     for seed in range(3):
         name, y = quantized_layer(block, name, y, seed)
     model = convert(block.returning(name))
-    counts = Counter(op_types(model.graph))
-    assert (counts["Rescale"], counts["Clip"], counts["Add"]) == (3, 0, 0)
-    assert counts["Transpose"] + counts["Permute"] == 2
+    assert list(op_types(model.graph)) == ["IntegerConv", "Rescale"] * 3
     assert_identical(run(model, x, route=route), [y])
 
 

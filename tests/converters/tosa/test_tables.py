@@ -102,7 +102,7 @@ def test_a_chain_is_one_lookup(route):
     x = Tensor.input(EVERY_INT8)
     wide = x.rescale(np.int32, 2**30, 30, zero=5).reshape(4, 64)
     y = wide.binary("MUL", wide).rescale(np.int8, 1234567890, 37, zero=-128).cast(np.float32)
-    assert check([x], [y], route) == {"BatchGather": 1, "Reshape": 1}
+    assert check([x], [y], route) == {"TableLookup": 1, "Reshape": 1}
 
 
 @pytest.mark.parametrize("route", SESSION_ROUTES)
@@ -124,7 +124,7 @@ def test_packed_weights_are_left_for_onnxruntime_to_widen():
     operands = [x, Const(w), one(0, np.int32), one(0, np.int8), one(3, np.int8)]
     attributes = {"out_pad": [0] * 4, "stride": [1, 1], "acc_type": "INT32"}
     model = convert(single("TRANSPOSE_CONV2D", *operands, out=y, **attributes))
-    assert not [node for node in model.graph.node if node.op_type == "BatchGather"]
+    assert not [node for node in model.graph.node if node.op_type == "TableLookup"]
     assert_identical(run(model, x), [y])
 
 

@@ -1,0 +1,101 @@
+"""IntegerConvTranspose: the sums of a quantized transposed convolution."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Final
+
+import numpy as np
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.operator import attribute
+from onnx_ferry.graphs.types.tensor_type import TensorType
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.base import AttrType, FerryOperator, Port
+from onnx_ferry.ops.integer_conv import IntegerConv, weight_shape, with_weight_shape
+from onnx_ferry.ops.integer_sums import check_scalars, sum_type
+from onnx_ferry.ops.windows import Sizes, image_of, per_axis
+
+_END: Final = np.iinfo(np.int64).max
+
+
+@dataclass(frozen=True, kw_only=True)
+class IntegerConvTranspose(FerryOperator):
+    """Spreads each pixel of a channels-last image of integers over a kernel, and gives the sums.
+
+    `y` starts as zeros. For each pixel `p` of `x` and `k` of the kernel that land inside it:
+
+        y[n, p * strides + k - pads_before, o] +=
+            sum over c of (x[n, p, c] - x_zero_point) * (w[o, k, c] - w_zero_point)
+
+    An image axis of `y` has `(size - 1) * stride + kernel - pad_before - pad_after` pixels.
+    Sums of 8-bit `x` wrap around in int32; those of int16 are int64.
+    """
+
+    input_ports = (
+        Port("x", "T", "`[N, *image, C]`."),
+        Port("w", "W", "`[O, *kernel, C]`, a fixed shape."),
+        *IntegerConv.input_ports[2:],
+    )
+    output_ports = (Port("y", "Sum", "`[N, *larger image, O]`."),)
+    type_variables: ClassVar = IntegerConv.type_variables
+
+    strides: tuple[int, ...] | None = attribute(
+        AttrType.INTS, None, "How far apart neighbours in `x` land, along each axis. Absent: 1."
+    )
+    pads: tuple[int, ...] | None = attribute(
+        AttrType.INTS,
+        None,
+        "What is cut off before each image axis, then after each. Negative: added. Absent: 0.",
+    )
+
+    def geometry(self, rank: int) -> tuple[Sizes, Sizes, Sizes]:
+        """The strides, the pads before and the pads after."""
+        pads = per_axis("pads", self.pads, 2 * rank, least=-(2**31))
+        return per_axis("strides", self.strides, rank, least=1), pads[:rank], pads[rank:]
+
+    def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:
+        x, w, *zeros = inputs
+        check_scalars(self.input_ports[2:], zeros)
+        outputs, *kernel, _ = weight_shape(x, w, groups=1)
+        axes = zip(image_of(x, len(kernel)), kernel, *self.geometry(len(kernel)), strict=True)
+        image = [
+            (size - 1) * step + span - before - after if isinstance(size, int) else None
+            for size, span, step, before, after in axes
+        ]
+        if any(size is not None and size < 1 for size in image):
+            raise FerryError(f"pads {list(self.pads or ())} leave nothing of the result for {x}")
+        return [TensorType(sum_type(x), (x.shape[0] if x.shape else None, *image, outputs))]
+
+    def seen_by_body(self, inputs: Sequence[TensorType]) -> list[TensorType]:
+        return with_weight_shape(inputs)
+
+    def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
+        """The pixels of `y` that lie alike between strides are a plain convolution of `x`.
+
+        One convolution gives all those phases as channels, which then move into the image.
+        """
+        x, w, x_zero, w_zero = inputs
+        builder, op, (outputs, *kernel, channels) = x.builder, x.builder.op, w.static_shape
+        rank = len(kernel)
+        steps, before, after = (np.array(sizes, np.int64) for sizes in self.geometry(rank))
+        taps = -(-np.array(kernel) // steps)
+        spare, axes = taps * steps - kernel, np.arange(1, rank + 1)
+
+        w = op.Pad(w, builder.vector(*[0] * (rank + 3), *spare, 0), w_zero)
+        w = w.reshape([outputs, *np.stack([taps, steps], 1).flat, channels])
+        w = op.Transpose(w, perm=[*(2 * axes).tolist(), 0, *(2 * axes - 1).tolist(), 2 * rank + 1])
+        w = w.reshape([math.prod(steps.tolist()) * outputs, *taps, channels])
+        w = op.Slice(w, [-1] * rank, [-_END] * rank, axes.tolist(), [-1] * rank)
+        (y,) = IntegerConv(pads=2 * tuple((taps - 1).tolist())).body([x, w, x_zero, w_zero])
+
+        batch, image = op.Shape(y, end=1), op.Shape(y, start=1, end=-1)
+        y = y.reshape([batch, image, *steps, outputs])
+        y = op.Transpose(
+            y, perm=[0, *np.stack([axes, axes + rank], 1).ravel().tolist(), 2 * rank + 1]
+        )
+        y = y.reshape([batch, image * steps, outputs])
+        cuts = np.concatenate([[0], before, [0, 0], after + spare, [0]])
+        for amounts in (np.maximum(-cuts, 0), np.minimum(-cuts, 0)):  # A cut may reach the zeros.
+            y = op.Pad(y, amounts) if amounts.any() else y
+        return [builder.refine(y, self.shape_rule([item.type for item in inputs])[0].shape)]

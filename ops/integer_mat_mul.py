@@ -1,0 +1,89 @@
+"""IntegerMatMul: the sums of a quantized matrix product."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Final
+
+import numpy as np
+
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.types.tensor_type import Dim, TensorType, intersect_shapes
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.base import FerryOperator, Port
+from onnx_ferry.ops.integer_sums import (
+    ACTIVATIONS,
+    BYTES,
+    SUMS,
+    TERMS_IN_INT32,
+    as_uint8,
+    byte_by_byte,
+    centred,
+    check_scalars,
+    sum_type,
+)
+
+_INT16_TERMS_IN_FLOAT64: Final = 2**53 // 2**32
+
+
+@dataclass(frozen=True, kw_only=True)
+class IntegerMatMul(FerryOperator):
+    """Multiplies matrices of integers, and gives the raw sums.
+
+        y = (a - a_zero_point) @ (b - b_zero_point)
+
+    The axes before the last two broadcast. If both sides have 8 bits, sums wrap around in int32;
+    otherwise they are int64.
+    """
+
+    input_ports = (
+        Port("a", "A", "`[..., M, K]`."),
+        Port("b", "B", "`[..., K, N]`."),
+        Port("a_zero_point", "A", "A scalar."),
+        Port("b_zero_point", "B", "A scalar."),
+    )
+    output_ports = (Port("y", "Sum", "`[..., M, N]`."),)
+    type_variables: ClassVar = {"A": ACTIVATIONS, "B": ACTIVATIONS, "Sum": SUMS}
+
+    def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:
+        a, b, *zeros = inputs
+        check_scalars(self.input_ports[2:], zeros)
+        if a.shape is None or b.shape is None:
+            return [TensorType(sum_type(a, b), None)]
+        with located(f"can't multiply {a} by {b}"):
+            if min(len(a.shape), len(b.shape)) < 2 or 0 in (a.shape[-1], b.shape[-2]):
+                raise FerryError("each needs two axes or more, and a sum at least one term")
+            intersect_shapes(a.shape[-1:], b.shape[-2:-1])
+            pairs = itertools.zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=1)
+            batch = [_broadcast(*pair) for pair in pairs][::-1]
+        return [TensorType(sum_type(a, b), (*batch, a.shape[-2], b.shape[-1]))]
+
+    def seen_by_body(self, inputs: Sequence[TensorType]) -> list[TensorType]:
+        seen, b = super().seen_by_body(inputs), inputs[1]
+        if sum_type(*inputs) == np.int64 and b.shape and isinstance(terms := b.shape[-2], int):
+            seen[1] = TensorType(b.dtype, (*[None] * (len(b.shape) - 2), terms, None))
+        return seen
+
+    def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
+        a, b, a_zero, b_zero = inputs
+        op, terms = a.builder.op, b.type.shape[-2] if b.type.shape else None
+
+        def at_most(limit: int) -> bool:
+            return isinstance(terms, int) and terms <= limit
+
+        def product(a: Value, a_zero: Value) -> Value:
+            return op.MatMulInteger(*map(as_uint8, (a, b, a_zero, b_zero)))
+
+        if b.dtype in BYTES and (a.dtype in BYTES or at_most(TERMS_IN_INT32)):
+            return [byte_by_byte(product, a, a_zero)]
+        wide = np.float64 if at_most(_INT16_TERMS_IN_FLOAT64) else np.int64
+        return [op.MatMul(centred(a, a_zero, wide), centred(b, b_zero, wide)).astype(np.int64)]
+
+
+def _broadcast(first: Dim, second: Dim) -> Dim:
+    if first == 1 or second == 1:
+        return second if first == 1 else first
+    if isinstance(first, int) and isinstance(second, int) and first != second:
+        raise FerryError(f"the sizes {first} and {second} don't broadcast")
+    fixed = (size for size in (first, second) if isinstance(size, int))
+    return next(fixed, first if first == second else None)
