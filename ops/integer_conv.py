@@ -29,6 +29,8 @@ from onnx_ferry.ops.integer_sums import (
 from onnx_ferry.ops.windows import Sizes, SlidingWindow, channels_first, channels_last, per_axis
 
 _MOST_INT16_TERMS: Final = 2**20
+_CHANNELS_WORTH_GATHERING: Final = 64
+"""From here on, copying each window's pixels into a matrix beats ConvInteger."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +81,8 @@ class IntegerConv(SlidingWindow):
         x, w, x_zero, w_zero = inputs
         parts = [w] if x.dtype in BYTES else _short_sums(w, w_zero)
         sums = (byte_by_byte(partial(self._sums, part, w_zero), x, x_zero) for part in parts)
-        return [reduce(operator.add, sums)]
+        (result,) = self.shape_rule([item.type for item in inputs])
+        return [x.builder.refine(reduce(operator.add, sums), result.shape)]
 
     def _sums(self, w: Value, w_zero: Value, x: Value, x_zero: Value) -> Value:
         op, (outputs, *kernel, inputs) = x.builder.op, w.static_shape
@@ -92,14 +95,33 @@ class IntegerConv(SlidingWindow):
             y = op.Conv(channels_first(x), channels_first(w), **settings, **place)
             return channels_last(y).astype(np.int32)
         x, w, x_zero, w_zero = map(as_uint8, (x, w, x_zero, w_zero))
-        if {*kernel, *self.steps(rank), self.groups} == {1} and not any(self.margins(rank)):
-            matrix = op.Transpose(w.reshape([outputs, inputs]), perm=[1, 0])
-            return op.MatMulInteger(x, matrix, x_zero, w_zero)
+        pointwise = {*kernel, *self.steps(rank)} == {1} and not any(self.margins(rank))
+        if self.groups == 1 and (pointwise or inputs >= _CHANNELS_WORTH_GATHERING):
+            rows = x if pointwise else self._windows_as_rows(x, x_zero, kernel, inputs)
+            matrix = op.Transpose(w.reshape([outputs, -1]), perm=[1, 0])
+            return op.MatMulInteger(rows, matrix, x_zero, w_zero)
         x, place = self.placed(x, spans, x_zero)
         y = op.ConvInteger(
             channels_first(x), channels_first(w), x_zero, w_zero, **settings, **place
         )
         return channels_last(y)
+
+    def _windows_as_rows(
+        self, x: Value, fill: Value, kernel: Sequence[int], channels: int
+    ) -> Value:
+        """[N, *windows, the elements of a window in the weights' order]."""
+        op, rank, spans = x.builder.op, len(kernel), self.spans(kernel)
+        x, place = self.placed(x, spans, fill)
+        if any(pads := place["pads"]):
+            x = op.Pad(x, [0, *pads[:rank], 0, 0, *pads[rank:], 0], fill)
+        batch, image = op.Shape(x, end=1), op.Shape(x, start=1, end=-1)
+        area, origin, axes = op.ReduceProd(image, keepdims=0), [0] * rank, range(rank)
+        pixels = op.Range(0, area, 1).reshape(image)
+        corners = op.Slice(pixels, origin, image - spans + 1, axes, place["strides"])
+        offsets = op.Slice(pixels, origin, spans, axes, self.dilations).reshape([-1])
+        indices = op.Unsqueeze(corners, [-1]) + offsets
+        windows = op.Gather(x.reshape([batch, area, channels]), indices, axis=1)
+        return windows.reshape([batch, op.Shape(corners), math.prod(kernel) * channels])
 
 
 def weight_shape(x: TensorType, w: TensorType, groups: int) -> Sizes:

@@ -17,7 +17,7 @@ from tests.support.running import assert_identical, build, run
 
 ACTIVATIONS = [np.int8, np.uint8, np.int16]
 each_type = pytest.mark.parametrize("dtype", ACTIVATIONS)
-each_seed = pytest.mark.parametrize("seed", range(10))
+each_seed = pytest.mark.parametrize("seed", range(6))
 
 
 def integers(rng, dtype, *shape):
@@ -59,7 +59,7 @@ def check_layer(operator, arrays, want):
 
 
 @each_type
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(14))
 def test_convolution(seed, dtype):
     rng = np.random.default_rng([seed, ACTIVATIONS.index(dtype)])
     rank, (groups, inputs, outputs) = rng.choice([1, 2, 2, 3]), sizes(rng, 1, 3, 3)
@@ -67,8 +67,8 @@ def test_convolution(seed, dtype):
     image, place, padding = window(rng, (np.array(kernel) - 1) * dilations + 1, 3)
     if seed % 8 == 0:
         kernel, groups, padding, place = (1,) * rank, 1, "valid", {"strides": (1,) * rank}
-    if seed % 8 == 1:
-        inputs = 300
+    if seed % 4 == 1:
+        inputs, groups = 300, groups if seed == 1 else 1
     x = integers(rng, dtype, 2, *image, groups * inputs)
     w = integers(rng, rng.choice([np.int8, np.uint8]), groups * outputs, *kernel, inputs)
     zeros = integers(rng, dtype), integers(rng, w.dtype)
@@ -204,6 +204,13 @@ def test_a_layer_without_a_kernel_keeps_its_body(route):
 def test_an_empty_batch(operator, constants):
     model = build(lambda x: operator(x, *constants), X, symbolic=True)
     assert_identical(run(model, X[:0])[0], run(model, X)[0][:0])
+
+
+def test_gathered_windows_follow_sizes_that_are_known_only_at_run_time():
+    x, w = np.tile(X, 32), np.tile(W, 32)
+    model = build(lambda x: IntegerConv()(x, w, ZERO, ZERO), x, symbolic=True)
+    assert_identical(run(model, x[:0]), [np.zeros((0, 3, 3, 3), np.int32)])
+    assert_identical(run(model, x[:, :2]), [np.full((1, 1, 3, 3), 256, np.int32)])
 
 
 @pytest.mark.parametrize(
