@@ -25,10 +25,9 @@ from onnx_ferry.converters.source import (
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.files.export import export
-from onnx_ferry.graphs.rewriting.probing import check_kernels
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.passes.pipeline import simplify
+from onnx_ferry.passes.pipeline import legalise, simplify
 
 _LISTED_OBSTACLES = 20
 
@@ -103,8 +102,7 @@ def build_graph(dialect: Dialect, source: SourceModel, options: ConversionOption
 def finish_model(dialect: Dialect, typed: TypedGraph, options: ConversionOptions) -> ir.Model:
     """The portable ONNX model of a typed graph."""
     builder = typed.builder
-    model = export(builder, [simplify])
-    check_kernels(model)
+    model = export(builder, [simplify, legalise])
     # Only now, so that no pass takes a default for a constant.
     for port in model.graph.inputs:
         if port.name in typed.defaults:

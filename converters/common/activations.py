@@ -1,10 +1,10 @@
-"""Activations that are more than one standard operator, or that onnxruntime has for few types."""
+"""Activations that several dialects have."""
 
 from onnx_ferry.graphs.value import Value
 
 
 def relu(x: Value) -> Value:
-    return x.builder.op.Relu(x) if x.dtype.kind == "f" else x.builder.op.Max(x, 0)
+    return x if x.dtype.kind == "u" else x.builder.op.Relu(x)
 
 
 def relu6(x: Value) -> Value:
@@ -17,9 +17,8 @@ def prelu(x: Value, slope: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    """onnxruntime's own is off by up to 1e-7, which leaves no digit of a small probability."""
-    op = x.builder.op
-    return op.Reciprocal(op.Exp(-x) + 1)
+    """Right to rounding even where it is tiny, as a small probability must be."""
+    return x.builder.op.Sigmoid(x, tail="precise")
 
 
 def swish(x: Value) -> Value:

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from onnx_ferry.converters.rules import Context, Lowering
+from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 
 
@@ -36,37 +35,24 @@ def binary(function: str | Callable[[Value, Value], Value]) -> Lowering:
 
 def select(condition: Value, a: Value, b: Value) -> Value:
     """`a` where `condition` holds and `b` elsewhere, all three broadcast."""
-    op, condition = a.builder.op, condition.astype(bool)
-    # onnxruntime's Where has no kernel for bool or the 16-bit integers.
-    if a.dtype.kind == "b":
-        return (condition & a) | (~condition & b)
-    if a.dtype.kind in "iu" and a.dtype.itemsize == 2:
-        return op.Where(condition, a.astype(np.int32), b.astype(np.int32)).astype(a.dtype)
-    return op.Where(condition, a, b)
+    return a.builder.op.Where(condition.astype(bool), a, b)
 
 
 def true_coordinates(condition: Value) -> Value:
     """One int64 row for each element that isn't zero, in row-major order."""
     op = condition.builder.op
-    if condition.ndim == 0:  # onnxruntime takes a scalar for a vector.
-        return op.Slice(true_coordinates(condition.reshape([1])), [0], [0], [1])
     return op.Transpose(op.NonZero(condition.astype(bool)), perm=[1, 0])
 
 
-def truncated_div(a: Value, b: Value) -> Value:
-    """`a / b`, which for integers rounds toward zero."""
-    if a.dtype.kind != "i" or (b.constant is not None and -1 not in b.constant):
-        return a / b
-    flip = _flip_minus_one(b)
-    return (a * flip) / (b * flip)
+def extremum(op_type: str, a: Value, b: Value) -> Value:
+    """Max or Min, which is NaN where either operand is."""
+    return a.builder.op[op_type](a, b, nan="propagate" if a.dtype in FLOATS else None)
 
 
 def floor_div(a: Value, b: Value) -> Value:
     op = a.builder.op
     if a.dtype.kind == "f":
         return op.Floor(a / b)
-    flip = _flip_minus_one(b)
-    a, b = a * flip, b * flip
     quotient = a / b
     return quotient - _signs_differ(a - quotient * b, b).astype(a.dtype)
 
@@ -75,19 +61,13 @@ def floor_mod(a: Value, b: Value) -> Value:
     """The remainder that has the divisor's sign."""
     op = a.builder.op
     if a.dtype.kind != "f":
-        return op.Mod(a, b * _flip_minus_one(b))
+        return op.Mod(a, b)
     remainder = op.Mod(a, b, fmod=1)
     return op.Where(_signs_differ(remainder, b), remainder + b, remainder)
 
 
 def square(x: Value) -> Value:
     return x * x
-
-
-def _flip_minus_one(divisor: Value) -> Value:
-    """-1 where `divisor` is, else 1. Dividing the lowest integer by -1 kills the process."""
-    is_minus_one = divisor.builder.op.Equal(divisor.astype(np.int64), -1)
-    return (1 - 2 * is_minus_one.astype(np.int64)).astype(divisor.dtype)
 
 
 def _signs_differ(a: Value, b: Value) -> Value:

@@ -30,8 +30,6 @@ for _op, _rule in {
     "LogicalAnd": binary(lambda a, b: a.astype(bool) & b.astype(bool)),
     "LogicalNot": unary(lambda x: ~x.astype(bool)),
     "LogicalOr": binary(lambda a, b: a.astype(bool) | b.astype(bool)),
-    "Maximum": binary("Max"),
-    "Minimum": binary("Min"),
     "NotEqual": binary(lambda a, b: ~a.builder.op.Equal(a, b)),
     "Rsqrt": unary(lambda x: x.builder.op.Reciprocal(x.builder.op.Sqrt(x))),
     "Square": unary(square),

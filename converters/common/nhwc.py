@@ -4,16 +4,17 @@ Each layer is the standard channels-first node between two Transposes. Those bet
 layers cancel later.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from onnx_ferry.converters.common.nhwc_window import Padding, Window, pad_image
+from onnx_ferry.converters.common.nhwc_window import Padding, Window
 from onnx_ferry.converters.common.operands import dim_of
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.tensor_type import FLOATS, static
-from onnx_ferry.graphs.value import Operand, Value
+from onnx_ferry.graphs.building.idioms import pad_image
+from onnx_ferry.graphs.types.tensor_type import static
+from onnx_ferry.graphs.value import Value
 
 
 def channels_first(x: Value) -> Value:
@@ -44,23 +45,21 @@ def convolution(
     dilations: Sequence[int] | None = None,
     padding: Padding = "valid",
     groups: int | None = None,
-    node: Callable[..., Value] | None = None,
-    zero_point: Operand | None = None,
+    skip_padding: bool = False,
 ) -> Value:
     """Convolve with `weights` of [O, *kernel, C / groups]. By default the shapes give `groups`.
 
-    `node(x, weights, **attributes)`, channels first, stands in for Conv; the padding that it adds
-    must be `zero_point`.
+    With `skip_padding`, a weight that isn't finite does no harm where it meets the padding.
     """
     window = Window.of(x, weights.static_shape[1:-1], strides, dilations)
     groups = _groups(x, weights, groups)
     _check_bias(bias, weights.static_shape[0])
-    padded, pads = window.pad(channels_first(x), padding, zero_point)
-    attributes: dict[str, Any] = {**window.attributes, **pads, "group": groups}
-    if node is None:
-        return channels_last(x.builder.op.Conv(padded, channels_first(weights), bias, **attributes))
-    y = channels_last(node(padded, channels_first(weights), **attributes))
-    return y if bias is None else y + bias
+    attributes = window.over(x, padding)
+    padded = any(attributes.get("pads", [True]))
+    if skip_padding and padded and not _known_finite(weights):
+        attributes["padding"] = "skipped"
+    x, weights = channels_first(x), channels_first(weights)
+    return channels_last(x.builder.op.Conv(x, weights, bias, group=groups, **attributes))
 
 
 def transposed_convolution(
@@ -106,12 +105,11 @@ def max_pool(
     strides: Sequence[int] | None = None,
     dilations: Sequence[int] | None = None,
     padding: Padding = "valid",
+    **meanings: Any,
 ) -> Value:
     """The largest element of each window. Padding never wins."""
-    window = Window.of(x, kernel, strides, dilations)
-    lowest = np.array(-np.inf if x.dtype in FLOATS else np.iinfo(x.dtype).min, x.dtype)
-    padded, pads = window.pad(channels_first(x), padding, lowest, pooling=True)
-    return channels_last(x.builder.op.MaxPool(padded, **window.attributes, **pads))
+    attributes = Window.of(x, kernel, strides, dilations).over(x, padding)
+    return channels_last(x.builder.op.MaxPool(channels_first(x), **attributes, **meanings))
 
 
 def average_pool(
@@ -120,17 +118,15 @@ def average_pool(
     *,
     strides: Sequence[int] | None = None,
     padding: Padding = "valid",
+    **meanings: Any,
 ) -> Value:
     """The mean of each window. Padding is not counted."""
-    op = x.builder.op
-    window = Window.of(x, kernel, strides, None)
-    x = channels_first(x)
-    padded, pads = window.pad(x, padding, None, pooling=True)
-    y = op.AveragePool(padded, **window.attributes, **pads)
-    if padded is not x:  # The zeros were counted, so divide by the share that is image.
-        ones = op.Expand(np.ones((), x.dtype), x.builder.vector(1, 1, op.Shape(x, start=2)))
-        y /= op.AveragePool(window.pad(ones, padding, None, pooling=True)[0], **window.attributes)
-    return channels_last(y)
+    attributes = Window.of(x, kernel, strides, None).over(x, padding)
+    return channels_last(x.builder.op.AveragePool(channels_first(x), **attributes, **meanings))
+
+
+def _known_finite(x: Value) -> bool:
+    return x.constant is not None and bool(np.isfinite(x.constant).all())
 
 
 def _groups(x: Value, weights: Value, groups: int | None) -> int:

@@ -1,4 +1,4 @@
-"""The geometry of a window that slides over the image of a channels-first tensor."""
+"""The geometry of a window that slides over the image of a tensor."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import Array, Dim
-from onnx_ferry.graphs.value import Operand, Value
+from onnx_ferry.graphs.value import Value
 
 Padding: TypeAlias = Literal["same", "valid"] | Sequence[tuple[int, int]]
 """TensorFlow's SAME (any odd element goes behind), none, or (before, after) for each image axis."""
@@ -54,23 +54,12 @@ class Window:
             "dilations": self.dilations.tolist() if max(self.dilations) > 1 else None,
         }
 
-    def pad(
-        self, x: Value, padding: Padding, fill: Operand | None, *, pooling: bool = False
-    ) -> tuple[Value, dict[str, Any]]:
-        """`x` and the attributes that pad it, or, where none can, `x` padded with `fill`."""
-        amounts = self._fixed_padding(x.shape[2:], padding)
+    def over(self, x: Value, padding: Padding) -> dict[str, Any]:
+        """The attributes of a node that slides over the channels-last `x`."""
+        amounts = self._fixed_padding(x.shape[1:-1], padding)
         if amounts is None:
-            # onnxruntime's own SAME rejects dilation, and crops where a stride exceeds the kernel.
-            if max(self.dilations) == 1 and all(self.kernel >= self.strides):
-                return x, {"auto_pad": "SAME_UPPER"}
-            op = x.builder.op
-            last_window = op.Mod(op.Shape(x, start=2) - 1, self.strides) + 1
-            total = op.Max(self.span - last_window, 0)
-            return pad_image(x, total / 2, total - total / 2, fill), {}
-        if pooling and np.any(amounts >= self.kernel):  # onnxruntime refuses these.
-            before, after = map(x.builder.constant, amounts)
-            return pad_image(x, before, after, fill), {}
-        return x, {"pads": amounts.ravel().tolist()}
+            return {**self.attributes, "auto_pad": "SAME_UPPER"}
+        return {**self.attributes, "pads": amounts.ravel().tolist()}
 
     def transposed_padding(
         self, x: Value, padding: Padding, size: Sequence[int | Value] | None
@@ -118,10 +107,3 @@ class Window:
             )
         unreached = np.where(known & (after >= self.kernel), room % self.strides, 0)
         return np.stack([before, np.maximum(after - unreached, 0)])
-
-
-def pad_image(x: Value, before: Value, after: Value, fill: Operand | None = None) -> Value:
-    """Pad the image axes, or crop them by negative amounts."""
-    builder = x.builder
-    padded = builder.op.Pad(x, builder.vector(0, 0, before, 0, 0, after), fill)
-    return builder.refine(padded, (*x.shape[:2], *[None] * (x.ndim - 2)))

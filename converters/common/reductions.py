@@ -1,7 +1,7 @@
 """Reducing and ranking along axes."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,23 +12,26 @@ from onnx_ferry.graphs.value import Value
 Reduction = Literal["Sum", "Mean", "Prod", "Max", "Min", "SumSquare", "L1", "L2", "All", "Any"]
 
 
-def reduce(x: Value, kind: Reduction, axes: Sequence[int] | None, keep_dims: bool = False) -> Value:
-    """Reduce over `axes`: None means all, and an empty list none. Max and Min may skip a NaN."""
-    op = x.builder.op
-    if kind == "All":
-        return ~reduce(~x.astype(bool), "Any", axes, keep_dims)
-    if kind == "Any":  # A sum, because onnxruntime has no maximum of no booleans.
-        return reduce(x.astype(bool).astype(np.int32), "Sum", axes, keep_dims) > 0
+def reduce(
+    x: Value, kind: Reduction, axes: Sequence[int] | None, keep_dims: bool = False, **meanings: Any
+) -> Value:
+    """Reduce over `axes`: None means all, and an empty list none."""
+    if kind in ("All", "Any"):
+        x, kind = x.astype(bool), "Min" if kind == "All" else "Max"
     axes = distinct_axes(range(x.ndim) if axes is None else axes, x.ndim)
     if not axes:
-        return op[f"Reduce{kind}"](op.Unsqueeze(x, [0]), [0], keepdims=0)
-    return op[f"Reduce{kind}"](x, axes, keepdims=int(keep_dims))
+        x, axes, keep_dims = x.builder.op.Unsqueeze(x, [0]), [0], False
+    y: Value = x.builder.op[f"Reduce{kind}"](x, axes, keepdims=int(keep_dims), **meanings)
+    return y
 
 
-def arg_extreme(x: Value, kind: Literal["Max", "Min"], axis: int, keep_dims: bool = False) -> Value:
+def arg_extreme(
+    x: Value, kind: Literal["Max", "Min"], axis: int, keep_dims: bool = False, **meanings: Any
+) -> Value:
     """The int64 position of the first largest or smallest element."""
     axis = normalize_axis(axis, x.ndim)
-    return x.builder.op[f"Arg{kind}"](x, axis=axis, keepdims=int(keep_dims))
+    y: Value = x.builder.op[f"Arg{kind}"](x, axis=axis, keepdims=int(keep_dims), **meanings)
+    return y
 
 
 def top_k(x: Value, k: Int, axis: int = -1, *, largest: bool = True) -> tuple[Value, Value]:

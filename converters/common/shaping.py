@@ -14,7 +14,6 @@ from onnx_ferry.converters.common.operands import (
     sizes_of,
 )
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.building.idioms import take
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 
@@ -71,7 +70,8 @@ def pad(
     }
     if mode != "constant":
         for axis, (before, after) in padded.items():
-            x = take(x, _mirrored_positions(x, axis, before, after, mode == "symmetric"), axis)
+            positions = _mirrored_positions(x, axis, before, after, mode == "symmetric")
+            x = builder.op.Gather(x, positions, axis=axis)
     elif padded:
         filler = None if value is None else builder.value(value).astype(x.dtype).reshape([])
         y = builder.op.Pad(x, builder.vector(*amounts[::2], *amounts[1::2]), filler)

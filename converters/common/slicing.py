@@ -17,7 +17,6 @@ from onnx_ferry.converters.common.operands import (
 )
 from onnx_ferry.converters.limits import MAX_OUTPUTS
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.building.idioms import take
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 
@@ -90,7 +89,7 @@ def strided_slice(
         size = y.shape[axis]
         if isinstance(index, int) and isinstance(size, int) and not -size <= index < size:
             raise FerryError(f"index {index} is out of range for axis {axis} of {x.type}")
-        y = take(y, x.builder.value(index), axis)
+        y = x.builder.op.Gather(y, index, axis=axis)
     return x.builder.op.Unsqueeze(y, new_axes) if new_axes else y
 
 

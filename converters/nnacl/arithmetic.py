@@ -3,7 +3,7 @@
 import math
 
 from onnx_ferry.converters.common import elementwise, namesakes
-from onnx_ferry.converters.common.elementwise import binary, promote, truncated_div
+from onnx_ferry.converters.common.elementwise import binary, promote
 from onnx_ferry.converters.nnacl.activations import fused
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
@@ -58,7 +58,7 @@ def _affine(x: Value, scale: float, shift: float) -> Value:
 
 def _floor_div(a: Value, b: Value) -> Value:
     """In spite of its name, it rounds integers toward zero."""
-    return elementwise.floor_div(a, b) if a.dtype.kind == "f" else truncated_div(a, b)
+    return elementwise.floor_div(a, b) if a.dtype.kind == "f" else a / b
 
 
 def _floor_mod(a: Value, b: Value) -> Value:
@@ -69,11 +69,13 @@ for _op, _rule in {
     **{op: rule.lowering for op, rule in namesakes.RULES.items() if op not in RULES},
     "BiasAdd": binary("Add"),
     # The runtime never reads the activation of DivFusion, nor that of SubFusion.
-    "DivFusion": binary(truncated_div),
+    "DivFusion": binary("Div"),
     "FloorDiv": binary(_floor_div),
     "FloorMod": binary(_floor_mod),
+    "Maximum": binary("Max"),
+    "Minimum": binary("Min"),
     "Mod": binary(lambda a, b: a.builder.op.Mod(a, b, fmod=1)),
-    "RealDiv": binary(truncated_div),
+    "RealDiv": binary("Div"),
     "SubFusion": binary("Sub"),
 }.items():
     RULES.add(_op)(_rule)

@@ -1,6 +1,7 @@
 """Rules for element-wise operators, beyond those that dialects have in common."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from onnx_ferry.converters.common import activations
 from onnx_ferry.converters.common.creation import scalar
 from onnx_ferry.converters.common.elementwise import (
     binary,
+    extremum,
     floor_div,
     floor_mod,
     promote,
@@ -24,7 +26,7 @@ def _is_zero(x: Value) -> Value:
 
 
 def _or_one(divisor: Value) -> Value:
-    """An integer divided by zero gives 0 in TensorFlow.js, and an error in onnxruntime."""
+    """An integer divided by zero gives 0 in TensorFlow.js, and ONNX leaves it open."""
     return divisor + _is_zero(divisor).astype(divisor.dtype)
 
 
@@ -94,23 +96,18 @@ for _ops, _rule in {
     "IsInf": unary(lambda x: x.builder.op.IsInf(x.astype(FLOAT32))),
     "IsNan": unary(lambda x: x.builder.op.IsNaN(x.astype(FLOAT32))),
     "Log1p": unary(_near_identity(lambda x: x.builder.op.Log(x + 1))),
+    "Maximum": binary(partial(extremum, "Max")),
+    "Minimum": binary(partial(extremum, "Min")),
     "Mul": binary("Mul"),
     "Pow": binary(_pow),
     "Prelu": binary(lambda x, slope: activations.prelu(x.astype(FLOAT32), slope)),
     "Relu": unary(activations.relu),
     "Relu6": unary(activations.relu6),
+    "Sigmoid": unary(activations.sigmoid),
     "Sign": unary(_sign),
     "Sub": binary("Sub"),
 }.items():
     RULES.add(*_ops.split())(_rule)
-
-
-@RULES.add("Sigmoid")
-def sigmoid(context: Context, x: Value) -> Value:
-    """A gate needs no digits of its smallest values, so it takes the faster standard node."""
-    readers = context.graph.readers.get(context.node.outputs[0], ())
-    is_gate = {node.op for node in readers} == {"Mul"}
-    return context.op.Sigmoid(x) if is_gate else activations.sigmoid(x)
 
 
 @RULES.add("LeakyRelu")

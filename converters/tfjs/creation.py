@@ -6,7 +6,7 @@ from onnx_ferry.converters.common import creation
 from onnx_ferry.converters.common.elementwise import unary
 from onnx_ferry.converters.common.operands import required
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, as_declared, cast
+from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, as_declared, cast, working_type
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import STRING, DType, normalize_axis
 from onnx_ferry.graphs.value import Value
@@ -57,14 +57,20 @@ def fill(context: Context, shape: Value, value: Value, *, element_type: DType = 
 def arange(
     context: Context, start: Value, stop: Value, step: Value, *, index_type: DType = FLOAT32
 ) -> Value:
-    """tf.range counts in double precision, and runs down by itself where the step is 1."""
+    """tf.range counts in double precision, and runs down by itself where the step is 1.
+
+    Each element is the one before plus the step, so rounding errors add up.
+    """
     op = context.op
     start, stop, step = (creation.scalar(x).astype(np.float64) for x in (start, stop, step))
     empty = ((start < stop) & (step < 0)) | ((stop < start) & (step > 1))
     count = op.Where(empty, 0, op.Abs(op.Ceil((stop - start) / step))).astype(np.int64)
     count = required(count, [~op.Equal(step, 0)], "the step must not be zero")
     step = op.Where((stop < start) & op.Equal(step, 1), -step, step)
-    return cast(start + op.Range(0, count, 1).astype(np.float64) * step, index_type)
+    places = op.Range(0, count, 1)
+    if working_type(index_type) != FLOAT32:
+        return cast(start + places.astype(np.float64) * step, index_type)
+    return op.CumSum(op.Where(op.Equal(places, 0), start, step).astype(FLOAT32), 0)
 
 
 @RULES.add("OneHot")

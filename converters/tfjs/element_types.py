@@ -20,8 +20,6 @@ def cast(x: Value, declared: DType) -> Value:
     op, dtype = x.builder.op, working_type(declared)
     if x.dtype.kind == "f" and dtype.kind == "i":
         x = op.Where(op.Abs(x) < 2.0**63, x, 0).astype(INT64)
-        if dtype == INT32:  # Unless a node parts the two casts, onnxruntime drops the first.
-            x = op.BitwiseAnd(x, 2**32 - 1)
     return x.astype(dtype)
 
 

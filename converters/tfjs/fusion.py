@@ -3,14 +3,11 @@
 from collections.abc import Callable, Sequence
 
 from onnx_ferry.converters.common import activations
-from onnx_ferry.converters.rules import Context
-from onnx_ferry.converters.tfjs.arithmetic import sigmoid
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
 
 
 def fused(
-    context: Context,
     extras: Sequence[Value],
     fused_ops: Sequence[str],
     alpha: float,
@@ -30,7 +27,7 @@ def fused(
         "prelu": prelu,
         "relu": activations.relu,
         "relu6": activations.relu6,
-        "sigmoid": lambda y: sigmoid(context, y),
+        "sigmoid": activations.sigmoid,
         "tanh": lambda y: y.builder.op.Tanh(y),
     }
     first, activation, *_ = *(fused_ops or ["noop"]), "linear"

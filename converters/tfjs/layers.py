@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 from onnx_ferry.converters.common import dense, nhwc
 from onnx_ferry.converters.common.elementwise import promote
-from onnx_ferry.converters.common.nhwc_window import Padding
-from onnx_ferry.converters.common.operands import entries
+from onnx_ferry.converters.common.nhwc_window import Padding, Window
+from onnx_ferry.converters.common.operands import entries, known
+from onnx_ferry.converters.common.slicing import slice_by_size
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs.element_types import FLOAT32
 from onnx_ferry.converters.tfjs.fusion import fused
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import axis_size
+from onnx_ferry.graphs.types.tensor_type import static
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
@@ -46,16 +48,20 @@ def convolution(
     else:
         groups, weights = None, _last_axis_first(weights)
 
-    bias, activate = fused(context, extras, fused_ops, leakyrelu_alpha, channels_first)
+    bias, activate = fused(extras, fused_ops, leakyrelu_alpha, channels_first)
     per_channel = bias is not None and bias.shape == weights.shape[:1]
+    strides, dilations = _image_entries(strides, "strides"), _image_entries(dilations, "dilations")
+    if padding == "same":
+        x = _centred(x, weights.static_shape[1:-1], strides, dilations)
     y = nhwc.convolution(
         x,
         weights,
         bias if per_channel else None,
-        strides=_image_entries(strides, "strides"),
-        dilations=_image_entries(dilations, "dilations"),
+        strides=strides,
+        dilations=dilations,
         padding=_padding(padding, explicit_paddings),
         groups=groups,
+        skip_padding=True,
     )
     y = nhwc.channels_first(y) if channels_first else y
     return activate(y if bias is None or per_channel else y + bias)
@@ -101,8 +107,10 @@ def pool(
         raise FerryError(f"pools only floats, got {x.type}")
     function = nhwc.max_pool if context.node.op.startswith("Max") else nhwc.average_pool
     kernel, strides = _image_entries(ksize, "ksize"), _image_entries(strides, "strides")
-    y = function(x, kernel, strides=strides, padding=_padding(padding, ()))
-    return _whole_windows(y, x, kernel, strides) if padding == "valid" else y
+    if padding == "same":
+        return function(_centred(x, kernel, strides), kernel, strides=strides, padding="same")
+    windows = "whole" if static(x.shape[1:-1]) is None else None
+    return function(x, kernel, strides=strides, padding=_padding(padding, ()), windows=windows)
 
 
 @RULES.add("MatMul", "_FusedMatMul")
@@ -116,7 +124,7 @@ def matmul(
     fused_ops: Sequence[str] = (),
     leakyrelu_alpha: float = 0.2,
 ) -> Value:
-    bias, activate = fused(context, extras, fused_ops, leakyrelu_alpha)
+    bias, activate = fused(extras, fused_ops, leakyrelu_alpha)
     y = batch_matmul(context, a, b, adj_x=transpose_a, adj_y=transpose_b)
     return activate(y if bias is None else y + bias)
 
@@ -174,19 +182,18 @@ def local_response_norm(
     )
 
 
-def _whole_windows(y: Value, x: Value, kernel: Sequence[int], strides: Sequence[int]) -> Value:
-    """Where an image is smaller than the window by less than a stride, onnxruntime pools it."""
-    counts = {
-        axis: x.builder.op.Max(axis_size(x, axis) + (stride - span), 0) / stride
-        for axis, (span, stride) in enumerate(zip(kernel, strides, strict=False), 1)
-        if min(span, stride) > 1 and not isinstance(x.shape[axis], int)
-    }
-    if not counts:
-        return y
-    kept = x.builder.op.Slice(
-        y, [0] * len(counts), x.builder.vector(*counts.values()), list(counts)
-    )
-    return x.builder.refine(kept, tuple(None if i in counts else n for i, n in enumerate(y.shape)))
+def _centred(
+    x: Value, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int] = ()
+) -> Value:
+    """In three dimensions, SAME skips the first half of what its last window doesn't reach."""
+    if x.ndim != 5:
+        return x
+    op, window = x.builder.op, Window.of(x, kernel, strides, dilations)
+    for axis, span, stride in zip((1, 2, 3), window.span, window.strides, strict=True):
+        if span < stride:
+            unreached = op.Mod(axis_size(x, axis) - 1, stride) + 1 - span
+            x = slice_by_size(x, [known(op.Max(unreached + 1, 0) / 2)], [-1], [axis])
+    return x
 
 
 def _require_channels_last(data_format: str) -> None:

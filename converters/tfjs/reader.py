@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from onnx_ferry.converters.tfjs import fields
 from onnx_ferry.converters.tfjs.fields import Json, expect, field, items
 from onnx_ferry.converters.tfjs.weights import read_weights
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.building.builder import unique_name
 from onnx_ferry.graphs.types.tensor_type import Array
 
 _REFUSED_FAMILIES = {
@@ -135,10 +137,17 @@ def _graph(
     return SourceGraph(
         "main",
         [(port.name, number) for number, port in enumerate(inputs)],
-        [(port.name, port.tensor) for port in outputs],
+        [(_output_name(port, inputs, outputs), port.tensor) for port in outputs],
         source_nodes,
         tensors,
     )
+
+
+def _output_name(port: _Port, inputs: Sequence[_Port], outputs: Sequence[_Port]) -> str:
+    """A signature may use one key on both sides, where ONNX has one name a tensor."""
+    if not any(x.name == port.name and x.tensor != port.tensor for x in inputs):
+        return port.name
+    return unique_name(f"{port.name}_out", Counter(x.name for x in (*inputs, *outputs)))
 
 
 def _operands(node: Json) -> list[_Output]:

@@ -63,7 +63,7 @@ def suppress(
         select_best,
         [op.Gather(scores, candidates)],
         turns,
-        lambda scores: op.ReduceMax(scores, keepdims=0) > least_score,
+        lambda scores: op.ReduceMax(scores > least_score, keepdims=0),
     )
     indices = op.Gather(candidates, chosen).astype(INT32)
     return indices, chosen_scores.astype(FLOAT32), op.Size(indices).astype(INT32)

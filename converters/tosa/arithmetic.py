@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from onnx_ferry.converters.common import elementwise
+from onnx_ferry.converters.common import activations
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tosa import fixed_point
-from onnx_ferry.converters.tosa.nans import ignores_nan, without_nan
-from onnx_ferry.converters.tosa.operands import as_declared, element_of, scalar, widened, zero_point
+from onnx_ferry.converters.tosa.operands import element_of, nan_meaning, scalar, zero_point
 from onnx_ferry.converters.tosa.tensors import unpack
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import FLOATS
@@ -18,19 +17,18 @@ RULES = RuleTable()
 
 
 def _rule(function: str | Callable[..., Value]) -> Lowering:
-    """Applies a function or a standard operator, and rounds the result to its declared type."""
+    """Applies a function or a standard operator."""
 
     def rule(context: Context, *operands: Value) -> Value:
-        apply = context.op[function] if isinstance(function, str) else function
-        return as_declared(context, apply(*map(widened, operands)))
+        return (context.op[function] if isinstance(function, str) else function)(*operands)
 
     return rule
 
 
-def _sigmoid(x: Value) -> Value:
-    """onnxruntime's Sigmoid has no relative precision in the negative tail."""
+def _rsqrt(x: Value) -> Value:
+    """In float32, so that it is rounded once."""
     op = x.builder.op
-    return op.Reciprocal(op.Exp(-x) + 1)
+    return op.Reciprocal(op.Sqrt(x.astype(np.float32))).astype(x.dtype)
 
 
 _TABLE: dict[str, str | Callable[..., Value]] = {
@@ -44,7 +42,7 @@ _TABLE: dict[str, str | Callable[..., Value]] = {
     "FLOOR": "Floor",
     "GREATER": "Greater",
     "GREATER_EQUAL": "GreaterOrEqual",
-    "INTDIV": elementwise.truncated_div,
+    "INTDIV": "Div",
     "LOG": "Log",
     "LOGICAL_AND": "And",
     "LOGICAL_NOT": "Not",
@@ -52,8 +50,8 @@ _TABLE: dict[str, str | Callable[..., Value]] = {
     "LOGICAL_XOR": "Xor",
     "POW": "Pow",
     "RECIPROCAL": "Reciprocal",
-    "RSQRT": lambda x: x.builder.op.Reciprocal(x.builder.op.Sqrt(x)),
-    "SIGMOID": _sigmoid,
+    "RSQRT": _rsqrt,
+    "SIGMOID": activations.sigmoid,
     "SIN": "Sin",
     "SUB": "Sub",
     "TANH": "Tanh",
@@ -64,10 +62,8 @@ for _op, _function in _TABLE.items():
 
 @RULES.add("MAXIMUM", "MINIMUM")
 def extremum(context: Context, a: Value, b: Value, *, nan_mode: str) -> Value:
-    a, b = widened(a), widened(b)
-    if ignores_nan(nan_mode, a):
-        a, b = without_nan(a, b), without_nan(b, a)
-    return as_declared(context, context.op["Max" if context.node.op == "MAXIMUM" else "Min"](a, b))
+    op_type = "Max" if context.node.op == "MAXIMUM" else "Min"
+    return context.op[op_type](a, b, nan=nan_meaning(nan_mode, a))
 
 
 @RULES.add("CLAMP")
@@ -82,8 +78,9 @@ def clamp(
         raise FerryError(f"min_val must not exceed max_val, got {low} and {high}")
     if x.dtype not in FLOATS:
         return fixed_point.clamp(x, low, high)
-    x = without_nan(widened(x), low) if ignores_nan(nan_mode, x) else widened(x)
-    return as_declared(context, context.op.Clip(x, low, high))
+    return context.op.Clip(
+        x, low, high, nan="ignore" if nan_meaning(nan_mode, x) == "ignore" else None
+    )
 
 
 @RULES.add("MUL")
@@ -93,7 +90,7 @@ def multiply(context: Context, a: Value, b: Value, shift: Value) -> Value:
     if shift.constant is not None and not 0 <= shift.constant <= most:
         raise FerryError(f"shift must be in 0..{most} for {a.type}, got {shift.constant}")
     if a.dtype in FLOATS:
-        return as_declared(context, widened(a) * widened(b))
+        return a * b
     wrapped = a.astype(np.int32) * b.astype(np.int32)
     if not most or (shift.constant is not None and shift.constant == 0):
         return wrapped
@@ -110,22 +107,9 @@ def negate(context: Context, x: Value, input_zp: Value, output_zp: Value) -> Val
     after = zero_point(context, output_zp, 2, "output_zp")
     if x.dtype in (np.int8, np.int16):
         return fixed_point.scale(x, -1, 0, x.dtype, input_zero=before, output_zero=after)
-    return as_declared(context, -widened(x))
+    return -x
 
 
 @RULES.add("SELECT")
 def select(context: Context, condition: Value, a: Value, b: Value) -> Value:
-    if a.dtype not in FLOATS:
-        return elementwise.select(condition, a, b)
-    # onnxruntime's Where turns -0.0 into 0.0 in its second input, though not in its third.
-    op, a, b = context.op, widened(a), widened(b)
-    if _free_of_negative_zero(a):
-        return as_declared(context, op.Where(condition, a, b))
-    otherwise = op.Xor(condition, np.True_)  # Its optimizer would undo a Not.
-    if _free_of_negative_zero(b):
-        return as_declared(context, op.Where(otherwise, b, a))
-    return as_declared(context, op.Where(otherwise, 1.0, a) * op.Where(condition, 1.0, b))
-
-
-def _free_of_negative_zero(x: Value) -> bool:
-    return x.constant is not None and not np.signbit(x.constant[x.constant == 0]).any()
+    return context.op.Where(condition, a, b, zero="signed" if a.dtype in FLOATS else None)

@@ -16,6 +16,7 @@ from onnx_ferry.converters.tosa import (
     reductions,
     resize,
 )
+from onnx_ferry.converters.tosa.free_sizes import keeping_free_sizes
 from onnx_ferry.converters.tosa.operands import check_declared
 from onnx_ferry.converters.tosa.reader import read
 from onnx_ferry.converters.tosa.signedness import port_notes
@@ -43,7 +44,7 @@ def _check_results(context: Context, results: Sequence[Value]) -> None:
 DIALECT = Dialect(
     "TOSA",
     read,
-    RuleTable(*(file.RULES for file in _FAMILIES)),
+    keeping_free_sizes(RuleTable(*(file.RULES for file in _FAMILIES))),
     _check_results,
     port_notes=port_notes,
 )

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import numpy.typing as npt
 
-from onnx_ferry.converters.tosa.operands import widened
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY
 from onnx_ferry.graphs.types.tensor_type import as_dtype, element_code
 from onnx_ferry.graphs.value import Value
@@ -58,7 +57,7 @@ def clamp(x: Value, low: int, high: int) -> Value:
     node = x.ir.producer()
     operator = None if node is None else node.meta.get(OPERATOR_KEY)
     if not isinstance(operator, Rescale):
-        return x.builder.op.Clip(widened(x), low, high).astype(x.dtype)
+        return x.builder.op.Clip(x, low, high)
     low, high = np.clip(operator.bounds, low, high).tolist()
     return x.builder.apply(replace(operator, min=low, max=high), _inputs_behind(x))[0]
 

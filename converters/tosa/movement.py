@@ -7,13 +7,15 @@ import numpy as np
 from onnx_ferry.converters.common import shaping, slicing
 from onnx_ferry.converters.common.operands import integers, required, size_of
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tosa import functions
-from onnx_ferry.converters.tosa.operands import LARGE_BYTES, checked_axis, scalar, widened
+from onnx_ferry.converters.tosa import free_sizes, functions
+from onnx_ferry.converters.tosa.operands import checked_axis, scalar
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.types.tensor_type import intersect_shapes
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
+
+_LARGE_BYTES = 2**16
 
 
 @RULES.add("CONST", "CONST_SHAPE")
@@ -22,7 +24,7 @@ def const(context: Context) -> Value:
     if tensor.data is None:
         raise FerryError("the file holds no contents for it")
     # A view keeps the whole file in memory, which a bias or a zero point isn't worth.
-    data = tensor.data if tensor.data.nbytes > LARGE_BYTES else tensor.data.copy()
+    data = tensor.data if tensor.data.nbytes > _LARGE_BYTES else tensor.data.copy()
     return context.builder.constant(data, tensor.name)
 
 
@@ -66,13 +68,12 @@ def concat(context: Context, first: Value, *others: Value, axis: int) -> Value:
 
 @RULES.add("PAD")
 def pad(context: Context, x: Value, padding: Value, pad_const: Value) -> Value:
-    amounts, filler = integers(padding, "padding"), widened(scalar(pad_const, "pad_const"))
-    return shaping.pad(widened(x), amounts, value=filler).astype(x.dtype)
+    return shaping.pad(x, integers(padding, "padding"), value=scalar(pad_const, "pad_const"))
 
 
 @RULES.add("RESHAPE")
 def reshape(context: Context, x: Value, shape: Value) -> Value:
-    return x.reshape(integers(shape, "shape"))
+    return x.reshape(free_sizes.reshape_target(x, integers(shape, "shape")))
 
 
 @RULES.add("REVERSE")
@@ -85,9 +86,10 @@ def slice_(context: Context, x: Value, start: Value, size: Value) -> Value:
     sizes = integers(size, "size")
     if 0 in sizes or (-1 in sizes and x.type.size is not None):
         raise FerryError(f"size must be positive, got {sizes}")
+    sizes = free_sizes.slice_sizes(context, x, sizes) if len(sizes) == x.ndim else sizes
     return slicing.slice_by_size(x, integers(start, "start"), sizes)
 
 
 @RULES.add("TILE")
 def tile(context: Context, x: Value, multiples: Value) -> Value:
-    return shaping.tile(widened(x), integers(multiples, "multiples")).astype(x.dtype)
+    return shaping.tile(x, integers(multiples, "multiples"))

@@ -1,7 +1,6 @@
 """Checks and conversions of operands that rules of every family need."""
 
 from collections.abc import Sequence
-from typing import Final
 
 import numpy as np
 
@@ -11,8 +10,6 @@ from onnx_ferry.converters.tosa.tensors import TosaTensor
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.types.tensor_type import FLOATS, intersect_shapes
 from onnx_ferry.graphs.value import Value
-
-LARGE_BYTES: Final = 2**16
 
 
 def check_declared(role: str, declared: Sequence[SourceTensor], values: Sequence[Value]) -> None:
@@ -38,20 +35,13 @@ def as_declared(context: Context, y: Value) -> Value:
     return y.astype(dtype)
 
 
-def widened(x: Value) -> Value:
-    """`x` in 32 bits if it has 16, for which onnxruntime lacks most kernels."""
-    if x.dtype.itemsize != 2:
-        return x
-    return x.astype(np.float32 if x.dtype in FLOATS else np.int32)
-
-
-def left_packed(weights: Value) -> Value:
-    """Large weights that are about to be widened, hidden from our folding.
-
-    The model then stores them as the source does, and onnxruntime widens them as it loads.
-    """
-    large = weights.constant is not None and weights.constant.nbytes > LARGE_BYTES
-    return weights.builder.copy(weights) if large and weights.dtype.itemsize < 4 else weights
+def nan_meaning(nan_mode: str, x: Value) -> str | None:
+    """What a node on `x` must state for this `nan_mode`."""
+    if x.dtype not in FLOATS:
+        return None
+    if nan_mode not in ("PROPAGATE", "IGNORE"):
+        raise FerryError(f"nan_mode must be PROPAGATE or IGNORE, got {nan_mode}")
+    return nan_mode.lower()
 
 
 def scalar(x: Value, role: str) -> Value:

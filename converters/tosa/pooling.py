@@ -1,16 +1,11 @@
 """AVG_POOL2D and MAX_POOL2D."""
 
-import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
-
-import numpy as np
 
 from onnx_ferry.converters.common import nhwc
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tosa.nans import ignores_nan, skipping_nan
-from onnx_ferry.converters.tosa.operands import as_declared, widened, zero_point
+from onnx_ferry.converters.tosa.operands import nan_meaning, zero_point
 from onnx_ferry.converters.tosa.windows import check_accumulator, window_padding
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import FLOATS
@@ -22,30 +17,16 @@ from onnx_ferry.ops.windows import flat_pads
 RULES = RuleTable()
 
 Sizes = Sequence[int]
-_LARGEST = float(np.finfo(np.float32).max)
-_MOST_WEIGHTS = 2**14
 
 
 @RULES.add("MAX_POOL2D")
 def max_pool2d(
     context: Context, x: Value, *, kernel: Sizes, stride: Sizes, pad: Sizes, nan_mode: str
 ) -> Value:
-    op, padding = context.op, _padding(x, kernel, stride, pad)
+    padding = _padding(x, kernel, stride, pad)
     if x.dtype not in FLOATS:
         return context.builder.apply(IntegerMaxPool(**_window(x, kernel, stride, padding)), [x])[0]
-    pool = partial(nhwc.max_pool, kernel=kernel, strides=stride, padding=padding)
-
-    def exact_pool(x: Value) -> Value:
-        # onnxruntime may skip a NaN, and gives the least finite number for a window of -inf.
-        # This divisor is NaN in the first case, 0 in the second and otherwise 1.
-        marks = op.HardSigmoid(x, alpha=0.5, beta=_LARGEST)
-        return pool(x) / op.Ceil(_window_means(marks, kernel, stride, padding))
-
-    if ignores_nan(nan_mode, x):
-        y = skipping_nan(widened(x), -np.inf, exact_pool)
-    else:
-        y = exact_pool(widened(x))
-    return as_declared(context, y)
+    return nhwc.max_pool(x, kernel, strides=stride, padding=padding, nan=nan_meaning(nan_mode, x))
 
 
 @RULES.add("AVG_POOL2D")
@@ -65,8 +46,7 @@ def avg_pool2d(
     before = zero_point(context, input_zp, 1, "input_zp")
     after = zero_point(context, output_zp, 2, "output_zp")
     if x.dtype in FLOATS:
-        y = nhwc.average_pool(widened(x), kernel, strides=stride, padding=padding)
-        return as_declared(context, y)
+        return nhwc.average_pool(x, kernel, strides=stride, padding=padding)
     operator = IntegerAveragePool(
         **_window(x, kernel, stride, padding), reciprocal=int(not has_short_sums(kernel, x.dtype))
     )
@@ -88,14 +68,3 @@ def _padding(x: Value, kernel: Sizes, stride: Sizes, pad: Sizes) -> list[tuple[i
     if any(max(amounts) >= size for amounts, size in zip(padding, kernel, strict=True)):
         raise FerryError(f"pad {list(pad)} must be less than the kernel {list(kernel)}")
     return padding
-
-
-def _window_means(
-    x: Value, kernel: Sizes, stride: Sizes, padding: Sequence[tuple[int, int]]
-) -> Value:
-    """At most each window's mean. onnxruntime convolves several times as fast as it averages."""
-    channels, area = x.shape[-1], math.prod(kernel)
-    if not isinstance(channels, int) or channels * area > _MOST_WEIGHTS:
-        return nhwc.average_pool(x, kernel, strides=stride, padding=padding)
-    weights = x.builder.constant(np.full((channels, *kernel, 1), 0.5 / area, np.float32))
-    return nhwc.convolution(x, weights, strides=stride, padding=padding)

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, Self
-
-import numpy as np
+from typing import Any, NamedTuple, Self
 
 from onnx_ferry.converters.common import nhwc
 from onnx_ferry.converters.common.operands import size_of
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tosa.operands import as_declared, left_packed, pairs, widened, zero_point
+from onnx_ferry.converters.tosa.operands import as_declared, pairs, zero_point
 from onnx_ferry.converters.tosa.windows import check_accumulator, window_padding
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.types.tensor_type import FLOATS, intersect_shapes
@@ -32,7 +30,7 @@ def matmul(context: Context, a: Value, b: Value, a_zp: Value, b_zp: Value) -> Va
         intersect_shapes(a.shape[:1], b.shape[:1])
     if a.dtype not in FLOATS:
         return context.builder.apply(IntegerMatMul(), [a, b, *zeros])[0]
-    return as_declared(context, context.op.MatMul(a.astype(np.float32), b.astype(np.float32)))
+    return context.op.MatMul(*(as_declared(context, x) for x in (a, b)))
 
 
 class _Layer(NamedTuple):
@@ -66,11 +64,11 @@ class _Layer(NamedTuple):
         return x.builder.apply(operator, [x, weights, *zeros])[0] + bias
 
     def in_floats(self, layer: Callable[..., Value]) -> Value:
-        """The result of `layer(x, weights, bias)`, which takes float32."""
+        """The result of `layer(x, weights, bias)`."""
         x, weights, bias, *_ = self
-        channels, bias = weights.static_shape[:1], widened(bias)
+        channels = weights.static_shape[:1]
         bias = bias if bias.shape == channels else x.builder.op.Expand(bias, channels)
-        return layer(widened(x), widened(left_packed(weights)), bias).astype(x.dtype)
+        return layer(x, weights, bias)
 
 
 @RULES.add("CONV2D", "CONV3D", "DEPTHWISE_CONV2D")
@@ -91,9 +89,8 @@ def convolution(
                 groups=groups,
             )
         )
-    slide = partial(
-        nhwc.convolution, strides=stride, dilations=dilation, padding=padding, groups=groups
-    )
+    window: dict[str, Any] = {"strides": stride, "dilations": dilation, "padding": padding}
+    slide = partial(nhwc.convolution, **window, groups=groups, skip_padding=True)
     # Linear layers arrive as convolutions of one pixel.
     linear = {*layer.x.shape[1:-1], *kernel, groups} == {1} and not any(pad)
 

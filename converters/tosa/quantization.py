@@ -5,7 +5,7 @@ import numpy as np
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tosa import fixed_point
 from onnx_ferry.converters.tosa.bits import unsigned
-from onnx_ferry.converters.tosa.operands import as_declared, centred, scalar, widened
+from onnx_ferry.converters.tosa.operands import as_declared, centred, scalar
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
@@ -23,7 +23,7 @@ def cast(context: Context, x: Value, *, input_unsigned: bool = False) -> Value:
     assert dtype is not None
     if x.dtype not in FLOATS or dtype.kind != "i":
         return x.astype(dtype)
-    rounded = context.op.Round(widened(x))
+    rounded = context.op.Round(x.astype(np.float32))
     # float32 doesn't hold the largest int32.
     return fixed_point.saturated(
         rounded.astype(np.float64) if dtype == np.int32 else rounded, dtype

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnx_ferry.converters.common.operands import integers
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tosa.operands import as_declared, pairs, widened
+from onnx_ferry.converters.tosa.operands import as_declared, pairs
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import FLOATS, Array, Dim
 from onnx_ferry.graphs.value import Value
@@ -73,6 +73,7 @@ def resize(
     if mode != "BILINEAR":
         raise FerryError(f"mode must be NEAREST or BILINEAR, got {mode}")
     if x.dtype in FLOATS:
-        return as_declared(context, rows.interpolated(columns.interpolated(widened(x), 2), 1))
-    x = x.astype(np.int32 if x.dtype == np.int8 else np.int64)
-    return rows.interpolated(columns.interpolated(x, 2), 1)
+        x = x.astype(np.float32)
+    else:
+        x = x.astype(np.int32 if x.dtype == np.int8 else np.int64)
+    return as_declared(context, rows.interpolated(columns.interpolated(x, 2), 1))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from onnx_ferry.graphs.types.tensor_type import STRING, DType
-from onnx_ferry.graphs.value import Value
+from onnx_ferry.graphs.value import Operand, Value
 
 
 def zeros(shape: Value, dtype: DType) -> Value:
@@ -39,6 +39,13 @@ def take(x: Value, indices: Value, axis: int) -> Value:
         return op.Gather(x, indices, axis=axis)
     places = op.Range(0, op.Size(x), 1).reshape(op.Shape(x))
     return op.Gather(flatten(x), op.Gather(places, indices, axis=axis))
+
+
+def pad_image(x: Value, before: Value, after: Value, fill: Operand | None = None) -> Value:
+    """Pad the image axes of a channels-first tensor, or crop them by negative amounts."""
+    builder = x.builder
+    padded = builder.op.Pad(x, builder.vector(0, 0, before, 0, 0, after), fill)
+    return builder.refine(padded, (*x.shape[:2], *[None] * (x.ndim - 2)))
 
 
 def after(axis: int) -> int:

@@ -133,7 +133,8 @@ def _arg_extreme(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _running_sum(x: Array, axis: Array, *, exclusive: int, reverse: int) -> Any:
-    ordered = np.moveaxis(_wide(x), axis.item(), 0)[:: -1 if reverse else 1]
+    """In the type of `x`, as runtimes add: a source may count on the errors adding up."""
+    ordered = np.moveaxis(x, axis.item(), 0)[:: -1 if reverse else 1]
     sums = ordered.cumsum(0, ordered.dtype)
     sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]]) if exclusive else sums
     return np.moveaxis(sums[:: -1 if reverse else 1], 0, axis.item())

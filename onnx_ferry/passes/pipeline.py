@@ -7,6 +7,7 @@ from onnx_ir.passes import common
 
 from onnx_ferry.graphs.rewriting.driver import run_passes
 from onnx_ferry.graphs.rewriting.transposes import CancelTransposes
+from onnx_ferry.passes.legal import Legalise
 from onnx_ferry.passes.tables import TabulateChains
 
 _SIMPLIFYING: Final = (
@@ -21,3 +22,8 @@ _SIMPLIFYING: Final = (
 def simplify(model: ir.Model) -> None:
     """From what a source's rules built to the middle graph, which every target reads."""
     run_passes(model, _SIMPLIFYING)
+
+
+def legalise(model: ir.Model) -> None:
+    """From the middle graph, or a portable body, to one that onnxruntime computes correctly."""
+    run_passes(model, [Legalise()])

@@ -10,6 +10,7 @@ from onnx_ferry.converters.common import nhwc, nhwc_resize
 from onnx_ferry.graphs.building.folding import FoldingBuilder
 from onnx_ferry.graphs.files.export import export
 from onnx_ferry.graphs.types.tensor_type import TensorType
+from onnx_ferry.passes.pipeline import legalise
 from tests.support import layers
 from tests.support.running import run
 
@@ -35,7 +36,7 @@ def lowered(layer, x, *constants, dynamic=False, **attributes):
     source = builder.input("x", TensorType(x.dtype, shape))
     y = layer(source, *map(builder.constant, constants), **attributes)
     builder.output("y", y)
-    model = ir.to_proto(export(builder))
+    model = ir.to_proto(export(builder, [legalise]))
     onnx.checker.check_model(model, full_check=True)
     (result,) = run(model, x, route="portable")
     assert isinstance(y.shape[-1], int)
@@ -64,27 +65,6 @@ def test_convolution(image, kernel, strides, dilations, padding, groups, dynamic
     window = {"strides": strides, "dilations": dilations, "padding": padding}
     got = lowered(nhwc.convolution, x, weights, bias, dynamic=dynamic, **window)
     assert_close(got, layers.convolution(x, weights, **window) + bias)
-
-
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_integer_volume_is_padded_with_its_zero_point(dynamic):
-    x, weights = (numbers(1, 5, 6, 7, 2) + 9).astype(np.uint8), numbers(3, 2, 3, 2, 2) + 9
-    window = {"strides": (2, 1, 3), "dilations": (2, 1, 1), "padding": "same"}
-    zero = np.uint8(7)
-
-    def node(x, weights, **attributes):
-        return x.builder.op.ConvInteger(x, weights, zero, **attributes)
-
-    got = lowered(
-        nhwc.convolution,
-        x,
-        weights.astype(np.uint8),
-        dynamic=dynamic,
-        node=node,
-        zero_point=zero,
-        **window,
-    )
-    assert_close(got, layers.convolution(x - 7.0, weights, **window))
 
 
 def test_depthwise_weights_keep_each_channels_multiples_together():

@@ -189,3 +189,10 @@ def test_select_broadcasts(op, dtype):
     condition, a = tensor([True, False, True]), np.arange(9).reshape(3, 3).astype(dtype)
     b = np.zeros((3, 1), dtype)
     check(op, condition, a, b, want=np.where(condition, a, b))
+
+
+def test_a_gate_keeps_the_digits_of_small_values(tmp_path):
+    x, model = tensor([-80.0, -30, -17, 0, 3]), GraphModel()
+    gate = model.node("Sigmoid", model.placeholder(x.dtype, x.shape))
+    (got,) = run_file(model.write(tmp_path, model.node("Mul", gate, 1e20)), x)
+    np.testing.assert_allclose(got, 1e20 / (1 + np.exp(-x.astype(float))), rtol=1e-6)

@@ -100,3 +100,10 @@ def test_one_hot_marks_no_class_for_a_bad_index():
 def test_refusals(op, operands, attributes, message):
     with pytest.raises(FerryError, match=message):
         run_operator(op, *operands, **attributes)
+
+
+@pytest.mark.parametrize("given", [float, tensor])
+def test_a_float_range_adds_up_its_rounding_errors(given):
+    want = np.cumsum(np.float32([1000, *[0.01] * 9999]), dtype=np.float32)
+    (got,) = run_operator("Range", given(1000.0), 1099.995, 0.01, Tidx=np.float32)
+    np.testing.assert_array_equal(got, want)

@@ -220,3 +220,18 @@ def test_resizing(coordinates, size):
 def test_refusals(op, operands, attributes, message):
     with pytest.raises(FerryError, match=message):
         run_operator(op, *operands, **PLAIN | attributes)
+
+
+@pytest.mark.parametrize("op", ["AvgPool3D", "Conv3D", "MaxPool3D"])
+def test_same_padding_centres_small_windows_in_three_dimensions(op):
+    x = random(1, 4, 6, 8, 1)
+    weights = [np.ones((1, 1, 1, 1, 1)).tolist()] if op == "Conv3D" else []
+    window = {"ksize": [1] * 5, "strides": [1, 4, 3, 2, 1], "padding": "SAME"}
+    check(op, x, *weights, want=x[:, 2::4, 1::3, 1::2], **window)
+
+
+def test_an_infinite_weight_skips_the_padding():
+    weights = np.ones((3, 3, 1, 1))
+    weights[0, 0] = np.inf
+    want = np.reshape([4, 4, 4, np.inf], (1, 2, 2, 1))
+    check("Conv2D", np.ones((1, 2, 2, 1), np.float32), weights.tolist(), want=want, **PLAIN)

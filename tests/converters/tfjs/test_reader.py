@@ -204,3 +204,15 @@ def test_bad_json(tmp_path, text):
     (tmp_path / "model.json").write_bytes(text)
     with pytest.raises(ferry.FerryError, match="not valid JSON"):
         ferry.convert(tmp_path)
+
+
+def test_an_output_with_the_key_of_an_input_gets_a_suffix(tmp_path):
+    model = GraphModel()
+    x = model.placeholder(np.float32, [1], "x")
+
+    def share_keys(document):
+        document["signature"]["outputs"] = {"x": {"name": "minus"}, "x_out": {"name": x}}
+
+    path = model.write(tmp_path, model.node("Neg", x, name="minus"), edit=share_keys)
+    assert [info.name for info in ferry.convert(path).graph.output] == ["x_out_1", "x_out"]
+    assert [y.item() for y in run_file(path, tensor([2.0]))] == [-2, 2]

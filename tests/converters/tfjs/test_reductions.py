@@ -62,3 +62,7 @@ def test_running_sums():
     check("Cumsum", X, 1, want=X.cumsum(1))
     check("Cumsum", X, -1, want=X.cumsum(-1))
     check("Cumsum", tensor([1, 2, 3]), 0, exclusive=True, reverse=True, want=[5, 3, 0])
+
+
+def test_a_mean_divides_before_its_sum_can_overflow():
+    check("Mean", tensor([[3e38, 3e38, 3e38], [1, 2, 6]]), [1], want=[3e38, 3.0])

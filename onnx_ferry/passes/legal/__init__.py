@@ -1,0 +1,30 @@
+"""From what a graph means to what onnxruntime 1.18 and later compute correctly.
+
+Rules and portable bodies say only what they mean. All that onnxruntime lacks or gets wrong is
+here: `kernels` has the table of element types, and each other file repairs one family of nodes.
+"""
+
+import onnx_ir as ir
+
+from onnx_ferry.graphs.rewriting.driver import Rewrites
+from onnx_ferry.passes.legal import arithmetic, kernels, movement, nans, windows
+
+# Repairs come before widening only where they make it needless, so most see no narrow type.
+_REWRITES = Rewrites(
+    arithmetic.SUBSTITUTES,
+    kernels.WIDENING,
+    windows.REPAIRS,
+    nans.REPAIRS,
+    arithmetic.REPAIRS,
+    movement.REPAIRS,
+)
+
+
+class Legalise(ir.passes.InPlacePass):
+    """Leaves only nodes of ONNX's schemas that onnxruntime has kernels for, or refuses."""
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        result = _REWRITES.call(model)
+        for node in model.graph.all_nodes():
+            kernels.require_kernel(node)
+        return result
