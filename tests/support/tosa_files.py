@@ -4,17 +4,15 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import flatbuffers
 import numpy as np
 import onnx
 
 import onnx_ferry as ferry
-from onnx_ferry.converters.tosa import schema
+from tests.support.flatbuffer_writer import serialized
 from tests.support.running import assert_identical, run
+from tests.support.tosa_codes import CHOICES, ELEMENTS, OPERATORS, TABLES
 
 _ELEMENTS = {"bool": "BOOL", "int64": "INT48", "bfloat16": "BF16", "float16": "FP16"}
-_SCALARS = {"bool": "Bool", "u8": "Uint8", "i32": "Int32", "u32": "Uint32", "u64": "Uint64"}
-_TENSOR = schema.TENSOR.replace(" _ ", " data:u8[] ")
 _DEFAULTS = {"nan_mode": "PROPAGATE", "rounding_mode": "SINGLE_ROUND"}
 
 
@@ -52,7 +50,7 @@ class Block:
     shapes: list = field(default_factory=list)
 
     def tensor(self, like, element=None, **fields):
-        code = schema.ELEMENTS.index(element or element_of(like))
+        code = ELEMENTS[element or element_of(like)]
         name = f"{self.name}{len(self.tensors)}"
         self.tensors.append({"name": name, "shape": like.shape, "type": code, **fields})
         return self.tensors[-1]["name"]
@@ -78,14 +76,15 @@ class Block:
         inputs = [self.operand(item) for item in operands]
         results = out if isinstance(out, list) else [out]
         outputs = [y if isinstance(y, str) else self.tensor(y) for y in results]
-        code, layout = schema.OPERATORS.index(op), schema.ATTRIBUTES.get(op, "")
         values = {
-            name: schema.ENUMERATIONS[name].index(value) if name in schema.ENUMERATIONS else value
+            name: CHOICES[name][value] if name in CHOICES else value
             for name, value in (_DEFAULTS | attributes).items()
+            if name in TABLES.get(op, ())
         }
-        ports = {"inputs": inputs, "outputs": outputs}
+        # An operator's attribute table has the operator's own code in the union.
+        codes = {"op": OPERATORS[op], "attribute_type": OPERATORS[op]}
         self.operators.append(
-            {"op": code, "attribute_type": code, "attribute": (layout, values), **ports}
+            {**codes, "attribute": (op, values), "inputs": inputs, "outputs": outputs}
         )
         return outputs if isinstance(out, list) else outputs[0]
 
@@ -94,13 +93,9 @@ class Block:
         return self
 
     def table(self):
-        layouts = {
-            "operators": schema.OPERATOR,
-            "tensors": _TENSOR,
-            "shapes": f"{schema.SHAPE} data:u8[]",
-        }
-        lists = {key: [(layout, x) for x in vars(self)[key]] for key, layout in layouts.items()}
-        return schema.BLOCK, vars(self) | lists
+        tables = {"operators": "TosaOperator", "tensors": "TosaTensor", "shapes": "TosaShape"}
+        lists = {key: [(table, x) for x in vars(self)[key]] for key, table in tables.items()}
+        return "TosaBasicBlock", vars(self) | lists
 
 
 def packed(array, element):
@@ -116,17 +111,11 @@ def packed(array, element):
 
 def serialize(*blocks, version=(1, 0, 1, False), features=0):
     graph = {
-        "version": (
-            schema.VERSION,
-            dict(zip(["major", "minor", "patch", "draft"], version, strict=True)),
-        ),
-        "regions": [(schema.REGION, {"name": b.name, "blocks": [b.table()]}) for b in blocks],
-        "compatibility": ("_ features:u64", {"features": features}),
+        "version": ("Version", dict(zip(TABLES["Version"], version, strict=True))),
+        "regions": [("TosaRegion", {"name": b.name, "blocks": [b.table()]}) for b in blocks],
+        "compatibility": ("SerializationCompatibility", {"features": features}),
     }
-    builder = flatbuffers.Builder()
-    builder.ForceDefaults(True)
-    builder.Finish(_table(builder, schema.GRAPH, graph), b"TOSA")
-    return bytes(builder.Output())
+    return serialized(TABLES, ("TosaGraph", graph), b"TOSA")
 
 
 def convert_bytes(data):
@@ -187,36 +176,3 @@ def floats(dtype, *sizes, seed=0):
 
 def _listed(out):
     return out if isinstance(out, list) else [out]
-
-
-def _table(builder, layout, values):
-    fields = [entry.partition("=")[0].partition(":") for entry in layout.split()]
-    written = [
-        (slot, kind, _payload(builder, kind, values[name]))
-        for slot, (name, _, kind) in enumerate(fields)
-        if name in values
-    ]
-    builder.StartObject(len(fields))
-    for slot, kind, payload in written:
-        getattr(builder, f"Prepend{_SCALARS.get(kind, 'UOffsetTRelative')}Slot")(slot, payload, 0)
-    return builder.EndObject()
-
-
-def _payload(builder, kind, value):
-    """A scalar itself, or else the offset at which the value is now written."""
-    match kind:
-        case "str":
-            return builder.CreateString(value)
-        case "table":
-            return _table(builder, *value)
-        case "u8[]":
-            return builder.CreateByteVector(value)
-        case "i32[]":
-            return builder.CreateNumpyVector(np.array(value, np.int32))
-        case "str[]" | "table[]":
-            offsets = [_payload(builder, kind[:-2], item) for item in value]
-            builder.StartVector(4, len(offsets), 4)
-            for offset in reversed(offsets):
-                builder.PrependUOffsetTRelative(offset)
-            return builder.EndVector()
-    return value

@@ -5,9 +5,9 @@ import pytest
 
 import onnx_ferry as ferry
 from onnx_ferry import FerryError
-from onnx_ferry.converters.tosa import schema
 from onnx_ferry.converters.tosa.dialect import DIALECT
 from tests.support.running import assert_identical, run
+from tests.support.tosa_codes import LAST_OF_1_0, OPERATORS
 from tests.support.tosa_files import Block, Const, convert, convert_bytes, serialize, single
 
 X = np.float32([1, -2, 3])
@@ -23,8 +23,8 @@ def test_a_file_from_arms_serializer():
 
 
 def test_every_operator_of_1_0_but_custom_has_a_rule():
-    operators = schema.OPERATORS[1 : schema.OPERATORS.index("CONST_SHAPE") + 1]
-    assert set(operators) - set(DIALECT.rules) == {"CUSTOM"}
+    operators = {name for name, code in OPERATORS.items() if code <= LAST_OF_1_0}
+    assert operators - set(DIALECT.rules) == {"CUSTOM"}
 
 
 @pytest.mark.parametrize("version", [(1, 0, 0, True), (1, 0, 7, False), (1, 1, 0, True)])

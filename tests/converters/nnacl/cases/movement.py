@@ -3,7 +3,8 @@
 import numpy as np
 
 from tests.support.ms_cases import case, floats, ints
-from tests.support.ms_writer import NHWC, TYPE_CODES
+from tests.support.ms_codes import TYPE_CODES
+from tests.support.ms_writer import NHWC
 
 x, y, image = floats(3, 4, 5), floats(3, 4, 5, seed=1), floats(2, 4, 6, 8)
 LAST = 2**31 - 1
