@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnx_ferry.converters.limits import MAX_NAME_LENGTH, LimitedBuilder
-from onnx_ferry.converters.notes import metadata_key
+from onnx_ferry.converters.notes import Notes, as_metadata
 from onnx_ferry.converters.options import ConversionOptions
 from onnx_ferry.converters.ports import Ports
 from onnx_ferry.converters.rules import Context, RuleTable
@@ -72,7 +72,7 @@ class TypedGraph:
     """Of the source's tensors."""
     defaults: Mapping[str | None, Array]
     """What some inputs hold when the caller doesn't feed them."""
-    metadata: Mapping[str, str]
+    notes: Notes
 
 
 def build_graph(dialect: Dialect, source: SourceModel, options: ConversionOptions) -> TypedGraph:
@@ -89,14 +89,10 @@ def build_graph(dialect: Dialect, source: SourceModel, options: ConversionOption
         if dialect.adapt_output:
             value = dialect.adapt_output(value, graph.tensor(key))
         ports.add_output(name, value)
-    notes = dialect.port_notes(graph)
-    metadata = {
-        metadata_key(note, name): text
-        for name, key in (*graph.inputs, *graph.outputs)
-        for note, text in notes.get(key, {}).items()
-    }
+    noted = dialect.port_notes(graph)
+    notes = {name: noted[key] for name, key in (*graph.inputs, *graph.outputs) if key in noted}
     types = {key: value.type for key, value in values.items()}
-    return TypedGraph(builder, types, ports.defaults, metadata)
+    return TypedGraph(builder, types, ports.defaults, notes)
 
 
 def finish_model(dialect: Dialect, typed: TypedGraph, options: ConversionOptions) -> ir.Model:
@@ -108,7 +104,7 @@ def finish_model(dialect: Dialect, typed: TypedGraph, options: ConversionOptions
         if port.name in typed.defaults:
             port.const_value = ir.tensor(typed.defaults[port.name])
             model.graph.register_initializer(port)
-    model.metadata_props.update(typed.metadata)
+    model.metadata_props.update(as_metadata(typed.notes))
     return model
 
 

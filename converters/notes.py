@@ -1,10 +1,28 @@
 """What a model's metadata says of its inputs and outputs, where their ONNX types can't."""
 
-from typing import Final
+from collections.abc import Mapping
+from typing import Final, TypeAlias
+
+Notes: TypeAlias = Mapping[str, Mapping[str, str]]
+"""By port, then by subject."""
 
 UNSIGNED: Final = "unsigned"
-"""A signed type holds the bits of unsigned numbers."""
+"""The subject that says that a signed type holds the bits of unsigned numbers."""
+_PREFIX = "onnx_ferry."
 
 
-def metadata_key(note: str, port: str) -> str:
-    return f"onnx_ferry.{note}:{port}"
+def as_metadata(notes: Notes) -> dict[str, str]:
+    return {
+        f"{_PREFIX}{subject}:{port}": text
+        for port, entries in notes.items()
+        for subject, text in entries.items()
+    }
+
+
+def from_metadata(metadata: Mapping[str, str]) -> Notes:
+    notes: dict[str, dict[str, str]] = {}
+    for key, text in metadata.items():
+        subject, colon, port = key.partition(":")
+        if colon and subject.startswith(_PREFIX):
+            notes.setdefault(port, {})[subject.removeprefix(_PREFIX)] = text
+    return notes

@@ -6,7 +6,7 @@ import click
 import numpy as np
 
 from onnx_ferry.cli.terminal import say, working
-from onnx_ferry.graphs.operator import DOMAIN
+from onnx_ferry.graphs.operator import DOMAIN, operator_name
 
 _EXAMPLES = (
     ("TOSA", "lookup.tosa", [[4, 0, 2, 0]]),
@@ -25,7 +25,7 @@ def demo() -> None:
                 model = convert(path)
             feeds = {model.graph.input[0].name: np.array(numbers, np.int32)}
             results = session(model).run(None, feeds)
-        ours = [node.op_type for node in model.graph.node if node.domain == DOMAIN]
+        ours = [operator_name(x.op_type) for x in model.graph.node if x.domain == DOMAIN]
         say(f"{name} ({dialect}) became {', '.join(ours)}")
         outputs = zip((output.name for output in model.graph.output), results, strict=True)
         for role, tensors in (("in ", feeds.items()), ("out", outputs)):

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import click
@@ -12,10 +12,12 @@ import onnx
 from onnx_ferry.cli.files import PATH
 from onnx_ferry.cli.options import conversion_options, refuse_for_onnx
 from onnx_ferry.cli.terminal import say, show_table, working
+from onnx_ferry.converters.notes import Notes, from_metadata
 from onnx_ferry.converters.options import ConversionOptions
 from onnx_ferry.converters.sniffing import ONNX, is_onnx
 from onnx_ferry.converters.source import SourceGraph, TensorKey, reachable
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.operator import DOMAIN, operator_name
 from onnx_ferry.graphs.types.tensor_type import DType, Shape, TensorType, show_shape, type_name
 
 
@@ -46,6 +48,7 @@ class Report:
     """Every reason why the file can't be converted."""
     tensors: Sequence[Tensor] = ()
     """What a source computes from its inputs, by the names that `--until` takes."""
+    notes: Notes = field(default_factory=dict)
 
 
 @conversion_options
@@ -62,10 +65,16 @@ def inspect(file: Path, as_json: bool, tensors: bool, options: ConversionOptions
         return
     say(f"{file}: {report.format}, version {report.version or 'not stated'}")
     click.echo()
+    notes = {
+        port: ", ".join(map("=".join, entries.items())) for port, entries in report.notes.items()
+    }
     ports = [("input", x) for x in report.inputs] + [("output", x) for x in report.outputs]
     show_table(
-        ("Role", "Name", "Type", "Shape"),
-        [(role, x.name, x.type or "?", show_shape(x.shape)) for role, x in ports],
+        ("Role", "Name", "Type", "Shape", ""),
+        [
+            (role, x.name, x.type or "?", show_shape(x.shape), notes.get(x.name, ""))
+            for role, x in ports
+        ],
     )
     click.echo()
     show_table(
@@ -97,10 +106,11 @@ def _source_report(path: Path, options: ConversionOptions) -> Report:
         for ports in (graph.inputs, graph.outputs)
     )
     types: Mapping[TensorKey, TensorType] = {}
+    notes: Notes = {}
     if not obstacles:
         try:
             typed = build_graph(dialect, source, options)
-            types = typed.types
+            types, notes = typed.types, typed.notes
             converted = finish_model(dialect, typed, options).graph
         except FerryError as error:
             obstacles = [str(error)]
@@ -113,7 +123,15 @@ def _source_report(path: Path, options: ConversionOptions) -> Report:
     unsupported = [op for op in counts if op not in dialect.rules]
     tensors = _computed_tensors(graph, types)
     return Report(
-        dialect.name, source.version, inputs, outputs, counts, unsupported, obstacles, tensors
+        dialect.name,
+        source.version,
+        inputs,
+        outputs,
+        counts,
+        unsupported,
+        obstacles,
+        tensors,
+        notes,
     )
 
 
@@ -141,7 +159,7 @@ def _onnx_report(path: Path, options: ConversionOptions) -> Report:
     refuse_for_onnx(options)
     model = read_model(path)
     inputs, outputs = (list(map(_onnx_port, x)) for x in (model.graph.input, model.graph.output))
-    names = (f"{n.domain}::{n.op_type}".removeprefix("::") for n in all_nodes(model.graph.node))
+    names = map(_operator, all_nodes(model.graph.node))
     opsets = ", ".join(f"{entry.domain or 'opset'} {entry.version}" for entry in model.opset_import)
     return Report(
         ONNX,
@@ -149,7 +167,13 @@ def _onnx_report(path: Path, options: ConversionOptions) -> Report:
         inputs,
         outputs,
         dict(sorted(Counter(names).items())),
+        notes=from_metadata({entry.key: entry.value for entry in model.metadata_props}),
     )
+
+
+def _operator(node: onnx.NodeProto) -> str:
+    name = operator_name(node.op_type) if node.domain == DOMAIN else node.op_type
+    return f"{node.domain}::{name}".removeprefix("::")
 
 
 def _onnx_port(value: onnx.ValueInfoProto) -> Port:

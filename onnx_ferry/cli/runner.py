@@ -12,7 +12,7 @@ import onnxruntime
 
 from onnx_ferry.cli.options import refuse_for_onnx
 from onnx_ferry.cli.tensors import describe_inputs, fit
-from onnx_ferry.converters.notes import UNSIGNED, metadata_key
+from onnx_ferry.converters.notes import UNSIGNED, from_metadata
 from onnx_ferry.converters.options import ConversionOptions
 from onnx_ferry.converters.sniffing import is_onnx
 from onnx_ferry.errors import FerryError, located
@@ -51,9 +51,10 @@ class Runner:
         self._origin = origin
         with nullcontext() if file == origin else located(origin):
             self._session = _open(file, kernels)
+        self._notes = from_metadata(self._session.get_modelmeta().custom_metadata_map)
 
     def is_unsigned(self, port: str) -> bool:
-        return metadata_key(UNSIGNED, port) in self._session.get_modelmeta().custom_metadata_map
+        return UNSIGNED in self._notes.get(port, ())
 
     @property
     def output_names(self) -> list[str]:

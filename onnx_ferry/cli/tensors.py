@@ -57,10 +57,14 @@ def _read_npy(data: bytes) -> Array:
         shape, fortran_order, dtype = read_header(file)
     except (RecursionError, SyntaxError, TokenError, TypeError, ValueError):
         raise FerryError("the header of this .npy file is damaged or cut short") from None
+    if min(shape, default=0) < 0:
+        raise FerryError(f"the header of this .npy file is damaged: its shape is {list(shape)}")
     if dtype.hasobject:
         raise FerryError("this .npy file holds pickled Python objects, which are never loaded")
     if dtype.names:
         raise FerryError("this .npy file holds records with named fields, not a plain array")
+    if dtype == np.dtype("V2"):  # NumPy saves bfloat16 as two bytes of no type.
+        dtype = BFLOAT16
     size, held = math.prod(shape) * dtype.itemsize, len(data) - file.tell()
     if held < size:
         raise FerryError(

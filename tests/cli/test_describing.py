@@ -12,6 +12,11 @@ import pytest
 
 import onnx_ferry as ferry
 from onnx_ferry.cli import main
+from tests.support.flatbuffer_writer import serialized
+from tests.support.ms_codes import TABLES
+
+OLD_GRAPH = {"outputs": [0], "nodes": [("CNode", {})], "tensors": [("Tensor", {})]}
+OLD_MINDSPORE = serialized(TABLES, ("MetaGraph", OLD_GRAPH), None)
 
 
 def test_version_through_a_real_process():
@@ -88,6 +93,14 @@ def test_names_stay_text(command):
         (b"\xef\xbb\xbf\r\n<!DOCTYPE html><html></html>", "HTML"),
         (b"PK\x03\x04rest", "zip archive"),
         (b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
+        (b"<\0\0\0ET12eh00", "ExecuTorch"),
+        (b"<\0\0\0ABCD", "unknown format"),
+        (b"\x14\0\0\0ORTM", ".ort"),
+        (b'{\0\0\0\0\0\0\0{"w":', "safetensors"),
+        (b"\x08\x01\x12\x80", "SavedModel"),
+        (b"\x1c\0\0\0MSL1", "older schema, MSL1"),
+        (OLD_MINDSPORE, "older schema, which has no identifier"),
+        (bytes(64) + b"(\0\0\0MSL2", "behind zero bytes"),
         (b"func.func @main() { tosa.add }", "tosa-translate --serialize"),
         ("{}".encode("utf-16"), "UTF-16"),
         (b"plain words", "unknown format"),

@@ -1,4 +1,5 @@
 import io
+import json
 import pickle
 from pathlib import Path
 
@@ -7,8 +8,10 @@ import onnx
 import pytest
 
 import onnx_ferry as ferry
+from onnx_ferry.cli.tensors import read_tensor
 from onnx_ferry.graphs.types.tensor_type import BFLOAT16
 from tests.support.running import assert_identical, build
+from tests.support.tosa_files import Block, one, serialize, shape, single
 
 MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -28,8 +31,8 @@ def test_run_a_source_file(command):
 
 @pytest.mark.parametrize(
     "array",
-    [np.asfortranarray(MATRIX), MATRIX.astype(">f4"), MATRIX.astype(np.int64), MATRIX.astype("f8")],
-    ids=["fortran", "big-endian", "int64", "float64"],
+    [np.asfortranarray(MATRIX), *map(MATRIX.astype, [">f4", np.int64, np.float64, BFLOAT16])],
+    ids=["fortran", "big-endian", "int64", "float64", "bfloat16"],
 )
 def test_inputs_as_users_save_them(transposer, array):
     np.save("x.npy", array)
@@ -78,34 +81,99 @@ class Unpickled:
         return Path.touch, (Path("unpickled"),)
 
 
-def npy(array=None, header=None):
+def npy(array=None, header=None, version=None):
     file = io.BytesIO()
     if header:
         np.lib.format.write_array_header_1_0(file, header)
     else:
-        np.save(file, array)
+        np.lib.format.write_array(file, array, version)
     return file.getvalue()
 
 
-@pytest.mark.parametrize(
-    "contents",
-    [
-        b"",
-        pickle.dumps(Unpickled()),
-        npy(np.array([Unpickled()])),
-        npy(MATRIX)[:-1],
-        npy(MATRIX)[:20],
-        npy(np.zeros(2, "i4,f4")),
+BAD_TENSORS = {
+    "empty": (b"", "empty"),
+    "pickle": (pickle.dumps(Unpickled()), "neither a .npy array nor an ONNX tensor"),
+    "objects": (npy(np.array([Unpickled()])), "pickled Python objects"),
+    "cut": (npy(MATRIX)[:-1], "cut short: float32[2, 3] takes 24 bytes, but it holds 23"),
+    "cut header": (npy(MATRIX)[:20], "header of this .npy file is damaged or cut short"),
+    "cut magic": (npy(MATRIX)[:3], "header of this .npy file is damaged or cut short"),
+    "non-ASCII header": (npy(MATRIX).replace(b"False", b"F\xe4lse"), "header"),
+    "open bracket": (npy(MATRIX).replace(b"(2, 3)", b"((2, 3"), "header"),
+    "negative size": (npy(MATRIX).replace(b"(2, 3)", b"(-1,) "), "header"),
+    "structured": (npy(np.zeros(2, "i4,f4")), "named fields"),
+    "non-ASCII field": (npy(np.zeros(2, [("高さ", "f4")]), version=(3, 0)), "named fields"),
+    "dates": (npy(np.zeros(2, "M8[s]")), "not an ONNX element type"),
+    "huge claim": (
         npy(header={"descr": "<f4", "fortran_order": False, "shape": (2**40,)}),
-    ],
-    ids=["empty", "pickle", "objects", "cut", "cut header", "structured", "huge claim"],
-)
-def test_bad_tensor_files_are_named_and_no_pickle_is_loaded(transposer, contents):
+        "cut short",
+    ),
+    "archive": (b"PK\x03\x04rest", ".npz"),
+    "pointer": (b"version https://git-lfs.example/spec/v1\n", "Git LFS"),
+}
+
+
+@pytest.mark.parametrize("name", BAD_TENSORS)
+def test_bad_tensor_files_are_named_and_no_pickle_is_loaded(transposer, name):
+    contents, cause = BAD_TENSORS[name]
     Path("x.npy").write_bytes(contents)
-    assert transposer("run", "m.onnx", "x.npy", "-o", "out", status=1).stderr.startswith(
-        "Error: x.npy"
-    )
+    message = transposer("run", "m.onnx", "x.npy", "-o", "out", status=1).stderr
+    assert message.startswith("Error: x.npy: ")
+    assert cause in message
     assert not Path("unpickled").exists()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_altered_npy_header_is_read_or_refused(tmp_path):
+    rng, refused = np.random.default_rng(0), 0
+    for _ in range(500):
+        data = bytearray(npy(MATRIX))
+        data[rng.integers(6, 72)] = rng.choice([*b"\0\xe9(['\\-09OSUV,"])
+        (tmp_path / "x.npy").write_bytes(data)
+        try:
+            read_tensor(tmp_path / "x.npy")
+        except ferry.FerryError:
+            refused += 1
+    assert 400 < refused < 500
+
+
+def rescale_file(dtype, **unsigned):
+    """Halves an input of four elements, which it reshapes before and after."""
+    block, x = Block(), np.zeros(4, dtype)
+    square = block.add("RESHAPE", x, shape(2, 2), out=x.reshape(2, 2))
+    operands = one(2**30, np.int32), one(31, np.int8), one(0, dtype), one(0, dtype)
+    halved = block.add("RESCALE", square, *operands, out=x.reshape(2, 2), scale32=True, **unsigned)
+    block.returning(block.add("RESHAPE", halved, shape(4), out=x))
+    Path("m.tosa").write_bytes(serialize(block))
+
+
+@pytest.mark.parametrize(("signed", "unsigned"), [(np.int8, np.uint8), (np.int16, np.uint16)])
+def test_an_unsigned_input_takes_its_numbers_or_its_bits(command, signed, unsigned):
+    rescale_file(signed, input_unsigned=True)
+    command("convert", "m.tosa", "--standard", "-o", "m.onnx")
+    x = np.array([0, 2, 200, np.iinfo(unsigned).max - 1], unsigned)
+    for model, given in (("m.tosa", x), ("m.onnx", x.astype(np.int64)), ("m.onnx", x.view(signed))):
+        np.save("x.npy", given)
+        command("run", model, "x.npy", "-o", ".")
+        assert_identical(np.load("output_0.npy"), (x // 2).astype(signed))
+    for model in ("m.tosa", "m.onnx"):
+        report = json.loads(command("inspect", model, "--json").stdout)
+        assert report["notes"] == {"main0": {"unsigned": "true"}}
+        assert "unsigned=true" in command("inspect", model).stdout
+
+
+def test_only_the_unsigned_side_takes_unsigned_numbers(command):
+    rescale_file(np.int16, output_unsigned=True)
+    np.save("input_0.npy", np.uint16([0, 2, 200, 40000]))
+    assert "held as int16" in command("run", "m.tosa", "input_0.npy", "-o", ".", status=1).stderr
+
+
+def test_verify_reads_an_unsigned_output_as_that(command):
+    x, operands = np.int16([0, 200, 400, 510]), [one(2**30, "i4"), one(31, "i1"), one(0, "i2")]
+    attributes = {"out": x.astype(np.int8), "scale32": True, "output_unsigned": True}
+    Path("m").write_bytes(serialize(single("RESCALE", x, *operands, one(0, "i1"), **attributes)))
+    np.save("input_0.npy", x)
+    np.save("output_0.npy", np.uint8([0, 100, 200, 255]))
+    assert command("verify", "m", ".").stdout.count(" ok") == 2
 
 
 def test_a_bad_index_is_one_message(command):

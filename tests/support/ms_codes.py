@@ -59,7 +59,9 @@ TABLES = spread(
         "ExpFusion": "base:f4 scale:f4 shift:f4",
         "FullConnection": f"has_bias:? use_axis:? axis:i8 {_ACT}",
         "L2NormalizeFusion": f"axis:i8[] epsilon:f4 {_ACT}",
-        "LayerNormFusion": "begin_norm_axis:i8 epsilon:f4 elementwise_affine:? begin_params_axis:i8",
+        "LayerNormFusion": (
+            "begin_norm_axis:i8 epsilon:f4 elementwise_affine:? begin_params_axis:i8"
+        ),
         "LSTM": (
             "bidirectional:? has_bias:? input_size:i8 hidden_size:i8 _ _ _ zoneout_cell:f4 "
             "zoneout_hidden:f4"
