@@ -27,6 +27,7 @@ from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.files.export import export
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.passes.lowering import set_opset
 from onnx_ferry.passes.pipeline import legalise, simplify
 
 _LISTED_OBSTACLES = 20
@@ -99,6 +100,8 @@ def finish_model(dialect: Dialect, typed: TypedGraph, options: ConversionOptions
     """The portable ONNX model of a typed graph."""
     builder = typed.builder
     model = export(builder, [simplify, legalise])
+    if options.opset is not None:
+        set_opset(model, options.opset)
     # Only now, so that no pass takes a default for a constant.
     for port in model.graph.inputs:
         if port.name in typed.defaults:

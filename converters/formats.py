@@ -22,6 +22,7 @@ def convert(
     *,
     outputs: Iterable[str] | None = None,
     channels_first: Iterable[str] = (),
+    opset: int | None = None,
 ) -> onnx.ModelProto:
     """Convert a TOSA, MindSpore Lite or TensorFlow.js model to ONNX.
 
@@ -30,11 +31,13 @@ def convert(
     - `input_shapes` replaces the shapes that it declares for some inputs, by name.
     - `outputs` names the tensors that become the outputs. What they don't need is dropped.
     - `channels_first` names the NHWC inputs and outputs that become NCHW.
+    - `opset` is the version of the standard operators, from 13 up; by default 21.
     """
     options = ConversionOptions(
         input_shapes=input_shapes or {},
         outputs=None if outputs is None else _names("outputs", outputs),
         channels_first=_names("channels_first", channels_first),
+        opset=opset,
     )
     return ir.to_proto(convert_file(Path(source), options)[0])
 

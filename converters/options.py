@@ -19,6 +19,8 @@ class ConversionOptions:
     """The tensors that become the outputs, in place of the source's own."""
     channels_first: Sequence[str] = ()
     """The inputs and outputs whose last axis moves to second place."""
+    opset: int | None = None
+    """The version of the standard operators to write, in place of ours."""
 
 
 DEFAULT_OPTIONS: Final = ConversionOptions()

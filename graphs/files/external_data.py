@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.files.protos import all_nodes, subgraphs
+from onnx_ferry.graphs.files.protos import all_graphs, all_nodes
 
 
 def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
@@ -66,12 +66,10 @@ def embed_data(model: onnx.ModelProto, folder: Path, most_bytes: int) -> None:
 
 
 def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    graphs = [model.graph]
     for root in (model.graph.node, *(function.node for function in model.functions)):
         for node in all_nodes(root):
-            graphs += subgraphs(node)
             yield from (item.t for item in node.attribute if item.HasField("t"))
-    for graph in graphs:
+    for graph in all_graphs(model):
         yield from graph.initializer
         yield from (
             x for sparse in graph.sparse_initializer for x in (sparse.values, sparse.indices)

@@ -7,9 +7,12 @@ from typing import Final, TypeAlias
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
+from onnx_ferry.errors import located
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY, Builder, unique_name
+from onnx_ferry.graphs.files.inlining import rename_clashes
 from onnx_ferry.graphs.files.versions import ir_version_for, require_ir_version
-from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, Operator
+from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, OPSET, Operator
+from onnx_ferry.graphs.rewriting.inspection import describe
 from onnx_ferry.graphs.types.tensor_type import TensorType
 
 Passes: TypeAlias = Sequence[Callable[[ir.Model], object]]
@@ -37,6 +40,7 @@ def portable_function(
     passes.DeduplicateInitializersPass()(model)
     passes.CommonSubexpressionEliminationPass()(model)
     passes.RemoveUnusedNodesPass()(model)
+    rename_clashes(model)
     _initializers_to_nodes(model.graph)
     for value in ir.convenience.create_value_mapping(model.graph).values():
         value.type = value.shape = None  # The caller's types decide; stamps would add only bulk.
@@ -54,7 +58,7 @@ def attach_bodies(model: ir.Model, rewrites: Passes = ()) -> None:
     nodes that type: `Rescale`, `Rescale_1`, `Rescale_2`. `operator_name` undoes this.
     """
     uses = Counter(name for _, name, _ in _drop_unneeded_bodies(model))
-    opset = model.opset_imports[""]
+    opset = max(model.opset_imports[""], OPSET)  # For an older one, `rewrites` bring it down.
     names: dict[object, str] = {}
     for node in model.graph.all_nodes():
         operator: Operator | None = node.meta.get(OPERATOR_KEY)
@@ -65,7 +69,8 @@ def attach_bodies(model: ir.Model, rewrites: Passes = ()) -> None:
         signature = (operator.op_type, operator.output_count, *attributes, *inputs)
         if signature not in names:
             names[signature] = unique_name(operator.op_type, uses)
-            function = portable_function(names[signature], operator, inputs, opset, rewrites)
+            with located(f"the body of {describe(node)}"):
+                function = portable_function(names[signature], operator, inputs, opset, rewrites)
             model.functions[function.identifier()] = function
         node.op_type, node.overload = names[signature], ""
     if names:

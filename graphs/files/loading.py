@@ -12,6 +12,7 @@ from onnx_ir.passes import common as passes
 
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.external_data import resolve_locations
+from onnx_ferry.graphs.files.maps import from_proto
 from onnx_ferry.graphs.files.protos import copy_model, read_model
 
 ModelSource: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
@@ -53,8 +54,13 @@ def load_model(source: ModelSource) -> ir.Model:
     if not isinstance(source, onnx.ModelProto):
         with located(source):
             folder = resolve_locations(proto, source)
-    model = ir.from_proto(proto)
+    model = from_proto(proto)
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
     passes.TopologicalSortPass()(model)  # onnxruntime takes nodes in any order.
+    for value in (x for node in model.graph.all_nodes() for x in node.inputs):
+        if value is not None and value.graph is None:
+            raise FerryError(f"not a valid ONNX model: nothing gives the tensor {value.name!r}")
     if folder:
         for graph in (model.graph, *(function.graph for function in model.functions.values())):
             ir.external_data.set_base_dir(graph, folder)

@@ -2,11 +2,15 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from typing import Final
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from onnx_ferry.errors import FerryError
+
+OVERRIDABLE_IR_VERSION: Final = 4
+"""Before this every initializer had to be listed as an input, and was a constant all the same."""
 
 
 def read_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
@@ -40,3 +44,12 @@ def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
         yield node
         for body in subgraphs(node):
             yield from all_nodes(body.node)
+
+
+def all_graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
+    """The main graph, and every subgraph of it or of a function."""
+    roots = (model.graph.node, *(function.node for function in model.functions))
+    return [
+        model.graph,
+        *(body for x in roots for node in all_nodes(x) for body in subgraphs(node)),
+    ]

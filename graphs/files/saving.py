@@ -100,6 +100,8 @@ def save_model(model: ir.Model, path: str | os.PathLike[str]) -> None:
     """Write `model`, with its weights in `<path>.data` if they are large or external already."""
     import onnx_ir as ir
 
+    from onnx_ferry.graphs.files.maps import restore_maps_in_file
+
     path = Path(path)
     large = sum(tensor.nbytes for tensor in _tensors(model)) > MAX_EMBEDDED_BYTES
     data = f"{path.name}.data" if large or external_files(model) else None
@@ -115,6 +117,7 @@ def save_model(model: ir.Model, path: str | os.PathLike[str]) -> None:
                 external_data=data,
                 size_threshold_bytes=_least_external_bytes(model),
             )
+            restore_maps_in_file(scratch / path.name, model)
         except (ir.serde.SerdeError, ValueError) as error:  # External data is first read here.
             raise FerryError(f"cannot write {path}: {error.__cause__ or error}") from None
 

@@ -1,12 +1,9 @@
 """The version of the file format, which old runtimes check before all else."""
 
-from typing import Final
-
 import onnx
 import onnx_ir as ir
 
-_OVERRIDABLE_IR_VERSION: Final = 4
-"""Before this every initializer had to be listed as an input, and was a constant all the same."""
+from onnx_ferry.graphs.files.protos import OVERRIDABLE_IR_VERSION
 
 
 def ir_version_for(opset: int) -> int:
@@ -14,9 +11,9 @@ def ir_version_for(opset: int) -> int:
     return onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
 
 
-def require_ir_version(model: ir.Model, version: int = _OVERRIDABLE_IR_VERSION) -> None:
+def require_ir_version(model: ir.Model, version: int = OVERRIDABLE_IR_VERSION) -> None:
     """Raise the model's version to at least `version`, and keep its constants constant."""
-    if model.ir_version < _OVERRIDABLE_IR_VERSION <= version:
+    if model.ir_version < OVERRIDABLE_IR_VERSION <= version:
         for graph in model.graphs():
             graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
     model.ir_version = max(model.ir_version, version)

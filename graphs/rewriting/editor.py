@@ -18,6 +18,7 @@ from onnx_ferry.graphs.building.standard import StandardOps
 from onnx_ferry.graphs.operator import OPSET, Operator
 from onnx_ferry.graphs.rewriting.inspection import (
     constant_tensor,
+    describe,
     layer_name,
     op_type_of,
     rank_of,
@@ -90,9 +91,7 @@ class Node:
         return float(value.constant.item()) if value.dtype in FLOATS else int(value.constant.item())
 
     def __str__(self) -> str:
-        if self.ir.name or not self.ir.outputs:
-            return f"node {self.ir.name or ''!r} ({self.ir.op_type})"
-        return f"the {self.ir.op_type} that gives {self.ir.outputs[0].name!r}"
+        return describe(self.ir)
 
 
 class Editor(FoldingBuilder):

@@ -65,6 +65,13 @@ def op_type_of(node: ir.Node) -> str | None:
     return standard_type(node) if operator is None else operator.op_type
 
 
+def describe(node: ir.Node) -> str:
+    """How messages name a node. One without a name goes by its first output."""
+    if node.name or not node.outputs:
+        return f"node {node.name or ''!r} ({node.op_type})"
+    return f"the {node.op_type} that gives {node.outputs[0].name!r}"
+
+
 def layer_name(node: ir.Node) -> str:
     """The node's name, without the `/OpType` that the builder adds to a layer's."""
     return re.sub(rf"/{re.escape(node.op_type)}(_\d+)*$", "", node.name or "")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from onnx_ferry.cli.files import PATH, is_standard_output, make_folder, refuse_overwriting
-from onnx_ferry.cli.options import conversion_options
+from onnx_ferry.cli.options import OPSET_FLAG, conversion_options
 from onnx_ferry.cli.terminal import complain, say, working
 from onnx_ferry.converters.options import ConversionOptions
 from onnx_ferry.errors import FerryError, located
@@ -56,7 +57,7 @@ def convert(
                 model, files = convert_file(source, options)
                 refuse_overwriting(_files_of(target), files)
                 if standard:
-                    lower_model(model)
+                    lower_model(model, options.opset)
                 save_model(model, target)
         except FerryError as error:
             complain(error)
@@ -98,14 +99,14 @@ def optimize(model: Path, output: Path) -> None:
     _rewrite(model, output, optimize_model)
 
 
-@click.command()
+@click.command(params=[OPSET_FLAG])
 @click.argument("model", type=PATH)
 @_rewritten_output
-def lower(model: Path, output: Path) -> None:
+def lower(model: Path, output: Path, opset: int | None) -> None:
     """Leave only standard operators in an ONNX model."""
     from onnx_ferry.passes.lowering import lower_model
 
-    _rewrite(model, output, lower_model)
+    _rewrite(model, output, partial(lower_model, opset=opset))
 
 
 def _rewrite(source: Path, target: Path, rewrite: Callable[[ir.Model], list[str]]) -> None:

@@ -25,6 +25,12 @@ def _parse_shapes(_: object, __: object, texts: Sequence[str]) -> dict[str, Shap
     return shapes
 
 
+OPSET_FLAG = click.Option(
+    ["--opset"],
+    type=int,
+    metavar="N",
+    help="Write this version of the standard operators, from 13 up.",
+)
 # One for each field of `ConversionOptions`, and named after it.
 _FLAGS = (
     click.Option(
@@ -48,6 +54,7 @@ _FLAGS = (
         metavar="NAME",
         help="Make this NHWC input or output NCHW. May be repeated.",
     ),
+    OPSET_FLAG,
 )
 
 

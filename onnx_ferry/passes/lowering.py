@@ -1,92 +1,107 @@
-"""From our nodes to standard operators."""
+"""From our nodes to standard operators, and to the opset that a runtime wants."""
 
 from collections import Counter
+from typing import Final
 
 import onnx
 import onnx_ir as ir
 
-from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.building.builder import OPERATOR_KEY
-from onnx_ferry.graphs.files.functions import attach_bodies, tensor_type_of
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.files.inlining import inline, rename_clashes
 from onnx_ferry.graphs.files.loading import (
     ModelSource,
     load_model,
     load_proto,
     refusing_invalid_models,
 )
-from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, operator_name
-from onnx_ferry.graphs.types.tensor_type import TensorType
-from onnx_ferry.ops import operator_of
+from onnx_ferry.graphs.files.maps import to_proto
+from onnx_ferry.graphs.files.versions import ir_version_for, require_ir_version
+from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, OPSET, operator_name
+from onnx_ferry.passes.bodies import build_bodies, needs_new_body, recognize
+from onnx_ferry.passes.opsets.changing import change_opset
+from onnx_ferry.passes.opsets.spelling import NEWEST_OPSET
 from onnx_ferry.passes.preparing import (
-    describe,
     inferred_types,
-    inline,
-    upgrade_opset,
+    inline_user_functions,
+    our_nodes,
     user_functions,
 )
 
+OLDEST_OPSET: Final = 13
+"""That a caller may ask for."""
+_OPSET_FOR_ALL_BODIES: Final = 18
+
 
 @refusing_invalid_models()
-def lower(model: ModelSource) -> onnx.ModelProto:
+def lower(model: ModelSource, *, opset: int | None = None) -> onnx.ModelProto:
     """A copy of `model` with standard operators in place of our nodes, and with no functions.
 
     `model` is a ModelProto or a path. External data stays where it is, so save the result in the
-    same folder.
+    same folder. It keeps its opset, unless `opset` names one from 13 up.
     """
     result = load_model(load_proto(model))
-    lower_model(result)
-    return ir.to_proto(result)
+    lower_model(result, opset)
+    return to_proto(result)
 
 
 @refusing_invalid_models()
-def lower_model(model: ir.Model) -> list[str]:
+def lower_model(model: ir.Model, opset: int | None = None) -> list[str]:
     """Lower `model` in place, and say what changed, a line for each change."""
-    changes = inline(model, user_functions(model))
-    counts = Counter(operator_name(node.op_type) for node in _our_nodes(model))
-    if not all(_has_body(node, model) for node in _our_nodes(model)):
-        changes += upgrade_opset(model)
-        _attach_missing_bodies(model)
-    inline(model, [f for f in model.functions.values() if _fits(f, model)])
+    changes = inline_user_functions(model, user_functions(model))
+    counts = Counter(operator_name(node.op_type) for node in our_nodes(model))
+    old, ir_version = model.opset_imports.setdefault("", OPSET), model.ir_version
+    if counts:
+        model.opset_imports.setdefault(DOMAIN, DOMAIN_VERSION)
+    if opset is not None:
+        set_opset(model, opset)
+    _renew_bodies(model)
+    called = {node.op_identifier() for node in our_nodes(model)}
+    inline(model, [function for key, function in model.functions.items() if key in called])
     model.functions.clear()
-    used = {"", "ai.onnx", *(node.domain for node in model.graph.all_nodes())}
+    used = {"", *(node.domain for node in model.graph.all_nodes())}
     for domain in model.opset_imports.keys() - used:
         del model.opset_imports[domain]
+
+    if (new := model.opset_imports[""]) != old:
+        changes.append(f"converted opset {old} to {new}")
+    if opset is not None or new != old:
+        model.ir_version = ir_version_for(new)
+    else:  # Without functions, the model needs no newer format than it had.
+        model.ir_version = min(model.ir_version, max(ir_version, ir_version_for(new), 4))
     return changes + [
         f"lowered {count} {op_type} node{'s' * (count > 1)}" for op_type, count in counts.items()
     ]
 
 
-def _our_nodes(model: ir.Model) -> list[ir.Node]:
-    return [node for node in model.graph.all_nodes() if node.domain == DOMAIN]
-
-
-def _fits(function: ir.Function, model: ir.Model) -> bool:
-    """Not so once a tool has changed the model's opset and left its functions behind."""
-    return function.opset_imports.get("") == model.opset_imports.get("")
-
-
-def _has_body(node: ir.Node, model: ir.Model) -> bool:
-    function = model.functions.get(node.op_identifier())
-    return function is not None and _fits(function, model)
-
-
-def _attach_missing_bodies(model: ir.Model) -> None:
-    bare = [node for node in _our_nodes(model) if not _has_body(node, model)]
-    for identifier in [key for key, f in model.functions.items() if not _fits(f, model)]:
-        del model.functions[identifier]
-    model.opset_imports.setdefault(DOMAIN, DOMAIN_VERSION)
+def set_opset(model: ir.Model, opset: int) -> None:
+    """Move a model without functions of its own, and its nodes' bodies, to another opset."""
+    opset = checked_opset(opset)
+    require_ir_version(model)
+    if opset == model.opset_imports[""]:
+        return
+    model.ir_version = ir_version_for(opset)
     with inferred_types(model):
-        for node in bare:
-            with located(describe(node)):
-                operator = operator_of(ir.serde.serialize_node(node))
-                operator.infer([_known_type(value) for value in node.inputs])
-            node.meta[OPERATOR_KEY] = operator
-        attach_bodies(model)
+        recognize(our_nodes(model))
+        change_opset(model, opset)
+        build_bodies(model)
+    rename_clashes(model)
 
 
-def _known_type(value: ir.Value | None) -> TensorType:
-    if value is None:
-        raise FerryError("has no optional inputs")
-    if value.dtype is None:
-        raise FerryError(f"the type of {value.name!r} can't be inferred; give it a value_info")
-    return tensor_type_of(value)
+def checked_opset(opset: int) -> int:
+    """A caller's choice of opset."""
+    if opset not in range(OLDEST_OPSET, NEWEST_OPSET + 1):
+        raise FerryError(f"opset must be from {OLDEST_OPSET} to {NEWEST_OPSET}, got {opset!r}")
+    return int(opset)
+
+
+def _renew_bodies(model: ir.Model) -> None:
+    if not (nodes := [node for node in our_nodes(model) if needs_new_body(node, model)]):
+        return
+    with inferred_types(model):
+        recognize(nodes)
+        try:
+            build_bodies(model)
+        except FerryError:
+            if model.opset_imports[""] >= OLDEST_OPSET:
+                raise
+            set_opset(model, _OPSET_FOR_ALL_BODIES)

@@ -20,9 +20,13 @@ _TRANSPARENT: Final = (
 
 
 class Neighbors:
-    """Of one graph and its subgraphs, whose types are inferred."""
+    """Of one graph and its subgraphs, whose types are inferred.
 
-    def __init__(self, graph: ir.Graph) -> None:
+    `has_defaults` tells whether a caller may override an initializer that is listed as an input.
+    """
+
+    def __init__(self, graph: ir.Graph, has_defaults: bool) -> None:
+        self._has_defaults = has_defaults
         nodes = list(graph.all_nodes())
         self._folded: set[ir.Value] = set()
         self._before: defaultdict[ir.Value, set[str]] = defaultdict(set)
@@ -35,13 +39,17 @@ class Neighbors:
     def variables(self, node: ir.Node) -> set[ir.Value]:
         """The inputs that constant folding doesn't reach."""
         inputs = {x for x in node.inputs if x is not None and x not in self._folded}
-        return {x for x in inputs if x.is_graph_input() or not x.is_initializer()}
+        return {
+            x
+            for x in inputs
+            if not x.is_initializer() or (self._has_defaults and x.is_graph_input())
+        }
 
-    def around(self, node: ir.Node, results: Iterable[ir.Value | None]) -> set[str]:
+    def around(self, node: ir.Node, results: Iterable[ir.Value]) -> set[str]:
         """The nearest operators that a Transpose can't pass; for other domains, the domain."""
         return set[str]().union(
             *(self._before[x] for x in self.variables(node)),
-            *(self._after[x] for x in results if x is not None),
+            *(self._after[x] for x in results),
         )
 
     def _look_back(self, node: ir.Node) -> None:

@@ -1,12 +1,15 @@
-"""The standard nodes that mean the same as one of ours."""
+"""The standard nodes that mean the same as one of ours, in any opset."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Final
+from typing import Final, TypeAlias
 
 import onnx_ir as ir
 from onnx import TensorProto
 
+from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.operator import OPSET
+from onnx_ferry.graphs.rewriting.driver import Replacement
+from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.inspection import (
     input_at,
     integers,
@@ -14,51 +17,50 @@ from onnx_ferry.graphs.rewriting.inspection import (
     shape_of,
     standard_type,
 )
+from onnx_ferry.graphs.types.tensor_type import TensorType
+from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.batch_gather import BatchGather
 from onnx_ferry.ops.distinct import Distinct
 from onnx_ferry.ops.permute import Permute
 from onnx_ferry.ops.unstack import Unstack
+from onnx_ferry.passes.opsets.spelling import respell
+
+Judge: TypeAlias = Callable[[Node, FerryOperator, Sequence[Value], Sequence[ir.Value]], bool]
+"""Whether to replace the node by this operator on these inputs, in place of these results."""
 
 
-@dataclass(frozen=True)
-class Match:
-    """`operator`, on the leading inputs of the first of `nodes`, does the work of them all."""
-
-    nodes: Sequence[ir.Node]
-    operator: FerryOperator
-    results: Sequence[ir.Value | None]
-    """What each of the operator's outputs stands for."""
-    squeezed_input: int | None = None
-    """An input that must lose its last axis first."""
-    flattened_output: int | None = None
-    """An output that must be flattened afterwards."""
-
-
-def _unique(node: ir.Node) -> Match:
-    outputs = [x if x.uses() or x.is_graph_output() else None for x in node.outputs]
-    values, first_index, inverse, counts = (*outputs, None, None, None)[:4]
-    results = [values, inverse, first_index, counts][: 4 if counts else 3 if first_index else 2]
+def _unique(node: Node, accepts: Judge) -> Replacement:
+    x, is_read = node.operands[0], [bool(y.uses()) or y.is_graph_output() for y in node.ir.outputs]
+    _, has_first, _, has_counts = (*is_read, False, False, False)[:4]
     operator = Distinct(
-        axis=node.attributes.get_int("axis"),
-        sorted=int(node.attributes.get_int("sorted", 1) != 0),
+        axis=node.attributes.get("axis"),
+        sorted=int(node.attributes["sorted"] != 0),
         equal_nan=1,
         index_type=TensorProto.INT64,
-        output_count=len(results),
+        output_count=4 if has_counts else 3 if has_first else 2,
     )
-    is_flat = inverse is None or operator.axis is not None or rank_of(node.inputs[0]) == 1
-    return Match([node], operator, results, flattened_output=None if is_flat else 1)
+    if not accepts(node, operator, [x], node.ir.outputs):
+        return None
+    values, inverse, *others = _add(node, operator, [x])
+    if operator.axis is None and rank_of(x.ir) != 1:
+        inverse = node.op.Reshape(inverse, [-1])
+    first_index, counts = (*others, None, None)[:2]
+    results = zip((values, first_index, inverse, counts), is_read, strict=False)
+    return [result if wanted else None for result, wanted in results]
 
 
-def _transpose(node: ir.Node) -> Match:
-    perm = node.attributes.get_ints("perm")
-    return Match([node], Permute(perm=tuple(perm) if perm else None), node.outputs)
+def _transpose(node: Node, accepts: Judge) -> Replacement:
+    operator = Permute(perm=tuple(node.attributes.get("perm") or ()) or None)
+    if not accepts(node, operator, node.operands, node.ir.outputs):
+        return None
+    return _add(node, operator, node.operands)
 
 
-def _gather_nd(node: ir.Node) -> Match | None:
+def _gather_nd(node: Node, accepts: Judge) -> Replacement:
     """With one coordinate an index, and batches that are equal: onnxruntime takes others too."""
-    batch_dims = node.attributes.get_int("batch_dims", 0)
-    data, indices = map(shape_of, node.inputs)
+    batch_dims = node.attributes["batch_dims"]
+    data, indices = map(shape_of, node.ir.inputs)
     if not data or not indices or indices[-1] != 1:
         return None
     if not 0 <= batch_dims < min(len(data), len(indices)):
@@ -66,41 +68,74 @@ def _gather_nd(node: ir.Node) -> Match | None:
     if data[:batch_dims] != indices[:batch_dims] or None in data[:batch_dims]:
         return None
     operator = BatchGather(axis=batch_dims, batch_dims=batch_dims, wrap_negative=1)
-    return Match([node], operator, node.outputs, squeezed_input=1)
+    inputs = [node.operands[0], node.op.Squeeze(node.operands[1], [-1])]
+    if not accepts(node, operator, inputs, node.ir.outputs):
+        return None
+    if squeeze := inputs[1].ir.producer():
+        respell(squeeze, OPSET, node.builder.model.opset_imports[""])
+    return _add(node, operator, inputs)
 
 
-def _split(node: ir.Node) -> Match | None:
+def _split(node: Node, accepts: Judge) -> Replacement:
     """Into slices of size 1, which nothing reads but a Squeeze of that axis."""
-    shape, axis = shape_of(node.inputs[0]), node.attributes.get_int("axis", 0)
-    count = len(node.outputs)
+    x, axis, count = node.operands[0], node.attributes["axis"], len(node.outputs)
+    shape = shape_of(x.ir)
     if not shape or not -len(shape) <= axis < len(shape) or shape[axis] != count:
         return None
-    if input_at(node, 1) is not None and integers(node.inputs[1]) != [1] * count:
+    if _numbers(node.ir, "split", default=[1] * count) != [1] * count:
         return None
-    if "split" in node.attributes or not all(_is_only_squeezed(x, axis) for x in node.outputs):
+    if not all(_is_only_squeezed(piece, axis, len(shape)) for piece in node.ir.outputs):
         return None
-    squeezes = [next(iter(piece.consumers()), None) for piece in node.outputs]
-    results = [None if squeeze is None else squeeze.outputs[0] for squeeze in squeezes]
-    operator = Unstack(axis=axis, output_count=count)
-    return Match([node, *(x for x in squeezes if x is not None)], operator, results)
+    squeezed = {
+        index: reader.output
+        for index, piece in enumerate(node.outputs)
+        for reader in node.readers(piece)
+    }
+    operator = Unstack(axis=axis % len(shape), output_count=count)
+    if not accepts(node, operator, [x], [y.ir for y in squeezed.values()]):
+        return None
+    slices = _add(node, operator, [x])
+    for index, y in squeezed.items():
+        node.builder.replace(y, slices[index])
+    return [None] * count
 
 
-def _is_only_squeezed(piece: ir.Value, axis: int) -> bool:
-    readers, rank = piece.consumers(), rank_of(piece)
-    if piece.is_graph_output() or len(readers) > 1 or not rank:
+def _is_only_squeezed(piece: ir.Value, axis: int, rank: int) -> bool:
+    readers = piece.consumers()
+    if piece.is_graph_output() or len(readers) > 1:
         return False
     return all(
         standard_type(reader) == "Squeeze"
         and reader.graph is piece.graph
-        and integers(input_at(reader, 1)) in ([axis % rank], [axis % rank - rank])
+        and _numbers(reader, "axes") in ([axis % rank], [axis % rank - rank])
         for reader in readers
     )
 
 
-PATTERNS: Final[dict[str | None, Callable[[ir.Node], Match | None]]] = {
+def _numbers(node: ir.Node, name: str, default: list[int] | None = None) -> list[int] | None:
+    """The second input if it is constant, which before opset 13 was an attribute."""
+    if name in node.attributes:
+        return list(node.attributes[name].as_ints())
+    return default if input_at(node, 1) is None else integers(node.inputs[1])
+
+
+def _add(node: Node, operator: FerryOperator, inputs: Sequence[Value]) -> Sequence[Value]:
+    """Our node, under the old one's name. It isn't folded, which might leave nodes of our opset."""
+    results = Builder.apply(node.builder, operator, inputs)
+    for old in node.outputs:  # Exporters declare wrong shapes too, which onnxruntime forgives.
+        if old.is_tensor:
+            old.value_type = TensorType(old.dtype, None)
+    added = results[0].ir.producer()
+    assert added is not None
+    added.name, added.doc_string = node.ir.name or added.name, node.ir.doc_string
+    added.metadata_props.update(node.ir.metadata_props)
+    return results
+
+
+PATTERNS: Final[dict[str, Callable[[Node, Judge], Replacement]]] = {
     "Unique": _unique,
     "Transpose": _transpose,
     "GatherND": _gather_nd,
     "Split": _split,
 }
-"""By the operator of a match's first node."""
+"""By the operator of a pattern's first node."""

@@ -4,11 +4,12 @@
 """
 
 import math
+from collections.abc import Iterable
 from typing import Final
 
 import onnx_ir as ir
 
-from onnx_ferry.graphs.operator import DOMAIN
+from onnx_ferry.graphs.operator import DOMAIN, Operator
 from onnx_ferry.graphs.rewriting.inspection import shape_of
 from onnx_ferry.graphs.types.permutations import Perm, moves_data
 from onnx_ferry.graphs.types.tensor_type import Shape, static
@@ -16,7 +17,6 @@ from onnx_ferry.ops.batch_gather import BatchGather
 from onnx_ferry.ops.distinct import Distinct
 from onnx_ferry.ops.permute import Permute
 from onnx_ferry.passes.neighbors import Neighbors
-from onnx_ferry.passes.patterns import Match
 
 SMALL_BYTES: Final = 256 * 2**10
 """Below this, the gain is microseconds and not worth a kernel's compilation."""
@@ -39,21 +39,22 @@ _INERT: Final = frozenset(
 _MOBILE: Final = frozenset({"DequantizeLinear", "QuantizeLinear", "Transpose"})
 
 
-def is_better(match: Match, neighbors: Neighbors) -> bool:
-    node, operator = match.nodes[0], match.operator
+def is_better(
+    node: ir.Node, operator: Operator, results: Iterable[ir.Value], neighbors: Neighbors
+) -> bool:
+    """Whether `operator` should give `results`, in place of the pattern that starts at `node`."""
     if isinstance(operator, Distinct):
         return True  # Standard Unique is slower, lacks types and mishandles NaN.
     if isinstance(operator, BatchGather) and _dtype(node.inputs[1]) == ir.DataType.INT32:
         return True  # onnxruntime's GatherND takes only int64.
     if not neighbors.variables(node):
         return False  # It is folded while the model loads.
-    around = neighbors.around(node, match.results)
+    around = neighbors.around(node, results)
     blocks = around - _INERT if isinstance(operator, Permute) else around & _MOBILE
-    return not blocks and _is_faster(match)
+    return not blocks and _is_faster(node, operator)
 
 
-def _is_faster(match: Match) -> bool:
-    node, operator = match.nodes[0], match.operator
+def _is_faster(node: ir.Node, operator: Operator) -> bool:
     shape, dtype = shape_of(node.inputs[0]), _dtype(node.inputs[0])
     if shape is None or dtype is None or dtype == ir.DataType.STRING:
         return False

@@ -1,32 +1,35 @@
 """From standard operators to our nodes."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 
 import onnx
 import onnx_ir as ir
 
-from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.building.builder import custom_node
-from onnx_ferry.graphs.files.functions import attach_bodies, tensor_type_of
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.files.inlining import rename_clashes
 from onnx_ferry.graphs.files.loading import (
     ModelSource,
     load_model,
     load_proto,
     refusing_invalid_models,
 )
-from onnx_ferry.graphs.operator import DATA_DEPENDENT, OPSET
-from onnx_ferry.graphs.rewriting.inspection import standard_type
-from onnx_ferry.ops.base import ELEMENT_TYPES
+from onnx_ferry.graphs.files.maps import to_proto
+from onnx_ferry.graphs.files.protos import OVERRIDABLE_IR_VERSION
+from onnx_ferry.graphs.operator import DOMAIN, OPSET
+from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
+from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.inspection import input_at, standard_type
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.base import ELEMENT_TYPES, FerryOperator
+from onnx_ferry.passes.bodies import body_obstacle, build_bodies, recognize
 from onnx_ferry.passes.neighbors import Neighbors
-from onnx_ferry.passes.patterns import PATTERNS, Match
+from onnx_ferry.passes.patterns import PATTERNS
 from onnx_ferry.passes.policy import is_better
 from onnx_ferry.passes.preparing import (
-    describe,
     inferred_types,
-    inline,
-    rename_clashes,
-    upgrade_opset,
+    inline_user_functions,
+    our_nodes,
     user_functions,
 )
 
@@ -41,34 +44,85 @@ def optimize(model: ModelSource) -> onnx.ModelProto:
     same folder.
     """
     result = load_model(load_proto(model))
-    return ir.to_proto(result) if optimize_model(result) else load_proto(model)
+    return to_proto(result) if optimize_model(result) else load_proto(model)
 
 
 @refusing_invalid_models()
 def optimize_model(model: ir.Model) -> list[str]:
     """Optimize `model` in place, and say what changed, a line for each change."""
-    # A trial on a copy tells which of the preparations are needed, if any.
-    trial = model.clone()
-    inline(trial, _functions_holding(trial, PATTERNS))
-    with inferred_types(trial):
-        matches, notices = _matches(trial)
-    for notice in notices:
+    raised: set[str] = set()
+    notices = None
+    if _functions_holding(model, lambda node: standard_type(node) in PATTERNS):
+        trial = model.clone()  # It tells which of the functions have to be inlined.
+        inline_user_functions(trial, user_functions(trial))
+        outcome = _Raising(trial)
+        raised, notices = outcome.op_types, outcome.notices
+    functions = _functions_holding(model, lambda x: standard_type(x) in raised or _is_overloaded(x))
+    changes = inline_user_functions(model, functions)
+    outcome = _Raising(model)
+    for notice in outcome.notices if notices is None else notices:
         _log.warning(notice)
-    if not (op_types := {match.nodes[0].op_type for match in matches}):
-        return []
-
-    # A body is built for element types, and only its calls tell a function's.
-    changes = inline(model, _functions_holding(model, op_types)) + upgrade_opset(model)
-    with inferred_types(model):
-        for match in _matches(model)[0]:
-            changes.append(f"replaced {describe(match.nodes[0])} with {match.operator.op_type}")
-            _replace(match)
-        attach_bodies(model)
-    rename_clashes(model)
-    return changes
+    return changes + outcome.changes
 
 
-def _functions_holding(model: ir.Model, op_types: Collection[str | None]) -> list[ir.Function]:
+class _Raising:
+    """Replaces what it should in the main graph of `model` and its subgraphs, and keeps notes."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.changes: list[str] = []
+        self.notices: list[str] = []
+        self.op_types: set[str] = set()
+        self._model = model
+        self._mapped = _inside_sequence_maps(model.graph)
+        with inferred_types(model, sizes=True):
+            self._neighbors = Neighbors(model.graph, model.ir_version >= OVERRIDABLE_IR_VERSION)
+            _type_inputs_by_outputs(model.graph)
+            if overloaded := [node for node in our_nodes(model) if _is_overloaded(node)]:
+                recognize(overloaded)
+                self.changes.append("gave each portable body a name of its own")
+            rewrites = Rewrites(opset=OPSET)
+            rewrites.add(*PATTERNS)(self._rewrite)
+            rewrites(model)
+            if self.changes:
+                build_bodies(model)
+        if self.changes:
+            rename_clashes(model)
+
+    def _rewrite(self, node: Node) -> Replacement:
+        _check(node.ir, self._model)
+        if node.ir in self._mapped:
+            obstacle: str | None = "it is inside a SequenceMap"
+        elif not (obstacle := _type_obstacle(node.ir)):
+            return PATTERNS[node.ir.op_type](node, self._accepts)
+        if node.op_type == "Unique":
+            self.notices.append(f"kept {node}: {obstacle}")
+        return None
+
+    def _accepts(
+        self,
+        node: Node,
+        operator: FerryOperator,
+        inputs: Sequence[Value],
+        results: Sequence[ir.Value],
+    ) -> bool:
+        if not is_better(node.ir, operator, results, self._neighbors):
+            return False
+        types, opset = [x.type for x in inputs], self._model.opset_imports[""]
+        operator.infer(types)
+        if opset < OPSET and (obstacle := body_obstacle(operator, types, opset)):
+            self.notices.append(f"kept {node}: in the body of {operator.op_type}, {obstacle}")
+            return False
+        self.changes.append(f"replaced {node} with {operator.op_type}")
+        self.op_types.add(node.ir.op_type)
+        return True
+
+
+def _is_overloaded(node: ir.Node) -> bool:
+    """As in the files of the first release, which many tools run wrongly."""
+    return node.domain == DOMAIN and bool(node.overload)
+
+
+def _functions_holding(model: ir.Model, is_wanted: Callable[[ir.Node], bool]) -> list[ir.Function]:
     """Those with such a node, in their own body or in one that they call."""
     found: dict[ir.OperatorIdentifier, ir.Function] = {}
     while more := {
@@ -76,27 +130,10 @@ def _functions_holding(model: ir.Model, op_types: Collection[str | None]) -> lis
         for function in user_functions(model)
         if function.identifier() not in found
         for node in function.all_nodes()
-        if standard_type(node) in op_types or node.op_identifier() in found
+        if is_wanted(node) or node.op_identifier() in found
     }:
         found |= more
     return list(found.values())
-
-
-def _matches(model: ir.Model) -> tuple[list[Match], list[str]]:
-    """What to replace, and a notice for each Unique that has to stay."""
-    candidates = [node for node in model.graph.all_nodes() if standard_type(node) in PATTERNS]
-    neighbors, mapped = Neighbors(model.graph), _inside_sequence_maps(model.graph)
-    matches, notices = [], []
-    for node in candidates:
-        with located(describe(node)):
-            _check(node, model)
-            obstacle = "it is inside a SequenceMap" if node in mapped else _type_obstacle(node)
-            match = None if obstacle else PATTERNS[node.op_type](node)
-            if match and is_better(match, neighbors):
-                matches.append(match)
-            elif node.op_type == "Unique":
-                notices.append(f"kept {describe(node)}: {obstacle}")
-    return matches, notices
 
 
 def _inside_sequence_maps(graph: ir.Graph) -> set[ir.Node]:
@@ -106,10 +143,16 @@ def _inside_sequence_maps(graph: ir.Graph) -> set[ir.Node]:
     return {node for body in bodies for node in body.all_nodes()}
 
 
+def _type_inputs_by_outputs(graph: ir.Graph) -> None:
+    """Inference stops at other vendors' nodes."""
+    for node in graph.all_nodes():
+        if standard_type(node) in PATTERNS and node.outputs and (data := input_at(node, 0)):
+            data.type = data.type or node.outputs[0].type
+
+
 def _type_obstacle(node: ir.Node) -> str | None:
     data = node.inputs[0]
     assert data is not None
-    data.type = data.type or node.outputs[0].type  # Inference stops at other vendors' nodes.
     if not data.dtype:
         return f"the type of {data.name!r} can't be inferred; give it a value_info"
     return None if data.dtype.numpy() in ELEMENT_TYPES else f"it takes {data.dtype.numpy()}"
@@ -123,58 +166,3 @@ def _check(node: ir.Node, model: ir.Model) -> None:
         onnx.checker.check_node(ir.serde.serialize_node(node), context)
     except onnx.checker.ValidationError as error:
         raise FerryError(str(error).splitlines()[0]) from None
-
-
-def _replace(match: Match) -> None:
-    old, operator = match.nodes[0], match.operator
-    inputs = [value for value in old.inputs[: len(operator.input_ports)] if value is not None]
-    nodes: list[ir.Node] = []
-    if (index := match.squeezed_input) is not None:
-        whole = inputs[index]
-        inputs[index] = _with_minus_one("Squeeze", whole, nodes)
-        inputs[index].shape = whole.shape and ir.Shape(whole.shape[:-1])
-
-    node = custom_node(operator, inputs)
-    node.name, node.doc_string = old.name, old.doc_string
-    node.metadata_props.update(old.metadata_props)
-    nodes.append(node)
-    with located(describe(old)):
-        types = operator.infer([tensor_type_of(value) for value in inputs])
-    for index, (value, result) in enumerate(zip(node.outputs, types, strict=True)):
-        value.name = f"{old.name or old.outputs[0].name}/{operator.op_type}:{index}"
-        stamp = result.with_dim(DATA_DEPENDENT, None).to_proto()
-        value.type = ir.serde.deserialize_type_proto_for_type(stamp)
-        value.shape = ir.serde.deserialize_type_proto_for_shape(stamp)
-
-    outputs = list(node.outputs)
-    if (index := match.flattened_output) is not None:
-        outputs[index] = _with_minus_one("Reshape", outputs[index], nodes)
-    _splice(match, nodes, outputs)
-
-
-def _with_minus_one(op_type: str, x: ir.Value, nodes: list[ir.Node]) -> ir.Value:
-    """`op_type(x, [-1])`, whose nodes are added to `nodes`."""
-    operand, result = ir.val(f"{x.name}/last"), ir.val(f"{x.name}/{op_type}", x.dtype)
-    nodes.append(ir.node("Constant", [], {"value_ints": [-1]}, outputs=[operand]))
-    nodes.append(ir.node(op_type, [x, operand], outputs=[result]))
-    return result
-
-
-def _splice(match: Match, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]) -> None:
-    graph = match.nodes[0].graph
-    assert graph is not None
-    pairs = {old: new for old, new in zip(match.results, outputs, strict=True) if old is not None}
-    for old, new in pairs.items():
-        new.doc_string = old.doc_string
-        new.metadata_props.update(old.metadata_props)
-    operands = dict.fromkeys(x for node in match.nodes for x in node.inputs[1:] if x is not None)
-    ir.convenience.replace_nodes_and_values(
-        graph, match.nodes[0], match.nodes, nodes, list(pairs), list(pairs.values())
-    )
-    for value in operands:  # onnxruntime warns of constants that nothing reads.
-        if value.graph is None or value.uses() or value.is_graph_input() or value.is_graph_output():
-            continue
-        if value.is_initializer():
-            del value.graph.initializers[value.name or ""]
-        elif (producer := value.producer()) and standard_type(producer) == "Constant":
-            value.graph.remove(producer, safe=True)

@@ -12,6 +12,7 @@ from typing import TypeAlias
 import onnx
 
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.files.inference import add_missing_stamps, tensor_stamps
 from onnx_ferry.graphs.files.protos import all_nodes, subgraphs
 from onnx_ferry.graphs.operator import DATA_DEPENDENT, DOMAIN, DOMAIN_VERSION, OPSET
 from onnx_ferry.graphs.types.tensor_type import TensorType, as_dtype
@@ -32,7 +33,7 @@ def bind_nodes(model: onnx.ModelProto, bridge: Bridge) -> onnx.ModelProto:
     if any(f.domain != DOMAIN and any(_ours(f.node)) for f in model.functions):
         model = _inline_user_functions(model)
     if not _inputs_are_typed(model.graph, ChainMap()):
-        model = onnx.shape_inference.infer_shapes(model)
+        add_missing_stamps(model)
     _Binder(model, bridge).bind(model.graph, ChainMap())
 
     imported = {entry.domain for entry in model.opset_import}
@@ -112,21 +113,18 @@ def _declare_domain(model: onnx.ModelProto) -> None:
 
 def _inline_user_functions(model: onnx.ModelProto) -> onnx.ModelProto:
     """A kernel is chosen by type, and a function's nodes have types only where it is called."""
-    import onnx_ir as ir
+    from onnx_ferry.graphs.files.inlining import inline
+    from onnx_ferry.graphs.files.maps import from_proto, to_proto
+    from onnx_ferry.passes.preparing import user_functions
 
-    from onnx_ferry.passes.preparing import inline, user_functions
-
-    graph = ir.from_proto(model)
+    graph = from_proto(model)
     inline(graph, user_functions(graph))
-    return ir.to_proto(graph)
+    return to_proto(graph)
 
 
 def _declared_types(graph: onnx.GraphProto) -> dict[str, TensorType]:
     types = {x.name: TensorType(as_dtype(x.data_type), tuple(x.dims)) for x in graph.initializer}
-    for value in (*graph.value_info, *graph.output, *graph.input):
-        if value.type.tensor_type.elem_type:
-            types[value.name] = TensorType.from_proto(value.type)
-    return types
+    return types | dict(tensor_stamps(graph))
 
 
 def _inputs_are_typed(graph: onnx.GraphProto, outer: _Scope) -> bool:

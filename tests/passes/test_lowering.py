@@ -166,5 +166,5 @@ def test_an_invalid_node_is_refused(nodes, message):
 def test_recursive_functions_are_refused():
     text = """g (int32[2] x) => (int32[2] y) { y = local.F(x) }
     <domain: "local", opset_import: ["local": 1]> F (x) => (y) { y = local.F(x) }"""
-    with pytest.raises(ferry.FerryError, match="Cyclic"):
+    with pytest.raises(ferry.FerryError, match="local::F calls itself"):
         ferry.lower(parse(text))

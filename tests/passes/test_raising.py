@@ -80,7 +80,7 @@ def test_every_opset(opset):
         top = ReduceMax<keepdims = 0>(y)
     }"""
     result = check(parse(text, opset), [IDS], [np.int32([2, 5, 7]), np.int32(7)])
-    assert result.opset_import[0].version == max(opset, 18)
+    assert result.opset_import[0].version == opset
 
 
 @pytest.mark.parametrize("opset", [13, 21])
@@ -115,7 +115,7 @@ def test_functions_with_several_types_and_attribute_parameters(opset):
     {imports} Other (x) => (y) {{ y = Cast<to = 1>(x) }}"""
     result = check(parse(text, opset), [IDS], [np.int32([2, 5, 7]), np.float32([5, 2, 7])])
     kept = [function.name for function in result.functions if function.domain == "local"]
-    assert kept == (["Other"] if opset >= 18 else [])
+    assert kept == ["Other"]
 
 
 def test_the_type_may_come_from_the_output():
@@ -202,7 +202,6 @@ def test_a_unique_of_an_unknown_type_stays_and_is_reported(caplog):
 
 def test_the_changes_are_listed():
     assert optimize_model(load_model(parse(UNIQUE, 13))) == [
-        "converted opset 13 to 18",
         "replaced the Unique that gives 'y' with Distinct",
     ]
 

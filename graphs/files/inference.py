@@ -1,0 +1,66 @@
+"""onnx's type inference, for a model that someone else wrote.
+
+The sizes that it finds can be untrue, as after a pool with `ceil_mode`, and onnxruntime trusts
+whatever a model states. So they may guide a choice, but only types and ranks are written down.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+
+import onnx
+
+from onnx_ferry.graphs.files.protos import OVERRIDABLE_IR_VERSION, all_graphs, all_nodes, copy_model
+from onnx_ferry.graphs.operator import DOMAIN, operator_name
+from onnx_ferry.graphs.types.tensor_type import TensorType
+
+_MAX_READ_ELEMENTS = 1024  # Shape rules read sizes, axes and pads, never weights.
+
+
+def inferred(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy of `model` that is good for its stamps alone. It has the same nodes in each graph."""
+    model = copy_model(model)
+    for graph in all_graphs(model):
+        for value in (*graph.input, *graph.output, *graph.value_info):
+            for dim in value.type.tensor_type.shape.dim:
+                if dim.dim_value < 0:  # Exporters mean "unknown", and onnx would multiply it.
+                    dim.ClearField("dim_value")
+    for node in all_nodes(model.graph.node):
+        if node.domain == DOMAIN and onnx.defs.has(operator_name(node.op_type), DOMAIN):
+            node.op_type, node.overload = operator_name(node.op_type), ""
+    graph, inputs = model.graph, {value.name for value in model.graph.input}
+    for index in reversed(range(len(graph.initializer))):
+        tensor = graph.initializer[index]
+        if tensor.name in inputs:
+            if model.ir_version >= OVERRIDABLE_IR_VERSION:  # A default, not a constant.
+                del graph.initializer[index]
+        elif math.prod(tensor.dims) > _MAX_READ_ELEMENTS:
+            value = onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            graph.input.append(value)
+            del graph.initializer[index]
+    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        return onnx.shape_inference.infer_shapes(model)
+    return model  # Whoever needs a type says which.
+
+
+def tensor_stamps(graph: onnx.GraphProto) -> Iterator[tuple[str, TensorType]]:
+    """The tensors whose element type `graph` states, inputs last."""
+    for value in (*graph.value_info, *graph.output, *graph.input):
+        if value.type.tensor_type.elem_type:
+            yield value.name, TensorType.from_proto(value.type)
+
+
+def without_sizes(tensor_type: TensorType) -> TensorType:
+    shape = tensor_type.shape
+    return TensorType(tensor_type.dtype, None if shape is None else (None,) * len(shape))
+
+
+def add_missing_stamps(model: onnx.ModelProto) -> None:
+    """State the element type and rank of each tensor of which `model` says nothing."""
+    for graph, twin in zip(all_graphs(model), all_graphs(inferred(model)), strict=True):
+        stated = {name for name, _ in tensor_stamps(graph)} | {x.name for x in graph.initializer}
+        values = {value.name: value for value in (*graph.value_info, *graph.output, *graph.input)}
+        for name, found in dict(tensor_stamps(twin)).items():
+            if name not in stated:
+                value = values.get(name) or graph.value_info.add(name=name)
+                value.type.CopyFrom(without_sizes(found).to_proto())

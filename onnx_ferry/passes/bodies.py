@@ -1,0 +1,68 @@
+"""Portable bodies for the nodes of a loaded model, at whatever opset it has."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+import onnx_ir as ir
+
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.building.builder import OPERATOR_KEY
+from onnx_ferry.graphs.files.functions import (
+    Passes,
+    attach_bodies,
+    portable_function,
+    tensor_type_of,
+)
+from onnx_ferry.graphs.operator import OPSET, Operator
+from onnx_ferry.graphs.rewriting.inspection import describe
+from onnx_ferry.graphs.types.tensor_type import TensorType
+from onnx_ferry.ops import operator_of
+from onnx_ferry.passes.opsets.changing import change_opset
+
+
+def needs_new_body(node: ir.Node, model: ir.Model) -> bool:
+    """Whether this node of ours has no body, or one that not every runtime can use.
+
+    Files once told bodies apart by overloads, which many tools ignore. And a tool that changes a
+    model's opset may leave its functions behind.
+    """
+    function = model.functions.get(node.op_identifier())
+    if function is None or node.overload:
+        return True
+    return function.opset_imports.get("") != model.opset_imports.get("")
+
+
+def recognize(nodes: Iterable[ir.Node]) -> None:
+    """Let each of these nodes of ours, whose inputs are typed, hold its operator."""
+    for node in nodes:
+        if OPERATOR_KEY not in node.meta:
+            with located(describe(node)):
+                operator = operator_of(ir.serde.serialize_node(node))
+                operator.infer([_known_type(value) for value in node.inputs])
+            node.meta[OPERATOR_KEY] = operator
+
+
+def build_bodies(model: ir.Model) -> None:
+    """Give a new body to each node that holds its operator."""
+    attach_bodies(model, _passes(model.opset_imports[""]))
+
+
+def body_obstacle(operator: Operator, inputs: Sequence[TensorType], opset: int) -> str | None:
+    """Why `operator` has no body at an `opset` below ours, if it hasn't."""
+    try:
+        portable_function("trial", operator, operator.seen_by_body(inputs), OPSET, _passes(opset))
+    except FerryError as error:
+        return str(error)
+    return None
+
+
+def _passes(opset: int) -> Passes:
+    return [partial(change_opset, opset=opset)]
+
+
+def _known_type(value: ir.Value | None) -> TensorType:
+    if value is None:
+        raise FerryError("has no optional inputs")
+    if value.dtype is None:
+        raise FerryError(f"the type of {value.name!r} can't be inferred; give it a value_info")
+    return tensor_type_of(value)

@@ -1,0 +1,31 @@
+"""The pass: first what the target opset lacks is built from other nodes, then all are respelled.
+
+onnx's version converter is of no use here. It changes results, and writes invalid nodes.
+"""
+
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from onnx_ferry.errors import located
+from onnx_ferry.graphs.operator import OPSET
+from onnx_ferry.graphs.rewriting.driver import Rewrites
+from onnx_ferry.graphs.rewriting.inspection import describe
+from onnx_ferry.passes.opsets.spelling import respell
+from onnx_ferry.passes.opsets.substitutes import BEFORE
+
+
+def change_opset(model: ir.Model, opset: int) -> None:
+    """Change the standard nodes of a typed graph and its subgraphs, or refuse one by name."""
+    old = model.opset_imports[""]
+    if old == opset:
+        return
+    originals = set(model.graph.all_nodes())
+    if opset < old:
+        substitutes = (rewrites for version, rewrites in BEFORE.items() if version > opset)
+        Rewrites(*substitutes, opset=OPSET)(model)
+    for node in list(model.graph.all_nodes()):
+        if not node.domain:
+            with located(describe(node)):
+                respell(node, old if node in originals else OPSET, opset)
+    passes.RemoveUnusedNodesPass()(model)  # The constants that became attributes.
+    model.opset_imports[""] = opset

@@ -1,0 +1,197 @@
+"""Saying what a standard node says in the words of another opset.
+
+Most revisions of an operator only add element types, or attributes whose defaults keep the old
+meaning; the two schemas tell whether a node can cross those. The others are listed here.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Final
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx.defs import OpSchema
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.rewriting.inspection import input_at, integers, shape_of
+from onnx_ferry.graphs.types.families import REDUCTIONS
+
+NEWEST_OPSET: Final = 28
+"""The revisions that are known here are those after opset 7, up to this one."""
+_OLDEST_OPSET: Final = 7
+
+_Crossing = Callable[[ir.Node, OpSchema, OpSchema], None]
+"""Changes a node of the first schema for the second."""
+
+
+def respell(node: ir.Node, old: int, new: int) -> None:
+    """Change `node`, which is of opset `old`, in place. Refused unless the meaning is certain."""
+    source, target = _schema(node.op_type, old), _schema(node.op_type, new)
+    if source is None or target is None:
+        raise FerryError(f"opset {new if source else old} has no such operator")
+    low, high = sorted((source.since_version, target.since_version))
+    if low == high:
+        return
+    try:
+        if high > NEWEST_OPSET or min(old, new) < _OLDEST_OPSET:
+            _refuse(node, source, target)
+        for version, cross in _CROSSINGS.get(node.op_type, {}).items():
+            if low < version <= high:
+                cross(node, source, target)
+        _drop_idle_attributes(node, source, target)
+        _check_ports(node, target)
+    except FerryError as error:
+        raise FerryError(f"opset {new} can't express it: {error}") from None
+
+
+@cache
+def _schema(op_type: str, opset: int) -> OpSchema | None:
+    if not onnx.defs.has(op_type, opset):
+        return None
+    return onnx.defs.get_schema(op_type, opset)
+
+
+def _attribute(node: ir.Node, schema: OpSchema, name: str) -> ir.Attr | None:
+    return node.attributes.get(name) or _default(schema, name)
+
+
+def _default(schema: OpSchema, name: str) -> ir.Attr | None:
+    declared = schema.attributes.get(name)
+    if declared is None or not declared.default_value.name:
+        return None
+    return ir.serde.deserialize_attribute(declared.default_value)
+
+
+def _drop_idle_attributes(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
+    for name in node.attributes.keys() - target.attributes.keys():
+        value, default = node.attributes.pop(name).value, _default(source, name)
+        if name == "dilations" and set(value) == {1}:
+            continue
+        if default is None or value != default.value:
+            raise FerryError(f"it has {name}={value!r}")
+
+
+def _check_ports(node: ir.Node, schema: OpSchema) -> None:
+    if schema.deprecated:
+        raise FerryError("the operator is deprecated there")
+    while node.inputs and node.inputs[-1] is None:
+        node.resize_inputs(len(node.inputs) - 1)
+    if len(node.inputs) > schema.max_input or len(node.outputs) > schema.max_output:
+        raise FerryError("it has an input or output that the operator lacks there")
+    for ports, values in ((schema.inputs, node.inputs), (schema.outputs, node.outputs)):
+        for index, value in enumerate(values):
+            port = ports[min(index, len(ports) - 1)]
+            if value is not None and isinstance(value.type, ir.TensorType):
+                name = value.type.dtype.name.lower()
+                if f"tensor({name})" not in port.types:
+                    raise FerryError(f"its {port.name} is of the type {name}")
+
+
+def _is_upward(source: OpSchema, target: OpSchema) -> bool:
+    return source.since_version < target.since_version
+
+
+def _refuse(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
+    raise FerryError("the operator may mean something else there")
+
+
+def _became_inputs(node: ir.Node, source: OpSchema, target: OpSchema, **places: int) -> None:
+    """These attributes became the inputs at these places."""
+    for name, place in places.items():
+        if _is_upward(source, target):
+            if (item := _attribute(node, source, name)) is not None:
+                node.attributes.pop(name, None)
+                node.resize_inputs(max(len(node.inputs), place + 1))
+                node.replace_input_with(place, _constant(node, item))
+        elif (value := input_at(node, place)) is not None:
+            if (numbers := integers(value)) is None or value.dtype != ir.DataType.INT64:
+                raise FerryError(f"its input {name} must be a constant there")
+            node.replace_input_with(place, None)
+            if target.attributes[name].type == OpSchema.AttrType.INT:
+                node.attributes.add(ir.AttrInt64(name, numbers[0]))
+            elif numbers:
+                node.attributes.add(ir.AttrInt64s(name, numbers))
+            elif node.op_type not in REDUCTIONS:
+                raise FerryError(f"its input {name} is empty")
+
+
+def _constant(reader: ir.Node, item: ir.Attr) -> ir.Value:
+    """An attribute as an input. Floats take the type of the node's data."""
+    dtype = ir.DataType.INT64
+    if item.type == ir.AttributeType.FLOAT:
+        if (data := reader.inputs[0]) is None or data.dtype is None:
+            raise FerryError("its element type can't be inferred; give it a value_info")
+        dtype = data.dtype
+    with np.errstate(over="ignore"):
+        tensor = ir.Tensor(np.array(item.value).astype(dtype.numpy()))
+    value = ir.val(f"{reader.outputs[0].name}/{item.name}", tensor.dtype, tensor.shape)
+    reader.prepend(ir.node("Constant", [], {"value": tensor}, outputs=[value]))
+    return value
+
+
+def _gained_choices(node: ir.Node, source: OpSchema, target: OpSchema, **new: set[str]) -> None:
+    for name, choices in new.items():
+        if (choice := node.attributes.get_string(name)) in choices:
+            raise FerryError(f"it has {name}={choice!r}")
+
+
+def _softmax(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
+    """Before opset 13 it worked on all the axes from `axis` on, as one."""
+    axis, shape = _attribute(node, source, "axis"), shape_of(node.inputs[0])
+    assert axis is not None
+    if axis.value != -1 and (shape is None or set(shape[axis.value :][1:]) - {1}):
+        raise FerryError("it is not over the last axis")
+    node.attributes.add(axis)
+
+
+def _split_count(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
+    if _is_upward(source, target) and input_at(node, 1) is None:
+        node.attributes.add(ir.AttrInt64("num_outputs", len(node.outputs)))
+
+
+def _dft_axis(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
+    if not _is_upward(source, target) and input_at(node, 2) is None:
+        node.attributes.add(ir.AttrInt64("axis", -2))
+    _became_inputs(node, source, target, axis=2)
+
+
+def _float_modulo(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
+    dtype = node.outputs[0].dtype
+    if not node.attributes.get_int("fmod") and dtype and dtype.is_floating_point():
+        raise FerryError("it has fmod=0 on floats")
+
+
+def _resize_modes(*choices: str) -> _Crossing:
+    return partial(_gained_choices, coordinate_transformation_mode=set(choices))
+
+
+_AXES: Final = partial(_became_inputs, axes=1)
+_SCATTER: Final = partial(_gained_choices, reduction={"max", "min"})
+_CROSSINGS: Final[Mapping[str, Mapping[int, _Crossing]]] = {
+    **{op_type: {18: _AXES} for op_type in REDUCTIONS},
+    **{op_type: {13: _AXES} for op_type in ("ReduceSum", "Squeeze", "Unsqueeze")},
+    **{op_type: {13: _softmax} for op_type in ("Hardmax", "LogSoftmax", "Softmax")},
+    "Clip": {11: partial(_became_inputs, min=1, max=2)},
+    "DFT": {20: _dft_axis},
+    "Dropout": {12: partial(_became_inputs, ratio=1)},
+    "GridSample": {20: _refuse},
+    "GroupNormalization": {21: _refuse},
+    "Mod": {28: _float_modulo},
+    "Pad": {
+        11: partial(_became_inputs, pads=1, value=2),
+        19: partial(_gained_choices, mode={"wrap"}),
+    },
+    "Resize": {
+        11: _refuse,
+        13: _resize_modes("tf_half_pixel_for_nn"),
+        19: _resize_modes("half_pixel_symmetric"),
+    },
+    "RoiAlign": {16: _refuse},
+    "Scan": {9: _refuse},
+    "ScatterElements": {18: _SCATTER},
+    "ScatterND": {18: _SCATTER},
+    "Slice": {10: partial(_became_inputs, starts=1, ends=2, axes=3)},
+    "Split": {13: partial(_became_inputs, split=1), 18: _split_count},
+}
+"""By operator and the version that changed it."""
