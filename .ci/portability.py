@@ -1,0 +1,126 @@
+"""Run the corpus's models, as they are saved, on other runtimes and after other tools.
+
+Usage: python portability.py --ort118 PYTHON --onnxslim PYTHON --ort115 PYTHON FOLDER ...
+
+Each PYTHON is the interpreter of an environment with that tool, and without this package.
+"""
+
+import argparse
+import importlib
+import json
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnx_ferry import FerryError
+from onnx_ferry.converters.formats import convert_file
+from onnx_ferry.passes.lowering import set_opset
+
+# The file that each tool gets.
+TOOLS = {"ort118": "saved.onnx", "onnxslim": "saved.onnx", "ort115": "opset13.onnx"}
+# Beside models, there are cases of single operators. Opset 13 lacks some of those.
+SINGLE_OPERATORS = "_ops"
+
+
+def corpus_check(case):
+    """The corpus's own checker, which defines what agrees."""
+    sys.path.append(str(case.parent.parent))
+    return importlib.import_module("check")
+
+
+def spec_of(case):
+    return json.loads((case / "case.json").read_text())
+
+
+def recorded(case, kind):
+    """Of a model with state, the first step."""
+    arrays = corpus_check(case).recorded(case, kind)
+    return [array[0] for array in arrays] if spec_of(case).get("steps") else arrays
+
+
+def prepare(case, folder):
+    """Convert once, and write the files that the tools read. Gives the faults."""
+    check = corpus_check(case)
+    folder.mkdir()
+
+    def save(name):
+        proto = ir.to_proto(model)
+        onnx.checker.check_model(proto, full_check=True)
+        check.expose_bfloat16_as_float(proto)
+        onnx.save(proto, folder / name)
+        return proto
+
+    try:
+        model, _ = convert_file(case / spec_of(case)["model"])
+        feeds = check.feeds(save("saved.onnx"), recorded(case, "input")).values()
+        np.savez(folder / "inputs", *(x.astype(str) if x.dtype == object else x for x in feeds))
+        set_opset(model, 13)
+        save("opset13.onnx")
+    except Exception as error:
+        is_refusal = isinstance(error, FerryError) and "opset 13" in str(error)
+        if not (is_refusal and case.parent.name.endswith(SINGLE_OPERATORS)):
+            return [f"{folder.name}: {error}"]
+    return []
+
+
+def try_tool(tool, python, cases):
+    cases = {case: folder for case, folder in cases.items() if (folder / TOOLS[tool]).exists()}
+    runner = Path(__file__).with_name("run_saved.py")
+    subprocess.run([python, "-I", runner, tool, TOOLS[tool], *cases.values()], check=True)
+    faults = [
+        f"{folder.name} on {tool}: {fault}"
+        for case, folder in cases.items()
+        if (fault := fault_of(case, folder / f"{tool}.npz"))
+    ]
+    print(f"{tool}: {len(cases) - len(faults)} passed, {len(faults)} failed")
+    return faults
+
+
+def fault_of(case, file):
+    check, spec, results = corpus_check(case), spec_of(case), np.load(file)
+    if "error" in results:
+        return str(results["error"])
+    got = [x.astype(object) if x.dtype.kind == "U" else x for x in results.values()]
+    want = recorded(case, "output")
+    if len(got) != len(want):
+        return f"{len(got)} outputs, expected {len(want)}"
+    try:
+        for index in spec.get("compared", range(len(want))):
+            check.compare(f"output {index}", got[index], np.asarray(want[index]), spec)
+    except check.Mismatch as error:
+        return str(error)
+    return None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    for tool in TOOLS:
+        parser.add_argument(f"--{tool}", metavar="PYTHON")
+    parser.add_argument("folders", nargs="+", type=Path)
+    arguments = vars(parser.parse_args())
+    found = sorted(
+        x.parent.resolve() for top in arguments["folders"] for x in top.rglob("case.json")
+    )
+    found = [case for case in found if not {"refuse", "target"} & spec_of(case).keys()]
+
+    with tempfile.TemporaryDirectory() as scratch:
+        cases = {case: Path(scratch, f"{case.parent.name}.{case.name}") for case in found}
+        with ProcessPoolExecutor() as pool:
+            faults = list(pool.map(prepare, cases, cases.values()))
+        pythons = {tool: arguments[tool] for tool in TOOLS if arguments[tool]}
+        with ThreadPoolExecutor() as pool:
+            faults += pool.map(partial(try_tool, cases=cases), pythons, pythons.values())
+    for fault in (fault for group in faults for fault in group):
+        print(" ".join(fault.split())[:400])
+    return int(any(faults) or not found)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
