@@ -1,6 +1,5 @@
 """IntegerConvTranspose: the sums of a quantized transposed convolution."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Final
@@ -79,23 +78,28 @@ class IntegerConvTranspose(FerryOperator):
         builder, op, (outputs, *kernel, channels) = x.builder, x.builder.op, w.static_shape
         rank = len(kernel)
         steps, before, after = (np.array(sizes, np.int64) for sizes in self.geometry(rank))
-        taps = -(-np.array(kernel) // steps)
-        spare, axes = taps * steps - kernel, np.arange(1, rank + 1)
+        taps, phases = -(-np.array(kernel) // steps), np.minimum(kernel, steps)
+        axes = range(1, rank + 1)
 
-        w = op.Pad(w, builder.vector(*[0] * (rank + 3), *spare, 0), w_zero)
-        w = w.reshape([outputs, *np.stack([taps, steps], 1).flat, channels])
-        w = op.Transpose(w, perm=[*(2 * axes).tolist(), 0, *(2 * axes - 1).tolist(), 2 * rank + 1])
-        w = w.reshape([math.prod(steps.tolist()) * outputs, *taps, channels])
-        w = op.Slice(w, [-1] * rank, [-_END] * rank, axes.tolist(), [-1] * rank)
+        w = op.Pad(w, builder.vector(*[0] * (rank + 3), *(taps * phases - kernel), 0), w_zero)
+        w = w.reshape([outputs, *_interleaved(taps.tolist(), phases.tolist()), channels])
+        w = op.Transpose(w, perm=[*range(2, w.ndim, 2), 0, *range(1, w.ndim, 2)])
+        w = w.reshape([-1, *taps, channels])
+        w = op.Slice(w, [-1] * rank, [-_END] * rank, axes, [-1] * rank)
         (y,) = IntegerConv(pads=2 * tuple((taps - 1).tolist())).body([x, w, x_zero, w_zero])
 
         batch, image = op.Shape(y, end=1), op.Shape(y, start=1, end=-1)
-        y = y.reshape([batch, image, *steps, outputs])
-        y = op.Transpose(
-            y, perm=[0, *np.stack([axes, axes + rank], 1).ravel().tolist(), 2 * rank + 1]
-        )
-        y = y.reshape([batch, image * steps, outputs])
+        y = y.reshape([batch, image, *phases, outputs])
+        if any(gaps := steps - phases):  # No weight lands between a kernel's end and the next.
+            y = op.Pad(y, builder.vector(*[0] * (y.ndim + rank + 1), *gaps, 0))
+        order = _interleaved(axes, [axis + rank for axis in axes])
+        y = op.Transpose(y, perm=[0, *order, y.ndim - 1]).reshape([batch, image * steps, outputs])
+        spare = taps * steps - kernel
         cuts = np.concatenate([[0], before, [0, 0], after + spare, [0]])
         for amounts in (np.maximum(-cuts, 0), np.minimum(-cuts, 0)):  # A cut may reach the zeros.
             y = op.Pad(y, amounts) if amounts.any() else y
         return [builder.refine(y, self.shape_rule([item.type for item in inputs])[0].shape)]
+
+
+def _interleaved(first: Sequence[int], second: Sequence[int]) -> list[int]:
+    return [number for pair in zip(first, second, strict=True) for number in pair]

@@ -106,6 +106,12 @@ def test_transposed_convolution(seed, dtype):
     check_layer(IntegerConvTranspose(strides=strides, pads=pads), [x, w, *zeros], as_sums(want, x))
 
 
+def test_a_stride_longer_than_the_kernel_leaves_zeros():
+    x, w, zero = np.int8([[[2], [-3]]]), np.int8([[[5], [7]]]), np.zeros((), np.int8)
+    want = np.int32([10, 14, 0, 0, 0, -15, -21]).reshape(1, -1, 1)
+    check_layer(IntegerConvTranspose(strides=(5,)), [x, w, zero, zero], want)
+
+
 @each_type
 @pytest.mark.parametrize("b_type", ACTIVATIONS)
 @pytest.mark.parametrize("batches", [((), ()), ((2, 3), ()), ((2, 1), (3,))])
