@@ -60,13 +60,6 @@ def zero_point(context: Context, value: Value, index: int, role: str) -> Value:
     return context.builder.constant(np.zeros((), value.dtype))
 
 
-def centred(x: Value, zero: Value, dtype: type[np.number]) -> Value:
-    """`x - zero`, in a type that holds it."""
-    if zero.constant is not None and zero.constant == 0:
-        return x.astype(dtype)
-    return x.astype(dtype) - zero.astype(dtype)
-
-
 def checked_axis(axis: int, x: Value) -> int:
     if not 0 <= axis < x.ndim:
         raise FerryError(f"axis {axis} is not an axis of {x.type}, counted from 0")

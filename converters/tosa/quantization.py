@@ -5,10 +5,11 @@ import numpy as np
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tosa import fixed_point
 from onnx_ferry.converters.tosa.bits import unsigned
-from onnx_ferry.converters.tosa.operands import as_declared, centred, scalar
+from onnx_ferry.converters.tosa.operands import as_declared, scalar
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.integer_sums import centred
 from onnx_ferry.ops.interpolated_lookup import InterpolatedLookup
 from onnx_ferry.ops.table_lookup import TableLookup, check_table
 
