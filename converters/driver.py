@@ -28,7 +28,7 @@ from onnx_ferry.graphs.files.export import export
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.passes.lowering import set_opset
-from onnx_ferry.passes.pipeline import legalise, simplify
+from onnx_ferry.passes.pipeline import legalise, simplify, tabulate
 
 _LISTED_OBSTACLES = 20
 
@@ -99,7 +99,7 @@ def build_graph(dialect: Dialect, source: SourceModel, options: ConversionOption
 def finish_model(dialect: Dialect, typed: TypedGraph, options: ConversionOptions) -> ir.Model:
     """The portable ONNX model of a typed graph."""
     builder = typed.builder
-    model = export(builder, [simplify, legalise])
+    model = export(builder, [simplify, tabulate, legalise])
     if options.opset is not None:
         set_opset(model, options.opset)
     # Only now, so that no pass takes a default for a constant.

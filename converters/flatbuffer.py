@@ -1,12 +1,9 @@
 """Reading FlatBuffers tables by slot number, with no generated code."""
 
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Any, Self
 
-import flatbuffers
 import numpy as np
 
 from onnx_ferry.converters.limits import READS_PER_BYTE, SPARE_READS
@@ -24,12 +21,7 @@ _SCALARS = {
 }
 
 
-@contextmanager
-def _inside_file() -> Iterator[None]:
-    try:
-        yield
-    except (struct.error, OverflowError, TypeError, ValueError):
-        raise FerryError("the file is cut short or damaged: an offset points outside it") from None
+_U32, _I32, _U16 = (_SCALARS[kind] for kind in ("u32", "i32", "u16"))
 
 
 class _File:
@@ -39,10 +31,26 @@ class _File:
         self.data = data
         self._allowance = READS_PER_BYTE * len(data) + SPARE_READS
 
+    def number(self, kind: struct.Struct, position: int) -> Any:
+        self._check(position, kind.size)
+        return kind.unpack_from(self.data, position)[0]
+
     def view(self, start: int, kind: str, length: int) -> Array:
-        items = np.frombuffer(self.data, _SCALARS[kind].format, length, start)
-        self.charge(items.nbytes)
-        return items
+        size = length * _SCALARS[kind].size
+        self._check(start, size)
+        self.charge(size)
+        return np.frombuffer(self.data, _SCALARS[kind].format, length, start)
+
+    def text(self, position: int) -> str:
+        return (
+            self.view(position + 4, "u8", self.number(_U32, position))
+            .tobytes()
+            .decode(errors="replace")
+        )
+
+    def _check(self, start: int, size: int) -> None:
+        if not 0 <= start <= start + size <= len(self.data):
+            raise FerryError("the file is cut short or damaged: an offset points outside it")
 
     def charge(self, byte_count: int) -> None:
         self._allowance -= byte_count
@@ -54,46 +62,38 @@ class Table:
     """One table. An absent field reads as its default, an empty vector or None."""
 
     def __init__(self, file: _File, position: int) -> None:
-        self._file, self._data = file, file.data
         file.charge(_TABLE_BYTES)
-        with _inside_file():
-            self._table = flatbuffers.Table(file.data, position)
+        self._file, self._position = file, position
+        self._vtable = position - file.number(_I32, position)
+        self._slot_count = file.number(_U16, self._vtable) // 2 - 2
 
     @classmethod
     def root(cls, data: bytes) -> Self:
-        with _inside_file():
-            return cls(_File(data), _SCALARS["u32"].unpack_from(data)[0])
+        file = _File(data)
+        return cls(file, file.number(_U32, 0))
 
     def scalar(self, slot: int, kind: str, default: float = 0) -> Any:
-        with _inside_file():
-            offset = self._offset(slot)
-            if not offset:
-                return bool(default) if kind == "bool" else default
-            return _SCALARS[kind].unpack_from(self._data, self._table.Pos + offset)[0]
+        if field := self._field_position(slot):
+            return self._file.number(_SCALARS[kind], field)
+        return bool(default) if kind == "bool" else default
 
     def vector(self, slot: int, kind: str) -> Array:
         """A read-only view of the file."""
-        with _inside_file():
-            start, length = self._extent(slot)
-            return self._file.view(start, kind, length)
+        start = self._target(slot)
+        return self._file.view(start + 4, kind, start and self._file.number(_U32, start))
 
     def bytes_at(self, start: int, length: int) -> Array:
         """A read-only view of any part of the file."""
-        with _inside_file():
-            return self._file.view(start, "u8", length)
+        return self._file.view(start, "u8", length)
 
     def string(self, slot: int) -> str:
-        return self.vector(slot, "u8").tobytes().decode(errors="replace")
+        return self._file.text(start) if (start := self._target(slot)) else ""
 
     def strings(self, slot: int) -> list[str]:
-        return [self._string_at(position) for position in self._targets(slot)]
+        return [self._file.text(position) for position in self._targets(slot)]
 
     def table(self, slot: int) -> Self | None:
-        with _inside_file():
-            offset = self._offset(slot)
-            if not offset:
-                return None
-            return type(self)(self._file, self._table.Indirect(self._table.Pos + offset))
+        return type(self)(self._file, start) if (start := self._target(slot)) else None
 
     def tables(self, slot: int) -> list[Self]:
         return [type(self)(self._file, position) for position in self._targets(slot)]
@@ -119,24 +119,20 @@ class Table:
             return self.vector(slot, kind[:-2]).tolist()
         return self.scalar(slot, kind, default)
 
-    def _offset(self, slot: int) -> int:
-        return int(self._table.Offset(4 + 2 * slot))
+    def _field_position(self, slot: int) -> int:
+        """0 for an absent field."""
+        offset = slot < self._slot_count and self._file.number(_U16, self._vtable + 4 + 2 * slot)
+        return int(offset and self._position + offset)
 
-    def _extent(self, slot: int) -> tuple[int, int]:
-        offset = self._offset(slot)
-        return (self._table.Vector(offset), self._table.VectorLen(offset)) if offset else (0, 0)
+    def _target(self, slot: int) -> int:
+        """Where the offset in a field points."""
+        field = self._field_position(slot)
+        return field and field + int(self._file.number(_U32, field))
 
     def _targets(self, slot: int) -> list[int]:
         """Where the entries of a vector of offsets point."""
-        offsets = self.vector(slot, "u32").tolist()
-        start, _ = self._extent(slot)
+        start, offsets = self._target(slot) + 4, self.vector(slot, "u32").tolist()
         return [start + 4 * index + offset for index, offset in enumerate(offsets)]
-
-    def _string_at(self, position: int) -> str:
-        with _inside_file():
-            (length,) = _SCALARS["u32"].unpack_from(self._data, position)
-            text = self._file.view(position + 4, "u8", length)
-        return text.tobytes().decode(errors="replace")
 
 
 @cache

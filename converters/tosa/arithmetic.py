@@ -76,8 +76,6 @@ def clamp(
     )
     if not low <= high:
         raise FerryError(f"min_val must not exceed max_val, got {low} and {high}")
-    if x.dtype not in FLOATS:
-        return fixed_point.clamp(x, low, high)
     return context.op.Clip(
         x, low, high, nan="ignore" if nan_meaning(nan_mode, x) == "ignore" else None
     )

@@ -1,11 +1,8 @@
-"""Building Rescale nodes, with the addition before and the clamp after them folded in."""
-
-from dataclasses import replace
+"""Building Rescale nodes from operands that may be known only at run time."""
 
 import numpy as np
 import numpy.typing as npt
 
-from onnx_ferry.graphs.building.builder import OPERATOR_KEY
 from onnx_ferry.graphs.types.tensor_type import as_dtype, element_code
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import Rescale
@@ -23,8 +20,7 @@ def scale(
 ) -> Value:
     """`(x - input_zero) * multiplier / 2**shift + output_zero`, rounded, saturated to `dtype`."""
     builder = x.builder
-    x, bias = _without_bias(x)
-    bias = builder.constant(np.zeros(1, np.int32)) if bias is None else bias
+    bias = builder.constant(np.zeros(1, np.int32))
     if input_zero is not None and input_zero.constant is None:
         bias -= input_zero.astype(np.int32)
     adds_later = output_zero is not None and output_zero.constant is None
@@ -48,36 +44,6 @@ def saturated(x: Value, dtype: npt.DTypeLike) -> Value:
     """`x`, whose type holds the limits of the integer `dtype`, clipped to them and cast."""
     limits = np.iinfo(as_dtype(dtype))
     return x.builder.op.Clip(x, limits.min, limits.max).astype(dtype)
-
-
-def clamp(x: Value, low: int, high: int) -> Value:
-    limits = np.iinfo(x.dtype)
-    if (low, high) == (limits.min, limits.max):
-        return x
-    node = x.ir.producer()
-    operator = None if node is None else node.meta.get(OPERATOR_KEY)
-    if not isinstance(operator, Rescale):
-        return x.builder.op.Clip(x, low, high)
-    low, high = np.clip(operator.bounds, low, high).tolist()
-    return x.builder.apply(replace(operator, min=low, max=high), _inputs_behind(x))[0]
-
-
-def _without_bias(x: Value) -> tuple[Value, Value | None]:
-    """If `x` is a layer's sums plus a vector that fits int32, the two apart."""
-    node = x.ir.producer()
-    if x.dtype.itemsize >= 4 and node is not None and node.op_type == "Add":
-        sums, bias = _inputs_behind(x)
-        known = bias.constant
-        fits = x.dtype == np.int32 or (known is not None and (abs(known) < 2**31).all())
-        if fits and sums.type == x.type and bias.ndim == 1 and bias.type.size is not None:
-            return sums, bias.astype(np.int32)
-    return x, None
-
-
-def _inputs_behind(x: Value) -> list[Value]:
-    node = x.ir.producer()
-    assert node is not None
-    return [x.builder.lookup(value) for value in node.inputs if value is not None]
 
 
 def _known(zero: Value | None) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -69,7 +70,10 @@ class Node:
         return attribute_values(self.ir, self.builder.opset)
 
     def again(self, *inputs: Operand | None, **changes: Any) -> tuple[Value, ...]:
-        """Add this standard operator anew, on other inputs or with other attributes."""
+        """Add this operator anew, on other inputs or with other attributes."""
+        if self.operator is not None:
+            operands = [self.builder.value(x) for x in inputs if x is not None]
+            return self.builder.apply(dataclasses.replace(self.operator, **changes), operands)
         attributes = {name: self.attributes[name] for name in self.ir.attributes} | changes
         return self.op[self.ir.op_type](*inputs, outputs=len(self.ir.outputs), **attributes)
 
@@ -129,16 +133,18 @@ class Editor(FoldingBuilder):
             yield self._added
 
     def replace(self, old: Value, new: Value) -> None:
-        """Make everything that reads `old` read `new`, which takes its name if it was just made."""
+        """Make everything that reads `old` read `new`, which takes its name if it needs one."""
         if old.is_tensor and new.is_tensor:
             if new.dtype != old.dtype:
                 raise FerryError(f"a rewrite changed {old!r} to {new.type}")
             if new.constant is None:
                 self.refine(new, old.type.shape)
-        is_new = new.ir.producer() in self._added and not new.ir.is_graph_output()
-        if old.ir.is_graph_output() and not is_new:
-            new, is_new = self.copy(new), True
-        if is_new:
+        is_free = (
+            new.ir.producer() and new.ir.graph is old.ir.graph and not new.ir.is_graph_output()
+        )
+        if old.ir.is_graph_output() and not is_free:
+            new = self.copy(new)
+        if old.ir.is_graph_output() or (is_free and new.ir.producer() in self._added):
             new.ir.name, new.ir.doc_string = old.ir.name, old.ir.doc_string
             new.ir.metadata_props.update(old.ir.metadata_props)
             old.ir.name = f"{old.ir.name}/replaced"

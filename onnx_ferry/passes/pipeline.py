@@ -5,23 +5,31 @@ from typing import Final
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from onnx_ferry.graphs.rewriting.driver import run_passes
+from onnx_ferry.graphs.rewriting.driver import Rewrites, run_passes
 from onnx_ferry.graphs.rewriting.transposes import CancelTransposes
+from onnx_ferry.passes import simplifying
+from onnx_ferry.passes.idioms import IDIOMS
 from onnx_ferry.passes.legal import Legalise
-from onnx_ferry.passes.tables import TabulateChains
+from onnx_ferry.passes.tables import TABLES
 
-_SIMPLIFYING: Final = (
-    CancelTransposes(),
-    TabulateChains(),
+# Patterns know a value by its identity. Besides, onnxruntime merges no equal nodes of ours.
+_MERGE_EQUALS: Final = (
     common.DeduplicateInitializersPass(),
-    # onnxruntime merges equal standard nodes as it loads a model, but not equal nodes of ours.
     common.CommonSubexpressionEliminationPass(),
 )
+_SHORTEN: Final = Rewrites(simplifying.RULES, IDIOMS)
 
 
 def simplify(model: ir.Model) -> None:
     """From what a source's rules built to the middle graph, which every target reads."""
-    run_passes(model, _SIMPLIFYING)
+    # Some patterns hold only in the source's layout, and some only once transposes have cancelled.
+    passes = [simplifying.RULES, *_MERGE_EQUALS, _SHORTEN, CancelTransposes(), _SHORTEN]
+    run_passes(model, passes)
+
+
+def tabulate(model: ir.Model) -> None:
+    """For onnxruntime, on which one lookup is faster than a chain of integer steps."""
+    run_passes(model, [TABLES, *_MERGE_EQUALS])
 
 
 def legalise(model: ir.Model) -> None:

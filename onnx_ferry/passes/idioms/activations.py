@@ -1,0 +1,154 @@
+"""Clip, PRelu, LeakyRelu, HardSigmoid, HardSwish and Gelu."""
+
+import math
+
+import numpy as np
+
+from onnx_ferry.graphs.rewriting.driver import Rewrites
+from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.patterns import about, constant, like
+from onnx_ferry.graphs.types.tensor_type import FLOATS
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.passes.idioms.spellings import over, product, square
+
+RULES = Rewrites()
+
+_LARGEST = float(np.finfo(np.float32).max)
+_BOUNDING = (
+    like.Clip("x", ...).called("inner")
+    | like.Relu("x").called("inner")
+    | like.Max("x", constant("bound")).called("inner")
+    | like.Min("x", constant("bound")).called("inner")
+)
+
+
+@RULES.add(
+    like.Clip(_BOUNDING, ...),
+    like.Relu(_BOUNDING),
+    like.Max(_BOUNDING, constant("other")),
+    like.Min(_BOUNDING, constant("other")),
+)
+def clip(node: Node, x: Value, inner: Node, **_: Value) -> Value | None:
+    first, second = _bounds(inner), _bounds(node)
+    stated = [item.attributes.get("nan") for item in (inner, node)]
+    if first is None or second is None or {"ignore", "first"} & {*stated}:
+        return None
+    low, high = (min(max(bound, second[0]), second[1]) for bound in first)
+    bounds = [None if math.isinf(bound) else np.array(bound, x.dtype) for bound in (low, high)]
+    return node.op.Clip(x, *bounds, nan=stated[0] or stated[1]) if low <= high else None
+
+
+def _bounds(node: Node) -> tuple[float, float] | None:
+    """The numbers between which the node holds its one variable input."""
+    if node.op_type == "Relu":
+        return 0, math.inf
+    if node.op_type == "Clip":
+        given = (*node.inputs[1:], None, None)
+    else:
+        bound = next(x for x in reversed(node.operands) if x.constant is not None)
+        given = (bound, None) if node.op_type == "Max" else (None, bound)
+    low, high = (
+        end if value is None else node.number(value)
+        for value, end in zip(given, (-math.inf, math.inf), strict=False)
+    )
+    if low is None or high is None or not (low <= high and low < math.inf and high > -math.inf):
+        return None
+    return low, high
+
+
+@RULES.add(like.Clip("x", 0, math.inf), like.Clip("x", 0), like.Max("x", 0))
+def relu(node: Node, x: Value) -> Value | None:
+    return node.op.Relu(x) if x.dtype in FLOATS and _keeps_nan(node) else None
+
+
+_SLOPED = like.Mul("x", "slope")
+_POSITIVE_PART = like.Relu("x") | like.Clip("x", 0, _LARGEST, nan=None)
+_NEGATIVE_PART = (
+    like.Min("x", 0).called("bounding")
+    | like.Clip("x", -math.inf, 0).called("bounding")
+    | like.Clip("x", -_LARGEST, 0).called("bounding")
+    | like.Neg(like.Relu(like.Neg("x")))
+)
+
+
+@RULES.add(
+    like.Where(like.GreaterOrEqual("x", 0) | like.LessOrEqual(0, "x"), "x", _SLOPED),
+    like.Where(like.Less("x", 0) | like.Greater(0, "x"), _SLOPED, "x"),
+)
+def prelu(node: Node, x: Value, slope: Value) -> Value | None:
+    if x.dtype not in FLOATS or x.type.shape is None or x.type != node.output.type:
+        return None
+    if slope.constant is not None and slope.constant.size == 1 and x.dtype.itemsize <= 4:
+        return node.op.LeakyRelu(x, alpha=slope.constant.item())
+    # PRelu doesn't broadcast `x`, which only known sizes rule out.
+    fits = slope.type.size is not None and None not in x.shape[x.ndim - slope.ndim :]
+    return node.op.PRelu(x, slope) if fits else None
+
+
+@RULES.add(
+    like.Where(like.Greater("x", 0) | like.Less(0, "x"), "x", _SLOPED),
+    like.Where(like.LessOrEqual("x", 0) | like.GreaterOrEqual(0, "x"), _SLOPED, "x"),
+    like.Add(_POSITIVE_PART, like.Mul(_NEGATIVE_PART, "slope")),
+)
+def prelu_that_multiplies_zero(
+    node: Node, x: Value, slope: Value, bounding: Node | None = None
+) -> Value | None:
+    is_finite = slope.constant is not None and np.isfinite(slope.constant).all()
+    return prelu(node, x, slope) if is_finite else None
+
+
+@RULES.add(like.Add(_POSITIVE_PART, like.Mul(like.Relu(like.Neg("x")), constant("slope"))))
+def prelu_of_keras(node: Node, x: Value, slope: Value) -> Value | None:
+    return prelu_that_multiplies_zero(node, x, -slope)
+
+
+@RULES.add(like.Max("x", like.Mul("x", constant("slope"))))
+def prelu_as_maximum(node: Node, x: Value, slope: Value) -> Value | None:
+    assert slope.constant is not None
+    return prelu(node, x, slope) if ((slope.constant > 0) & (slope.constant <= 1)).all() else None
+
+
+@RULES.add(like.PRelu("x", constant("slope")))
+def leaky_relu(node: Node, x: Value, slope: Value) -> Value | None:
+    return prelu(node, x, slope) if slope.type.size == 1 else None
+
+
+_GATE = like.Clip(like.Add("x", 3), 0, 6).called("gate")
+
+
+@RULES.add(over(_GATE, 6), like.Clip(like.Add(over("x", 6), 0.5), 0, 1).called("gate"))
+def hard_sigmoid(node: Node, x: Value, gate: Node) -> Value | None:
+    fits = x.dtype == np.float32 and _keeps_nan(gate)
+    return node.op.HardSigmoid(x, alpha=1 / 6, beta=0.5) if fits else None
+
+
+@RULES.add(
+    like.Mul("x", like.HardSigmoid("x", alpha=1 / 6, beta=0.5)),
+    over(like.Mul("x", _GATE), 6),
+    like.Mul(over("x", 6), _GATE),
+)
+def hard_swish(node: Node, x: Value, gate: Node | None = None) -> Value | None:
+    return node.op.HardSwish(x) if x.dtype == np.float32 else None
+
+
+_CUBE = like.Pow("x", 3) | like.Mul(square("x"), "x")
+_CUBED = (
+    like.Mul(_CUBE, about(0.044715))
+    | like.Mul(like.Mul("x", about(0.044715)), square("x"))
+    | like.Mul(like.Mul(like.Mul("x", about(0.044715)), "x"), "x")
+)
+_CURVE = like.Erf(over("x", math.sqrt(2))).called("curve") | like.Tanh(
+    like.Mul(like.Add("x", _CUBED), about(math.sqrt(2 / math.pi)))
+).called("curve")
+
+
+@RULES.add(
+    product("x", 0.5, like.Add(_CURVE, 1)), like.Mul("x", like.Add(like.Mul(_CURVE, 0.5), 0.5))
+)
+def gelu(node: Node, x: Value, curve: Node) -> Value | None:
+    approximate = "tanh" if curve.op_type == "Tanh" else None
+    return node.op.Gelu(x, approximate=approximate) if x.dtype == np.float32 else None
+
+
+def _keeps_nan(node: Node) -> bool:
+    return node.attributes.get("nan") in (None, "propagate")

@@ -1,0 +1,71 @@
+"""What belongs to a convolution: the Pad before it, and the bias after it."""
+
+import numpy as np
+
+from onnx_ferry.graphs.rewriting.driver import Rewrites
+from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.patterns import constant, like
+from onnx_ferry.graphs.types.tensor_type import Array
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.integer_conv import IntegerConv
+
+RULES = Rewrites()
+
+_PADDED = like.Pad("x", constant("pads"), mode="constant") | like.Pad(
+    "x", constant("pads"), constant("fill"), mode="constant"
+)
+
+
+@RULES.add(like.Conv(_PADDED, constant("weights"), ..., auto_pad="NOTSET"), shared=True)
+def padded_convolution(
+    node: Node, x: Value, pads: Value, weights: Value, fill: Value | None = None
+) -> tuple[Value, ...] | None:
+    assert weights.constant is not None
+    amounts = _image_padding(pads, slice(2, None), node.attributes.get("pads"))
+    # Runtimes differ in whether a convolution's own padding meets an infinite weight.
+    if amounts is None or _number(fill) != 0 or not np.isfinite(weights.constant).all():
+        return None
+    return node.again(x, *node.inputs[1:], pads=amounts)
+
+
+@RULES.add(like.IntegerConv(_PADDED, "weights", constant("zero"), ...), shared=True)
+def padded_integer_convolution(
+    node: Node, x: Value, pads: Value, weights: Value, zero: Value, fill: Value | None = None
+) -> tuple[Value, ...] | None:
+    layer = node.operator
+    assert isinstance(layer, IntegerConv)
+    amounts = _image_padding(pads, slice(1, -1), layer.pads)
+    if amounts is None or _number(fill) != _number(zero) or layer.same_padding:
+        return None
+    return node.again(x, *node.operands[1:], pads=tuple(amounts))
+
+
+@RULES.add(
+    like.Add(like.Conv("x", "weights").called("layer"), constant("bias")),
+    like.Add(like.ConvTranspose("x", "weights").called("layer"), constant("bias")),
+)
+def biased(
+    node: Node, x: Value, weights: Value, layer: Node, bias: Value
+) -> tuple[Value, ...] | None:
+    sizes = layer.output.type.shape
+    if not sizes or (1,) * (len(sizes) - bias.ndim) + bias.shape != (
+        1,
+        sizes[1],
+        *[1] * (len(sizes) - 2),
+    ):
+        return None
+    return layer.again(x, weights, bias.reshape([-1]))
+
+
+def _image_padding(pads: Value, image: slice, own: object) -> list[int] | None:
+    """A Pad's amounts along the image's axes plus the layer's `own`, if it pads nothing else."""
+    assert pads.constant is not None
+    rows: Array = pads.constant.reshape(2, -1)
+    if (rows < 0).any() or rows.sum() != rows[:, image].sum():
+        return None
+    amounts: list[int] = (rows[:, image].ravel() + np.array(own or 0)).tolist()
+    return amounts
+
+
+def _number(scalar: Value | None) -> float:
+    return 0 if scalar is None or scalar.constant is None else float(scalar.constant.item())
