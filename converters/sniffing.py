@@ -91,6 +91,17 @@ def is_onnx(path: Path) -> bool:
     return _first_match(_DIALECTS | _OTHER_FORMATS | _WEAK_SIGNS, head) == ONNX
 
 
+def refuse_other_than_onnx(path: Path) -> None:
+    """Name what a file is, if it shows the signs of another format."""
+    if not path.is_file():
+        return
+    head = read_file(path, _HEAD_BYTES)
+    if refusal := _first_match(_OTHER_FORMATS, head):
+        raise FerryError(refusal)
+    if _first_match(_DIALECTS | _WEAK_SIGNS, head) not in (ONNX, None):
+        raise FerryError("this is a source model, not ONNX; `convert` takes it")
+
+
 def format_of(data: bytes) -> str:
     """`ONNX`, or the name of the package in `converters` that reads a file of these contents."""
     if name := _first_match(_DIALECTS, data):

@@ -52,17 +52,17 @@ class _Reader:
         }
         self.main: Table = self._blocks.get("main", records[0]["blocks"][0])
         self._expanded: set[Table] = set()
-        self._unsupported: dict[str, list[str]] = {}
+        self._unsupported: dict[str, list[TosaTensor]] = {}
         self._invalid: list[Obstacle] = []
 
     def obstacles(self) -> list[Obstacle]:
         unsupported = [
             Obstacle(
                 f"unsupported element type {element}{', a float8' * element.startswith('FP8')} "
-                f"(tensor {names[0]!r})",
-                names,
+                f"(tensor {tensors[0].name!r})",
+                _keys(tensors),
             )
-            for element, names in self._unsupported.items()
+            for element, tensors in self._unsupported.items()
         ]
         return unsupported + self._invalid
 
@@ -75,7 +75,7 @@ class _Reader:
             if own.setdefault(tensor.name, tensor) is not tensor:
                 raise FerryError(f"block {block['name']!r} declares {tensor.name!r} twice")
             if tensor.dtype is None:
-                self._unsupported.setdefault(tensor.element, []).append(tensor.name)
+                self._unsupported.setdefault(tensor.element, []).append(tensor)
         tensors = ChainMap[TensorKey, TosaTensor](own, outer)  # type: ignore[arg-type]
         nodes = [
             self._node(operator, f"{block['name']}#{index}", tensors, depth)
@@ -109,8 +109,7 @@ class _Reader:
             check_signature(op, [tensors[x] for x in inputs], [tensors[y] for y in outputs])
         except FerryError as error:
             if all(tensors[name].dtype is not None for name in inputs + outputs):
-                # A write to a variable gets a new key later, so it can't be told by its name.
-                results = [] if any(tensors[y].variable for y in outputs) else outputs
+                results = _keys([tensors[y] for y in outputs])
                 self._invalid.append(Obstacle(f"{node}: {error}", results))
         return node
 
@@ -127,6 +126,11 @@ class _Reader:
         if any(node.op in ("COND_IF", "WHILE_LOOP") for node in body.nodes):
             self._expanded.add(table)
         return body
+
+
+def _keys(tensors: list[TosaTensor]) -> list[str]:
+    """Empty if one is a variable, whose writes get keys of their own later."""
+    return [] if any(x.variable for x in tensors) else [x.name for x in tensors]
 
 
 def _attributes(op: str, fields: Mapping[str, Any]) -> dict[str, Any]:

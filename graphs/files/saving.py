@@ -105,9 +105,9 @@ def save_model(model: ir.Model, path: str | os.PathLike[str]) -> None:
     path = Path(path)
     large = sum(tensor.nbytes for tensor in _tensors(model)) > MAX_EMBEDDED_BYTES
     data = f"{path.name}.data" if large or external_files(model) else None
-    if data and _is_stream(path):
-        raise FerryError(f"cannot write {path}: the weights need a second file beside the model")
     with staged(path.parent, last=path.name) as scratch:
+        if data and _is_stream(path):
+            raise FerryError(f"cannot write {path}: the weights need a second file beside it")
         try:
             _embed_function_constants(model)
             ir.save(

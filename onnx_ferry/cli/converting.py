@@ -14,6 +14,7 @@ from onnx_ferry.cli.files import PATH, is_standard_output, make_folder, refuse_o
 from onnx_ferry.cli.options import OPSET_FLAG, conversion_options
 from onnx_ferry.cli.terminal import complain, say, working
 from onnx_ferry.converters.options import ConversionOptions
+from onnx_ferry.converters.sniffing import refuse_other_than_onnx
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.saving import external_files, save_model
 
@@ -114,6 +115,8 @@ def _rewrite(source: Path, target: Path, rewrite: Callable[[ir.Model], list[str]
 
     aside = is_standard_output(target)
     with working(f"Rewriting {source}"):
+        with located(source):
+            refuse_other_than_onnx(source)
         model = load_model(source)
         refuse_overwriting(_files_of(target), [source, *external_files(model)])
         with located(source):

@@ -67,6 +67,11 @@ class FerryGroup(click.Group):
         except FerryError as error:
             complain(error)
             ctx.exit(1)
+        except OSError as error:
+            if error.filename is None:  # Such as a closed pipe, which click ends quietly.
+                raise
+            complain(f"{error.filename}: {error.strerror}")
+            ctx.exit(1)
         except MemoryError:
             complain("out of memory")
             ctx.exit(1)

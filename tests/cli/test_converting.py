@@ -127,3 +127,15 @@ def test_optimize_and_lower_say_what_they_changed(command):
     assert "lowered 1 Distinct" in command("lower", "ours.onnx", "-o", "plain.onnx").stdout
     assert run(onnx.load("plain.onnx"), np.int32([4]), route="portable")[0].tolist() == [4]
     assert "nothing to change" in command("lower", "plain.onnx", "-o", "again.onnx").stdout
+
+
+@pytest.mark.parametrize("rewrite", ["optimize", "lower"])
+def test_optimize_and_lower_name_what_is_not_onnx(command, rewrite):
+    Path("m.pte").write_bytes(b"<\0\0\0ET12")
+    assert "ExecuTorch" in command(rewrite, "m.pte", "-o", "m", status=1).stderr
+    assert "`convert` takes it" in command(rewrite, "dedup.ms", "-o", "m", status=1).stderr
+
+
+def test_a_path_that_the_system_refuses_is_one_message(command):
+    for arguments in (["inspect", "n" * 300], ["convert", "dedup.ms", "-o", "n" * 300]):
+        assert "too long" in command(*arguments, status=1).stderr

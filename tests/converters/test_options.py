@@ -159,3 +159,19 @@ def test_only_images_and_volumes_have_channels(tmp_path):
     for name in ("x", "output_0"):
         with pytest.raises(FerryError, match=rf"'{name}': .*rank 4.*float32\[4, 5, 3\]"):
             ferry.convert(path, channels_first=[name])
+
+
+def test_a_refusal_counts_the_obstacles_that_it_does_not_list(tmp_path):
+    block = Block()
+    block.returning(*(block.add("BITWISE_NOT", X, out=X) for _ in range(23)))
+    (tmp_path / "m").write_bytes(serialize(block))
+    with pytest.raises(FerryError, match=r"; 3 more obstacles$"):
+        ferry.convert(tmp_path / "m")
+
+
+def test_a_cut_keeps_the_obstacle_of_a_variable(tmp_path):
+    block = Block()
+    block.add("CAST", X, out=block.tensor(X, "FP8E4M3", name="v", variable=True))
+    (tmp_path / "m").write_bytes(serialize(block))
+    with pytest.raises(FerryError, match="FP8E4M3"):
+        ferry.convert(tmp_path / "m", outputs=["v_next"])
