@@ -45,7 +45,7 @@ _OTHER_FORMATS = {
     rb"\x93NUMPY": "this is a .npy array, not a model",
     rb"PK\x03\x04.{26}[^/]*/data\.pkl": "this is a PyTorch file; export the network to ONNX",
     rb"PK\x03\x04": "this is a zip archive; unpack it first",
-    rb".{257}ustar": "this is a tar archive; unpack it first",
+    rb".{257}ustar[\0 ]": "this is a tar archive; unpack it first",
     rb"\x1f\x8b": "this is a gzip file; unpack it first",
     rb"ML\xefR": _MLIR,
     codecs.BOM_UTF16_LE + b"|" + codecs.BOM_UTF16_BE: (
@@ -55,8 +55,9 @@ _OTHER_FORMATS = {
     _TEXT + rb"<[!?\w][ -~]": _PAGE,
     _TEXT + rb"\Z": "the file is empty",
 }
-# A ModelProto begins with its IR version.
-_WEAK_SIGNS = {_TEXT + rb"\{": "tfjs", rb"\x08[^\0]": ONNX}
+_JSON = {_TEXT + rb"\{": "tfjs"}
+# A ModelProto begins with its IR version. At byte 4 it may have any name of a producer.
+_READ_FORMATS = {rb"\x08[\x02-\x7f][^\0]": ONNX, **_DIALECTS}
 
 
 def model_file(path: Path) -> Path:
@@ -88,27 +89,27 @@ def check_download(data: bytes) -> None:
 def is_onnx(path: Path) -> bool:
     """A pipe is left unread, and so is taken for a source."""
     head = read_file(path, _HEAD_BYTES) if path.is_file() else b""
-    return _first_match(_DIALECTS | _OTHER_FORMATS | _WEAK_SIGNS, head) == ONNX
+    return _first_match(_READ_FORMATS, head) == ONNX
 
 
 def refuse_other_than_onnx(path: Path) -> None:
     """Name what a file is, if it shows the signs of another format."""
-    if not path.is_file():
+    if not path.is_file() or is_onnx(path):
         return
     head = read_file(path, _HEAD_BYTES)
     if refusal := _first_match(_OTHER_FORMATS, head):
         raise FerryError(refusal)
-    if _first_match(_DIALECTS | _WEAK_SIGNS, head) not in (ONNX, None):
+    if _first_match(_DIALECTS | _JSON, head):
         raise FerryError("this is a source model, not ONNX; `convert` takes it")
 
 
 def format_of(data: bytes) -> str:
     """`ONNX`, or the name of the package in `converters` that reads a file of these contents."""
-    if name := _first_match(_DIALECTS, data):
+    if name := _first_match(_READ_FORMATS, data):
         return name
     if refusal := _first_match(_OTHER_FORMATS, data):
         raise FerryError(refusal)
-    if name := _first_match(_WEAK_SIGNS, data):
+    if name := _first_match(_JSON, data):
         return name
     if _is_old_mindspore(data):
         raise FerryError(_OLD_MINDSPORE.format("which has no identifier"))

@@ -113,3 +113,12 @@ def test_what_is_not_a_model_is_named(command, arguments, contents, cause):
     message = command(*arguments, "model.tosa", status=1).stderr
     assert message.startswith("Error: model.tosa: ")
     assert cause in message
+
+
+@pytest.mark.parametrize("producer", ["TOSA tools", "ORTModule"])
+def test_a_producers_name_is_no_identifier(command, producer):
+    model = ferry.convert("lookup.tosa")
+    model.producer_name = producer
+    onnx.save(model, "m.onnx")
+    assert command("inspect", "m.onnx").stdout.startswith("m.onnx: ONNX")
+    command("lower", "m.onnx", "-o", "plain.onnx")
