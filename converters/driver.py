@@ -25,10 +25,11 @@ from onnx_ferry.converters.source import (
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.files.export import export
+from onnx_ferry.graphs.legal import legalise
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.passes.lowering import set_opset
-from onnx_ferry.passes.pipeline import legalise, simplify, tabulate
+from onnx_ferry.passes.pipeline import simplify, tabulate
 
 _LISTED_OBSTACLES = 20
 

@@ -145,12 +145,15 @@ class FerryOperator(Operator):
 
         from onnx_ferry.graphs.building.builder import Builder
         from onnx_ferry.graphs.files.export import export
+        from onnx_ferry.graphs.legal import legalise
 
         builder = Builder(self.op_type)
+        builder.admits_meanings = True
         names = [port.name for port in self.input_ports]
         for index, result in enumerate(self.body(list(map(builder.input, names, types)))):
             builder.output(f"output{index}", result)
-        session = onnxruntime.InferenceSession(ir.to_proto(export(builder)).SerializeToString())
+        model = ir.to_proto(export(builder, [legalise]))
+        session = onnxruntime.InferenceSession(model.SerializeToString())
         return tuple(session.run(None, dict(zip(names, arrays, strict=True))))
 
     def _compute_on_strings(

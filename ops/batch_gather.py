@@ -14,7 +14,6 @@ from onnx_ferry.graphs.building.idioms import (
     axis_size,
     checked,
     scatter_add,
-    take,
     zeros,
 )
 from onnx_ferry.graphs.operator import attribute
@@ -104,7 +103,7 @@ class BatchGather(FerryOperator):
             blank = zeros(builder.vector(before, 1, behind), values.dtype)
             values = op.Concat(values, blank, axis=self.axis)
         if self.batch_dims == 0:
-            return [take(values, positions, self.axis)]
+            return [op.Gather(values, positions, axis=self.axis)]
         batch_dims = self._batch_rank(indices.type)
         rows = self._as_rows(values)
         shape = builder.vector(
@@ -114,7 +113,7 @@ class BatchGather(FerryOperator):
         )
         same_batches = op.Equal(op.Shape(values, end=batch_dims), op.Shape(indices, end=batch_dims))
         positions = checked(positions, same_batches, "the batch sizes of values and indices differ")
-        y = take(rows, self._row_numbers(values, positions), 0).reshape(shape)
+        y = op.Gather(rows, self._row_numbers(values, positions)).reshape(shape)
         return [builder.refine(y, self.shape_rule([x.type for x in inputs])[0].shape)]
 
     def gradient(

@@ -15,7 +15,6 @@ from onnx_ferry.graphs.building.idioms import (
     axis_size,
     flatten,
     scatter_add,
-    take,
 )
 from onnx_ferry.graphs.operator import DATA_DEPENDENT, attribute
 from onnx_ferry.graphs.types.tensor_type import (
@@ -111,7 +110,7 @@ class Distinct(FerryOperator):
         _, first_index, inverse, counts = op.Unique(
             keys, axis=None if self.axis is None else 0, sorted=self.sorted, outputs=4
         )
-        values = take(source, first_index, self.axis or 0)
+        values = op.Gather(source, first_index, axis=self.axis or 0)
         inverse = inverse.reshape(op.Shape(x) if self.axis is None else [axis_size(x, self.axis)])
         indices = [inverse, first_index, counts][: self.output_count - 1]
         return [values, *(item.astype(as_dtype(self.index_type)) for item in indices)]
@@ -138,7 +137,7 @@ class Distinct(FerryOperator):
         keys = _ordinals(flat)
         if self.equal_nan or flat.dtype not in FLOATS:
             return keys
-        return keys + _numbered_where(flat.builder.op.IsNaN(_widened(flat)))
+        return keys + _numbered_where(flat.builder.op.IsNaN(flat))
 
     def _slice_keys(self, x: Value, axis: int) -> Value:
         """One row of keys a slice, with a last column that sets apart the rows unequal to all."""
@@ -154,14 +153,10 @@ class Distinct(FerryOperator):
         # Even a column of zeros is needed: onnxruntime aborts on rows of no elements.
         marks = op.Expand(np.int64(0), x.builder.vector(size, 1))
         if not self.equal_nan and x.dtype in FLOATS:
-            nans = op.Concat(as_rows(op.IsNaN(_widened(flat)).astype(np.int64)), marks, axis=1)
+            nans = op.Concat(as_rows(op.IsNaN(flat).astype(np.int64)), marks, axis=1)
             has_nan = op.ReduceMax(nans, [1], keepdims=0) > 0
             marks = op.Unsqueeze(_numbered_where(has_nan), [1])
         return op.Concat(as_rows(_ordinals(flat)), marks, axis=1)
-
-
-def _widened(floats: Value) -> Value:
-    return floats.astype(np.float32) if floats.dtype.itemsize == 2 else floats
 
 
 def _ordinals(flat: Value) -> Value:
@@ -170,9 +165,8 @@ def _ordinals(flat: Value) -> Value:
     if flat.dtype == STRING:
         return op.Unique(flat, sorted=1, outputs=3)[2]
     if flat.dtype in FLOATS:
-        wide = _widened(flat)
-        nan = op.IsNaN(wide)
-        ranks = op.Unique(op.Where(nan, 0, wide), sorted=1, outputs=3)[2]
+        nan = op.IsNaN(flat)
+        ranks = op.Unique(op.Where(nan, 0, flat), sorted=1, outputs=3)[2]
         return op.Where(nan, op.Size(ranks), ranks)
     if flat.dtype == np.uint64:
         return op.BitwiseXor(flat, 2**63).astype(np.int64)

@@ -1,4 +1,8 @@
-"""Small computations in standard operators that onnxruntime runs for every element type."""
+"""Small computations in standard operators.
+
+Gradients add some of them to a caller's graph, which is never legalised, so they use only nodes
+that onnxruntime runs as they are.
+"""
 
 import numpy as np
 
@@ -30,15 +34,6 @@ def axes_size(x: Value, start: int, end: int | None) -> Value:
 def flatten(x: Value) -> Value:
     """`x` as a vector. Size has no kernel for the 16-bit floats, and -1 fails on empty tensors."""
     return x.reshape([axes_size(x, 0, None)])
-
-
-def take(x: Value, indices: Value, axis: int) -> Value:
-    """Gather, which in onnxruntime copies only the first string of each slice."""
-    op = x.builder.op
-    if x.dtype != STRING:
-        return op.Gather(x, indices, axis=axis)
-    places = op.Range(0, op.Size(x), 1).reshape(op.Shape(x))
-    return op.Gather(flatten(x), op.Gather(places, indices, axis=axis))
 
 
 def pad_image(x: Value, before: Value, after: Value, fill: Operand | None = None) -> Value:

@@ -11,6 +11,7 @@ from onnx_ferry.errors import located
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY, Builder, unique_name
 from onnx_ferry.graphs.files.inlining import rename_clashes
 from onnx_ferry.graphs.files.versions import ir_version_for, require_ir_version
+from onnx_ferry.graphs.legal import legalise
 from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, OPSET, Operator
 from onnx_ferry.graphs.rewriting.inspection import describe
 from onnx_ferry.graphs.types.tensor_type import TensorType
@@ -30,12 +31,13 @@ def portable_function(
 ) -> ir.Function:
     """The body of `operator` for such inputs. `rewrites` see it as a model with every type."""
     builder = Builder(name, opset)
+    builder.admits_meanings = True
     parameters = [builder.input(f"input{i}", item) for i, item in enumerate(inputs)]
     for index, result in enumerate(operator.body(parameters)):
         builder.output(f"output{index}", result)
     model = ir.Model(builder.graph, ir_version=ir_version_for(opset))
     passes.RemoveUnusedNodesPass()(model)
-    for rewrite in rewrites:
+    for rewrite in (legalise, *rewrites):
         rewrite(model)
     passes.DeduplicateInitializersPass()(model)
     passes.CommonSubexpressionEliminationPass()(model)

@@ -9,7 +9,6 @@ from onnx_ferry.graphs.rewriting.driver import Rewrites, run_passes
 from onnx_ferry.graphs.rewriting.transposes import CancelTransposes
 from onnx_ferry.passes import simplifying
 from onnx_ferry.passes.idioms import IDIOMS
-from onnx_ferry.passes.legal import Legalise
 from onnx_ferry.passes.tables import TABLES
 
 # Patterns know a value by its identity. Besides, onnxruntime merges no equal nodes of ours.
@@ -30,8 +29,3 @@ def simplify(model: ir.Model) -> None:
 def tabulate(model: ir.Model) -> None:
     """For onnxruntime, on which one lookup is faster than a chain of integer steps."""
     run_passes(model, [TABLES, *_MERGE_EQUALS])
-
-
-def legalise(model: ir.Model) -> None:
-    """From the middle graph, or a portable body, to one that onnxruntime computes correctly."""
-    run_passes(model, [Legalise()])

@@ -9,8 +9,8 @@ from onnx_ferry import FerryError
 from onnx_ferry.converters.common import nhwc, nhwc_resize
 from onnx_ferry.graphs.building.folding import FoldingBuilder
 from onnx_ferry.graphs.files.export import export
+from onnx_ferry.graphs.legal import legalise
 from onnx_ferry.graphs.types.tensor_type import TensorType
-from onnx_ferry.passes.pipeline import legalise
 from tests.support import layers
 from tests.support.running import run
 

@@ -14,10 +14,10 @@ import pytest
 from onnx_ferry import FerryError
 from onnx_ferry.graphs.building.folding import FoldingBuilder
 from onnx_ferry.graphs.files.export import export
+from onnx_ferry.graphs.legal import legalise
+from onnx_ferry.graphs.legal.kernels import KERNELS, NEWER_KERNELS
 from onnx_ferry.graphs.operator import OPSET
 from onnx_ferry.graphs.types.tensor_type import BFLOAT16, TensorType, element_code
-from onnx_ferry.passes.legal.kernels import KERNELS, NEWER_KERNELS
-from onnx_ferry.passes.pipeline import legalise
 from tests.support import layers
 from tests.support.running import assert_identical
 from tests.support.tosa_files import assert_same, integers

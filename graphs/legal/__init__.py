@@ -6,8 +6,8 @@ here: `kernels` has the table of element types, and each other file repairs one 
 
 import onnx_ir as ir
 
-from onnx_ferry.graphs.rewriting.driver import Rewrites
-from onnx_ferry.passes.legal import arithmetic, kernels, movement, nans, windows
+from onnx_ferry.graphs.legal import arithmetic, kernels, movement, nans, windows
+from onnx_ferry.graphs.rewriting.driver import Rewrites, run_passes
 
 # Repairs come before widening only where they make it needless, so most see no narrow type.
 _REWRITES = Rewrites(
@@ -20,11 +20,8 @@ _REWRITES = Rewrites(
 )
 
 
-class Legalise(ir.passes.InPlacePass):
-    """Leaves only nodes of ONNX's schemas that onnxruntime has kernels for, or refuses."""
-
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        result = _REWRITES.call(model)
-        for node in model.graph.all_nodes():
-            kernels.require_kernel(node)
-        return result
+def legalise(model: ir.Model) -> None:
+    """Leave only nodes of ONNX's schemas that onnxruntime has kernels for, or refuse."""
+    run_passes(model, [_REWRITES])
+    for node in model.graph.all_nodes():
+        kernels.require_kernel(node)
