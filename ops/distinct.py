@@ -89,11 +89,10 @@ class Distinct(FerryOperator):
         floating = dtype in FLOATS
         return launch(
             "distinct",
-            (dtype.itemsize, floating, self.axis is not None),
+            (dtype.itemsize, floating, self.axis is not None, bool(self.sorted)),
             np.array(np.inf, dtype).view(f"u{dtype.itemsize}").item() if floating else 0,
             dtype.kind == "i",
             self.axis or 0,
-            self.sorted,
             self.equal_nan,
             as_dtype(self.index_type).itemsize,
         )

@@ -52,7 +52,7 @@ class Permute(FerryOperator):
 
     def launch(self, inputs: Sequence[TensorType]) -> Launch:
         order = (1,) if self.axes is None else (0, *self.axes)
-        return launch("permute", (), inputs[0].dtype.itemsize, *order)
+        return launch("permute", (inputs[0].dtype.itemsize,), *order)
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         (x,) = inputs

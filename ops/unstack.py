@@ -39,7 +39,7 @@ class Unstack(FerryOperator):
         return [TensorType(x.dtype, x.shape[:axis] + x.shape[axis + 1 :])] * self.output_count
 
     def launch(self, inputs: Sequence[TensorType]) -> Launch:
-        return launch("unstack", (), inputs[0].dtype.itemsize, self.axis)
+        return launch("unstack", (inputs[0].dtype.itemsize,), self.axis)
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         (x,) = inputs

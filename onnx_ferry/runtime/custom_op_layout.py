@@ -1,10 +1,13 @@
-"""The struct that the two halves of the direct bridge share."""
+"""The structs that the two halves of the direct bridge share."""
 
+import hashlib
 from typing import Final
 
+from onnx_ferry.ops.compiler.code import Code
 from onnx_ferry.ops.kernels.abi import words
 
-MAX_INPUTS: Final = 8
+OLDEST_API: Final = 18
+"""The first version of onnxruntime's C API that lends a kernel the session's allocator."""
 CUSTOM_OP_VERSION: Final = 16
 """The first version of OrtCustomOp whose callbacks return a status."""
 
@@ -32,5 +35,18 @@ CUSTOM_OP: Final = words(
     *(f"later_version_{index}" for index in range(13)),
     # Ours.
     "name",
-    "loaded_kernels",  # Pairs of a key and an address, up to a zero key.
+    "api_version",
+    "kernels",  # The address of a LINK, which leads to the others.
 )
+
+LINK: Final = words("key", "kernel", "next")
+
+
+def key_of(kernel: Code) -> int:
+    """How a node names its kernel."""
+    return int.from_bytes(hashlib.sha256(kernel.symbol.encode()).digest()[:7])
+
+
+def api_version(release: str) -> int:
+    """That of the onnxruntime release "1.N.x" is N."""
+    return int(release.split(".")[1])

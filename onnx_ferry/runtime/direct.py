@@ -1,45 +1,56 @@
 """The direct bridge: onnxruntime calls the kernels' machine code on its tensors and threads."""
 
 import ctypes
-import threading
-import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
+from typing import Final
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnxruntime_extensions import default_opset_domain, get_library_path
 
 from onnx_ferry.graphs.types.tensor_type import STRING, Array, TensorType
 from onnx_ferry.ops import OPERATORS
 from onnx_ferry.ops.base import FerryOperator
-from onnx_ferry.ops.kernels.abi import Kernel
+from onnx_ferry.ops.compiler.code import Code, Staged
+from onnx_ferry.ops.compiler.loader import LOCK, address_of, immortal
+from onnx_ferry.ops.kernels.abi import Launch
 from onnx_ferry.ops.kernels.arrays import Entry
-from onnx_ferry.ops.kernels.loader import address_of
-from onnx_ferry.runtime.custom_op_layout import CUSTOM_OP, CUSTOM_OP_VERSION
+from onnx_ferry.runtime.custom_op_layout import CUSTOM_OP, LINK, OLDEST_API, api_version, key_of
 
-_MAX_KERNELS = 1024
-_lock = threading.Lock()
-_keys: dict[Kernel, int] = {}
+NATIVE_HALF: Final = Staged(f"{__package__}.custom_op")
+NODE_PREFIX: Final = "OnnxFerry"
+"""The domain is shared with other people's operators."""
+
+_first_link: Final = immortal(np.array((-(2**63), 0, 0), LINK))
+_loaded_keys: set[int] = set()
+_collected: ContextVar[dict[int, Code]] = ContextVar("collected")
 
 
 @cache
 def available() -> bool:
-    """Whether the extensions library exports its hook, which it doesn't on Windows."""
-    return hasattr(ctypes.CDLL(get_library_path()), "AddExternalCustomOp")
+    """Whether onnxruntime is new enough, and the extensions export their hook (not on Windows)."""
+    hook = hasattr(ctypes.CDLL(get_library_path()), "AddExternalCustomOp")
+    return hook and api_version(onnxruntime.__version__) >= OLDEST_API
 
 
 def install() -> None:
     """Add our custom ops to the library. Call once, before any options load it."""
-    add = ctypes.CDLL(get_library_path()).AddExternalCustomOp
-    fill = Entry(address_of(Kernel(f"{__package__}.custom_op")))
-    for op_type in OPERATORS:  # They differ in name alone, for profiles and error messages.
-        name = _node_type(op_type).encode()
-        op = _immortal(np.zeros((), CUSTOM_OP))
-        op["version"], op["name"] = CUSTOM_OP_VERSION, _immortal(np.array(name + b"\0")).ctypes.data
-        op["loaded_kernels"] = _loaded_kernels().ctypes.data
-        fill(op.ctypes.data)
-        add(ctypes.c_void_p(op.ctypes.data))
+    for op_type in OPERATORS:
+        add_node_type(op_type)
+
+
+def add_node_type(op_type: str) -> None:
+    """For options that load the library from now on. Types differ only in name, for profiles and
+    error messages: each runs any kernel."""
+    op: Array = immortal(np.zeros((), CUSTOM_OP))
+    op["name"] = immortal(np.array(f"{NODE_PREFIX}{op_type}\0".encode())).ctypes.data
+    op["api_version"], op["kernels"] = api_version(onnxruntime.__version__), _first_link.ctypes.data
+    Entry(address_of(NATIVE_HALF))(op.ctypes.data)
+    ctypes.CDLL(get_library_path()).AddExternalCustomOp(ctypes.c_void_p(op.ctypes.data))
 
 
 def kernel_nodes(
@@ -48,38 +59,39 @@ def kernel_nodes(
     """What replaces `node`; nothing if it must run its portable body."""
     if inputs[0].dtype == STRING or (launch := operator.launch(inputs)) is None:
         return []
-    bound = onnx.helper.make_node(
-        _node_type(operator.op_type),
-        node.input,
-        node.output,
-        node.name,
-        domain=default_opset_domain(),
-        kernel=_key(launch.kernel),
-        parameters=launch.parameters,
+    return [launch_node(operator.op_type, launch, node.input, node.output, node.name)]
+
+
+def launch_node(
+    op_type: str, launch: Launch, inputs: Sequence[str], outputs: Sequence[str], name: str
+) -> onnx.NodeProto:
+    """A node that runs `launch`, whose kernel is then loaded or `collected`."""
+    key = key_of(launch.kernel)
+    if (kernels := _collected.get(None)) is None:
+        _load(key, launch.kernel)
+    else:
+        kernels[key] = launch.kernel
+    node = onnx.helper.make_node(
+        NODE_PREFIX + op_type, inputs, outputs, name, domain=default_opset_domain(), kernel=key
     )
-    return [bound]
+    node.attribute.add(name="parameters", type=onnx.AttributeProto.INTS, ints=launch.parameters)
+    return node
 
 
-def _node_type(op_type: str) -> str:
-    return f"OnnxFerry{op_type}"  # The domain is shared with other people's operators.
+@contextmanager
+def collected() -> Iterator[dict[int, Code]]:
+    """The kernels of the nodes that are bound meanwhile, by key. They are listed, not loaded."""
+    kernels: dict[int, Code] = {}
+    token = _collected.set(kernels)
+    try:
+        yield kernels
+    finally:
+        _collected.reset(token)
 
 
-def _key(kernel: Kernel) -> int:
-    address = address_of(kernel)
-    with _lock:
-        if kernel not in _keys:
-            entry = _loaded_kernels()[len(_keys)]
-            entry[1] = address  # First, since another thread may be reading the table.
-            entry[0] = _keys[kernel] = zlib.crc32(str(kernel).encode()) + 1
-    return _keys[kernel]
-
-
-@cache
-def _loaded_kernels() -> Array:
-    return _immortal(np.zeros((_MAX_KERNELS + 1, 2), np.int64))
-
-
-def _immortal(memory: Array) -> Array:
-    """Make `memory` outlive the interpreter, as the library's references to it do."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
-    return memory
+def _load(key: int, kernel: Code) -> None:
+    with LOCK:
+        if key not in _loaded_keys:
+            link = immortal(np.array((key, address_of(kernel), _first_link["next"]), LINK))
+            _first_link["next"] = link.ctypes.data  # Last: another thread may be reading the list.
+            _loaded_keys.add(key)

@@ -1,6 +1,5 @@
 """Loading onnxruntime-extensions, with our operators in it, into session options."""
 
-import threading
 import weakref
 
 import onnx
@@ -8,18 +7,17 @@ import onnxruntime
 from onnxruntime_extensions import default_opset_domain, get_library_path
 
 from onnx_ferry.graphs.operator import OPSET
+from onnx_ferry.ops.compiler.loader import LOCK
 from onnx_ferry.runtime import direct, pyop
 
-_lock = threading.Lock()
 _installed = False
-_trial_lock = threading.Lock()
 _prepared: weakref.WeakSet[onnxruntime.SessionOptions] = weakref.WeakSet()
 
 
 def load(options: onnxruntime.SessionOptions) -> None:
     """Load the library into options that lack it. A second time would spoil them for good."""
     global _installed
-    with _lock:
+    with LOCK:
         if not _installed:
             if direct.available():
                 direct.install()
@@ -30,7 +28,7 @@ def load(options: onnxruntime.SessionOptions) -> None:
 
 def ensure_loaded(options: onnxruntime.SessionOptions) -> bool:
     """Whether `options` now have our operators, which can't join a library loaded before them."""
-    with _trial_lock:
+    with LOCK:
         if options not in _prepared:
             if not _knows(options, default_opset_domain(), "StringUpper"):
                 load(options)

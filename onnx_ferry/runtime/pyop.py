@@ -27,7 +27,7 @@ from onnx_ferry.graphs.types.tensor_type import (
 )
 from onnx_ferry.ops import OPERATORS
 from onnx_ferry.ops.base import FerryOperator
-from onnx_ferry.ops.kernels.loader import address_of
+from onnx_ferry.ops.compiler.loader import address_of
 
 DOMAIN = "onnx_ferry.pyop"
 ANY_NODE_TYPE = "Permute_bool_bool"

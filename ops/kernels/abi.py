@@ -4,12 +4,14 @@ Every field is a 64-bit word, and an address is such a word. A host may lend its
 threads through the three function fields; where they are zero, the kernel does without.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
 
-ENTRY_SYMBOL: Final = "onnx_ferry_entry"
+from onnx_ferry.ops.compiler.code import Code, Staged
+
 MAX_RANK: Final = 64
 MESSAGE_BYTES: Final = 256
 
@@ -39,24 +41,13 @@ CALL: Final = words(
 
 
 @dataclass(frozen=True)
-class Kernel:
-    """One piece of machine code: `specialize(*variant)` of the module `module`."""
-
-    module: str
-    variant: tuple[int, ...] = ()
-
-    def __str__(self) -> str:
-        return "_".join([self.module.rpartition(".")[2], *(str(int(x)) for x in self.variant)])
-
-
-@dataclass(frozen=True)
 class Launch:
     """A kernel, and the parameters with which it computes one node."""
 
-    kernel: Kernel
+    kernel: Code
     parameters: tuple[int, ...]
 
 
-def launch(name: str, variant: tuple[int, ...], *parameters: int) -> Launch:
-    """The launch of a kernel of this package, which is named so as not to import numba."""
-    return Launch(Kernel(f"{__package__}.{name}", variant), tuple(map(int, parameters)))
+def launch(name: str, variant: tuple[Hashable, ...], *parameters: int) -> Launch:
+    """The launch of a kernel of this package, which is named so as not to import the compiler."""
+    return Launch(Staged(f"{__package__}.{name}", variant), tuple(map(int, parameters)))

@@ -7,8 +7,8 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import Array
+from onnx_ferry.ops.compiler.loader import address_of
 from onnx_ferry.ops.kernels.abi import CALL, MESSAGE_BYTES, TENSOR, Launch
-from onnx_ferry.ops.kernels.loader import address_of
 
 Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 

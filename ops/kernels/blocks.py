@@ -7,24 +7,20 @@ Blocks pass through a buffer. Both sides of memory then see whole runs, one afte
 strides that are powers of two can't make the rows of a tile evict each other.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass
 
+from onnx_ferry.ops.compiler.control import cases, continue_, loop, otherwise, when
+from onnx_ferry.ops.compiler.functions import subroutine
+from onnx_ferry.ops.compiler.intrinsics import ceil_div, maximum, minimum
+from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, memcpy, prefetch
+from onnx_ferry.ops.compiler.types import unsigned
+from onnx_ferry.ops.compiler.values import Index, Value, variable
 from onnx_ferry.ops.kernels.copying import copy, prefetch_run, store
-from onnx_ferry.ops.kernels.host import CACHE_LINE
-from onnx_ferry.ops.kernels.machine import (
-    Pointer,
-    advance,
-    compiled,
-    inlined,
-    memcpy,
-    prefetch,
-)
 from onnx_ferry.ops.kernels.shuffles import (
     LANE_BYTES,
     VECTOR_BYTES,
-    deinterleave,
     interleave,
+    max_ways,
     transpose_tile,
 )
 
@@ -36,178 +32,145 @@ _RUN_ROWS = 4
 """Likewise long ones, from few enough for the processor to follow."""
 
 
-class Block(NamedTuple):
-    source: int
+@dataclass(frozen=True)
+class Block:
+    source: Pointer
     row_offsets: Pointer
-    rows: int
-    farthest_row: int
+    rows: Value
+    farthest_row: Value
     """The largest of `row_offsets`."""
-    target: int
+    target: Pointer
     column_offsets: Pointer
-    columns: int
-    unit: int
-    source_end: int
-    """Tiles read past the end of a run, but never past this."""
-    buffer: int
-    streaming: bool
+    columns: Value
+    unit: Value
+    readable: Value
+    """Tiles read past the end of a run, but never more than this many bytes from `source`."""
+    buffer: Pointer
+    streaming: Value
+
+    def row(self, j: Index) -> Pointer:
+        return self.source + self.row_offsets[j]
+
+    def column(self, i: Index) -> Pointer:
+        return self.target + self.column_offsets[i]
 
 
-Mover: TypeAlias = Callable[[Block], None]
-
-
-@inlined
-def buffer_pitch(rows: int, unit: int) -> int:
+def buffer_pitch(rows: Value, unit: Index) -> Value:
     """The distance between columns in the buffer: an odd number of cache lines."""
-    return ((rows * unit + VECTOR_BYTES + CACHE_LINE - 1) // CACHE_LINE | 1) * CACHE_LINE
+    return (ceil_div(rows * unit + VECTOR_BYTES, CACHE_LINE) | 1) * CACHE_LINE
 
 
-@compiled
-def largest(offsets: Pointer, count: int) -> int:
-    result = 0
-    for index in range(count):
-        result = max(result, offsets[index])
-    return result
+def largest(offsets: Pointer, count: Index) -> Value:
+    result = variable(0)
+    for index in loop(count):
+        result.set(maximum(result, offsets[index]))
+    return result.get()
 
 
-@compiled
-def _write_columns(block: Block, pitch: int) -> None:
-    size = block.rows * block.unit
-    for i in range(block.columns):
-        if i + 4 < block.columns:  # Partly written lines must be read first, even when streaming.
-            ahead = block.target + block.column_offsets[i + 4]
-            if not block.streaming:
-                prefetch_run(ahead, min(size, 8 * CACHE_LINE))
-            elif (ahead | size) & (CACHE_LINE - 1):
-                prefetch(ahead)
-                prefetch(ahead + size - 1)
-        store(
-            block.target + block.column_offsets[i], block.buffer + i * pitch, size, block.streaming
-        )
-
-
-@compiled
-def _read_units(block: Block, pitch: int, first_row: int, end_row: int) -> None:
-    """Move a few rows' units into the buffer one by one. Scattered loads overlap; stores don't."""
-    unit, run = block.unit, block.columns * block.unit
-    for j in range(end_row, min(2 * end_row - first_row, block.rows)):
-        prefetch_run(block.source + block.row_offsets[j], min(run, 1024))
-    farthest = largest(advance(block.row_offsets, first_row), end_row - first_row)
-    # The next row will overwrite what a wide move writes too much.
-    wide = unit <= LANE_BYTES and block.source + farthest + run + LANE_BYTES <= block.source_end
-    for i in range(block.columns):
-        source, target = block.source + i * unit, block.buffer + i * pitch
-        for j in range(first_row, end_row):
-            if wide:
-                memcpy(target + j * unit, source + block.row_offsets[j], LANE_BYTES)
-            else:
-                copy(target + j * unit, source + block.row_offsets[j], unit)
-
-
-@compiled
+@subroutine
 def move_units(block: Block) -> None:
     """Any block whose units are too short to copy straight to their places."""
     pitch = buffer_pitch(block.rows, block.unit)
-    for j in range(0, block.rows, _UNIT_ROWS):
-        _read_units(block, pitch, j, min(j + _UNIT_ROWS, block.rows))
+    for j in loop(0, block.rows, _UNIT_ROWS):
+        _read_units(block, pitch, j, minimum(j + _UNIT_ROWS, block.rows))
     _write_columns(block, pitch)
 
 
-@compiled
-def move_runs(block: Block, size: int) -> None:
+@subroutine
+def move_runs(block: Block, size: Value) -> None:
     """A block of long units, of which the first `size` bytes are copied."""
-    for first in range(0, block.rows, _RUN_ROWS):
-        for i in range(block.columns):
-            source, target = block.source + i * block.unit, block.target + block.column_offsets[i]
-            for j in range(first, min(first + _RUN_ROWS, block.rows)):
-                if j + _RUN_ROWS < block.rows:
-                    prefetch_run(source + block.row_offsets[j + _RUN_ROWS], min(size, 256))
-                store(target + j * block.unit, source + block.row_offsets[j], size, block.streaming)
+    for first in loop(0, block.rows, _RUN_ROWS):
+        for i in loop(block.columns):
+            target, skipped = block.column(i), i * block.unit
+            for j in loop(first, minimum(first + _RUN_ROWS, block.rows)):
+                with when(j + _RUN_ROWS < block.rows):
+                    prefetch_run(block.row(j + _RUN_ROWS) + skipped, minimum(size, 256))
+                store(target + j * block.unit, block.row(j) + skipped, size, block.streaming)
 
 
-def _tile_mover(unit: int) -> Mover:
-    tile_columns, tile_rows = LANE_BYTES // unit, VECTOR_BYTES // unit
-
-    @compiled
-    def move_tiles(block: Block) -> None:
-        pitch, run = buffer_pitch(block.rows, unit), block.columns * unit
-        for j in range(0, block.rows, tile_rows):
-            end_row = min(j + tile_rows, block.rows)
-            rows = advance(block.row_offsets, j)
-            room = block.source_end - block.source - run - LANE_BYTES
-            if block.farthest_row > room and largest(rows, tile_rows) > room:
-                _read_units(block, pitch, j, end_row)
-                continue
-            if rows[1] - rows[0] > CACHE_LINE:  # Else the processor sees the next rows coming.
-                for row in range(end_row, min(end_row + tile_rows, block.rows)):
-                    prefetch_run(block.source + block.row_offsets[row], run)
-            for i in range(0, block.columns, tile_columns):
-                target = block.buffer + i * pitch + j * unit
-                transpose_tile(unit, block.source + i * unit, rows, target, pitch)
-        _write_columns(block, pitch)
-
-    return move_tiles
+@subroutine
+def move_tiles(block: Block, unit: int) -> None:
+    """Any block whose units are 1, 2, 4 or 8 bytes."""
+    word, tile_columns, tile_rows = unsigned(unit), LANE_BYTES // unit, VECTOR_BYTES // unit
+    pitch, run = buffer_pitch(block.rows, unit), block.columns * unit
+    room = block.readable - run - LANE_BYTES
+    for j in loop(0, block.rows, tile_rows):
+        end_row, offsets = minimum(j + tile_rows, block.rows), block.row_offsets + j
+        with when(block.farthest_row > room), when(largest(offsets, tile_rows) > room):
+            _read_units(block, pitch, j, end_row)
+            continue_()
+        with when(offsets[1] - offsets[0] > CACHE_LINE):  # Else the processor sees them coming.
+            for row in loop(end_row, minimum(end_row + tile_rows, block.rows)):
+                prefetch_run(block.row(row), run)
+        for i in loop(0, block.columns, tile_columns):
+            source, target = block.source + i * unit, block.buffer + (i * pitch + j * unit)
+            tile = [(source + offsets[k]).view(word).load(tile_columns) for k in range(tile_rows)]
+            for k, column in enumerate(transpose_tile(tile)):
+                (target + k * pitch).view(word).store(column)
+    _write_columns(block, pitch)
 
 
-def _channel_splitter(unit: int) -> Mover:
-    step = VECTOR_BYTES // unit
-
-    @compiled
-    def split(block: Block) -> None:
-        ways, planes = block.columns, block.column_offsets
-        for start in range(0, block.rows, step):
-            j = min(start, block.rows - step)  # The last vector overlaps the one before.
-            deinterleave(
-                unit, ways, block.source + j * ways * unit, block.target + j * unit, planes
-            )
-
-    return split
+def pick_units(block: Block, unit: int) -> None:
+    """One column of such units."""
+    target = block.column(0)
+    for j in loop(block.rows, widen=True):
+        memcpy(target + j * unit, block.row(j), unit)
 
 
-def _channel_merger(unit: int) -> Mover:
-    step = VECTOR_BYTES // unit
-
-    @compiled
-    def merge(block: Block) -> None:
-        ways, planes = block.rows, block.row_offsets
-        for start in range(0, block.columns, step):
-            i = min(start, block.columns - step)
-            interleave(unit, ways, block.source + i * unit, planes, block.target + i * ways * unit)
-
-    return merge
-
-
-def _picker(unit: int) -> Mover:
-    @compiled
-    def pick(block: Block) -> None:
-        target = block.target + block.column_offsets[0]
-        for j in range(block.rows):
-            memcpy(target + j * unit, block.source + block.row_offsets[j], unit)
-
-    return pick
+@subroutine
+def split_channels(block: Block, unit: int) -> None:
+    """A few such columns whose rows follow each other, and so need no `row_offsets`."""
+    word, step = unsigned(unit), VECTOR_BYTES // unit
+    for ways in cases(block.columns, range(2, max_ways(unit) + 1)):
+        planes = [block.column(i).view(word) for i in range(ways)]
+        for start in loop(0, block.rows, step):
+            j = minimum(start, block.rows - step)  # The last vector overlaps the one before.
+            mixed = (block.source.view(word) + j * ways).load(step * ways)
+            for plane, vector in zip(planes, [mixed[i::ways] for i in range(ways)], strict=True):
+                (plane + j).store(vector)
 
 
-def _for_each_unit(specialize: Callable[[int], Mover]) -> Mover:
-    one, two, four, eight = map(specialize, (1, 2, 4, 8))
-
-    @inlined
-    def move(block: Block) -> None:
-        if block.unit == 1:
-            one(block)
-        elif block.unit == 2:
-            two(block)
-        elif block.unit == 4:
-            four(block)
-        else:
-            eight(block)
-
-    return move
+@subroutine
+def merge_channels(block: Block, unit: int) -> None:
+    """A few such rows whose columns follow each other, and so need no `column_offsets`."""
+    word, step = unsigned(unit), VECTOR_BYTES // unit
+    for ways in cases(block.rows, range(2, max_ways(unit) + 1)):
+        planes = [block.row(j).view(word) for j in range(ways)]
+        for start in loop(0, block.columns, step):
+            i = minimum(start, block.columns - step)
+            mixed = interleave([(plane + i).load(step) for plane in planes])
+            (block.target.view(word) + i * ways).store(mixed)
 
 
-move_tiles = _for_each_unit(_tile_mover)
-"""Any block whose units are 1, 2, 4 or 8 bytes."""
-pick_units = _for_each_unit(_picker)
-"""One column of such units."""
-split_channels = _for_each_unit(_channel_splitter)
-"""A few such columns whose rows follow each other, and so need no `row_offsets`."""
-merge_channels = _for_each_unit(_channel_merger)
-"""A few such rows whose columns follow each other, and so need no `column_offsets`."""
+@subroutine
+def _read_units(block: Block, pitch: Value, first_row: Value, end_row: Value) -> None:
+    """Move a few rows' units into the buffer one by one. Scattered loads overlap; stores don't."""
+    unit, run = block.unit, block.columns * block.unit
+    for j in loop(end_row, minimum(2 * end_row - first_row, block.rows)):
+        prefetch_run(block.row(j), minimum(run, 1024))
+    farthest = largest(block.row_offsets + first_row, end_row - first_row)
+    # The next row will overwrite what a wide move writes too much.
+    wide = (unit <= LANE_BYTES) & (farthest + run + LANE_BYTES <= block.readable)
+    for i in loop(block.columns):
+        source, target = block.source + i * unit, block.buffer + i * pitch
+        with when(wide):
+            for j in loop(first_row, end_row, widen=True):
+                memcpy(target + j * unit, source + block.row_offsets[j], LANE_BYTES)
+        with otherwise():
+            for j in loop(first_row, end_row):
+                copy(target + j * unit, source + block.row_offsets[j], unit)
+
+
+@subroutine
+def _write_columns(block: Block, pitch: Value) -> None:
+    size = block.rows * block.unit
+    for i in loop(block.columns):
+        # Partly written lines must be read first, even when streaming.
+        with when(i + 4 < block.columns):
+            ahead = block.column(i + 4)
+            with when(~block.streaming):
+                prefetch_run(ahead, minimum(size, 8 * CACHE_LINE))
+            with otherwise((ahead.word | size) & (CACHE_LINE - 1) != 0):
+                prefetch(ahead)
+                prefetch(ahead + (size - 1))
+        store(block.column(i), block.buffer + i * pitch, size, block.streaming)

@@ -1,54 +1,46 @@
 """Copying runs of bytes whose length is known only at run time, without a call for short ones."""
 
-from onnx_ferry.ops.kernels.host import CACHE_LINE
-from onnx_ferry.ops.kernels.machine import inlined, memcpy, prefetch, stream_line
+from onnx_ferry.ops.compiler.control import loop, otherwise, when
+from onnx_ferry.ops.compiler.functions import subroutine
+from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, memcpy, prefetch, stream_line
+from onnx_ferry.ops.compiler.values import Index, Value
 
 STREAMING_BYTES = 12 << 20
 """An output this large won't stay in the cache, so its lines are better written unread."""
 
 
-@inlined
-def copy_ends(target: int, source: int, size: int, width: int) -> None:
-    """Copy `width` to `2 * width` bytes as two moves of the constant `width`, which may overlap."""
-    memcpy(target, source, width)
-    memcpy(target + size - width, source + size - width, width)
-
-
-@inlined
-def copy(target: int, source: int, size: int) -> None:
-    if size > 64:
-        for offset in range(0, size - 64, 64):
+def copy(target: Pointer, source: Pointer, size: Value) -> None:
+    """Moves of a constant width, of which the last may overlap the one before."""
+    with when(size > 64):
+        for offset in loop(0, size - 64, 64):
             memcpy(target + offset, source + offset, 64)
-        memcpy(target + size - 64, source + size - 64, 64)
-    elif size >= 32:
-        copy_ends(target, source, size, 32)
-    elif size >= 16:
-        copy_ends(target, source, size, 16)
-    elif size >= 8:
-        copy_ends(target, source, size, 8)
-    elif size >= 4:
-        copy_ends(target, source, size, 4)
-    elif size >= 2:
-        copy_ends(target, source, size, 2)
-    elif size:
+        memcpy(target + (size - 64), source + (size - 64), 64)
+    for width in (32, 16, 8, 4, 2):
+        with otherwise(size >= width):
+            memcpy(target, source, width)
+            memcpy(target + (size - width), source + (size - width), width)
+    with otherwise(size == 1):
         memcpy(target, source, 1)
 
 
-@inlined
-def store(target: int, source: int, size: int, streaming: bool) -> None:
+def store(target: Pointer, source: Pointer, size: Value, streaming: Value) -> None:
     """`copy`; if `streaming`, whole cache lines bypass the cache, and the task must `fence`."""
-    if not streaming or size < 2 * CACHE_LINE:
+    with when(streaming & (size >= 2 * CACHE_LINE)):
+        _stream(target, source, size)
+    with otherwise():
         copy(target, source, size)
-        return
-    head = -target & (CACHE_LINE - 1)
+
+
+def prefetch_run(source: Pointer, size: Index) -> None:
+    for line in loop(source.word & -CACHE_LINE, source.word + size, CACHE_LINE):
+        prefetch(Pointer.at(line))
+
+
+@subroutine
+def _stream(target: Pointer, source: Pointer, size: Value) -> None:
+    head = -target.word & (CACHE_LINE - 1)
     tail = head + ((size - head) & -CACHE_LINE)
     copy(target, source, head)
-    for offset in range(head, tail, CACHE_LINE):
+    for offset in loop(head, tail, CACHE_LINE):
         stream_line(target + offset, source + offset)
     copy(target + tail, source + tail, size - tail)
-
-
-@inlined
-def prefetch_run(source: int, size: int) -> None:
-    for line in range(source & -CACHE_LINE, source + size, CACHE_LINE):
-        prefetch(line)

@@ -3,231 +3,164 @@
 Parameters: the element size, axis, batch_dims, wrap_negative, and 1 if a bad index gives zeros.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
-import numpy as np
-
-from onnx_ferry.ops.kernels.abi import MAX_RANK
-from onnx_ferry.ops.kernels.copying import STREAMING_BYTES, copy, store
-from onnx_ferry.ops.kernels.host import (
+from onnx_ferry.ops.compiler.control import cases, loop, otherwise, when, while_
+from onnx_ferry.ops.compiler.functions import subroutine
+from onnx_ferry.ops.compiler.intrinsics import ceil_div, maximum, minimum
+from onnx_ferry.ops.compiler.memory import (
     CACHE_LINE,
-    ceil_div,
-    entry_point,
-    fail,
-    input_tensor,
-    output,
-    parallel,
-    parameters,
-    product,
-    resolve_axis,
-)
-from onnx_ferry.ops.kernels.machine import (
     Pointer,
-    Record,
-    address,
-    advance,
-    c_string,
     clear,
-    closure,
-    compiled,
-    divide,
     fence,
-    int64,
     memcpy,
-    pointer,
     prefetch,
     stack,
 )
+from onnx_ferry.ops.compiler.types import i64, signed, u8, u64
+from onnx_ferry.ops.compiler.values import Value, select, variable
+from onnx_ferry.ops.kernels.abi import MAX_RANK
+from onnx_ferry.ops.kernels.copying import STREAMING_BYTES, store
+from onnx_ferry.ops.kernels.host import TASK_BYTES, Call, Tensor, entry_point
 
-_SHAPE_WORDS = 2 * MAX_RANK
-_TASK_COST = 1 << 17
 _ROW_COST = 16
 """What finding a row costs, in bytes copied."""
 _PREFETCH_BYTES = 512
 """How much of a row to ask for; the processor sees the rest coming."""
 
 
-class _Job(NamedTuple):
-    """Tables of `size` rows, and for each `width` indices that `tables_per_batch` of them share."""
-
-    values: int
-    indices: Pointer
-    target: int
-    row_bytes: int
-    size: int
-    width: int
-    tables_per_batch: int
-    wrap: int
+@dataclass(frozen=True)
+class _Table:
+    rows: Pointer
+    size: Value
+    row_bytes: Value
+    wrap: Value
     """What is added to a negative index."""
-    every_byte: bool
-    """Whether int8 indices wrap around 256 rows, so that any index's bits are a valid row."""
-    rows: int
-    rows_per_task: int
     saw_bad_index: Pointer
 
 
-_Span = tuple[int, Pointer, int, int]
-"""Rows from one table: the table, their indices, their number and their target."""
+@entry_point
+def main(call: Call, index_size: int) -> None:
+    values, indices = call.input(0), call.input(1)
+    element_size, given_axis, given_batch, wraps, zeros = (call.parameters[i] for i in range(5))
+    axis = call.axis(given_axis, values.rank)
+    batch_dims = select(given_batch < 0, given_batch + indices.rank, given_batch)
+    call.require(
+        (batch_dims >= 0) & (batch_dims <= minimum(axis, indices.rank)),
+        "batch_dims {} must not exceed axis {} or the indices' rank {}",
+        *(given_batch, axis, indices.rank),
+    )
+    target = _output(call, values, indices, axis, batch_dims)
 
-
-def specialize(index_size: int) -> Callable[[int], None]:
-    index_type = np.dtype(f"i{index_size}").type
-
-    @compiled
-    def gather(call: Record) -> None:
-        _gather(call, pointer(input_tensor(call, 1)[0], index_type), index_size)
-
-    return entry_point(gather)
-
-
-@compiled
-def _gather(call: Record, indices: Pointer, index_size: int) -> None:
-    values, rank, shape = input_tensor(call, 0)
-    _, index_rank, index_shape = input_tensor(call, 1)
-    given = parameters(call)
-    axis = resolve_axis(call, given[1], rank)
-    batch_dims = given[2] + index_rank if given[2] < 0 else given[2]
-    if call.failed:
-        return
-    if not 0 <= batch_dims <= min(axis, index_rank):
-        template = c_string("batch_dims %lld must not exceed axis %lld or the indices' rank %lld")
-        fail(call, template, (given[2], axis, index_rank))
-        return
-    for index in range(batch_dims):
-        if shape[index] != index_shape[index]:
-            template = c_string(
-                "the batch sizes of values and indices differ on axis %lld: %lld and %lld"
-            )
-            fail(call, template, (index, shape[index], index_shape[index]))
-            return
-
-    gathered, added = stack(_SHAPE_WORDS), index_rank - batch_dims
-    for index in range(rank):
-        gathered[index + (added - 1) * (index > axis)] = shape[index]
-    for index in range(added):
-        gathered[axis + index] = index_shape[batch_dims + index]
-    target = output(call, 0, gathered, rank + added - 1)
-    if call.failed:
-        return
-
-    size, width = shape[axis], product(index_shape, batch_dims, index_rank)
-    row_bytes, rows = given[0] * product(shape, axis + 1, rank), product(shape, 0, axis) * width
-    wrap, rows_per_task = size * given[3], ceil_div(_TASK_COST, row_bytes + _ROW_COST)
+    # Tables of `size` rows, and `width` indices for each, which a batch's tables share.
+    size, width, positions = (
+        values.shape[axis],
+        indices.size(batch_dims),
+        indices.data.view(signed(index_size)),
+    )
+    row_bytes, rows = element_size * values.size(axis + 1), values.size(0, axis) * width
+    tables_per_batch, wrap = values.size(batch_dims, axis), size * wraps
+    streaming = rows * row_bytes >= STREAMING_BYTES
     # Copying checks the indices; with nothing to copy they are still to be checked.
-    suspect = stack(1)
-    suspect[0] = rows * row_bytes == 0
-    if not suspect[0]:
-        tables_per_batch = product(shape, batch_dims, axis)
-        job = _Job(
-            values,
-            indices,
-            target,
-            row_bytes,
-            size,
-            width,
-            tables_per_batch,
-            wrap,
-            index_size == 1 and wrap == 256,
-            rows,
-            rows_per_task,
-            suspect,
+    suspect = stack(i64)
+    suspect[0] = (rows * row_bytes == 0).to(i64)
+    step = ceil_div(TASK_BYTES, row_bytes + _ROW_COST)
+    for start, end in call.parallel_ranges(select(row_bytes == 0, 0, rows), step):
+        row, (number, first) = variable(start), map(variable, divmod(start, width))
+        batch, tables_done = map(variable, divmod(number, tables_per_batch))
+        with while_(lambda: row < end):
+            count = minimum(width - first, end - row)
+            table = _Table(values.data + number * size * row_bytes, size, row_bytes, wrap, suspect)
+            span = table, positions + (batch * width + first), count, target + row * row_bytes
+            for word_size in cases(row_bytes, (1, 2, 4, 8)):
+                _copy_words(*span, word_size)
+            with otherwise():
+                _copy_rows(*span, streaming & (row_bytes % CACHE_LINE == 0))
+            row += count
+            number += 1
+            first.set(0)
+            tables_done += 1
+            with when(tables_done == tables_per_batch):
+                batch += 1
+                tables_done.set(0)
+        with when(streaming):
+            fence()
+
+    with when((suspect[0] != 0) & (zeros == 0)):
+        for entry in loop(indices.size()):
+            index = positions[entry].to(i64)
+            call.require(
+                (-wrap <= index) & (index < size),
+                "index {} is out of range {}..{} (entry {} of the indices)",
+                *(index, -wrap, size - 1, entry),
+            )
+
+
+def _output(call: Call, values: Tensor, indices: Tensor, axis: Value, batch_dims: Value) -> Pointer:
+    for index in loop(batch_dims):
+        call.require(
+            values.shape[index] == indices.shape[index],
+            "the batch sizes of values and indices differ on axis {}: {} and {}",
+            *(index, values.shape[index], indices.shape[index]),
         )
-        parallel(call, ceil_div(rows, rows_per_task), closure(_task, (job,)))
-    if suspect[0] and not given[4]:
-        for position in range(product(index_shape, 0, index_rank)):
-            if not -wrap <= indices[position] < size:
-                template = c_string(
-                    "index %lld is out of range %lld..%lld (entry %lld of the indices)"
-                )
-                fail(call, template, (indices[position], -wrap, size - 1, position))
-                return
+    shape, added = stack(i64, 2 * MAX_RANK), indices.rank - batch_dims
+    for index in loop(values.rank):
+        shape[select(index > axis, index + added - 1, index)] = values.shape[index]
+    for index in loop(added):
+        shape[axis + index] = indices.shape[batch_dims + index]
+    return call.output(0, shape, values.rank + added - 1)
 
 
-@compiled
-def _task(index: int, job: _Job) -> None:
-    row, row_bytes = index * job.rows_per_task, job.row_bytes
-    end = min(row + job.rows_per_task, job.rows)
-    table, first = divide(row, job.width)
-    batch, tables_done = divide(table, job.tables_per_batch)
-    while row < end:
-        count = min(job.width - first, end - row)
-        span = (
-            job.values + table * job.size * row_bytes,
-            advance(job.indices, batch * job.width + first),
-            count,
-            job.target + row * row_bytes,
-        )
-        if row_bytes == 1:
-            _copy_1(job, span)
-        elif row_bytes == 2:
-            _copy_2(job, span)
-        elif row_bytes == 4:
-            _copy_4(job, span)
-        elif row_bytes == 8:
-            _copy_8(job, span)
-        else:
-            _copy_rows(job, span)
-        row, table, first, tables_done = row + count, table + 1, 0, tables_done + 1
-        if tables_done == job.tables_per_batch:
-            batch, tables_done = batch + 1, 0
-    if job.rows * row_bytes >= STREAMING_BYTES:
-        fence()
+@subroutine
+def _copy_words(table: _Table, indices: Pointer, count: Value, target: Pointer, size: int) -> None:
+    def take(row: Value, index: Value) -> None:
+        memcpy(target + row * size, table.rows + index.to(i64) * size, size)
+
+    # Where int8 indices wrap around 256 rows, any index's bits are a valid row.
+    with when((table.wrap == 256) & (indices.element.size == 1)):
+        for row in loop(count, widen=True):
+            take(row, indices.view(u8)[row])
+    with otherwise():
+        least, largest = variable(indices[0]), variable(indices[0])
+        for row in loop(count, widen=True):  # In vectors, this costs less than a branch a row.
+            least.set(minimum(least, indices[row]))
+            largest.set(maximum(largest, indices[row]))
+        with when((least >= 0) & (largest.to(i64) < table.size)):
+            for row in loop(count, widen=True):
+                take(row, indices[row])
+        with otherwise():
+            for row in loop(count):
+                given = indices[row].to(i64)
+                index = given + ((given >> 63) & table.wrap)  # A branch would be a coin toss.
+                with when(index.to(u64) < table.size.to(u64)):
+                    take(row, index)
+                with otherwise():
+                    _refuse(table, target + row * size)
 
 
-@compiled
-def _copy_unusual(job: _Job, table: int, index: int, target: int) -> None:
-    """The row of an index that is negative or too large."""
-    if -job.wrap <= index < 0:
-        copy(target, table + (index + job.size) * job.row_bytes, job.row_bytes)
-    else:
-        job.saw_bad_index[0] = 1
-        clear(target, job.row_bytes)
+@subroutine
+def _copy_rows(
+    table: _Table, indices: Pointer, count: Value, target: Pointer, streaming: Value
+) -> None:
+    def index_at(row: Value) -> Value:
+        given = indices[row].to(i64)
+        return given + ((given >> 63) & table.wrap)
 
-
-def _word_copier(row_bytes: int) -> Callable[[_Job, _Span], None]:
-    @compiled
-    def copy_words(job: _Job, span: _Span) -> None:
-        table, indices, count, target = span
-        if job.every_byte:
-            places = pointer(address(indices), np.uint8)
-            for row in range(count):
-                memcpy(target + row * row_bytes, table + int64(places[row]) * row_bytes, row_bytes)
-            return
-        least = largest = indices[0]
-        for row in range(count):  # In vectors, this costs less than a branch for each row.
-            least, largest = min(least, indices[row]), max(largest, indices[row])
-        if least >= 0 and largest < job.size:
-            for row in range(count):
-                memcpy(target + row * row_bytes, table + indices[row] * row_bytes, row_bytes)
-            return
-        for row in range(count):
-            index = int64(indices[row])
-            index += (index >> 63) & job.wrap  # A branch on the sign would be a coin toss.
-            if np.uint64(index) < np.uint64(job.size):
-                memcpy(target + row * row_bytes, table + index * row_bytes, row_bytes)
-            else:
-                _copy_unusual(job, table, indices[row], target + row * row_bytes)
-
-    return copy_words
-
-
-_copy_1, _copy_2, _copy_4, _copy_8 = map(_word_copier, (1, 2, 4, 8))
-
-
-@compiled
-def _copy_rows(job: _Job, span: _Span) -> None:
-    table, indices, count, target = span
-    row_bytes = job.row_bytes
-    streaming = job.rows * row_bytes >= STREAMING_BYTES and row_bytes % CACHE_LINE == 0
-    distance, wanted = min(2 + 2048 // row_bytes, 16), min(row_bytes, _PREFETCH_BYTES)
-    for row in range(count):
-        if row + distance < count:
-            ahead = table + indices[row + distance] * row_bytes
-            prefetch(ahead + wanted - 1)
-            for offset in range(0, wanted, CACHE_LINE):
+    size = table.row_bytes
+    distance, wanted = minimum(2 + 2048 // size, 16), minimum(size, _PREFETCH_BYTES)
+    for row in loop(count):
+        with when(row + distance < count):
+            ahead = table.rows + index_at(row + distance) * size
+            prefetch(ahead + (wanted - 1))
+            for offset in loop(0, wanted, CACHE_LINE):
                 prefetch(ahead + offset)
-        if np.uint64(indices[row]) < np.uint64(job.size):
-            store(target + row * row_bytes, table + indices[row] * row_bytes, row_bytes, streaming)
-        else:
-            _copy_unusual(job, table, indices[row], target + row * row_bytes)
+        index = index_at(row)
+        with when(index.to(u64) < table.size.to(u64)):
+            store(target + row * size, table.rows + index * size, size, streaming)
+        with otherwise():
+            _refuse(table, target + row * size)
+
+
+def _refuse(table: _Table, row: Pointer) -> None:
+    table.saw_bad_index[0] = 1
+    clear(row, table.row_bytes)

@@ -1,117 +1,83 @@
 """Hashing slices, and telling whether two are equal. Equal slices have equal 32-bit hashes."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from onnx_ferry.ops.compiler.control import loop, when
+from onnx_ferry.ops.compiler.functions import subroutine
+from onnx_ferry.ops.compiler.intrinsics import minimum
+from onnx_ferry.ops.compiler.memory import Pointer, clear, stack
+from onnx_ferry.ops.compiler.types import u32, u64
+from onnx_ferry.ops.compiler.values import Value, select, variable
+from onnx_ferry.ops.kernels.keys import Slices
 
-import numpy as np
-
-from onnx_ferry.ops.kernels.keys import NAN_KEY, KeyFunction, Slices
-from onnx_ferry.ops.kernels.machine import (
-    Pointer,
-    address,
-    advance,
-    clear,
-    compiled,
-    inlined,
-    int64,
-    shift_right,
-    stack,
-)
-
-_MIX_1 = 0xBF58476D1CE4E5B9 - 2**64  # SplitMix64's multipliers, as int64.
-_MIX_2 = 0x94D049BB133111EB - 2**64
+_MIX_1 = 0xBF58476D1CE4E5B9  # SplitMix64's multipliers.
+_MIX_2 = 0x94D049BB133111EB
 _SALTS = 128
 
 
-class Equality(NamedTuple):
-    """Compiled functions for one element type."""
-
-    equals_nothing: Callable[[Slices, int], bool]
-    """Whether a key is that of a NaN that differs even from itself."""
-    hash_slices: Callable[[Slices, Pointer, int, int], None]
-    """Fills a range of a uint32 array."""
-    equal_slices: Callable[[Slices, int, int], bool]
+def mix(word: Value) -> Value:
+    """A hash whose upper half depends on every bit of the uint64 `word`."""
+    word = word * _MIX_1
+    return (word ^ (word >> 32)) * _MIX_2
 
 
-def equality(key_at: KeyFunction, floating: bool) -> Equality:
-    @inlined
-    def equals_nothing(slices: Slices, key: int) -> bool:
-        return floating & (key == NAN_KEY) & (slices.equal_nan == 0)
-
-    @inlined
-    def hash_slices(slices: Slices, hashes: Pointer, start: int, end: int) -> None:
-        salts = stack(_SALTS)
-        for place in range(min(slices.inner, _SALTS)):
-            word = mix(slices.seed + place * _MIX_2)
-            salts[place] = word ^ shift_right(word, 32)
-        clear(address(advance(hashes, start)), 4 * (end - start))
-        for outer in range(slices.outer):
-            for first in range(0, slices.inner, _SALTS):
-                for index in range(start, end):
-                    base = (outer * slices.length + index) * slices.inner + first
-                    total, alone = int64(hashes[index]) * slices.seed, False
-                    for place in range(min(slices.inner - first, _SALTS)):
-                        key = key_at(slices, base + place)
-                        total += _multiply_halves(key, salts[place])
-                        alone |= equals_nothing(slices, key)
-                    # Slices that equal nothing would otherwise pile up in one place.
-                    hashes[index] = mix(total + (index if alone else 0)) >> 32
-
-    @compiled
-    def same_keys(slices: Slices, index: int, other: int) -> bool:
-        differences = 0
-        for outer in range(slices.outer):
-            first = (outer * slices.length + index) * slices.inner
-            second = (outer * slices.length + other) * slices.inner
-            for inner in range(slices.inner):
-                key = key_at(slices, first + inner)
-                differences |= (key ^ key_at(slices, second + inner)) | equals_nothing(slices, key)
-        return differences == 0
-
-    @inlined
-    def equal_slices(slices: Slices, index: int, other: int) -> bool:
-        if (not floating or slices.equal_nan) and _same_bits(slices, index, other):
-            return True
-        return floating and same_keys(slices, index, other)
-
-    return Equality(equals_nothing, hash_slices, equal_slices)
+@subroutine
+def fill_hashes(slices: Slices, hashes: Pointer, start: Value, end: Value) -> None:
+    """Elements of up to 4 bytes have equal hashes only if they are equal."""
+    if slices.elementwise:
+        for index in loop(start, end, widen=True):
+            hashes[index] = _hash_element(slices.key(index), slices.seed)
+        return
+    salts = stack(u64, _SALTS)
+    for place in loop(minimum(slices.inner, _SALTS)):
+        word = mix(slices.seed + place.to(u64) * _MIX_2)
+        salts[place] = word ^ (word >> 32)
+    clear(hashes + start, end - start)
+    for outer in loop(slices.outer):
+        for first in loop(0, slices.inner, _SALTS):
+            for index in loop(start, end, widen=True):
+                total, alone = variable(hashes[index].to(u64) * slices.seed), variable(False)
+                for place in loop(minimum(slices.inner - first, _SALTS), widen=True):
+                    key = slices.key(slices.start(outer, index) + first + place)
+                    total += _multiply_halves(key.to(u64), salts[place])
+                    alone |= slices.equals_nothing(key)
+                # Slices that equal nothing would otherwise pile up in one place.
+                hashes[index] = (mix(total + select(alone, index, 0).to(u64)) >> 32).to(u32)
 
 
-@inlined
-def mix(word: int) -> int:
-    """A hash whose upper half depends on every bit of `word`."""
-    word *= _MIX_1
-    return (word ^ shift_right(word, 32)) * _MIX_2
+def equal_slices(slices: Slices, index: Value, other: Value) -> Value:
+    differences = variable(0, slices.data.element)
+    for outer in loop(slices.outer):
+        first, second = (slices.data + slices.start(outer, x) for x in (index, other))
+        for place in loop(slices.inner, widen=True):
+            differences |= first[place] ^ second[place]
+    equal = variable(differences == 0)
+    if slices.floating:
+        with when(~(equal & slices.equal_nan)):
+            equal.set(_same_keys(slices, index, other))
+    return equal.get()
 
 
-@inlined
-def scramble(word: int) -> int:
-    """A one-to-one hash of the lower 32 bits, with lowbias32's multipliers."""
-    half = np.uint32(np.uint32(word) * np.uint32(0x7FEB352D))
-    half = np.uint32((half ^ (half >> np.uint32(15))) * np.uint32(0x846CA68B))
-    return int64(half)
+@subroutine
+def _same_keys(slices: Slices, index: Value, other: Value) -> Value:
+    differs = variable(False)
+    for outer in loop(slices.outer):
+        first, second = slices.start(outer, index), slices.start(outer, other)
+        for place in loop(slices.inner, widen=True):
+            key = slices.key(first + place)
+            differs |= (key != slices.key(second + place)) | slices.equals_nothing(key)
+    return ~differs
 
 
-@inlined
-def fold(key: int, salt: int) -> int:
-    """32 bits that depend on all of `key`, from the narrow multiply that every vector unit has."""
-    word = _multiply_halves(key, salt)
-    return word ^ shift_right(word, 32)
+def _hash_element(key: Value, seed: Value) -> Value:
+    """One to one on 32 bits, with lowbias32's multipliers. Wider keys are folded to those first."""
+    if key.type == u64:
+        product = _multiply_halves(key, seed)
+        half = (product ^ (product >> 32)).to(u32) * 0x7FEB352D
+    else:
+        half = (key ^ seed.to(u32)) * 0x7FEB352D
+    return (half ^ (half >> 15)) * 0x846CA68B
 
 
-@inlined
-def _multiply_halves(key: int, salt: int) -> int:
+def _multiply_halves(key: Value, salt: Value) -> Value:
     """A term of UMAC's NH: summed over a slice, a universal hash at one narrow multiply a key."""
-    low, high = np.uint32(key + salt), np.uint32(shift_right(key, 32) + shift_right(salt, 32))
-    return int64(np.uint64(low) * np.uint64(high))
-
-
-@inlined
-def _same_bits(slices: Slices, index: int, other: int) -> bool:
-    differs = False
-    for outer in range(slices.outer):
-        first = advance(slices.data, (outer * slices.length + index) * slices.inner)
-        second = advance(slices.data, (outer * slices.length + other) * slices.inner)
-        for inner in range(slices.inner):
-            differs |= first[inner] != second[inner]
-    return not differs
+    low, high = (key + salt).to(u32), ((key >> 32) + (salt >> 32)).to(u32)
+    return low.to(u64) * high.to(u64)

@@ -1,133 +1,170 @@
 """A kernel's side of a call: its inputs, outputs, scratch memory, threads and errors.
 
-Whatever can fail sets `call.failed`; a kernel checks that before it touches the memory.
+Whatever fails ends the kernel there and then. So only the kernel's own function may use a `Call`,
+not a task or a subroutine.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Concatenate, ParamSpec
 
-import numpy as np
-
-from onnx_ferry.ops.kernels.abi import CALL, MESSAGE_BYTES, TENSOR
-from onnx_ferry.ops.kernels.machine import (
-    Pointer,
-    Record,
-    address,
-    c_string,
+from onnx_ferry.ops.compiler.control import loop, otherwise, return_, when, while_
+from onnx_ferry.ops.compiler.functions import (
+    Closure,
+    c_function,
     call_c,
-    compiled,
-    divide,
-    inlined,
-    library_function,
-    pointer,
+    call_void,
+    external,
     print_into,
-    record,
+    subroutine,
 )
+from onnx_ferry.ops.compiler.intrinsics import ceil_div, minimum
+from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, Record, string
+from onnx_ferry.ops.compiler.program import current_function
+from onnx_ferry.ops.compiler.types import Type, address, i64
+from onnx_ferry.ops.compiler.values import Index, Value, as_value, select, variable
+from onnx_ferry.ops.kernels.abi import CALL, MESSAGE_BYTES, TENSOR
 
-TENSOR_BYTES = TENSOR.itemsize
-CACHE_LINE = 64
 TASK_BYTES = 1 << 17
 """Enough work to be worth handing to another thread."""
 
-
-def entry_point(kernel: Callable[[Record], None]) -> Callable[[int], None]:
-    """What `specialize` returns: a `compiled` kernel that cleans up after itself."""
-
-    @compiled
-    def entry(call_address: int) -> None:
-        call = record(call_address, CALL)
-        kernel(call)
-        while call.scratch:
-            block = call.scratch
-            call.scratch = pointer(block, np.int64)[0]
-            _reallocate(call, block, 0)
-
-    return entry
+_Variant = ParamSpec("_Variant")
 
 
-@inlined
-def fail(call: Record, template: int, numbers: tuple[int, ...]) -> None:
-    """End the call with an error. `template` is a `c_string` with a `%lld` for each number."""
-    call.failed = 1
-    print_into(call.message, MESSAGE_BYTES, template, numbers)
+@dataclass(frozen=True)
+class Tensor:
+    data: Pointer
+    rank: Value
+    shape: Pointer
+
+    def size(self, start: Index = 0, end: Index | None = None) -> Value:
+        """The number of elements in the axes from `start` to `end`."""
+        size = variable(1)
+        for axis in loop(start, self.rank if end is None else end):
+            size *= self.shape[axis]
+        return size.get()
 
 
-@inlined
-def input_tensor(call: Record, index: int) -> tuple[int, int, Pointer]:
-    """An input's data, rank and shape."""
-    tensor = record(call.inputs + index * TENSOR_BYTES, TENSOR)
-    return tensor.data, tensor.rank, pointer(tensor.shape, np.int64)
+class Call:
+    def __init__(self, record: Record) -> None:
+        self.record, self._function = record, current_function()
+        self.parameters = record.pointer("parameters", i64)
+        self.parameter_count = record["parameter_count"]
+        self.input_count, self.output_count = record["input_count"], record["output_count"]
+
+    def input(self, index: Index) -> Tensor:
+        tensor = Record(self.record.pointer("inputs"), TENSOR) + index
+        return Tensor(tensor.pointer("data"), tensor["rank"], tensor.pointer("shape", i64))
+
+    def output(self, index: Index, shape: Pointer, rank: Index) -> Pointer:
+        """Make an output, and return its data."""
+        data = _output(self.record, as_value(index), shape, as_value(rank))
+        self._end_if_failed()
+        return Pointer.at(data)
+
+    def scratch(self, element: Type, count: Index) -> Pointer:
+        """Uninitialized memory, on a cache line, until the kernel ends."""
+        data = _scratch(self.record, as_value(count * element.size))
+        self._end_if_failed()
+        return Pointer.at(data, element)
+
+    def require(self, condition: Value, message: str, *numbers: Index) -> None:
+        """End with an error unless `condition` holds. `message` has a `{}` for each number."""
+        self._check_place()
+        with when(~condition):
+            fail(self.record, message, *numbers)
+            return_()
+
+    def axis(self, axis: Value, rank: Value) -> Value:
+        """`axis` counted from the front."""
+        inside = (-rank <= axis) & (axis < rank)
+        self.require(inside, "axis {} is out of range for rank {}", axis, rank)
+        return select(axis < 0, axis + rank, axis)
+
+    def parallel(self, count: Index) -> Iterator[Value]:
+        """`loop(count)`, in any order and on the host's threads. Each turn is a *task*.
+
+        A task reads the values around it, but sets no outer variable. `return_` ends the task.
+        """
+        task = Closure()
+        with task.body() as index:
+            yield index
+        _run_tasks(self.record, task.function, as_value(count), task.data)
+        self._end_if_failed()
+
+    def parallel_ranges(self, total: Index, step: Index) -> Iterator[tuple[Value, Value]]:
+        """A task for each `step` of `total` items, given their start and end."""
+        for task in self.parallel(ceil_div(total, step)):
+            yield task * step, minimum((task + 1) * step, total)
+
+    def _end_if_failed(self) -> None:
+        self._check_place()
+        with when(self.record["failed"] != 0):
+            return_()
+
+    def _check_place(self) -> None:
+        if current_function() is not self._function:
+            raise TypeError("only a kernel's own function can end it, not a task or a subroutine")
 
 
-@inlined
-def parameters(call: Record) -> Pointer:
-    return pointer(call.parameters, np.int64)
+def entry_point(
+    kernel: Callable[Concatenate[Call, _Variant], None],
+) -> Callable[Concatenate[Pointer, _Variant], None]:
+    """Makes a module's `main` of `kernel(call, *variant)`, and frees its scratch memory."""
+
+    def main(argument: Pointer, /, *variant: _Variant.args, **options: _Variant.kwargs) -> None:
+        def run(start: Value) -> None:
+            kernel(Call(Record(Pointer(start), CALL)), *variant, **options)
+
+        call_void(c_function(run, address), argument)
+        call = Record(argument, CALL)
+        with while_(lambda: call["scratch"] != 0):
+            block = call.pointer("scratch", i64)
+            call["scratch"] = block[0]
+            with when(call["reallocate"] != 0):
+                call_c(call.pointer("reallocate"), argument, block, 0)
+            with otherwise():
+                call_void(external("free"), block)
+
+    return main
 
 
-@compiled
-def output(call: Record, index: int, shape: Pointer, rank: int) -> int:
-    """Make an output, and return its data."""
-    if call.failed:
-        return 0
-    if call.allocate_output:
-        return int(call_c(call.allocate_output, (address(call), index, address(shape), rank)))
-    tensor = record(call.outputs + index * TENSOR_BYTES, TENSOR)
-    for axis in range(rank):
-        pointer(tensor.shape, np.int64)[axis] = shape[axis]
-    return int(tensor.data)
+def fail(call: Record, message: str, *numbers: Index) -> None:
+    call["failed"] = 1
+    template = string(message.replace("%", "%%").replace("{}", "%lld"))
+    words = [as_value(number).to(i64) for number in numbers]
+    print_into(call.pointer("message"), MESSAGE_BYTES, template, *words)
 
 
-@compiled
-def scratch(call: Record, size: int) -> int:
-    """Uninitialized memory, on a cache line, until the kernel returns."""
-    block = 0 if call.failed else _reallocate(call, 0, size + 2 * CACHE_LINE)
-    if not block:
-        if not call.failed:
-            fail(call, c_string("out of memory for %lld bytes"), (size,))
-        return 0
-    pointer(block, np.int64)[0] = call.scratch
-    call.scratch = block
+@subroutine
+def _output(call: Record, index: Value, shape: Pointer, rank: Value) -> Value:
+    with when(call["allocate_output"] != 0):
+        return_(call_c(call.pointer("allocate_output"), call.start, index, shape, rank))
+    tensor = Record(call.pointer("outputs"), TENSOR) + index
+    for axis in loop(rank):
+        tensor.pointer("shape", i64)[axis] = shape[axis]
+    return tensor["data"]
+
+
+@subroutine
+def _scratch(call: Record, size: Value) -> Value:
+    block = variable(0)
+    with when(call["reallocate"] != 0):
+        block.set(call_c(call.pointer("reallocate"), call.start, 0, size + 2 * CACHE_LINE))
+    with otherwise():
+        block.set(call_c(external("malloc"), size + 2 * CACHE_LINE))
+    with when(block != 0):
+        Pointer.at(block, i64)[0] = call["scratch"]
+        call["scratch"] = block
+    with otherwise(call["failed"] == 0):
+        fail(call, "out of memory for {} bytes", size)
     return (block + 2 * CACHE_LINE - 1) & -CACHE_LINE
 
 
-@compiled
-def _reallocate(call: Record, old: int, size: int) -> int:
-    if call.reallocate:
-        return int(call_c(call.reallocate, (address(call), old, size)))
-    if size:
-        return int(call_c(library_function("malloc"), (size,)))
-    call_c(library_function("free"), (old,))
-    return 0
-
-
-@compiled
-def parallel(call: Record, count: int, task: Any) -> None:
-    """Run the `closure` for each index below `count`, in any order, on the host's threads."""
-    function, data = task
-    if count > 1 and call.parallel_for:
-        call_c(call.parallel_for, (address(call), function, count, data))
-    else:
-        for index in range(count):
-            call_c(function, (data, index))
-
-
-@compiled
-def resolve_axis(call: Record, axis: int, rank: int) -> int:
-    """`axis` counted from the front."""
-    if not -rank <= axis < rank:
-        fail(call, c_string("axis %lld is out of range for rank %lld"), (axis, rank))
-        return 0
-    return axis + rank if axis < 0 else axis
-
-
-@inlined
-def product(shape: Pointer, start: int, end: int) -> int:
-    size = 1
-    for axis in range(start, end):
-        size *= shape[axis]
-    return size
-
-
-@inlined
-def ceil_div(dividend: int, divisor: int) -> int:
-    return int(divide(dividend + divisor - 1, divisor)[0])
+@subroutine
+def _run_tasks(call: Record, task: Pointer, count: Value, data: Pointer) -> None:
+    with when((count > 1) & (call["parallel_for"] != 0)):
+        call_void(call.pointer("parallel_for"), call.start, task, count, data)
+    with otherwise():
+        for index in loop(count):
+            call_void(task, data, index)

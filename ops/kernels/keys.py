@@ -1,48 +1,53 @@
-"""Elements as 64-bit keys that are equal, and ordered, as the elements are."""
+"""Elements as unsigned keys that are equal, and ordered, as the elements are."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from onnx_ferry.ops.kernels.machine import Pointer, inlined, int64
-
-NAN_KEY = -1
-"""Every NaN's key. Keys are ordered as unsigned numbers, so it is the last."""
+from onnx_ferry.ops.compiler.memory import Pointer
+from onnx_ferry.ops.compiler.types import Type, u32, u64
+from onnx_ferry.ops.compiler.values import Index, Value, as_value, select
 
 
-class Slices(NamedTuple):
+@dataclass(frozen=True)
+class Slices:
     """A tensor [outer, length, inner] of unsigned words, whose `length` slices are compared."""
 
     data: Pointer
-    outer: int
-    length: int
-    inner: int
-    infinity: int
+    outer: Index
+    length: Value
+    inner: Index
+    elementwise: bool
+    """Whether every slice is one element."""
+    floating: bool
+    infinity: Value
     """Its bits, for floats."""
-    sign: int
+    sign: Value
     """The sign bit, or zero for unsigned integers."""
-    equal_nan: int
-    seed: int
+    equal_nan: Value
+    seed: Value
 
+    @property
+    def key_type(self) -> Type:
+        return u64 if self.data.element.size == 8 else u32
 
-@inlined
-def as_rows(slices: Slices, width: int) -> Slices:
-    """`slices`, which are rows of `width`, for code that is to know so as it is compiled."""
-    data, _, length, _, infinity, sign, equal_nan, seed = slices
-    return Slices(data, int64(1), length, int64(width), infinity, sign, equal_nan, seed)
+    @property
+    def elements(self) -> Value:
+        """In each slice."""
+        return as_value(self.outer * self.inner)
 
+    def start(self, outer: Index, index: Value) -> Value:
+        """Where a slice's run of `inner` elements is."""
+        return (outer * self.length + index) * self.inner
 
-@inlined
-def integer_key(slices: Slices, position: int) -> int:
-    return int64(slices.data[position]) ^ slices.sign
+    def key(self, position: Value) -> Value:
+        """A float's magnitude counts up or down from the middle of the range, where both zeros
+        meet. Every NaN has the last key."""
+        bits, sign = self.data[position].to(self.key_type), self.sign.to(self.key_type)
+        if not self.floating:
+            return bits ^ sign
+        magnitude = bits & ~sign
+        key = select(bits == magnitude, sign + magnitude, sign - magnitude)
+        return select(magnitude > self.infinity.to(self.key_type), self.key_type.limits[1], key)
 
-
-@inlined
-def float_key(slices: Slices, position: int) -> int:
-    """The magnitude, counted up or down from the middle of the range: both zeros meet there."""
-    bits = int64(slices.data[position])
-    magnitude = bits & ~slices.sign
-    key = slices.sign - magnitude if bits != magnitude else slices.sign + magnitude
-    return NAN_KEY if magnitude > slices.infinity else key
-
-
-KeyFunction = Callable[[Slices, int], int]
+    def equals_nothing(self, key: Value) -> Value:
+        """Whether a key is that of a NaN that differs even from itself."""
+        return self.floating & (key == self.key_type.limits[1]) & ~self.equal_nan

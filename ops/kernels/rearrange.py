@@ -6,259 +6,225 @@ outer rest. A group acts as one long axis with a table of offsets, so that many 
 fill vector tiles and cache lines. Rows and columns are cut into blocks, and blocks into tasks.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from enum import IntEnum, auto
 
-import numpy as np
-
+from onnx_ferry.ops.compiler.control import cases, loop, otherwise, return_, when, while_
+from onnx_ferry.ops.compiler.functions import subroutine
+from onnx_ferry.ops.compiler.intrinsics import ceil_div, clamp, lanewise, maximum, minimum
+from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, Record, fence, stack
+from onnx_ferry.ops.compiler.types import f64, i64, u8
+from onnx_ferry.ops.compiler.values import Index, Value, as_value, select, variable
+from onnx_ferry.ops.kernels import blocks
 from onnx_ferry.ops.kernels.abi import words
-from onnx_ferry.ops.kernels.blocks import (
-    ROW_PADDING,
-    Block,
-    buffer_pitch,
-    largest,
-    merge_channels,
-    move_runs,
-    move_tiles,
-    move_units,
-    pick_units,
-    split_channels,
-)
 from onnx_ferry.ops.kernels.copying import STREAMING_BYTES
-from onnx_ferry.ops.kernels.host import CACHE_LINE, TASK_BYTES, ceil_div, parallel
-from onnx_ferry.ops.kernels.machine import (
-    Pointer,
-    Record,
-    address,
-    closure,
-    compiled,
-    divide,
-    fence,
-    inlined,
-    pointer,
-    record,
-    stack,
-)
+from onnx_ferry.ops.kernels.host import TASK_BYTES, Call
 from onnx_ferry.ops.kernels.shuffles import LANE_BYTES, VECTOR_BYTES, max_ways
 
-AXIS = words("size", "source_stride", "target_stride")
-AXIS_BYTES = AXIS.itemsize
+_AXIS = words("size", "source_stride", "target_stride")
 
 _BLOCK_BYTES = 1 << 16
 _UNIT_BLOCK_BYTES = 1 << 14
 """Stores that straddle cache lines are slow unless the buffer stays in the first-level cache."""
-_BUFFER_WORDS = 2 * _BLOCK_BYTES // 8
+_BUFFER_BYTES = 2 * _BLOCK_BYTES
 _MAX_SIDE = 1024
-_TABLE_WORDS = _MAX_SIDE + ROW_PADDING
 _LONG_UNIT = 128
 """Units of this many bytes are copied straight to their places."""
+_PIECE = 2 * TASK_BYTES
+"""How many bytes of a unit one task copies."""
 
-_UNITS, _TILES, _RUNS, _PICK, _SPLIT, _MERGE = range(6)
-_max_ways = inlined(max_ways)
+
+class _Method(IntEnum):
+    UNITS = auto()
+    RUNS = auto()
+    TILES = auto()
+    PICK = auto()
+    SPLIT = auto()
+    MERGE = auto()
 
 
-class Group(NamedTuple):
+@dataclass(frozen=True)
+class Group:
     """Axes, innermost first, that count as one of length `size`."""
 
-    axes: int
-    rank: int
-    size: int
+    axes: Record
+    rank: Index
+    size: Index
 
 
-class Layout(NamedTuple):
-    source: int
-    target: int
-    unit: int
+@dataclass(frozen=True)
+class Layout:
+    source: Pointer
+    target: Pointer
+    element_size: int
+    unit: Value
     columns: Group
     rows: Group
     outer: Group
-    column_targets: int
-    """If not zero, a table of each column's offset in the target, which no stride describes."""
+    column_targets: Pointer | None = None
+    """A table of each column's offset in the target, where no stride describes that."""
 
 
-class _Plan(NamedTuple):
-    method: int
-    block_columns: int
-    block_rows: int
-    outer_step: int
-    piece: int
-    """How many bytes of a unit one task copies."""
-    total_bytes: int
+def new_axes(count: int) -> Record:
+    return Record(stack(u8, count * _AXIS.itemsize), _AXIS)
 
 
-@inlined
-def axis_at(axes: int, index: int) -> Record:
-    return record(axes + index * AXIS_BYTES, AXIS)
+def set_axis(axis: Record, size: Index, source_stride: Index, target_stride: Index) -> None:
+    axis["size"], axis["source_stride"], axis["target_stride"] = size, source_stride, target_stride
 
 
-@inlined
-def set_axis(axes: int, index: int, size: int, source_stride: int, target_stride: int) -> None:
-    axis = axis_at(axes, index)
-    axis.size, axis.source_stride, axis.target_stride = size, source_stride, target_stride
+def fits_lanes(unit: Value) -> Value:
+    return (unit < LANE_BYTES) & (unit & (unit - 1) == 0)
 
 
-@compiled
-def splits_channels(columns: Group, rows: Group, unit: int) -> bool:
-    """Whether the columns are a few channels, interleaved in the source."""
-    adjacent = rows.rank == 1 and axis_at(rows.axes, 0).source_stride == columns.size * unit
-    return adjacent and _suits_shuffles(columns.size, rows.size, unit)
+def are_channels(few: Group, many: Group, unit: Value, side: str) -> Value:
+    """Whether `few` are channels that shuffles can take, interleaved on the side of this stride."""
+    most = select(unit <= 2, max_ways(2), max_ways(4))
+    ways, adjacent = as_value(few.size), variable(False)
+    with when(as_value(many.rank) == 1):
+        adjacent.set(many.axes[side] == ways * unit)
+    long_enough = many.size * unit >= VECTOR_BYTES
+    return adjacent & fits_lanes(unit) & (ways >= 2) & (ways <= most) & long_enough
 
 
-@compiled
-def merges_channels(columns: Group, rows: Group, unit: int) -> bool:
-    """Whether the rows are a few channels, interleaved in the target."""
-    adjacent = columns.rank == 1 and axis_at(columns.axes, 0).target_stride == rows.size * unit
-    return adjacent and _suits_shuffles(rows.size, columns.size, unit)
-
-
-@inlined
-def _suits_shuffles(ways: int, length: int, unit: int) -> bool:
-    return _fits_lanes(unit) and 2 <= ways <= _max_ways(unit) and length * unit >= VECTOR_BYTES
-
-
-@inlined
-def _fits_lanes(unit: int) -> bool:
-    return unit < LANE_BYTES and unit & (unit - 1) == 0
-
-
-@compiled
-def rearrange(call: Record, layout: Layout) -> None:
+def rearrange(call: Call, layout: Layout) -> None:
     """Copy a tensor that is not empty."""
-    plan = _plan(layout)
-    count = (
-        ceil_div(layout.unit, plan.piece)
-        * ceil_div(layout.rows.size, plan.block_rows)
-        * ceil_div(layout.columns.size, plan.block_columns)
-        * ceil_div(layout.outer.size, plan.outer_step)
-    )
-    parallel(call, count, closure(_task, (layout, plan)))
-
-
-@compiled
-def _plan(layout: Layout) -> _Plan:
-    unit, columns, rows = layout.unit, layout.columns, layout.rows
-    method = _TILES if _fits_lanes(unit) else _UNITS if unit < _LONG_UNIT else _RUNS
-    if method == _TILES and columns.size == 1:
-        method = _PICK
-    elif splits_channels(columns, rows, unit):
-        method = _SPLIT
-    elif merges_channels(columns, rows, unit):
-        method = _MERGE
-
-    if method in (_SPLIT, _MERGE):
-        length = TASK_BYTES // (unit * min(columns.size, rows.size))
-        block_columns, block_rows = (
-            _even_cut(columns.size, length, unit),
-            _even_cut(rows.size, length, unit),
-        )
-    else:
-        units = max((_UNIT_BLOCK_BYTES if method == _UNITS else _BLOCK_BYTES) // unit, 1)
-        side = max(int(np.sqrt(units)), units // columns.size)
-        block_rows = _even_cut(rows.size, min(side, _MAX_SIDE), unit)
-        room = units // block_rows
-        if method != _RUNS:
-            room = min(room, 8 * _BUFFER_WORDS // buffer_pitch(block_rows, unit) - LANE_BYTES)
-        block_columns = _even_cut(columns.size, max(min(room, _MAX_SIDE), 1), unit)
+    unit, method = layout.unit, _choose_method(layout)
+    block_columns, block_rows = _block_shape(layout, method)
     outer_step = ceil_div(TASK_BYTES, block_columns * block_rows * unit)
-    total_bytes = unit * columns.size * rows.size * layout.outer.size
-    return _Plan(method, block_columns, block_rows, outer_step, 2 * TASK_BYTES, total_bytes)
+    total_bytes = unit * layout.columns.size * layout.rows.size * layout.outer.size
+    pieces, down = ceil_div(unit, _PIECE), ceil_div(layout.rows.size, block_rows)
+    across = ceil_div(layout.columns.size, block_columns)
+
+    for task in call.parallel(pieces * down * across * ceil_div(layout.outer.size, outer_step)):
+        skipped, row = task % pieces * _PIECE, task // pieces % down * block_rows
+        column = task // (pieces * down) % across * block_columns
+        first = task // (pieces * down * across) * outer_step
+        rows = minimum(block_rows, layout.rows.size - row)
+        columns = minimum(block_columns, layout.columns.size - column)
+
+        source, target = variable(column * unit + skipped), variable(row * unit + skipped)
+        row_offsets = stack(i64, _MAX_SIDE + blocks.ROW_PADDING)
+        with when(method == _Method.SPLIT):
+            source += row * columns * unit
+        with otherwise():
+            _fill_table(row_offsets, layout.rows, row, rows, "source_stride")
+            for padding in loop(blocks.ROW_PADDING):
+                row_offsets[rows + padding] = row_offsets[0]
+        if layout.column_targets:
+            column_offsets = layout.column_targets + column
+        else:
+            column_offsets = stack(i64, _MAX_SIDE)
+            with when(method == _Method.MERGE):
+                target += column * rows * unit
+            with otherwise():
+                _fill_table(column_offsets, layout.columns, column, columns, "target_stride")
+
+        farthest_row = blocks.largest(row_offsets, select(method == _Method.TILES, rows, 0))
+        buffer, streaming = stack(u8, _BUFFER_BYTES), total_bytes >= STREAMING_BYTES
+        for outer in loop(first, minimum(first + outer_step, layout.outer.size)):
+            source_offset, target_offset = _offsets(layout.outer, outer)
+            start = source + source_offset
+            block = blocks.Block(
+                source=layout.source + start,
+                row_offsets=row_offsets,
+                rows=rows,
+                farthest_row=farthest_row,
+                target=layout.target + (target + target_offset),
+                column_offsets=column_offsets,
+                columns=columns,
+                unit=unit,
+                readable=total_bytes - start,
+                buffer=buffer,
+                streaming=streaming,
+            )
+            _move(block, layout, method, minimum(_PIECE, unit - skipped))
+        with when(streaming):
+            fence()
 
 
-@compiled
-def _even_cut(size: int, limit: int, unit: int) -> int:
+def _move(block: blocks.Block, layout: Layout, method: Value, piece: Value) -> None:
+    movers = {
+        _Method.TILES: blocks.move_tiles,
+        _Method.PICK: blocks.pick_units,
+        _Method.SPLIT: blocks.split_channels,
+    }
+    if not layout.column_targets:
+        movers[_Method.MERGE] = blocks.merge_channels
+    for choice in cases(method, movers):
+        for unit in cases(
+            block.unit, [size for size in (1, 2, 4, 8) if size >= layout.element_size]
+        ):
+            movers[_Method(choice)](block, unit)
+    with otherwise(method == _Method.UNITS):
+        blocks.move_units(block)
+    with otherwise():
+        blocks.move_runs(block, piece)
+
+
+def _choose_method(layout: Layout) -> Value:
+    unit, columns, rows = layout.unit, layout.columns, layout.rows
+    method = variable(select(unit < _LONG_UNIT, _Method.UNITS, _Method.RUNS))
+    with when(fits_lanes(unit)):
+        method.set(select(as_value(columns.size) == 1, _Method.PICK, _Method.TILES))
+    if not layout.column_targets:
+        with when(are_channels(rows, columns, unit, "target_stride")):
+            method.set(_Method.MERGE)
+    with when(are_channels(columns, rows, unit, "source_stride")):
+        method.set(_Method.SPLIT)
+    return method.get()
+
+
+def _block_shape(layout: Layout, method: Value) -> tuple[Value, Value]:
+    unit, columns, rows = layout.unit, as_value(layout.columns.size), as_value(layout.rows.size)
+    block_columns, block_rows = variable(0), variable(0)
+    with when((method == _Method.SPLIT) | (method == _Method.MERGE)):
+        length = TASK_BYTES // (unit * minimum(columns, rows))
+        block_columns.set(_even_cut(columns, length, unit))
+        block_rows.set(_even_cut(rows, length, unit))
+    with otherwise():
+        units = maximum(select(method == _Method.UNITS, _UNIT_BLOCK_BYTES, _BLOCK_BYTES) // unit, 1)
+        side = maximum(lanewise("sqrt", units.to(f64)).to(i64), units // columns)
+        block_rows.set(_even_cut(rows, minimum(side, _MAX_SIDE), unit))
+        room = variable(units // block_rows)
+        with when(method != _Method.RUNS):
+            fitting = _BUFFER_BYTES // blocks.buffer_pitch(block_rows, unit)
+            room.set(minimum(room, fitting - LANE_BYTES))
+        block_columns.set(_even_cut(columns, clamp(room, 1, _MAX_SIDE), unit))
+    return block_columns.get(), block_rows.get()
+
+
+@subroutine
+def _even_cut(size: Value, limit: Value, unit: Value) -> Value:
     """A block length up to `limit` that cuts `size` evenly, in whole cache lines if it can."""
-    if size <= limit:
-        return size
-    line = CACHE_LINE // min(unit & -unit, CACHE_LINE)
-    if limit < line:
-        line = 1
+    with when(size <= limit):
+        return_(size)
+    whole = CACHE_LINE // minimum(unit & -unit, CACHE_LINE)
+    line = select(limit < whole, 1, whole)
     return ceil_div(ceil_div(size, ceil_div(size, limit // line * line)), line) * line
 
 
-@compiled
-def _offsets(group: Group, index: int) -> tuple[int, int]:
+def _offsets(group: Group, index: Value) -> tuple[Value, Value]:
     """Where the group's `index` is in the source and in the target."""
-    source = target = 0
-    for number in range(group.rank):
-        axis = axis_at(group.axes, number)
-        index, position = divide(index, axis.size)
-        source += position * axis.source_stride
-        target += position * axis.target_stride
-    return source, target
+    rest, source, target = variable(index), variable(0), variable(0)
+    for number in loop(group.rank):
+        axis = group.axes + number
+        quotient, position = divmod(rest, axis["size"])
+        source += position * axis["source_stride"]
+        target += position * axis["target_stride"]
+        rest.set(quotient)
+    return source.get(), target.get()
 
 
-@compiled
-def _fill_table(table: Pointer, group: Group, start: int, count: int, in_target: bool) -> None:
-    if not group.rank:
+@subroutine
+def _fill_table(table: Pointer, group: Group, start: Value, count: Value, side: str) -> None:
+    with when(as_value(group.rank) == 0):
         table[0] = 0
-        return
-    inner = axis_at(group.axes, 0)
-    stride = inner.target_stride if in_target else inner.source_stride
-    done = 0
-    while done < count:
-        source, target = _offsets(group, start + done)
-        offset = target if in_target else source
-        run = min(inner.size - (start + done) % inner.size, count - done)
-        for index in range(run):
+        return_()
+    size, stride, done = group.axes["size"], group.axes[side], variable(0)
+    with while_(lambda: done < count):
+        offset = _offsets(group, start + done)[side == "target_stride"]
+        run = minimum(size - (start + done) % size, count - done)
+        for index in loop(run, widen=True):
             table[done + index] = offset + index * stride
         done += run
-
-
-@compiled
-def _task(index: int, layout: Layout, plan: _Plan) -> None:
-    unit, method = layout.unit, plan.method
-    index, piece = divide(index, ceil_div(unit, plan.piece))
-    index, row = divide(index, ceil_div(layout.rows.size, plan.block_rows))
-    index, column = divide(index, ceil_div(layout.columns.size, plan.block_columns))
-    row, column, skipped = row * plan.block_rows, column * plan.block_columns, piece * plan.piece
-    rows = min(plan.block_rows, layout.rows.size - row)
-    columns = min(plan.block_columns, layout.columns.size - column)
-
-    source, target = layout.source + column * unit + skipped, layout.target + row * unit + skipped
-    row_offsets, column_offsets = stack(_TABLE_WORDS), stack(_TABLE_WORDS)
-    if method == _SPLIT:
-        source += row * columns * unit
-    else:
-        _fill_table(row_offsets, layout.rows, row, rows, False)
-        for padding in range(rows, rows + ROW_PADDING):
-            row_offsets[padding] = row_offsets[0]
-    if method == _MERGE:
-        target += column * rows * unit
-    elif layout.column_targets:
-        column_offsets = pointer(layout.column_targets + 8 * column, np.int64)
-    else:
-        _fill_table(column_offsets, layout.columns, column, columns, True)
-
-    farthest_row = largest(row_offsets, rows) if method == _TILES else 0
-    buffer = address(stack(_BUFFER_WORDS))
-    streaming = plan.total_bytes >= STREAMING_BYTES
-    for outer in range(
-        index * plan.outer_step, min((index + 1) * plan.outer_step, layout.outer.size)
-    ):
-        source_offset, target_offset = _offsets(layout.outer, outer)
-        block = Block(
-            source + source_offset,
-            row_offsets,
-            rows,
-            farthest_row,
-            target + target_offset,
-            column_offsets,
-            columns,
-            unit,
-            layout.source + plan.total_bytes,
-            buffer,
-            streaming,
-        )
-        if method == _RUNS:
-            move_runs(block, min(plan.piece, unit - skipped))
-        elif method == _UNITS:
-            move_units(block)
-        elif method == _TILES:
-            move_tiles(block)
-        elif method == _PICK:
-            pick_units(block)
-        elif method == _SPLIT:
-            split_channels(block)
-        else:
-            merge_channels(block)
-    if streaming:
-        fence()

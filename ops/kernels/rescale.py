@@ -3,219 +3,172 @@
 Parameters: axis, the input's and the output's zero point, double_round, min and max.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 
-import numpy as np
+from onnx_ferry.ops.compiler.control import loop, otherwise, return_, when, while_
+from onnx_ferry.ops.compiler.intrinsics import ceil_div, clamp, maximum, minimum
+from onnx_ferry.ops.compiler.memory import Pointer, memcpy, stack
+from onnx_ferry.ops.compiler.types import Type, i8, i32, i64, signed, unsigned
+from onnx_ferry.ops.compiler.values import Value, select, variable
+from onnx_ferry.ops.kernels.host import Call, entry_point
+from onnx_ferry.ops.kernels.scaling import scale_narrow, scale_wide
 
-from onnx_ferry.ops.kernels.host import (
-    ceil_div,
-    entry_point,
-    fail,
-    input_tensor,
-    output,
-    parallel,
-    parameters,
-    product,
-    resolve_axis,
-)
-from onnx_ferry.ops.kernels.machine import (
-    Pointer,
-    Record,
-    address,
-    advance,
-    c_string,
-    closure,
-    compiled,
-    divide,
-    inlined,
-    int64,
-    memcpy,
-    pointer,
-    stack,
-)
-from onnx_ferry.ops.kernels.scaling import LANES, Settings, scaler
-
+_LANES = 16
 _TASK_ELEMENTS = 1 << 17
 _LONG_RUN = 6
 """From this many elements of one channel in a row, its constants stay in registers."""
 _TABLE = 512
-_TABLE_WORDS = (_TABLE + LANES) // 2
+
+_Scale = Callable[[Value, Sequence[Value]], None]
+"""Scales the vector at a position, given its multiplier, shift and bias."""
 
 
-class _Vector(NamedTuple):
+@dataclass(frozen=True)
+class _Vector:
     entries: Pointer
-    step: int
-    """0 where one entry serves every channel."""
+    length: Value
+    """1 where one entry serves every channel."""
+
+    def at(self, channel: Value) -> Value:
+        return self.entries[channel * (self.length > 1).to(i64)].to(i32)
+
+    def each(self) -> Iterator[Value]:
+        for index in loop(self.length):
+            yield self.entries[index].to(i64)
 
 
-class _Job(NamedTuple):
-    source: int
-    target: int
-    total: int
-    channels: int
-    run: int
+@dataclass(frozen=True)
+class _Channels:
+    count: Value
+    run: Value
+    """How many elements in a row share a channel."""
     multiplier: _Vector
     shift: _Vector
     bias: _Vector
-    settings: Settings
+
+    def constants(self, channel: Value) -> list[Value]:
+        shift = clamp(self.shift.at(channel), 0, 63)
+        return [self.multiplier.at(channel), shift, self.bias.at(channel)]
+
+    def locate(self, position: Value) -> tuple[Value, Value]:
+        """Variables: the position's channel, and how much of that channel's run is behind it."""
+        return variable(position // self.run % self.count), variable(position % self.run)
+
+    def after(self, channel: Value) -> Value:
+        return select(channel + 1 < self.count, channel + 1, 0)
 
 
-def specialize(input_size: int, signed: bool, output_size: int) -> Callable[[int], None]:
-    scale_narrow, scale_wide = (
-        _task_runner(input_size, output_size, scaler(input_size, signed, output_size, narrow))
-        for narrow in (input_size < 8, False)
+@entry_point
+def main(call: Call, input_size: int, is_signed: bool, output_size: int) -> None:
+    x = call.input(0)
+    axis, total = call.axis(call.parameters[0], maximum(x.rank, 1)), x.size()
+    input_zero, output_zero, double_round, low, high = (call.parameters[i] for i in range(1, 6))
+    count = x.size(axis, minimum(axis + 1, x.rank))
+    vectors = [_vector(call, i, type, count) for i, type in enumerate((i32, i8, i32), 1)]
+    shared = maximum(*(vector.length for vector in vectors)) == 1
+    channels = _Channels(
+        select(shared, 1, count), select(shared, total, x.size(axis + 1)), *vectors
     )
+    source = x.data.view((signed if is_signed else unsigned)(input_size))
+    target = call.output(0, x.shape, x.rank).view(signed(output_size))
+    with when(total == 0):
+        return_()
 
-    @compiled
-    def rescale(call: Record) -> None:
-        job = _prepare(call)
-        if call.failed:
-            return
-        tasks = ceil_div(job.total, _TASK_ELEMENTS)
-        if input_size < 8 and _is_narrow(job, input_size):
-            parallel(call, tasks, closure(scale_narrow, (job,)))
-        else:
-            parallel(call, tasks, closure(scale_wide, (job,)))
+    def scaled(arithmetic: Callable[..., Value], x: Value, constants: Sequence[Value]) -> Value:
+        (multiplier, shift, bias), wide = constants, signed(max(input_size, 4))
+        value = x.to(wide) + (bias.to(wide) - input_zero.to(wide))
+        y = arithmetic(value, multiplier, shift, double_round != 0)
+        zero, least, largest = (number.to(y.type) for number in (output_zero, low, high))
+        return clamp(y + zero, least, largest).to(target.element)
 
-    return entry_point(rescale)
+    def run(arithmetic: Callable[..., Value]) -> None:
+        for start, end in call.parallel_ranges(total, _TASK_ELEMENTS):
+            scale = partial(_map_vector, partial(scaled, arithmetic), source, target, end)
+            with when((channels.run >= _LONG_RUN) | (channels.count == 1)):
+                _scale_runs(scale, channels, start, end)
+            with otherwise():
+                _scale_interleaved(scale, channels, start, end)
 
-
-def _task_runner(
-    input_size: int, output_size: int, scale: Callable[..., None]
-) -> Callable[[int, _Job], None]:
-    @inlined
-    def scale_at(job: _Job, position: int, end: int, constants: Any) -> None:
-        """A whole vector, cut off only at the task's `end`."""
-        source, target = job.source + position * input_size, job.target + position * output_size
-        if position + LANES <= end:
-            scale(target, source, constants, job.settings)
-        else:
-            buffer = address(stack(LANES))
-            memcpy(buffer, source, (end - position) * input_size)
-            scale(buffer, buffer, constants, job.settings)
-            memcpy(target, buffer, (end - position) * output_size)
-
-    @inlined
-    def scale_runs(job: _Job, position: int, end: int) -> None:
-        """A run's last vector spills into the next run, which overwrites it."""
-        run, done = divide(position, job.run)
-        channel = divide(run, job.channels)[1]
-        while position < end:
-            constants, stop = _constants(job, channel), min(position + job.run - done, end)
-            while position < stop:
-                scale_at(job, position, end, constants)
-                position += LANES
-            position, done = stop, 0
-            channel = channel + 1 if channel + 1 < job.channels else 0
-
-    @inlined
-    def scale_interleaved(job: _Job, start: int, end: int) -> None:
-        """For channels that change too often: spell out a stretch of them, and reuse it."""
-        period = job.channels * job.run
-        if period < 4 * LANES < end - start:
-            period *= divide(8 * LANES, period)[0]
-        multipliers = pointer(address(stack(_TABLE_WORDS)), np.int32)
-        shifts = pointer(address(stack(_TABLE_WORDS)), np.int32)
-        biases = pointer(address(stack(_TABLE_WORDS)), np.int32)
-        for first in range(start, min(start + period, end), _TABLE):
-            length = min(_TABLE, start + period - first, end - first)
-            _spell_out(job, first, ceil_div(length, LANES) * LANES, multipliers, shifts, biases)
-            position = first
-            while position < end:
-                for lane in range(0, min(length, end - position), LANES):
-                    constants = (
-                        advance(multipliers, lane),
-                        advance(shifts, lane),
-                        advance(biases, lane),
-                    )
-                    scale_at(job, position + lane, end, constants)
-                position += period
-
-    @compiled
-    def run_task(task: int, job: _Job) -> None:
-        start, end = task * _TASK_ELEMENTS, min((task + 1) * _TASK_ELEMENTS, job.total)
-        if job.run >= _LONG_RUN or job.channels == 1:
-            scale_runs(job, start, end)
-        else:
-            scale_interleaved(job, start, end)
-
-    return run_task
+    if input_size < 8:
+        with when(_is_narrow(channels, (1 << 8 * input_size) + abs(input_zero), output_zero)):
+            run(scale_narrow)
+            return_()
+    run(scale_wide)
 
 
-@inlined
-def _constants(job: _Job, channel: int) -> tuple[int, int, int]:
-    return (
-        int64(job.multiplier.entries[channel * job.multiplier.step]),
-        min(max(int64(job.shift.entries[channel * job.shift.step]), 0), 63),
-        int64(job.bias.entries[channel * job.bias.step]),
+def _vector(call: Call, index: int, element: Type, channels: Value) -> _Vector:
+    vector = call.input(index)
+    length = vector.size()
+    call.require(
+        (vector.rank == 1) & ((length == 1) | (length == channels)),
+        "input {} must be a vector of 1 or {} entries, got {} of rank {}",
+        *(index, channels, length, vector.rank),
     )
+    return _Vector(vector.data.view(element), length)
 
 
-@compiled
-def _spell_out(
-    job: _Job, position: int, count: int, multipliers: Pointer, shifts: Pointer, biases: Pointer
+def _is_narrow(channels: _Channels, largest_input: Value, output_zero: Value) -> Value:
+    """Whether the provisos of `scale_narrow` hold, whatever the elements are."""
+    shift, multiplier, bias = variable(63), variable(0), variable(0)
+    for entry in channels.shift.each():
+        shift.set(minimum(shift, entry))
+    for entry in channels.multiplier.each():
+        multiplier.set(minimum(multiplier, entry))
+    for entry in channels.bias.each():
+        bias.set(maximum(bias, abs(entry)))
+    fits = minimum(largest_input + bias, 2**31) <= 1 << maximum(shift - 1, 0)
+    return fits & (multiplier == 0) & (abs(output_zero) < 2**30)
+
+
+def _map_vector(
+    function: Callable[[Value, Sequence[Value]], Value],
+    source: Pointer,
+    target: Pointer,
+    end: Value,
+    position: Value,
+    constants: Sequence[Value],
 ) -> None:
-    run, done = divide(position, job.run)
-    channel = divide(run, job.channels)[1]
-    for index in range(count):
-        multipliers[index], shifts[index], biases[index] = _constants(job, channel)
-        done += 1
-        if done == job.run:
-            done, channel = 0, channel + 1 if channel + 1 < job.channels else 0
+    """A whole vector, cut off only at the task's `end`."""
+    with when(position + _LANES <= end):
+        (target + position).store(function((source + position).load(_LANES), constants))
+    with otherwise():
+        buffer = stack(i64, _LANES)
+        memcpy(buffer, source + position, (end - position) * source.element.size)
+        y = function(buffer.view(source.element).load(_LANES), constants)
+        buffer.view(target.element).store(y)
+        memcpy(target + position, buffer, (end - position) * target.element.size)
 
 
-@compiled
-def _is_narrow(job: _Job, input_size: int) -> bool:
-    """Whether the promises of a narrow `scaler` hold, whatever the elements are."""
-    shift, multiplier, bias = 63, 0, 0
-    for channel in range(job.channels if job.shift.step else 1):
-        shift = min(shift, int64(job.shift.entries[channel]))
-    for channel in range(job.channels if job.multiplier.step else 1):
-        multiplier = min(multiplier, int64(job.multiplier.entries[channel]))
-    for channel in range(job.channels if job.bias.step else 1):
-        bias = max(bias, abs(int64(job.bias.entries[channel])))
-    largest = min((1 << 8 * input_size) + bias + abs(job.settings.input_zero_point), 2**31)
-    return (
-        multiplier == 0
-        and shift > 0
-        and largest <= 1 << (shift - 1)
-        and abs(job.settings.output_zero_point) < 2**30
-    )
+def _scale_runs(scale: _Scale, channels: _Channels, start: Value, end: Value) -> None:
+    """A run's last vector spills into the next run, which overwrites it."""
+    position, (channel, done) = variable(start), channels.locate(start)
+    with while_(lambda: position < end):
+        constants, stop = channels.constants(channel), minimum(position + channels.run - done, end)
+        for place in loop(position, stop, _LANES):
+            scale(place, constants)
+        position.set(stop)
+        done.set(0)
+        channel.set(channels.after(channel))
 
 
-@compiled
-def _prepare(call: Record) -> _Job:
-    source, rank, shape = input_tensor(call, 0)
-    given = parameters(call)
-    axis = resolve_axis(call, given[0], max(rank, 1))
-    total = product(shape, 0, rank)
-    channels, run = shape[axis] if rank else 1, product(shape, axis + 1, rank)
-    multiplier, multiplier_step = _vector(call, 1, channels)
-    shift, shift_step = _vector(call, 2, channels)
-    bias, bias_step = _vector(call, 3, channels)
-    if not (multiplier_step | shift_step | bias_step):
-        channels, run = 1, total
-    return _Job(
-        source,
-        output(call, 0, shape, rank),
-        total,
-        channels,
-        run,
-        _Vector(pointer(multiplier, np.int32), multiplier_step),
-        _Vector(pointer(shift, np.int8), shift_step),
-        _Vector(pointer(bias, np.int32), bias_step),
-        Settings(given[1], given[2], given[3], given[4], given[5]),
-    )
-
-
-@compiled
-def _vector(call: Record, index: int, channels: int) -> tuple[int, int]:
-    data, rank, shape = input_tensor(call, index)
-    length = product(shape, 0, rank)
-    if rank != 1 or length not in (1, channels):
-        template = c_string(
-            "input %lld must be a vector of 1 or %lld entries, got %lld of rank %lld"
-        )
-        fail(call, template, (index, channels, length, rank))
-    return data, int(length > 1)
+def _scale_interleaved(scale: _Scale, channels: _Channels, start: Value, end: Value) -> None:
+    """For channels that change too often: spell out a stretch of them, and reuse it."""
+    period = variable(channels.count * channels.run)
+    with when((period < 4 * _LANES) & (end - start > 4 * _LANES)):
+        period *= 8 * _LANES // period
+    tables = [stack(i32, _TABLE) for _ in range(3)]
+    for first in loop(start, minimum(start + period, end), _TABLE):
+        length = minimum(start + period - first, end - first, _TABLE)
+        channel, done = channels.locate(first)
+        for index in loop(ceil_div(length, _LANES) * _LANES):
+            for table, constant in zip(tables, channels.constants(channel), strict=True):
+                table[index] = constant
+            done += 1
+            with when(done == channels.run):
+                done.set(0)
+                channel.set(channels.after(channel))
+        for position in loop(first, end, period):
+            for lane in loop(0, minimum(length, end - position), _LANES):
+                scale(position + lane, [(table + lane).load(_LANES) for table in tables])

@@ -5,31 +5,18 @@ with the slices' next elements, so slices cost only as many elements as tell the
 splits until the ranges are short; all then finish them.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
-import numpy as np
-
-from onnx_ferry.ops.kernels.host import ceil_div, parallel, scratch
-from onnx_ferry.ops.kernels.keys import KeyFunction, Slices
-from onnx_ferry.ops.kernels.machine import (
-    Pointer,
-    Record,
-    address,
-    advance,
-    bit_length,
-    closure,
-    compiled,
-    divide,
-    inlined,
-    memcpy,
-    pointer,
-    shift_right,
-    stack,
-)
+from onnx_ferry.ops.compiler.control import break_, loop, otherwise, when, while_
+from onnx_ferry.ops.compiler.functions import subroutine
+from onnx_ferry.ops.compiler.intrinsics import bit_length, ceil_div, maximum, minimum
+from onnx_ferry.ops.compiler.memory import Pointer, clear, memcpy, stack
+from onnx_ferry.ops.compiler.types import i32, i64
+from onnx_ferry.ops.compiler.values import Index, Value, as_value, variable
+from onnx_ferry.ops.kernels.host import Call
+from onnx_ferry.ops.kernels.keys import Slices
 
 _DIGIT_BITS = 11
-_BUCKETS = 1 << _DIGIT_BITS
 _SHORT = 24
 """Ranges up to this long are sorted by insertion."""
 _TASK_ITEMS = 1 << 13
@@ -37,174 +24,159 @@ _SHARES = 8
 """No thread is handed a range of more than one such share of the items."""
 
 
-class _Items(NamedTuple):
+@dataclass(frozen=True)
+class _Items:
     keys: Pointer
     numbers: Pointer
 
+    def put(self, position: Value, source: "_Items", index: Value) -> None:
+        self.keys[position], self.numbers[position] = source.keys[index], source.numbers[index]
 
-class _Job(NamedTuple):
+
+@dataclass(frozen=True)
+class _Job:
     slices: Slices
     first: Pointer
     items: _Items
     spare: _Items
-    pending: Pointer
-    """Room for stacks of ranges. That of the range from `start` on is at entry `start // 2`."""
 
 
-def sorter(key_at: KeyFunction) -> Callable[[Record, Slices, Pointer, int], Pointer]:
-    """A function from each group's first slice to the groups' numbers in ascending order."""
+class _Stack:
+    """Disjoint ranges of two items or more, each with the element that its keys are from."""
 
-    @compiled
-    def load_keys(
-        slices: Slices, first: Pointer, items: _Items, start: int, end: int, element: int
-    ) -> None:
-        outer, inner = divide(element, slices.inner)
-        base = outer * slices.length * slices.inner + inner
-        for index in range(start, end):
-            items.keys[index] = key_at(slices, base + first[items.numbers[index]] * slices.inner)
+    def __init__(self, memory: Pointer, depth: Index = 0) -> None:
+        self.memory, self.depth = memory, variable(depth)
 
-    @compiled
-    def refine(job: _Job, pending: Pointer, depth: int, start: int, end: int, element: int) -> int:
-        """Take one step on a range, and push what is left of it."""
-        items, varying = job.items, 0
-        more = element + 1 < job.slices.outer * job.slices.inner
-        for index in range(start, end):
-            varying |= items.keys[index] ^ items.keys[start]
-        if varying:
-            return _split(items, job.spare, start, end, varying, pending, depth, element, more)
-        if not more:
-            return depth
-        load_keys(job.slices, job.first, items, start, end, element + 1)
-        return _push(pending, depth, start, end, element + 1)
+    def __getitem__(self, entry: Value) -> tuple[Value, Value, Value]:
+        return self.memory[3 * entry], self.memory[3 * entry + 1], self.memory[3 * entry + 2]
 
-    @compiled
-    def finish(task: int, job: _Job, ranges: Pointer, count: int, step: int) -> None:
-        for entry in range(task * step, min((task + 1) * step, count)):
-            start, end, element = _range_at(ranges, 3 * entry)
-            pending = advance(job.pending, 3 * (start // 2))
-            depth = _push(pending, 0, start, end, element)
-            while depth:
-                start, end, element = _range_at(pending, depth - 3)
-                depth = refine(job, pending, depth - 3, start, end, element)
+    def push(self, start: Index, end: Index, element: Index) -> None:
+        for offset, number in enumerate((start, end, element)):
+            self.memory[3 * self.depth + offset] = number
+        self.depth += 1
 
-    @compiled
-    def sort(call: Record, slices: Slices, first: Pointer, count: int) -> Pointer:
-        items, short = _allocate(call, count), _allocate_ranges(call, count)
-        job = _Job(slices, first, items, _allocate(call, count), _allocate_ranges(call, count))
-        if call.failed:
-            return items.numbers
-        for number in range(count):
-            items.numbers[number] = number
-        depth = filled = 0
-        if count > 1:
-            load_keys(slices, first, items, 0, count, 0)
-            depth = _push(job.pending, depth, 0, count, 0)
-        while depth:
-            depth -= 3
-            start, end, element = _range_at(job.pending, depth)
-            if end - start > max(count // _SHARES, _TASK_ITEMS):
-                depth = refine(job, job.pending, depth, start, end, element)
-            else:
-                filled = _push(short, filled, start, end, element)
-        ranges = filled // 3
-        step = max(ceil_div(ranges * _TASK_ITEMS, max(count, 1)), 1)
-        parallel(call, ceil_div(ranges, step), closure(finish, (job, short, ranges, step)))
-        return items.numbers
+    def pop(self) -> tuple[Value, Value, Value]:
+        self.depth -= 1
+        return self[self.depth]
 
-    return sort
+    def refine(self, job: _Job, start: Value, end: Value, element: Value) -> None:
+        self.depth.set(_refine(job, self.memory, self.depth, start, end, element))
 
 
-@compiled
-def _allocate(call: Record, count: int) -> _Items:
-    return _Items(
-        pointer(scratch(call, 8 * count), np.int64), pointer(scratch(call, 4 * count), np.int32)
+def sort(call: Call, slices: Slices, first: Pointer, count: Value) -> Pointer:
+    """From each group's `first` slice to the groups' numbers in ascending order."""
+    items, spare = (
+        _Items(call.scratch(slices.key_type, count), call.scratch(i32, count)) for _ in range(2)
     )
+    job = _Job(slices, first, items, spare)
+    pending, short = (_Stack(call.scratch(i64, 3 * (count // 2 + 1))) for _ in range(2))
+    for number in loop(count, widen=True):
+        items.numbers[number] = number.to(i32)
+    with when(count > 1):
+        _load_keys(job, as_value(0), count, as_value(0))
+        pending.push(0, count, 0)
+    with while_(lambda: pending.depth > 0):
+        start, end, element = pending.pop()
+        with when(end - start > maximum(count // _SHARES, _TASK_ITEMS)):
+            pending.refine(job, start, end, element)
+        with otherwise():
+            short.push(start, end, element)
+    step = maximum(ceil_div(short.depth * _TASK_ITEMS, maximum(count, 1)), 1)
+    for low, high in call.parallel_ranges(short.depth, step):
+        for entry in loop(low, high):
+            start, end, element = short[entry]
+            own = _Stack(pending.memory + 3 * (start // 2))  # No other range's stack reaches here.
+            own.push(start, end, element)
+            with while_(lambda: own.depth > 0):
+                own.refine(job, *own.pop())
+    return items.numbers
 
 
-@compiled
-def _allocate_ranges(call: Record, count: int) -> Pointer:
-    """(start, end, element) for each of the disjoint ranges, which hold two items or more."""
-    return pointer(scratch(call, 12 * count + 24), np.int64)
+@subroutine
+def _load_keys(job: _Job, start: Value, end: Value, element: Value) -> None:
+    slices = job.slices
+    outer, inner = divmod(element, as_value(slices.inner))
+    for index in loop(start, end):
+        first = job.first[job.items.numbers[index]].to(i64)
+        job.items.keys[index] = slices.key(slices.start(outer, first) + inner)
 
 
-@inlined
-def _range_at(ranges: Pointer, position: int) -> tuple[int, int, int]:
-    return ranges[position], ranges[position + 1], ranges[position + 2]
+@subroutine
+def _refine(
+    job: _Job, memory: Pointer, depth: Value, start: Value, end: Value, element: Value
+) -> Value:
+    """Take one step on a range, and push what is left of it. Returns the stack's depth."""
+    keys, pending = job.items.keys, _Stack(memory, depth)
+    varying, more = variable(0, keys.element), element + 1 < job.slices.elements
+    for index in loop(start, end, widen=True):
+        varying |= keys[index] ^ keys[start]
+    with when(varying != 0):
+        _split(job, pending, start, end, element, bit_length(varying).to(i64), more)
+    with otherwise(more):
+        _load_keys(job, start, end, element + 1)
+        pending.push(start, end, element + 1)
+    return pending.depth
 
 
-@inlined
-def _push(pending: Pointer, depth: int, start: int, end: int, element: int) -> int:
-    pending[depth], pending[depth + 1], pending[depth + 2] = start, end, element
-    return depth + 3
-
-
-@compiled
 def _split(
-    items: _Items,
-    spare: _Items,
-    start: int,
-    end: int,
-    varying: int,
-    pending: Pointer,
-    depth: int,
-    element: int,
-    break_ties: bool,
-) -> int:
+    job: _Job, pending: _Stack, start: Value, end: Value, element: Value, bits: Value, more: Value
+) -> None:
     """Order a range by one digit, finish its short buckets, and push whatever is left to do."""
-    width = min(bit_length(end - start), bit_length(varying), _DIGIT_BITS)
-    shift, mask = bit_length(varying) - width, (1 << width) - 1
-    ends = stack(_BUCKETS)
-    for digit in range(mask + 1):
-        ends[digit] = 0
-    for index in range(start, end):
-        ends[shift_right(items.keys[index], shift) & mask] += 1
-    position = start
-    for digit in range(mask + 1):
-        ends[digit], position = position, position + ends[digit]
-    for index in range(start, end):
-        digit = shift_right(items.keys[index], shift) & mask
-        spare.keys[ends[digit]], spare.numbers[ends[digit]] = (
-            items.keys[index],
-            items.numbers[index],
-        )
+    items, spare, ends = job.items, job.spare, stack(i32, 1 << _DIGIT_BITS)
+    width = minimum(bit_length(end - start), bits, _DIGIT_BITS)
+
+    def digit_at(index: Value) -> Value:
+        return (items.keys[index] >> (bits - width).to(items.keys.element)).to(i64) & (
+            1 << width
+        ) - 1
+
+    def settle(low: Value, high: Value) -> None:
+        """Bring short buckets back by insertion, which never moves an item out of its bucket."""
+        _insert(items, spare, low, high)
+        with when(more):
+            _push_ties(items, pending, low, high, element)
+
+    clear(ends, 1 << width)
+    for index in loop(start, end):
+        ends[digit_at(index)] += 1
+    position = variable(start.to(i32))
+    for digit in loop(1 << width):
+        size = ends[digit]
+        ends[digit] = position
+        position += size
+    for index in loop(start, end):
+        digit = digit_at(index)
+        spare.put(ends[digit], items, index)
         ends[digit] += 1
 
-    # Short buckets come back by insertion, which never moves an item out of its bucket.
-    done = low = start
-    for digit in range(mask + 1):
-        high = ends[digit]
-        if high - low > _SHORT:
-            _insert(items, spare, done, low)
-            if break_ties:
-                depth = _push_ties(items, done, low, pending, depth, element)
-            memcpy(address(items.keys) + 8 * low, address(spare.keys) + 8 * low, 8 * (high - low))
-            memcpy(
-                address(items.numbers) + 4 * low, address(spare.numbers) + 4 * low, 4 * (high - low)
-            )
-            depth, done = _push(pending, depth, low, high, element), high
-        low = high
-    _insert(items, spare, done, end)
-    return _push_ties(items, done, end, pending, depth, element) if break_ties else depth
+    done, low = variable(start), variable(start)
+    for digit in loop(1 << width):
+        high = ends[digit].to(i64)
+        with when(high - low > _SHORT):
+            settle(done, low)
+            for target, source in ((items.keys, spare.keys), (items.numbers, spare.numbers)):
+                memcpy(target + low, source + low, (high - low) * target.element.size)
+            pending.push(low, high, element)
+            done.set(high)
+        low.set(high)
+    settle(done, end)
 
 
-@compiled
-def _insert(target: _Items, source: _Items, start: int, end: int) -> None:
-    for index in range(start, end):
-        key, position = source.keys[index], index
-        while position > start and np.uint64(target.keys[position - 1]) > np.uint64(key):
-            target.keys[position] = target.keys[position - 1]
-            target.numbers[position] = target.numbers[position - 1]
+def _insert(target: _Items, source: _Items, start: Value, end: Value) -> None:
+    for index in loop(start, end):
+        key, position = source.keys[index], variable(index)
+        with while_(lambda: position > start):
+            with when(target.keys[position - 1] <= key):
+                break_()
+            target.put(position, target, position - 1)
             position -= 1
-        target.keys[position], target.numbers[position] = key, source.numbers[index]
+        target.put(position, source, index)
 
 
-@compiled
-def _push_ties(
-    items: _Items, start: int, end: int, pending: Pointer, depth: int, element: int
-) -> int:
-    for index in range(start + 1, end + 1):
-        if index == end or items.keys[index] != items.keys[start]:
-            if index - start > 1:
-                depth = _push(pending, depth, start, index, element)
-            start = index
-    return depth
+def _push_ties(items: _Items, pending: _Stack, start: Value, end: Value, element: Value) -> None:
+    first = variable(start)
+    for index in loop(start + 1, end + 1):
+        with when((index == end) | (items.keys[minimum(index, end - 1)] != items.keys[first])):
+            with when(index - first > 1):
+                pending.push(first, index, element)
+            first.set(index)

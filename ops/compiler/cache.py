@@ -1,0 +1,87 @@
+"""Object code, compiled on first use and kept on disk."""
+
+import contextlib
+import hashlib
+import importlib.util
+import logging
+import os
+import time
+from functools import cache
+from pathlib import Path
+
+import llvmlite
+import llvmlite.binding as llvm
+import platformdirs
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.files.saving import staged
+from onnx_ferry.ops.compiler.code import Staged
+from onnx_ferry.ops.compiler.processor import Processor
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_KEPT_SECONDS = 30 * 24 * 3600
+"""Entries go by age, since another installation may share the folder and still use its own."""
+
+_log = logging.getLogger("onnx_ferry")
+
+
+def object_code(code: Staged, processor: Processor) -> bytes:
+    folder = Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir(), "onnx-ferry")
+    entry = folder / f"{code.symbol}-{_fingerprint(code.module, processor)}.o"
+    if stored := _read(entry):
+        return stored
+    _log.info("compiling %s for this processor; later runs reuse it", code)
+    compiled = _compile(code, processor)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with staged(folder) as scratch:
+            (scratch / entry.name).write_bytes(_checksum(entry, compiled) + compiled)
+        _remove_unused(folder)
+    except (FerryError, OSError):
+        _log.info("cannot cache it in %s; set NUMBA_CACHE_DIR to a writable folder", folder)
+    return compiled
+
+
+def _read(entry: Path) -> bytes | None:
+    try:
+        stored = entry.read_bytes()
+    except OSError:
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(entry)
+    checksum, compiled = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    return compiled if checksum == _checksum(entry, compiled) else None
+
+
+def _checksum(entry: Path, compiled: bytes) -> bytes:
+    return hashlib.sha256(entry.name.encode() + compiled).digest()
+
+
+def _compile(code: Staged, processor: Processor) -> bytes:
+    from onnx_ferry.ops.compiler.codegen import compile_program, stage_entry
+
+    return compile_program(lambda: stage_entry(code), processor)
+
+
+def _remove_unused(folder: Path) -> None:
+    for entry in folder.glob("*.o"):
+        with contextlib.suppress(OSError):
+            if entry.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                entry.unlink()
+
+
+@cache
+def _fingerprint(module: str, processor: Processor) -> str:
+    """Changes with anything but the variant that the machine code depends on."""
+    spec = importlib.util.find_spec(module)
+    assert spec is not None
+    assert spec.origin is not None
+    here = Path(__file__).parent
+    sources = [_digest(x) for x in (here, here.with_name("kernels"), Path(spec.origin).parent)]
+    facts = (llvmlite.__version__, llvm.llvm_version_info, processor, sources)
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+@cache
+def _digest(folder: Path) -> bytes:
+    return hashlib.sha256(b"\0".join(map(Path.read_bytes, sorted(folder.rglob("*.py"))))).digest()

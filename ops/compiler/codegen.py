@@ -1,0 +1,35 @@
+"""From staged Python to an object file that needs only the C library."""
+
+import importlib
+from collections.abc import Callable
+
+import llvmlite.binding as llvm
+
+from onnx_ferry.ops.compiler.code import Staged
+from onnx_ferry.ops.compiler.functions import c_function
+from onnx_ferry.ops.compiler.memory import Pointer
+from onnx_ferry.ops.compiler.processor import Processor, optimize, targeting
+from onnx_ferry.ops.compiler.program import staging
+from onnx_ferry.ops.compiler.types import address
+
+
+def optimized_module(stage: Callable[[], object], processor: Processor) -> llvm.ModuleRef:
+    """The functions that `stage` exports. Print it to read the IR."""
+    machine = processor.checked().machine()
+    with targeting(processor), staging() as program:
+        stage()
+    header = f'target triple = "{processor.triple}"\ntarget datalayout = "{machine.target_data}"'
+    module = llvm.parse_assembly(f"{header}\n{program}", llvm.create_context())
+    module.verify()
+    optimize(module, machine)
+    return module
+
+
+def compile_program(stage: Callable[[], object], processor: Processor) -> bytes:
+    module = optimized_module(stage, processor)
+    return bytes(processor.machine().emit_object(module))
+
+
+def stage_entry(code: Staged) -> None:
+    main = importlib.import_module(code.module).main
+    c_function(lambda argument: main(Pointer(argument), *code.variant), address, export=code.symbol)

@@ -1,0 +1,70 @@
+"""Arithmetic beyond Python's operators, and any intrinsic of LLVM's by its name."""
+
+from functools import reduce
+from typing import Literal
+
+from onnx_ferry.ops.compiler.types import Type
+from onnx_ferry.ops.compiler.values import Index, Operand, Value, as_value, compute, unify
+
+
+def intrinsic(name: str, result: Type, *arguments: Operand) -> Value:
+    """Call `llvm.<name>`, such as "sqrt" or "x86.avx2.pmadd.wd", with no suffix for its types.
+
+    Ask `target().has(...)` before using a processor's own: LLVM aborts on one that it lacks.
+    """
+    operands = ", ".join(as_value(argument).typed for argument in arguments)
+    return compute(result, f"call {result.llvm} @llvm.{name}({operands})")
+
+
+def lanewise(name: str, *operands: Operand) -> Value:
+    """An `intrinsic` whose operands and result have one type, such as "floor" or "sadd.sat"."""
+    values = unify(*operands)
+    return intrinsic(name, values[0].type, *values)
+
+
+def minimum(*operands: Operand) -> Value:
+    """As NumPy's, a NaN wins. `select(a < b, a, b)` is faster on floats where that suffices."""
+    values = unify(*operands)
+    return reduce(lambda a, b: lanewise(_extreme("min", a.type), a, b), values)
+
+
+def maximum(*operands: Operand) -> Value:
+    values = unify(*operands)
+    return reduce(lambda a, b: lanewise(_extreme("max", a.type), a, b), values)
+
+
+def clamp(value: Operand, least: Operand, largest: Operand) -> Value:
+    return minimum(maximum(value, least), largest)
+
+
+def fma(a: Operand, b: Operand, addend: Operand) -> Value:
+    """`a * b + addend`. Floats round once where the processor has the instruction, else twice."""
+    x, y, z = unify(a, b, addend)
+    return lanewise("fmuladd", x, y, z) if x.type.kind == "f" else x * y + z
+
+
+def reduce_lanes(operation: Literal["add", "min", "max", "and", "or"], vector: Value) -> Value:
+    """Combine a vector's lanes. Floats are added in halves, the same way on every processor."""
+    lanes, element = vector.type.lanes, vector.type.element
+    if lanes == 1:
+        return vector.get()
+    if element.kind == "f" and operation == "add":
+        half = lanes // 2
+        total = reduce_lanes("add", vector[:half] + vector[half : 2 * half])
+        return total + vector[lanes - 1] if lanes % 2 else total
+    name = _extreme(operation, element) if operation in ("min", "max") else operation
+    return intrinsic(f"vector.reduce.{'f' * (element.kind == 'f')}{name}", element, vector)
+
+
+def bit_length(value: Value) -> Value:
+    """As `int.bit_length`, of the unsigned number with these bits."""
+    return value.type.bits - intrinsic("ctlz", value.type, value, False)
+
+
+def ceil_div(dividend: Index, divisor: Index) -> Value:
+    """For a dividend from 0 up and a positive divisor."""
+    return (as_value(dividend + divisor) - 1) // divisor
+
+
+def _extreme(which: str, type: Type) -> str:
+    return {"f": f"{which}imum", "i": f"s{which}"}.get(type.kind, f"u{which}")

@@ -1,0 +1,66 @@
+"""Putting machine code into this process, where it stays until the end."""
+
+import ctypes
+import os
+import threading
+from functools import cache
+from typing import Final, TypeVar
+
+import llvmlite.binding as llvm
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.ops.compiler.cache import object_code
+from onnx_ferry.ops.compiler.code import Code, Compiled, Loaded, Staged
+from onnx_ferry.ops.compiler.processor import default_processor
+
+LOCK: Final = threading.RLock()
+"""Held to compile or register code. A fork waits for it, so no child finds a job half done."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
+    )
+
+_Object = TypeVar("_Object")
+_addresses: dict[str, int] = {}
+
+
+def address_of(code: Code) -> int:
+    if isinstance(code, Loaded):
+        return code.address
+    if code.symbol not in _addresses:
+        with LOCK:
+            if code.symbol not in _addresses:
+                if isinstance(code, Staged):
+                    code = Compiled(code.symbol, object_code(code, default_processor()))
+                _addresses[code.symbol] = _link(code)
+    return _addresses[code.symbol]
+
+
+def immortal(thing: _Object) -> _Object:
+    """Make `thing` outlive the interpreter: sessions run even as that shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+    return thing
+
+
+def _link(code: Compiled) -> int:
+    library = llvm.JITLibraryBuilder().add_object_img(code.object_code).add_current_process()
+    # Not every C library exports this function, but Python does.
+    library.import_symbol(
+        "snprintf", ctypes.cast(ctypes.pythonapi.PyOS_snprintf, ctypes.c_void_p).value
+    )
+    try:
+        linked = library.export_symbol(code.symbol).link(
+            _engine(), f"{code.symbol}.{os.urandom(4).hex()}"
+        )
+    except RuntimeError as error:
+        raise FerryError(f"cannot load the kernel {code}: {error}") from None
+    linked.detach()
+    return int(linked[code.symbol])
+
+
+@cache
+def _engine() -> llvm.LLJIT:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    engine = llvm.create_lljit_compiler(suppress_errors=True)
+    return immortal(engine)

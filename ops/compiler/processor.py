@@ -1,0 +1,126 @@
+"""The processor that code is compiled for: this one, unless the user names another."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from onnx_ferry.errors import FerryError
+
+
+@dataclass(frozen=True)
+class Processor:
+    triple: str
+    name: str
+    flags: str = ""
+    """What to add to the name's features or take from them, as in "+avx2,-fma"."""
+
+    @staticmethod
+    def named(name: str, flags: str | None = None) -> "Processor":
+        """By LLVM's name for it, or "host"."""
+        triple = llvm.get_process_triple()
+        if name == "host":
+            return Processor(
+                triple, llvm.get_host_cpu_name(), _host_flags() if flags is None else flags
+            )
+        return Processor(triple, name, flags or "")
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    def has(self, feature: str) -> bool:
+        """By LLVM's name for it, such as "avx2", "avxvnni" or "avx512vnni"."""
+        return feature in llvm.get_host_cpu_features() and _implies(self.checked(), feature)
+
+    @property
+    def vector_bytes(self) -> int:
+        """The width of a register that takes integers of every size, and floats."""
+        return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
+
+    @property
+    def vector_registers(self) -> int:
+        return 16 if self.is_x86 and not self.has("avx512f") else 32
+
+    def checked(self) -> "Processor":
+        """Refuse a name that LLVM would ignore, with a warning: it implies no feature at all."""
+        plain = re.fullmatch(r"[\w.+,-]+", self.name + self.flags, re.ASCII)
+        if not plain or (self.is_x86 and not _implies(Processor(self.triple, self.name), "cx8")):
+            raise FerryError(
+                f"no processor is named {self.name!r}; "
+                "use 'host', or a name that LLVM knows, such as 'x86-64-v3'"
+            )
+        return self
+
+    def machine(self) -> llvm.TargetMachine:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        llvm.initialize_native_asmparser()
+        return llvm.Target.from_triple(self.triple).create_target_machine(
+            self.name, self.flags_with(), opt=3, reloc="pic", codemodel="small"
+        )
+
+    def flags_with(self, *more: str) -> str:
+        wide = "+64bit" * self.is_x86  # LLVM aborts without it.
+        return ",".join(filter(None, [self.flags, wide, *more]))
+
+
+_chosen: ContextVar[Processor] = ContextVar("processor")
+
+
+def target() -> Processor:
+    """What is being compiled for, or else would be."""
+    return _chosen.get(None) or default_processor()
+
+
+@contextmanager
+def targeting(processor: Processor) -> Iterator[None]:
+    token = _chosen.set(processor)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+@cache
+def default_processor() -> Processor:
+    """The one for code that runs in this process."""
+    name = os.environ.get("NUMBA_CPU_NAME") or "host"
+    return Processor.named(name, os.environ.get("NUMBA_CPU_FEATURES"))
+
+
+def optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+    passes.getModulePassManager().run(module, passes)
+
+
+def _host_flags() -> str:
+    return str(llvm.get_host_cpu_features().flatten())
+
+
+@cache
+def _implies(processor: Processor, feature: str) -> bool:
+    """llvmlite can't list a processor's features, but LLVM inlines only what needs no more."""
+    if f"+{feature}" in processor.flags.split(","):
+        return True
+    cpu = f'"target-cpu"="{processor.name}" "tune-cpu"="generic"'
+    given, needed = processor.flags_with(), processor.flags_with(f"+{feature}")
+    text = f"""
+        target triple = "{processor.triple}"
+        @flag = global i8 0
+        define internal void @needy() {cpu} "target-features"="{needed}" {{
+            store volatile i8 1, ptr @flag
+            ret void
+        }}
+        define void @caller() {cpu} "target-features"="{given}" {{
+            call void @needy()
+            ret void
+        }}"""
+    module = llvm.parse_assembly(text, llvm.create_context())
+    optimize(module, Processor(processor.triple, "generic").machine())
+    return "needy" not in {function.name for function in module.functions}

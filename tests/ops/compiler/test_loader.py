@@ -1,0 +1,145 @@
+import ctypes
+import logging
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.ops.compiler import cache
+from onnx_ferry.ops.compiler.code import Loaded, Staged
+from onnx_ferry.ops.compiler.functions import call_void, external
+from onnx_ferry.ops.compiler.loader import address_of
+from onnx_ferry.ops.compiler.processor import Processor, target
+from tests.support.staging import compiled
+
+KERNEL = Staged("onnx_ferry.ops.kernels.gather", (4,))
+TINY = """
+import time
+from onnx_ferry.ops.compiler.types import i64
+def main(argument, number, pause=0):
+    print("staging", flush=True)
+    time.sleep(pause)
+    argument.view(i64)[0] = number + {}
+"""
+ANSWER = """
+import ctypes, os, pathlib, sys, threading, time
+sys.path.append(pathlib.Path("a Path"))
+from onnx_ferry.ops.compiler.code import Staged
+from onnx_ferry.ops.compiler.loader import address_of
+def answer(*variant):
+    result = ctypes.c_int64()
+    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address_of(Staged("tiny", variant)))
+    function(ctypes.byref(result))
+    return result.value
+"""
+
+
+@pytest.fixture
+def compilations(monkeypatch, tmp_path):
+    """The kernels that the cache asks to have compiled, starting empty."""
+    asked = []
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "_compile", lambda kernel, _: asked.append(kernel) or b"code")
+    return asked
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs code in a new process that has the kernel `tiny`, and gives the words that it prints."""
+    (tmp_path / "tiny.py").write_text(TINY.format(0))
+    path = os.pathsep.join([str(tmp_path), *filter(None, sys.path)])
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path), "PYTHONPATH": path}
+    return lambda code: subprocess.check_output(
+        [sys.executable, "-B", "-c", ANSWER + code], env=environment, text=True, timeout=120
+    ).split()
+
+
+def twice(kernel=KERNEL):
+    return [cache.object_code(kernel, target()) for _ in range(2)]
+
+
+def test_a_kernel_is_compiled_once_and_says_so(compilations, caplog):
+    with caplog.at_level(logging.INFO, "onnx_ferry"):
+        assert twice() == [b"code"] * 2
+    assert compilations == [KERNEL]
+    assert [message.split(" for ")[0] for message in caplog.messages] == ["compiling gather"]
+
+
+def test_variants_that_are_equal_but_differ_and_processors_have_their_own_entries(compilations):
+    for variant in (0, 0.0, -0.0, ("add", "../x")):
+        twice(Staged(KERNEL.module, (variant,)))
+    twice()
+    cache.object_code(KERNEL, Processor.named("generic", "+other"))
+    assert len(compilations) == 6
+
+
+def test_a_damaged_entry_is_replaced(compilations, tmp_path):
+    twice()
+    (entry,) = tmp_path.rglob("*.o")
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert twice() == [b"code"] * 2
+    assert len(compilations) == 2
+
+
+def test_an_unwritable_cache_only_costs_time(compilations, tmp_path):
+    (tmp_path / "onnx-ferry").write_text("a file where the folder would be")
+    assert twice() == [b"code"] * 2
+    assert len(compilations) == 2
+
+
+def test_entries_that_nothing_uses_are_removed(compilations, tmp_path):
+    twice()
+    (used,) = tmp_path.rglob("*.o")
+    (unused := used.with_name("gather_4-0123456789abcdef.o")).touch()
+    for entry in (used, unused):
+        os.utime(entry, (time.time() - 40 * 24 * 3600,) * 2)
+    twice()
+    twice(Staged(KERNEL.module, (8,)))
+    assert (used.exists(), unused.exists()) == (True, False)
+
+
+def test_a_later_process_stages_nothing_until_a_source_changes(python, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('hello')")
+    code = "print(answer(7), 'onnx_ferry.ops.compiler.values' in sys.modules)"
+    assert python(code) == ["hello", "staging", "7", "True"]
+    assert python(code) == ["hello", "7", "False"]
+    (tmp_path / "tiny.py").write_text(TINY.format(1))
+    assert python(code) == ["hello", "staging", "8", "True"]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
+def test_a_fork_during_a_compilation(python):
+    code = """
+threading.Thread(target=answer, args=(1, 0.3)).start()
+while "tiny" not in sys.modules:
+    time.sleep(0.01)
+if os.fork():
+    os.wait()
+else:
+    print(answer(1, 0.3), answer(2), flush=True)
+    os._exit(0)
+"""
+    assert python(code) == ["staging", "staging", "1", "2"]
+
+
+@pytest.mark.skipif(not target().is_x86, reason="names x86 processors")
+@pytest.mark.parametrize("name", ["no-such-chip", 'x" y'])
+def test_an_unknown_processor_is_a_refusal(name):
+    with pytest.raises(FerryError, match="no processor is named"):
+        compiled(lambda: None, processor=Processor.named(name))
+
+
+def test_a_missing_symbol_is_a_refusal():
+    code = compiled(lambda: call_void(external("no_such_function")))
+    for _ in range(2):
+        with pytest.raises(FerryError, match="cannot load the kernel"):
+            address_of(code)
+
+
+def test_code_that_is_loaded_already():
+    callback = ctypes.CFUNCTYPE(None)(lambda: None)
+    address = ctypes.cast(callback, ctypes.c_void_p).value
+    assert address_of(Loaded("callback", address)) == address
