@@ -1,9 +1,7 @@
 """Between the types in which tensors are stored and the float32 in which rules compute.
 
 A float16 tensor is widened, as the runtime does on x86. A node on quantized int8 becomes
-DequantizeLinear, the float operator and QuantizeLinear, which onnxruntime fuses again. Such
-integers are held as uint8, 128 higher: onnxruntime's uint8 x int8 products saturate on some
-processors, and its optimizer breaks a model in which a reshape follows DequantizeLinear on int8.
+DequantizeLinear, the float operator and QuantizeLinear.
 """
 
 import functools
@@ -42,16 +40,14 @@ def declared(tensor: SourceTensor) -> Tensor:
 
 def as_declared(y: Value, tensor: SourceTensor) -> Value:
     """A model's output in the type that the file gives it."""
-    if tensor.dtype == np.float16 and y.dtype == np.float32:
-        return y.astype(np.float16)
-    return _shifted(y, _INT8) if tensor.dtype == _INT8 and y.dtype == _UINT8 else y
+    return y.astype(np.float16) if tensor.dtype == np.float16 and y.dtype == np.float32 else y
 
 
 @RULES.add("QuantDTypeCast")
 def quant_dtype_cast(context: Context, x: Value, *, axis: int) -> Value:
     source, target = declared(context.declared_input()), declared(context.declared_output())
     if {source.dtype, target.dtype} == {_INT8, _UINT8}:  # The runtime only shifts these by 128.
-        return _shifted(x, _UINT8)
+        return context.op.BitwiseXor(x.astype(_UINT8), 128).astype(target.dtype)
     real = x.astype(np.float32) if x.dtype.kind == "f" else _dequantize(x, source, axis)
     return _quantize(real, target) if target.dtype in (_INT8, _UINT8) else real
 
@@ -73,10 +69,8 @@ def _real(context: Context, position: int, x: Value) -> Value:
         return x.astype(np.float32)
     if node.op in _WITH_BIAS and position == 2 and x.dtype == np.int32:
         return _dequantize(x, replace(tensor, quantization=_product_quantization(context)), 0)
-    if x.dtype.kind == "f" or tensor.dtype != _INT8:
+    if x.dtype.kind == "f" or tensor.dtype != _INT8 or tensor.quantization is None:
         return x
-    if tensor.quantization is None:
-        return as_declared(x, tensor)
     last_input = context.declared_input(-1).data
     return _dequantize(x, tensor, channel_axis(node, position, last_input))
 
@@ -89,13 +83,6 @@ def _stored(context: Context, position: int, y: Value) -> Value:
     sources = (declared(context.declared_input(i)) for i in range(len(context.node.inputs)))
     source = next((x for x in sources if x.dtype == _INT8 and x.quantization), None)
     return y if source is None else _quantize(y, tensor if tensor.quantization else source)
-
-
-def _shifted(x: Value, dtype: DType) -> Value:
-    """int8 as the uint8 that is 128 higher, or the other way."""
-    if x.dtype == dtype:
-        return x
-    return x.builder.op.BitwiseXor(x.astype(_UINT8), 128).astype(dtype)
 
 
 def _product_quantization(context: Context) -> Quantization:
@@ -117,21 +104,21 @@ def _dequantize(x: Value, tensor: Tensor, axis: int) -> Value:
     if tensor.data is not None and np.ptp(stored.zero_point):  # The fused kernels reject these.
         label = f"real_along_{axis}"
         return x.builder.derived(x, label, lambda: np.asarray(dequantized(tensor, axis).data))
-    if x.dtype == _INT8:
-        x = _shifted(x, _UINT8)
     per_channel = checked_channel_axis(tensor, axis) if len(stored.scale) > 1 else None
-    return x.builder.op.DequantizeLinear(x, *_parameters(tensor, x.dtype), axis=per_channel)
+    scale, zero = _parameters(tensor, x.dtype)
+    return x.builder.op.DequantizeLinear(x, scale, zero, axis=per_channel, products="exact")
 
 
 def _quantize(y: Value, tensor: Tensor) -> Value:
     if len(_quantization_of(tensor).scale) > 1:
         raise FerryError(f"{tensor.name!r} is computed, so it must have just one scale")
-    return y.builder.op.QuantizeLinear(y, *_parameters(tensor, _UINT8))
+    held = _INT8 if tensor.dtype == _INT8 else _UINT8
+    return y.builder.op.QuantizeLinear(y, *_parameters(tensor, held), products="exact")
 
 
 def _parameters(tensor: Tensor, held: DType) -> tuple[Array, Array]:
     stored = _quantization_of(tensor)
-    zero_point = stored.zero_point + 128 * (tensor.dtype == _INT8)
+    zero_point = stored.zero_point
     if not np.array_equal(zero_point.astype(held), zero_point):
         raise FerryError(f"a zero point of {tensor.name!r} does not fit {tensor.dtype}")
     if not np.all((stored.scale > 0) & (stored.scale <= np.finfo(np.float32).max)):

@@ -21,6 +21,8 @@ MEANINGS: Final = {
     "tail": ("precise",),
     # On Conv: the padding takes no part, rather than being zeros, which an infinite weight spoils.
     "padding": ("skipped",),
+    # On QuantizeLinear and DequantizeLinear: no integer kernel fused between them saturates.
+    "products": ("exact",),
     # On a pool: an image smaller than the window gives nothing.
     "windows": ("whole",),
     # On ReduceSum and ReduceProd, an int32 result wraps. On ReduceMean, no partial sum overflows.

@@ -6,7 +6,7 @@ here: `kernels` has the table of element types, and each other file repairs one 
 
 import onnx_ir as ir
 
-from onnx_ferry.graphs.legal import arithmetic, kernels, movement, nans, windows
+from onnx_ferry.graphs.legal import arithmetic, kernels, movement, nans, quantized, windows
 from onnx_ferry.graphs.rewriting.driver import Rewrites, run_passes
 
 # Repairs come before widening only where they make it needless, so most see no narrow type.
@@ -17,6 +17,7 @@ _REWRITES = Rewrites(
     nans.REPAIRS,
     arithmetic.REPAIRS,
     movement.REPAIRS,
+    quantized.REPAIRS,
 )
 
 

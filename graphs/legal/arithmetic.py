@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 
+from onnx_ferry.graphs.building.idioms import zeros
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import like
@@ -96,6 +97,12 @@ def mean_of_shares(node: Node, x: Value, axes: Value) -> Replacement:
     op = node.op
     count = op.ReduceProd(op.Gather(op.Shape(x), axes), keepdims=0)
     return op.ReduceSum(x * (1 / count.astype(x.dtype)), axes, keepdims=node.attributes["keepdims"])
+
+
+@REPAIRS.add(like.LayerNormalization("x", "scale"))
+def always_a_bias(node: Node, x: Value, scale: Value) -> Replacement:
+    """Without one, the search for attention layers in release 1.18 kills the process."""
+    return node.again(x, scale, zeros(node.op.Shape(scale), scale.dtype))
 
 
 def _free_of_negative_zero(x: Value) -> bool:

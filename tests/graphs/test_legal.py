@@ -234,3 +234,28 @@ def test_scatter_adds_at_a_repeated_index(runtime, dtype):
 def test_a_type_without_a_stand_in_is_refused():
     with pytest.raises(FerryError, match=r"node 'Erf'.*can't run Erf on float64"):
         legalised(lambda op, x: op.Erf(x), np.float64([1]))
+
+
+def test_a_layer_norm_without_a_bias_opens(runtime):
+    x, scale = np.float32([[[1, 3], [4, 0]]]), np.float32([1, 2])
+
+    def block(op, x):
+        y = op.LayerNormalization(x, scale, epsilon=0)
+        return y + sum(op.MatMul(y, np.eye(2, dtype=np.float32) * n) for n in (1, 2, 3))
+
+    np.testing.assert_allclose(runtime(block, x), [[[-7, 14], [7, -14]]], rtol=1e-6)
+
+
+def test_quantized_products_do_not_saturate(runtime):
+    x, weights = np.full((1, 64), 127, np.int8), np.full((8, 64), 127, np.int8)
+    zero, exact = np.int8(0), {"products": "exact"}
+
+    def layer(op, x):
+        x, w = (op.DequantizeLinear(item, np.float32(1), zero, **exact) for item in (x, weights))
+        y = op.QuantizeLinear(
+            op.MatMul(x, op.Transpose(w, perm=[1, 0])), np.float32(127 * 127), zero, **exact
+        )
+        return op.DequantizeLinear(op.Transpose(y), np.float32(1), zero, **exact)
+
+    assert runtime(layer, x).tolist() == [[64]] * 8
+    assert op_types(legalised(layer, x)).count("BitwiseXor") == 1
