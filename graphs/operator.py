@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Final, Self
 
 import onnx
@@ -40,6 +40,8 @@ class Operator(ABC):
     """One node's meaning: the class is the node type, the fields are its attributes."""
 
     op_type: ClassVar[str]
+    passed_attributes: ClassVar[Collection[str]] = ()
+    """Integers that `body` reads only through `Builder.attribute`, so one body serves them all."""
     output_count: int = 1
 
     def __init_subclass__(cls) -> None:

@@ -61,6 +61,8 @@ class Rescale(FerryOperator):
         "Y": _OUTPUT_TYPES,
     }
 
+    passed_attributes = ("input_zero_point", "output_zero_point", "min", "max")
+
     axis: int = attribute(AttrType.INT, -1, "The channel axis. A scalar is one channel.")
     input_zero_point: int = attribute(AttrType.INT, 0, "Subtracted from `x`. Fits int32.")
     output_zero_point: int = attribute(AttrType.INT, 0, "Added after scaling. Fits int32.")
@@ -143,25 +145,25 @@ class Rescale(FerryOperator):
         shift = op.Clip(shift, 0, MAX_SHIFT)
 
         wide = np.int64 if x.dtype == np.int64 else np.int32
-        v = (x.astype(wide) + (bias.astype(wide) - self.input_zero_point)).astype(np.int64)
+        before = builder.attribute("input_zero_point", self.input_zero_point)
+        zero = builder.attribute("output_zero_point", self.output_zero_point)
+        low, high = (
+            builder.constant(np.int64(bound))
+            if getattr(self, name) is None
+            else builder.attribute(name, bound)
+            for name, bound in zip(("min", "max"), self.bounds, strict=True)
+        )
+        v = (x.astype(wide) + (bias.astype(wide) - before.astype(wide))).astype(np.int64)
         if multiplier.dtype == np.float64:
-            y = self._scaled_in_doubles(
-                v, multiplier * op.Gather(_HALVINGS, shift.astype(np.int64))
-            )
+            scale = multiplier * op.Gather(_HALVINGS, shift.astype(np.int64))
+            y = _scaled_in_doubles(v, scale, low - zero, high - zero) + zero
         else:
-            y = self._scaled(v, multiplier, shift)
+            y = op.Clip(self._scaled(v, multiplier, shift, zero), low, high)
         # The reshape fails if a vector was longer than a channel axis of size 1.
         y = y.astype(self.output_dtype).reshape(op.Shape(x))
         return [builder.refine(y, x.type.shape)]
 
-    def _scaled_in_doubles(self, v: Value, scale: Value) -> Value:
-        low, high = (bound - self.output_zero_point for bound in self.bounds)
-        product = v.builder.op.Clip(v.astype(np.float64) * scale, low, high)
-        # Casts truncate, so the two differ by one more from a half on.
-        rounded = (product + product).astype(np.int64) - product.astype(np.int64)
-        return rounded + self.output_zero_point
-
-    def _scaled(self, v: Value, multiplier: Value, shift: Value) -> Value:
+    def _scaled(self, v: Value, multiplier: Value, shift: Value, zero: Value) -> Value:
         builder, op = v.builder, v.builder.op
         rounds_twice, shift = shift.astype(np.int64) > 31, shift.astype(np.uint64)
         half = _shift_right(op.BitShift(1, shift, direction="LEFT"), 1).astype(np.int64)
@@ -172,8 +174,15 @@ class Rescale(FerryOperator):
         # Only unsigned integers can be shifted, so 2**63 is added before and taken off after.
         lifted = (product + (half + np.iinfo(np.int64).min)).astype(np.uint64)
         lift = _shift_right(builder.constant(np.uint64(2**63)), shift).astype(np.int64)
-        y = _shift_right(lifted, shift).astype(np.int64) + (self.output_zero_point - lift)
-        return op.Clip(y, *self.bounds)
+        return _shift_right(lifted, shift).astype(np.int64) + (zero - lift)
+
+
+def _scaled_in_doubles(v: Value, scale: Value, *bounds: Value) -> Value:
+    product = v.builder.op.Clip(
+        v.astype(np.float64) * scale, *(x.astype(np.float64) for x in bounds)
+    )
+    # Casts truncate, so the two differ by one more from a half on.
+    return (product + product).astype(np.int64) - product.astype(np.int64)
 
 
 def _shift_right(x: Value, bits: Value | int) -> Value:

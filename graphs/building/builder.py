@@ -6,6 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property, partial
 from typing import Final
 
 import numpy as np
@@ -69,6 +70,18 @@ def add_initializer(graph: ir.Graph, array: Array, name: str, uses: Counter[str]
     return value
 
 
+class _Constant(Value):
+    """Most are folded away, so its place in the graph is made only when it is asked for."""
+
+    def __init__(self, builder: Builder, array: Array, make: Callable[[], ir.Value]) -> None:
+        self.builder, self.value_type = builder, TensorType(array.dtype, array.shape)
+        self.constant, self.dims, self._make = array, None, make
+
+    @cached_property
+    def ir(self) -> ir.Value:  # type: ignore[override]
+        return self._make()
+
+
 class Builder:
     """Adds nodes to `graph`, or to the If or Loop body that is open at the time."""
 
@@ -108,6 +121,10 @@ class Builder:
         if array.flags.writeable:  # The caller may go on to change it.
             array = array.copy()
         return self._adopt(array, name)
+
+    def attribute(self, name: str, number: int) -> Value:
+        """An operator's attribute as an int64 scalar. A saved body takes it from its node."""
+        return self.constant(np.int64(number))
 
     def derived(self, source: Value, label: str, compute: Callable[[], Array]) -> Value:
         """A new form of the constant `source`, computed and stored once for all its readers."""
@@ -216,12 +233,14 @@ class Builder:
         """A constant that shares `array`. It joins the graph only once a node uses it."""
         array = array.view()
         array.flags.writeable = False
-        ir_value = ir.Value(name=self._unique(name or f"{self._prefix}constant"))
-        ir_value.const_value = _tensor(array)
+        if array.dtype == STRING and not all(isinstance(x, (str, bytes)) for x in array.flat):
+            raise FerryError("a constant must hold numbers of one ONNX type, or strings")
+        return _Constant(self, array, partial(self._initializer, array, name, self._prefix))
+
+    def _initializer(self, array: Array, name: str | None, prefix: str) -> ir.Value:
+        value = ir.Value(name=self._unique(name or f"{prefix}constant"), const_value=_tensor(array))
         if name:
-            self._chosen_names.add(ir_value.name)
-        value = Value(self, ir_value, TensorType(array.dtype, array.shape))
-        value.constant = array
+            self._chosen_names.add(value.name)
         return value
 
     def _wrap(self, ir_value: ir.Value, value_type: ValueType) -> Value:
@@ -256,8 +275,6 @@ class Builder:
 
 
 def _tensor(array: Array) -> ir.TensorProtocol:
-    if array.dtype != STRING:
-        return ir.Tensor(array)
-    if not all(isinstance(item, (str, bytes)) for item in array.flat):
-        raise FerryError("a constant must hold numbers of one ONNX type, or strings")
-    return ir.serde.deserialize_tensor(onnx.numpy_helper.from_array(array))
+    if array.dtype == STRING:
+        return ir.serde.deserialize_tensor(onnx.numpy_helper.from_array(array))
+    return ir.Tensor(array, ir.DataType(element_code(array.dtype)))

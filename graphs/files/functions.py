@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Final, TypeAlias
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
@@ -13,8 +14,9 @@ from onnx_ferry.graphs.files.inlining import rename_clashes
 from onnx_ferry.graphs.files.versions import ir_version_for, require_ir_version
 from onnx_ferry.graphs.legal import legalise
 from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, OPSET, Operator
-from onnx_ferry.graphs.rewriting.inspection import describe
+from onnx_ferry.graphs.rewriting.inspection import describe, stamp_of
 from onnx_ferry.graphs.types.tensor_type import TensorType
+from onnx_ferry.graphs.value import Value
 
 Passes: TypeAlias = Sequence[Callable[[ir.Model], object]]
 
@@ -23,14 +25,23 @@ FUNCTIONS_IR_VERSION: Final = 8
 
 def tensor_type_of(value: ir.Value) -> TensorType:
     """The type that `value` is stamped with."""
-    return TensorType.from_proto(ir.serde.serialize_value(value, name="value").type)
+    known = stamp_of(value)
+    return known if isinstance(known, TensorType) else TensorType.from_proto(known)
+
+
+class _BodyBuilder(Builder):
+    """The attributes that a node passes are inputs for now, which no pass takes for constants."""
+
+    def attribute(self, name: str, number: int) -> Value:
+        known = self._ports.get(name)
+        return self.input(name, TensorType(np.dtype(np.int64), ())) if known is None else known
 
 
 def portable_function(
     name: str, operator: Operator, inputs: Sequence[TensorType], opset: int, rewrites: Passes = ()
 ) -> ir.Function:
     """The body of `operator` for such inputs. `rewrites` see it as a model with every type."""
-    builder = Builder(name, opset)
+    builder = _BodyBuilder(name, opset)
     builder.admits_meanings = True
     parameters = [builder.input(f"input{i}", item) for i, item in enumerate(inputs)]
     for index, result in enumerate(operator.body(parameters)):
@@ -43,7 +54,7 @@ def portable_function(
     passes.CommonSubexpressionEliminationPass()(model)
     passes.RemoveUnusedNodesPass()(model)
     rename_clashes(model)
-    _initializers_to_nodes(model.graph)
+    _constants_to_nodes(model.graph, len(inputs))
     for value in ir.convenience.create_value_mapping(model.graph).values():
         value.type = value.shape = None  # The caller's types decide; stamps would add only bulk.
     declared = [
@@ -67,7 +78,10 @@ def attach_bodies(model: ir.Model, rewrites: Passes = ()) -> None:
         if operator is None:
             continue
         inputs = operator.seen_by_body([tensor_type_of(x) for x in node.inputs if x is not None])
-        attributes = (item.SerializeToString() for item in operator.attributes())
+        attributes = (
+            item.name if item.name in operator.passed_attributes else item.SerializeToString()
+            for item in operator.attributes()
+        )
         signature = (operator.op_type, operator.output_count, *attributes, *inputs)
         if signature not in names:
             names[signature] = unique_name(operator.op_type, uses)
@@ -90,12 +104,17 @@ def _drop_unneeded_bodies(model: ir.Model) -> set[ir.OperatorIdentifier]:
     return called
 
 
-def _initializers_to_nodes(graph: ir.Graph) -> None:
-    """A function can't have initializers."""
-    for name in list(graph.initializers):
-        value = graph.initializers.pop(name)
+def _constants_to_nodes(graph: ir.Graph, input_count: int) -> None:
+    """A function has no initializers, and reads its node's attributes through Constant nodes."""
+    sources = {
+        value: ir.RefAttr("value_int", value.name or "", ir.AttributeType.INT)
+        for value in graph.inputs[input_count:]
+    }
+    del graph.inputs[input_count:]
+    for value in map(graph.initializers.pop, list(graph.initializers)):
         assert value.const_value is not None
-        node = ir.node("Constant", [], {"value": value.const_value}, name=name)
-        node.outputs[0].name = name
+        sources[value] = ir.AttrTensor("value", value.const_value)
+    for value, source in sources.items():
+        node = ir.Node("", "Constant", [], [source], name=value.name, outputs=[ir.val(value.name)])
         graph.insert_before(graph[0], node)
         value.replace_all_uses_with(node.outputs[0])

@@ -62,7 +62,7 @@ def offset_joins_rescale(node: Node) -> tuple[Value, ...] | None:
         or x.type.shape != y.type.shape
     ):
         return None
-    if (entries := _results(node)) is None:
+    if y.dtype in _BYTES or (entries := _results(node)) is None:
         return None
     offsets = entries.astype(np.int64) - _every(x)
     offset, (low, high) = int(offsets[0]), scaled.operator.bounds
