@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -50,15 +49,6 @@ class SourceGraph:
     outputs: Sequence[tuple[str, TensorKey]]
     nodes: Sequence[SourceNode]
     tensors: Mapping[TensorKey, SourceTensor]
-
-    @cached_property
-    def readers(self) -> Mapping[TensorKey | None, Sequence[SourceNode]]:
-        """The nodes that read each tensor, if any does."""
-        readers: dict[TensorKey | None, list[SourceNode]] = {}
-        for node in self.nodes:
-            for key in node.inputs:
-                readers.setdefault(key, []).append(node)
-        return readers
 
     def tensor(self, key: TensorKey) -> SourceTensor:
         """What is declared of a tensor, which may be nothing."""

@@ -47,7 +47,8 @@ def as_declared(y: Value, tensor: SourceTensor) -> Value:
 def quant_dtype_cast(context: Context, x: Value, *, axis: int) -> Value:
     source, target = declared(context.declared_input()), declared(context.declared_output())
     if {source.dtype, target.dtype} == {_INT8, _UINT8}:  # The runtime only shifts these by 128.
-        return context.op.BitwiseXor(x.astype(_UINT8), 128).astype(target.dtype)
+        shifted = context.op.BitwiseXor(x.astype(_UINT8), 128)
+        return shifted.astype(_INT8) if target.dtype == _INT8 else shifted
     real = x.astype(np.float32) if x.dtype.kind == "f" else _dequantize(x, source, axis)
     return _quantize(real, target) if target.dtype in (_INT8, _UINT8) else real
 

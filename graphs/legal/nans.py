@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from onnx_ferry.graphs.value import Operand, Value
 
 REPAIRS = Rewrites()
 
-_LARGEST: Final = float(np.finfo(np.float32).max)
+LARGEST: Final = float(np.finfo(np.float32).max)
 _MOST_WEIGHTS: Final = 2**14
 
 
@@ -83,21 +83,27 @@ def max_pool(node: Node) -> Replacement:
     def pool(x: Value) -> Value:
         # The kernel may skip a NaN, and gives the least finite number for a window of -inf.
         # This divisor is NaN in the first case, 0 in the second and otherwise 1.
-        marks = node.op.HardSigmoid(x, alpha=0.5, beta=_LARGEST)
+        marks = node.op.HardSigmoid(x, alpha=0.5, beta=LARGEST)
         return node.again(x, nan=None)[0] / node.op.Ceil(_window_means(node, marks))
 
     (x,) = node.operands
     return _skipping_nan(x, -np.inf, pool) if node.attributes["nan"] == "ignore" else pool(x)
 
 
+def window_of(node: Node) -> dict[str, Any]:
+    """The attributes that say where a pool's or a convolution's windows lie."""
+    names = ("auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "strides")
+    return {name: node.attributes[name] for name in names if name in node.ir.attributes}
+
+
 def _window_means(pool: Node, x: Value) -> Value:
     """At most each window's mean. onnxruntime convolves several times as fast as it averages."""
-    names = ("auto_pad", "dilations", "kernel_shape", "pads", "strides")
-    window = {name: pool.attributes[name] for name in names if name in pool.ir.attributes}
+    window = window_of(pool)
     channels, kernel = x.shape[1], window["kernel_shape"]
-    if not isinstance(channels, int) or channels * math.prod(kernel) > _MOST_WEIGHTS:
+    area = math.prod(kernel)
+    if not isinstance(channels, int) or channels * area > _MOST_WEIGHTS or "ceil_mode" in window:
         return pool.op.AveragePool(x, outputs=1, **window)[0]
-    weights = np.full((channels, 1, *kernel), 0.5 / math.prod(kernel), np.float32)
+    weights = np.full((channels, 1, *kernel), 0.5 / area, np.float32)
     return pool.op.Conv(x, weights, group=channels, outputs=1, **window)[0]
 
 
