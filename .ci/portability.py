@@ -11,6 +11,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -73,13 +74,15 @@ def prepare(case, folder):
 def try_tool(tool, python, cases):
     cases = {case: folder for case, folder in cases.items() if (folder / TOOLS[tool]).exists()}
     runner = Path(__file__).with_name("run_saved.py")
+    start = time.monotonic()
     subprocess.run([python, "-I", runner, tool, TOOLS[tool], *cases.values()], check=True)
     faults = [
         f"{folder.name} on {tool}: {fault}"
         for case, folder in cases.items()
         if (fault := fault_of(case, folder / f"{tool}.npz"))
     ]
-    print(f"{tool}: {len(cases) - len(faults)} passed, {len(faults)} failed")
+    seconds = time.monotonic() - start
+    print(f"{tool}: {len(cases) - len(faults)} passed, {len(faults)} failed, in {seconds:.0f} s")
     return faults
 
 

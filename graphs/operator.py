@@ -25,6 +25,14 @@ DATA_DEPENDENT: Final = "<data dependent>"
 """In a shape rule's result, the one size that follows from the input's values."""
 
 
+def check_domain_version(version: int) -> None:
+    if version > DOMAIN_VERSION:
+        raise FerryError(
+            f"the model uses version {version} of the {DOMAIN} domain, "
+            f"and this release knows only {DOMAIN_VERSION}; upgrade onnx-ferry"
+        )
+
+
 def operator_name(node_type: str) -> str:
     """The operator that a node of our domain is: `Rescale` for `Rescale` and for `Rescale_2`."""
     return re.sub(r"_\d+$", "", node_type)

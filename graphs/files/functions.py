@@ -13,7 +13,7 @@ from onnx_ferry.graphs.building.builder import OPERATOR_KEY, Builder, unique_nam
 from onnx_ferry.graphs.files.inlining import rename_clashes
 from onnx_ferry.graphs.files.versions import ir_version_for, require_ir_version
 from onnx_ferry.graphs.legal import legalise
-from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, OPSET, Operator
+from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, OPSET, Operator, check_domain_version
 from onnx_ferry.graphs.rewriting.inspection import describe, stamp_of
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Value
@@ -55,7 +55,7 @@ def portable_function(
     passes.RemoveUnusedNodesPass()(model)
     rename_clashes(model)
     _constants_to_nodes(model.graph, len(inputs))
-    for value in ir.convenience.create_value_mapping(model.graph).values():
+    for value in (*model.graph.inputs, *(y for node in model.graph for y in node.outputs)):
         value.type = value.shape = None  # The caller's types decide; stamps would add only bulk.
     declared = [
         ir.Attr(field.name, ir.AttributeType.UNDEFINED, None)
@@ -90,7 +90,7 @@ def attach_bodies(model: ir.Model, rewrites: Passes = ()) -> None:
             model.functions[function.identifier()] = function
         node.op_type, node.overload = names[signature], ""
     if names:
-        model.opset_imports[DOMAIN] = DOMAIN_VERSION
+        check_domain_version(model.opset_imports.setdefault(DOMAIN, DOMAIN_VERSION))
         require_ir_version(model, FUNCTIONS_IR_VERSION)
 
 

@@ -201,4 +201,5 @@ def _names(model: ir.Model) -> Iterator[str]:
         yield from (value.name or "" for value in graph.inputs)
         for node in graph:
             yield node.name or ""
-            yield from (value.name or "" for value in node.outputs)
+            for name in (value.name or "" for value in node.outputs):
+                yield from {name, name.rpartition(":")[0]}  # Outputs are named after their node.

@@ -37,8 +37,10 @@ def inferred_types(model: ir.Model, *, sizes: bool = False) -> Iterator[None]:
     Afterwards the model states what it did before, and the types and ranks around our nodes.
     """
     stamps = {(graph, x.name): (x.type, x.shape) for graph, x in _values(model.graph)}
-    if sizes or any(None in stamp for stamp in stamps.values()):
-        _stamp(model.graph, inferred(to_proto(model)).graph, sizes)
+    if not sizes and all(shape is not None for _, shape in stamps.values()):
+        yield
+        return
+    _stamp(model.graph, inferred(to_proto(model)).graph, sizes)
     yield
     for graph, value in _values(model.graph):
         old_type, old_shape = stamps.get((graph, value.name), (None, None))

@@ -14,7 +14,13 @@ import onnx
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.inference import add_missing_stamps, tensor_stamps
 from onnx_ferry.graphs.files.protos import all_nodes, subgraphs
-from onnx_ferry.graphs.operator import DATA_DEPENDENT, DOMAIN, DOMAIN_VERSION, OPSET
+from onnx_ferry.graphs.operator import (
+    DATA_DEPENDENT,
+    DOMAIN,
+    DOMAIN_VERSION,
+    OPSET,
+    check_domain_version,
+)
 from onnx_ferry.graphs.types.tensor_type import TensorType, as_dtype
 from onnx_ferry.ops import operator_of
 from onnx_ferry.ops.base import FerryOperator
@@ -104,11 +110,7 @@ def _declare_domain(model: onnx.ModelProto) -> None:
     versions = {entry.domain: entry.version for entry in model.opset_import}
     if DOMAIN not in versions:
         model.opset_import.add(domain=DOMAIN, version=DOMAIN_VERSION)
-    elif versions[DOMAIN] > DOMAIN_VERSION:
-        raise FerryError(
-            f"the model uses version {versions[DOMAIN]} of the {DOMAIN} domain, "
-            f"and this release knows only {DOMAIN_VERSION}; upgrade onnx-ferry"
-        )
+    check_domain_version(versions.get(DOMAIN, DOMAIN_VERSION))
 
 
 def _inline_user_functions(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -11,7 +11,7 @@ from onnx_ferry.graphs.operator import OPSET
 from onnx_ferry.graphs.rewriting.driver import Rewrites
 from onnx_ferry.graphs.rewriting.inspection import describe
 from onnx_ferry.passes.opsets.spelling import respell
-from onnx_ferry.passes.opsets.substitutes import BEFORE
+from onnx_ferry.passes.opsets.substitutes import BEFORE, FOR_OLD_RUNTIMES, NEWER_RUNTIMES_OPSET
 
 
 def change_opset(model: ir.Model, opset: int) -> None:
@@ -23,6 +23,8 @@ def change_opset(model: ir.Model, opset: int) -> None:
     if opset < old:
         substitutes = (rewrites for version, rewrites in BEFORE.items() if version > opset)
         Rewrites(*substitutes, opset=OPSET)(model)
+        if opset < NEWER_RUNTIMES_OPSET:
+            FOR_OLD_RUNTIMES(model)
     for node in list(model.graph.all_nodes()):
         if not node.domain:
             with located(describe(node)):

@@ -7,6 +7,7 @@ from typing import Final
 import numpy as np
 
 from onnx_ferry.graphs.building.idioms import axis_size
+from onnx_ferry.graphs.operator import OPSET
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import constant, like
@@ -14,6 +15,9 @@ from onnx_ferry.graphs.value import Value
 
 BEFORE: Final[defaultdict[int, Rewrites]] = defaultdict(Rewrites)
 """By version, the rewrites that every older opset needs."""
+FOR_OLD_RUNTIMES: Final = Rewrites(opset=OPSET)
+"""For the releases of onnxruntime that end before `NEWER_RUNTIMES_OPSET`."""
+NEWER_RUNTIMES_OPSET: Final = 20
 
 _END: Final = np.iinfo(np.int64).max
 
@@ -156,6 +160,19 @@ def _reshape_to_zeros(node: Node, x: Value, shape: Value) -> Replacement:
 @BEFORE[12].add(like.GreaterOrEqual("a", "b"), like.LessOrEqual("b", "a"))
 def _or_equal(node: Node, a: Value, b: Value) -> Replacement:
     return (a > b) | node.op.Equal(a, b)
+
+
+@FOR_OLD_RUNTIMES.add(like.Cast("x"))
+def _wrapping_cast(node: Node, x: Value) -> Replacement:
+    """onnxruntime 1.15 merges it with a Cast behind it, as in a body, and the wrapping is lost."""
+    y = node.output
+    if not (x.is_tensor and y.is_tensor and x.dtype.kind in "iu" and y.dtype.kind in "iu"):
+        return None
+    if np.can_cast(x.dtype, y.dtype):
+        return None
+    if not any(reader.operator or reader.op_type == "Cast" for reader in node.readers(y)):
+        return None
+    return node.op.Reshape(x.astype(y.dtype), node.op.Shape(x))
 
 
 def _at_least_32_bits(x: Value) -> Value:
