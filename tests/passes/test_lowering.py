@@ -142,6 +142,27 @@ def test_a_function_may_import_another_opset_only_if_its_operators_are_the_same(
         ferry.lower(parse(text % "ReduceMax"))
 
 
+def test_layer_names_stay():
+    model = build(lambda x: ferry.unique(ferry.permute(x)), IDS)
+    model.graph.node[0].name, model.graph.node[1].name = "turn", "dedup"
+    names = [node.name for node in lowered(model).graph.node]
+    assert names[0] == "turn"
+    assert {name.split("/")[0] for name in names[1:]} == {"dedup"}
+
+
+def test_a_function_may_give_its_input_or_one_value_twice():
+    text = """g (int32[2, 3] x) => (int32[2, 3] a, int32[2, 3] b, int32[2, 3] c) {
+        a, b, c = local.F(x)
+    }
+    <domain: "local", opset_import: ["": 21]> F (x) => (x, y, y) { y = Neg(x) }"""
+    check(parse(text), [IDS], [IDS, -IDS, -IDS])
+
+
+def test_a_model_too_old_for_a_body_is_moved_up():
+    model = parse("g (int32[2, 3] x) => (int32[k] y) { y, i = onnx_ferry.Distinct(x) }", 9)
+    check(model, [IDS], [np.int32([5, 2, 7])])
+
+
 def test_the_changes_are_listed():
     model = load_model(build(lambda x: ferry.unique(ferry.permute(ferry.permute(x))), IDS))
     assert lower_model(model) == ["lowered 2 Permute nodes", "lowered 1 Distinct node"]

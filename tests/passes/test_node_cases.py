@@ -1,10 +1,7 @@
 """onnx's own node tests, after `optimize` and after `lower`."""
 
-import warnings
-
 import onnx
 import pytest
-from onnx.backend.test.case.node import collect_testcases
 
 import onnx_ferry as ferry
 from onnx_ferry.passes import raising
@@ -12,12 +9,6 @@ from tests.support.running import SESSION_ROUTES, assert_identical, run
 from tests.support.standard_models import op_types, run_reference
 
 NEWEST_OPSET, NEWEST_IR_VERSION = 28, 13  # That onnxruntime loads.
-
-
-@pytest.fixture(scope="module")
-def cases():
-    with warnings.catch_warnings(action="ignore"):
-        return collect_testcases()
 
 
 def stamped_down(case):

@@ -53,6 +53,14 @@ def test_lowered(folder, bodies):
     check(folder, lowered, "portable")
 
 
+@each_model
+def test_optimize_gives_each_body_a_name_of_its_own(folder):
+    model = ferry.optimize(folder / "model.onnx")
+    assert len({function.name for function in model.functions}) == len(model.functions) > 0
+    assert not any(node.overload for node in all_nodes(model.graph.node))
+    check(folder, model, "portable")
+
+
 def test_every_operator_is_in_a_saved_model():
     models = (onnx.load(folder / "model.onnx") for folder in FOLDERS)
     assert set().union(*map(our_operators, models)) == set(OPERATORS)
