@@ -1,8 +1,9 @@
 """The standard nodes that mean the same as one of ours, in any opset."""
 
 from collections.abc import Callable, Sequence
-from typing import Final, TypeAlias
+from typing import Final, Protocol
 
+import numpy as np
 import onnx_ir as ir
 from onnx import TensorProto
 
@@ -17,7 +18,7 @@ from onnx_ferry.graphs.rewriting.inspection import (
     shape_of,
     standard_type,
 )
-from onnx_ferry.graphs.types.tensor_type import TensorType
+from onnx_ferry.graphs.types.tensor_type import BFLOAT16, STRING, TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.batch_gather import BatchGather
@@ -26,11 +27,22 @@ from onnx_ferry.ops.permute import Permute
 from onnx_ferry.ops.unstack import Unstack
 from onnx_ferry.passes.opsets.spelling import respell
 
-Judge: TypeAlias = Callable[[Node, FerryOperator, Sequence[Value], Sequence[ir.Value]], bool]
-"""Whether to replace the node by this operator on these inputs, in place of these results."""
+
+class Judge(Protocol):
+    trusts_sizes: bool
+    """Whether the sizes that inference finds in this model, onnxruntime's too, are true."""
+
+    def accepts(
+        self,
+        node: Node,
+        operator: FerryOperator,
+        inputs: Sequence[Value],
+        results: Sequence[ir.Value],
+    ) -> bool:
+        """Whether `operator` on `inputs` should give `results`, in place of the pattern."""
 
 
-def _unique(node: Node, accepts: Judge) -> Replacement:
+def _unique(node: Node, judge: Judge) -> Replacement:
     x, is_read = node.operands[0], [bool(y.uses()) or y.is_graph_output() for y in node.ir.outputs]
     _, has_first, _, has_counts = (*is_read, False, False, False)[:4]
     operator = Distinct(
@@ -40,8 +52,10 @@ def _unique(node: Node, accepts: Judge) -> Replacement:
         index_type=TensorProto.INT64,
         output_count=4 if has_counts else 3 if has_first else 2,
     )
-    if not accepts(node, operator, [x], node.ir.outputs):
+    if not judge.accepts(node, operator, [x], node.ir.outputs):
         return None
+    if not judge.trusts_sizes and x.dtype != BFLOAT16:
+        x = _with_hidden_shape(x)
     values, inverse, *others = _add(node, operator, [x])
     if operator.axis is None and rank_of(x.ir) != 1:
         inverse = node.op.Reshape(inverse, [-1])
@@ -50,18 +64,25 @@ def _unique(node: Node, accepts: Judge) -> Replacement:
     return [result if wanted else None for result, wanted in results]
 
 
-def _transpose(node: Node, accepts: Judge) -> Replacement:
+def _with_hidden_shape(x: Value) -> Value:
+    """The body reads the shape, and onnxruntime would put the one that it infers in its place."""
+    op = x.builder.op
+    other = np.array("" if x.dtype == STRING else 0, x.dtype)
+    return op.SequenceAt(op.SequenceConstruct(x, other), 0)
+
+
+def _transpose(node: Node, judge: Judge) -> Replacement:
     operator = Permute(perm=tuple(node.attributes.get("perm") or ()) or None)
-    if not accepts(node, operator, node.operands, node.ir.outputs):
+    if not judge.accepts(node, operator, node.operands, node.ir.outputs):
         return None
     return _add(node, operator, node.operands)
 
 
-def _gather_nd(node: Node, accepts: Judge) -> Replacement:
+def _gather_nd(node: Node, judge: Judge) -> Replacement:
     """With one coordinate an index, and batches that are equal: onnxruntime takes others too."""
     batch_dims = node.attributes["batch_dims"]
     data, indices = map(shape_of, node.ir.inputs)
-    if not data or not indices or indices[-1] != 1:
+    if not judge.trusts_sizes or not data or not indices or indices[-1] != 1:
         return None
     if not 0 <= batch_dims < min(len(data), len(indices)):
         return None
@@ -69,18 +90,20 @@ def _gather_nd(node: Node, accepts: Judge) -> Replacement:
         return None
     operator = BatchGather(axis=batch_dims, batch_dims=batch_dims, wrap_negative=1)
     inputs = [node.operands[0], node.op.Squeeze(node.operands[1], [-1])]
-    if not accepts(node, operator, inputs, node.ir.outputs):
+    if not judge.accepts(node, operator, inputs, node.ir.outputs):
         return None
     if squeeze := inputs[1].ir.producer():
         respell(squeeze, OPSET, node.builder.model.opset_imports[""])
     return _add(node, operator, inputs)
 
 
-def _split(node: Node, accepts: Judge) -> Replacement:
+def _split(node: Node, judge: Judge) -> Replacement:
     """Into slices of size 1, which nothing reads but a Squeeze of that axis."""
     x, axis, count = node.operands[0], node.attributes["axis"], len(node.outputs)
     shape = shape_of(x.ir)
-    if not shape or not -len(shape) <= axis < len(shape) or shape[axis] != count:
+    if not judge.trusts_sizes or not shape:
+        return None
+    if not -len(shape) <= axis < len(shape) or shape[axis] != count:
         return None
     if _numbers(node.ir, "split", default=[1] * count) != [1] * count:
         return None
@@ -92,7 +115,7 @@ def _split(node: Node, accepts: Judge) -> Replacement:
         for reader in node.readers(piece)
     }
     operator = Unstack(axis=axis % len(shape), output_count=count)
-    if not accepts(node, operator, [x], [y.ir for y in squeezed.values()]):
+    if not judge.accepts(node, operator, [x], [y.ir for y in squeezed.values()]):
         return None
     slices = _add(node, operator, [x])
     for index, y in squeezed.items():

@@ -23,7 +23,7 @@ from onnx_ferry.graphs.rewriting.inspection import input_at, standard_type
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import ELEMENT_TYPES, FerryOperator
 from onnx_ferry.passes.bodies import body_obstacle, build_bodies, recognize
-from onnx_ferry.passes.neighbors import Neighbors
+from onnx_ferry.passes.neighbors import Neighbors, has_misjudged_pool
 from onnx_ferry.passes.patterns import PATTERNS
 from onnx_ferry.passes.policy import is_better
 from onnx_ferry.passes.preparing import (
@@ -72,6 +72,7 @@ class _Raising:
         self.changes: list[str] = []
         self.notices: list[str] = []
         self.op_types: set[str] = set()
+        self.trusts_sizes = not has_misjudged_pool(model)
         self._model = model
         self._mapped = _inside_sequence_maps(model.graph)
         with inferred_types(model, sizes=True):
@@ -93,12 +94,12 @@ class _Raising:
         if node.ir in self._mapped:
             obstacle: str | None = "it is inside a SequenceMap"
         elif not (obstacle := _type_obstacle(node.ir)):
-            return PATTERNS[node.ir.op_type](node, self._accepts)
+            return PATTERNS[node.ir.op_type](node, self)
         if node.op_type == "Unique":
             self.notices.append(f"kept {node}: {obstacle}")
         return None
 
-    def _accepts(
+    def accepts(
         self,
         node: Node,
         operator: FerryOperator,
