@@ -100,7 +100,7 @@ def build_graph(dialect: Dialect, source: SourceModel, options: ConversionOption
 def finish_model(dialect: Dialect, typed: TypedGraph, options: ConversionOptions) -> ir.Model:
     """The portable ONNX model of a typed graph."""
     builder = typed.builder
-    model = export(builder, [simplify, tabulate, legalise])
+    model = export(builder, [simplify, tabulate, legalise], copy=False)
     if options.opset is not None:
         set_opset(model, options.opset)
     # Only now, so that no pass takes a default for a constant.

@@ -21,6 +21,8 @@ _SCALARS = {
 }
 
 
+_OUTSIDE = "the file is cut short or damaged: an offset points outside it"
+_MAX_SLOTS = 64
 _U32, _I32, _U16 = (_SCALARS[kind] for kind in ("u32", "i32", "u16"))
 
 
@@ -29,28 +31,34 @@ class _File:
 
     def __init__(self, data: bytes) -> None:
         self.data = data
+        self._vtables: dict[int, list[int]] = {}
         self._allowance = READS_PER_BYTE * len(data) + SPARE_READS
 
     def number(self, kind: struct.Struct, position: int) -> Any:
-        self._check(position, kind.size)
+        if not 0 <= position <= len(self.data) - kind.size:
+            raise FerryError(_OUTSIDE)
         return kind.unpack_from(self.data, position)[0]
 
+    def vtable(self, position: int) -> list[int]:
+        """Each field's offset in its table. Tables of one layout share this list."""
+        if position not in self._vtables:
+            length = min(self.number(_U16, position) // 2, 2 + _MAX_SLOTS)
+            self._vtables[position] = self.view(position, "u16", length).tolist()[2:]
+        return self._vtables[position]
+
     def view(self, start: int, kind: str, length: int) -> Array:
-        size = length * _SCALARS[kind].size
-        self._check(start, size)
-        self.charge(size)
+        self._take(start, length * _SCALARS[kind].size)
         return np.frombuffer(self.data, _SCALARS[kind].format, length, start)
 
     def text(self, position: int) -> str:
-        return (
-            self.view(position + 4, "u8", self.number(_U32, position))
-            .tobytes()
-            .decode(errors="replace")
-        )
+        start, length = position + 4, self.number(_U32, position)
+        self._take(start, length)
+        return self.data[start : start + length].decode(errors="replace")
 
-    def _check(self, start: int, size: int) -> None:
+    def _take(self, start: int, size: int) -> None:
         if not 0 <= start <= start + size <= len(self.data):
-            raise FerryError("the file is cut short or damaged: an offset points outside it")
+            raise FerryError(_OUTSIDE)
+        self.charge(size)
 
     def charge(self, byte_count: int) -> None:
         self._allowance -= byte_count
@@ -64,8 +72,7 @@ class Table:
     def __init__(self, file: _File, position: int) -> None:
         file.charge(_TABLE_BYTES)
         self._file, self._position = file, position
-        self._vtable = position - file.number(_I32, position)
-        self._slot_count = file.number(_U16, self._vtable) // 2 - 2
+        self._offsets = file.vtable(position - file.number(_I32, position))
 
     @classmethod
     def root(cls, data: bytes) -> Self:
@@ -121,8 +128,8 @@ class Table:
 
     def _field_position(self, slot: int) -> int:
         """0 for an absent field."""
-        offset = slot < self._slot_count and self._file.number(_U16, self._vtable + 4 + 2 * slot)
-        return int(offset and self._position + offset)
+        offset = self._offsets[slot] if slot < len(self._offsets) else 0
+        return offset and self._position + offset
 
     def _target(self, slot: int) -> int:
         """Where the offset in a field points."""
@@ -131,8 +138,10 @@ class Table:
 
     def _targets(self, slot: int) -> list[int]:
         """Where the entries of a vector of offsets point."""
-        start, offsets = self._target(slot) + 4, self.vector(slot, "u32").tolist()
-        return [start + 4 * index + offset for index, offset in enumerate(offsets)]
+        if not (start := self._target(slot)):
+            return []
+        offsets = self._file.view(start + 4, "u32", self._file.number(_U32, start)).tolist()
+        return [start + 4 + 4 * index + offset for index, offset in enumerate(offsets)]
 
 
 @cache

@@ -17,6 +17,8 @@ def check_declared(role: str, declared: Sequence[SourceTensor], values: Sequence
     if len(declared) != len(values):
         raise FerryError(f"{len(declared)} {role} are declared, but there are {len(values)}")
     for tensor, value in zip(declared, values, strict=True):
+        if (tensor.dtype, tensor.shape) == (value.dtype, value.type.shape):
+            continue
         with located(f"{tensor.name!r} is declared as {tensor}, but is {value.type}"):
             if tensor.dtype != value.dtype:
                 raise FerryError("the element types differ")

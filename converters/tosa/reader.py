@@ -76,7 +76,7 @@ class _Reader:
                 raise FerryError(f"block {block['name']!r} declares {tensor.name!r} twice")
             if tensor.dtype is None:
                 self._unsupported.setdefault(tensor.element, []).append(tensor)
-        tensors = ChainMap[TensorKey, TosaTensor](own, outer)  # type: ignore[arg-type]
+        tensors = ChainMap(own, outer) if outer else own  # type: ignore[arg-type]
         nodes = [
             self._node(operator, f"{block['name']}#{index}", tensors, depth)
             for index, operator in enumerate(block["operators"])

@@ -6,7 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property, lru_cache
 from typing import Final
 
 import numpy as np
@@ -36,17 +36,27 @@ OPERATOR_KEY: Final = "onnx_ferry.operator"
 
 def custom_node(operator: Operator, inputs: Sequence[ir.Value]) -> ir.Node:
     """A node of ours that belongs to no graph yet."""
-    attributes = map(ir.serde.deserialize_attribute, operator.attributes())
+    attributes = _attributes(operator)
     node = ir.Node(DOMAIN, operator.op_type, inputs, attributes, num_outputs=operator.output_count)
     node.meta[OPERATOR_KEY] = operator
     return node
+
+
+@lru_cache(maxsize=1024)
+def _attributes(operator: Operator) -> list[ir.Attr]:
+    return [ir.serde.deserialize_attribute(item) for item in operator.attributes()]
+
+
+@lru_cache(maxsize=1024)
+def _shape(shape: Shape) -> ir.Shape:
+    return ir.Shape(shape, frozen=True)
 
 
 def stamp(value: ir.Value, value_type: ValueType) -> None:
     """Write a type into the graph."""
     if isinstance(value_type, TensorType):
         value.type = ir.TensorType(ir.DataType(element_code(value_type.dtype)))
-        value.shape = None if value_type.shape is None else ir.Shape(value_type.shape)
+        value.shape = None if value_type.shape is None else _shape(value_type.shape)
     else:
         value.type = ir.serde.deserialize_type_proto_for_type(value_type)
         value.shape = ir.serde.deserialize_type_proto_for_shape(value_type)
@@ -73,13 +83,15 @@ def add_initializer(graph: ir.Graph, array: Array, name: str, uses: Counter[str]
 class _Constant(Value):
     """Most are folded away, so its place in the graph is made only when it is asked for."""
 
-    def __init__(self, builder: Builder, array: Array, make: Callable[[], ir.Value]) -> None:
+    def __init__(self, builder: Builder, array: Array, name: str | None, prefix: str) -> None:
         self.builder, self.value_type = builder, TensorType(array.dtype, array.shape)
-        self.constant, self.dims, self._make = array, None, make
+        self.constant, self.dims, self.name, self._prefix = array, None, name, prefix
 
     @cached_property
     def ir(self) -> ir.Value:  # type: ignore[override]
-        return self._make()
+        assert self.constant is not None
+        name = self.builder._unique(self.name or f"{self._prefix}constant")
+        return ir.Value(name=name, const_value=_tensor(self.constant))
 
 
 class Builder:
@@ -188,7 +200,9 @@ class Builder:
 
     def suggest_name(self, value: Value, name: str) -> None:
         """Name `value`, unless it has a chosen name already."""
-        if name and value.ir.name not in self._chosen_names and not value.ir.is_initializer():
+        if isinstance(value, _Constant):
+            value.name = value.name or name
+        elif name and value.ir.name not in self._chosen_names:
             value.ir.name = self._unique(name)
             self._chosen_names.add(value.ir.name)
 
@@ -235,13 +249,7 @@ class Builder:
         array.flags.writeable = False
         if array.dtype == STRING and not all(isinstance(x, (str, bytes)) for x in array.flat):
             raise FerryError("a constant must hold numbers of one ONNX type, or strings")
-        return _Constant(self, array, partial(self._initializer, array, name, self._prefix))
-
-    def _initializer(self, array: Array, name: str | None, prefix: str) -> ir.Value:
-        value = ir.Value(name=self._unique(name or f"{prefix}constant"), const_value=_tensor(array))
-        if name:
-            self._chosen_names.add(value.name)
-        return value
+        return _Constant(self, array, name, self._prefix)
 
     def _wrap(self, ir_value: ir.Value, value_type: ValueType) -> Value:
         return self._register(Value(self, ir_value, value_type))
@@ -277,4 +285,4 @@ class Builder:
 def _tensor(array: Array) -> ir.TensorProtocol:
     if array.dtype == STRING:
         return ir.serde.deserialize_tensor(onnx.numpy_helper.from_array(array))
-    return ir.Tensor(array, ir.DataType(element_code(array.dtype)))
+    return ir.Tensor(array, ir.DataType(element_code(array.dtype)), shape=_shape(array.shape))

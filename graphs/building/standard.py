@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Hashable, Sequence
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, Protocol, overload
 
 import numpy as np
@@ -53,7 +53,8 @@ class StandardOps:
     def __getattr__(self, op_type: str) -> Constructor:
         if op_type.startswith("_"):
             raise AttributeError(op_type)
-        return self[op_type]
+        setattr(self, op_type, constructor := self[op_type])
+        return constructor
 
     def __getitem__(self, op_type: str) -> Constructor:
         schema = schema_of(op_type, self._builder.opset)
@@ -64,7 +65,7 @@ class StandardOps:
             attributes = tuple(
                 _statement(name, value).SerializeToString()
                 if extended and name in MEANINGS
-                else _attribute(schema, name, value).SerializeToString()
+                else _serialized(schema, name, value)
                 for name, value in named.items()
                 if value is not None
             )
@@ -80,6 +81,8 @@ class StandardOps:
         formals = _input_constraints(op_type, self._builder.opset)
         if operands and not formals:
             raise FerryError(f"{op_type} takes no inputs, got {len(operands)}")
+        if all(isinstance(x, Value) for x in operands):
+            return [self._builder.value(x) for x in operands if x is not None]
         pairs = [(formals[min(i, len(formals) - 1)], x) for i, x in enumerate(operands)]
         inputs: list[Value | None] = []
         for formal, operand in pairs:
@@ -126,6 +129,20 @@ def _literal(literal: Any, dtype: DType | None, allowed: frozenset[str]) -> Arra
         if dtype in FLOATS or array.tolist() == given.tolist():
             return array
     raise FerryError(f"{literal!r} does not fit the element type {dtype}")
+
+
+def _serialized(schema: OpSchema, name: str, value: Any) -> bytes:
+    """Nearly all attributes are a few integers, which recur."""
+    if type(value) in (list, tuple) and all(type(item) is int for item in value):
+        return _recurring(schema, name, tuple(value))
+    if isinstance(value, (int, str, type, np.dtype)):
+        return _recurring(schema, name, value)
+    return _attribute(schema, name, value).SerializeToString()
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _recurring(schema: OpSchema, name: str, value: Hashable) -> bytes:
+    return _attribute(schema, name, value).SerializeToString()
 
 
 def _attribute(schema: OpSchema, name: str, value: Any) -> onnx.AttributeProto:

@@ -11,13 +11,17 @@ from onnx_ferry.graphs.files.functions import attach_bodies
 from onnx_ferry.graphs.files.versions import ir_version_for
 
 
-def export(builder: Builder, rewrites: Sequence[Callable[[ir.Model], object]] = ()) -> ir.Model:
-    """A copy of the graph, after `rewrites`, without dead code and with portable bodies."""
+def export(
+    builder: Builder, rewrites: Sequence[Callable[[ir.Model], object]] = (), *, copy: bool = True
+) -> ir.Model:
+    """The graph after `rewrites`, without dead code and with portable bodies.
+
+    Without `copy`, the builder is used up.
+    """
     if not builder.graph.outputs:
         raise FerryError(f"graph {builder.graph.name!r} has no outputs")
-    model = ir.Model(
-        builder.graph.clone(), ir_version=ir_version_for(builder.opset), producer_name="onnx-ferry"
-    )
+    graph = builder.graph.clone() if copy else builder.graph
+    model = ir.Model(graph, ir_version=ir_version_for(builder.opset), producer_name="onnx-ferry")
     passes.RemoveUnusedNodesPass()(model)
     for rewrite in rewrites:
         rewrite(model)
@@ -25,4 +29,6 @@ def export(builder: Builder, rewrites: Sequence[Callable[[ir.Model], object]] = 
     passes.RemoveUnusedNodesPass()(model)
     passes.NameFixPass()(model)
     attach_bodies(model)
+    for value in model.graph.initializers.values():
+        value.type = value.shape = None  # The tensor says as much.
     return model

@@ -188,7 +188,7 @@ class Editor(FoldingBuilder):
 
 
 def bodies_of(node: ir.Node) -> list[ir.Graph]:
-    return [x.value for x in node.attributes.values() if isinstance(x.value, ir.Graph)]
+    return [x.value for x in node.attributes.data.values() if x.type is ir.AttributeType.GRAPH]
 
 
 def _is_read(value: ir.Value) -> bool:

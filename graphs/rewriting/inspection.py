@@ -22,9 +22,9 @@ def shape_of(value: ir.Value | None) -> Shape | None:
 
 def stamp_of(value: ir.Value) -> ValueType:
     """The type that `value` is stamped with; an empty one where it has none."""
-    if (tensor := constant_tensor(value)) is not None:
+    if value.shape is None and (tensor := constant_tensor(value)) is not None:
         return TensorType(as_dtype(int(tensor.dtype)), tuple(tensor.shape.numpy()))
-    if isinstance(value.type, ir.TensorType) and value.type.dtype:
+    if type(value.type) is ir.TensorType and value.type.dtype:
         return TensorType(as_dtype(int(value.type.dtype)), shape_of(value))
     proto: onnx.TypeProto = ir.serde.serialize_value(value, name="value").type
     return proto

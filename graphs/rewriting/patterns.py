@@ -18,12 +18,15 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from types import EllipsisType
 from typing import Any, Final, Protocol, Self, TypeAlias
 
 import numpy as np
+import onnx_ir as ir
 
 from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.inspection import op_type_of
 from onnx_ferry.graphs.value import Value
 
 _COMMUTATIVE: Final = frozenset(
@@ -50,8 +53,8 @@ class Pattern(ABC):
         return _Either((self, _pattern(other)))
 
     def roots(self) -> Sequence[NodePattern]:
-        """The nodes that it can end in."""
-        raise TypeError(f"{self} is not a pattern of nodes")
+        """The nodes that it can end in; none if it takes values that no node makes."""
+        return []
 
 
 Operand: TypeAlias = Pattern | str | float
@@ -78,6 +81,8 @@ class NodePattern(Pattern):
             yield from self.node_matches(node, match)
 
     def node_matches(self, node: Node, match: Match) -> Iterator[Match]:
+        if not self._may_match(node.ir):
+            return
         inputs, count = node.inputs, len(self.operands)
         if len(inputs) < count or (len(inputs) > count and not self.open_ended):
             return
@@ -89,13 +94,25 @@ class NodePattern(Pattern):
             for order in (inputs, inputs[::-1]) if swaps else (inputs,):
                 yield from _all(self.operands, order, node, start)
 
+    def _may_match(self, node: ir.Node) -> bool:
+        """A glance at the producers, which rules out nearly all nodes before any is wrapped."""
+        if not self._needed_producers:
+            return True
+        found = {op_type_of(producer) for producer in node.predecessors()}
+        return not any(map(found.isdisjoint, self._needed_producers))
+
+    @cached_property
+    def _needed_producers(self) -> list[set[str]]:
+        return [{x.op_type for x in roots} for item in self.operands if (roots := item.roots())]
+
 
 @dataclass(frozen=True)
 class _Either(Pattern):
     choices: Sequence[Pattern]
 
     def roots(self) -> Sequence[NodePattern]:
-        return [root for choice in self.choices for root in choice.roots()]
+        roots = [choice.roots() for choice in self.choices]
+        return [root for items in roots for root in items] if all(roots) else []
 
     def matches(self, value: Value, reader: Node, match: Match) -> Iterator[Match]:
         for choice in self.choices:
