@@ -74,24 +74,6 @@ class Neighbors:
             self._after[value] |= kinds | set(incoming - Counter(self._before[value]))
 
 
-def has_misjudged_pool(model: ir.Model) -> bool:
-    """Before opset 22, inference counts a last window that starts in the padding; no run does."""
-    if model.opset_imports.get("", 0) >= 22:
-        return False
-    for node in model.graph.all_nodes():
-        attributes = node.attributes
-        if standard_type(node) and attributes.get_int("ceil_mode"):
-            kernel = attributes.get_ints("kernel_shape", ())
-            strides = attributes.get_ints("strides", [1] * len(kernel))
-            pads = attributes.get_ints("pads", [0] * 2 * len(kernel))[len(kernel) :]
-            if attributes.get_string("auto_pad", "NOTSET") != "NOTSET" or any(
-                stride + pad > size
-                for size, stride, pad in zip(kernel, strides, pads, strict=False)
-            ):
-                return True
-    return False
-
-
 def _kind(node: ir.Node) -> str:
     return node.domain or node.op_type
 

@@ -23,7 +23,8 @@ from onnx_ferry.graphs.rewriting.inspection import input_at, standard_type
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import ELEMENT_TYPES, FerryOperator
 from onnx_ferry.passes.bodies import body_obstacle, build_bodies, recognize
-from onnx_ferry.passes.neighbors import Neighbors, has_misjudged_pool
+from onnx_ferry.passes.neighbors import Neighbors
+from onnx_ferry.passes.opsets.pools import is_misjudged_pool
 from onnx_ferry.passes.patterns import PATTERNS
 from onnx_ferry.passes.policy import is_better
 from onnx_ferry.passes.preparing import (
@@ -72,7 +73,9 @@ class _Raising:
         self.changes: list[str] = []
         self.notices: list[str] = []
         self.op_types: set[str] = set()
-        self.trusts_sizes = not has_misjudged_pool(model)
+        self._opset = model.opset_imports.get("", OPSET)
+        nodes = model.graph.all_nodes()
+        self.trusts_sizes = not any(is_misjudged_pool(node, self._opset) for node in nodes)
         self._model = model
         self._mapped = _inside_sequence_maps(model.graph)
         with inferred_types(model, sizes=True):
@@ -108,7 +111,7 @@ class _Raising:
     ) -> bool:
         if not is_better(node.ir, operator, results, self._neighbors):
             return False
-        types, opset = [x.type for x in inputs], self._model.opset_imports[""]
+        types, opset = [x.type for x in inputs], self._opset
         operator.infer(types)
         if opset < OPSET and (obstacle := body_obstacle(operator, types, opset)):
             self.notices.append(f"kept {node}: in the body of {operator.op_type}, {obstacle}")

@@ -8,4 +8,5 @@ from onnx.backend.test.case import model, node
 def cases():
     """onnx's own node and model tests."""
     with warnings.catch_warnings(action="ignore"):
-        return [*node.collect_testcases(), *model.collect_testcases()]
+        found = [*node.collect_testcases(), *model.collect_testcases()]
+    return [case for case in found if case.model]  # The others are downloads.

@@ -96,7 +96,7 @@ def test_onnx_cases_at_their_own_opset(cases, opset):
     assert not faults, "\n".join(faults)
 
 
-@pytest.mark.parametrize(("old", "new"), [(10, 13), (11, 21), (17, 28), (21, 13), (28, 17)])
+@pytest.mark.parametrize(("old", "new"), [(10, 13), (11, 21), (17, 21), (21, 13), (28, 17)])
 def test_onnx_cases_at_another_opset_or_refused_by_name(cases, old, new):
     faults, count = [], 0
     for name, model, arrays, expected in running_cases(cases, old):
@@ -130,6 +130,11 @@ TRAPS = {
         12,
         "float",
         "y = MaxPool<kernel_shape = [1, 1], strides = [2, 2], ceil_mode = 1>(x)",
+    ),
+    "dilated SAME": (
+        22,
+        "float",
+        'y = MaxPool<kernel_shape = [2, 2], dilations = [2, 2], auto_pad = "SAME_UPPER">(x)',
     ),
     "Softmax read in a branch": (
         11,

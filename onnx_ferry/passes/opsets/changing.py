@@ -4,7 +4,6 @@ onnx's version converter is of no use here. It changes results, and writes inval
 """
 
 import onnx_ir as ir
-from onnx_ir.passes import common as passes
 
 from onnx_ferry.errors import located
 from onnx_ferry.graphs.operator import OPSET
@@ -29,5 +28,4 @@ def change_opset(model: ir.Model, opset: int) -> None:
         if not node.domain:
             with located(describe(node)):
                 respell(node, old if node in originals else OPSET, opset)
-    passes.RemoveUnusedNodesPass()(model)  # The constants that became attributes.
     model.opset_imports[""] = opset

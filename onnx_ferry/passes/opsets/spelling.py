@@ -16,6 +16,7 @@ from onnx.defs import OpSchema
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.inspection import input_at, integers, shape_of
 from onnx_ferry.graphs.types.families import REDUCTIONS
+from onnx_ferry.passes.opsets.pools import LAST_WINDOW_OPSET, POOLS, may_start_in_padding
 
 NEWEST_OPSET: Final = 28
 """The revisions that are known here are those after opset 7, up to this one."""
@@ -68,6 +69,8 @@ def _drop_idle_attributes(node: ir.Node, source: OpSchema, target: OpSchema) -> 
         value, default = node.attributes.pop(name).value, _default(source, name)
         if name == "dilations" and set(value) == {1}:
             continue
+        if name == "noop_with_empty_axes" and "axes" in node.attributes:
+            continue
         if default is None or value != default.value:
             raise FerryError(f"it has {name}={value!r}")
 
@@ -108,12 +111,23 @@ def _became_inputs(node: ir.Node, source: OpSchema, target: OpSchema, **places: 
             if (numbers := integers(value)) is None or value.dtype != ir.DataType.INT64:
                 raise FerryError(f"its input {name} must be a constant there")
             node.replace_input_with(place, None)
+            _remove_if_unread(value)
             if target.attributes[name].type == OpSchema.AttrType.INT:
                 node.attributes.add(ir.AttrInt64(name, numbers[0]))
             elif numbers:
                 node.attributes.add(ir.AttrInt64s(name, numbers))
             elif node.op_type not in REDUCTIONS:
                 raise FerryError(f"its input {name} is empty")
+
+
+def _remove_if_unread(constant: ir.Value) -> None:
+    """onnxruntime warns of constants that nothing reads."""
+    if constant.graph is None or constant.uses() or constant.is_graph_output():
+        return
+    if producer := constant.producer():
+        constant.graph.remove(producer)
+    else:
+        del constant.graph.initializers[constant.name or ""]
 
 
 def _constant(reader: ir.Node, item: ir.Attr) -> ir.Value:
@@ -145,6 +159,17 @@ def _softmax(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
     node.attributes.add(axis)
 
 
+def _state_axes(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
+    """The newer function that defines the operator fails without them."""
+    if axes := _attribute(node, source, "axes"):
+        node.attributes.add(axes)
+
+
+def _last_window(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
+    if not _is_upward(source, target) and may_start_in_padding(node):
+        raise FerryError("its ceil_mode counts another number of windows there")
+
+
 def _split_count(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
     if _is_upward(source, target) and input_at(node, 1) is None:
         node.attributes.add(ir.AttrInt64("num_outputs", len(node.outputs)))
@@ -172,11 +197,13 @@ _CROSSINGS: Final[Mapping[str, Mapping[int, _Crossing]]] = {
     **{op_type: {18: _AXES} for op_type in REDUCTIONS},
     **{op_type: {13: _AXES} for op_type in ("ReduceSum", "Squeeze", "Unsqueeze")},
     **{op_type: {13: _softmax} for op_type in ("Hardmax", "LogSoftmax", "Softmax")},
+    **{op_type: {LAST_WINDOW_OPSET: _last_window} for op_type in POOLS},
     "Clip": {11: partial(_became_inputs, min=1, max=2)},
     "DFT": {20: _dft_axis},
     "Dropout": {12: partial(_became_inputs, ratio=1)},
     "GridSample": {20: _refuse},
     "GroupNormalization": {21: _refuse},
+    "MeanVarianceNormalization": {13: _state_axes},
     "Mod": {28: _float_modulo},
     "Pad": {
         11: partial(_became_inputs, pads=1, value=2),
