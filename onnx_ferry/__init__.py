@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from onnx_ferry.graphs.building.graph import Graph
     from onnx_ferry.passes.lowering import lower
     from onnx_ferry.passes.raising import optimize
+    from onnx_ferry.runtime.compiling import compile
     from onnx_ferry.runtime.sessions import bind, register, session
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "Graph",
     "Value",
     "bind",
+    "compile",
     "convert",
     "converters",
     "gather",
@@ -42,6 +44,7 @@ __all__ = [
 _HOME_MODULES = {
     "Graph": "graphs.building.graph",
     "bind": "runtime.sessions",
+    "compile": "runtime.compiling",
     "convert": "converters.formats",
     "lower": "passes.lowering",
     "optimize": "passes.raising",

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 PUBLIC = {
-    "ferry": "FerryError Graph Value bind convert converters gather lower optimize permute "
+    "ferry": "FerryError Graph Value bind compile convert converters gather lower optimize permute "
     "register session unique unstack",
     "ferry.converters": "acl nnacl tfjs tosa",
     "ferry.converters.acl": "gather permute unstack",

@@ -8,7 +8,7 @@ import signal
 import stat
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from operator import attrgetter
 from pathlib import Path
@@ -69,6 +69,21 @@ def staged(folder: Path, last: str = "") -> Iterator[Path]:
                 _deliver(file, folder / file.name)
     except OSError as error:
         raise FerryError(f"cannot write {folder / last}: {error.strerror or error}") from None
+
+
+def refuse_overwriting(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Links and other spellings of an input's path count too."""
+    existing = [path for path in inputs if path.exists()]
+    for output in filter(Path.exists, outputs):
+        if any(output.samefile(path) for path in existing):
+            raise FerryError(f"{output} is also an input; choose another place for the result")
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FerryError(f"cannot make the folder {folder}: {error.strerror}") from None
 
 
 def _is_stream(path: Path) -> bool:

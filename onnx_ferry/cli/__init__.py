@@ -2,6 +2,7 @@
 
 import click
 
+from onnx_ferry.cli.compiling import compile
 from onnx_ferry.cli.converting import convert, lower, optimize
 from onnx_ferry.cli.demo import demo
 from onnx_ferry.cli.inspecting import inspect
@@ -11,7 +12,7 @@ from onnx_ferry.cli.terminal import FerryGroup
 
 @click.group(
     cls=FerryGroup,
-    commands=[convert, inspect, run, verify, optimize, lower, demo],
+    commands=[convert, inspect, run, verify, optimize, lower, compile, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="onnx-ferry", prog_name="onnx-ferry")

@@ -10,13 +10,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from onnx_ferry.cli.files import PATH, is_standard_output, make_folder, refuse_overwriting
+from onnx_ferry.cli.files import PATH, is_standard_output
 from onnx_ferry.cli.options import OPSET_FLAG, conversion_options
 from onnx_ferry.cli.terminal import complain, say, working
 from onnx_ferry.converters.options import ConversionOptions
 from onnx_ferry.converters.sniffing import refuse_other_than_onnx
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.files.saving import external_files, save_model
+from onnx_ferry.graphs.files.saving import (
+    external_files,
+    make_folder,
+    refuse_overwriting,
+    save_model,
+)
 
 if TYPE_CHECKING:
     import onnx_ir as ir

@@ -6,14 +6,14 @@ from pathlib import Path
 import click
 
 from onnx_ferry.cli.comparing import compare
-from onnx_ferry.cli.files import PATH, make_folder, refuse_overwriting
+from onnx_ferry.cli.files import PATH
 from onnx_ferry.cli.options import conversion_options
 from onnx_ferry.cli.runner import Runner, runnable
 from onnx_ferry.cli.tensors import numbered_files, read_tensor, write_tensor
 from onnx_ferry.cli.terminal import say, show_table, working
 from onnx_ferry.converters.options import ConversionOptions
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.files.saving import staged
+from onnx_ferry.graphs.files.saving import make_folder, refuse_overwriting, staged
 from onnx_ferry.graphs.types.tensor_type import TensorType
 
 

@@ -3,9 +3,10 @@
 import hashlib
 from typing import Final
 
-from onnx_ferry.ops.compiler.code import Code
+from onnx_ferry.ops.compiler.code import Code, Staged
 from onnx_ferry.ops.kernels.abi import words
 
+NATIVE_HALF: Final = Staged(f"{__package__}.custom_op")
 OLDEST_API: Final = 18
 """The first version of onnxruntime's C API that lends a kernel the session's allocator."""
 CUSTOM_OP_VERSION: Final = 16
@@ -48,5 +49,6 @@ def key_of(kernel: Code) -> int:
 
 
 def api_version(release: str) -> int:
-    """That of the onnxruntime release "1.N.x" is N."""
-    return int(release.split(".")[1])
+    """That of the onnxruntime release "1.N.x" is N. A later major release has more."""
+    major, minor = map(int, release.split(".")[:2])
+    return 1000 * (major - 1) + minor

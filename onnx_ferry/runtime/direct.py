@@ -15,13 +15,19 @@ from onnxruntime_extensions import default_opset_domain, get_library_path
 from onnx_ferry.graphs.types.tensor_type import STRING, Array, TensorType
 from onnx_ferry.ops import OPERATORS
 from onnx_ferry.ops.base import FerryOperator
-from onnx_ferry.ops.compiler.code import Code, Staged
+from onnx_ferry.ops.compiler.code import Code
 from onnx_ferry.ops.compiler.loader import LOCK, address_of, immortal
 from onnx_ferry.ops.kernels.abi import Launch
 from onnx_ferry.ops.kernels.arrays import Entry
-from onnx_ferry.runtime.custom_op_layout import CUSTOM_OP, LINK, OLDEST_API, api_version, key_of
+from onnx_ferry.runtime.custom_op_layout import (
+    CUSTOM_OP,
+    LINK,
+    NATIVE_HALF,
+    OLDEST_API,
+    api_version,
+    key_of,
+)
 
-NATIVE_HALF: Final = Staged(f"{__package__}.custom_op")
 NODE_PREFIX: Final = "OnnxFerry"
 """The domain is shared with other people's operators."""
 
@@ -76,6 +82,10 @@ def launch_node(
     )
     node.attribute.add(name="parameters", type=onnx.AttributeProto.INTS, ints=launch.parameters)
     return node
+
+
+def is_bound(node: onnx.NodeProto) -> bool:
+    return node.domain == default_opset_domain() and node.op_type.startswith(NODE_PREFIX)
 
 
 @contextmanager

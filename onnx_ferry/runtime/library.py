@@ -6,9 +6,11 @@ import onnx
 import onnxruntime
 from onnxruntime_extensions import default_opset_domain, get_library_path
 
-from onnx_ferry.graphs.operator import OPSET
+from onnx_ferry.graphs.operator import DOMAIN, OPSET
 from onnx_ferry.ops.compiler.loader import LOCK
 from onnx_ferry.runtime import direct, pyop
+
+_SERVED_WITHOUT = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft", DOMAIN)
 
 _installed = False
 _prepared: weakref.WeakSet[onnxruntime.SessionOptions] = weakref.WeakSet()
@@ -24,6 +26,15 @@ def load(options: onnxruntime.SessionOptions) -> None:
             pyop.install()
             _installed = True
     options.register_custom_ops_library(get_library_path())
+
+
+def options_for(model: onnx.ModelProto) -> onnxruntime.SessionOptions:
+    """New options, with the library only if `model` may need it: loading it compiles the bridge."""
+    options = onnxruntime.SessionOptions()
+    imports = (entry for function in model.functions for entry in function.opset_import)
+    if any(entry.domain not in _SERVED_WITHOUT for entry in (*model.opset_import, *imports)):
+        load(options)
+    return options
 
 
 def ensure_loaded(options: onnxruntime.SessionOptions) -> bool:

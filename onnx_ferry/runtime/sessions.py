@@ -39,19 +39,17 @@ def session(
     `options` and `providers` are onnxruntime's. "auto" is the direct bridge where there is one.
     """
     chosen = _choose(bridge)
-    is_borrowed = options is not None
-    if options is None:
-        options = onnxruntime.SessionOptions()
-        library.load(options)
-    elif not library.ensure_loaded(options):
+    if options is not None and not library.ensure_loaded(options):
         _log.warning("running portable bodies: %s", _LOADED_TOO_EARLY)
         chosen = _take_nothing
     if not isinstance(model, (str, os.PathLike)):
-        return _open(bind_nodes(copy_model(model), chosen), options, providers)
+        bound = bind_nodes(copy_model(model), chosen)
+        return _open(bound, options or library.options_for(bound), providers)
     with located(model):
         bound = bind_nodes(read_model(model), chosen)
         folder = resolve_locations(bound, model)
-        if not is_borrowed:
+        if options is None:
+            options = library.options_for(bound)
             options.add_session_config_entry(DATA_FOLDER_KEY, str(folder))
             return _open(bound, options, providers)
         embed_data(bound, folder, _MAX_EMBEDDED_BYTES)  # Then the options need no folder at all.
@@ -82,7 +80,10 @@ def _choose(bridge: str) -> Bridge:
     if bridge != "pyop" and direct.available():
         return direct.kernel_nodes
     if bridge == "direct":
-        raise FerryError("this build of onnxruntime-extensions has no direct bridge; use 'pyop'")
+        raise FerryError(
+            "there is no direct bridge in this build of onnxruntime-extensions, "
+            "or before onnxruntime 1.18; use 'pyop'"
+        )
     return pyop.kernel_nodes
 
 
@@ -91,7 +92,7 @@ def _take_nothing(*_: object) -> list[onnx.NodeProto]:
 
 
 def _is_kernel(node: onnx.NodeProto) -> bool:
-    return node.domain == pyop.DOMAIN or node.op_type.startswith("OnnxFerry")
+    return node.domain == pyop.DOMAIN or direct.is_bound(node)
 
 
 def _open(

@@ -98,9 +98,12 @@ class Closure:
         return self._captured[id(value)][2]
 
 
-def external(symbol: str) -> Pointer:
-    """The address of a function of the C library, or of another object file."""
-    current_program().declarations[symbol] = f"declare void @{symbol}(...)"
+def external(symbol: str, *, hidden: bool = False) -> Pointer:
+    """The address of a function of the C library, or of another object file.
+
+    A `hidden` one is linked into the same library, which then doesn't export it.
+    """
+    current_program().declarations[symbol] = f"declare {'hidden ' * hidden}void @{symbol}(...)"
     return Pointer(Value(address, f"@{symbol}"))
 
 

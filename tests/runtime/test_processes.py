@@ -92,13 +92,22 @@ def test_beside_a_users_own_operator(loader):
     assert ("running portable bodies" in result.stderr) == (loader == "user, first")
 
 
-def test_a_warm_start_imports_neither_numba_nor_the_graph_library(model_path):
+def test_a_warm_start_imports_neither_the_compiler_nor_the_graph_library(model_path):
+    ferry.session(model_path)
     code = """
         import sys, onnx_ferry
         session = onnx_ferry.session(sys.argv[1])
-        print(sorted({"numba", "onnx_ir", "sympy"} & sys.modules.keys()))
+        slow = {"numba", "onnx_ferry.ops.compiler.values", "onnx_ir", "sympy"}
+        print(sorted(slow & sys.modules.keys()))
     """
     assert script(code, model_path).stdout == "[]\n"
+
+
+def test_a_model_without_our_nodes_compiles_nothing(tmp_path, monkeypatch):
+    onnx.save(build(lambda x: x + x, IDS), tmp_path / "m.onnx")
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    script("import sys, onnx_ferry; onnx_ferry.session(sys.argv[1])", tmp_path / "m.onnx")
+    assert not (tmp_path / "cache").exists()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

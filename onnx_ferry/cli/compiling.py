@@ -1,0 +1,45 @@
+"""The command that writes a model with a library of its kernels."""
+
+from pathlib import Path
+
+import click
+
+from onnx_ferry.cli.files import PATH
+from onnx_ferry.cli.options import conversion_options, refuse_for_onnx
+from onnx_ferry.cli.terminal import say, working
+from onnx_ferry.converters.options import ConversionOptions
+from onnx_ferry.converters.sniffing import is_onnx
+from onnx_ferry.errors import located
+
+
+@conversion_options
+@click.command()
+@click.argument("model", type=PATH)
+@click.option(
+    "-o",
+    "--output",
+    "folder",
+    required=True,
+    type=PATH,
+    help="The folder for model.onnx and kernels.so.",
+)
+@click.option(
+    "--cpu",
+    default="host",
+    show_default=True,
+    help="The least processor that will run the kernels, such as x86-64-v3.",
+)
+def compile(model: Path, folder: Path, cpu: str, options: ConversionOptions) -> None:
+    """Write a model and a library of its kernels.
+
+    onnxruntime 1.18 or later, in any language, loads the library as one of custom operators. It
+    then runs the model at the speed of `run`, with no Python.
+    """
+    from onnx_ferry.runtime.compiling import LIBRARY_FILE, MODEL_FILE, compile_file
+
+    with located(model):
+        if is_onnx(model):
+            refuse_for_onnx(options)
+    with working(f"Compiling {model}"):
+        compile_file(model, folder, cpu, options)
+    say(f"{model} -> {folder / MODEL_FILE}, {folder / LIBRARY_FILE}")
