@@ -72,14 +72,6 @@ def unique_name(wanted: str, uses: Counter[str]) -> str:
     return name
 
 
-def add_initializer(graph: ir.Graph, array: Array, name: str, uses: Counter[str]) -> ir.Value:
-    """A new constant of a finished graph, under a `unique_name`."""
-    tensor = ir.Tensor(array)
-    value = ir.val(unique_name(name, uses), tensor.dtype, tensor.shape, const_value=tensor)
-    graph.register_initializer(value)
-    return value
-
-
 class _Constant(Value):
     """Most are folded away, so its place in the graph is made only when it is asked for."""
 
@@ -90,7 +82,7 @@ class _Constant(Value):
     @cached_property
     def ir(self) -> ir.Value:  # type: ignore[override]
         assert self.constant is not None
-        name = self.builder._unique(self.name or f"{self._prefix}constant")
+        name = self.builder.fresh_name(self.name or f"{self._prefix}constant")
         return ir.Value(name=name, const_value=_tensor(self.constant))
 
 
@@ -186,10 +178,10 @@ class Builder:
 
     def append(self, node: ir.Node, types: Sequence[ValueType]) -> tuple[Value, ...]:
         """Add a node whose output types the caller vouches for."""
-        node.name = self._unique(self._prefix + node.op_type)
+        node.name = self.fresh_name(self._prefix + node.op_type)
         for index, output in enumerate(node.outputs):
             output.name = f"{node.name}:{index}"
-        self._place(node)
+        self.place(node)
         return tuple(map(self._wrap, node.outputs, types))
 
     def refine(self, value: Value, shape: Shape | None) -> Value:
@@ -203,7 +195,7 @@ class Builder:
         if isinstance(value, _Constant):
             value.name = value.name or name
         elif name and value.ir.name not in self._chosen_names:
-            value.ir.name = self._unique(name)
+            value.ir.name = self.fresh_name(name)
             self._chosen_names.add(value.ir.name)
 
     def lookup(self, ir_value: ir.Value) -> Value:
@@ -224,7 +216,7 @@ class Builder:
         self, name: str, parameters: Sequence[TensorType] = ()
     ) -> Iterator[tuple[ir.Graph, list[Value]]]:
         """Open an If or Loop body, which sees every value around it. Yields it and its inputs."""
-        name = self._unique(self._prefix + name)
+        name = self.fresh_name(self._prefix + name)
         inputs = [
             self._wrap(ir.Value(name=f"{name}:{index}"), parameter)
             for index, parameter in enumerate(parameters)
@@ -267,7 +259,7 @@ class Builder:
             raise FerryError(f"{value!r} was made in an If or Loop body, and is used outside it")
         return value.ir
 
-    def _place(self, node: ir.Node) -> None:
+    def place(self, node: ir.Node) -> None:
         self.open_graphs[-1].append(node)
 
     def _claim_port(self, name: str, value: Value) -> None:
@@ -278,7 +270,7 @@ class Builder:
         self._name_uses[name] += 1
         value.ir.name = name
 
-    def _unique(self, wanted: str) -> str:
+    def fresh_name(self, wanted: str) -> str:
         return unique_name(wanted, self._name_uses)
 
 

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY
 from onnx_ferry.graphs.files.functions import tensor_type_of
 from onnx_ferry.graphs.operator import Operator
+from onnx_ferry.graphs.rewriting.editor import Editor
 from onnx_ferry.graphs.rewriting.inspection import (
     input_at,
     integers,
@@ -54,9 +55,7 @@ def commutation(node: ir.Node) -> Commutation | None:
     return None
 
 
-def adapt(
-    node: ir.Node, how: Commutation, layout: Perm, vector: Callable[[Sequence[int]], ir.Value]
-) -> None:
+def adapt(node: ir.Node, how: Commutation, layout: Perm, editor: Editor) -> None:
     """Make `node` mean the same on inputs that are transposed by `layout`."""
     if operator := node.meta.get(OPERATOR_KEY):
         node.meta[OPERATOR_KEY] = operator = operator.transposed(layout)
@@ -65,30 +64,20 @@ def adapt(
             node.attributes.add(ir.serde.deserialize_attribute(attribute))
     if how.axis is not None:
         node.attributes.add(ir.AttrInt64("axis", layout.index(how.axis % how.rank)))
+    inputs = {
+        index: editor.vector(*(layout.index(axis % how.rank) for axis in axes))
+        for index, axes in how.axes.items()
+    }
     if standard_type(node) == "Shape":  # It becomes a Gather from the transposed shape.
-        sizes = _vector_before(node, "Shape", node.inputs, how.rank)
+        inputs[0] = editor.op.Shape(editor.node(node).operands[0])
         node.op_type = "Gather"
         node.attributes.clear()
-        node.replace_input_with(0, sizes)
-    for index, axes in how.axes.items():
-        node.resize_inputs(max(len(node.inputs), index + 1))
-        node.replace_input_with(index, vector([layout.index(axis % how.rank) for axis in axes]))
     if how.pads is not None:
-        pads, order = node.inputs[how.pads], [*layout, *(how.rank + axis for axis in layout)]
-        if numbers := integers(pads):
-            pads = vector([numbers[index] for index in order])
-        else:
-            pads = _vector_before(node, "Gather", [pads, vector(order)], len(order))
-        node.replace_input_with(how.pads, pads)
-
-
-def _vector_before(
-    node: ir.Node, op_type: str, inputs: Sequence[ir.Value | None], size: int
-) -> ir.Value:
-    name = f"{node.name}/{op_type}"
-    result = ir.val(f"{name}:0", ir.DataType.INT64, [size])
-    node.prepend(ir.node(op_type, inputs, outputs=[result], name=name))
-    return result
+        order = [*layout, *(how.rank + axis for axis in layout)]
+        inputs[how.pads] = editor.op.Gather(editor.node(node).operands[how.pads], order)
+    for index, value in inputs.items():
+        node.resize_inputs(max(len(node.inputs), index + 1))
+        node.replace_input_with(index, editor.use(value))
 
 
 def _custom(node: ir.Node, operator: Operator) -> Commutation | None:

@@ -126,10 +126,10 @@ class Editor(FoldingBuilder):
         return self._values[ir_value]
 
     @contextmanager
-    def before(self, node: ir.Node, scopes: Sequence[ir.Graph]) -> Iterator[list[ir.Node]]:
-        """Add nodes in front of `node`, whose graph is the last of `scopes`. Yields them."""
+    def before(self, node: ir.Node | None, scopes: Sequence[ir.Graph]) -> Iterator[list[ir.Node]]:
+        """Add nodes to the last of `scopes`: at its end, or before `node`, and yield those."""
         self._anchor, self._added, self.open_graphs = node, [], list(scopes)
-        with self.named(layer_name(node) or node.op_type):
+        with self.named("output" if node is None else layer_name(node) or node.op_type):
             yield self._added
 
     def replace(self, old: Value, new: Value) -> None:
@@ -175,16 +175,16 @@ class Editor(FoldingBuilder):
                     del value.graph.initializers[value.name or ""]
                     self._values.pop(value, None)  # Frees the weights.
 
-    def _place(self, node: ir.Node) -> None:
+    def place(self, node: ir.Node) -> None:
         if self._anchor is None or self._anchor.graph is not self.open_graphs[-1]:
-            return super()._place(node)
+            return super().place(node)
         self._added.append(node)
         return self._anchor.prepend(node)
 
-    def _unique(self, wanted: str) -> str:
+    def fresh_name(self, wanted: str) -> str:
         if not self._has_names:  # Most passes change nothing, and never ask.
             self._has_names, self._name_uses = True, Counter(_names(self.model))
-        return super()._unique(wanted)
+        return super().fresh_name(wanted)
 
 
 def bodies_of(node: ir.Node) -> list[ir.Graph]:

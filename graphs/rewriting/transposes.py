@@ -1,23 +1,20 @@
 """Cancelling the transposes between layers."""
 
-from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-import numpy as np
 import onnx_ir as ir
 
 from onnx_ferry.graphs.building.builder import (
     OPERATOR_KEY,
-    add_initializer,
-    custom_node,
-    unique_name,
 )
+from onnx_ferry.graphs.operator import Operator
 from onnx_ferry.graphs.rewriting.commuting import adapt
-from onnx_ferry.graphs.rewriting.inspection import permutation_of, shape_of
+from onnx_ferry.graphs.rewriting.editor import Editor, bodies_of
+from onnx_ferry.graphs.rewriting.inspection import permutation_of
 from onnx_ferry.graphs.rewriting.layouts import LayoutPlan, Root, View
-from onnx_ferry.graphs.types.permutations import Perm, between, broadcast, moves_data, permuted
-from onnx_ferry.graphs.types.tensor_type import Array, Shape, static
+from onnx_ferry.graphs.types.permutations import Perm, between, moves_data, permuted
+from onnx_ferry.graphs.types.tensor_type import Shape, static
+from onnx_ferry.graphs.value import Value
 
 
 class CancelTransposes(ir.passes.InPlacePass):
@@ -34,43 +31,49 @@ class CancelTransposes(ir.passes.InPlacePass):
     """
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        name_uses = Counter(ir.convenience.create_value_mapping(model.graph).keys())
-        for graph in list(model.graphs()):
-            if any(permutation_of(node) is not None for node in graph):
-                plan = LayoutPlan(graph)
+        for scopes in _scopes([model.graph]):
+            if any(permutation_of(node) is not None for node in scopes[-1]):
+                plan = LayoutPlan(scopes[-1])
                 plan.improve()
-                _Rewrite(graph, plan, model.graph, name_uses).run()
+                _Rewrite(Editor(model), scopes, plan).run()
         return ir.passes.PassResult(model, modified=True)
+
+
+def _scopes(outer: list[ir.Graph]) -> Iterator[list[ir.Graph]]:
+    """Each graph, after those around it."""
+    yield outer
+    for body in [body for node in outer[-1] for body in bodies_of(node)]:
+        yield from _scopes([*outer, body])
 
 
 class _Rewrite:
     """Carries out a plan: every reader gets its root in the order that it wants."""
 
-    def __init__(
-        self, graph: ir.Graph, plan: LayoutPlan, main: ir.Graph, name_uses: Counter[str]
-    ) -> None:
-        self._graph, self._plan = graph, plan
-        self._main, self._name_uses = main, name_uses
+    def __init__(self, editor: Editor, scopes: Sequence[ir.Graph], plan: LayoutPlan) -> None:
+        self._editor, self._scopes, self._graph, self._plan = editor, scopes, scopes[-1], plan
         self._names = {
             view: value.name for value, view in reversed(plan.views.items()) if _is_named(value)
         }
         self._found = {plan.views[node.outputs[0]]: node for node in reversed(plan.transposes)}
         self._made: dict[View, ir.Value] = {}
-        self._reader: ir.Node | None = None
 
     def run(self) -> None:
-        graph, plan = self._graph, self._plan
+        editor, graph, plan = self._editor, self._graph, self._plan
         outputs = [(value, value.name, value.shape) for value in graph.outputs]
         for root in dict.fromkeys(root for root, _ in plan.views.values()):
             self._restamp(root)
+        anchor = None
         for node in plan.readers:
-            self._rewire(node)
-        self._reader = None
+            if node.graph is graph:  # The nodes of a body follow the node that holds it.
+                anchor = node
+            with editor.before(anchor, self._scopes):
+                self._rewire(node)
         graph.outputs.clear()
         for value, name, shape in outputs:
-            result = self._value(plan.view(value))
-            if result.is_graph_output() or not (result is value or self._is_computed(result)):
-                result = self._add("Identity", result, shape_of(result))
+            with editor.before(None, self._scopes):
+                result = self._value(plan.view(value))
+                if result.is_graph_output() or not (result is value or self._is_computed(result)):
+                    result = editor.copy(editor.lookup(result)).ir
             result.name, result.shape = name, shape
             graph.outputs.append(result)
         for node in reversed(plan.transposes):
@@ -84,19 +87,19 @@ class _Rewrite:
         value, view = root.value, View(root, root.stored)
         self._made[view] = value
         if root.stored:
-            value.shape = _stamp(permuted(root.shape, root.stored))
-            value.name = self._names.get(view) or self._fresh(f"{value.name}/transposed")
+            value.shape = ir.Shape(permuted(root.shape, root.stored) or ())
+            value.name = self._names.get(view) or self._editor.fresh_name(
+                f"{value.name}/transposed"
+            )
         elif self._is_computed(value):
             value.name = self._names.get(view, value.name)
 
     def _rewire(self, node: ir.Node) -> None:
-        if node.graph is self._graph:  # The nodes of a body follow the node that holds it.
-            self._reader = node
         for index, value in enumerate(node.inputs):
             if value is not None:
                 node.replace_input_with(index, self._value(self._plan.wants(node, index)))
         if layout := self._plan.layouts.get(node):
-            adapt(node, self._plan.commutations[node], layout, self._vector)
+            adapt(node, self._plan.commutations[node], layout, self._editor)
 
     def _value(self, view: View) -> ir.Value:
         if view not in self._made:
@@ -108,63 +111,44 @@ class _Rewrite:
         shape, step = permuted(root.shape, root.stored), between(root.stored, order)
         if not step:
             return root.value
+        editor = self._editor
         if root.constant is not None:
             array = root.constant.numpy()
-            array = array.reshape((1,) * (len(step) - array.ndim) + array.shape)
-            return self._constant(array.transpose(step), f"{root.value.name}/transposed")
+            array = array.reshape((1,) * (len(step) - array.ndim) + array.shape).transpose(step)
+            array.flags.writeable = False  # Spares a copy.
+            return editor.use(editor.constant(array, f"{root.value.name}/transposed"))
         found = self._found.get(view)
         untouched = found is not None and not root.stored and found.inputs[0] is root.value
         if found and untouched and (OPERATOR_KEY in found.meta or moves_data(shape, step)):
-            return self._place(found)
-        assert shape is not None
-        make = self._transposed if moves_data(shape, step) else self._reshaped
-        result = make(root, shape, step)
-        result.name = self._names.get(view, result.name)
-        return result
+            editor.place(found)
+            return found.outputs[0]
+        x = editor.refine(editor.lookup(root.value), shape)
+        with editor.named(root.value.name or ""):
+            y = (
+                _transposed(x, step, root.operator)
+                if moves_data(shape, step)
+                else _reshaped(x, step)
+            )
+        y.ir.name = self._names.get(view, y.ir.name)
+        return editor.use(y)
 
-    def _transposed(self, root: Root, shape: Shape, perm: Perm) -> ir.Value:
-        x = root.value
-        if added := range(len(perm) - len(shape)):
-            x = self._add("Unsqueeze", x, broadcast(shape, len(perm)), added)
-        if root.operator is None:
-            return self._add("Transpose", x, permuted(shape, perm), perm=perm)
-        node = custom_node(root.operator.with_permutation(perm), [x])
-        return self._adopt(node, x, permuted(shape, perm))
 
-    def _reshaped(self, root: Root, shape: Shape, perm: Perm) -> ir.Value:
-        x, target = root.value, permuted(shape, perm) or ()
-        if (sizes := static(target)) is not None:
-            return self._add("Reshape", x, target, sizes, allowzero=1)
-        if 1 in shape:
-            x = self._add("Squeeze", x, tuple(dim for dim in shape if dim != 1), _unit_axes(shape))
-        return self._add("Unsqueeze", x, target, _unit_axes(target))
+def _transposed(x: Value, perm: Perm, custom: Operator | None) -> Value:
+    builder = x.builder
+    if added := range(len(perm) - x.ndim):
+        x = builder.op.Unsqueeze(x, added)
+    if custom is None:
+        return builder.op.Transpose(x, perm=perm)
+    return builder.apply(custom.with_permutation(perm), [x])[0]
 
-    def _add(
-        self, op_type: str, x: ir.Value, shape: Shape | None, *vectors: Sequence[int], **named: Any
-    ) -> ir.Value:
-        return self._adopt(ir.node(op_type, [x, *map(self._vector, vectors)], named), x, shape)
 
-    def _adopt(self, node: ir.Node, x: ir.Value, shape: Shape | None) -> ir.Value:
-        node.name = self._fresh(f"{x.name}/{node.op_type}")
-        (result,) = node.outputs
-        result.name, result.type, result.shape = f"{node.name}:0", x.type, _stamp(shape)
-        return self._place(node)
-
-    def _place(self, node: ir.Node) -> ir.Value:
-        if self._reader is None:
-            self._graph.append(node)
-        else:
-            self._graph.insert_before(self._reader, node)
-        return node.outputs[0]
-
-    def _vector(self, numbers: Sequence[int]) -> ir.Value:
-        return self._constant(np.array(numbers, np.int64), "constant")
-
-    def _constant(self, array: Array, name: str) -> ir.Value:
-        return add_initializer(self._main, array, name, self._name_uses)
-
-    def _fresh(self, wanted: str) -> str:
-        return unique_name(wanted, self._name_uses)
+def _reshaped(x: Value, perm: Perm) -> Value:
+    op, target = x.builder.op, permuted(x.shape, perm) or ()
+    if (sizes := static(target)) is not None:
+        return x.reshape(sizes)
+    return op.Unsqueeze(
+        op.Squeeze(x, _unit_axes(x.shape)) if 1 in x.shape else x, _unit_axes(target)
+    )
 
 
 def _is_named(value: ir.Value) -> bool:
@@ -175,7 +159,3 @@ def _is_named(value: ir.Value) -> bool:
 
 def _unit_axes(shape: Shape) -> list[int]:
     return [axis for axis, dim in enumerate(shape) if dim == 1]
-
-
-def _stamp(shape: Shape | None) -> ir.Shape | None:
-    return None if shape is None else ir.Shape(shape)
