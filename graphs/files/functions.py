@@ -10,7 +10,6 @@ from onnx_ir.passes import common as passes
 
 from onnx_ferry.errors import located
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY, Builder, unique_name
-from onnx_ferry.graphs.files.inlining import rename_clashes
 from onnx_ferry.graphs.files.versions import ir_version_for, require_ir_version
 from onnx_ferry.graphs.legal import legalise
 from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, OPSET, Operator, check_domain_version
@@ -53,7 +52,7 @@ def portable_function(
     passes.DeduplicateInitializersPass()(model)
     passes.CommonSubexpressionEliminationPass()(model)
     passes.RemoveUnusedNodesPass()(model)
-    rename_clashes(model)
+    passes.NameFixPass()(model)  # Below IR 10, onnx_ir warns of outputs without a name.
     _constants_to_nodes(model.graph, len(inputs))
     for value in (*model.graph.inputs, *(y for node in model.graph for y in node.outputs)):
         value.type = value.shape = None  # The caller's types decide; stamps would add only bulk.

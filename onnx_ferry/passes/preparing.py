@@ -12,6 +12,7 @@ from onnx_ferry.graphs.files.maps import to_proto
 from onnx_ferry.graphs.files.protos import subgraphs
 from onnx_ferry.graphs.operator import DOMAIN
 from onnx_ferry.graphs.rewriting.editor import bodies_of
+from onnx_ferry.graphs.rewriting.inspection import constant_tensor
 from onnx_ferry.graphs.types.tensor_type import element_code
 
 
@@ -37,20 +38,23 @@ def inferred_types(model: ir.Model, *, sizes: bool = False) -> Iterator[None]:
     Afterwards the model states what it did before, and the types and ranks around our nodes.
     """
     stamps = {(graph, x.name): (x.type, x.shape) for graph, x in _values(model.graph)}
-    if not sizes and all(shape is not None for _, shape in stamps.values()):
-        yield
-        return
-    _stamp(model.graph, inferred(to_proto(model)).graph, sizes)
+    for _, value in _values(model.graph):
+        if value.type is None and (tensor := constant_tensor(value)) is not None:
+            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
+    infers = sizes or any(value.shape is None for _, value in _values(model.graph))
+    if infers:
+        _stamp(model.graph, inferred(to_proto(model)).graph, sizes)
     yield
     for graph, value in _values(model.graph):
         old_type, old_shape = stamps.get((graph, value.name), (None, None))
-        nodes = (value.producer(), *value.consumers())
-        if not old_type and value.is_initializer():
-            continue
-        if old_type or not any(node and node.domain == DOMAIN for node in nodes):
+        if old_type or value.is_initializer() or (infers and not _is_beside_ours(value)):
             value.type, value.shape = old_type, old_shape
-        elif value.shape is not None:
+        elif infers and value.shape is not None:
             value.shape = ir.Shape([None] * len(value.shape))
+
+
+def _is_beside_ours(value: ir.Value) -> bool:
+    return any(node and node.domain == DOMAIN for node in (value.producer(), *value.consumers()))
 
 
 def _stamp(graph: ir.Graph, twin: onnx.GraphProto, sizes: bool) -> None:

@@ -5,9 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 
 import onnx_ferry as ferry
+from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.files.export import export
+from onnx_ferry.graphs.types.tensor_type import TensorType
+from onnx_ferry.ops.integer_conv import IntegerConv
+from onnx_ferry.passes.lowering import set_opset
 from tests.support.running import assert_identical, open_session, run, run_session
 from tests.support.standard_models import op_types, parse, run_reference
 
@@ -93,6 +99,17 @@ def test_the_ir_version_follows(opset, ir_version):
     assert_identical(
         run(model, ids, route="portable"), run(ferry.convert(MODELS / "dedup.ms"), ids)
     )
+
+
+def test_a_model_straight_from_the_builder_has_constants_without_stamps():
+    builder = Builder("g")
+    x = builder.input("x", TensorType(np.dtype(np.int8), (1, 64, 1, 4)))
+    (sums,) = IntegerConv()(x, np.ones((300, 1, 1, 4), np.int8), np.int8(0), np.int8(0))
+    builder.output("y", builder.op.ReduceMax(sums, [2, 3], keepdims=0))
+    model = export(builder)
+    set_opset(model, 13)
+    got = run(ir.to_proto(model), BYTES.reshape(1, 64, 1, 4), route="portable")
+    assert_identical(got, [BYTES.sum(1, np.int32)[None]])
 
 
 def test_a_wrapping_cast_is_kept_apart_from_the_next():
