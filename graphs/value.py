@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from types import EllipsisType
+from typing import TYPE_CHECKING, SupportsIndex, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -33,16 +34,29 @@ def _binary(op_type: str, *, reflected: bool = False) -> Callable[[Value, Operan
     return method
 
 
+def _ufunc(name: str, *, reflected: bool = False) -> Callable[[Value, Operand], Value]:
+    def method(self: Value, other: Operand) -> Value:
+        from onnx_ferry.graphs.building.arithmetic import apply_ufunc
+
+        return apply_ufunc(self.builder, name, *((other, self) if reflected else (self, other)))
+
+    return method
+
+
 class Value:
     """A graph's input, constant or node output.
 
     `+ - * /`, `< <= > >=` and, for bool, `& | ~` add the standard node, with ONNX's meaning: both
     sides have one type, and integer division truncates. `==` and `!=` add nodes too,
     so use `is` to tell whether two values are the same.
+
+    `@ // % **` and basic indexing have NumPy's meaning, its promotion of types included.
     """
 
     # Makes `array + value` call __radd__ rather than broadcast over the array.
     __array_ufunc__ = None
+    # Or `for` would call __getitem__, on a symbolic size without end.
+    __iter__ = None
 
     def __init__(self, builder: Builder, ir_value: ir.Value, value_type: ValueType) -> None:
         self.builder = builder
@@ -99,6 +113,10 @@ class Value:
     __sub__, __rsub__ = _binary("Sub"), _binary("Sub", reflected=True)
     __mul__, __rmul__ = _binary("Mul"), _binary("Mul", reflected=True)
     __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", reflected=True)
+    __floordiv__, __rfloordiv__ = _ufunc("floor_divide"), _ufunc("floor_divide", reflected=True)
+    __mod__, __rmod__ = _ufunc("remainder"), _ufunc("remainder", reflected=True)
+    __pow__, __rpow__ = _ufunc("power"), _ufunc("power", reflected=True)
+    __matmul__, __rmatmul__ = _ufunc("matmul"), _ufunc("matmul", reflected=True)
     __lt__, __le__ = _binary("Less"), _binary("LessOrEqual")
     __gt__, __ge__ = _binary("Greater"), _binary("GreaterOrEqual")
     __and__, __or__ = _binary("And"), _binary("Or")
@@ -110,6 +128,11 @@ class Value:
         return NotImplemented if other is None else ~self.builder.op.Equal(self, other)
 
     __hash__ = object.__hash__
+
+    def __getitem__(self, index: Index | tuple[Index, ...]) -> Value:
+        from onnx_ferry.graphs.building.indexing import basic_index
+
+        return basic_index(self, index if isinstance(index, tuple) else [index])
 
     def __neg__(self) -> Value:
         return self.builder.op.Neg(self)
@@ -127,3 +150,4 @@ class Value:
 
 
 Operand: TypeAlias = Value | npt.ArrayLike
+Index: TypeAlias = SupportsIndex | Value | slice | EllipsisType | None

@@ -183,7 +183,7 @@ def gather(
     values: Value,
     indices: Operand,
     axis: int = ...,
-    batch_dims: int = ...,
+    batch_dims: int | None = ...,
     *,
     wrap_negative: bool = ...,
     out_of_range: OutOfRange = ...,
@@ -193,7 +193,7 @@ def gather(
     values: npt.ArrayLike,
     indices: Value,
     axis: int = ...,
-    batch_dims: int = ...,
+    batch_dims: int | None = ...,
     *,
     wrap_negative: bool = ...,
     out_of_range: OutOfRange = ...,
@@ -203,7 +203,7 @@ def gather(
     values: npt.ArrayLike,
     indices: npt.ArrayLike,
     axis: int = ...,
-    batch_dims: int = ...,
+    batch_dims: int | None = ...,
     *,
     wrap_negative: bool = ...,
     out_of_range: OutOfRange = ...,
@@ -212,19 +212,24 @@ def gather(
     values: Operand,
     indices: Operand,
     axis: int = 1,
-    batch_dims: int = 1,
+    batch_dims: int | None = None,
     *,
     wrap_negative: bool = False,
     out_of_range: OutOfRange = "error",
 ) -> Any:
     """The slices of `values` along `axis` at `indices`, for each of `batch_dims` leading axes.
 
-    The defaults take [N, K, C] and [N, W] to [N, W, C]; `axis=0, batch_dims=0` is a table lookup.
+    The defaults take [N, K, C] and [N, W] to [N, W, C]. There is one batch axis by default, but
+    none before the first axis, so `axis=0` is a table lookup.
     """
+    axis = as_int("axis", axis)
+    if batch_dims is None:
+        shape = values.type.shape if isinstance(values, Value) else np.shape(values)
+        batch_dims = 0 if axis in (0, -len(shape or ())) else 1
     if isinstance(indices, (list, tuple)) and np.size(indices) == 0:
         indices = np.asarray(indices, np.int64)  # NumPy takes an empty list for floats.
     operator = BatchGather(
-        axis=as_int("axis", axis),
+        axis=axis,
         batch_dims=as_int("batch_dims", batch_dims),
         wrap_negative=as_int("wrap_negative", wrap_negative),
         out_of_range=out_of_range,

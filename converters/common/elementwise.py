@@ -49,26 +49,5 @@ def extremum(op_type: str, a: Value, b: Value) -> Value:
     return a.builder.op[op_type](a, b, nan="propagate" if a.dtype in FLOATS else None)
 
 
-def floor_div(a: Value, b: Value) -> Value:
-    op = a.builder.op
-    if a.dtype.kind == "f":
-        return op.Floor(a / b)
-    quotient = a / b
-    return quotient - _signs_differ(a - quotient * b, b).astype(a.dtype)
-
-
-def floor_mod(a: Value, b: Value) -> Value:
-    """The remainder that has the divisor's sign."""
-    op = a.builder.op
-    if a.dtype.kind != "f":
-        return op.Mod(a, b)
-    remainder = op.Mod(a, b, fmod=1)
-    return op.Where(_signs_differ(remainder, b), remainder + b, remainder)
-
-
 def square(x: Value) -> Value:
     return x * x
-
-
-def _signs_differ(a: Value, b: Value) -> Value:
-    return ((a < 0) & (b > 0)) | ((a > 0) & (b < 0))

@@ -1,7 +1,6 @@
 """Taking parts of a tensor, as TensorFlow defines it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,24 +17,12 @@ from onnx_ferry.converters.common.operands import (
 from onnx_ferry.converters.limits import MAX_OUTPUTS
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
-from onnx_ferry.graphs.value import Value
-
-_END = np.iinfo(np.int64).max
-
-
-class _Range(NamedTuple):
-    start: Int
-    stop: Int
-    step: int = 1
+from onnx_ferry.graphs.value import Index, Value
 
 
 def reverse(x: Value, axes: Sequence[int]) -> Value:
     axes = distinct_axes(axes, x.ndim)
-    if not axes:
-        return x
-    backwards = [-1] * len(axes)
-    y = x.builder.op.Slice(x, backwards, [-_END] * len(axes), axes, backwards)
-    return x.builder.refine(y, x.shape)
+    return x[tuple(slice(None, None, -1 if axis in axes else 1) for axis in range(x.ndim))]
 
 
 def strided_slice(
@@ -53,44 +40,18 @@ def strided_slice(
     """NumPy's basic indexing. Bit `i` of each mask speaks of the `i`th index."""
     count = len(strides)
     begin, end = entries(begin, "begin", count), entries(end, "end", count)
-    ellipsis_mask &= (1 << count) - 1
-    consumed = sum(not (ellipsis_mask | new_axis_mask) >> i & 1 for i in range(count))
-    if ellipsis_mask.bit_count() > 1:
-        raise FerryError("a slice may have only one ellipsis")
-    if consumed > x.ndim:
-        raise FerryError(f"{consumed} indices are too many for {x.type}")
-
-    ranges: dict[int, _Range] = {}
-    picks: dict[int, Int] = {}
-    reversed_axes: list[int] = []
-    new_axes: list[int] = []
-    axis = 0
+    indices: list[Index] = []
     for i, (start, stop, step) in enumerate(zip(begin, end, strides, strict=True)):
         if ellipsis_mask >> i & 1:
-            axis += x.ndim - consumed
-            continue
-        if new_axis_mask >> i & 1:
-            new_axes.append(axis - len(picks) + len(new_axes))
-            continue
-        if step == 0:
-            raise FerryError("a stride must not be zero")
-        if shrink_axis_mask >> i & 1:
-            picks[axis] = start
+            indices.append(...)
+        elif new_axis_mask >> i & 1:
+            indices.append(None)
+        elif shrink_axis_mask >> i & 1 and step:
+            indices.append(start)
         else:
-            if step < 0:  # Going backwards, ONNX clamps a start to the first element, not past it.
-                reversed_axes.append(axis)
-                start, stop, step = -1 - start, -1 - stop, -step
-            start, stop = 0 if begin_mask >> i & 1 else start, _END if end_mask >> i & 1 else stop
-            ranges[axis] = _Range(start, stop, step)
-        axis += 1
-
-    y = _slice(reverse(x, reversed_axes), ranges)
-    for axis, index in reversed(picks.items()):
-        size = y.shape[axis]
-        if isinstance(index, int) and isinstance(size, int) and not -size <= index < size:
-            raise FerryError(f"index {index} is out of range for axis {axis} of {x.type}")
-        y = x.builder.op.Gather(y, index, axis=axis)
-    return x.builder.op.Unsqueeze(y, new_axes) if new_axes else y
+            bounds = None if begin_mask >> i & 1 else start, None if end_mask >> i & 1 else stop
+            indices.append(slice(*bounds, step))
+    return x[tuple(indices)]
 
 
 def slice_by_size(x: Value, begin: Ints, size: Ints, axes: Sequence[int] | None = None) -> Value:
@@ -105,11 +66,11 @@ def slice_by_size(x: Value, begin: Ints, size: Ints, axes: Sequence[int] | None 
             continue
         whole = size_of(x, axis)
         length = _or_rest(length, whole - start)
-        shape[axis], ranges[axis] = dim_of(length), _Range(start, start + length)
+        shape[axis], ranges[axis] = dim_of(length), (start, start + length)
         inside += [start >= 0, length >= 0, start + length <= whole]
     if not ranges:
         return x
-    starts, stops, _ = (builder.vector(*column) for column in zip(*ranges.values(), strict=True))
+    starts, stops = (builder.vector(*column) for column in zip(*ranges.values(), strict=True))
     stops = required(stops, inside, "the slice must lie inside the tensor")
     return builder.refine(builder.op.Slice(x, starts, stops, list(ranges)), tuple(shape))
 
@@ -152,20 +113,3 @@ def _or_rest(size: Int, rest: Int) -> Int:
         return size
     op = size.builder.op
     return op.Where(op.Equal(size, -1), rest, size)
-
-
-def _slice(x: Value, ranges: dict[int, _Range]) -> Value:
-    ranges = {
-        axis: item for axis, item in ranges.items() if not all(map(is_number, item, (0, _END, 1)))
-    }
-    if not ranges:
-        return x
-    builder = x.builder
-    starts, stops, steps = (builder.vector(*row) for row in zip(*ranges.values(), strict=True))
-    y = builder.op.Slice(x, starts, stops, list(ranges), steps)
-    shape = list(x.shape)
-    for axis, (start, stop, step) in ranges.items():
-        size, shape[axis] = shape[axis], None
-        if isinstance(size, int) and isinstance(start, int) and isinstance(stop, int):
-            shape[axis] = len(range(size)[start:stop:step])
-    return builder.refine(y, tuple(shape))

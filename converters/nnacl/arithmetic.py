@@ -2,11 +2,12 @@
 
 import math
 
-from onnx_ferry.converters.common import elementwise, namesakes
+from onnx_ferry.converters.common import namesakes
 from onnx_ferry.converters.common.elementwise import binary, promote
 from onnx_ferry.converters.nnacl.activations import fused
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.arithmetic import floor_div, floor_mod
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
@@ -58,11 +59,11 @@ def _affine(x: Value, scale: float, shift: float) -> Value:
 
 def _floor_div(a: Value, b: Value) -> Value:
     """In spite of its name, it rounds integers toward zero."""
-    return elementwise.floor_div(a, b) if a.dtype.kind == "f" else a / b
+    return floor_div(a, b) if a.dtype.kind == "f" else a / b
 
 
 def _floor_mod(a: Value, b: Value) -> Value:
-    return a - _floor_div(a, b) * b if a.dtype.kind == "f" else elementwise.floor_mod(a, b)
+    return a - _floor_div(a, b) * b if a.dtype.kind == "f" else floor_mod(a, b)
 
 
 for _op, _rule in {

@@ -10,14 +10,13 @@ from onnx_ferry.converters.common.creation import scalar
 from onnx_ferry.converters.common.elementwise import (
     binary,
     extremum,
-    floor_div,
-    floor_mod,
     promote,
     select,
     unary,
 )
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, cast
+from onnx_ferry.graphs.building.arithmetic import floor_div, floor_mod
 from onnx_ferry.graphs.value import Value
 
 
@@ -25,19 +24,14 @@ def _is_zero(x: Value) -> Value:
     return x.builder.op.Equal(x, 0)
 
 
-def _or_one(divisor: Value) -> Value:
-    """An integer divided by zero gives 0 in TensorFlow.js, and ONNX leaves it open."""
-    return divisor + _is_zero(divisor).astype(divisor.dtype)
-
-
 def _floor_div(a: Value, b: Value) -> Value:
     if a.dtype.kind == "f":  # The cpu backend gives int32 even so.
         return cast(floor_div(a.astype(np.float64), b.astype(np.float64)), INT32)
-    return floor_div(a, _or_one(b)) * (~_is_zero(b)).astype(a.dtype)
+    return a // b
 
 
 def _floor_mod(a: Value, b: Value) -> Value:
-    return floor_mod(a, b if b.dtype.kind == "f" else _or_one(b))
+    return floor_mod(a, b) if b.dtype.kind == "f" else a % b
 
 
 def _div(a: Value, b: Value) -> Value:

@@ -203,9 +203,10 @@ class Builder:
         return self._values[ir_value]
 
     @contextmanager
-    def named(self, prefix: str) -> Iterator[None]:
-        """Name the nodes added inside `prefix/OpType`."""
-        outer, self._prefix = self._prefix, f"{prefix}/"
+    def named(self, prefix: str, *, nested: bool = False) -> Iterator[None]:
+        """Name the nodes added inside `prefix/OpType`; if `nested`, behind the prefix so far."""
+        outer = self._prefix
+        self._prefix = f"{outer if nested else ''}{prefix}/"
         try:
             yield
         finally:

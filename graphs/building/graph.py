@@ -1,17 +1,20 @@
 """The public face of the builder."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy.typing as npt
 import onnx
 import onnx_ir as ir
 
-from onnx_ferry.errors import located
+from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building import control_flow
 from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.building.foreign import foreign_node
 from onnx_ferry.graphs.building.gradient import gradient
-from onnx_ferry.graphs.building.standard import StandardOps
+from onnx_ferry.graphs.building.standard import StandardOps, name_node
 from onnx_ferry.graphs.files.export import export
 from onnx_ferry.graphs.files.saving import save_model
 from onnx_ferry.graphs.types.tensor_type import Dim, TensorType, as_dtype, as_shape
@@ -46,6 +49,37 @@ class Graph:
             with located(f"output {name!r}"):
                 self._builder.refine(value, as_shape(shape))
         self._builder.output(name, value)
+
+    def named(self, prefix: str) -> AbstractContextManager[None]:
+        """Name the nodes added inside the `with` block `prefix/OpType`. Blocks nest."""
+        return self._builder.named(prefix, nested=True)
+
+    def node(
+        self,
+        domain: str,
+        op_type: str,
+        inputs: Sequence[Operand | None],
+        outputs: Sequence[tuple[npt.DTypeLike, Sequence[Dim]]],
+        attributes: Mapping[str, Any] | None = None,
+        *,
+        version: int = 1,
+        name: str | None = None,
+    ) -> tuple[Value, ...]:
+        """Add a node of another domain, given a `(dtype, shape)` for each of its `outputs`.
+
+        Nothing checks these types, and onnxruntime trusts them.
+        """
+        with located(f"{domain}::{op_type}"):
+            if not outputs or not all(
+                isinstance(x, (tuple, list)) and len(x) == 2 for x in outputs
+            ):
+                raise FerryError(f"outputs must list pairs of dtype and shape, got {outputs!r}")
+            types = [TensorType(as_dtype(dtype), as_shape(shape)) for dtype, shape in outputs]
+            node = foreign_node(self._builder, domain, version, op_type, inputs, attributes or {})
+            node.resize_outputs(len(types))
+            results = self._builder.append(node, types)
+            name_node(results[0], name)
+        return results
 
     def cond(
         self, condition: Operand, then: control_flow.Body, otherwise: control_flow.Body

@@ -30,7 +30,10 @@ if TYPE_CHECKING:
 
 
 class Constructor(Protocol):
-    """Adds a node. `outputs` asks for that many outputs, optional ones included, as a tuple."""
+    """Adds a node. `outputs` asks for that many outputs, optional ones included, as a tuple.
+
+    `name` names the node. Every other keyword is an attribute.
+    """
 
     @overload
     def __call__(
@@ -59,20 +62,26 @@ class StandardOps:
     def __getitem__(self, op_type: str) -> Constructor:
         schema = schema_of(op_type, self._builder.opset)
 
-        def construct(*operands: Operand | None, outputs: int | None = None, **named: Any) -> Any:
+        def construct(
+            *operands: Operand | None,
+            outputs: int | None = None,
+            name: str | None = None,
+            **named: Any,
+        ) -> Any:
             inputs = self._inputs(op_type, operands)
             extended = self._builder.admits_meanings
             attributes = tuple(
-                _statement(name, value).SerializeToString()
-                if extended and name in MEANINGS
-                else _serialized(schema, name, value)
-                for name, value in named.items()
+                _statement(key, value).SerializeToString()
+                if extended and key in MEANINGS
+                else _serialized(schema, key, value)
+                for key, value in named.items()
                 if value is not None
             )
             count = outputs or _arity(schema, inputs, named)
             signature = Signature(op_type, self._builder.opset, attributes, count, extended)
             call = checked_call(signature, inputs)
             results = self._builder.add_standard(call, inputs)
+            name_node(results[0], name)
             return results[0] if outputs is None and len(results) == 1 else results
 
         return construct
@@ -91,6 +100,14 @@ class StandardOps:
                 operand = _literal(operand, _dtype_of(sibling), formal[1])
             inputs.append(None if operand is None else self._builder.value(operand))
         return inputs
+
+
+def name_node(result: Value, name: str | None) -> None:
+    """Name the node that gives `result`. Exporting numbers a name that recurs."""
+    if name is not None and not (isinstance(name, str) and name):
+        raise FerryError(f"a node's name must be a string and not empty, got {name!r}")
+    if name and (node := result.ir.producer()):
+        node.name = name
 
 
 @cache
