@@ -56,6 +56,9 @@ def distinct() -> Iterator[Workload]:
     for dtype in (np.int64, np.float32):
         for name, keys in key_patterns(rng).items():
             yield deduplication(f"{np.dtype(dtype)}, {name}", keys.astype(dtype), None)
+    for pool in (1000, 100_000):
+        hashed = rng.integers(0, 2**63, pool)[rng.integers(0, pool, MILLION)]
+        yield deduplication(f"int64, {pool:,} distinct 63-bit ids", hashed, None)
     vertices = rng.standard_normal((60_000, 3)).astype(np.float32)
     yield deduplication("float32 rows of 3", vertices[rng.integers(0, 60_000, MILLION // 3)], 0)
     codes = rng.integers(0, 1000, (5000, 16))

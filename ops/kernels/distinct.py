@@ -12,6 +12,7 @@ from onnx_ferry.ops.compiler.types import i32, i64, signed, u8, u32, u64, unsign
 from onnx_ferry.ops.compiler.values import Value, as_value, constant, select, variable
 from onnx_ferry.ops.kernels.abi import MAX_RANK
 from onnx_ferry.ops.kernels.copying import copy
+from onnx_ferry.ops.kernels.dense import group_if_dense
 from onnx_ferry.ops.kernels.grouping import Groups, group
 from onnx_ferry.ops.kernels.hashing import mix
 from onnx_ferry.ops.kernels.host import TASK_BYTES, Call, entry_point
@@ -53,9 +54,14 @@ def main(call: Call, size: int, floating: bool, along_axis: bool, ascending: boo
     numbers = Pointer(variable(inverse.address), u32)
     with when(index_size != 4):
         numbers.address.set(call.scratch(u32, total).address)
-    keys = call.scratch(u64, total) if size == 8 and not along_axis else None
-    groups = Groups(numbers, call.scratch(i32, total), keys)
-    count = group(call, slices, groups)
+    keys = call.scratch(u64, total + 1) + 1 if size == 8 and not along_axis else None
+    groups = Groups(numbers, call.scratch(i32, total), stack(i64), keys)
+    count = variable(-1)
+    if not (floating or along_axis):
+        count.set(group_if_dense(call, slices, groups))
+    if size > 1 or along_axis:  # Bytes are always dense.
+        with when(count < 0):
+            count.set(group(call, slices, groups))
     first, places = groups.first, None
     if ascending:
         first, places = _reorder(call, sort(call, slices, first, count), first, count)

@@ -2,30 +2,32 @@
 
 The slices are taken in rounds of growing length. In each, all threads hash them and look them up
 in the table, which stands still meanwhile; one thread then inserts those not found, in order.
-
-A slot holds 32 bits of a slice's hash above its group's number plus one. The hash's top bits
-choose the slot, so the table grows in one sequential pass that never looks at a slice. The hash
-is seeded anew in each process, so that no input is reliably slow.
+Whether a slice is new is a coin toss, so the search takes a vector of them with no branch, and
+leaves whatever is unusual to the insertion. The hash is seeded anew in each process, so that no
+input is reliably slow.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from onnx_ferry.ops.compiler.control import break_, cases, loop, otherwise, when, while_
+import numpy as np
+
+from onnx_ferry.ops.compiler import memory
+from onnx_ferry.ops.compiler.control import cases, continue_, loop, otherwise, return_, when, while_
 from onnx_ferry.ops.compiler.functions import subroutine
-from onnx_ferry.ops.compiler.intrinsics import bit_length, ceil_div, clamp, maximum, minimum
-from onnx_ferry.ops.compiler.memory import Pointer, clear, prefetch, stack
-from onnx_ferry.ops.compiler.types import address, i32, i64, u32, u64
-from onnx_ferry.ops.compiler.values import Value, as_value, select, variable
+from onnx_ferry.ops.compiler.intrinsics import ceil_div, clamp, lanewise, maximum, minimum
+from onnx_ferry.ops.compiler.memory import Pointer, memcpy, stack
+from onnx_ferry.ops.compiler.types import boolean, i32, i64, u8, u32
+from onnx_ferry.ops.compiler.values import Value, as_value, concatenate, constant, select, variable
+from onnx_ferry.ops.kernels.buckets import AHEAD, BATCH, LANES, Table
 from onnx_ferry.ops.kernels.hashing import equal_slices, fill_hashes
 from onnx_ferry.ops.kernels.host import Call
 from onnx_ferry.ops.kernels.keys import Slices
 
 _TASK_ELEMENTS = 1 << 13
 _ROUND_TASKS = 32
-_CACHED_BITS = 15
-"""A table of up to this many slots stays in the cache, and can afford to be nearly empty."""
-_AHEAD = 16
+_FEW_GROUPS = 1 << 13
+"""Up to this many, the table simply doubles."""
 _BINS = 256
 """A survey's error is about one part in the root of this."""
 
@@ -36,54 +38,41 @@ class Groups:
     """uint32, for each slice: its hash until it has its group's number."""
     first: Pointer
     """int32, for each group: its first slice."""
+    loners: Pointer
+    """One int64: how many groups are of a NaN that equals nothing, and so not in the table."""
     keys: Pointer | None
-    """For each group of single 8-byte elements, which their hashes don't identify: their key."""
-
-
-@dataclass(frozen=True)
-class _Table:
-    slots: Pointer
-    bits: Value
-
-    def home(self, digest: Value) -> Value:
-        return digest.to(i64) >> (32 - self.bits)
-
-    def after(self, position: Value) -> Value:
-        return (position + 1) & ((1 << self.bits) - 1)
+    """For each group of single 8-byte elements, which their hashes don't identify: their key. The
+    entry before the first may be read too."""
 
 
 def group(call: Call, slices: Slices, groups: Groups) -> Value:
     """Fill `groups`, and return how many there are."""
-    total, least = slices.length, select(as_value(slices.outer) > 1, 64, 1)
     # With an outer axis, neighbouring slices share cache lines.
+    total, least = slices.length, select(as_value(slices.outer) > 1, 64, 1)
     step = maximum(ceil_div(_TASK_ELEMENTS, maximum(slices.elements, 1)), least)
     missing = call.scratch(i32, minimum(total, _ROUND_TASKS * step))
-    missing_counts = stack(i64, _ROUND_TASKS)
-    table = _Table(Pointer(variable(0, address), u64), variable(0))
+    missing_counts, table = stack(i64, _ROUND_TASKS), Table.empty()
+    groups.loners[0] = 0
     start, count, surveyed = variable(0), variable(0), variable(False)
     searching = variable(False)  # While most slices are new, a search would only be done twice.
     with while_(lambda: start < total):
-        end = minimum(start + clamp(start, step, _ROUND_TASKS * step), total)
+        end = minimum(start + clamp(start // (4 * step), 2, _ROUND_TASKS) * step, total)
         for low, high in call.parallel_ranges(end - start, step):
             job = groups, table, start + low, start + high, surveyed, searching, missing + low
             for known in _specialized(slices):
                 missing_counts[low // step] = _search(known, *job)
         for task in loop(ceil_div(end - start, step)):
-            coming = missing_counts[task]
-            bits = variable(maximum(table.bits, minimum(bit_length(16 * count), _CACHED_BITS)))
-            with when(2 * (count + coming) > 1 << bits):
-                expected = variable(count + coming + minimum(count, total - start - task * step))
+            coming, entries = missing_counts[task], count - groups.loners[0]
+            with when(entries + coming > table.capacity):
+                expected = variable(2 * entries + coming)
                 # Growing costs a pass over the table, so grow at once as far as will be needed.
-                with when(~surveyed & (bits >= _CACHED_BITS)):
+                with when(~surveyed & (entries >= _FEW_GROUPS)):
                     surveyed.set(True)
-                    expected.set(
-                        maximum(expected, count + _survey(call, slices, groups, end, step))
-                    )
-                bits.set(bit_length(2 * minimum(expected, total) - 1))
-            with when(bits > table.bits):
-                _grow(call, table, bits)
+                    later = _survey(call, slices, groups, end, step)
+                    expected.set(maximum(expected, later + coming))
+                table.resize(call, minimum(expected, total))
             new_count = _insert(slices, groups, table, missing + task * step, coming, count)
-            searching.set(5 * (new_count - count) < 3 * step)
+            searching.set(8 * (new_count - count) < 7 * step)
             count.set(new_count)
         start.set(end)
     return count.get()
@@ -132,7 +121,7 @@ def _specialized(slices: Slices) -> Iterator[Slices]:
 def _search(
     slices: Slices,
     groups: Groups,
-    table: _Table,
+    table: Table,
     start: Value,
     end: Value,
     hashed: Value,
@@ -142,108 +131,95 @@ def _search(
     """Number the slices that are in the table. List the others in `missing`, and count them."""
     with when(~hashed):
         fill_hashes(slices, groups.numbers, start, end)
-    listed = variable(end - start)
-    with when(searching & slices.elementwise):
-        if slices.elementwise:
-            listed.set(_glance(slices, groups, table, start, end, missing))
-    with otherwise():
+    with when(~searching):
         for index in loop(start, end, widen=True):
             missing[index - start] = index.to(i32)
-    count = variable(select(searching, 0, listed))
-    for entry in loop(select(searching, listed, 0)):
-        if not slices.elementwise:
-            _prefetch_slot(table, groups, missing[minimum(entry + _AHEAD, listed - 1)])
-        index = missing[entry].to(i64)
-        number, _ = _probe(slices, groups, table, index)
-        with when(number < 0):
-            missing[count] = index.to(i32)
-            count += 1
-        with otherwise():
-            groups.numbers[index] = number.to(u32)
-    return count
-
-
-def _glance(
-    slices: Slices, groups: Groups, table: _Table, start: Value, end: Value, missing: Pointer
-) -> Value:
-    """`_search` in each element's first slot only. With no branch, many loads are under way."""
-    count = variable(0)
-    for index in loop(start, end, widen=True):
-        digest = groups.numbers[index]
-        number, found = _candidate(table.slots[table.home(digest)], digest)
-        if groups.keys:
-            found = found & (groups.keys[select(found, number, 0)] == slices.key(index))
-        groups.numbers[index] = select(found, number.to(u32), digest)
+        return_(end - start)
+    count, whole = variable(0), end - (end - start) % LANES
+    digests, guesses = stack(u32, BATCH), stack(i32, BATCH)
+    for first in loop(start, whole, BATCH):
+        length, numbers = minimum(whole - first, BATCH), groups.numbers + first
+        memcpy(digests, numbers, length * u32.size)
+        table.guess(digests, length, guesses)
+        for offset in loop(0, length, LANES):
+            found = _confirm(slices, groups, first + offset, guesses + offset)
+            new, old = ((x + offset).view(u32).load(LANES) for x in (guesses, digests))
+            (numbers + offset).store(select(found, new, old))
+            absent = (~found).view(u8)
+            (missing + count).store((first + offset).to(i32) + _set_bits(absent))
+            count += lanewise("ctpop", absent.to(i64))
+    for index in loop(whole, end):
         missing[count] = index.to(i32)
-        count += (~found).to(i64)
+        count += 1
     return count
 
 
-def _candidate(slot: Value, digest: Value) -> tuple[Value, Value]:
-    """A slot's group, and whether that has the hash `digest`."""
-    number = slot - (digest.to(u64) << 32) - 1
-    return number.to(i64), number < 2**31
-
-
-def _probe(slices: Slices, groups: Groups, table: _Table, index: Value) -> tuple[Value, Value]:
-    """The slice's group; or -1, and the free slot for it."""
-    digest = groups.numbers[index]
-    found, position = variable(-1), variable(table.home(digest))
-    with while_(lambda: table.slots[position] != 0):
-        number, same_hash = _candidate(table.slots[position], digest)
-        with when(same_hash), when(_belongs(slices, groups, index, number)):
-            found.set(number)
-            break_()
-        position.set(table.after(position))
-    return found.get(), position.get()
-
-
-def _belongs(slices: Slices, groups: Groups, index: Value, number: Value) -> Value | bool:
-    """Whether a slice is in a group that has its hash."""
+def _confirm(slices: Slices, groups: Groups, index: Value, guesses: Pointer) -> Value:
+    """Whether each of the slices from `index` on is in the group that was guessed for it."""
     if not slices.elementwise:
-        return equal_slices(slices, index, groups.first[number].to(i64))
-    return groups.keys[number] == slices.key(index) if groups.keys else True
+        bits = variable(0, u8)
+        for lane in loop(LANES):
+            with when(guesses[lane] >= 0):
+                equal = _belongs(slices, groups, index + lane, guesses[lane].to(i64))
+                bits |= equal.to(u8) << lane.to(u8)
+        return bits.view(boolean * LANES)
+    found = guesses.load(LANES) >= 0
+    if not groups.keys:
+        return found
+    known = concatenate([groups.keys[guesses[lane]] for lane in range(LANES)])
+    return found & (known == slices.key(index, LANES))
+
+
+def _set_bits(byte: Value) -> Value:
+    """Their positions, in the first of eight lanes."""
+    bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
+    positions = np.argsort(1 - bits, axis=1, kind="stable").astype(np.uint8)
+    return memory.table(positions).view(u8 * 8)[byte].to(i32)
 
 
 @subroutine
 def _insert(
-    slices: Slices, groups: Groups, table: _Table, missing: Pointer, length: Value, known: Value
+    slices: Slices, groups: Groups, table: Table, missing: Pointer, length: Value, known: Value
 ) -> Value:
     """Number the `missing` slices, after the `known` groups. Returns how many groups there are."""
-    count = variable(known)
-    for entry in loop(minimum(_AHEAD, length)):
-        _prefetch_slot(table, groups, missing[entry])
+    homes, count = stack(u32, _TASK_ELEMENTS + AHEAD), variable(known)
     for entry in loop(length):
-        _prefetch_slot(table, groups, missing[minimum(entry + _AHEAD, length - 1)])
-        index = missing[entry].to(i64)
-        number, position = _probe(slices, groups, table, index)
-        with when(number < 0):
-            groups.first[count] = index.to(i32)
-            if groups.keys:
-                groups.keys[count] = slices.key(index)
-            with when(~slices.equals_nothing(slices.key(index)) if slices.elementwise else True):
-                table.slots[position] = groups.numbers[index].to(u64) << 32 | (count + 1).to(u64)
-            groups.numbers[index] = count.to(u32)
-            count += 1
+        homes[entry] = table.home(groups.numbers[missing[entry]]).to(u32)
+    (homes + length).store(constant(0, u32 * AHEAD))
+    for entry in loop(length):
+        table[homes[entry + AHEAD].to(i64)].prefetch()
+        index, bucket = missing[entry].to(i64), table[homes[entry].to(i64)]
+        digest = groups.numbers[index]
+        alone = slices.equals_nothing(slices.key(index)) if slices.elementwise else as_value(False)
+        with when(alone):
+            groups.loners[0] += 1
+        with otherwise(bucket.is_open_to(digest)):
+            bucket.append(digest, count)
         with otherwise():
-            groups.numbers[index] = number.to(u32)
+            number = _find(slices, groups, table, index)
+            with when(number >= 0):
+                groups.numbers[index] = number.to(u32)
+                continue_()
+            table.add(digest, count)
+        groups.first[count], groups.numbers[index] = index.to(i32), count.to(u32)
+        if groups.keys:
+            groups.keys[count] = slices.key(index)
+        count += 1
     return count
 
 
-def _prefetch_slot(table: _Table, groups: Groups, index: Value) -> None:
-    prefetch(table.slots + table.home(groups.numbers[index]))
+def _find(slices: Slices, groups: Groups, table: Table, index: Value) -> Value:
+    """The slice's group, or -1."""
+    digest = groups.numbers[index]
+    found = variable(-1)
+    for number in table.candidates(digest, until=lambda: found >= 0):
+        with when(_belongs(slices, groups, index, number)):
+            found.set(number)
+    return found.get()
 
 
-def _grow(call: Call, table: _Table, bits: Value) -> None:
-    grown = _Table(call.scratch(u64, 1 << bits), bits)
-    for start, end in call.parallel_ranges(1 << bits, 1 << _CACHED_BITS):
-        clear(grown.slots + start, end - start)
-    for old_position in loop(select(table.bits == 0, 0, 1 << table.bits)):
-        slot = table.slots[old_position]
-        with when(slot != 0):
-            position = variable(grown.home(slot >> 32))
-            with while_(lambda: grown.slots[position] != 0):
-                position.set(grown.after(position))
-            grown.slots[position] = slot
-    table.slots.address.set(grown.slots.address)
-    table.bits.set(bits)
+def _belongs(slices: Slices, groups: Groups, index: Value, number: Value) -> Value:
+    """Whether a slice is in a group that has its hash."""
+    if not slices.elementwise:
+        return equal_slices(slices, index, groups.first[number].to(i64))
+    return groups.keys[number] == slices.key(index) if groups.keys else as_value(True)

@@ -11,6 +11,7 @@ from onnx_ferry.ops.kernels.keys import Slices
 _MIX_1 = 0xBF58476D1CE4E5B9  # SplitMix64's multipliers.
 _MIX_2 = 0x94D049BB133111EB
 _SALTS = 128
+_LANES = 16
 
 
 def mix(word: Value) -> Value:
@@ -23,8 +24,10 @@ def mix(word: Value) -> Value:
 def fill_hashes(slices: Slices, hashes: Pointer, start: Value, end: Value) -> None:
     """Elements of up to 4 bytes have equal hashes only if they are equal."""
     if slices.elementwise:
-        for index in loop(start, end, widen=True):
-            hashes[index] = _hash_element(slices.key(index), slices.seed)
+        whole = end - (end - start) % _LANES
+        for first, last, lanes in ((start, whole, _LANES), (whole, end, 1)):
+            for index in loop(first, last, lanes):
+                (hashes + index).store(_hash_element(slices.key(index, lanes), slices.seed))
         return
     salts = stack(u64, _SALTS)
     for place in loop(minimum(slices.inner, _SALTS)):
@@ -69,7 +72,7 @@ def _same_keys(slices: Slices, index: Value, other: Value) -> Value:
 
 def _hash_element(key: Value, seed: Value) -> Value:
     """One to one on 32 bits, with lowbias32's multipliers. Wider keys are folded to those first."""
-    if key.type == u64:
+    if key.type.element == u64:
         product = _multiply_halves(key, seed)
         half = (product ^ (product >> 32)).to(u32) * 0x7FEB352D
     else:

@@ -38,10 +38,11 @@ class Slices:
         """Where a slice's run of `inner` elements is."""
         return (outer * self.length + index) * self.inner
 
-    def key(self, position: Value) -> Value:
+    def key(self, position: Value, lanes: int = 1) -> Value:
         """A float's magnitude counts up or down from the middle of the range, where both zeros
         meet. Every NaN has the last key."""
-        bits, sign = self.data[position].to(self.key_type), self.sign.to(self.key_type)
+        bits = (self.data + position).load(lanes).to(self.key_type)
+        sign = self.sign.to(self.key_type)
         if not self.floating:
             return bits ^ sign
         magnitude = bits & ~sign

@@ -62,8 +62,9 @@ def test_distinct(rng, axis):
         assert_identical(got, oracles.unique(x, axis=axis, sorted=True, equal_nan=True))
 
 
-def test_distinct_with_a_table_that_grows(rng):
-    x = rng.integers(0, 60_000, 100_001)
+@pytest.mark.parametrize("spacing", [1, 1001])
+def test_distinct_on_many_ids(rng, spacing):
+    x = rng.integers(0, 60_000, 100_001) * spacing
     values, inverse = ferry.unique(x, sorted=True)
     assert_identical([values, values[inverse]], [np.unique(x), x])
 

@@ -81,7 +81,7 @@ def test_rescale(dtype, shifts):
 @pytest.mark.parametrize("then", ["the same ids", "one id"])
 def test_distincts_table_fits_the_ids_that_repeat_after_a_distinct_start(then, monkeypatch):
 
-    ids, blocks, entry = np.arange(50_000, dtype=np.int32), [], arrays.Entry
+    ids, blocks, entry = np.arange(50_000, dtype=np.int32) * 40_001, [], arrays.Entry
     x = np.concatenate([ids, *[ids if then == "the same ids" else 0 * ids] * 19])
 
     @ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
@@ -96,5 +96,6 @@ def test_distincts_table_fits_the_ids_that_repeat_after_a_distinct_start(then, m
 
     monkeypatch.setattr(arrays, "Entry", lambda address: lambda call: run(address, call))
     assert_identical(ferry.unique(x)[0], ids)
-    # The largest block lists first occurrences. The next is the table, which needs 2**17 slots.
-    assert sorted(block.size for block in blocks)[-2] < 8 * 2**18 + 1000
+    # The largest blocks list first occurrences and what a round didn't find. Then comes the table,
+    # of 16 bytes an id.
+    assert sorted(block.size for block in blocks)[-3] < 2 * 16 * len(ids)

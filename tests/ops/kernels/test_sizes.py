@@ -110,6 +110,11 @@ KEY_PATTERNS = {
     "some": lambda rng, n: rng.integers(0, n // 4, n) << 20,
     "all": lambda rng, n: rng.integers(-(2**63), 2**63, n),
     "zipf": lambda rng, n: rng.zipf(1.1, n),
+    "few, far apart": lambda rng, n: rng.choice(rng.integers(-(2**63), 2**63, 1000), n),
+    "many, far apart": lambda rng, n: rng.choice(rng.integers(-(2**63), 2**63, n // 8), n),
+    "dense but for the last": lambda rng, n: np.append(rng.integers(0, 99, n - 1), 2**50),
+    "even but for the last": lambda rng, n: np.append(2 * rng.integers(0, 99, n - 1), 7),
+    "both ends": lambda rng, n: rng.choice([-(2**63), 0], n),
     "late novelty": lambda rng, n: np.maximum(np.arange(n), n // 2),
     "early novelty": lambda rng, n: np.minimum(np.arange(n), n // 20),
 }
