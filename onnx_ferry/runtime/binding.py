@@ -6,14 +6,14 @@ the rest of opening a session. Only unusual models need it.
 
 import itertools
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import onnx
 
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.inference import add_missing_stamps, tensor_stamps
-from onnx_ferry.graphs.files.protos import all_nodes, subgraphs
+from onnx_ferry.graphs.files.protos import OVERRIDABLE_IR_VERSION, all_nodes, subgraphs
 from onnx_ferry.graphs.operator import (
     DATA_DEPENDENT,
     DOMAIN,
@@ -24,6 +24,8 @@ from onnx_ferry.graphs.operator import (
 from onnx_ferry.graphs.types.tensor_type import TensorType, as_dtype
 from onnx_ferry.ops import operator_of
 from onnx_ferry.ops.base import FerryOperator
+from onnx_ferry.passes.fusion.plan import Node, Plan, Planner
+from onnx_ferry.runtime.direct import launch_node
 
 Bridge: TypeAlias = Callable[
     [onnx.NodeProto, FerryOperator, Sequence[TensorType]], list[onnx.NodeProto]
@@ -33,14 +35,19 @@ Bridge: TypeAlias = Callable[
 _Scope: TypeAlias = ChainMap[str, TensorType]
 
 
-def bind_nodes(model: onnx.ModelProto, bridge: Bridge) -> onnx.ModelProto:
-    """`model`, which this may change, with each node of ours bound or else given a body."""
+def bind_nodes(
+    model: onnx.ModelProto, bridge: Bridge, planners: Sequence[Planner] = ()
+) -> onnx.ModelProto:
+    """`model`, which this may change, with each node of ours bound or else given a body.
+
+    `planners` first put kernels of the direct bridge in the place of whole sets of nodes.
+    """
     _declare_domain(model)
     if any(f.domain != DOMAIN and any(_ours(f.node)) for f in model.functions):
         model = _inline_user_functions(model)
     if not _inputs_are_typed(model.graph, ChainMap()):
         add_missing_stamps(model)
-    _Binder(model, bridge).bind(model.graph, ChainMap())
+    _Binder(model, bridge, planners).bind(model.graph, ChainMap(), {})
 
     imported = {entry.domain for entry in model.opset_import}
     for domain in sorted({node.domain for node in all_nodes(model.graph.node)} - imported):
@@ -59,41 +66,62 @@ def bind_nodes(model: onnx.ModelProto, bridge: Bridge) -> onnx.ModelProto:
 
 
 class _Binder:
-    def __init__(self, model: onnx.ModelProto, bridge: Bridge) -> None:
-        self._bridge = bridge
-        self._bodies = _bodies(model)
-        self._numbers = itertools.count()
-        overridable = {value.name for value in model.graph.input}
-        self._constants = {tensor.name for tensor in model.graph.initializer} - overridable
+    def __init__(self, model: onnx.ModelProto, bridge: Bridge, planners: Sequence[Planner]) -> None:
+        self._bridge, self._bodies = bridge, _bodies(model)
+        self._planners = planners if model.ir_version >= OVERRIDABLE_IR_VERSION else ()
+        versions = (x.version for x in model.opset_import if x.domain in ("", "ai.onnx"))
+        self._opset = next(versions, OPSET)
+        self._names = (f"{DOMAIN}/bound_{number}" for number in itertools.count())
 
-    def bind(self, graph: onnx.GraphProto, outer: _Scope) -> None:
+    def bind(
+        self, graph: onnx.GraphProto, outer: _Scope, constants: Mapping[str, onnx.TensorProto]
+    ) -> None:
         types = outer.new_child(_declared_types(graph))
+        names = (name for name in self._names if name not in types)
+        constants = {**constants, **{tensor.name: tensor for tensor in graph.initializer}}
+        for value in graph.input:  # Its initializer is only a default.
+            constants.pop(value.name, None)
         stamps = {value.name: value for value in (*graph.value_info, *graph.output)}
-        followers: dict[int, list[onnx.NodeProto]] = {}
-        for position, node in enumerate(graph.node):
+        nodes = []
+        for node in graph.node:
             for body in subgraphs(node):
-                self.bind(body, types)
+                self.bind(body, types, constants)
             if node.domain != DOMAIN or not all(name in types for name in node.input):
+                nodes.append(Node.of(node))
                 continue
             node.name = node.name or f"{node.op_type} giving {', '.join(node.output[:1])}"
             with located(f"node {node.name!r} ({node.op_type})"):
                 operator, inputs = operator_of(node), [types[name] for name in node.input]
                 results = [x.with_dim(DATA_DEPENDENT, None) for x in operator.infer(inputs)]
                 for index, result in enumerate(results):
-                    name = node.output[index] or f"{DOMAIN}/unused_{next(self._numbers)}"
-                    node.output[index] = name
+                    node.output[index] = name = node.output[index] or next(names)
                     types[name] = _stamp(
                         stamps.get(name) or graph.value_info.add(name=name), result
                     )
-            # onnxruntime folds a portable body on constants, but never a kernel.
-            if _callee(node) in self._bodies and self._constants.issuperset(node.input):
-                continue
-            if replacement := self._bridge(node, operator, inputs):
-                node.CopyFrom(replacement[0])
-                followers[position + 1] = replacement[1:]
-        for position, nodes in reversed(followers.items()):
-            for node in reversed(nodes):
-                graph.node.insert(position, node)
+            nodes.append(Node.of(node, operator))
+        outputs = [value.name for value in graph.output]
+        plan = Plan(nodes, outputs, dict(types), constants, self._opset, names)
+        for planner in self._planners:
+            planner(plan)
+        protos = [proto for node in plan.nodes() for proto in self._protos(plan, node)]
+        graph.ClearField("node")
+        graph.node.extend(protos)
+        if self._planners:
+            plan.update_tensors(graph)
+
+    def _protos(self, plan: Plan, node: Node) -> list[onnx.NodeProto]:
+        if node.launch:
+            bound = launch_node(node.op_type, node.launch, node.inputs, node.outputs, node.name)
+            bound.doc_string = " ".join(node.covers)
+            return [bound]
+        assert node.proto
+        node.proto.input[:], node.proto.output[:] = node.inputs, node.outputs
+        # onnxruntime folds a portable body on constants, but never a kernel.
+        folds = _callee(node.proto) in self._bodies and all(map(plan.is_constant, node.inputs))
+        if node.operator is None or folds:
+            return [node.proto]
+        inputs = [plan.types[name] for name in node.inputs]
+        return self._bridge(node.proto, node.operator, inputs) or [node.proto]
 
 
 def _stamp(value: onnx.ValueInfoProto, inferred: TensorType) -> TensorType:

@@ -30,6 +30,7 @@ from onnx_ferry.ops.compiler.cache import object_code
 from onnx_ferry.ops.compiler.code import Code, Compiled, Loaded
 from onnx_ferry.ops.compiler.linker import find_linker, link_library
 from onnx_ferry.ops.compiler.processor import Processor, targeting
+from onnx_ferry.passes.fusion.planners import PLANNERS
 from onnx_ferry.passes.lowering import lower
 from onnx_ferry.runtime import direct, pyop
 from onnx_ferry.runtime.binding import bind_nodes
@@ -75,7 +76,7 @@ def _compile(
     if any(map(_is_bound, all_nodes(model.graph.node))):
         raise FerryError("this model is bound to kernels already; compile the original")
     with targeting(processor), direct.collected() as kernels:
-        model = bind_nodes(model, direct.kernel_nodes)
+        model = bind_nodes(model, direct.kernel_nodes, PLANNERS)
     if any(function.overload for function in model.functions):  # Some releases ignore those.
         model = lower(model)
     objects = [_object_code(code, processor) for code in kernels.values()]

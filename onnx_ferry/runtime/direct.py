@@ -19,6 +19,7 @@ from onnx_ferry.ops.compiler.code import Code
 from onnx_ferry.ops.compiler.loader import LOCK, address_of, immortal
 from onnx_ferry.ops.kernels.abi import Launch
 from onnx_ferry.ops.kernels.arrays import Entry
+from onnx_ferry.passes.fusion.plan import NODE_TYPES
 from onnx_ferry.runtime.custom_op_layout import (
     CUSTOM_OP,
     LINK,
@@ -45,7 +46,7 @@ def available() -> bool:
 
 def install() -> None:
     """Add our custom ops to the library. Call once, before any options load it."""
-    for op_type in OPERATORS:
+    for op_type in (*OPERATORS, *NODE_TYPES):
         add_node_type(op_type)
 
 

@@ -13,12 +13,16 @@ from google.protobuf.message import EncodeError
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.external_data import embed_data, external_tensors, resolve_locations
 from onnx_ferry.graphs.files.protos import all_nodes, copy_model, read_model
+from onnx_ferry.passes.fusion.plan import Planner
+from onnx_ferry.passes.fusion.planners import PLANNERS
 from onnx_ferry.runtime import direct, library, pyop
 from onnx_ferry.runtime.binding import Bridge, bind_nodes
 from onnx_ferry.runtime.data_folder import DATA_FOLDER_KEY, SessionWithDataFolder
 
 BridgeName: TypeAlias = Literal["auto", "direct", "pyop"]
 
+_CPU = "CPUExecutionProvider"
+_NO_OPTIMIZATION = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
 _MAX_EMBEDDED_BYTES = 2**27  # A session keeps such weights twice; it maps larger ones from disk.
 _LOADED_TOO_EARLY = (
     "these options loaded onnxruntime-extensions before onnx-ferry's kernels joined it; "
@@ -42,11 +46,12 @@ def session(
     if options is not None and not library.ensure_loaded(options):
         _log.warning("running portable bodies: %s", _LOADED_TOO_EARLY)
         chosen = _take_nothing
+    planners = _planners(chosen, options, providers)
     if not isinstance(model, (str, os.PathLike)):
-        bound = bind_nodes(copy_model(model), chosen)
+        bound = bind_nodes(copy_model(model), chosen, planners)
         return _open(bound, options or library.options_for(bound), providers)
     with located(model):
-        bound = bind_nodes(read_model(model), chosen)
+        bound = bind_nodes(read_model(model), chosen, planners)
         folder = resolve_locations(bound, model)
         if options is None:
             options = library.options_for(bound)
@@ -61,7 +66,8 @@ def bind(model: onnx.ModelProto, bridge: BridgeName = "auto") -> onnx.ModelProto
 
     The copy is for this process only: save `model` itself.
     """
-    return bind_nodes(copy_model(model), _choose(bridge))
+    chosen = _choose(bridge)
+    return bind_nodes(copy_model(model), chosen, _planners(chosen))
 
 
 def register(options: onnxruntime.SessionOptions) -> onnxruntime.SessionOptions:
@@ -85,6 +91,21 @@ def _choose(bridge: str) -> Bridge:
             "or before onnxruntime 1.18; use 'pyop'"
         )
     return pyop.kernel_nodes
+
+
+def _planners(
+    bridge: Bridge,
+    options: onnxruntime.SessionOptions | None = None,
+    providers: Sequence[Any] | None = None,
+) -> Sequence[Planner]:
+    """Fused kernels would take nodes from another provider, and spoil a saved optimized model."""
+    first = providers[0] if providers else _CPU
+    if bridge is not direct.kernel_nodes or (first if isinstance(first, str) else first[0]) != _CPU:
+        return ()
+    if options is None:
+        return PLANNERS
+    unoptimized = options.graph_optimization_level == _NO_OPTIMIZATION
+    return () if unoptimized or options.optimized_model_filepath else PLANNERS
 
 
 def _take_nothing(*_: object) -> list[onnx.NodeProto]:

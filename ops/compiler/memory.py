@@ -63,9 +63,9 @@ class Pointer:
         else:
             current_function().emit(f"call void @llvm.masked.store({operands}, {mask.typed})")
 
-    def gather(self, indices: Value) -> Value:
-        """The element at each lane of `indices`."""
-        type = self.element * indices.type.lanes
+    def gather(self, indices: Value, read_as: Type | None = None) -> Value:
+        """The element at each lane of `indices`, or another type that begins there."""
+        type = (read_as or self.element) * indices.type.lanes
         every_lane = constant(True, (indices == 0).type)
         return intrinsic(
             "masked.gather", type, self._addresses(indices), every_lane, constant(0, type)

@@ -1,0 +1,223 @@
+"""One graph of a model that is being bound, in a form that planners can query and edit."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Final, TypeAlias
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from onnx_ferry.graphs.files.protos import all_nodes, subgraphs
+from onnx_ferry.graphs.types.tensor_type import Array, Shape, TensorType
+from onnx_ferry.ops.base import FerryOperator
+from onnx_ferry.ops.kernels.abi import Launch
+
+NODE_TYPES: Final = ("Layer", "Region", "Sequence")
+"""What planners call their kernel nodes, in profiles and error messages."""
+
+_ALWAYS_FOLDED: Final = ("Constant", "Shape", "Size")
+
+
+@dataclass(eq=False)
+class Node:
+    op_type: str
+    """A standard operator, one of ours without its suffix, a planner's, or "domain::name"."""
+    inputs: list[str]
+    outputs: list[str]
+    name: str = ""
+    proto: onnx.NodeProto | None = None
+    operator: FerryOperator | None = None
+    launch: Launch | None = None
+    """Set on a planner's kernel nodes, which have no `proto`."""
+    covers: list[str] = field(default_factory=list)
+    """The types of the model's nodes that a planner's node stands for."""
+    position: int = 0
+    """Its place in the model, or that of the last node that it replaces."""
+
+    @staticmethod
+    def of(proto: onnx.NodeProto, operator: FerryOperator | None = None) -> "Node":
+        op_type = proto.op_type if operator is None else operator.op_type
+        if operator is None and proto.domain not in ("", "ai.onnx"):
+            op_type = f"{proto.domain}::{op_type}"
+        return Node(op_type, proto.input[:], proto.output[:], proto.name, proto, operator)
+
+    @staticmethod
+    def standard(op_type: str, inputs: Sequence[str], output: str, **attributes: Any) -> "Node":
+        return Node.of(onnx.helper.make_node(op_type, inputs, [output], **attributes))
+
+    @cached_property
+    def attributes(self) -> dict[str, Any]:
+        """Those that the node states. Strings are bytes."""
+        stated = () if self.proto is None else self.proto.attribute
+        return {item.name: onnx.helper.get_attribute_value(item) for item in stated}
+
+    @cached_property
+    def captured(self) -> list[str]:
+        """What its subgraphs read, of their own and from outside."""
+        bodies = [] if self.proto is None else subgraphs(self.proto)
+        nodes = [node for body in bodies for node in all_nodes(body.node)]
+        bodies += [body for node in nodes for body in subgraphs(node)]
+        return [name for node in nodes for name in node.input] + [
+            value.name for body in bodies for value in body.output
+        ]
+
+
+class Plan:
+    """Tensors are known by name. Their stated shapes may be untrue: a kernel checks its inputs."""
+
+    def __init__(
+        self,
+        nodes: Iterable[Node],
+        outputs: Iterable[str],
+        types: MutableMapping[str, TensorType],
+        initializers: Mapping[str, onnx.TensorProto],
+        opset: int,
+        names: Iterator[str],
+    ) -> None:
+        self.types, self.opset = types, opset
+        self.ranges: dict[str, tuple[int, int]] = {}
+        """The least and largest element of some integer tensors, where that is certain."""
+        self._added: dict[str, Array] = {}
+        self._initializers, self._names = dict(initializers), names
+        self._arrays: dict[str, Array | None] = {}
+        self._kept, self._folded = {*outputs}, {"", *initializers}
+        self._nodes: dict[Node, None] = {}
+        self._producers: dict[str, Node] = {}
+        self._readers: defaultdict[str, dict[Node, None]] = defaultdict(dict)
+        for position, node in enumerate(nodes):
+            node.position = position
+            self._add(node)
+            self._kept.update(node.captured)
+            if node.op_type == "Constant" and "value" in node.attributes:
+                self._initializers[node.outputs[0]] = node.attributes["value"]
+            if node.op_type in _ALWAYS_FOLDED or (
+                node.inputs and self._folded.issuperset(node.inputs) and not node.captured
+            ):
+                self._folded.update(node.outputs)
+
+    def __contains__(self, node: Node) -> bool:
+        return node in self._nodes
+
+    def nodes(self) -> list[Node]:
+        """Each node after those that it reads, and otherwise in the model's order."""
+        ordered: dict[Node, None] = {}
+        entered: set[Node] = set()
+        pending = sorted(self._nodes, key=lambda node: -node.position)
+        while pending:
+            if (node := pending[-1]) in entered:
+                ordered[pending.pop()] = None
+                continue
+            entered.add(node)
+            for name in itertools.chain(node.inputs, node.captured):
+                if (earlier := self._producers.get(name)) and earlier not in entered:
+                    pending.append(earlier)
+        return list(ordered)
+
+    def producer(self, name: str) -> Node | None:
+        return self._producers.get(name)
+
+    def readers(self, name: str) -> list[Node]:
+        return list(self._readers[name])
+
+    def is_kept(self, name: str) -> bool:
+        """Whether the graph gives this tensor, or a subgraph reads it."""
+        return name in self._kept
+
+    def only_reader(self, name: str) -> Node | None:
+        readers = self._readers[name]
+        return next(iter(readers)) if len(readers) == 1 and name not in self._kept else None
+
+    def is_needed_beyond(self, name: str, nodes: Iterable[Node]) -> bool:
+        return name in self._kept or bool(self._readers[name].keys() - nodes)
+
+    def is_constant(self, name: str) -> bool:
+        return name in self._initializers or name in self._added
+
+    def is_folded(self, name: str) -> bool:
+        """Whether it follows from constants and sizes, which onnxruntime works out as it loads."""
+        return name in self._folded
+
+    def shape(self, name: str) -> Shape | None:
+        return self.types[name].shape if name in self.types else None
+
+    def constant(self, name: str) -> Array | None:
+        """The elements, unless a caller may override them or they lie in another file."""
+        if name not in self._arrays:
+            tensor = self._initializers.get(name)
+            if tensor is None or tensor.data_location == onnx.TensorProto.EXTERNAL:
+                return None
+            try:
+                self._arrays[name] = numpy_helper.to_array(tensor)
+            except (KeyError, TypeError, ValueError):  # onnxruntime will say what is damaged.
+                self._arrays[name] = None
+        return self._arrays[name]
+
+    def add_tensor(self, tensor_type: TensorType) -> str:
+        name = next(self._names)
+        self.types[name] = tensor_type
+        return name
+
+    def add_constant(self, array: Array) -> str:
+        name = self.add_tensor(TensorType(array.dtype, array.shape))
+        self._arrays[name] = self._added[name] = array
+        self._folded.add(name)
+        return name
+
+    def rewire(self, node: Node, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        self.replace([node], [])
+        node.inputs, node.outputs = list(inputs), list(outputs)
+        self._add(node)
+
+    def reshape(self, source: str, result: str) -> Node:
+        """A node, yet to be added, that gives `source` the static shape stated for `result`."""
+        shape = self.add_constant(np.array(self.shape(result), np.int64))
+        return Node.standard("Reshape", [source, shape], result)
+
+    def replace(self, old: Iterable[Node], new: Iterable[Node]) -> None:
+        """`new` must give whatever `old` gave that is still read. Unread constants are dropped."""
+        old = sorted(old, key=lambda node: node.position)
+        for node in old:
+            del self._nodes[node]
+            for name in node.inputs:
+                self._readers[name].pop(node, None)
+            for name in node.outputs:
+                self._producers.pop(name, None)
+        covered = [op_type for node in old for op_type in node.covers or [node.op_type]]
+        for node in new:
+            node.position = old[-1].position if old else node.position
+            if node.launch and old:
+                node.name = node.name or old[0].name or f"{old[0].op_type} giving {node.outputs[0]}"
+                node.covers, covered = node.covers or covered, []
+            self._add(node)
+
+    def update_tensors(self, graph: onnx.GraphProto) -> None:
+        """Give `graph` the constants and stamps that the planned nodes need, and no others."""
+        needed = self._kept | {value.name for value in graph.input}
+        needed.update(name for name, readers in self._readers.items() if readers)
+        needed.update(self._producers)
+        lists: tuple[Any, ...] = (graph.initializer, graph.value_info)
+        for entries in lists:
+            for index in reversed([i for i, x in enumerate(entries) if x.name not in needed]):
+                del entries[index]
+        for name, array in self._added.items():
+            if name in needed:
+                graph.initializer.append(numpy_helper.from_array(array, name))
+        stamps = {value.name: value for value in (*graph.value_info, *graph.output)}
+        for name, node in self._producers.items():
+            if node.launch and not (name in stamps and stamps[name].type.tensor_type.elem_type):
+                stamp = stamps.get(name) or graph.value_info.add(name=name)
+                stamp.type.CopyFrom(self.types[name].to_proto())
+
+    def _add(self, node: Node) -> None:
+        self._nodes[node] = None
+        for name in node.inputs:
+            self._readers[name][node] = None
+        for name in filter(None, node.outputs):
+            self._producers[name] = node
+
+
+Planner: TypeAlias = Callable[[Plan], None]

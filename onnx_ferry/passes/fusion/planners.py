@@ -1,0 +1,7 @@
+"""The planners, in the order in which they choose nodes."""
+
+from typing import Final
+
+from onnx_ferry.passes.fusion.plan import Planner
+
+PLANNERS: Final[tuple[Planner, ...]] = ()

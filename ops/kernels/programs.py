@@ -1,0 +1,44 @@
+"""An element-wise program: what a kernel computes for each element. It can be part of a variant.
+
+It holds no name and few numbers, so that like parts of a model share a kernel.
+"""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+from onnx_ferry.ops.compiler.types import Type
+
+Kind: TypeAlias = Literal["source", "scalar", "channel", "row", "tensor", "table"]
+"""What an operand varies with: it is a layer's own result, one number, one for each channel or for
+each row, one for each element, or the entries that a step looks up."""
+
+
+class Operand(NamedTuple):
+    kind: Kind
+    type: Type
+    """In memory, a `boolean` is a byte."""
+
+
+class Step(NamedTuple):
+    op: str
+    """ "operand", "literal", or one of `evaluation`'s."""
+    type: Type
+    operands: tuple[int, ...]
+    """Earlier steps."""
+    number: float = 0
+    """Which operand, or the literal."""
+
+
+class Program(NamedTuple):
+    operands: tuple[Operand, ...]
+    steps: tuple[Step, ...]
+    results: tuple[int, ...]
+
+    @property
+    def result_types(self) -> list[Type]:
+        return [self.steps[index].type for index in self.results]
+
+
+class Reduction(NamedTuple):
+    op: Literal["add", "max", "min"]
+    along_rows: bool
+    """Whether a row's elements are combined, or else those of different rows."""
