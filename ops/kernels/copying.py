@@ -36,11 +36,15 @@ def prefetch_run(source: Pointer, size: Index) -> None:
         prefetch(Pointer.at(line))
 
 
-@subroutine
 def _stream(target: Pointer, source: Pointer, size: Value) -> None:
     head = -target.word & (CACHE_LINE - 1)
     tail = head + ((size - head) & -CACHE_LINE)
-    copy(target, source, head)
+    with when(head != 0):
+        _copy_edge(target, source, head)
     for offset in loop(head, tail, CACHE_LINE):
         stream_line(target + offset, source + offset)
-    copy(target + tail, source + tail, size - tail)
+    with when(tail != size):
+        _copy_edge(target + tail, source + tail, size - tail)
+
+
+_copy_edge = subroutine(copy)

@@ -38,6 +38,10 @@ class _Table:
     """What is added to a negative index."""
     saw_bad_index: Pointer
 
+    def wrapped(self, index: Value) -> Value:
+        """With no branch, which would be a coin toss."""
+        return index.to(i64) + (index.to(i64) >> 63 & self.wrap)
+
 
 @entry_point
 def main(call: Call, index_size: int) -> None:
@@ -130,8 +134,7 @@ def _copy_words(table: _Table, indices: Pointer, count: Value, target: Pointer, 
                 take(row, indices[row])
         with otherwise():
             for row in loop(count):
-                given = indices[row].to(i64)
-                index = given + ((given >> 63) & table.wrap)  # A branch would be a coin toss.
+                index = table.wrapped(indices[row])
                 with when(index.to(u64) < table.size.to(u64)):
                     take(row, index)
                 with otherwise():
@@ -142,19 +145,15 @@ def _copy_words(table: _Table, indices: Pointer, count: Value, target: Pointer, 
 def _copy_rows(
     table: _Table, indices: Pointer, count: Value, target: Pointer, streaming: Value
 ) -> None:
-    def index_at(row: Value) -> Value:
-        given = indices[row].to(i64)
-        return given + ((given >> 63) & table.wrap)
-
     size = table.row_bytes
     distance, wanted = minimum(2 + 2048 // size, 16), minimum(size, _PREFETCH_BYTES)
     for row in loop(count):
         with when(row + distance < count):
-            ahead = table.rows + index_at(row + distance) * size
+            ahead = table.rows + indices[row + distance].to(i64) * size
             prefetch(ahead + (wanted - 1))
             for offset in loop(0, wanted, CACHE_LINE):
                 prefetch(ahead + offset)
-        index = index_at(row)
+        index = table.wrapped(indices[row])
         with when(index.to(u64) < table.size.to(u64)):
             store(target + row * size, table.rows + index * size, size, streaming)
         with otherwise():

@@ -21,8 +21,10 @@ _LONG_RUN = 6
 """From this many elements of one channel in a row, its constants stay in registers."""
 _TABLE = 512
 
-_Scale = Callable[[Value, Sequence[Value]], None]
-"""Scales the vector at a position, given its multiplier, shift and bias."""
+_Constants = Callable[[Value], Sequence[Value]]
+"""The multiplier, shift and bias of the vector at an offset."""
+_Scale = Callable[[Value, Value, _Constants], None]
+"""Scales the elements from one position to another."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ def main(call: Call, input_size: int, is_signed: bool, output_size: int) -> None
 
     def run(arithmetic: Callable[..., Value]) -> None:
         for start, end in call.parallel_ranges(total, _TASK_ELEMENTS):
-            scale = partial(_map_vector, partial(scaled, arithmetic), source, target, end)
+            scale = partial(_map_vectors, partial(scaled, arithmetic), source, target, end)
             with when((channels.run >= _LONG_RUN) | (channels.count == 1)):
                 _scale_runs(scale, channels, start, end)
             with otherwise():
@@ -122,21 +124,25 @@ def _is_narrow(channels: _Channels, largest_input: Value, output_zero: Value) ->
     return fits & (multiplier == 0) & (abs(output_zero) < 2**30)
 
 
-def _map_vector(
+def _map_vectors(
     function: Callable[[Value, Sequence[Value]], Value],
     source: Pointer,
     target: Pointer,
     end: Value,
-    position: Value,
-    constants: Sequence[Value],
+    start: Value,
+    stop: Value,
+    constants_at: _Constants,
 ) -> None:
-    """A whole vector, cut off only at the task's `end`."""
-    with when(position + _LANES <= end):
-        (target + position).store(function((source + position).load(_LANES), constants))
-    with otherwise():
+    """Whole vectors from `start` until `stop` is passed, cut off only at the task's `end`."""
+    position, last = variable(start), minimum(stop, end - _LANES + 1)
+    with while_(lambda: position < last):
+        x = (source + position).load(_LANES)
+        (target + position).store(function(x, constants_at(position - start)))
+        position += _LANES
+    with when(position < stop):
         buffer = stack(i64, _LANES)
         memcpy(buffer, source + position, (end - position) * source.element.size)
-        y = function(buffer.view(source.element).load(_LANES), constants)
+        y = function(buffer.view(source.element).load(_LANES), constants_at(position - start))
         buffer.view(target.element).store(y)
         memcpy(target + position, buffer, (end - position) * target.element.size)
 
@@ -146,8 +152,7 @@ def _scale_runs(scale: _Scale, channels: _Channels, start: Value, end: Value) ->
     position, (channel, done) = variable(start), channels.locate(start)
     with while_(lambda: position < end):
         constants, stop = channels.constants(channel), minimum(position + channels.run - done, end)
-        for place in loop(position, stop, _LANES):
-            scale(place, constants)
+        scale(position.get(), stop, lambda _: constants)
         position.set(stop)
         done.set(0)
         channel.set(channels.after(channel))
@@ -170,5 +175,5 @@ def _scale_interleaved(scale: _Scale, channels: _Channels, start: Value, end: Va
                 done.set(0)
                 channel.set(channels.after(channel))
         for position in loop(first, end, period):
-            for lane in loop(0, minimum(length, end - position), _LANES):
-                scale(position + lane, [(table + lane).load(_LANES) for table in tables])
+            stop = minimum(position + length, end)
+            scale(position, stop, lambda lane: [(table + lane).load(_LANES) for table in tables])
