@@ -48,6 +48,8 @@ class Dialect:
     """Gives one of the model's outputs the form that the file declares for it."""
     port_notes: Callable[[SourceGraph], Mapping[TensorKey, Mapping[str, str]]] = lambda graph: {}
     """By tensor, what the model's metadata should say of it if it is an input or output."""
+    as_qdq: Callable[[SourceGraph], SourceGraph] | None = None
+    """The graph with its quantized nodes computing in floats, for the option `qdq`."""
 
     def obstacles(self, source: SourceModel) -> list[str]:
         """Everything that is known to stand in the way, before any node is lowered."""
@@ -95,6 +97,14 @@ def build_graph(dialect: Dialect, source: SourceModel, options: ConversionOption
     notes = {name: noted[key] for name, key in (*graph.inputs, *graph.outputs) if key in noted}
     types = {key: value.type for key, value in values.items()}
     return TypedGraph(builder, types, ports.defaults, notes)
+
+
+def constant_outputs(dialect: Dialect, graph: SourceGraph) -> list[Array | None]:
+    """The outputs of a graph without inputs, as far as folding computes them."""
+    if obstacles := dialect.obstacles(SourceModel("", graph)):
+        raise FerryError("; ".join(obstacles))
+    builder = LimitedBuilder("constants", sum(1 for _ in graph.all_nodes()))
+    return [value.constant for value in _lower_body(dialect, builder, graph, [])]
 
 
 def finish_model(dialect: Dialect, typed: TypedGraph, options: ConversionOptions) -> ir.Model:

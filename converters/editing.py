@@ -11,6 +11,11 @@ from onnx_ferry.graphs.types.tensor_type import as_shape, show_shape
 
 
 def edited(source: SourceModel, options: ConversionOptions) -> SourceModel:
+    if options.signature is not None:
+        if options.signature not in source.signatures:
+            known = list(source.signatures) or "none"
+            raise FerryError(f"no signature is called {options.signature!r}; the file has {known}")
+        source = source.signatures[options.signature]()
     source = replace(source, graph=_with_input_shapes(source.graph, options.input_shapes))
     return source if options.outputs is None else _cut(source, options.outputs)
 

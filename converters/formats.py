@@ -3,6 +3,7 @@
 import importlib
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -23,21 +24,28 @@ def convert(
     outputs: Iterable[str] | None = None,
     channels_first: Iterable[str] = (),
     opset: int | None = None,
+    signature: str | None = None,
+    qdq: bool = False,
 ) -> onnx.ModelProto:
-    """Convert a TOSA, MindSpore Lite or TensorFlow.js model to ONNX.
+    """Convert a TensorFlow Lite, TOSA, MindSpore Lite or TensorFlow.js model to ONNX.
 
-    `source` is a `.tosa` or `.ms` file, a `model.json` or the folder that holds one.
+    `source` is a `.tflite`, `.tosa` or `.ms` file, a `model.json` or the folder that holds one.
 
     - `input_shapes` replaces the shapes that it declares for some inputs, by name.
     - `outputs` names the tensors that become the outputs. What they don't need is dropped.
     - `channels_first` names the NHWC inputs and outputs that become NCHW.
     - `opset` is the version of the standard operators, from 13 up; by default 21.
+    - `signature` picks one of a TensorFlow Lite model's signatures.
+    - `qdq` writes a quantized TensorFlow Lite model as QuantizeLinear and DequantizeLinear pairs
+      around float layers, which is close but not exact.
     """
     options = ConversionOptions(
         input_shapes=input_shapes or {},
         outputs=None if outputs is None else _names("outputs", outputs),
         channels_first=_names("channels_first", channels_first),
         opset=opset,
+        signature=signature,
+        qdq=qdq,
     )
     return ir.to_proto(convert_file(Path(source), options)[0])
 
@@ -61,7 +69,12 @@ def read_source(path: Path, options: ConversionOptions) -> tuple[Dialect, Source
     if name == ONNX:
         raise FerryError("this is an ONNX model already; `optimize` and `lower` take those")
     dialect: Dialect = importlib.import_module(f"{__package__}.{name}.dialect").DIALECT
-    return dialect, edited(dialect.read(data, model_file(path)), options)
+    source = edited(dialect.read(data, model_file(path)), options)
+    if options.qdq:
+        if dialect.as_qdq is None:
+            raise FerryError(f"qdq applies to TensorFlow Lite models, not to {dialect.name}")
+        source = replace(source, graph=dialect.as_qdq(source.graph))
+    return dialect, source
 
 
 def _names(argument: str, given: Iterable[str]) -> list[str]:

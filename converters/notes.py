@@ -8,6 +8,9 @@ Notes: TypeAlias = Mapping[str, Mapping[str, str]]
 
 UNSIGNED: Final = "unsigned"
 """The subject that says that a signed type holds the bits of unsigned numbers."""
+SCALE: Final = "scale"
+ZERO_POINT: Final = "zero_point"
+"""A quantized port holds `real / scale + zero_point`."""
 _PREFIX = "onnx_ferry."
 
 

@@ -21,6 +21,10 @@ class ConversionOptions:
     """The inputs and outputs whose last axis moves to second place."""
     opset: int | None = None
     """The version of the standard operators to write, in place of ours."""
+    signature: str | None = None
+    """The entry point to convert, of a file that has several."""
+    qdq: bool = False
+    """Whether quantized layers become float ones between DequantizeLinear and QuantizeLinear."""
 
 
 DEFAULT_OPTIONS: Final = ConversionOptions()

@@ -13,7 +13,7 @@ _TEXT = rb"(\xef\xbb\xbf)?\s*"  # What may come before the first word of a text 
 
 # These tables hold patterns for a file's start, and the first match counts. Sure signs, such as a
 # flatbuffer's identifier at byte 4, come before those that the low byte of an offset could mimic.
-_DIALECTS = {rb".{4}TOSA": "tosa", rb".{4}MSL2": "nnacl"}
+_DIALECTS = {rb".{4}TOSA": "tosa", rb".{4}MSL2": "nnacl", rb".{4}TFL3": "tflite"}
 _OLD_MINDSPORE = "this is MindSpore Lite's older schema, {}; only MSL2 is read. Export it again"
 _MLIR = (
     "this is MLIR; make a TOSA flatbuffer of it with "
@@ -26,7 +26,6 @@ _FAILED_DOWNLOADS = {
 }
 _OTHER_FORMATS = {
     rb".{4}MSL1": _OLD_MINDSPORE.format("MSL1"),
-    rb".{4}TFL3": "this is a TensorFlow Lite model; convert it to TOSA first",
     rb".{4}ET\d\d": (
         "this is an ExecuTorch program (.pte); convert the .tosa file that its Arm back end "
         "writes, or export the network to ONNX"
@@ -117,7 +116,7 @@ def format_of(data: bytes) -> str:
         raise FerryError(_MLIR)
     raise FerryError(
         "unknown format: not a TOSA flatbuffer (identifier TOSA), a MindSpore Lite model "
-        "(identifier MSL2) or a TensorFlow.js model.json"
+        "(identifier MSL2), a TensorFlow Lite model (identifier TFL3) or a TensorFlow.js model.json"
     )
 
 

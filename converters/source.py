@@ -1,6 +1,6 @@
 """A source model as every reader delivers it, whatever its file format."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -23,6 +23,8 @@ class SourceTensor:
     """A constant's contents; a read-only array is used without a copy."""
     default: Array | None = None
     """What an input holds when the caller doesn't feed it."""
+    variable: str | None = None
+    """The name under which a variable keeps its value from run to run."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class SourceModel:
     """Operators without a rule are not among them."""
     weight_files: Sequence[Path] = ()
     """The other files that were read."""
+    signatures: Mapping[str, Callable[[], "SourceModel"]] = field(default_factory=dict)
+    """What reads each of the file's entry points, by name."""
 
 
 def reachable(starts: Iterable[TensorKey | None], edges: Edges) -> set[TensorKey]:

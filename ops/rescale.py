@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Final, Self
 
 import numpy as np
+import numpy.typing as npt
 from onnx import TensorProto
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import after
 from onnx_ferry.graphs.operator import attribute
 from onnx_ferry.graphs.types.tensor_type import (
+    Array,
     DType,
     TensorType,
     as_dtype,
@@ -183,6 +185,22 @@ def _scaled_in_doubles(v: Value, scale: Value, *bounds: Value) -> Value:
     )
     # Casts truncate, so the two differ by one more from a half on.
     return (product + product).astype(np.int64) - product.astype(np.int64)
+
+
+def fixed_point(scale: npt.ArrayLike) -> tuple[Array, Array]:
+    """The nearest `multiplier / 2**shift` with a multiplier of 31 bits, for each real number.
+
+    Ties round away from zero, and what is below 2**-32 becomes 0, as in TensorFlow Lite.
+    """
+    real = np.asarray(scale, np.float64)
+    if not (np.abs(real) < 2**30).all():
+        raise FerryError(f"the scales give the factor {np.abs(real).max()}, which is out of range")
+    fraction, exponent = np.frexp(np.abs(real))
+    multiplier = np.floor(fraction * 2**31 + 0.5).astype(np.int64)
+    carry = multiplier >> 31
+    multiplier, shift = (multiplier >> carry) * np.sign(real), 31 - exponent - carry
+    lost = shift > 62
+    return np.where(lost, 0, multiplier).astype(np.int64), np.where(lost, 31, shift)
 
 
 def _shift_right(x: Value, bits: Value | int) -> Value:

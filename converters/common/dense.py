@@ -6,7 +6,7 @@ from onnx_ferry.graphs.value import Value
 
 def matmul(a: Value, b: Value, transpose_a: bool = False, transpose_b: bool = False) -> Value:
     """The product over the last two axes. The axes before them broadcast."""
-    return a.builder.op.MatMul(_swapped(a) if transpose_a else a, _swapped(b) if transpose_b else b)
+    return a.builder.op.MatMul(swapped(a) if transpose_a else a, swapped(b) if transpose_b else b)
 
 
 def batch_norm(
@@ -24,7 +24,7 @@ def batch_norm(
     return y if offset is None else y + offset
 
 
-def _swapped(x: Value) -> Value:
+def swapped(x: Value) -> Value:
     if x.ndim < 2:
         raise FerryError(f"can't transpose {x.type} as a matrix")
     return x.builder.op.Transpose(x, perm=[*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])

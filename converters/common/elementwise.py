@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from onnx_ferry.converters.rules import Context, Lowering
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
@@ -51,3 +53,16 @@ def extremum(op_type: str, a: Value, b: Value) -> Value:
 
 def square(x: Value) -> Value:
     return x * x
+
+
+def atan2(y: Value, x: Value) -> Value:
+    op = y.builder.op
+    rise, run = op.Abs(y), op.Abs(x)
+    # 0/0 and inf/inf have angles too.
+    slope = op.Where(op.Equal(rise, run), op.Sign(rise), rise / run)
+    angle = op.Where(_has_minus_sign(x), np.pi - op.Atan(slope), op.Atan(slope))
+    return angle * (1 - 2 * _has_minus_sign(y).astype(y.dtype))
+
+
+def _has_minus_sign(x: Value) -> Value:
+    return x + x.builder.op.Reciprocal(x) < 0

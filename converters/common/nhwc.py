@@ -52,7 +52,7 @@ def convolution(
     With `skip_padding`, a weight that isn't finite does no harm where it meets the padding.
     """
     window = Window.of(x, weights.static_shape[1:-1], strides, dilations)
-    groups = _groups(x, weights, groups)
+    groups = group_count(x, weights, groups)
     _check_bias(bias, weights.static_shape[0])
     attributes = window.over(x, padding)
     padded = any(attributes.get("pads", [True]))
@@ -129,7 +129,7 @@ def _known_finite(x: Value) -> bool:
     return x.constant is not None and bool(np.isfinite(x.constant).all())
 
 
-def _groups(x: Value, weights: Value, groups: int | None) -> int:
+def group_count(x: Value, weights: Value, groups: int | None) -> int:
     outputs, *_, per_group = weights.static_shape
     channels = x.shape[-1]
     if groups is None:

@@ -1,19 +1,25 @@
 """Rearranging, repeating and padding tensors, as TensorFlow defines it."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
+
+import numpy as np
 
 from onnx_ferry.converters.common.operands import (
     Int,
     Ints,
     distinct_axes,
     entries,
+    integers,
     is_number,
     required,
     size_of,
     sizes_of,
 )
+from onnx_ferry.converters.common.slicing import slice_by_size
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.idioms import flatten
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 
@@ -119,3 +125,62 @@ def _mirrored_positions(x: Value, axis: int, before: Int, after: Int, with_edge:
     positions = op.Where(positions < size, positions, 2 * size - 2 + edge - positions)
     fits = [before < size + edge, after < size + edge]
     return required(positions, fits, "a mirrored padding must be shorter than its axis")
+
+
+def space_to_batch(x: Value, block_shape: Value, paddings: Value, value: int = 0) -> Value:
+    """Pad with `value`, and move each position in a block to a batch of its own."""
+    block = _block(x, block_shape)
+    rank = len(block)
+    amounts = [0, 0, *entries(paddings, "paddings", 2 * rank), *[0, 0] * (x.ndim - rank - 1)]
+    x = pad(x, amounts, value=value)
+    batch, *sizes = sizes_of(x)
+    image = [divide(n, b, "a padded size") for n, b in zip(sizes, block, strict=False)]
+    split = [size for pair in zip(image, block, strict=True) for size in pair]
+    blocks = x.reshape([batch, *split, *sizes[rank:]])
+    perm = [
+        *range(2, 2 * rank + 1, 2),
+        0,
+        *range(1, 2 * rank, 2),
+        *range(2 * rank + 1, blocks.ndim),
+    ]
+    moved = x.builder.op.Transpose(blocks, perm=perm)
+    return moved.reshape([batch * math.prod(block), *image, *sizes[rank:]])
+
+
+def batch_to_space(x: Value, block_shape: Value, crops: Value) -> Value:
+    block = _block(x, block_shape)
+    rank = len(block)
+    batch, *sizes = sizes_of(x)
+    batch = divide(batch, math.prod(block), "the batch size")
+    blocks = x.reshape([*block, batch, *sizes])
+    pairs = [axis for i in range(rank) for axis in (rank + 1 + i, i)]
+    moved = x.builder.op.Transpose(blocks, perm=[rank, *pairs, *range(2 * rank + 1, blocks.ndim)])
+    image = [n * b for n, b in zip(sizes, block, strict=False)]
+    amounts = entries(crops, "crops", 2 * rank)
+    kept = [n - amounts[2 * i] - amounts[2 * i + 1] for i, n in enumerate(image)]
+    whole = moved.reshape([batch, *image, *sizes[rank:]])
+    return slice_by_size(whole, amounts[::2], kept, range(1, rank + 1))
+
+
+def _block(x: Value, block_shape: Value) -> list[int]:
+    block = integers(block_shape, "block_shape")
+    if not 0 < len(block) < x.ndim or min(block) < 1:
+        raise FerryError(f"block_shape {block} does not fit {x.type}")
+    return block
+
+
+def transpose_at_run_time(x: Value, perm: Value) -> Value:
+    """With a `perm` that isn't known yet, each element is looked up in the flat input."""
+    if x.ndim == 0:
+        return x
+    op, axes = x.builder.op, np.arange(x.ndim)
+    perm = perm.astype(np.int64).reshape([x.ndim])
+    ascending = op.TopK(perm, [x.ndim], largest=0, outputs=2)[0]
+    perm = required(perm, [op.Equal(ascending, axes)], "perm must name each axis once")
+    behind = op.Where(axes[:, None] < axes, op.Shape(x), 1)
+    sizes = entries(op.Gather(op.Shape(x), perm), "sizes")
+    strides = entries(op.Gather(op.ReduceProd(behind, [1], keepdims=0), perm), "strides")
+    places = x.builder.constant(np.int64(0))
+    for size, stride in zip(sizes, strides, strict=True):
+        places = op.Unsqueeze(places, [-1]) + op.Range(0, size, 1) * stride
+    return op.Gather(flatten(x), places)

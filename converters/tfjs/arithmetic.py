@@ -8,6 +8,7 @@ import numpy as np
 from onnx_ferry.converters.common import activations
 from onnx_ferry.converters.common.creation import scalar
 from onnx_ferry.converters.common.elementwise import (
+    atan2,
     binary,
     extremum,
     promote,
@@ -45,19 +46,6 @@ def _pow(a: Value, b: Value) -> Value:
     return cast(op.Pow(a.astype(np.float64), b.astype(np.float64)), a.dtype)
 
 
-def _atan2(y: Value, x: Value) -> Value:
-    op = y.builder.op
-    rise, run = op.Abs(y), op.Abs(x)
-    # 0/0 and inf/inf have angles too.
-    slope = op.Where(op.Equal(rise, run), op.Sign(rise), rise / run)
-    angle = op.Where(_has_minus_sign(x), np.pi - op.Atan(slope), op.Atan(slope))
-    return angle * (1 - 2 * _has_minus_sign(y).astype(y.dtype))
-
-
-def _has_minus_sign(x: Value) -> Value:
-    return x + x.builder.op.Reciprocal(x) < 0
-
-
 def _sign(x: Value) -> Value:
     """0 for NaN."""
     return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
@@ -79,7 +67,7 @@ RULES = RuleTable()
 for _ops, _rule in {
     **{op: unary(op) for op in _STANDARD.split()},
     "Add AddV2": binary("Add"),
-    "Atan2": binary(_atan2),
+    "Atan2": binary(atan2),
     "Div RealDiv": binary(_div),
     "DivNoNan": binary(lambda a, b: a.builder.op.Where(_is_zero(b), 0, _div(a, b))),
     "Exp": unary(lambda x: x.builder.op.Exp(x.astype(FLOAT32))),

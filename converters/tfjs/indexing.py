@@ -2,17 +2,14 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from onnx_ferry.converters.common import slicing
+from onnx_ferry.converters.common import shaping, slicing
 from onnx_ferry.converters.common.elementwise import true_coordinates, unary
-from onnx_ferry.converters.common.operands import entries, integer, integers, required
+from onnx_ferry.converters.common.operands import integer, integers, required
 from onnx_ferry.converters.limits import check_output_count
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs import functions
 from onnx_ferry.converters.tfjs.element_types import INT32, INT64, cast
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.building.idioms import flatten
 from onnx_ferry.graphs.types.tensor_type import DType, normalize_axis
 from onnx_ferry.graphs.value import Value
 
@@ -46,20 +43,7 @@ def gather_nd(context: Context, x: Value, indices: Value) -> Value:
 def transpose(context: Context, x: Value, perm: Value) -> Value:
     if perm.constant is not None:
         return functions.transpose(x, integers(perm, "perm"))
-    if x.ndim == 0:
-        return x
-    # With a perm known only at run time, look each element up by its place in the flat input.
-    op, axes = context.op, np.arange(x.ndim)
-    perm = perm.astype(INT64).reshape([x.ndim])
-    ascending = op.TopK(perm, [x.ndim], largest=0, outputs=2)[0]
-    perm = required(perm, [op.Equal(ascending, axes)], "perm must name each axis once")
-    behind = op.Where(axes[:, None] < axes, op.Shape(x), 1)
-    sizes = entries(op.Gather(op.Shape(x), perm), "sizes")
-    strides = entries(op.Gather(op.ReduceProd(behind, [1], keepdims=0), perm), "strides")
-    places = context.builder.constant(np.int64(0))
-    for size, stride in zip(sizes, strides, strict=True):
-        places = op.Unsqueeze(places, [-1]) + op.Range(0, size, 1) * stride
-    return op.Gather(flatten(x), places)
+    return shaping.transpose_at_run_time(x, perm)
 
 
 @RULES.add("Unpack")

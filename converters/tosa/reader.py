@@ -7,9 +7,9 @@ from typing import Any, Final
 
 from onnx_ferry.converters.flatbuffer import Table
 from onnx_ferry.converters.limits import MAX_NESTING
+from onnx_ferry.converters.scopes import close_main
 from onnx_ferry.converters.source import Obstacle, SourceGraph, SourceModel, SourceNode, TensorKey
 from onnx_ferry.converters.tosa import schema
-from onnx_ferry.converters.tosa.scopes import close_main
 from onnx_ferry.converters.tosa.signatures import check_signature
 from onnx_ferry.converters.tosa.tensors import TosaTensor, read_shape, read_tensor
 from onnx_ferry.errors import FerryError, located

@@ -20,8 +20,6 @@ _PACKED_BITS: Final = {"INT4": 4, "INT48": 48}
 class TosaTensor(SourceTensor):
     element: str
     """TOSA's name of the element type, which tells INT4 from INT8 and INT48 from SHAPE."""
-    variable: str | None = None
-    """The name under which a variable keeps its value from run to run."""
 
     def __str__(self) -> str:
         return self.element + show_shape(self.shape)

@@ -49,6 +49,8 @@ class Report:
     tensors: Sequence[Tensor] = ()
     """What a source computes from its inputs, by the names that `--until` takes."""
     notes: Notes = field(default_factory=dict)
+    signatures: Sequence[str] = ()
+    """The names that `--signature` takes."""
 
 
 @conversion_options
@@ -64,6 +66,8 @@ def inspect(file: Path, as_json: bool, tensors: bool, options: ConversionOptions
         click.echo(json.dumps(asdict(report), indent=2))
         return
     say(f"{file}: {report.format}, version {report.version or 'not stated'}")
+    if report.signatures:
+        say(f"Signatures: {', '.join(report.signatures)}")
     click.echo()
     notes = {
         port: ", ".join(map("=".join, entries.items())) for port, entries in report.notes.items()
@@ -132,6 +136,7 @@ def _source_report(path: Path, options: ConversionOptions) -> Report:
         obstacles,
         tensors,
         notes,
+        list(source.signatures),
     )
 
 

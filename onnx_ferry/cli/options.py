@@ -55,6 +55,17 @@ _FLAGS = (
         help="Make this NHWC input or output NCHW. May be repeated.",
     ),
     OPSET_FLAG,
+    click.Option(
+        ["--signature"],
+        metavar="NAME",
+        help="Convert this signature of a TensorFlow Lite model. `inspect` lists them.",
+    ),
+    click.Option(
+        ["--qdq"],
+        is_flag=True,
+        help="Write a quantized TensorFlow Lite model as QuantizeLinear and DequantizeLinear "
+        "pairs. Its results are then close, not exact.",
+    ),
 )
 
 

@@ -92,7 +92,6 @@ def test_names_stay_text(command):
         (b"version https://git-lfs.example/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer"),
         (b"\xef\xbb\xbf\r\n<!DOCTYPE html><html></html>", "HTML"),
         (b"PK\x03\x04rest", "zip archive"),
-        (b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
         (b"<\0\0\0ET12eh00", "ExecuTorch"),
         (b"<\0\0\0ABCD", "unknown format"),
         (b"\x14\0\0\0ORTM", ".ort"),

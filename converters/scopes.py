@@ -6,7 +6,7 @@ write makes a new tensor, and whatever a body shares with its surroundings is pa
     node inputs, body inputs:    the file's, the variables written, the `captured` tensors
     node outputs, body outputs:  the file's, the variables written
 
-The main graph takes every variable as an input, and gives its last value as an output.
+The main graph takes every variable `v` as an input, and gives its last value as `v_next`.
 """
 
 from collections import ChainMap, Counter
@@ -14,7 +14,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from onnx_ferry.converters.source import SourceGraph, SourceNode, SourceTensor, TensorKey
-from onnx_ferry.converters.tosa.tensors import TosaTensor
 from onnx_ferry.errors import FerryError
 
 
@@ -39,7 +38,7 @@ def _close(
     graph: SourceGraph, taken: Sequence[TensorKey], given: Sequence[TensorKey]
 ) -> SourceGraph:
     """`graph` with the further inputs `taken` and outputs `given`."""
-    versions: dict[TensorKey, SourceTensor] = {}  # Numbered, since the file's keys are names.
+    versions: dict[TensorKey, SourceTensor] = {}  # Numbered, which the readers' keys are not.
     latest: dict[TensorKey | None, TensorKey] = {}
 
     def write(key: TensorKey) -> TensorKey:
@@ -104,8 +103,7 @@ def _bodies(node: SourceNode) -> dict[str, SourceGraph]:
 
 
 def _variable(graph: SourceGraph, key: TensorKey) -> str | None:
-    tensor = graph.tensors.get(key)
-    return tensor.variable if isinstance(tensor, TosaTensor) else None
+    return graph.tensor(key).variable
 
 
 def _distinct(keys: Iterable[TensorKey]) -> list[TensorKey]:

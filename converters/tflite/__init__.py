@@ -1,0 +1,1 @@
+"""TensorFlow Lite (LiteRT) models, with the meaning of the reference kernels."""

@@ -1,0 +1,162 @@
+"""Rules for functions of one tensor."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from onnx_ferry.converters.common import activations, gemmlowp
+from onnx_ferry.converters.common.elementwise import square, unary
+from onnx_ferry.converters.common.quantization import Quantization, requantize
+from onnx_ferry.converters.rules import Context, Lowering, RuleTable
+from onnx_ferry.converters.tflite import lookups
+from onnx_ferry.converters.tflite.lookups import in_doubles, sampled, tabulated
+from onnx_ferry.converters.tflite.operands import (
+    activated,
+    activation_bounds,
+    centred,
+    clamped,
+    input_quantization,
+    is_quantized,
+    output_quantization,
+)
+from onnx_ferry.graphs.types.tensor_type import Array
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.rescale import fixed_point
+
+RULES = RuleTable()
+
+_OnIntegers = Callable[[Value, Quantization, Quantization], Value]
+_exp, _log, _tanh, _expm1 = map(in_doubles, (np.exp, np.log, np.tanh, np.expm1))
+
+
+def _either(on_floats: str | Callable[[Value], Value], on_integers: _OnIntegers) -> Lowering:
+    def rule(context: Context, x: Value) -> Value:
+        if is_quantized(context):
+            return on_integers(x, input_quantization(context), output_quantization(context))
+        return context.op[on_floats](x) if isinstance(on_floats, str) else on_floats(x)
+
+    return rule
+
+
+def _sampling(function: lookups.Function) -> _OnIntegers:
+    return lambda x, source, target: sampled(x, function, source, target)
+
+
+def _abs(x: Value, source: Quantization, target: Quantization) -> Value:
+    magnitude = x.builder.op.Abs(centred(x, source.zero))
+    return requantize(magnitude, source.scale / target.scale, target)
+
+
+def _clamp(name: str, x: Value, source: Quantization, target: Quantization) -> Value:
+    bounds = activation_bounds(target, name)
+    if (source.scale, source.zero) == (target.scale, target.zero):
+        return clamped(x, bounds)
+    return requantize(x, source.scale / target.scale, target, bounds, zero=source.zero)
+
+
+def _hard_swish(x: Value, source: Quantization, target: Quantization) -> Value:
+    return tabulated(x, lambda q: lookups.hard_swish(q, source, target), target.dtype)
+
+
+def _logarithm(x: Value, source: Quantization, target: Quantization) -> Value:
+    least = (target.limits[0] - target.zero) * target.scale
+    return sampled(x, lambda real: np.where(real > 0, _log(real), least), source, target)
+
+
+def _logistic(x: Value, source: Quantization, target: Quantization) -> Value:
+    if x.dtype == np.int16:
+        return tabulated(x, lambda q: lookups.logistic_int16(q, source.scale), x.dtype)
+    return sampled(x, lambda real: 1 / (1 + _exp(-real)), source, target)
+
+
+def _hyperbolic_tangent(x: Value, source: Quantization, target: Quantization) -> Value:
+    if x.dtype == np.int16:
+        return tabulated(x, lambda q: lookups.tanh_int16(q, source.scale), x.dtype)
+    return sampled(x, _tanh, source, target)
+
+
+def _sqrt(x: Value, source: Quantization, target: Quantization) -> Value:
+    def entries(q: Array) -> Array:
+        real = source.scale * np.maximum(q - source.zero, 0).astype(np.float32)
+        return np.asarray(np.trunc(np.sqrt(real) / target.scale) + target.zero)
+
+    return tabulated(x, entries, target.dtype)
+
+
+def _rsqrt(x: Value, source: Quantization, target: Quantization) -> Value:
+    if x.dtype == np.int16:
+        most = 32767 * target.scale
+        return sampled(x, lambda real: np.where(real > 0, 1 / np.sqrt(real), most), source, target)
+
+    def entries(q: Array) -> Array:
+        root, shift = gemmlowp.inverse_sqrt(np.maximum(q - source.zero, 0))
+        factor = 1 / float(np.sqrt(source.scale) * target.scale)
+        multiplier, last_shift = fixed_point(factor)
+        fine = gemmlowp.scaled(np.ones_like(q), root, shift - 20)
+        y = gemmlowp.scaled(fine, multiplier, min(last_shift + 20, 62)) + target.zero
+        return np.where(q > source.zero, y, target.limits[1])
+
+    return tabulated(x, entries, target.dtype)
+
+
+for _op, _rule in {
+    **{op.upper(): unary(op) for op in ("Ceil", "Cos", "Floor", "Neg", "Round", "Sign", "Sin")},
+    **{
+        name.upper(): _either(partial(activated, activation=name), partial(_clamp, name))
+        for name in ("relu", "relu6", "relu_n1_to_1", "relu_0_to_1")
+    },
+    "ABS": _either("Abs", _abs),
+    "ELU": _either("Elu", _sampling(lambda x: np.where(x < 0, _expm1(x), x))),
+    "EXP": _either("Exp", _sampling(_exp)),
+    "HARD_SWISH": _either(activations.hard_swish, _hard_swish),
+    "LOG": _either("Log", _logarithm),
+    "LOGICAL_NOT": unary("Not"),
+    "LOGISTIC": _either(activations.sigmoid, _logistic),
+    "RSQRT": _either(lambda x: x.builder.op.Reciprocal(x.builder.op.Sqrt(x)), _rsqrt),
+    "SQRT": _either("Sqrt", _sqrt),
+    "SQUARE": unary(square),
+    "TANH": _either("Tanh", _hyperbolic_tangent),
+}.items():
+    RULES.add(_op)(_rule)
+
+
+@RULES.add("GELU")
+def gelu(context: Context, x: Value, *, approximate: bool) -> Value:
+    if not is_quantized(context):
+        return context.op.Gelu(x, approximate="tanh" if approximate else "none")
+
+    def function(x: Array) -> Array:
+        if approximate:
+            return 0.5 * x * (1 + _tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+        return 0.5 * x * in_doubles(np.vectorize(math.erfc))(x * -math.sqrt(0.5))
+
+    return sampled(x, function, input_quantization(context), output_quantization(context))
+
+
+@RULES.add("LEAKY_RELU")
+def leaky_relu(context: Context, x: Value, *, alpha: float) -> Value:
+    if not is_quantized(context):
+        return context.op.LeakyRelu(x, alpha=alpha)
+    source, target = input_quantization(context), output_quantization(context)
+    rising = requantize(x, source.scale / target.scale, target, zero=source.zero)
+    factor = source.scale * abs(alpha) / target.scale
+    if alpha >= 0:
+        leaking = requantize(x, factor, target, zero=source.zero)
+    else:  # The sign comes after the rounding.
+        magnitude = gemmlowp.scaled(centred(x, source.zero), *fixed_point(factor))
+        leaking = requantize(-magnitude, 1, target)
+    return context.op.Where(x >= source.zero, rising, leaking)
+
+
+@RULES.add("PRELU")
+def prelu(context: Context, x: Value, slope: Value) -> Value:
+    if not is_quantized(context):
+        return activations.prelu(x, slope)
+    source, slopes = input_quantization(context), input_quantization(context, 1)
+    target = output_quantization(context)
+    rising = requantize(x, source.scale / target.scale, target, zero=source.zero)
+    product = centred(x, source.zero) * centred(slope, slopes.zero)
+    leaking = requantize(product, source.scale * slopes.scale / target.scale, target)
+    return context.op.Where(x >= source.zero, rising, leaking)

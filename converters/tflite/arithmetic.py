@@ -1,0 +1,189 @@
+"""Rules for functions of two tensors."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from onnx_ferry.converters.common import elementwise, gemmlowp
+from onnx_ferry.converters.common.quantization import Quantization, requantize, rescale
+from onnx_ferry.converters.common.shaping import expand_dims
+from onnx_ferry.converters.rules import Context, Lowering, RuleTable
+from onnx_ferry.converters.tflite.lookups import power_of_two, tabulated
+from onnx_ferry.converters.tflite.operands import (
+    activated,
+    activation_bounds,
+    centred,
+    input_quantization,
+    is_quantized,
+    output_quantization,
+)
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.arithmetic import floor_div, floor_mod
+from onnx_ferry.graphs.building.idioms import flatten
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.rescale import fixed_point
+
+RULES = RuleTable()
+
+_INT32 = np.dtype(np.int32)
+
+
+def _raw(function: str | Callable[[Value, Value], Value]) -> Lowering:
+    """For operators whose kernels don't look at scales."""
+
+    def rule(context: Context, a: Value, b: Value) -> Value:
+        return context.op[function](a, b) if isinstance(function, str) else function(a, b)
+
+    return rule
+
+
+def _comparison(function: Callable[[Value, Value], Value]) -> Lowering:
+    def rule(context: Context, a: Value, b: Value) -> Value:
+        if is_quantized(context):
+            first, second = input_quantization(context), input_quantization(context, 1)
+            a, b = _widened(a, first, 8, first.scale), _widened(b, second, 8, second.scale)
+        return function(a, b)
+
+    return rule
+
+
+def _right_shift(a: Value, b: Value) -> Value:
+    op, bits = a.builder.op, 8 * a.dtype.itemsize
+    if a.dtype.kind not in "iu" or bits > 32:
+        raise FerryError(f"needs integers of at most 32 bits, got {a.type}")
+    divisor = op.Gather(2 ** np.arange(bits), op.Clip(b.astype(np.int64), 0, bits - 1))
+    return floor_div(a.astype(np.int64), divisor).astype(a.dtype)
+
+
+for _op, _rule in {
+    "ATAN2": _raw(elementwise.atan2),
+    "BITWISE_XOR": _raw("BitwiseXor"),
+    "EQUAL": _comparison(lambda a, b: a == b),
+    "FLOOR_DIV": _raw(floor_div),
+    "FLOOR_MOD": _raw(floor_mod),
+    "GREATER": _comparison(lambda a, b: a > b),
+    "GREATER_EQUAL": _comparison(lambda a, b: a >= b),
+    "LESS": _comparison(lambda a, b: a < b),
+    "LESS_EQUAL": _comparison(lambda a, b: a <= b),
+    "LOGICAL_AND": _raw("And"),
+    "LOGICAL_OR": _raw("Or"),
+    "MAXIMUM STABLEHLO_MAXIMUM": _raw("Max"),
+    "MINIMUM STABLEHLO_MINIMUM": _raw("Min"),
+    "NOT_EQUAL": _comparison(lambda a, b: a != b),
+    "POW": _raw("Pow"),
+    "RIGHT_SHIFT": _raw(_right_shift),
+    "STABLEHLO_ADD": _raw("Add"),
+    "STABLEHLO_MULTIPLY": _raw("Mul"),
+}.items():
+    RULES.add(*_op.split())(_rule)
+
+
+@RULES.add("ADD_N")
+def add_all(context: Context, first: Value, *others: Value) -> Value:
+    return functools.reduce(context.op.Add, others, first)
+
+
+@RULES.add("ADD", "SUB")
+def add(context: Context, a: Value, b: Value, *, activation: str, powers_of_two: bool) -> Value:
+    combine = context.op.Add if context.node.op == "ADD" else context.op.Sub
+    if not is_quantized(context):
+        return activated(combine(a, b), activation)
+    target = output_quantization(context)
+    scales = [
+        x.scale for x in (input_quantization(context), input_quantization(context, 1), target)
+    ]
+    exponents = [x for x in map(power_of_two, scales) if x is not None]
+    if a.dtype == np.int16 and powers_of_two and len(exponents) == 3:
+        lefts = [exponent - exponents[2] for exponent in exponents[:2]]
+        if max(lefts) != 0 or min(lefts) < -31:
+            raise FerryError("one input must have the output's scale, and the other no larger one")
+        (a, b), factor = map(gemmlowp.shifted, (a, b), lefts), 1.0
+    else:
+        a, b, unit = _on_one_scale(context, a, b, 15 if a.dtype == np.int16 else 20)
+        factor = unit / float(target.scale)
+    return requantize(combine(a, b), factor, target, activation_bounds(target, activation))
+
+
+@RULES.add("SQUARED_DIFFERENCE")
+def squared_difference(context: Context, a: Value, b: Value) -> Value:
+    if not is_quantized(context):
+        return elementwise.square(a - b)
+    if a.dtype != np.int8:
+        raise FerryError(f"the runtime has no quantized kernel for {a.dtype}")
+    target = output_quantization(context)
+    a, b, unit = _on_one_scale(context, a, b, 7)
+    return requantize(elementwise.square(a - b), unit * unit / float(target.scale), target)
+
+
+@RULES.add("MUL")
+def multiply(context: Context, a: Value, b: Value, *parts: Value, activation: str) -> list[Value]:
+    if len(parts) == 2:  # Two complex numbers.
+        return [a * parts[0] - b * parts[1], a * parts[1] + b * parts[0]]
+    if parts:
+        raise FerryError(f"takes two inputs, got {2 + len(parts)}")
+    if not is_quantized(context):
+        return [activated(a * b, activation)]
+    first, second = input_quantization(context), input_quantization(context, 1)
+    target = output_quantization(context)
+    product = centred(a, first.zero) * centred(b, second.zero)
+    factor = first.scale * second.scale / target.scale
+    if a.dtype != target.dtype:  # From two int16 of the range -1..1, whatever their scales say.
+        product, factor = gemmlowp.shifted(gemmlowp.product(product, 2**16), -8), np.float32(1)
+    return [requantize(product, factor, target, activation_bounds(target, activation))]
+
+
+@RULES.add("DIV")
+def divide(context: Context, a: Value, b: Value, *, activation: str) -> Value:
+    """On quantized numbers, the dividend is raised to fill 32 bits and meets a reciprocal."""
+    if not is_quantized(context):
+        return activated(a / b, activation)
+    op, target = context.op, output_quantization(context)
+    first, second = input_quantization(context), input_quantization(context, 1)
+    multiplier, shift = fixed_point(first.scale / (second.scale * target.scale))
+    dividend = centred(a, first.zero) * op.Sign(centred(b, second.zero))
+    inverse, inverse_shift = (
+        flatten(op.Expand(tabulated(b, part, _INT32), op.Shape(dividend)))
+        for part in (
+            lambda q: gemmlowp.reciprocal(np.maximum(abs(q - second.zero), 1))[0],
+            lambda q: gemmlowp.reciprocal(np.maximum(abs(q - second.zero), 1))[1],
+        )
+    )
+    flat = flatten(dividend)
+    length = gemmlowp.bit_length(op.Max(flat, -1 - flat))
+    y = rescale(
+        gemmlowp.scaled(flat, inverse, length),
+        multiplier,
+        op.Min(inverse_shift - length + int(shift), 63),
+        target.dtype,
+        activation_bounds(target, activation),
+        output_zero_point=target.zero,
+        double_round=1,
+    )
+    return context.builder.refine(y.reshape(op.Shape(dividend)), dividend.type.shape)
+
+
+@RULES.add("SELECT", "SELECT_V2")
+def select(context: Context, condition: Value, a: Value, b: Value) -> Value:
+    """SELECT takes a vector to choose whole rows."""
+    if context.node.op == "SELECT" and condition.ndim == 1:
+        for _ in range(a.ndim - 1):
+            condition = expand_dims(condition, -1)
+    return elementwise.select(condition, a, b)
+
+
+def _on_one_scale(context: Context, a: Value, b: Value, bits: int) -> tuple[Value, Value, float]:
+    """Both inputs in int32, with `bits` more bits, and the scale that they then share."""
+    first, second = input_quantization(context), input_quantization(context, 1)
+    common = 2 * float(max(first.scale, second.scale))
+    a = _widened(a, first, bits, float(first.scale) / common)
+    return a, _widened(b, second, bits, float(second.scale) / common), common / 2**bits
+
+
+def _widened(x: Value, source: Quantization, bits: int, factor: float | np.floating) -> Value:
+    """`(x - zero) * 2**bits`, then times `factor`."""
+    multiplier, shift = fixed_point(factor)
+    if shift <= 31:  # It rounds only once, so the two steps are one.
+        return rescale(x, multiplier, shift - bits, input_zero_point=source.zero)
+    raised = rescale(x, 2**30, 30 - bits, input_zero_point=source.zero)
+    return rescale(raised, multiplier, shift, double_round=1)

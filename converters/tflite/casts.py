@@ -1,0 +1,127 @@
+"""Rules that change the element type or the scale."""
+
+from functools import partial
+
+import numpy as np
+
+from onnx_ferry.converters.common import quantization
+from onnx_ferry.converters.common.creation import full_like
+from onnx_ferry.converters.common.quantization import Quantization, nearest_int32, round_away
+from onnx_ferry.converters.common.shaping import expand_dims
+from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.tflite.operands import (
+    input_quantization,
+    output_dtype,
+    output_quantization,
+)
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING, normalize_axis
+from onnx_ferry.graphs.value import Value
+
+RULES = RuleTable()
+
+RULES.add("DENSIFY")(lambda context, x: x)  # The reader has done it.
+
+
+@RULES.add("CAST")
+def cast(context: Context, x: Value, imaginary: Value | None = None) -> list[Value]:
+    """A complex result has two parts."""
+    dtype = output_dtype(context)
+    if STRING in (dtype, x.dtype):
+        raise FerryError("can't cast strings")
+    if len(context.node.outputs) == 1:
+        return [x.astype(dtype)]
+    return [x.astype(dtype), (full_like(x, 0) if imaginary is None else imaginary).astype(dtype)]
+
+
+@RULES.add("QUANTIZE")
+def quantize(context: Context, x: Value, *, standard: bool = False) -> Value:
+    target = output_quantization(context)
+    if standard:
+        return _standard("QuantizeLinear", x, target)
+    if x.dtype in FLOATS:
+        return quantization.quantize(x.astype(np.float32), target)
+    source = input_quantization(context)
+    return quantization.requantize(
+        x, float(source.scale) / float(target.scale), target, zero=source.zero
+    )
+
+
+@RULES.add("DEQUANTIZE")
+def dequantize(context: Context, x: Value, *, standard: bool = False) -> Value:
+    if x.dtype in FLOATS:
+        return x.astype(np.float32)
+    if standard and x.dtype != np.int64:
+        return _standard("DequantizeLinear", x, input_quantization(context))
+    return quantization.dequantize(x, input_quantization(context))
+
+
+def _standard(op_type: str, x: Value, given: Quantization) -> Value:
+    if given.scales.size > 1 and x.ndim == 1:  # Older files give a bias the axis of its weights.
+        given = Quantization(given.dtype, given.scales, given.zero_points)
+    scale, zero = (item.ravel() if item.ndim else item for item in given.spread(x))
+    axis = normalize_axis(given.axis, x.ndim) if scale.ndim else None
+    return x.builder.op[op_type](x, scale, zero.astype(given.dtype), axis=axis)
+
+
+@RULES.add("FAKE_QUANT")
+def fake_quantize(
+    context: Context, x: Value, *, low: float, high: float, bits: int, narrow: bool
+) -> Value:
+    """Rounds to a grid that is nudged to hold 0."""
+    if narrow or not (2 <= bits <= 16 and low < high):
+        raise FerryError("needs 2 to 16 bits, min below max, and no narrow_range")
+    steps = np.float32(2**bits - 1)
+    scale = (np.float32(high) - low) / steps
+    zero = round_away(np.clip(-low / scale, 0, steps))
+    least, most = -zero * scale, (steps - zero) * scale
+    levels = nearest_int32((context.op.Clip(x, least, most) - least) * (1 / scale))
+    return levels.astype(np.float32) * scale + least
+
+
+@RULES.add("BITCAST")
+def bitcast(context: Context, x: Value) -> Value:
+    """A wider type takes up the last axis, and a narrower one adds it."""
+    op, dtype = context.op, output_dtype(context)
+    if x.dtype == dtype:
+        return x
+    if not all(item.kind in "iu" or item == np.float32 for item in (x.dtype, dtype)):
+        raise FerryError(f"converts only between integers and float32, not {x.dtype} and {dtype}")
+    old, new = x.dtype.itemsize, dtype.itemsize
+    bits = (_bits_of(x) if x.dtype == np.float32 else x).astype(f"u{old}").astype(np.uint64)
+    places = np.arange(0, 8 * max(old, new), 8 * min(old, new), dtype=np.uint64)
+    if old > new:
+        bits = op.BitShift(expand_dims(bits, -1), places, direction="RIGHT")
+    elif old < new:
+        if not x.ndim or x.shape[-1] != places.size:
+            raise FerryError(f"the last axis of {x.type} must have the size {places.size}")
+        parts = (op.Gather(bits, i, axis=-1) for i in range(places.size))
+        bits, *others = map(partial(op.BitShift, direction="LEFT"), parts, places)
+        bits = sum((part.astype(np.int64) for part in others), bits.astype(np.int64))
+    bits = bits.astype(f"u{new}")
+    return _float_of(bits.astype(np.int64)) if dtype == np.float32 else bits.astype(dtype)
+
+
+_UNITS = 2.0 ** (np.maximum(np.arange(256), 1) - 150)
+"""What the last bit of a float32 is worth, by its exponent's bits."""
+
+
+def _bits_of(x: Value) -> Value:
+    """Every NaN becomes the usual one."""
+    op = x.builder.op
+    size = op.Min(op.Abs(x).astype(np.float64), 2.0**128)
+    size = op.Where(op.IsNaN(x), 1.5 * 2.0**128, size)
+    exponent = op.ReduceSum((expand_dims(size, -1) >= _UNITS[2:] * 2**23).astype(np.int64), [-1])
+    exponent = op.Squeeze(exponent, [-1])
+    steps = (size / op.Gather(_UNITS, exponent + 1)).astype(np.int64)
+    negative = x + op.Reciprocal(x) < 0
+    return negative.astype(np.int64) * 2**31 + exponent * 2**23 + steps
+
+
+def _float_of(bits: Value) -> Value:
+    op = bits.builder.op
+    rest = op.Mod(bits, 2**31)
+    exponent = op.Max(rest / 2**23, 1)
+    size = (rest - (exponent - 1) * 2**23).astype(np.float64) * op.Gather(_UNITS, exponent)
+    size = op.Where(rest > 255 * 2**23, np.nan, size).astype(np.float32)
+    return size * (1 - bits / 2**31 * 2).astype(np.float32)

@@ -1,0 +1,58 @@
+"""The options of the custom operators that we convert: a FlexBuffer, or a C structure."""
+
+import struct
+from typing import Any, Final
+
+from flatbuffers import flexbuffers
+
+from onnx_ferry.converters.tflite.schema import named
+from onnx_ferry.errors import FerryError
+
+_POOL: Final = "padding stride_w stride_h width height activation"
+_STRUCTURES: Final = {
+    "Convolution2DTransposeBias": "padding stride_w stride_h",
+    "MaxPoolingWithArgmax2D": _POOL,
+    "MaxUnpooling2D": _POOL,
+}
+_MAPS: Final = {  # The whole numbers, then the real ones.
+    "AudioSpectrogram": ("window_size stride magnitude_squared", ""),
+    "Mfcc": (
+        "upper_frequency_limit lower_frequency_limit filterbank_channel_count "
+        "dct_coefficient_count",
+        "",
+    ),
+    "TFLite_Detection_PostProcess": (
+        "max_detections max_classes_per_detection detections_per_class use_regular_nms num_classes",
+        "nms_score_threshold nms_iou_threshold y_scale x_scale h_scale w_scale",
+    ),
+}
+_LONGEST_MAP: Final = 4096
+
+
+def read_custom_options(op: str, data: bytes) -> dict[str, Any]:
+    if op in _STRUCTURES:
+        return _structure(_STRUCTURES[op].split(), data)
+    if op not in _MAPS:
+        return {}
+    whole, real = (names.split() for names in _MAPS[op])
+    try:
+        entries = flexbuffers.GetRoot(data[-_LONGEST_MAP:]).AsMap
+        keys = entries.Keys
+        given = {keys[index].AsKey for index in range(min(len(keys), _LONGEST_MAP))}
+        return {
+            **{key: int(entries[key].AsFloat) for key in whole if key in given},
+            **{key: float(entries[key].AsFloat) for key in real if key in given},
+        }
+    except Exception:  # The library verifies nothing, so damage can raise anything.
+        raise FerryError("its options are damaged") from None
+
+
+def _structure(names: list[str], data: bytes) -> dict[str, Any]:
+    if len(data) < 4 * len(names):
+        raise FerryError("its options are cut short")
+    options = dict(zip(names, struct.unpack_from(f"<{len(names)}i", data), strict=True))
+    options["padding"] = named("padding", options["padding"] - 1, ["same", "valid"])
+    if "activation" in options:
+        choices = ["none", "relu", "relu_n1_to_1", "relu6"]
+        options["activation"] = named("activation", options["activation"], choices)
+    return options

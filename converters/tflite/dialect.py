@@ -1,0 +1,87 @@
+"""TensorFlow Lite's reader and rules, joined."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from onnx_ferry.converters.driver import Dialect, constant_outputs
+from onnx_ferry.converters.notes import SCALE, ZERO_POINT
+from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.source import SourceGraph, SourceModel, TensorKey
+from onnx_ferry.converters.tflite import (
+    activations,
+    arithmetic,
+    casts,
+    control,
+    detection,
+    indexing,
+    layers,
+    mediapipe,
+    normalizations,
+    reader,
+    reductions,
+    resize,
+    shaping,
+    spectra,
+)
+from onnx_ferry.converters.tflite.qdq import as_qdq
+from onnx_ferry.converters.tflite.tensors import quantization_of
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.tensor_type import type_name
+from onnx_ferry.graphs.value import Value
+
+_FAMILIES = (
+    activations,
+    arithmetic,
+    casts,
+    control,
+    detection,
+    indexing,
+    layers,
+    mediapipe,
+    normalizations,
+    reductions,
+    resize,
+    shaping,
+    spectra,
+)
+
+
+def _rules() -> RuleTable:
+    """Arithmetic on scales may overflow, as the runtime's does. Results saturate or are checked."""
+    rules = RuleTable()
+    for op, rule in RuleTable(*(family.RULES for family in _FAMILIES)).items():
+        rules.add(op)(np.errstate(all="ignore")(rule.lowering))
+    return rules
+
+
+def _read(data: bytes, path: Path) -> SourceModel:
+    return reader.read(data, lambda graph: constant_outputs(DIALECT, graph))
+
+
+def _check_types(context: Context, results: Sequence[Value]) -> None:
+    """Declared shapes are often stale, but types are not."""
+    for key, value in zip(context.node.outputs, results, strict=False):
+        declared = context.graph.tensor(key)
+        if declared.dtype is not None and declared.dtype != value.dtype:
+            raise FerryError(
+                f"gives {type_name(value.dtype)}, but {declared.name!r} is declared as "
+                f"{type_name(declared.dtype)}"
+            )
+
+
+def _port_notes(graph: SourceGraph) -> dict[TensorKey, dict[str, str]]:
+    return {
+        key: {
+            SCALE: ",".join(map(str, quantization.scales)),
+            ZERO_POINT: ",".join(map(str, quantization.zero_points)),
+        }
+        for _, key in (*graph.inputs, *graph.outputs)
+        if (quantization := quantization_of(graph.tensor(key)))
+    }
+
+
+DIALECT: Dialect = Dialect(
+    "TensorFlow Lite", _read, _rules(), _check_types, port_notes=_port_notes, as_qdq=as_qdq
+)

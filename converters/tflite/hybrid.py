@@ -1,0 +1,56 @@
+"""Layers with integer weights and float inputs, which they quantize on the fly."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnx_ferry.converters.common import integer_layers
+from onnx_ferry.converters.common.quantization import Quantization, nearest_int32
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.value import Value
+
+
+def matmul(x: Value, weights: Value, scales: Quantization, asymmetric: bool) -> Value:
+    """`x @ weights`, with a scale for each row of `x`. The weights stay integers."""
+    op, weights = x.builder.op, signed(weights)
+    if scales.scales.size not in (1, weights.shape[-1]):
+        raise FerryError(f"{scales.scales.size} scales do not fit the weights {weights.type}")
+    levels, scale, zero = _quantized(x, [-1], asymmetric)
+    sums = integer_layers.matmul(levels.astype(np.int8), weights)
+    if zero is not None:
+        sums = sums - zero * op.ReduceSum(weights.astype(np.int32), [-2])
+    return sums.astype(np.float32) * scale * scales.scales
+
+
+def rounded_images(x: Value, asymmetric: bool) -> Value:
+    """What is left of each image after it is quantized."""
+    levels, scale, zero = _quantized(x, range(1, x.ndim), asymmetric)
+    return (levels if zero is None else levels - zero).astype(np.float32) * scale
+
+
+def real_weights(weights: Value, scales: Quantization) -> Value:
+    return signed(weights).astype(np.float32) * scales.spread(weights)[0]
+
+
+def signed(weights: Value) -> Value:
+    """Early converters labelled these weights uint8. Their zero point never counts."""
+    if weights.dtype not in (np.int8, np.uint8):
+        raise FerryError(f"float inputs need float or 8-bit weights, got {weights.type}")
+    return weights.astype(np.int8)
+
+
+def _quantized(
+    x: Value, axes: Sequence[int], asymmetric: bool
+) -> tuple[Value, Value, Value | None]:
+    """The int8 levels, held in int32, their scale and their zero point."""
+    op, axes = x.builder.op, list(axes)
+    if not asymmetric:
+        largest = op.ReduceMax(op.Abs(x), axes)
+        largest = op.Where(largest > 0, largest, 127)
+        return op.Clip(nearest_int32(x * (127 / largest)), -127, 127), largest / 127, None
+    low = op.Min(op.ReduceMin(x, axes), 0).astype(np.float64)
+    high = op.Max(op.ReduceMax(x, axes), 0).astype(np.float64)
+    step = op.Where(high > low, (high - low) / 255, 1)
+    zero, scale = nearest_int32(-128 - low / step), step.astype(np.float32)
+    levels = nearest_int32(zero.astype(np.float32) + x * (1 / scale))
+    return op.Clip(levels, -128, 127), scale, zero

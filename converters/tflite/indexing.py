@@ -1,0 +1,192 @@
+"""Rules that pick or place elements by position."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnx_ferry.converters.common import creation, shaping, slicing
+from onnx_ferry.converters.common.elementwise import true_coordinates
+from onnx_ferry.converters.common.operands import entries, integer, integers, required, sizes_of
+from onnx_ferry.converters.limits import check_output_count
+from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.tflite import hybrid
+from onnx_ferry.converters.tflite.operands import input_quantization, output_dtype
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.idioms import zeros
+from onnx_ferry.graphs.types.tensor_type import FLOATS, normalize_axis
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops import batch_gather, distinct, permute, unstack
+
+RULES = RuleTable()
+
+_SEGMENT_REDUCTIONS = {"MAX": "max", "MIN": "min", "PROD": "mul", "SUM": "add"}
+
+for _op, _rule in {
+    "REVERSE_V2": lambda context, x, axes: slicing.reverse(x, integers(axes, "axes")),
+    "SLICE": lambda context, x, begin, size: slicing.slice_by_size(x, begin, size),
+    "SPLIT_V": lambda context, x, sizes, axis: slicing.split(x, sizes, integer(axis, "axis")),
+    "WHERE": lambda context, condition: true_coordinates(condition),
+}.items():
+    RULES.add(_op)(_rule)
+
+
+@RULES.add("UNIQUE")
+def unique(context: Context, x: Value) -> Sequence[Value]:
+    if x.ndim != 1:
+        raise FerryError(f"needs a vector, got {x.type}")
+    return distinct.unique(x, index_type=output_dtype(context, 1))
+
+
+@RULES.add("GATHER")
+def gather(context: Context, x: Value, indices: Value, *, axis: int, batch_dims: int) -> Value:
+    """A negative or too large index is an error."""
+    return batch_gather.gather(x, indices, axis, batch_dims)
+
+
+@RULES.add("GATHER_ND")
+def gather_nd(context: Context, x: Value, indices: Value) -> Value:
+    return slicing.gather_nd(x, _not_negative(indices))
+
+
+@RULES.add("EMBEDDING_LOOKUP")
+def embedding_lookup(context: Context, indices: Value, table: Value) -> Value:
+    """A quantized table may give floats, with one scale or one for each row."""
+    rows, dtype = batch_gather.gather(table, indices, 0, 0), output_dtype(context)
+    if table.dtype == dtype:
+        return rows
+    scales = context.builder.constant(input_quantization(context, 1).spread(table)[0])
+    if scales.ndim not in (0, table.ndim):
+        raise FerryError("the table must have one scale, or one for each row")
+    scales = context.op.Gather(scales, indices) if scales.ndim else scales
+    return (hybrid.signed(rows).astype(np.float32) * scales).astype(dtype)
+
+
+@RULES.add("TRANSPOSE")
+def transpose(context: Context, x: Value, perm: Value) -> Value:
+    if perm.constant is None:
+        return shaping.transpose_at_run_time(x, context.op.Where(perm < 0, perm + x.ndim, perm))
+    axes = [normalize_axis(axis, x.ndim) for axis in integers(perm, "perm")]
+    if len(axes) != x.ndim:
+        raise FerryError(f"perm must have {x.ndim} entries, got {axes}")
+    return permute.permute(x, axes) if x.ndim > 1 else x
+
+
+@RULES.add("UNPACK")
+def unpack(context: Context, x: Value, *, axis: int) -> Sequence[Value]:
+    count = len(context.node.outputs)
+    check_output_count(count)
+    if x.dims is not None and x.shape == (count,):  # A shape's entries stay known through Gather.
+        return [context.op.Gather(x, index) for index in range(count)]
+    size = x.shape[normalize_axis(axis, x.ndim)]
+    if isinstance(size, int) and size != count:
+        raise FerryError(f"axis {axis} of {x.type} does not have {count} slices")
+    return unstack.unstack(x, axis, count=count)
+
+
+@RULES.add("SPLIT")
+def split(context: Context, axis: Value, x: Value) -> Sequence[Value]:
+    check_output_count(len(context.node.outputs))
+    return slicing.split(x, len(context.node.outputs), integer(axis, "axis"))
+
+
+@RULES.add("STRIDED_SLICE")
+def strided_slice(
+    context: Context, x: Value, begin: Value, end: Value, strides: Value, *, offset: bool
+) -> Value:
+    """With `offset`, each end counts from its beginning."""
+    masks = {key: mask for key, mask in context.node.attributes.items() if key.endswith("_mask")}
+    steps = integers(strides, "strides")
+    return slicing.strided_slice(x, begin, begin + end if offset else end, steps, **masks)
+
+
+@RULES.add("REVERSE_SEQUENCE")
+def reverse_sequence(
+    context: Context, x: Value, lengths: Value, *, axis: int, batch_axis: int
+) -> Value:
+    op = context.op
+    axis, batch_axis = normalize_axis(axis, x.ndim), normalize_axis(batch_axis, x.ndim)
+    places = _along(op.Range(0, sizes_of(x)[axis], 1), axis, x.ndim)
+    lengths = _along(lengths.astype(np.int64), batch_axis, x.ndim)
+    sources = op.Where(places < lengths, lengths - 1 - places, places)
+    y = op.GatherElements(x, op.Expand(sources, op.Shape(x)), axis=axis)
+    return context.builder.refine(y, x.shape)
+
+
+@RULES.add("DYNAMIC_UPDATE_SLICE")
+def update_slice(context: Context, x: Value, update: Value, starts: Value) -> Value:
+    """The starts are clamped so that the update fits."""
+    op, room = context.op, context.op.Shape(x) - context.op.Shape(update)
+    before = op.Min(op.Max(starts.astype(np.int64), 0), room)
+    pads = context.builder.vector(before, room - before)
+    inside = op.Pad(op.Expand(np.uint8(1), op.Shape(update)), pads).astype(bool)
+    return context.builder.refine(op.Where(inside, op.Pad(update, pads), x), x.shape)
+
+
+@RULES.add("SCATTER_ND")
+def scatter_nd(context: Context, indices: Value, updates: Value, shape: Value) -> Value:
+    """Updates of one place add up."""
+    summed = updates.astype(np.int32) if updates.dtype == bool else updates
+    start = zeros(context.builder.vector(*entries(shape, "shape")), summed.dtype)
+    y = context.op.ScatterND(start, _not_negative(indices), summed, reduction="add")
+    return y.astype(updates.dtype)
+
+
+@RULES.add("SPARSE_TO_DENSE")
+def sparse_to_dense(
+    context: Context, indices: Value, shape: Value, values: Value, default: Value
+) -> Value:
+    op = context.op
+    indices = _not_negative(indices if indices.ndim == 2 else indices.reshape([-1, 1]))
+    values = op.Expand(values, op.Shape(indices, end=1))
+    return op.ScatterND(creation.fill(shape, default), indices, values)
+
+
+@RULES.add("SEGMENT_SUM", *(f"UNSORTED_SEGMENT_{kind}" for kind in _SEGMENT_REDUCTIONS))
+def reduce_segments(context: Context, x: Value, ids: Value, count: Value | None = None) -> Value:
+    """A negative id drops its slice. An empty segment holds what the reduction starts from."""
+    op, reduction = context.op, _SEGMENT_REDUCTIONS[context.node.op.rpartition("_")[2]]
+    ids = ids.astype(np.int64)
+    if count is None:
+        count = op.ReduceMax(context.builder.vector(ids, -1)) + 1
+    (segments,), rest = entries(count, "the number of segments", 1), sizes_of(x)[ids.ndim :]
+    if x.dtype.kind not in "if":
+        raise FerryError(f"needs floats or signed integers, got {x.type}")
+    limits = np.finfo(x.dtype) if x.dtype in FLOATS else np.iinfo(x.dtype)
+    neutral = {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[reduction]
+    start = op.Expand(np.array(neutral, x.dtype), context.builder.vector(segments + 1, *rest))
+    places = shaping.expand_dims(op.Max(ids, -1) + 1, -1)
+    y = op.ScatterND(start, places, x, reduction=reduction)
+    return slicing.slice_by_size(y, [1], [segments], [0])
+
+
+@RULES.add("HASHTABLE_LOOKUP")
+def lookup_rows(context: Context, wanted: Value, keys: Value, rows: Value) -> Sequence[Value]:
+    """The rows, with zeros for a key that is missing, and whether each was found."""
+    places, found = _search(wanted, keys)
+    y = batch_gather.gather(rows, context.op.Where(found, places, -1), 0, 0, out_of_range="zero")
+    return y, found.astype(np.uint8)
+
+
+@RULES.add("HASHTABLE_FIND")
+def find(context: Context, keys: Value, values: Value, wanted: Value, default: Value) -> Value:
+    places, found = _search(wanted, keys)
+    choices = shaping.concat([values, default.reshape([1])], 0)
+    return context.op.Gather(choices, context.op.Where(found, places, -1))
+
+
+RULES.add("HASHTABLE_SIZE")(lambda context, keys, values: context.op.Shape(keys))
+
+
+def _search(wanted: Value, keys: Value) -> tuple[Value, Value]:
+    op = wanted.builder.op
+    hits = (shaping.expand_dims(wanted, -1) == keys).astype(np.uint8)
+    return op.ArgMax(hits, axis=-1, keepdims=0), op.ReduceMax(hits, [-1], keepdims=0).astype(bool)
+
+
+def _not_negative(indices: Value) -> Value:
+    indices = indices.astype(np.int64)
+    return required(indices, [indices >= 0], "an index must not be negative")
+
+
+def _along(vector: Value, axis: int, rank: int) -> Value:
+    return vector.reshape([-1, *[1] * (rank - 1 - axis)])

@@ -1,0 +1,224 @@
+"""Rules for convolutions, matrix products and pools."""
+
+from typing import Any
+
+import numpy as np
+
+from onnx_ferry.converters.common import dense, integer_layers, nhwc
+from onnx_ferry.converters.common.nhwc_window import Padding
+from onnx_ferry.converters.common.operands import entries, sizes_of
+from onnx_ferry.converters.common.quantization import Rounding, requantize
+from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.tflite import hybrid
+from onnx_ferry.converters.tflite.operands import (
+    activated,
+    activation_bounds,
+    clamped,
+    input_quantization,
+    is_quantized,
+    output_dtype,
+    output_quantization,
+)
+from onnx_ferry.converters.tflite.tensors import Tensor
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.value import Value
+
+RULES = RuleTable()
+
+
+@RULES.add("CONV_2D", "DEPTHWISE_CONV_2D")
+def convolution(
+    context: Context,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    padding: Padding,
+    stride_h: int,
+    stride_w: int,
+    dilation_h: int,
+    dilation_w: int,
+    activation: str,
+    sum_type: str = "int64",
+) -> Value:
+    depthwise = context.node.op != "CONV_2D"
+    geometry: dict[str, Any] = {
+        "strides": [stride_h, stride_w],
+        "dilations": [dilation_h, dilation_w],
+        "padding": padding,
+    }
+    if _is_hybrid(x, weights):
+        scales = input_quantization(context, 1)
+        grouped = depthwise or nhwc.group_count(x, weights, None) > 1
+        x = hybrid.rounded_images(x, asymmetric=grouped or bool(np.ptp(scales.scales)))
+        weights = hybrid.real_weights(weights, scales)
+    if depthwise:
+        weights = context.op.Transpose(weights, perm=[3, 1, 2, 0])
+    if not is_quantized(context):
+        return activated(nhwc.convolution(x, weights, bias, **geometry), activation)
+    sums = integer_layers.convolution(x, weights, _zero_points(context, 0), **geometry)
+    return _requantized(context, sums, bias, activation, _rounding(x, sum_type))
+
+
+@RULES.add("TRANSPOSE_CONV")
+def transposed_convolution(
+    context: Context,
+    shape: Value,
+    weights: Value,
+    x: Value,
+    bias: Value | None = None,
+    *,
+    padding: Padding,
+    stride_h: int,
+    stride_w: int,
+    activation: str,
+    sum_type: str,
+) -> Value:
+    size = entries(shape, "the output's shape", 4)[1:3]
+    geometry: dict[str, Any] = {"strides": [stride_h, stride_w], "padding": padding, "size": size}
+    if is_quantized(context, 2):
+        sums = integer_layers.transposed_convolution(
+            x, weights, _zero_points(context, 2), **geometry
+        )
+        return _requantized(context, sums, bias, activation, _rounding(x, sum_type), source=2)
+    if _is_hybrid(x, weights):
+        x = hybrid.rounded_images(x, asymmetric=True)
+        weights = hybrid.real_weights(weights, input_quantization(context, 1))
+    weights = context.op.Transpose(weights, perm=[3, 1, 2, 0])
+    return activated(nhwc.transposed_convolution(x, weights, bias, **geometry), activation)
+
+
+@RULES.add("CONV_3D", "CONV_3D_TRANSPOSE")
+def convolution_3d(
+    context: Context,
+    first: Value,
+    weights: Value,
+    third: Value | None = None,
+    bias: Value | None = None,
+    *,
+    padding: Padding,
+    activation: str,
+) -> Value:
+    """CONV_3D takes (x, weights, bias), and its transpose (shape, weights, x, bias)."""
+    geometry: dict[str, Any] = {
+        f"{name}s": [context.node.attributes[f"{name}_{axis}"] for axis in "dhw"]
+        for name in ("stride", "dilation")
+    }
+    weights = context.op.Transpose(weights, perm=[4, 0, 1, 2, 3])
+    if context.node.op == "CONV_3D":
+        y = nhwc.convolution(first, weights, third, padding=padding, **geometry)
+    elif third is None:
+        raise FerryError("takes the inputs (shape, weights, x, [bias])")
+    else:
+        size = entries(first, "the output's shape", 5)[1:4]
+        y = nhwc.transposed_convolution(
+            third, weights, bias, padding=padding, size=size, **geometry
+        )
+    return activated(y, activation)
+
+
+@RULES.add("FULLY_CONNECTED")
+def fully_connected(
+    context: Context,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    activation: str,
+    shuffled: bool,
+    keep_dims: bool,
+    asymmetric: bool,
+) -> Value:
+    if shuffled or weights.ndim != 2:
+        raise FerryError(f"the weights must be a matrix that isn't shuffled, got {weights.type}")
+    if not keep_dims and (x.ndim != 2 or x.shape[1] != weights.shape[1]):
+        x = x.reshape([-1, sizes_of(weights)[1]])
+    weights = context.op.Transpose(weights, perm=[1, 0])
+    if is_quantized(context):
+        stored = context.declared_input(1)
+        sparse = isinstance(stored, Tensor) and stored.sparse
+        rounding: Rounding = (
+            "short" if weights.dtype == np.int16 else "twice" if sparse else "doubles"
+        )
+        sums = integer_layers.matmul(x, weights, _zero_points(context, 0))
+        return _requantized(context, sums, bias, activation, rounding)
+    if _is_hybrid(x, weights):
+        y = hybrid.matmul(x, weights, input_quantization(context, 1), asymmetric)
+    else:
+        y = dense.matmul(x, weights)
+    return activated(y if bias is None else y + _vector(bias), activation)
+
+
+@RULES.add("BATCH_MATMUL")
+def batch_matmul(
+    context: Context, a: Value, b: Value, *, transpose_a: bool, transpose_b: bool, asymmetric: bool
+) -> Value:
+    a, b = dense.swapped(a) if transpose_a else a, dense.swapped(b) if transpose_b else b
+    if _is_hybrid(a, b):
+        return hybrid.matmul(a, b, input_quantization(context, 1), asymmetric)
+    if a.dtype == np.int8 and output_dtype(context) == np.int32:
+        return integer_layers.matmul(a, b)
+    if not is_quantized(context):
+        return dense.matmul(a, b)
+    sums = integer_layers.matmul(a, b, _zero_points(context, 0))
+    return _requantized(context, sums, None, "none", _rounding(a, "int64"))
+
+
+@RULES.add("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D")
+def pool(
+    context: Context,
+    x: Value,
+    *,
+    padding: Padding,
+    stride_h: int,
+    stride_w: int,
+    height: int,
+    width: int,
+    activation: str,
+) -> Value:
+    """A quantized pool works on the raw integers."""
+    layers = integer_layers if is_quantized(context) else nhwc
+    function = layers.max_pool if context.node.op == "MAX_POOL_2D" else layers.average_pool
+    squares = context.node.op == "L2_POOL_2D"
+    y: Value = function(
+        x * x if squares else x, [height, width], strides=[stride_h, stride_w], padding=padding
+    )
+    y = context.op.Sqrt(y) if squares else y
+    if is_quantized(context):
+        return clamped(y, activation_bounds(output_quantization(context), activation))
+    return activated(y, activation)
+
+
+def _is_hybrid(x: Value, weights: Value) -> bool:
+    return x.dtype == np.float32 and weights.dtype.kind in "iu"
+
+
+def _zero_points(context: Context, source: int) -> tuple[int, int]:
+    return input_quantization(context, source).zero, input_quantization(context, 1).zero
+
+
+def _rounding(x: Value, sum_type: str) -> Rounding:
+    return "short" if x.dtype == np.int16 and sum_type != "int32" else "twice"
+
+
+def _vector(bias: Value) -> Value:
+    return bias if bias.ndim == 1 else bias.reshape([-1])
+
+
+def _requantized(
+    context: Context,
+    sums: Value,
+    bias: Value | None,
+    activation: str,
+    rounding: Rounding,
+    source: int = 0,
+) -> Value:
+    target = output_quantization(context)
+    scales = input_quantization(context, 1).scales.astype(np.float64)
+    factors = float(input_quantization(context, source).scale) * scales / float(target.scale)
+    if bias is not None:
+        if bias.dtype.kind != "i" or bias.type.size != sums.shape[-1]:
+            raise FerryError(f"the bias must be {sums.shape[-1]} integers, got {bias.type}")
+        sums = sums + _vector(bias).astype(sums.dtype)
+    bounds = activation_bounds(target, activation)
+    return requantize(sums, factors, target, bounds, rounding=rounding)

@@ -1,0 +1,143 @@
+"""Rules that normalize along the last axis.
+
+On quantized numbers, whatever depends on one element is a table. Only the one reciprocal, root or
+logarithm of each row is computed in fixed point as the model runs.
+"""
+
+import numpy as np
+
+from onnx_ferry.converters.common import gemmlowp, nhwc
+from onnx_ferry.converters.common.operands import size_of
+from onnx_ferry.converters.common.quantization import Quantization, requantize, rescale
+from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.tflite import lookups
+from onnx_ferry.converters.tflite.operands import (
+    centred,
+    input_quantization,
+    is_quantized,
+    output_dtype,
+)
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.tensor_type import Array
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.rescale import fixed_point
+
+RULES = RuleTable()
+
+_INT32 = np.dtype(np.int32)
+
+
+@RULES.add("SOFTMAX")
+def softmax(context: Context, x: Value, *, beta: float) -> Value:
+    if not is_quantized(context):
+        return context.op.Softmax(x if beta == 1 else x * beta, axis=-1)
+    scale, dtype = input_quantization(context).scale, output_dtype(context)
+    if x.dtype == np.int16:
+        return _shaped_like(x, _softmax_int16(_below_largest(x), scale * beta))
+    if dtype not in (x.dtype, np.int16):
+        raise FerryError(f"can't give {dtype} for {x.dtype}")
+    powers, total = _Exponent(float(scale) * beta).powers(_below_largest(x))
+    inverse, shift = gemmlowp.reciprocal(total)
+    shift = shift + (12 - 8 * dtype.itemsize)
+    zero = int(np.iinfo(dtype).min)
+    y = rescale(powers, inverse, shift, dtype, axis=0, double_round=1, output_zero_point=zero)
+    return _shaped_like(x, y)
+
+
+@RULES.add("LOG_SOFTMAX")
+def log_softmax(context: Context, x: Value) -> Value:
+    op = context.op
+    if not is_quantized(context):
+        return op.LogSoftmax(x, axis=-1)
+    if x.dtype.itemsize != 1:
+        raise FerryError(f"the runtime has no quantized kernel for {x.dtype}")
+    exponent, below = _Exponent(float(input_quantization(context).scale)), _below_largest(x)
+    logarithm = op.Unsqueeze(gemmlowp.log(exponent.powers(below)[1]), [1])
+    # Whatever the kernel cuts off, at -32 or below, is far under the least result, which is -16.
+    q5 = op.Max(exponent.in_q5(op.Max(below, exponent.least)), -(2**30)) - logarithm
+    limits = np.iinfo(x.dtype)
+    y = rescale(q5, 2**30, 52, x.dtype, input_zero_point=1, output_zero_point=int(limits.max))
+    return _shaped_like(x, op.Where(below < exponent.least, int(limits.min), y))
+
+
+@RULES.add("L2_NORMALIZATION")
+def l2_normalization(context: Context, x: Value, *, activation: str) -> Value:
+    op = context.op
+    if activation != "none":
+        raise FerryError("the runtime takes no fused activation here")
+    if not is_quantized(context):
+        return x / op.Max(op.Sqrt(op.ReduceSum(x * x, [-1])), 1e-6)
+    if x.dtype.itemsize != 1:
+        raise FerryError(f"the runtime has no quantized kernel for {x.dtype}")
+    rows = centred(_rows(x), input_quantization(context).zero)
+    root, shift = gemmlowp.inverse_sqrt(op.ReduceSum(rows * rows, [1], keepdims=0))
+    rows, shift, zero = (rows * 128, shift, 128) if x.dtype == np.uint8 else (rows, shift - 7, 0)
+    y = rescale(rows, root, shift, x.dtype, axis=0, double_round=1, output_zero_point=zero)
+    return _shaped_like(x, y)
+
+
+@RULES.add("LOCAL_RESPONSE_NORMALIZATION")
+def local_response_normalization(
+    context: Context, x: Value, *, radius: int, bias: float, alpha: float, beta: float
+) -> Value:
+    """ONNX's LRN keeps a running sum, which loses small squares behind large ones."""
+    if x.ndim != 4 or not 0 <= radius < 2**16:
+        raise FerryError(f"needs rank 4 and a radius from 0 up, got {x.type} and {radius}")
+    columns = context.op.Unsqueeze(_rows(x * x), [2])
+    window = context.builder.constant(np.ones((1, 2 * radius + 1, 1), x.dtype))
+    sums = _shaped_like(x, nhwc.convolution(columns, window, padding="same"))
+    return x * context.op.Pow(sums * alpha + bias, np.array(-beta, x.dtype))
+
+
+class _Exponent:
+    """Takes the distance of an 8-bit element from the largest of its row to a power of e."""
+
+    def __init__(self, scale: float) -> None:
+        if not scale * 2**26 > 1:
+            raise FerryError(f"beta times the input's scale is too small: {scale}")
+        self._multiplier, shift = fixed_point(min(scale, 32 - 2**-26))
+        self._shift = int(shift) - 26
+        self.least = -((31 << 26) >> 31 - self._shift)
+        """Anything farther counts for nothing."""
+
+    def in_q5(self, below: gemmlowp.Raw) -> gemmlowp.Raw:
+        return gemmlowp.scaled(below, self._multiplier, self._shift)
+
+    def powers(self, below: Value) -> tuple[Value, Value]:
+        """In Q0, and each row's sum in Q12."""
+
+        def entries(index: Array) -> Array:
+            powers = gemmlowp.exp_of_negative(self.in_q5(index - 127), 5)
+            return np.where(index - 127 < self.least, 0, powers)
+
+        powers = lookups.tabulated((below + 127).astype(np.int8), entries, _INT32)
+        return powers, below.builder.op.ReduceSum(rescale(powers, 2**30, 42), [1], keepdims=0)
+
+
+def _softmax_int16(below: Value, scale: np.float32) -> Value:
+    step, unit = np.float64(10 / 65535), np.float64(2 / 65535)
+    exponentials = lookups.points(np.exp, (step, 32767), unit)
+    inverses = lookups.points(lambda x: 1 / (1 + x), (unit / 2, -32768), unit)
+    index = requantize(below, float(scale) / step, Quantization.of(np.int16, 1, 32767))
+    powers = lookups.interpolated(index, exponentials).astype(np.int32)
+    total = below.builder.op.ReduceSum(powers, [1], keepdims=0)
+    length = gemmlowp.bit_length(total)
+    fraction = rescale(total, 2**30, length + 13, np.int16, output_zero_point=-(3 << 15))
+    inverse = lookups.interpolated(fraction, inverses)
+    return rescale(powers, inverse, length - 1, np.int16, (0, 32767), axis=0)
+
+
+def _rows(x: Value) -> Value:
+    if not x.ndim:
+        raise FerryError("needs at least one axis, got a scalar")
+    return x if x.ndim == 2 else x.reshape([-1, size_of(x, -1)])
+
+
+def _shaped_like(x: Value, rows: Value) -> Value:
+    builder = x.builder
+    return rows if x.ndim == 2 else builder.refine(rows.reshape(builder.op.Shape(x)), x.shape)
+
+
+def _below_largest(x: Value) -> Value:
+    rows = _rows(x)
+    return rows.astype(np.int32) - x.builder.op.ReduceMax(rows, [1]).astype(np.int32)

@@ -1,0 +1,154 @@
+"""The `.tflite` flatbuffer, schema version 3."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Final
+
+from onnx_ferry.converters.flatbuffer import Table
+from onnx_ferry.converters.limits import ELEMENTS_PER_BYTE, MAX_NESTING, SPARE_ELEMENTS
+from onnx_ferry.converters.source import (
+    Obstacle,
+    SourceGraph,
+    SourceModel,
+    SourceNode,
+    SourceTensor,
+    TensorKey,
+)
+from onnx_ferry.converters.tflite import schema
+from onnx_ferry.converters.tflite.complex_numbers import in_parts
+from onnx_ferry.converters.tflite.custom_options import read_custom_options
+from onnx_ferry.converters.tflite.state import Evaluate, with_explicit_state
+from onnx_ferry.converters.tflite.tensors import Tensor, read_tensor
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.building.builder import unique_name
+
+_VERSION: Final = 3
+_ADVICE: Final = {  # By the start of a custom operator's name.
+    "edgetpu-custom-op": "it is compiled for an Edge TPU; start from the file before that step",
+    "ethos-u": "it is compiled for an Ethos-U by Vela; start from the file before that step",
+    "Flex": "its Flex operators need TensorFlow itself; export it with builtin operators only",
+}
+
+
+def read(data: bytes, evaluate: Evaluate, signature: str | None = None) -> SourceModel:
+    """The model of one signature; by default, that of the first subgraph, which LiteRT runs."""
+    file = _File(data)
+    entries = {entry["name"]: entry for entry in reversed(file.signatures)}
+    main = (entry for entry in file.signatures if entry["subgraph"] == 0)
+    entry = next(main, {}) if signature is None else entries[signature]
+    graph = _with_ports(file.graph(entry.get("subgraph", 0)), entry)
+    obstacles = [*file.obstacles, *_advice(graph)]
+    try:
+        graph = in_parts(with_explicit_state(graph, evaluate))
+    except FerryError as error:
+        obstacles.append(Obstacle(str(error)))
+    readers = {name: partial(read, data, evaluate, name) for name in reversed(entries)}
+    return SourceModel(str(_VERSION), graph, obstacles, signatures=readers)
+
+
+class _File:
+    """Reads subgraphs on demand. They share one table of tensors, keyed by subgraph and number."""
+
+    def __init__(self, data: bytes) -> None:
+        root = Table.root(data).record(schema.MODEL)
+        if root["version"] != _VERSION:
+            raise FerryError(f"has schema version {root['version']}; only {_VERSION} is read")
+        self._subgraphs: list[Table] = root["subgraphs"]
+        self._buffers: list[Table] = root["buffers"]
+        self._operators = [_operator_name(**x.record(schema.OPERATOR_CODE)) for x in root["codes"]]
+        self._room = ELEMENTS_PER_BYTE * len(data) + SPARE_ELEMENTS
+        self._tensors: dict[TensorKey, SourceTensor] = {}
+        self._names: Counter[str] = Counter()
+        self.signatures = [table.record(schema.SIGNATURE) for table in root["signatures"]]
+        self.obstacles: list[Obstacle] = []
+
+    def graph(self, index: int, depth: int = 0) -> SourceGraph:
+        if not 0 <= index < len(self._subgraphs):
+            raise FerryError(f"refers to subgraph {index}, but has {len(self._subgraphs)}")
+        if depth > MAX_NESTING:
+            raise FerryError(f"control flow is nested more than {MAX_NESTING} levels deep")
+        fields = self._subgraphs[index].record(schema.SUBGRAPH)
+        key_of = partial(self._tensor, index, fields["tensors"])
+        inputs, outputs = (
+            [(self._tensors[key].name, key) for key in map(key_of, fields[side])]
+            for side in ("inputs", "outputs")
+        )
+        nodes = []
+        for number, table in enumerate(fields["operators"]):
+            with located(f"operator {number} of subgraph {index}"):
+                operator = table.record(schema.OPERATOR)
+                op, attributes = self._meaning(table, operator)
+                operands = [None if item == -1 else key_of(item) for item in operator["inputs"]]
+                results = [key_of(item) for item in operator["outputs"]]
+                if inner := [self._tensors[key_of(item)] for item in operator["intermediates"]]:
+                    attributes["intermediates"] = inner
+            for role in [role for role in attributes if role.endswith("_graph")]:
+                attributes[role] = self.graph(attributes[role], depth + 1)
+            name = self._tensors[results[0]].name if results else f"operator_{number}"
+            nodes.append(SourceNode(op, name, operands, results, attributes))
+        return SourceGraph(fields["name"], inputs, outputs, nodes, self._tensors)
+
+    def _meaning(self, table: Table, operator: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+        op = schema.named("operator code", operator["code"], self._operators)
+        if op in schema.LAYOUTS:
+            return op, schema.read_options(op, operator["options"] or operator["newer_options"])
+        custom = table.vector(schema.CUSTOM_OPTIONS_SLOT, "u8")
+        if operator["custom_offset"] > 1:
+            custom = table.bytes_at(operator["custom_offset"], operator["custom_size"])
+        return op, read_custom_options(op, custom.tobytes())
+
+    def _tensor(self, subgraph: int, tables: Sequence[Table], index: int) -> TensorKey:
+        if not 0 <= index < len(tables):
+            raise FerryError(f"refers to tensor {index}, but has {len(tables)} tensors")
+        key = (str(subgraph), index)
+        if key in self._tensors:
+            return key
+        fields = tables[index].record(schema.TENSOR)
+        name = unique_name(fields["name"] or f"tensor_{index}", self._names)
+        try:
+            tensor = read_tensor(fields, name, self._buffers, self._room)
+        except FerryError as error:
+            self.obstacles.append(Obstacle(f"tensor {name!r}: {error}", [key]))
+            tensor = Tensor(name)
+        if tensor.sparse and tensor.data is not None:
+            self._room -= tensor.data.size
+        self._tensors[key] = replace(tensor, variable=name) if fields["is_variable"] else tensor
+        return key
+
+
+def _operator_name(short_code: int, custom: str, code: int) -> str:
+    code = max(code, short_code)
+    name = schema.OPERATORS[code] if 0 <= code < len(schema.OPERATORS) else f"builtin {code}"
+    if name != "CUSTOM":
+        return name
+    return f"custom {custom}" if custom in schema.OPERATORS or not custom else custom
+
+
+def _with_ports(graph: SourceGraph, signature: Mapping[str, Any]) -> SourceGraph:
+    """With the signature's names, each used once, and a symbol for each free size of an input."""
+    uses: Counter[str] = Counter()
+
+    def named(ports: Sequence[tuple[str, TensorKey]], side: str) -> Iterator[tuple[str, TensorKey]]:
+        aliases: dict[TensorKey, list[str]] = {}
+        for table in signature.get(side, ()):
+            key = (str(signature["subgraph"]), table.scalar(1, "u32"))
+            aliases.setdefault(key, []).append(table.string(0))
+        for name, key in ports:
+            alias = aliases[key].pop(0) if aliases.get(key) else ""
+            yield unique_name(alias or name, uses), key
+
+    inputs, outputs = list(named(graph.inputs, "inputs")), list(named(graph.outputs, "outputs"))
+    tensors = dict(graph.tensors)
+    for name, key in inputs:
+        sizes = enumerate(tensors[key].shape or ())
+        shape = tuple(f"{name}_{axis}" if size is None else size for axis, size in sizes)
+        tensors[key] = replace(tensors[key], shape=shape, data=None)
+    return replace(graph, inputs=inputs, outputs=outputs, tensors=tensors)
+
+
+def _advice(graph: SourceGraph) -> Iterator[Obstacle]:
+    for start, advice in _ADVICE.items():
+        if nodes := [node for node in graph.all_nodes() if node.op.startswith(start)]:
+            yield Obstacle(advice, [key for node in nodes for key in node.outputs])

@@ -1,0 +1,142 @@
+"""The numbers by which a file names operators, element types, options and their values."""
+
+from typing import Any, Final
+
+from onnx_ferry.converters.flatbuffer import Table
+from onnx_ferry.errors import FerryError
+
+OPERATORS: Final = """
+    ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE
+    EMBEDDING_LOOKUP FLOOR FULLY_CONNECTED HASHTABLE_LOOKUP L2_NORMALIZATION L2_POOL_2D
+    LOCAL_RESPONSE_NORMALIZATION LOGISTIC LSH_PROJECTION LSTM MAX_POOL_2D MUL RELU RELU_N1_TO_1
+    RELU6 RESHAPE RESIZE_BILINEAR RNN SOFTMAX SPACE_TO_DEPTH SVDF TANH CONCAT_EMBEDDINGS SKIP_GRAM
+    CALL CUSTOM EMBEDDING_LOOKUP_SPARSE PAD UNIDIRECTIONAL_SEQUENCE_RNN GATHER BATCH_TO_SPACE_ND
+    SPACE_TO_BATCH_ND TRANSPOSE MEAN SUB DIV SQUEEZE UNIDIRECTIONAL_SEQUENCE_LSTM STRIDED_SLICE
+    BIDIRECTIONAL_SEQUENCE_RNN EXP TOPK_V2 SPLIT LOG_SOFTMAX DELEGATE BIDIRECTIONAL_SEQUENCE_LSTM
+    CAST PRELU MAXIMUM ARG_MAX MINIMUM LESS NEG PADV2 GREATER GREATER_EQUAL LESS_EQUAL SELECT SLICE
+    SIN TRANSPOSE_CONV SPARSE_TO_DENSE TILE EXPAND_DIMS EQUAL NOT_EQUAL LOG SUM SQRT RSQRT SHAPE POW
+    ARG_MIN FAKE_QUANT REDUCE_PROD REDUCE_MAX PACK LOGICAL_OR ONE_HOT LOGICAL_AND LOGICAL_NOT UNPACK
+    REDUCE_MIN FLOOR_DIV REDUCE_ANY SQUARE ZEROS_LIKE FILL FLOOR_MOD RANGE RESIZE_NEAREST_NEIGHBOR
+    LEAKY_RELU SQUARED_DIFFERENCE MIRROR_PAD ABS SPLIT_V UNIQUE CEIL REVERSE_V2 ADD_N GATHER_ND COS
+    WHERE RANK ELU REVERSE_SEQUENCE MATRIX_DIAG QUANTIZE MATRIX_SET_DIAG ROUND HARD_SWISH IF WHILE
+    NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 SCATTER_ND SELECT_V2 DENSIFY SEGMENT_SUM
+    BATCH_MATMUL PLACEHOLDER_FOR_GREATER_OP_CODES CUMSUM CALL_ONCE BROADCAST_TO RFFT2D CONV_3D IMAG
+    REAL COMPLEX_ABS HASHTABLE HASHTABLE_FIND HASHTABLE_IMPORT HASHTABLE_SIZE REDUCE_ALL
+    CONV_3D_TRANSPOSE VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE BROADCAST_ARGS RANDOM_STANDARD_NORMAL
+    BUCKETIZE RANDOM_UNIFORM MULTINOMIAL GELU DYNAMIC_UPDATE_SLICE RELU_0_TO_1 UNSORTED_SEGMENT_PROD
+    UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_SUM ATAN2 UNSORTED_SEGMENT_MIN SIGN BITCAST BITWISE_XOR
+    RIGHT_SHIFT STABLEHLO_LOGISTIC STABLEHLO_ADD STABLEHLO_DIVIDE STABLEHLO_MULTIPLY
+    STABLEHLO_MAXIMUM STABLEHLO_RESHAPE STABLEHLO_CLAMP STABLEHLO_CONCATENATE
+    STABLEHLO_BROADCAST_IN_DIM STABLEHLO_CONVOLUTION STABLEHLO_SLICE STABLEHLO_CUSTOM_CALL
+    STABLEHLO_REDUCE STABLEHLO_ABS STABLEHLO_AND STABLEHLO_COSINE STABLEHLO_EXPONENTIAL
+    STABLEHLO_FLOOR STABLEHLO_LOG STABLEHLO_MINIMUM STABLEHLO_NEGATE STABLEHLO_OR STABLEHLO_POWER
+    STABLEHLO_REMAINDER STABLEHLO_RSQRT STABLEHLO_SELECT STABLEHLO_SUBTRACT STABLEHLO_TANH
+    STABLEHLO_SCATTER STABLEHLO_COMPARE STABLEHLO_CONVERT STABLEHLO_DYNAMIC_SLICE
+    STABLEHLO_DYNAMIC_UPDATE_SLICE STABLEHLO_PAD STABLEHLO_IOTA STABLEHLO_DOT_GENERAL
+    STABLEHLO_REDUCE_WINDOW STABLEHLO_SORT STABLEHLO_WHILE STABLEHLO_GATHER STABLEHLO_TRANSPOSE
+    DILATE STABLEHLO_RNG_BIT_GENERATOR REDUCE_WINDOW STABLEHLO_COMPOSITE STABLEHLO_SHIFT_LEFT
+    STABLEHLO_CBRT STABLEHLO_CASE
+""".split()
+"""Indexed by the builtin code."""
+ELEMENTS: Final = """
+    float32 float16 int32 uint8 int64 string bool int16 complex64 int8 float64 complex128 uint64
+    resource variant uint32 uint16 int4 bfloat16 int2 uint4 float8_e4m3fn float8_e5m2
+""".split()
+
+MODEL: Final = (
+    "version:u32 codes:table[] subgraphs:table[] _ buffers:table[] _ _ signatures:table[]"
+)
+OPERATOR_CODE: Final = "short_code:i8 custom:str _ code:i32"
+SUBGRAPH: Final = "tensors:table[] inputs:i32[] outputs:i32[] operators:table[] name:str"
+SIGNATURE: Final = "inputs:table[] outputs:table[] name:str _ subgraph:u32"
+OPERATOR: Final = (
+    "code:u32 inputs:i32[] outputs:i32[] _ options:table _ _ _ intermediates:i32[] "
+    "custom_offset:u64 custom_size:u64 _ newer_options:table"
+)
+CUSTOM_OPTIONS_SLOT: Final = 5
+TENSOR: Final = (
+    "shape:i32[] type:i8 buffer:u32 name:str quantization:table is_variable:bool sparsity:table "
+    "signature:i32[] _ _ external:u32"
+)
+
+_FUSED = "activation:i8"
+_HYBRID = "asymmetric:bool"
+_STRIDES = "padding:i8 stride_w:i32 stride_h:i32"
+_DILATIONS = "dilation_w:i32=1 dilation_h:i32=1"
+_CLIPS = f"{_FUSED} cell_clip:f32 projection_clip:f32"
+_LAYOUTS = {
+    "ADD SUB": f"{_FUSED} powers_of_two:bool=1",
+    "AVERAGE_POOL_2D L2_POOL_2D MAX_POOL_2D": f"{_STRIDES} width:i32 height:i32 {_FUSED}",
+    "BATCH_MATMUL": f"transpose_a:bool transpose_b:bool {_HYBRID}",
+    "BIDIRECTIONAL_SEQUENCE_LSTM": f"{_CLIPS} merge:bool time_major:bool=1 {_HYBRID}",
+    "BIDIRECTIONAL_SEQUENCE_RNN": f"time_major:bool {_FUSED} merge:bool {_HYBRID}",
+    "BUCKETIZE": "boundaries:f32[]",
+    "CALL_ONCE": "body_graph:i32",
+    "CONCATENATION": f"axis:i32 {_FUSED}",
+    "CONV_2D": f"{_STRIDES} {_FUSED} {_DILATIONS} sum_type:i8",
+    "CONV_3D CONV_3D_TRANSPOSE": (
+        f"padding:i8 stride_d:i32 stride_w:i32 stride_h:i32 {_FUSED} dilation_d:i32=1 {_DILATIONS}"
+    ),
+    "CUMSUM": "exclusive:bool reverse:bool",
+    "DEPTH_TO_SPACE SPACE_TO_DEPTH": "block:i32",
+    "DEPTHWISE_CONV_2D": f"{_STRIDES} _ {_FUSED} {_DILATIONS}",
+    "DIV L2_NORMALIZATION MUL": _FUSED,
+    "FAKE_QUANT": "low:f32 high:f32 bits:i32 narrow:bool",
+    "FULLY_CONNECTED": f"{_FUSED} shuffled:bool keep_dims:bool {_HYBRID}",
+    "GATHER": "axis:i32 batch_dims:i32",
+    "GELU": "approximate:bool",
+    "HASHTABLE": "table:i32",
+    "IF": "then_graph:i32 else_graph:i32",
+    "LEAKY_RELU": "alpha:f32",
+    "LOCAL_RESPONSE_NORMALIZATION": "radius:i32 bias:f32 alpha:f32 beta:f32",
+    "LSTM": f"{_CLIPS} basic:bool {_HYBRID}",
+    "MEAN SUM REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD": "keep_dims:bool",
+    "MIRROR_PAD": "mode:i8",
+    "ONE_HOT": "axis:i32",
+    "PACK UNPACK": "_ axis:i32",
+    "RESHAPE": "new_shape:i32[]",
+    "RESIZE_BILINEAR": "_ _ align_corners:bool half_pixel:bool",
+    "RESIZE_NEAREST_NEIGHBOR": "align_corners:bool half_pixel:bool",
+    "REVERSE_SEQUENCE": "axis:i32 batch_axis:i32",
+    "RNN": f"{_FUSED} {_HYBRID}",
+    "SOFTMAX": "beta:f32",
+    "SQUEEZE": "axes:i32[]",
+    "STABLEHLO_COMPOSITE": "_ body_graph:i32",
+    "STABLEHLO_PAD": "before:i64[] after:i64[] between:i64[]",
+    "STRIDED_SLICE": (
+        "begin_mask:i32 end_mask:i32 ellipsis_mask:i32 new_axis_mask:i32 shrink_axis_mask:i32 "
+        "offset:bool"
+    ),
+    "SVDF": f"rank:i32 {_FUSED} {_HYBRID}",
+    "TRANSPOSE_CONV": f"{_STRIDES} {_FUSED} sum_type:i8",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": f"{_CLIPS} time_major:bool {_HYBRID} diagonal:bool",
+    "UNIDIRECTIONAL_SEQUENCE_RNN": f"time_major:bool {_FUSED} {_HYBRID}",
+    "VAR_HANDLE": "container:str name:str",
+    "WHILE": "cond_graph:i32 body_graph:i32",
+}
+LAYOUTS: Final = {op: layout for ops, layout in _LAYOUTS.items() for op in ops.split()}
+"""The options in slot order. A `_` is one that the tensors imply."""
+
+_CHOICES = {
+    "activation": ["none", "relu", "relu_n1_to_1", "relu6", "tanh", "sign_bit"],
+    "mode": ["reflect", "symmetric"],
+    "padding": ["same", "valid"],
+    "sum_type": ELEMENTS,
+}
+_EMPTY_TABLE = b"\x08\0\0\0\x04\0\x04\0\x04\0\0\0"
+
+
+def read_options(op: str, table: Table | None) -> dict[str, Any]:
+    """A builtin operator's options, with names for enumerated values."""
+    options = (table or Table.root(_EMPTY_TABLE)).record(LAYOUTS.get(op, ""))
+    if table is None and "powers_of_two" in options:  # LiteRT zeroes options that are absent.
+        options["powers_of_two"] = False
+    for key in options.keys() & _CHOICES.keys():
+        options[key] = named(key, options[key], _CHOICES[key])
+    return options
+
+
+def named(role: str, code: int, names: list[str]) -> str:
+    if not 0 <= code < len(names):
+        raise FerryError(f"has the unknown {role} {code}")
+    return names[code]

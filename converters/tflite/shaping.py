@@ -1,0 +1,152 @@
+"""Rules that make, reshape, join, repeat and pad tensors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnx_ferry.converters.common import creation, shaping
+from onnx_ferry.converters.common.operands import entries, integer, integers, sizes_of
+from onnx_ferry.converters.common.quantization import Quantization, round_away
+from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.tflite.lookups import tabulated
+from onnx_ferry.converters.tflite.operands import (
+    input_quantization,
+    is_quantized,
+    output_dtype,
+    output_quantization,
+    real_zero,
+)
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.tensor_type import Array
+from onnx_ferry.graphs.value import Value
+
+RULES = RuleTable()
+
+for _op, _rule in {
+    "BATCH_TO_SPACE_ND": lambda context, x, block, crops: shaping.batch_to_space(x, block, crops),
+    "BROADCAST_TO": lambda context, x, shape: context.op.Expand(x, shape.astype(np.int64)),
+    "DEPTH_TO_SPACE": lambda context, x, *, block: shaping.depth_to_space(x, block),
+    "EXPAND_DIMS": lambda context, x, axis: shaping.expand_dims(x, integer(axis, "axis")),
+    "FILL": lambda context, shape, value: creation.fill(shape, value),
+    "MIRROR_PAD": lambda context, x, paddings, *, mode: shaping.pad(x, paddings, mode),
+    "PACK": lambda context, first, *others, axis: shaping.stack([first, *others], axis),
+    "RANGE": lambda context, start, limit, delta: creation.arange(start, limit, delta),
+    "RANK": lambda context, x: context.builder.constant(np.int32(x.ndim)),
+    "SHAPE": lambda context, x, imaginary=None: context.op.Shape(x).astype(output_dtype(context)),
+    "SPACE_TO_DEPTH": lambda context, x, *, block: shaping.space_to_depth(x, block),
+    "SQUEEZE": lambda context, x, *, axes: shaping.squeeze(x, axes),
+    "TILE": lambda context, x, multiples: shaping.tile(x, multiples),
+    "ZEROS_LIKE": lambda context, x: creation.full_like(x, 0),
+}.items():
+    RULES.add(_op)(_rule)
+
+
+@RULES.add("RESHAPE")
+def reshape(
+    context: Context, x: Value, shape: Value | None = None, *, new_shape: Sequence[int]
+) -> Value:
+    """Older files have the shape among the options, where `[0]` stands for a scalar."""
+    if shape is not None and shape.ndim == 1 and shape.dtype.kind == "i":
+        return x.reshape(shape)
+    return x.reshape([] if new_shape == [0] else new_shape)
+
+
+@RULES.add("CONCATENATION")
+def concatenate(context: Context, *parts: Value, axis: int, activation: str) -> Value:
+    """Only uint8 parts may have scales of their own."""
+    if activation != "none":
+        raise FerryError("the runtime takes no fused activation here")
+    if parts and parts[0].dtype == np.uint8 and is_quantized(context):
+        target = output_quantization(context)
+        parts = tuple(
+            _on_scale(x, input_quantization(context, i), target) for i, x in enumerate(parts)
+        )
+    return shaping.concat(parts, axis)
+
+
+def _on_scale(x: Value, source: Quantization, target: Quantization) -> Value:
+    if (source.scale, source.zero) == (target.scale, target.zero):
+        return x
+    factor = source.scale * (1 / target.scale)
+
+    def levels(q: Array) -> Array:
+        return round_away(q.astype(np.float32) * factor - source.zero * factor) + target.zero
+
+    return tabulated(x, levels, x.dtype)
+
+
+@RULES.add("PAD", "PADV2")
+def pad(context: Context, x: Value, paddings: Value, value: Value | None = None) -> Value:
+    return shaping.pad(x, paddings, value=real_zero(context) if value is None else value)
+
+
+@RULES.add("SPACE_TO_BATCH_ND")
+def space_to_batch(context: Context, x: Value, block: Value, paddings: Value) -> Value:
+    return shaping.space_to_batch(x, block, paddings, real_zero(context))
+
+
+@RULES.add("DILATE")
+def dilate(context: Context, x: Value, dilations: Value, value: Value) -> Value:
+    gaps = [step - 1 for step in integers(dilations, "dilations")]
+    return spread(context, x, value, before=[0] * x.ndim, after=[0] * x.ndim, between=gaps)
+
+
+@RULES.add("STABLEHLO_PAD")
+def spread(
+    context: Context,
+    x: Value,
+    value: Value,
+    *,
+    before: Sequence[int],
+    after: Sequence[int],
+    between: Sequence[int],
+) -> Value:
+    """Pads between the elements too. A negative amount at an end crops."""
+    if not len(before) == len(after) == len(between) == x.ndim or min(between, default=0) < 0:
+        raise FerryError(f"the amounts do not fit {x.type}")
+    for axis, gap in enumerate(between):
+        if gap:
+            sizes, amounts = sizes_of(x), [0] * (2 * x.ndim + 2)
+            sizes[axis], amounts[2 * axis + 3] = sizes[axis] * (gap + 1), gap
+            x = shaping.pad(shaping.expand_dims(x, axis + 1), amounts, value=value).reshape(sizes)
+    ends = [end - gap for end, gap in zip(after, between, strict=True)]
+    return context.op.Pad(x, context.builder.vector(*before, *ends), creation.scalar(value))
+
+
+@RULES.add("BROADCAST_ARGS")
+def broadcast_shapes(context: Context, first: Value, second: Value) -> Value:
+    sizes = [entries(shape, "a shape") for shape in (first, second)]
+    a, b = (context.builder.vector(*[1] * (max(map(len, sizes)) - len(x)), *x) for x in sizes)
+    return context.op.Where(a == 1, b, a).astype(first.dtype)
+
+
+@RULES.add("ONE_HOT")
+def one_hot(
+    context: Context, indices: Value, depth: Value, on: Value, off: Value, *, axis: int
+) -> Value:
+    return creation.one_hot(indices, entries(depth, "depth", 1)[0], on, off, axis)
+
+
+@RULES.add("MATRIX_DIAG")
+def diagonal_matrix(context: Context, diagonal: Value) -> Value:
+    rows = shaping.expand_dims(diagonal, -1)
+    zeros = creation.fill(context.builder.vector(*sizes_of(diagonal)[-1:] * 2), _zero(diagonal))
+    return context.op.Where(_on_diagonal(zeros), rows, zeros)
+
+
+@RULES.add("MATRIX_SET_DIAG")
+def set_diagonal(context: Context, x: Value, diagonal: Value) -> Value:
+    op, mask = context.op, _on_diagonal(x)
+    places = op.Min(op.Range(0, sizes_of(x)[-2], 1), sizes_of(diagonal)[-1] - 1)
+    return op.Where(mask, shaping.expand_dims(op.Gather(diagonal, places, axis=-1), -1), x)
+
+
+def _zero(x: Value) -> Value:
+    return x.builder.constant(np.zeros((), x.dtype))
+
+
+def _on_diagonal(x: Value) -> Value:
+    if x.ndim < 2:
+        raise FerryError(f"needs matrices, got {x.type}")
+    rows, columns = (x.builder.op.Range(0, size, 1) for size in sizes_of(x)[-2:])
+    return shaping.expand_dims(rows, 1) == columns

@@ -1,0 +1,97 @@
+"""Rules for Fourier transforms and audio features. A complex tensor comes as two real ones."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnx_ferry.converters.common.operands import integer, integers, size_of
+from onnx_ferry.converters.common.shaping import expand_dims
+from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.value import Value
+
+RULES = RuleTable()
+
+_MOST_WEIGHTS = 2**22
+
+RULES.add("REAL")(lambda context, real, imaginary: real)
+RULES.add("IMAG")(lambda context, real, imaginary: imaginary)
+
+
+@RULES.add("COMPLEX_ABS")
+def magnitude(context: Context, real: Value, imaginary: Value) -> Value:
+    a, b = real.astype(np.float64), imaginary.astype(np.float64)  # The squares may leave float32.
+    return context.op.Sqrt(a * a + b * b).astype(real.dtype)
+
+
+@RULES.add("RFFT2D")
+def rfft2d(context: Context, x: Value, lengths: Value) -> Sequence[Value]:
+    """The last two axes are cut or padded to `lengths`."""
+    sizes = integers(lengths, "fft_length")
+    if x.ndim < 2 or len(sizes) != 2 or any(size < 1 or size.bit_count() != 1 for size in sizes):
+        raise FerryError(f"needs matrices and two powers of two, got {x.type} and {sizes}")
+    pairs = _spectrum(_with_size(x, x.ndim - 2, sizes[0]), sizes[1])
+    if sizes[0] > 1:
+        pairs = context.op.DFT(pairs, None, x.ndim - 2)
+    return [context.op.Gather(pairs, part, axis=-1).astype(x.dtype) for part in (0, 1)]
+
+
+@RULES.add("AudioSpectrogram")
+def spectrogram(
+    context: Context, x: Value, *, window_size: int, stride: int, magnitude_squared: int = 0
+) -> Value:
+    """From [samples, channels] to [channels, frames, frequencies], under a periodic Hann window."""
+    op = context.op
+    if x.ndim != 2 or not (2 <= window_size <= _MOST_WEIGHTS and 0 < stride < 2**31):
+        raise FerryError(f"a window of {window_size} and a stride of {stride} do not fit {x.type}")
+    offsets = np.arange(window_size)
+    starts = op.Range(0, size_of(x, 0) - window_size + 1, stride)
+    frames = op.Gather(op.Transpose(x, perm=[1, 0]), expand_dims(starts, 1) + offsets, axis=1)
+    hann = 0.5 - 0.5 * np.cos(2 * np.pi * offsets / window_size)
+    pairs = _spectrum(frames.astype(np.float64) * hann, 1 << (window_size - 1).bit_length())
+    power = op.ReduceSum(pairs * pairs, [-1], keepdims=0).astype(np.float32)
+    return power if magnitude_squared else op.Sqrt(power)
+
+
+@RULES.add("Mfcc")
+def cepstrum(
+    context: Context,
+    power: Value,
+    rate: Value,
+    *,
+    upper_frequency_limit: int,
+    lower_frequency_limit: int,
+    filterbank_channel_count: int,
+    dct_coefficient_count: int,
+) -> Value:
+    """The cosine transform of the logarithms of triangular bands on the mel scale."""
+    op, bands, bins = context.op, filterbank_channel_count, power.shape[-1] if power.ndim else 0
+    low, high, highest = lower_frequency_limit, upper_frequency_limit, integer(rate, "rate") / 2
+    if not (
+        isinstance(bins, int)
+        and bins > 1
+        and 0 < dct_coefficient_count <= bands <= _MOST_WEIGHTS // max(bins, bands, 1)
+        and 0 <= low < high <= highest
+    ):
+        raise FerryError(f"its bands and frequency limits do not fit {power.type}")
+    index, spacing = np.arange(bins), highest / (bins - 1)
+    mel, bottom, top = (np.log1p(hertz / 700) for hertz in (index * spacing, low, high))
+    place = (mel - bottom) / (top - bottom) * (bands + 1)
+    triangles = np.maximum(1 - np.abs(place[:, None] - np.arange(1, bands + 1)), 0)
+    triangles[(index < int(1.5 + low / spacing)) | (index > int(high / spacing))] = 0
+    angles = np.outer(np.arange(bands) + 0.5, np.arange(dct_coefficient_count)) * np.pi / bands
+    energies = op.Max(op.MatMul(op.Sqrt(power.astype(np.float64)), triangles), 1e-12)
+    return op.MatMul(op.Log(energies), np.sqrt(2 / bands) * np.cos(angles)).astype(np.float32)
+
+
+def _spectrum(x: Value, length: int) -> Value:
+    """Along the last axis, as pairs of doubles: quiet bins keep their digits, as in LiteRT."""
+    signal = expand_dims(_with_size(x, x.ndim - 1, length).astype(np.float64), -1)
+    return x.builder.op.DFT(signal, None, x.ndim - 1, onesided=1)
+
+
+def _with_size(x: Value, axis: int, size: int) -> Value:
+    if x.shape[axis] == size:
+        return x
+    y = x.builder.op.Pad(x, x.builder.vector(0, size - size_of(x, axis)), None, [axis])
+    return x.builder.refine(y, (*x.shape[:axis], size, *x.shape[axis + 1 :]))

@@ -1,0 +1,172 @@
+"""A tensor's table: its type, its quantization, and contents that may be packed or sparse."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Final
+
+import numpy as np
+
+from onnx_ferry.converters.common.quantization import Quantization
+from onnx_ferry.converters.flatbuffer import Table
+from onnx_ferry.converters.limits import check_shape
+from onnx_ferry.converters.source import SourceTensor
+from onnx_ferry.converters.tflite import schema
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.tensor_type import BFLOAT16, STRING, Array, DType
+
+_PACKED_BITS: Final = {"int4": 4, "uint4": 4, "int2": 2}
+_DTYPES: Final[dict[str, DType]] = {
+    "string": STRING,
+    "bfloat16": BFLOAT16,
+    "resource": np.dtype(np.int32),
+    **{name: np.dtype(name[:-1] + "8") for name in _PACKED_BITS},
+}
+_INDEX_KINDS: Final = {1: "i32", 2: "u16", 3: "u8"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tensor(SourceTensor):
+    quantization: Quantization | None = None
+    sparse: bool = False
+    """Whether the file stores `data` so. A layer then runs another kernel."""
+    stored_shape: tuple[int, ...] = ()
+    """With a number for each free size too."""
+
+
+def quantization_of(tensor: SourceTensor) -> Quantization | None:
+    return tensor.quantization if isinstance(tensor, Tensor) else None
+
+
+def read_tensor(fields: dict[str, Any], name: str, buffers: Sequence[Table], room: int) -> Tensor:
+    """`room` is the number of elements to which sparse contents may still grow."""
+    element = schema.named("element type", fields["type"], schema.ELEMENTS)
+    if element == "variant" or element.startswith("float8"):
+        raise FerryError(f"the element type {element} is not converted")
+    dtype = _DTYPES[element] if element in _DTYPES else np.dtype(element)
+    stored = tuple(fields["shape"])
+    check_shape(stored)
+    if min(stored, default=0) < 0:
+        raise FerryError(f"has a negative size in the shape {list(stored)}")
+    if fields["external"]:
+        raise FerryError("its contents are in another file, which is not read")
+    data, raw = None, _bytes(buffers, fields["buffer"])
+    if fields["sparsity"]:
+        data = _densified(fields["sparsity"], raw, element, dtype, stored, room)
+    elif raw.size or 0 in stored:
+        data = _elements(raw, element, dtype, math.prod(stored)).reshape(stored)
+    signature = fields["signature"] if len(fields["signature"]) == len(stored) else stored
+    free = [size < 0 and not raw.size for size in signature]
+    return Tensor(
+        name,
+        dtype,
+        tuple(None if is_free else size for size, is_free in zip(stored, free, strict=True)),
+        data,
+        quantization=_quantization(fields["quantization"], dtype),
+        sparse=bool(fields["sparsity"]),
+        stored_shape=stored,
+    )
+
+
+def _bytes(buffers: Sequence[Table], index: int) -> Array:
+    if index == 0:
+        return np.zeros(0, np.uint8)
+    if index >= len(buffers):
+        raise FerryError(f"refers to buffer {index}, but there are {len(buffers)}")
+    buffer = buffers[index]
+    offset = buffer.scalar(1, "u64")  # Large models keep their weights behind the flatbuffer.
+    return (
+        buffer.bytes_at(offset, buffer.scalar(2, "u64")) if offset > 1 else buffer.vector(0, "u8")
+    )
+
+
+def _elements(raw: Array, element: str, dtype: DType, count: int) -> Array:
+    if dtype == STRING:
+        return _strings(raw, count)
+    bits = _PACKED_BITS.get(element, 8 * dtype.itemsize)
+    size = -(-count * bits // 8)
+    if raw.size < size:
+        raise FerryError(f"its shape needs {size} bytes, but it has {raw.size}")
+    if bits >= 8:
+        return raw[:size] != 0 if dtype.kind == "b" else raw[:size].view(dtype)
+    # The first element is in the lowest bits. Shifting back down extends the sign.
+    raised = raw[:size, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+    return np.ravel(raised.view(dtype) >> 8 - bits)[:count]
+
+
+def _strings(raw: Array, count: int) -> Array:
+    """Their number, where each starts and the last ends, and then the text."""
+    if not count:
+        return np.zeros(0, STRING)
+    stated, *offsets = _elements(raw, "int32", np.dtype(np.int32), count + 2).tolist()
+    if stated != count or sorted(offsets) != offsets or offsets[0] < 0 or offsets[-1] > raw.size:
+        raise FerryError("its strings are damaged")
+    try:
+        return np.array([bytes(raw[a:b]).decode() for a, b in itertools.pairwise(offsets)], STRING)
+    except UnicodeDecodeError:
+        raise FerryError("its strings are not UTF-8") from None
+
+
+def _quantization(table: Table | None, dtype: DType) -> Quantization | None:
+    if table is None or dtype.kind not in "iu":
+        return None
+    if table.scalar(4, "u8") > 1:
+        raise FerryError("it is quantized in blocks or along several axes, which is not converted")
+    scales, zeros = table.vector(2, "f32"), table.vector(3, "i64")
+    if not scales.size or (scales.size == 1 and scales[0] == 0):
+        return None
+    if zeros.size not in (1, scales.size):
+        raise FerryError(f"has {scales.size} scales, but {zeros.size} zero points")
+    if not (np.isfinite(scales).all() and scales.min() >= 0):
+        raise FerryError("has a scale that is negative or not finite")
+    if (zeros.astype(dtype) != zeros).any():
+        raise FerryError(f"has a zero point that does not fit {dtype}")
+    return Quantization(dtype, scales, np.broadcast_to(zeros, scales.shape), table.scalar(6, "i32"))
+
+
+def _densified(
+    sparsity: Table, raw: Array, element: str, dtype: DType, shape: tuple[int, ...], room: int
+) -> Array:
+    """Each level of the storage walks one axis, or one axis of a block, densely or by index."""
+    order, blocked, levels = sparsity.record("order:i32[] blocked:i32[] levels:table[]").values()
+    rank, size = len(shape), math.prod(shape)
+    if not 0 < size <= room:
+        raise FerryError(f"sparse contents of {size} elements are out of proportion to the file")
+    if (
+        sorted(order) != list(range(rank + len(blocked)))
+        or len(levels) != len(order)
+        or len(set(blocked) & set(range(rank))) != len(blocked)
+    ):
+        raise FerryError("its sparse format is damaged")
+    steps = [math.prod(shape[axis + 1 :]) for axis in range(rank)]
+    sizes = list(shape)
+    for inner, axis in enumerate(blocked, rank):
+        block = levels[order.index(inner)].scalar(1, "i32")
+        if block < 1 or sizes[axis] % block:
+            raise FerryError(f"blocks of {block} do not fit the shape {list(shape)}")
+        sizes, steps = [*sizes, block], [*steps, steps[axis]]
+        sizes[axis], steps[axis] = sizes[axis] // block, steps[axis] * block
+    places = np.zeros(1, np.int64)
+    for axis, level in zip(order, levels, strict=True):
+        if not level.scalar(0, "u8"):
+            places = np.ravel(places[:, None] + np.arange(sizes[axis]) * steps[axis])
+            continue
+        counts, indices = np.diff(_indices(level, 2)), _indices(level, 4)
+        if (
+            (counts.size, counts.sum()) != (places.size, indices.size)
+            or ((counts < 0) | (counts > sizes[axis])).any()
+            or ((indices < 0) | (indices >= sizes[axis])).any()
+        ):
+            raise FerryError("its sparse indices are damaged")
+        places = np.repeat(places, counts) + indices * steps[axis]
+    dense = np.zeros(size, dtype)
+    dense[places] = _elements(raw, element, dtype, places.size)
+    return dense.reshape(shape)
+
+
+def _indices(level: Table, slot: int) -> Array:
+    kind, table = _INDEX_KINDS.get(level.scalar(slot, "u8")), level.table(slot + 1)
+    if kind is None or table is None:
+        raise FerryError("its sparse indices are missing")
+    return table.vector(0, kind).astype(np.int64)
