@@ -193,9 +193,9 @@ def fixed_point(scale: npt.ArrayLike) -> tuple[Array, Array]:
     Ties round away from zero, and what is below 2**-32 becomes 0, as in TensorFlow Lite.
     """
     real = np.asarray(scale, np.float64)
-    if not (np.abs(real) < 2**30).all():
-        raise FerryError(f"the scales give the factor {np.abs(real).max()}, which is out of range")
-    fraction, exponent = np.frexp(np.abs(real))
+    if not np.isfinite(real).all():
+        raise FerryError("the scales give a factor that is not finite")
+    fraction, exponent = np.frexp(np.minimum(np.abs(real), 2**31 - 1))
     multiplier = np.floor(fraction * 2**31 + 0.5).astype(np.int64)
     carry = multiplier >> 31
     multiplier, shift = (multiplier >> carry) * np.sign(real), 31 - exponent - carry

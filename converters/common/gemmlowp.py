@@ -106,7 +106,7 @@ def exp_of_negative(x: Array, integer_bits: int, bits: int = 32) -> Array:
 def logistic(x: Array, integer_bits: int, bits: int = 32) -> Array:
     """To Q0."""
     y = _over_one_plus(exp_of_negative(-np.abs(x), integer_bits, bits), bits)
-    return np.select([x > 0, x < 0], [y, 2 ** (bits - 1) - 1 - y], 2 ** (bits - 2))
+    return np.asarray(np.select([x > 0, x < 0], [y, 2 ** (bits - 1) - 1 - y], 2 ** (bits - 2)))
 
 
 def tanh(x: Array, integer_bits: int, bits: int = 32) -> Array:

@@ -129,8 +129,9 @@ def gelu(context: Context, x: Value, *, approximate: bool) -> Value:
 
     def function(x: Array) -> Array:
         if approximate:
-            return 0.5 * x * (1 + _tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-        return 0.5 * x * in_doubles(np.vectorize(math.erfc))(x * -math.sqrt(0.5))
+            inner = math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
+            return np.asarray(0.5 * x * (1 + _tanh(inner)))
+        return np.asarray(0.5 * x * in_doubles(np.vectorize(math.erfc))(x * -math.sqrt(0.5)))
 
     return sampled(x, function, input_quantization(context), output_quantization(context))
 

@@ -1,6 +1,6 @@
 """Rules that change the element type or the scale."""
 
-from functools import partial
+from functools import reduce
 
 import numpy as np
 
@@ -95,9 +95,8 @@ def bitcast(context: Context, x: Value) -> Value:
     elif old < new:
         if not x.ndim or x.shape[-1] != places.size:
             raise FerryError(f"the last axis of {x.type} must have the size {places.size}")
-        parts = (op.Gather(bits, i, axis=-1) for i in range(places.size))
-        bits, *others = map(partial(op.BitShift, direction="LEFT"), parts, places)
-        bits = sum((part.astype(np.int64) for part in others), bits.astype(np.int64))
+        raised = op.BitShift(bits, places, direction="LEFT").astype(np.int64)
+        bits = reduce(op.Add, (op.Gather(raised, i, axis=-1) for i in range(places.size)))
     bits = bits.astype(f"u{new}")
     return _float_of(bits.astype(np.int64)) if dtype == np.float32 else bits.astype(dtype)
 

@@ -8,7 +8,7 @@ from onnx_ferry.converters.common import creation, shaping, slicing
 from onnx_ferry.converters.common.elementwise import true_coordinates
 from onnx_ferry.converters.common.operands import entries, integer, integers, required, sizes_of
 from onnx_ferry.converters.limits import check_output_count
-from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tflite import hybrid
 from onnx_ferry.converters.tflite.operands import input_quantization, output_dtype
 from onnx_ferry.errors import FerryError
@@ -21,12 +21,13 @@ RULES = RuleTable()
 
 _SEGMENT_REDUCTIONS = {"MAX": "max", "MIN": "min", "PROD": "mul", "SUM": "add"}
 
-for _op, _rule in {
+_SHORT_RULES: dict[str, Lowering] = {
     "REVERSE_V2": lambda context, x, axes: slicing.reverse(x, integers(axes, "axes")),
     "SLICE": lambda context, x, begin, size: slicing.slice_by_size(x, begin, size),
     "SPLIT_V": lambda context, x, sizes, axis: slicing.split(x, sizes, integer(axis, "axis")),
     "WHERE": lambda context, condition: true_coordinates(condition),
-}.items():
+}
+for _op, _rule in _SHORT_RULES.items():
     RULES.add(_op)(_rule)
 
 

@@ -87,13 +87,13 @@ def power_of_two(scale: np.floating) -> int | None:
 def logistic_int16(q: Array, scale: np.float32) -> Array:
     x = _in_sigmoid_steps(q, scale, exact=(-12,))
     y = _sigmoid(np.abs(x), 9, 0x7FFF << 10)
-    return np.where(x >= 0, y + 512, (1 << 25) - y + 511) >> 10
+    return np.asarray(np.where(x >= 0, y + 512, (1 << 25) - y + 511) >> 10)
 
 
 def tanh_int16(q: Array, scale: np.float32) -> Array:
     x = _in_sigmoid_steps(q, scale, exact=(-12, -11))
     y = _sigmoid(np.abs(x), 8, 0xFFFF << 8) - (1 << 23)
-    return np.where(x >= 0, y + 128, 127 - y) >> 8
+    return np.asarray(np.where(x >= 0, y + 128, 127 - y) >> 8)
 
 
 def hard_swish(q: Array, source: Quantization, target: Quantization) -> Array:
@@ -119,7 +119,7 @@ def _in_sigmoid_steps(q: Array, scale: np.float32, exact: tuple[int, ...]) -> Ar
     while multiplier <= 32767 / 2 and shift <= 30:
         multiplier, shift = multiplier * 2, shift + 1
     product = q * int(min(multiplier, 2**31 - 1)) + (1 << shift >> 1)
-    return product.astype(np.int32).astype(np.int64) >> shift
+    return np.asarray(product.astype(np.int32) >> shift, np.int64)
 
 
 def _sigmoid(x: Array, fraction_bits: int, beyond: int) -> Array:
@@ -132,4 +132,4 @@ def _sigmoid(x: Array, fraction_bits: int, beyond: int) -> Array:
 
 def _saturated(entries: Array, dtype: DType) -> Array:
     limits = np.iinfo(dtype)
-    return np.clip(np.nan_to_num(entries), limits.min, limits.max).astype(dtype)
+    return np.asarray(np.clip(np.nan_to_num(entries), limits.min, limits.max)).astype(dtype)

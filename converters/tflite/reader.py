@@ -37,7 +37,7 @@ def read(data: bytes, evaluate: Evaluate, signature: str | None = None) -> Sourc
     file = _File(data)
     entries = {entry["name"]: entry for entry in reversed(file.signatures)}
     main = (entry for entry in file.signatures if entry["subgraph"] == 0)
-    entry = next(main, {}) if signature is None else entries[signature]
+    entry: Mapping[str, Any] = next(main, {}) if signature is None else entries[signature]
     graph = _with_ports(file.graph(entry.get("subgraph", 0)), entry)
     obstacles = [*file.obstacles, *_advice(graph)]
     try:
@@ -133,8 +133,8 @@ def _with_ports(graph: SourceGraph, signature: Mapping[str, Any]) -> SourceGraph
     def named(ports: Sequence[tuple[str, TensorKey]], side: str) -> Iterator[tuple[str, TensorKey]]:
         aliases: dict[TensorKey, list[str]] = {}
         for table in signature.get(side, ()):
-            key = (str(signature["subgraph"]), table.scalar(1, "u32"))
-            aliases.setdefault(key, []).append(table.string(0))
+            tensor = (str(signature["subgraph"]), table.scalar(1, "u32"))
+            aliases.setdefault(tensor, []).append(table.string(0))
         for name, key in ports:
             alias = aliases[key].pop(0) if aliases.get(key) else ""
             yield unique_name(alias or name, uses), key

@@ -116,7 +116,7 @@ def arg_extreme(context: Context, x: Value, axis: Value) -> Value:
 
 @RULES.add("TOPK_V2")
 def top_k(context: Context, x: Value, k: Value) -> Sequence[Value]:
-    values, positions = reductions.top_k(x, *entries(k, "k", 1))
+    values, positions = reductions.top_k(x, entries(k, "k", 1)[0])
     return values, positions.astype(output_dtype(context, 1))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from onnx_ferry.converters.common import creation, shaping
 from onnx_ferry.converters.common.operands import entries, integer, integers, sizes_of
 from onnx_ferry.converters.common.quantization import Quantization, round_away
-from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tflite.lookups import tabulated
 from onnx_ferry.converters.tflite.operands import (
     input_quantization,
@@ -22,7 +22,7 @@ from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
 
-for _op, _rule in {
+_SHORT_RULES: dict[str, Lowering] = {
     "BATCH_TO_SPACE_ND": lambda context, x, block, crops: shaping.batch_to_space(x, block, crops),
     "BROADCAST_TO": lambda context, x, shape: context.op.Expand(x, shape.astype(np.int64)),
     "DEPTH_TO_SPACE": lambda context, x, *, block: shaping.depth_to_space(x, block),
@@ -37,7 +37,8 @@ for _op, _rule in {
     "SQUEEZE": lambda context, x, *, axes: shaping.squeeze(x, axes),
     "TILE": lambda context, x, multiples: shaping.tile(x, multiples),
     "ZEROS_LIKE": lambda context, x: creation.full_like(x, 0),
-}.items():
+}
+for _op, _rule in _SHORT_RULES.items():
     RULES.add(_op)(_rule)
 
 

@@ -1,0 +1,137 @@
+"""The LSTM with int8 inputs, weights and outputs, and int16 gates and cells."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Final
+
+import numpy as np
+
+from onnx_ferry.converters.common import gemmlowp, integer_layers
+from onnx_ferry.converters.common.quantization import Quantization, requantize, rescale
+from onnx_ferry.converters.common.shaping import concat
+from onnx_ferry.converters.source import SourceTensor
+from onnx_ferry.converters.tflite.cells import Given, LstmWeights, by_column, joined, limited
+from onnx_ferry.converters.tflite.lookups import power_of_two, tabulated
+from onnx_ferry.converters.tflite.operands import quantization
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.tensor_type import Array
+from onnx_ferry.graphs.value import Value
+
+_INT16: Final = Quantization.of(np.int16, 1)
+_INT32: Final = Quantization.of(np.int32, 1)
+
+
+@dataclass(frozen=True)
+class IntegerLstm:
+    weights: LstmWeights
+    source: Quantization
+    output: Quantization
+    cell: Quantization
+    intermediates: Sequence[SourceTensor]
+    """They hold the scales of the four gates before normalization, and of the product."""
+    cell_clip: float
+    projection_clip: float
+
+    def __post_init__(self) -> None:
+        if len(self.intermediates) != 5 or self.cell.dtype != np.int16:
+            raise FerryError("an integer LSTM needs an int16 cell and five intermediate tensors")
+        if power_of_two(self.cell.scale) not in range(-15, -8):
+            raise FerryError(
+                f"the cell's scale must be one of 2**-15..2**-9, got {self.cell.scale}"
+            )
+
+    def driven(self, x: Value) -> Value:
+        """What the gates get from the input, for all steps at once."""
+        sums, factors = self._sums(x, self.weights.input, self.source)
+        if not self.weights.norm:
+            sums = sums + concat([bias.value for bias in self.weights.bias.values()], 0)
+        return requantize(sums, factors, _INT16)
+
+    def step(self, driven: Value, hidden: Value, cell: Value) -> list[Value]:
+        weights, exponent = self.weights, power_of_two(self.cell.scale) or 0
+        recurring = requantize(*self._sums(hidden, weights.recurrent, self.output), _INT32)
+        sums = weights.by_gate(_sum(driven, recurring))
+
+        def gate(name: str, cell: Value) -> Value:
+            y = sums[name]
+            if name in weights.peephole:
+                peephole = weights.peephole[name]
+                factor = 2.0**exponent * peephole.quantization.scale / self._gate_scale(name)
+                y = _sum(y, requantize(_product(cell, peephole.value), factor, _INT32))
+            if weights.norm:
+                y = _normalized(y, weights.norm[name], weights.bias[name].value)
+            return _squashed(y, "tanh" if name == "c" else "logistic", 3)
+
+        kept = gate("f", cell)
+        admitted = gate("i", cell) if "i" in sums else 32767 - kept.astype(np.int32)
+        cell = _sum(
+            gemmlowp.shifted(_product(kept, cell), -15),
+            gemmlowp.shifted(_product(admitted, gate("c", cell)), -30 - exponent),
+        )
+        cell = limited(cell, _steps(self.cell_clip, self.cell))
+        inner = quantization(self.intermediates[4])
+        product = _product(gate("o", cell), _squashed(cell, "tanh", 15 + exponent))
+        factor = np.float32(2.0**-30 / float(inner.scale))
+        if weights.projection is None:
+            return [requantize(product, factor, Quantization.of(np.int8, 1, inner.zero)), cell]
+        # Here the runtime subtracts the zero point twice, rather than adding and subtracting it.
+        hidden = requantize(product, factor, Quantization.of(np.int8, 1, -inner.zero))
+        y = integer_layers.matmul(hidden, joined([weights.projection]), (inner.zero, 0))
+        if weights.projection_bias is not None:
+            y = y + weights.projection_bias.value
+        factor = weights.projection.quantization.scale * inner.scale / self.output.scale
+        y = requantize(y, factor, self.output)
+        return [limited(y, _steps(self.projection_clip, self.output)), cell]
+
+    def _gate_scale(self, gate: str) -> np.float32:
+        if not self.weights.norm:
+            return np.float32(2**-12)
+        return quantization(self.intermediates["ifco".index(gate)]).scale
+
+    def _sums(self, x: Value, gates: dict[str, Given], source: Quantization) -> tuple[Value, Array]:
+        """The raw sums, and the factors that take them to the gates' scales."""
+        matrices = [*gates.values()]
+        factors = [
+            w.quantization.scale * source.scale / self._gate_scale(g) for g, w in gates.items()
+        ]
+        sums = integer_layers.matmul(x, joined(matrices), (source.zero, 0))
+        return sums, by_column(matrices, factors)
+
+
+def _steps(limit: float, target: Quantization) -> int:
+    return int(min(float(limit / target.scale), target.limits[1])) if limit > 0 else 0
+
+
+def _sum(a: Value, b: Value) -> Value:
+    return a.builder.op.Clip(a.astype(np.int32) + b.astype(np.int32), *_INT16.limits).astype(
+        np.int16
+    )
+
+
+def _product(a: Value, b: Value) -> Value:
+    return a.astype(np.int32) * b.astype(np.int32)
+
+
+def _squashed(x: Value, function: str, integer_bits: int) -> Value:
+    return tabulated(x, lambda q: _table(function, integer_bits)[q], _INT16.dtype)
+
+
+@cache
+def _table(function: str, integer_bits: int) -> Array:
+    every = np.arange(2**16).astype(np.int16).astype(np.int64)
+    return (gemmlowp.tanh if function == "tanh" else gemmlowp.logistic)(every, integer_bits, 16)
+
+
+def _normalized(x: Value, weights: Given, bias: Value) -> Value:
+    """The mean and the normalized values have 10 more bits."""
+    op, count, scale = x.builder.op, weights.value.static_shape[-1], weights.quantization.scale
+    wide = x.astype(np.int64)
+    mean = op.ReduceSum(wide, [1]) * 1024 / count
+    spread = op.ReduceSum(wide * wide, [1]) * (2**20 // max(count, 1)) - mean * mean
+    variance = (spread / 2**20).astype(np.int32).reshape([-1])
+    variance = op.Where(variance < 1, max(1, int(min(float(10000 * scale), 2**30))), variance)
+    deviation = (wide * 1024 - mean).astype(np.int32)
+    y = gemmlowp.scaled(deviation, *gemmlowp.inverse_sqrt(variance))
+    y = rescale((_product(y, weights.value) + bias).astype(np.int64), 2**-10, 0)
+    return requantize(y, float(scale) * 2**12, _INT16)
