@@ -13,6 +13,8 @@ import onnx
 from onnx_ferry.errors import FerryError
 
 if TYPE_CHECKING:
+    import onnx_ir as ir
+
     from onnx_ferry.graphs.types.tensor_type import TensorType
     from onnx_ferry.graphs.value import Value
 
@@ -24,6 +26,12 @@ OPSET: Final = 21
 DATA_DEPENDENT: Final = "<data dependent>"
 """In a shape rule's result, the one size that follows from the input's values."""
 
+KNOWN: Final[dict[tuple[str, str], type[Operator]]] = {}
+"""By domain and name: the package's operators, and those that this process has defined."""
+
+NO_BODY_NOTE: Final = "Defined with onnx_ferry.operator, without a portable body."
+"""The `doc_string` by which a process that lacks the definition knows such a node."""
+
 
 def check_domain_version(version: int) -> None:
     if version > DOMAIN_VERSION:
@@ -33,9 +41,36 @@ def check_domain_version(version: int) -> None:
         )
 
 
-def operator_name(node_type: str) -> str:
-    """The operator that a node of our domain is: `Rescale` for `Rescale` and for `Rescale_2`."""
-    return re.sub(r"_\d+$", "", node_type)
+def numbered_type(name: str, domain: str, number: int) -> str:
+    """The node type that calls an operator's body of this number."""
+    return f"{name}{_separator(domain)}{number}" if number else name
+
+
+def operator_name(node_type: str, domain: str = DOMAIN) -> str:
+    """The operator that a node of ours is: `Rescale` for `Rescale` and for `Rescale_2`."""
+    return re.sub(rf"{_separator(domain)}\d+$", "", node_type)
+
+
+def _separator(domain: str) -> str:
+    return "_" if domain == DOMAIN else "__"  # A user may well have both `blur` and `blur_3`.
+
+
+def known_operator(domain: str, node_type: str) -> type[Operator] | None:
+    return KNOWN.get((domain, operator_name(node_type, domain))) if domain else None
+
+
+def is_ours(node: onnx.NodeProto | ir.Node) -> bool:
+    """Whether it is a node of our domain, or of an operator that a user defined through us."""
+    if not (domain := node.domain):
+        return False
+    known = known_operator(domain, node.op_type)
+    return domain == DOMAIN or known is not None or node.doc_string == NO_BODY_NOTE
+
+
+def is_body(function: onnx.FunctionProto | ir.Function) -> bool:
+    """Whether it is a portable body, which we can build anew."""
+    known = known_operator(function.domain, function.name)
+    return function.domain == DOMAIN or (known is not None and known.has_body)
 
 
 def attribute(kind: onnx.defs.OpSchema.AttrType, default: object, doc: str) -> Any:
@@ -47,7 +82,9 @@ def attribute(kind: onnx.defs.OpSchema.AttrType, default: object, doc: str) -> A
 class Operator(ABC):
     """One node's meaning: the class is the node type, the fields are its attributes."""
 
+    domain: ClassVar[str] = DOMAIN
     op_type: ClassVar[str]
+    has_body: ClassVar[bool] = True
     passed_attributes: ClassVar[Collection[str]] = ()
     """Integers that `body` reads only through `Builder.attribute`, so one body serves them all."""
     output_count: int = 1
@@ -84,8 +121,8 @@ class Operator(ABC):
 
     def gradient(
         self, inputs: Sequence[Value], outputs: Sequence[Value], upstream: Sequence[Value | None]
-    ) -> Value:
-        """The first input's gradient, given each output's (None where that is zero)."""
+    ) -> Value | Sequence[Value | None]:
+        """The first input's gradient or each input's, given each output's. None is zero."""
         raise FerryError(f"{self.op_type} has no gradient")
 
     def pointwise_input(self, inputs: Sequence[TensorType]) -> int | None:

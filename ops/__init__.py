@@ -5,7 +5,7 @@ from typing import Final
 import onnx
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.operator import DOMAIN, operator_name
+from onnx_ferry.graphs.operator import DOMAIN, known_operator
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.batch_gather import BatchGather
 from onnx_ferry.ops.distinct import Distinct
@@ -44,8 +44,13 @@ for _operator in OPERATORS.values():
 
 
 def operator_of(node: onnx.NodeProto) -> FerryOperator:
-    """What a node of our domain means."""
-    name = operator_name(node.op_type)
-    if name not in OPERATORS:
+    """What a node of ours means."""
+    operator = known_operator(node.domain, node.op_type)
+    if operator is not None and issubclass(operator, FerryOperator):
+        return operator.from_attributes(node.attribute, len(node.output))
+    if node.domain == DOMAIN:
         raise FerryError(f"the domain {DOMAIN} has no such operator, only {', '.join(OPERATORS)}")
-    return OPERATORS[name].from_attributes(node.attribute, len(node.output))
+    raise FerryError(
+        f"{node.domain}::{node.op_type} has no portable body, and this process has not defined "
+        "it; first run the code that does, with onnx_ferry.operator"
+    )

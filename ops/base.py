@@ -43,11 +43,13 @@ class Port:
     type_variable: str
     doc: str
     option: Literal["Single", "Optional", "Variadic"] = "Single"
+    homogeneous: bool = True
+    """Whether all the tensors of a variadic port have one element type."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class FerryOperator(Operator):
-    """An operator of the `onnx_ferry` domain. Its docstring is its schema's."""
+    """An operator with a schema. Its docstring is its schema's."""
 
     input_ports: ClassVar[Sequence[Port]]
     output_ports: ClassVar[Sequence[Port]]

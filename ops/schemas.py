@@ -1,25 +1,27 @@
 """Our operators' ONNX schemas, through which onnx's checker and shape inference know them."""
 
+import dataclasses
 import inspect
 from functools import partial
+from typing import Any
 
 import onnx
 from onnx.defs import OpSchema
 from onnx.shape_inference import InferenceContext, InferenceError
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.operator import DATA_DEPENDENT, DOMAIN, DOMAIN_VERSION
+from onnx_ferry.graphs.operator import DATA_DEPENDENT, DOMAIN, DOMAIN_VERSION, KNOWN
 from onnx_ferry.graphs.types.tensor_type import DType, TensorType, element_code
 from onnx_ferry.ops.base import FerryOperator, Port
 
 
 def register_schema(operator: type[FerryOperator]) -> None:
-    if onnx.defs.has(operator.op_type, DOMAIN):  # The package was reloaded.
-        onnx.defs.deregister_schema(operator.op_type, DOMAIN_VERSION, DOMAIN)
+    """Make `operator` known to onnx and to us, in place of any that had its domain and name."""
+    version = DOMAIN_VERSION if operator.domain == DOMAIN else 1
     schema = OpSchema(
         operator.op_type,
-        DOMAIN,
-        DOMAIN_VERSION,
+        operator.domain,
+        version,
         inspect.getdoc(operator) or "",
         inputs=[_parameter(port) for port in operator.input_ports],
         outputs=[_parameter(port) for port in operator.output_ports],
@@ -27,26 +29,32 @@ def register_schema(operator: type[FerryOperator]) -> None:
             (name, [_type_string(dtype) for dtype in dtypes], "")
             for name, dtypes in operator.type_variables.items()
         ],
-        attributes=[
-            OpSchema.Attribute(
-                field.name, field.metadata["kind"], field.metadata["doc"], required=False
-            )
-            if field.default is None
-            else OpSchema.Attribute(
-                field.name,
-                onnx.helper.make_attribute(field.name, field.default),
-                field.metadata["doc"],
-            )
-            for field in operator.attribute_fields()
-        ],
+        attributes=[_attribute(field) for field in operator.attribute_fields()],
     )
     schema.set_type_and_shape_inference_function(partial(_infer, operator))
+    if onnx.defs.has(operator.op_type, operator.domain):
+        onnx.defs.deregister_schema(operator.op_type, version, operator.domain)
     onnx.defs.register_schema(schema)
+    KNOWN[operator.domain, operator.op_type] = operator
+
+
+def _attribute(field: dataclasses.Field[Any]) -> OpSchema.Attribute:
+    kind, doc = field.metadata["kind"], field.metadata["doc"]
+    if field.default is None or field.default is dataclasses.MISSING:
+        return OpSchema.Attribute(field.name, kind, doc, required=field.default is not None)
+    default = onnx.helper.make_attribute(field.name, field.default, attr_type=kind.value)
+    return OpSchema.Attribute(field.name, default, doc)
 
 
 def _parameter(port: Port) -> OpSchema.FormalParameter:
     option = getattr(OpSchema.FormalParameterOption, port.option)
-    return OpSchema.FormalParameter(port.name, port.type_variable, port.doc, param_option=option)
+    return OpSchema.FormalParameter(
+        port.name,
+        port.type_variable,
+        port.doc,
+        param_option=option,
+        is_homogeneous=port.homogeneous,
+    )
 
 
 def _type_string(dtype: DType) -> str:

@@ -29,9 +29,12 @@ def gradient(builder: Builder, y: Value, wrt: Value, upstream: Value) -> Value:
             raise FerryError(f"no gradient for {node.op_type} (node {node.name!r})")
         inputs = [builder.lookup(value) for value in node.inputs if value is not None]
         outputs = [builder.lookup(value) for value in node.outputs]
-        share = operator.gradient(inputs, outputs, [gradients.get(x) for x in node.outputs])
-        source = inputs[0].ir
-        gradients[source] = gradients[source] + share if source in gradients else share
+        shares = operator.gradient(inputs, outputs, [gradients.get(x) for x in node.outputs])
+        for x, share in zip(
+            inputs, [shares] if isinstance(shares, Value) else shares, strict=False
+        ):
+            if share is not None:
+                gradients[x.ir] = gradients[x.ir] + share if x.ir in gradients else share
     if wrt.ir not in gradients:
         gradients[wrt.ir] = zeros(builder.op.Shape(wrt), wrt.dtype)
     return builder.refine(gradients[wrt.ir], wrt.type.shape)

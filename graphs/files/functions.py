@@ -1,6 +1,6 @@
 """Portable bodies, stored in a model as local functions so that any runtime can run our nodes."""
 
-from collections import Counter
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Final, TypeAlias
 
@@ -9,10 +9,19 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from onnx_ferry.errors import located
-from onnx_ferry.graphs.building.builder import OPERATOR_KEY, Builder, unique_name
+from onnx_ferry.graphs.building.builder import OPERATOR_KEY, Builder
 from onnx_ferry.graphs.files.versions import ir_version_for, require_ir_version
 from onnx_ferry.graphs.legal import legalise
-from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, OPSET, Operator, check_domain_version
+from onnx_ferry.graphs.operator import (
+    DOMAIN,
+    DOMAIN_VERSION,
+    OPSET,
+    Operator,
+    check_domain_version,
+    is_body,
+    is_ours,
+    numbered_type,
+)
 from onnx_ferry.graphs.rewriting.inspection import describe, stamp_of
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Value
@@ -34,6 +43,12 @@ class _BodyBuilder(Builder):
     def attribute(self, name: str, number: int) -> Value:
         known = self._ports.get(name)
         return self.input(name, TensorType(np.dtype(np.int64), ())) if known is None else known
+
+    def apply(self, operator: Operator, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        """A body holds only standard nodes, so another operator's body goes in its place."""
+        types = self._infer(operator, inputs)
+        results = zip(operator.body(inputs), types, strict=True)
+        return tuple(self.refine(self.copy(value), known.shape) for value, known in results)
 
 
 def portable_function(
@@ -60,7 +75,7 @@ def portable_function(
         ir.Attr(field.name, ir.AttributeType.UNDEFINED, None)
         for field in operator.attribute_fields()
     ]
-    return ir.Function(DOMAIN, name, graph=model.graph, attributes=declared)
+    return ir.Function(operator.domain, name, graph=model.graph, attributes=declared)
 
 
 def attach_bodies(model: ir.Model, rewrites: Passes = ()) -> None:
@@ -69,36 +84,46 @@ def attach_bodies(model: ir.Model, rewrites: Passes = ()) -> None:
     Many tools tell functions apart by name alone, so each body has a name of its own, and its
     nodes that type: `Rescale`, `Rescale_1`, `Rescale_2`. `operator_name` undoes this.
     """
-    uses = Counter(name for _, name, _ in _drop_unneeded_bodies(model))
+    taken = {(domain, name) for domain, name, _ in _drop_unneeded_bodies(model)}
     opset = max(model.opset_imports[""], OPSET)  # For an older one, `rewrites` bring it down.
     names: dict[object, str] = {}
     for node in model.graph.all_nodes():
         operator: Operator | None = node.meta.get(OPERATOR_KEY)
         if operator is None:
             continue
+        model.opset_imports.setdefault(node.domain, DOMAIN_VERSION if node.domain == DOMAIN else 1)
+        if not operator.has_body:
+            continue
         inputs = operator.seen_by_body([tensor_type_of(x) for x in node.inputs if x is not None])
         attributes = (
             item.name if item.name in operator.passed_attributes else item.SerializeToString()
             for item in operator.attributes()
         )
-        signature = (operator.op_type, operator.output_count, *attributes, *inputs)
+        signature = (type(operator), operator.output_count, *attributes, *inputs)
         if signature not in names:
-            names[signature] = unique_name(operator.op_type, uses)
+            names[signature] = _take_name(operator, taken)
             with located(f"the body of {describe(node)}"):
                 function = portable_function(names[signature], operator, inputs, opset, rewrites)
             model.functions[function.identifier()] = function
         node.op_type, node.overload = names[signature], ""
     if names:
-        check_domain_version(model.opset_imports.setdefault(DOMAIN, DOMAIN_VERSION))
+        check_domain_version(model.opset_imports.get(DOMAIN, DOMAIN_VERSION))
         require_ir_version(model, FUNCTIONS_IR_VERSION)
+
+
+def _take_name(operator: Operator, taken: set[tuple[str, str]]) -> str:
+    names = (numbered_type(operator.op_type, operator.domain, n) for n in itertools.count())
+    name = next(name for name in names if (operator.domain, name) not in taken)
+    taken.add((operator.domain, name))
+    return name
 
 
 def _drop_unneeded_bodies(model: ir.Model) -> set[ir.OperatorIdentifier]:
     """Keep the bodies of the nodes that get no new one, and give what those nodes call."""
     graphs = (model.graph, *(function.graph for function in model.functions.values()))
-    ours = (node for graph in graphs for node in graph.all_nodes() if node.domain == DOMAIN)
+    ours = (node for graph in graphs for node in graph.all_nodes() if is_ours(node))
     called = {node.op_identifier() for node in ours if OPERATOR_KEY not in node.meta}
-    for identifier in [key for key in model.functions if key[0] == DOMAIN and key not in called]:
+    for identifier in {key for key, item in model.functions.items() if is_body(item)} - called:
         del model.functions[identifier]
     return called
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 import onnx
 
 from onnx_ferry.graphs.files.protos import OVERRIDABLE_IR_VERSION, all_graphs, all_nodes, copy_model
-from onnx_ferry.graphs.operator import DOMAIN, operator_name
+from onnx_ferry.graphs.operator import known_operator
 from onnx_ferry.graphs.types.tensor_type import TensorType
 
 _MAX_READ_ELEMENTS = 1024  # Shape rules read sizes, axes and pads, never weights.
@@ -26,8 +26,8 @@ def inferred(model: onnx.ModelProto) -> onnx.ModelProto:
                 if dim.dim_value < 0:  # Exporters mean "unknown", and onnx would multiply it.
                     dim.ClearField("dim_value")
     for node in all_nodes(model.graph.node):
-        if node.domain == DOMAIN and onnx.defs.has(operator_name(node.op_type), DOMAIN):
-            node.op_type, node.overload = operator_name(node.op_type), ""
+        if operator := known_operator(node.domain, node.op_type):
+            node.op_type, node.overload = operator.op_type, ""
     graph, inputs = model.graph, {value.name for value in model.graph.input}
     for index in reversed(range(len(graph.initializer))):
         tensor = graph.initializer[index]

@@ -17,7 +17,7 @@ from onnx_ferry.converters.options import ConversionOptions
 from onnx_ferry.converters.sniffing import ONNX, is_onnx
 from onnx_ferry.converters.source import SourceGraph, TensorKey, reachable
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.operator import DOMAIN, operator_name
+from onnx_ferry.graphs.operator import is_ours, operator_name
 from onnx_ferry.graphs.types.tensor_type import DType, Shape, TensorType, show_shape, type_name
 
 
@@ -177,7 +177,7 @@ def _onnx_report(path: Path, options: ConversionOptions) -> Report:
 
 
 def _operator(node: onnx.NodeProto) -> str:
-    name = operator_name(node.op_type) if node.domain == DOMAIN else node.op_type
+    name = operator_name(node.op_type, node.domain) if is_ours(node) else node.op_type
     return f"{node.domain}::{name}".removeprefix("::")
 
 

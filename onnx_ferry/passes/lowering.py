@@ -16,7 +16,8 @@ from onnx_ferry.graphs.files.loading import (
 )
 from onnx_ferry.graphs.files.maps import to_proto
 from onnx_ferry.graphs.files.versions import ir_version_for, require_ir_version
-from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, OPSET, operator_name
+from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, OPSET, known_operator, operator_name
+from onnx_ferry.graphs.rewriting.inspection import describe
 from onnx_ferry.passes.bodies import build_bodies, needs_new_body, recognize
 from onnx_ferry.passes.opsets.changing import change_opset
 from onnx_ferry.passes.opsets.spelling import NEWEST_OPSET
@@ -48,10 +49,11 @@ def lower(model: ModelSource, *, opset: int | None = None) -> onnx.ModelProto:
 def lower_model(model: ir.Model, opset: int | None = None) -> list[str]:
     """Lower `model` in place, and say what changed, a line for each change."""
     changes = inline_user_functions(model, user_functions(model))
-    counts = Counter(operator_name(node.op_type) for node in our_nodes(model))
+    counts = Counter(operator_name(node.op_type, node.domain) for node in our_nodes(model))
     old, ir_version = model.opset_imports.setdefault("", OPSET), model.ir_version
-    if counts:
-        model.opset_imports.setdefault(DOMAIN, DOMAIN_VERSION)
+    for node in our_nodes(model):
+        _require_body(node)
+        model.opset_imports.setdefault(node.domain, DOMAIN_VERSION)
     if opset is not None:
         set_opset(model, opset)
     _renew_bodies(model)
@@ -92,6 +94,15 @@ def checked_opset(opset: int) -> int:
     if opset not in range(OLDEST_OPSET, NEWEST_OPSET + 1):
         raise FerryError(f"opset must be from {OLDEST_OPSET} to {NEWEST_OPSET}, got {opset!r}")
     return int(opset)
+
+
+def _require_body(node: ir.Node) -> None:
+    operator = known_operator(node.domain, node.op_type)
+    if node.domain != DOMAIN and not (operator and operator.has_body):
+        raise FerryError(
+            f"{describe(node)}: {node.domain}::{node.op_type} has no portable body; "
+            "define it with body="
+        )
 
 
 def _renew_bodies(model: ir.Model) -> None:

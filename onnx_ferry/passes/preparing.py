@@ -10,7 +10,7 @@ from onnx_ferry.graphs.files.inference import inferred, tensor_stamps, without_s
 from onnx_ferry.graphs.files.inlining import inline
 from onnx_ferry.graphs.files.maps import to_proto
 from onnx_ferry.graphs.files.protos import subgraphs
-from onnx_ferry.graphs.operator import DOMAIN
+from onnx_ferry.graphs.operator import is_body, is_ours
 from onnx_ferry.graphs.rewriting.editor import bodies_of
 from onnx_ferry.graphs.rewriting.inspection import constant_tensor
 from onnx_ferry.graphs.types.tensor_type import element_code
@@ -18,7 +18,7 @@ from onnx_ferry.graphs.types.tensor_type import element_code
 
 def user_functions(model: ir.Model) -> list[ir.Function]:
     """The model's functions, portable bodies aside."""
-    return [function for function in model.functions.values() if function.domain != DOMAIN]
+    return [function for function in model.functions.values() if not is_body(function)]
 
 
 def inline_user_functions(model: ir.Model, functions: Collection[ir.Function]) -> list[str]:
@@ -28,7 +28,7 @@ def inline_user_functions(model: ir.Model, functions: Collection[ir.Function]) -
 
 
 def our_nodes(model: ir.Model) -> list[ir.Node]:
-    return [node for node in model.graph.all_nodes() if node.domain == DOMAIN]
+    return [node for node in model.graph.all_nodes() if is_ours(node)]
 
 
 @contextmanager
@@ -54,7 +54,7 @@ def inferred_types(model: ir.Model, *, sizes: bool = False) -> Iterator[None]:
 
 
 def _is_beside_ours(value: ir.Value) -> bool:
-    return any(node and node.domain == DOMAIN for node in (value.producer(), *value.consumers()))
+    return any(node and is_ours(node) for node in (value.producer(), *value.consumers()))
 
 
 def _stamp(graph: ir.Graph, twin: onnx.GraphProto, sizes: bool) -> None:

@@ -1,4 +1,4 @@
-"""Replacing a model's `onnx_ferry` nodes with the nodes of a bridge.
+"""Replacing the nodes of our operators, and of those that users define, with the nodes of a bridge.
 
 This works on the protocol buffer itself: importing the graph library would take longer than all
 the rest of opening a session. Only unusual models need it.
@@ -20,6 +20,8 @@ from onnx_ferry.graphs.operator import (
     DOMAIN_VERSION,
     OPSET,
     check_domain_version,
+    is_body,
+    is_ours,
 )
 from onnx_ferry.graphs.types.tensor_type import TensorType, as_dtype
 from onnx_ferry.ops import operator_of
@@ -43,7 +45,7 @@ def bind_nodes(
     `planners` first put kernels of the direct bridge in the place of whole sets of nodes.
     """
     _declare_domain(model)
-    if any(f.domain != DOMAIN and any(_ours(f.node)) for f in model.functions):
+    if any(not is_body(f) and any(_ours(f.node)) for f in model.functions):
         model = _inline_user_functions(model)
     if not _inputs_are_typed(model.graph, ChainMap()):
         add_missing_stamps(model)
@@ -56,7 +58,7 @@ def bind_nodes(
     called = {_callee(node) for node in _ours(model.graph.node)}
     for index in reversed(range(len(model.functions))):
         function = model.functions[index]
-        if function.domain == DOMAIN and (function.name, function.overload) not in called:
+        if is_body(function) and (function.domain, function.name, function.overload) not in called:
             del model.functions[index]
     if called <= _bodies(model):
         return model
@@ -86,7 +88,7 @@ class _Binder:
         for node in graph.node:
             for body in subgraphs(node):
                 self.bind(body, types, constants)
-            if node.domain != DOMAIN or not all(name in types for name in node.input):
+            if not is_ours(node) or not all(name in types for name in node.input):
                 nodes.append(Node.of(node))
                 continue
             node.name = node.name or f"{node.op_type} giving {', '.join(node.output[:1])}"
@@ -160,19 +162,19 @@ def _declared_types(graph: onnx.GraphProto) -> dict[str, TensorType]:
 def _inputs_are_typed(graph: onnx.GraphProto, outer: _Scope) -> bool:
     types = outer.new_child(_declared_types(graph))
     return all(
-        (node.domain != DOMAIN or all(name in types for name in node.input))
+        (not is_ours(node) or all(name in types for name in node.input))
         and all(_inputs_are_typed(body, types) for body in subgraphs(node))
         for node in graph.node
     )
 
 
 def _ours(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    return (node for node in all_nodes(nodes) if node.domain == DOMAIN)
+    return (node for node in all_nodes(nodes) if is_ours(node))
 
 
-def _callee(node: onnx.NodeProto) -> tuple[str, str]:
-    return node.op_type, node.overload
+def _callee(node: onnx.NodeProto) -> tuple[str, str, str]:
+    return node.domain, node.op_type, node.overload
 
 
-def _bodies(model: onnx.ModelProto) -> set[tuple[str, str]]:
-    return {(f.name, f.overload) for f in model.functions if f.domain == DOMAIN}
+def _bodies(model: onnx.ModelProto) -> set[tuple[str, str, str]]:
+    return {(f.domain, f.name, f.overload) for f in model.functions if is_body(f)}
