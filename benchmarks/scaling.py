@@ -1,5 +1,6 @@
 """Fixed costs, growth and bad inputs: `python -m benchmarks.scaling`. Every figure is a ratio."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 
 import onnx_ferry as ferry
 from benchmarks import workloads
-from benchmarks.timing import Call, medians, model_of, print_table, runner
+from benchmarks.timing import Call, medians, model_of, options, print_table, runner
 from benchmarks.workloads import MILLION, Formulation, Workload
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.models import recommender
@@ -54,6 +56,29 @@ def start_up() -> Iterator[Row]:
             for entry in (("onnx_ferry", "session"), ("onnxruntime", "InferenceSession"))
         )
         yield "A new process's first result, over onnxruntime alone", _ratio(ours, alone, 9, 10)
+
+
+def cold_start() -> Iterator[Row]:
+    def demo(cache: str) -> None:
+        environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
+        command = [sys.executable, "-m", "onnx_ferry", "demo"]
+        subprocess.run(command, env=environment, capture_output=True, check=True)
+
+    with tempfile.TemporaryDirectory() as folder:
+        ratio = _ratio(lambda: demo(tempfile.mkdtemp(dir=folder)), partial(demo, folder), 5, 20)
+    yield "The demo with an empty kernel cache, over a full one", ratio
+
+
+def compiled_library() -> Iterator[Row]:
+    job = workloads.permutation("float32", (1000, 1000), (1, 0))
+    settings = options()
+    with tempfile.TemporaryDirectory() as folder:
+        ferry.compile(model_of(job.ours, job.inputs), folder)
+        settings.register_custom_ops_library(str(Path(folder, "kernels.so")))
+        session = onnxruntime.InferenceSession(Path(folder, "model.onnx"), settings)
+    served = partial(session.run, None, {"x0": job.inputs[0]})
+    ratio = _ratio(served, _ours(job.ours, *job.inputs), 201)
+    yield "Permute from a compiled library, over `ferry.session`", ratio
 
 
 def large_table() -> Iterator[Row]:
@@ -147,6 +172,8 @@ def main() -> None:
     parts = (
         tiny_tensors,
         start_up,
+        cold_start,
+        compiled_library,
         large_table,
         growth,
         key_patterns,

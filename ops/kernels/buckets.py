@@ -41,8 +41,7 @@ class Bucket:
         return self.words[place + LANES].to(i64) - 1
 
     def is_open_to(self, digest: Value) -> Value:
-        """Whether there is room, and so the table can't have this hash anywhere but here, and
-        doesn't."""
+        """Whether it has room and lacks this hash, which is then nowhere in the table."""
         return self.matches(digest).view(u8).to(u32) | (self.used == _PLACES).to(u32) == 0
 
     def append(self, digest: Value, number: Value) -> None:

@@ -1,10 +1,9 @@
 """Numbering equal slices in order of first occurrence, with a hash table.
 
-The slices are taken in rounds of growing length. In each, all threads hash them and look them up
-in the table, which stands still meanwhile; one thread then inserts those not found, in order.
-Whether a slice is new is a coin toss, so the search takes a vector of them with no branch, and
-leaves whatever is unusual to the insertion. The hash is seeded anew in each process, so that no
-input is reliably slow.
+The slices are taken in rounds. In each, all threads hash them and look them up in the table, which
+stands still meanwhile; one thread then inserts those not found, in order. Whether a slice is new is
+a coin toss, so the search takes a vector of them with no branch, and leaves whatever is unusual to
+the insertion. The hash is seeded anew in each process, so that no input is reliably slow.
 """
 
 from collections.abc import Iterator
@@ -54,9 +53,15 @@ def group(call: Call, slices: Slices, groups: Groups) -> Value:
     missing_counts, table = stack(i64, _ROUND_TASKS), Table.empty()
     groups.loners[0] = 0
     start, count, surveyed = variable(0), variable(0), variable(False)
-    searching = variable(False)  # While most slices are new, a search would only be done twice.
+    added = variable(0)  # By the latest task.
     with while_(lambda: start < total):
-        end = minimum(start + clamp(start // (4 * step), 2, _ROUND_TASKS) * step, total)
+        # While most slices are new, a search would only be done twice.
+        searching = (start > 0) & (8 * added < 7 * step)
+        # Within a round, a new slice's repeats are left to one thread. While that matters, rounds
+        # are short; otherwise threads should meet seldom.
+        settled = select(searching, 32 * added < step, start >= _ROUND_TASKS * step)
+        tasks = select(settled, _ROUND_TASKS, clamp(start // (4 * step), 2, _ROUND_TASKS))
+        end = minimum(start + tasks * step, total)
         for low, high in call.parallel_ranges(end - start, step):
             job = groups, table, start + low, start + high, surveyed, searching, missing + low
             for known in _specialized(slices):
@@ -71,9 +76,8 @@ def group(call: Call, slices: Slices, groups: Groups) -> Value:
                     later = _survey(call, slices, groups, end, step)
                     expected.set(maximum(expected, later + coming))
                 table.resize(call, minimum(expected, total))
-            new_count = _insert(slices, groups, table, missing + task * step, coming, count)
-            searching.set(8 * (new_count - count) < 7 * step)
-            count.set(new_count)
+            added.set(_insert(slices, groups, table, missing + task * step, coming, count) - count)
+            count += added
         start.set(end)
     return count.get()
 

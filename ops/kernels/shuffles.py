@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.values import Value, concatenate, shuffle
 
 LANE_BYTES = 16
@@ -40,4 +41,5 @@ def interleave(planes: Sequence[Value]) -> Value:
 
 def max_ways(unit: int) -> int:
     """The most channels for which a shuffle of their own beats a partly empty tile."""
-    return 8 if unit <= 2 else 4
+    shuffles_bytes = target().has("ssse3") or not target().is_x86
+    return 8 if unit <= 2 and shuffles_bytes else 4
