@@ -16,7 +16,8 @@ from onnx_ferry.graphs.types.tensor_type import STRING, Array, TensorType
 from onnx_ferry.ops import OPERATORS
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.compiler.code import Code
-from onnx_ferry.ops.compiler.loader import LOCK, address_of, immortal
+from onnx_ferry.ops.compiler.loader import address_of, immortal
+from onnx_ferry.ops.compiler.lock import LOCK
 from onnx_ferry.ops.kernels.abi import Launch
 from onnx_ferry.ops.kernels.arrays import Entry
 from onnx_ferry.passes.fusion.plan import NODE_TYPES

@@ -7,7 +7,7 @@ import onnxruntime
 from onnxruntime_extensions import default_opset_domain, get_library_path
 
 from onnx_ferry.graphs.operator import DOMAIN, OPSET
-from onnx_ferry.ops.compiler.loader import LOCK
+from onnx_ferry.ops.compiler.lock import LOCK
 from onnx_ferry.runtime import direct, pyop
 
 _SERVED_WITHOUT = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft", DOMAIN)

@@ -7,6 +7,7 @@ import llvmlite.binding as llvm
 
 from onnx_ferry.ops.compiler.code import Staged
 from onnx_ferry.ops.compiler.functions import c_function
+from onnx_ferry.ops.compiler.lock import LOCK
 from onnx_ferry.ops.compiler.memory import Pointer
 from onnx_ferry.ops.compiler.processor import Processor, optimize, targeting
 from onnx_ferry.ops.compiler.program import staging
@@ -26,8 +27,8 @@ def optimized_module(stage: Callable[[], object], processor: Processor) -> llvm.
 
 
 def compile_program(stage: Callable[[], object], processor: Processor) -> bytes:
-    module = optimized_module(stage, processor)
-    return bytes(processor.machine().emit_object(module))
+    with LOCK, optimized_module(stage, processor) as module:
+        return bytes(processor.machine().emit_object(module))
 
 
 def stage_entry(code: Staged) -> None:

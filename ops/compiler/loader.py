@@ -2,23 +2,16 @@
 
 import ctypes
 import os
-import threading
 from functools import cache
-from typing import Final, TypeVar
+from typing import TypeVar
 
 import llvmlite.binding as llvm
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.ops.compiler.cache import object_code
 from onnx_ferry.ops.compiler.code import Code, Compiled, Loaded, Staged
+from onnx_ferry.ops.compiler.lock import LOCK
 from onnx_ferry.ops.compiler.processor import default_processor
-
-LOCK: Final = threading.RLock()
-"""Held to compile or register code. A fork waits for it, so no child finds a job half done."""
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
-    )
 
 _Object = TypeVar("_Object")
 _addresses: dict[str, int] = {}

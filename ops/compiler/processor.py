@@ -11,6 +11,7 @@ from functools import cache
 import llvmlite.binding as llvm
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.ops.compiler.lock import LOCK
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,10 @@ class Processor:
     @staticmethod
     def named(name: str, flags: str | None = None) -> "Processor":
         """By LLVM's name for it, or "host"."""
-        triple = llvm.get_process_triple()
-        if name == "host":
-            return Processor(
-                triple, llvm.get_host_cpu_name(), _host_flags() if flags is None else flags
-            )
-        return Processor(triple, name, flags or "")
+        host = _host()
+        if name != "host":
+            return Processor(host.triple, name, flags or "")
+        return host if flags is None else Processor(host.triple, host.name, flags)
 
     @property
     def is_x86(self) -> bool:
@@ -36,7 +35,8 @@ class Processor:
 
     def has(self, feature: str) -> bool:
         """By LLVM's name for it, such as "avx2", "avxvnni" or "avx512vnni"."""
-        return feature in llvm.get_host_cpu_features() and _implies(self.checked(), feature)
+        known = feature in {flag[1:] for flag in _host().flags.split(",")}  # With + or -.
+        return known and _implies(self.checked(), feature)
 
     @property
     def vector_bytes(self) -> int:
@@ -99,8 +99,11 @@ def optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
     passes.getModulePassManager().run(module, passes)
 
 
-def _host_flags() -> str:
-    return str(llvm.get_host_cpu_features().flatten())
+@cache
+def _host() -> Processor:
+    with LOCK:
+        flags = llvm.get_host_cpu_features().flatten()
+        return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), flags)
 
 
 @cache
@@ -121,6 +124,6 @@ def _implies(processor: Processor, feature: str) -> bool:
             call void @needy()
             ret void
         }}"""
-    module = llvm.parse_assembly(text, llvm.create_context())
-    optimize(module, Processor(processor.triple, "generic").machine())
-    return "needy" not in {function.name for function in module.functions}
+    with LOCK, llvm.parse_assembly(text, llvm.create_context()) as module:
+        optimize(module, Processor(processor.triple, "generic").machine())
+        return "needy" not in {function.name for function in module.functions}
