@@ -192,4 +192,8 @@ def _infer_through_body(
     )
     inferred = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     found = {info.name: info.type for info in inferred.graph.value_info}
+    named = {dim.dim_param for proto in types.values() for dim in proto.tensor_type.shape.dim}
+    for dim in (dim for proto in found.values() for dim in proto.tensor_type.shape.dim):
+        if dim.dim_param and dim.dim_param not in named:  # Each inference invents the same names.
+            dim.ClearField("dim_param")
     return {name: found.get(name, onnx.TypeProto()) for name in node.output}

@@ -26,9 +26,22 @@ def export(
     for rewrite in rewrites:
         rewrite(model)
     passes.DeduplicateInitializersPass()(model)
+    _unshare_running_statistics(model.graph)
     passes.RemoveUnusedNodesPass()(model)
     passes.NameFixPass()(model)
     attach_bodies(model)
     for value in model.graph.initializers.values():
         value.type = value.shape = None  # The tensor says as much.
     return model
+
+
+def _unshare_running_statistics(graph: ir.Graph) -> None:
+    """In training mode, onnxruntime overwrites a BatchNormalization's mean and variance."""
+    for node in graph.all_nodes():
+        if node.op_type == "BatchNormalization" and node.attributes.get_int("training_mode"):
+            for index, x in enumerate(node.inputs[3:], start=3):
+                if x is not None and x.const_value is not None and len(x.uses()) > 1:
+                    tensor = ir.Tensor(x.const_value.numpy())
+                    own = ir.Value(name=f"{node.name}/input{index}", const_value=tensor)
+                    graph.register_initializer(own)
+                    node.replace_input_with(index, own)

@@ -40,6 +40,11 @@ def clip_ignoring(node: Node, x: Value, low: Value, high: Value) -> Replacement:
     return node.op.Clip(_without_nan(x, low), low, high)
 
 
+@REPAIRS.add(like.Clip(nan="propagate"))
+def clip_propagating(node: Node) -> Replacement:
+    return node.again(*node.inputs, nan=None)
+
+
 @REPAIRS.add("ReduceMax", "ReduceMin")
 def reduce_extreme(node: Node) -> Replacement:
     if "nan" not in node.attributes:

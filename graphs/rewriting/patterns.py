@@ -24,6 +24,7 @@ from typing import Any, Final, Protocol, Self, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
+from ml_dtypes import finfo
 
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.inspection import op_type_of
@@ -142,6 +143,17 @@ class _Number(Pattern):
             yield match
 
 
+@dataclass(frozen=True)
+class _Extreme(Pattern):
+    sign: int
+
+    def matches(self, value: Value, reader: Node, match: Match) -> Iterator[Match]:
+        if isinstance(found := reader.number(value), float):
+            largest = float(finfo(value.dtype).max)  # type: ignore[no-untyped-call]
+            if found == self.sign * largest:
+                yield match
+
+
 def constant(name: str) -> Pattern:
     return _Capture(name, constant=True)
 
@@ -149,6 +161,11 @@ def constant(name: str) -> Pattern:
 def about(number: float) -> Pattern:
     """An irrational number, of which exporters write the last digit in several ways."""
     return _Number(number, 2 * float(np.finfo(np.float32).eps))
+
+
+def extreme(sign: int) -> Pattern:
+    """The largest finite number of a float type, with this sign."""
+    return _Extreme(sign)
 
 
 class _Constructor(Protocol):

@@ -97,7 +97,8 @@ def bias_joins_rescale(
     if x.dtype not in (np.int32, np.int64) or sums.type != x.type or not x.type.shape:
         return None
     channels = x.shape[-1] if node.attributes["axis"] in (-1, x.ndim - 1) else 1
-    is_vector = bias.type.size in (1, channels) and bias.shape[-1:] in ((), (bias.type.size,))
+    size = bias.type.size
+    is_vector = size and size in (1, channels) and bias.shape[-1:] in ((), (size,))
     if not is_vector or (bias.constant is None and bias.ndim > 1):
         return None
     total = bias.reshape([-1]) if bias.ndim != 1 else bias

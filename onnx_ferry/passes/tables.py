@@ -85,6 +85,9 @@ def _varying(node: Node) -> list[Value]:
     if any(x.constant is not None and x.constant.size != 1 for x in operands):
         return []
     varying = [x for x in operands if x.constant is None]
+    ranks = (len(x.type.shape or ()) for x in operands)
+    if node.operator is None and node.output.type.shape is None and any(ranks):
+        return []  # A constant may add axes, and nothing would show it.
     return varying if node.operator is None or {*varying} == {operands[0]} else []
 
 

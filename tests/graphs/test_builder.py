@@ -125,3 +125,16 @@ def test_values_stay_usable_as_keys():
     assert None not in (a, b)
     with pytest.raises(ferry.FerryError, match="no truth value"):
         assert a == b
+
+
+def test_running_statistics_share_no_constant_because_training_overwrites_them(g):
+    x, ones = np.random.default_rng(0).random((4, 16), np.float32), np.ones(16, np.float32)
+    inputs = g.input("x", x.dtype, x.shape), ones, 0 * ones, 0 * ones, ones
+    g.output("y", g.op.BatchNormalization(*inputs, epsilon=0, training_mode=1, outputs=3)[0])
+    (y,) = run(g.model(), x, route="portable")
+    np.testing.assert_allclose(y, (x - x.mean(0)) / x.std(0), atol=1e-3)
+
+
+def test_an_unknown_size_gets_no_name_that_another_might_share(g):
+    x = g.input("x", np.float32, ["n", None])
+    assert g.op.MeanVarianceNormalization(x, axes=[0]).shape == ("n", None)

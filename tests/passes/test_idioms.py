@@ -70,6 +70,16 @@ def tensorflow_norm(op, x, scales_mean=True):
     return x * (inverse * ROW) + (OTHER_ROW - mean * (inverse * ROW if scales_mean else inverse))
 
 
+def keras_norm(op, x):
+    mean, inverse = moments(op, x)
+    return x * (inverse * ROW) + (-mean * (inverse * ROW) + OTHER_ROW)
+
+
+def clamped_slope(op, x):
+    largest = np.finfo(x.dtype).max
+    return op.Clip(x, 0, largest) + op.Clip(-x, 0, largest) * -0.25
+
+
 SPELLINGS = {
     "PRelu": [
         lambda op, x: op.Where(x >= 0, x, x * ROW),
@@ -82,6 +92,8 @@ SPELLINGS = {
     "LeakyRelu": [
         lambda op, x: op.Where(x >= 0, x, x * 0.2),
         lambda op, x: op.Max(x, x * 0.1),
+        lambda op, x: op.Min(x, x * 1.5),
+        clamped_slope,
         lambda op, x: op.PRelu(x, np.float32([0.3])),
     ],
     "Relu": [lambda op, x: op.Max(0, x), lambda op, x: op.Clip(x, 0, np.inf)],
@@ -109,6 +121,7 @@ SPELLINGS = {
     "LayerNormalization": [
         torch_norm,
         tensorflow_norm,
+        keras_norm,
         lambda op, x: torch_norm(op, x, COLUMN, axes=(2, 3)),
     ],
     "Conv": [
@@ -139,6 +152,8 @@ def test_the_batch_may_be_symbolic(spelling):
         ("PRelu", lambda op, x: op.Max(x, x * (COLUMN + 1))),
         ("PRelu", lambda op, x: op.Where(x >= 1, x, x * ROW)),
         ("PRelu", lambda op, x: op.Where(x >= 0, x, x * np.ones((2, 1, 1, 1, 5), np.float32))),
+        ("LeakyRelu", lambda op, x: op.Min(x, x * 0.5)),
+        ("LeakyRelu", lambda op, x: op.Where(x >= 0, x, x * np.inf)),
         ("Clip", lambda op, x: op.Min(op.Max(x, ROW), 6)),
         ("HardSwish", lambda op, x: x * relu6(op, x + 3) * 0.1667),
         ("Gelu", lambda op, x: x * 0.5 * (op.Erf(x * 0.707) + 1)),
@@ -151,6 +166,21 @@ def test_the_batch_may_be_symbolic(spelling):
 )
 def test_a_lookalike_stays(op_type, lookalike):
     assert op_type not in simplified(lookalike)
+
+
+def test_a_clamp_ends_where_its_own_type_does():
+    assert simplified(clamped_slope, np.float16([-4, 0, 3])) == ["LeakyRelu"]
+
+
+def test_doubles_keep_their_slope_because_onnxruntime_has_no_such_prelu():
+    assert "PRelu" not in simplified(SPELLINGS["LeakyRelu"][0], X.astype(np.float64))
+
+
+def test_merged_bounds_keep_infinity_and_nan():
+    def bounded(op, x):
+        return op.Max(op.Relu(x), 1)
+
+    assert simplified(bounded, np.float32([np.inf, -np.inf, np.nan, 2])) == ["Clip"]
 
 
 def test_a_scale_of_another_axis_stays_outside_the_normalization():

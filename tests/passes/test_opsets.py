@@ -116,3 +116,9 @@ def test_a_wrapping_cast_is_kept_apart_from_the_next():
     result = lowered(model_of("u = Cast<to = 2>(x)\n y = Cast<to = 6>(u)", BYTES), 13)
     assert op_types(result.graph) == ["Cast", "Shape", "Reshape", "Cast"]
     assert_identical(run(result, BYTES), [BYTES.astype(np.int32) % 256])
+
+
+def test_the_mask_of_an_old_dropout_is_refused():
+    model = parse("g (float[2] x) => (float[2] y, bool[2] mask) { y, mask = Dropout(x) }", 10)
+    with pytest.raises(ferry.FerryError, match=r"Dropout.*something else"):
+        ferry.lower(model, opset=13)

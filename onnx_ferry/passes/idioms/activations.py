@@ -9,11 +9,10 @@ from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import about, constant, like
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.passes.idioms.spellings import over, product, square
+from onnx_ferry.passes.idioms.spellings import LEAST, over, product, rectified, square
 
 RULES = Rewrites()
 
-_LARGEST = float(np.finfo(np.float32).max)
 _BOUNDING = (
     like.Clip("x", ...).called("inner")
     | like.Relu("x").called("inner")
@@ -30,12 +29,13 @@ _BOUNDING = (
 )
 def clip(node: Node, x: Value, inner: Node, **_: Value) -> Value | None:
     first, second = _bounds(inner), _bounds(node)
-    stated = [item.attributes.get("nan") for item in (inner, node)]
-    if first is None or second is None or {"ignore", "first"} & {*stated}:
+    if first is None or second is None or not (_keeps_nan(inner) and _keeps_nan(node)):
         return None
     low, high = (min(max(bound, second[0]), second[1]) for bound in first)
-    bounds = [None if math.isinf(bound) else np.array(bound, x.dtype) for bound in (low, high)]
-    return node.op.Clip(x, *bounds, nan=stated[0] or stated[1]) if low <= high else None
+    if x.dtype not in FLOATS:
+        low, high = max(low, np.iinfo(x.dtype).min), min(high, np.iinfo(x.dtype).max)
+    # A bound that is left out would be the largest finite number.
+    return node.op.Clip(x, np.array(low, x.dtype), np.array(high, x.dtype))
 
 
 def _bounds(node: Node) -> tuple[float, float] | None:
@@ -61,13 +61,14 @@ def relu(node: Node, x: Value) -> Value | None:
     return node.op.Relu(x) if x.dtype in FLOATS and _keeps_nan(node) else None
 
 
+_SLOPED_TYPES = [dtype for dtype in FLOATS if dtype != np.float64]
 _SLOPED = like.Mul("x", "slope")
-_POSITIVE_PART = like.Relu("x") | like.Clip("x", 0, _LARGEST, nan=None)
+_POSITIVE_PART = rectified("x")
 _NEGATIVE_PART = (
-    like.Min("x", 0).called("bounding")
-    | like.Clip("x", -math.inf, 0).called("bounding")
-    | like.Clip("x", -_LARGEST, 0).called("bounding")
-    | like.Neg(like.Relu(like.Neg("x")))
+    like.Min("x", 0)
+    | like.Clip("x", -math.inf, 0)
+    | like.Clip("x", LEAST, 0)
+    | like.Neg(rectified(like.Neg("x")))
 )
 
 
@@ -76,9 +77,11 @@ _NEGATIVE_PART = (
     like.Where(like.Less("x", 0) | like.Greater(0, "x"), _SLOPED, "x"),
 )
 def prelu(node: Node, x: Value, slope: Value) -> Value | None:
-    if x.dtype not in FLOATS or x.type.shape is None or x.type != node.output.type:
+    if x.dtype not in _SLOPED_TYPES or x.type.shape is None or x.type != node.output.type:
         return None
-    if slope.constant is not None and slope.constant.size == 1 and x.dtype.itemsize <= 4:
+    if slope.constant is not None and not np.isfinite(slope.constant).all():
+        return None  # Runtimes differ in whether they multiply a zero.
+    if slope.constant is not None and slope.constant.size == 1:
         return node.op.LeakyRelu(x, alpha=slope.constant.item())
     # PRelu doesn't broadcast `x`, which only known sizes rule out.
     fits = slope.type.size is not None and None not in x.shape[x.ndim - slope.ndim :]
@@ -90,14 +93,11 @@ def prelu(node: Node, x: Value, slope: Value) -> Value | None:
     like.Where(like.LessOrEqual("x", 0) | like.GreaterOrEqual(0, "x"), _SLOPED, "x"),
     like.Add(_POSITIVE_PART, like.Mul(_NEGATIVE_PART, "slope")),
 )
-def prelu_that_multiplies_zero(
-    node: Node, x: Value, slope: Value, bounding: Node | None = None
-) -> Value | None:
-    is_finite = slope.constant is not None and np.isfinite(slope.constant).all()
-    return prelu(node, x, slope) if is_finite else None
+def prelu_that_multiplies_zero(node: Node, x: Value, slope: Value) -> Value | None:
+    return None if slope.constant is None else prelu(node, x, slope)
 
 
-@RULES.add(like.Add(_POSITIVE_PART, like.Mul(like.Relu(like.Neg("x")), constant("slope"))))
+@RULES.add(like.Add(_POSITIVE_PART, like.Mul(rectified(like.Neg("x")), constant("slope"))))
 def prelu_of_keras(node: Node, x: Value, slope: Value) -> Value | None:
     return prelu_that_multiplies_zero(node, x, -slope)
 
@@ -106,6 +106,12 @@ def prelu_of_keras(node: Node, x: Value, slope: Value) -> Value | None:
 def prelu_as_maximum(node: Node, x: Value, slope: Value) -> Value | None:
     assert slope.constant is not None
     return prelu(node, x, slope) if ((slope.constant > 0) & (slope.constant <= 1)).all() else None
+
+
+@RULES.add(like.Min("x", like.Mul("x", constant("slope"))))
+def prelu_as_minimum(node: Node, x: Value, slope: Value) -> Value | None:
+    assert slope.constant is not None
+    return prelu(node, x, slope) if (slope.constant >= 1).all() else None
 
 
 @RULES.add(like.PRelu("x", constant("slope")))

@@ -9,7 +9,7 @@ from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import Operand, Pattern, constant, like
 from onnx_ferry.graphs.types.tensor_type import static
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.passes.idioms.spellings import is_wide_float, quotient, square
+from onnx_ferry.passes.idioms.spellings import is_wide_float, quotient, rectified, square
 
 RULES = Rewrites()
 
@@ -49,17 +49,14 @@ _CENTRED = like.Sub("x", _MEAN)
 _MEAN_SQUARE = _mean_of(square(_CENTRED), "spread")
 # Keras corrects for the rounding of the mean.
 _CORRECTED = like.Sub(_MEAN_SQUARE, square(_mean_of(_CENTRED, "error")))
-_VARIANCE = (
-    _MEAN_SQUARE
-    | like.Relu(_CORRECTED)
-    | like.Clip(_CORRECTED, 0, float(np.finfo(np.float32).max), nan=None)
-)
+_VARIANCE = _MEAN_SQUARE | rectified(_CORRECTED)
 _PADDED = like.Add(_VARIANCE, constant("epsilon")).called("padded")
 _INVERSE = (
     like.Reciprocal(like.Sqrt(_PADDED)) | like.Div(1, like.Sqrt(_PADDED)) | like.Pow(_PADDED, -0.5)
 )
 _FACTOR = _INVERSE | like.Mul(_INVERSE, constant("scale"))
 _SCALED_MEAN = like.Mul(_MEAN, _FACTOR).called("scaled_mean")
+_NEGATED_MEAN = like.Mul(like.Neg(_MEAN), _FACTOR).called("scaled_mean")
 
 
 @RULES.add(
@@ -68,7 +65,8 @@ _SCALED_MEAN = like.Mul(_MEAN, _FACTOR).called("scaled_mean")
     like.Add(  # TensorFlow's form.
         like.Mul("x", _FACTOR).called("scaled"),
         like.Sub(constant("bias"), _SCALED_MEAN)
-        | like.Mul(like.Neg(_MEAN), _FACTOR).called("scaled_mean"),
+        | like.Add(_NEGATED_MEAN, constant("bias"))
+        | _NEGATED_MEAN,
     ),
 )
 def layer_normalization(

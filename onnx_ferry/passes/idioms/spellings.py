@@ -2,8 +2,15 @@
 
 import numpy as np
 
-from onnx_ferry.graphs.rewriting.patterns import Operand, Pattern, about, like
+from onnx_ferry.graphs.rewriting.patterns import Operand, Pattern, about, extreme, like
 from onnx_ferry.graphs.value import Value
+
+# TOSA has no Relu, and its exporters clamp to the ends of the type.
+LARGEST, LEAST = extreme(+1), extreme(-1)
+
+
+def rectified(x: Operand) -> Pattern:
+    return like.Relu(x) | like.Clip(x, 0, LARGEST, nan=None)
 
 
 def product(a: Operand, b: Operand, c: Operand) -> Pattern:

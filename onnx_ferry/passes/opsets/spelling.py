@@ -181,6 +181,12 @@ def _dft_axis(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
     _became_inputs(node, source, target, axis=2)
 
 
+def _dropout_ratio(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
+    if any(mask.uses() or mask.is_graph_output() for mask in node.outputs[1:]):
+        _refuse(node, source, target)  # In inference it was all false, and became all true.
+    _became_inputs(node, source, target, ratio=1)
+
+
 def _float_modulo(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
     dtype = node.outputs[0].dtype
     if not node.attributes.get_int("fmod") and dtype and dtype.is_floating_point():
@@ -200,7 +206,7 @@ _CROSSINGS: Final[Mapping[str, Mapping[int, _Crossing]]] = {
     **{op_type: {LAST_WINDOW_OPSET: _last_window} for op_type in POOLS},
     "Clip": {11: partial(_became_inputs, min=1, max=2)},
     "DFT": {20: _dft_axis},
-    "Dropout": {12: partial(_became_inputs, ratio=1)},
+    "Dropout": {12: _dropout_ratio},
     "GridSample": {20: _refuse},
     "GroupNormalization": {21: _refuse},
     "MeanVarianceNormalization": {13: _state_axes},

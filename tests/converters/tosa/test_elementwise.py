@@ -4,7 +4,18 @@ import numpy as np
 import pytest
 
 from onnx_ferry.graphs.types.tensor_type import BFLOAT16
-from tests.support.tosa_files import Const, check, evaluate, floats, integers, one
+from tests.support.running import run
+from tests.support.tosa_files import (
+    Block,
+    Const,
+    assert_same,
+    check,
+    convert,
+    evaluate,
+    floats,
+    integers,
+    one,
+)
 
 INTEGERS = [np.int8, np.int16, np.int32]
 FLOATS = [np.float16, BFLOAT16, np.float32]
@@ -174,3 +185,11 @@ def test_select_keeps_the_sign_of_zero(first, second, choice):
     mask = np.full(SPECIAL.shape, choice)
     want = np.where(mask, *(getattr(x, "array", x) for x in (first, second)))
     check("SELECT", mask, first, second, out=want)
+
+
+def test_a_maximum_and_a_minimum_in_a_row():
+    x, block = np.float32([np.nan, -np.inf, 3, np.inf]), Block()
+    y = block.add("MAXIMUM", x, one(-1, np.float32), out=x)
+    model = convert(block.returning(block.add("MINIMUM", y, one(6, np.float32), out=x)))
+    assert [node.op_type for node in model.graph.node] == ["Clip"]
+    assert_same(run(model, x, route="portable")[0], np.float32([np.nan, -1, 3, 6]))
