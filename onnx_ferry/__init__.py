@@ -17,6 +17,7 @@ from onnx_ferry.ops.unstack import unstack
 if TYPE_CHECKING:
     from onnx_ferry.converters.formats import convert
     from onnx_ferry.graphs.building.graph import Graph
+    from onnx_ferry.ops.user.decorator import operator
     from onnx_ferry.passes.lowering import lower
     from onnx_ferry.passes.raising import optimize
     from onnx_ferry.runtime.compiling import compile
@@ -32,6 +33,7 @@ __all__ = [
     "converters",
     "gather",
     "lower",
+    "operator",
     "optimize",
     "permute",
     "register",
@@ -47,6 +49,7 @@ _HOME_MODULES = {
     "compile": "runtime.compiling",
     "convert": "converters.formats",
     "lower": "passes.lowering",
+    "operator": "ops.user.decorator",
     "optimize": "passes.raising",
     "register": "runtime.sessions",
     "session": "runtime.sessions",

@@ -82,6 +82,10 @@ class FerryOperator(Operator):
         """
         return None
 
+    def has_kernel_for(self, inputs: Sequence[TensorType]) -> bool:
+        """Whether `launch` may be asked. If not, the body must serve."""
+        return inputs[0].dtype != STRING
+
     @classmethod
     def has_kernels(cls) -> bool:
         return cls.launch is not FerryOperator.launch

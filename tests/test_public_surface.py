@@ -6,8 +6,8 @@ import sys
 import pytest
 
 PUBLIC = {
-    "ferry": "FerryError Graph Value bind compile convert converters gather lower optimize permute "
-    "register session unique unstack",
+    "ferry": "FerryError Graph Value bind compile convert converters gather lower operator "
+    "optimize permute register session unique unstack",
     "ferry.converters": "acl nnacl tfjs tosa",
     "ferry.converters.acl": "gather permute unstack",
     "ferry.converters.nnacl": "gather transpose unique unstack",

@@ -92,7 +92,7 @@ class _Binder:
                 nodes.append(Node.of(node))
                 continue
             node.name = node.name or f"{node.op_type} giving {', '.join(node.output[:1])}"
-            with located(f"node {node.name!r} ({node.op_type})"):
+            with located(_title(node)):
                 operator, inputs = operator_of(node), [types[name] for name in node.input]
                 results = [x.with_dim(DATA_DEPENDENT, None) for x in operator.infer(inputs)]
                 for index, result in enumerate(results):
@@ -123,7 +123,12 @@ class _Binder:
         if node.operator is None or folds:
             return [node.proto]
         inputs = [plan.types[name] for name in node.inputs]
-        return self._bridge(node.proto, node.operator, inputs) or [node.proto]
+        with located(_title(node.proto)):
+            return self._bridge(node.proto, node.operator, inputs) or [node.proto]
+
+
+def _title(node: onnx.NodeProto) -> str:
+    return f"node {node.name!r} ({node.op_type})"
 
 
 def _stamp(value: onnx.ValueInfoProto, inferred: TensorType) -> TensorType:

@@ -32,7 +32,7 @@ from onnx_ferry.ops.compiler.linker import find_linker, link_library
 from onnx_ferry.ops.compiler.processor import Processor, targeting
 from onnx_ferry.passes.fusion.planners import PLANNERS
 from onnx_ferry.passes.lowering import lower
-from onnx_ferry.runtime import direct, pyop
+from onnx_ferry.runtime import direct, pyop_ports
 from onnx_ferry.runtime.binding import bind_nodes
 from onnx_ferry.runtime.custom_op_layout import NATIVE_HALF
 from onnx_ferry.runtime.registration import registration_code
@@ -109,12 +109,12 @@ def _digest(model: onnx.ModelProto, data_folder: Path, objects: Sequence[bytes])
 
 
 def _is_bound(node: onnx.NodeProto) -> bool:
-    return direct.is_bound(node) or node.domain.startswith((pyop.DOMAIN, _DOMAIN_PREFIX))
+    return direct.is_bound(node) or node.domain.startswith((pyop_ports.DOMAIN, _DOMAIN_PREFIX))
 
 
 def _object_code(code: Code, processor: Processor) -> bytes:
     if isinstance(code, Loaded):
-        raise FerryError(f"the kernel {code} needs this Python process, and can't join a library")
+        raise FerryError(f"the kernel {code} can't join a library: {code.reason}")
     return code.object_code if isinstance(code, Compiled) else object_code(code, processor)
 
 

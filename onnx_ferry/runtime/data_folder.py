@@ -12,12 +12,14 @@ from typing import Any, Final
 
 import onnxruntime
 
+from onnx_ferry.runtime.interrupts import InterruptibleSession
+
 DATA_FOLDER_KEY: Final = "session.model_external_initializers_file_folder_path"
 
 _lock = threading.RLock()
 
 
-class SessionWithDataFolder(onnxruntime.InferenceSession):  # type: ignore[misc]
+class SessionWithDataFolder(InterruptibleSession):
     """Has its folder in the caller's options only while it loads the model."""
 
     def __init__(

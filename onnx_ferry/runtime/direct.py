@@ -12,7 +12,9 @@ import onnx
 import onnxruntime
 from onnxruntime_extensions import default_opset_domain, get_library_path
 
-from onnx_ferry.graphs.types.tensor_type import STRING, Array, TensorType
+from onnx_ferry.graphs.files.protos import all_nodes
+from onnx_ferry.graphs.operator import DOMAIN
+from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.ops import OPERATORS
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.compiler.code import Code
@@ -32,6 +34,8 @@ from onnx_ferry.runtime.custom_op_layout import (
 
 NODE_PREFIX: Final = "OnnxFerry"
 """The domain is shared with other people's operators."""
+USER_TYPE: Final = "User"
+"""The node type for every user's operator, since those may be defined at any time."""
 
 _first_link: Final = immortal(np.array((-(2**63), 0, 0), LINK))
 _loaded_keys: set[int] = set()
@@ -47,7 +51,7 @@ def available() -> bool:
 
 def install() -> None:
     """Add our custom ops to the library. Call once, before any options load it."""
-    for op_type in (*OPERATORS, *NODE_TYPES):
+    for op_type in (*OPERATORS, *NODE_TYPES, USER_TYPE):
         add_node_type(op_type)
 
 
@@ -65,9 +69,10 @@ def kernel_nodes(
     node: onnx.NodeProto, operator: FerryOperator, inputs: Sequence[TensorType]
 ) -> list[onnx.NodeProto]:
     """What replaces `node`; nothing if it must run its portable body."""
-    if inputs[0].dtype == STRING or (launch := operator.launch(inputs)) is None:
+    if not operator.has_kernel_for(inputs) or (launch := operator.launch(inputs)) is None:
         return []
-    return [launch_node(operator.op_type, launch, node.input, node.output, node.name)]
+    op_type = operator.op_type if operator.domain == DOMAIN else USER_TYPE
+    return [launch_node(op_type, launch, node.input, node.output, node.name)]
 
 
 def launch_node(
@@ -88,6 +93,10 @@ def launch_node(
 
 def is_bound(node: onnx.NodeProto) -> bool:
     return node.domain == default_opset_domain() and node.op_type.startswith(NODE_PREFIX)
+
+
+def has_user_kernels(model: onnx.ModelProto) -> bool:
+    return any(node.op_type == NODE_PREFIX + USER_TYPE for node in all_nodes(model.graph.node))
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from onnxruntime_extensions import default_opset_domain, get_library_path
 
 from onnx_ferry.graphs.operator import DOMAIN, OPSET
 from onnx_ferry.ops.compiler.lock import LOCK
-from onnx_ferry.runtime import direct, pyop
+from onnx_ferry.runtime import direct, pyop, pyop_ports
 
 _SERVED_WITHOUT = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft", DOMAIN)
 
@@ -43,7 +43,7 @@ def ensure_loaded(options: onnxruntime.SessionOptions) -> bool:
         if options not in _prepared:
             if not _knows(options, default_opset_domain(), "StringUpper"):
                 load(options)
-            elif not _knows(options, pyop.DOMAIN, pyop.ANY_NODE_TYPE):
+            elif not _knows(options, pyop_ports.DOMAIN, pyop.ANY_NODE_TYPE):
                 return False
             _prepared.add(options)
     return True

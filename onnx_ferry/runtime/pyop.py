@@ -15,42 +15,22 @@ import numpy as np
 import onnx
 from onnx.helper import make_node
 from onnx.numpy_helper import from_array
-from onnxruntime_extensions import PyCustomOpDef, onnx_op
 
 from onnx_ferry.graphs.types.tensor_type import (
-    BFLOAT16,
-    STRING,
     Array,
     DType,
     TensorType,
-    element_code,
 )
 from onnx_ferry.ops import OPERATORS
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.compiler.loader import address_of
+from onnx_ferry.ops.user.definition import UserOperator
+from onnx_ferry.runtime import packed_pyop
+from onnx_ferry.runtime.pyop_ports import DOMAIN, IMPOSSIBLE_SHAPE, UNSAFE_TYPES, declare
 
-DOMAIN = "onnx_ferry.pyop"
 ANY_NODE_TYPE = "Permute_bool_bool"
 
-# The library aborts on 16-bit floats and on invalid UTF-8, and cuts strings at a NUL.
-_UNSAFE_TYPES = (np.dtype(np.float16), BFLOAT16, STRING)
-_IMPOSSIBLE_SHAPE = np.array([-1, -1], np.int64)
-
 _log = logging.getLogger("onnx_ferry")
-
-
-class _Result:
-    """The library calls `flatten().tolist()` on a result; this makes that one exact memcpy."""
-
-    def __init__(self, array: Array) -> None:
-        self.shape = array.shape
-        self._array = array
-
-    def flatten(self) -> "_Result":
-        return self
-
-    def tolist(self) -> Array:
-        return self._array.reshape(-1)
 
 
 def install() -> None:
@@ -58,21 +38,19 @@ def install() -> None:
     for operator in (item for item in OPERATORS.values() if item.has_kernels()):
         for inputs, outputs in _signatures(operator):
             ports = [*outputs, *[np.dtype(np.int64)] * len(outputs)]
-            declare = onnx_op(
-                op_type=f"{DOMAIN}::{_node_type(operator.op_type, inputs, outputs)}",
-                inputs=[element_code(dtype) for dtype in inputs],
-                outputs=[element_code(dtype) for dtype in ports],
-                attrs={"fields": PyCustomOpDef.dt_string},
-            )
-            declare(partial(_invoke, operator, outputs))
+            name = _node_type(operator.op_type, inputs, outputs)
+            declare(name, inputs, ports, "fields", partial(_invoke, operator, outputs))
+    packed_pyop.install()
 
 
 def kernel_nodes(
     node: onnx.NodeProto, operator: FerryOperator, inputs: Sequence[TensorType]
 ) -> list[onnx.NodeProto]:
     """What replaces `node`; nothing if it must run its portable body."""
+    if isinstance(operator, UserOperator):
+        return packed_pyop.kernel_nodes(node, operator, inputs)
     results = operator.infer(inputs)
-    if any(item.dtype in _UNSAFE_TYPES for item in (*inputs, *results)):
+    if any(item.dtype in UNSAFE_TYPES for item in (*inputs, *results)):
         return []
     if (launch := operator.launch(inputs)) is None:
         return []
@@ -120,7 +98,7 @@ def _is_variadic(operator: type[FerryOperator]) -> bool:
 
 def _signatures(operator: type[FerryOperator]) -> Iterator[tuple[list[DType], list[DType]]]:
     choices = [
-        [dtype for dtype in dtypes if dtype not in _UNSAFE_TYPES]
+        [dtype for dtype in dtypes if dtype not in UNSAFE_TYPES]
         for dtypes in operator.type_variables.values()
     ]
     for choice in itertools.product(*choices):
@@ -137,9 +115,9 @@ def _node_type(op_type: str, inputs: Sequence[DType], outputs: Sequence[DType]) 
 
 def _invoke(
     operator: type[FerryOperator], outputs: Sequence[DType], *inputs: Array, fields: str
-) -> tuple[_Result, ...]:
+) -> list[Array]:
     arrays = [np.empty(0, dtype) for dtype in outputs]
-    shapes = [_IMPOSSIBLE_SHAPE] * len(outputs)
+    shapes = [IMPOSSIBLE_SHAPE] * len(outputs)
     try:
         results = operator(**json.loads(fields)).compute(inputs)
         for index, array in enumerate([np.stack(results)] if _is_variadic(operator) else results):
@@ -147,4 +125,4 @@ def _invoke(
             arrays[index], shapes[index] = array, np.array(array.shape, np.int64)
     except BaseException as error:
         _log.error("%s: %s", operator.op_type, str(error) or type(error).__name__)
-    return tuple(map(_Result, arrays + shapes))
+    return arrays + shapes

@@ -15,9 +15,10 @@ from onnx_ferry.graphs.files.external_data import embed_data, external_tensors, 
 from onnx_ferry.graphs.files.protos import all_nodes, copy_model, read_model
 from onnx_ferry.passes.fusion.plan import Planner
 from onnx_ferry.passes.fusion.planners import PLANNERS
-from onnx_ferry.runtime import direct, library, pyop
+from onnx_ferry.runtime import direct, library, pyop, pyop_ports
 from onnx_ferry.runtime.binding import Bridge, bind_nodes
 from onnx_ferry.runtime.data_folder import DATA_FOLDER_KEY, SessionWithDataFolder
+from onnx_ferry.runtime.interrupts import InterruptibleSession
 
 BridgeName: TypeAlias = Literal["auto", "direct", "pyop"]
 
@@ -113,7 +114,7 @@ def _take_nothing(*_: object) -> list[onnx.NodeProto]:
 
 
 def _is_kernel(node: onnx.NodeProto) -> bool:
-    return node.domain == pyop.DOMAIN or direct.is_bound(node)
+    return node.domain == pyop_ports.DOMAIN or direct.is_bound(node)
 
 
 def _open(
@@ -135,6 +136,8 @@ def _open(
     try:
         if folder:
             return SessionWithDataFolder(serialized, options, providers, folder)
+        if direct.has_user_kernels(model):
+            return InterruptibleSession(serialized, options, providers)
         return onnxruntime.InferenceSession(serialized, options, providers)
     except Exception as error:  # onnxruntime's errors share no narrower class.
         raise FerryError(f"onnxruntime cannot load the model: {error}") from error

@@ -26,23 +26,35 @@ _log = logging.getLogger("onnx_ferry")
 
 
 def object_code(code: Staged, processor: Processor) -> bytes:
-    folder = Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir(), "onnx-ferry")
-    entry = folder / f"{code.symbol}-{_fingerprint(code.module, processor)}.o"
-    if stored := _read(entry):
-        return stored
-    _log.info("compiling %s for this processor; later runs reuse it", code)
-    compiled = _compile(code, processor)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with staged(folder) as scratch:
-            (scratch / entry.name).write_bytes(_checksum(entry, compiled) + compiled)
-        _remove_unused(folder)
-    except (FerryError, OSError):
-        _log.info("cannot cache it in %s; set NUMBA_CACHE_DIR to a writable folder", folder)
+    name = entry_name(code.symbol, code.module, processor)
+    if not (compiled := read(name)):
+        announce(code)
+        write(name, compiled := _compile(code, processor))
     return compiled
 
 
-def _read(entry: Path) -> bytes | None:
+def entry_name(symbol: str, module: str, processor: Processor) -> str:
+    """For code that the sources beside `module` shape."""
+    return f"{symbol}-{_fingerprint(module, processor)}.o"
+
+
+def announce(kernel: object) -> None:
+    _log.info("compiling %s for this processor; later runs reuse it", kernel)
+
+
+def write(name: str, compiled: bytes) -> None:
+    folder = _folder()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with staged(folder) as scratch:
+            (scratch / name).write_bytes(_checksum(folder / name, compiled) + compiled)
+        _remove_unused(folder)
+    except (FerryError, OSError):
+        _log.info("cannot cache it in %s; set NUMBA_CACHE_DIR to a writable folder", folder)
+
+
+def read(name: str) -> bytes | None:
+    entry = _folder() / name
     try:
         stored = entry.read_bytes()
     except OSError:
@@ -51,6 +63,10 @@ def _read(entry: Path) -> bytes | None:
         os.utime(entry)
     checksum, compiled = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
     return compiled if checksum == _checksum(entry, compiled) else None
+
+
+def _folder() -> Path:
+    return Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir(), "onnx-ferry")
 
 
 def _checksum(entry: Path, compiled: bytes) -> bytes:

@@ -43,6 +43,7 @@ class Loaded:
 
     name: str
     address: int
+    reason: str = "it needs this Python process"
 
     @property
     def symbol(self) -> str:

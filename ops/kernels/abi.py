@@ -13,7 +13,7 @@ import numpy as np
 from onnx_ferry.ops.compiler.code import Code, Staged
 
 MAX_RANK: Final = 64
-MESSAGE_BYTES: Final = 256
+MESSAGE_BYTES: Final = 1024
 
 
 def words(*names: str) -> np.dtype[np.void]:

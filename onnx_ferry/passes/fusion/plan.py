@@ -12,6 +12,7 @@ import onnx
 from onnx import numpy_helper
 
 from onnx_ferry.graphs.files.protos import all_nodes, subgraphs
+from onnx_ferry.graphs.operator import DOMAIN
 from onnx_ferry.graphs.types.tensor_type import Array, Shape, TensorType
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.kernels.abi import Launch
@@ -41,7 +42,7 @@ class Node:
     @staticmethod
     def of(proto: onnx.NodeProto, operator: FerryOperator | None = None) -> "Node":
         op_type = proto.op_type if operator is None else operator.op_type
-        if operator is None and proto.domain not in ("", "ai.onnx"):
+        if proto.domain not in ("", "ai.onnx") and not (operator and operator.domain == DOMAIN):
             op_type = f"{proto.domain}::{op_type}"
         return Node(op_type, proto.input[:], proto.output[:], proto.name, proto, operator)
 

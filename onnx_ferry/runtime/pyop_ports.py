@@ -1,0 +1,48 @@
+"""Declaring a PyOp, and what may pass through its ports."""
+
+from collections.abc import Callable, Sequence
+from typing import Final
+
+import numpy as np
+from onnxruntime_extensions import PyCustomOpDef, onnx_op
+
+from onnx_ferry.graphs.types.tensor_type import BFLOAT16, STRING, Array, DType, element_code
+
+DOMAIN: Final = "onnx_ferry.pyop"
+UNSAFE_TYPES: Final = (np.dtype(np.float16), BFLOAT16, STRING)
+"""The library aborts on 16-bit floats and on invalid UTF-8, and cuts strings at a NUL."""
+IMPOSSIBLE_SHAPE: Final = np.array([-1, -1], np.int64)
+
+
+class _Result:
+    """The library calls `flatten().tolist()` on a result; this makes that one exact memcpy."""
+
+    def __init__(self, array: Array) -> None:
+        self.shape = array.shape
+        self._array = array
+
+    def flatten(self) -> "_Result":
+        return self
+
+    def tolist(self) -> Array:
+        return self._array.reshape(-1)
+
+
+def declare(
+    op_type: str,
+    inputs: Sequence[DType],
+    outputs: Sequence[DType],
+    attribute: str | None,
+    function: Callable[..., Sequence[Array]],
+) -> None:
+    """`function` gets the inputs, and by name any `attribute`, a string. It must not raise."""
+
+    def invoke(*arrays: Array, **attributes: str) -> tuple[_Result, ...]:
+        return tuple(map(_Result, function(*arrays, **attributes)))
+
+    onnx_op(
+        op_type=f"{DOMAIN}::{op_type}",
+        inputs=[element_code(dtype) for dtype in inputs],
+        outputs=[element_code(dtype) for dtype in outputs],
+        attrs={attribute: PyCustomOpDef.dt_string} if attribute else {},
+    )(invoke)

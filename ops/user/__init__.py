@@ -1,0 +1,1 @@
+"""Operators that users define with `operator`, from a function on NumPy arrays."""

@@ -1,0 +1,139 @@
+"""`operator`, which makes an ONNX operator of a function on NumPy arrays."""
+
+import dataclasses
+import functools
+import importlib
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+import onnx
+
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.operator import DOMAIN, operator_name
+from onnx_ferry.graphs.types.tensor_type import TensorType, as_array
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.base import ELEMENT_TYPES, Port
+from onnx_ferry.ops.schemas import register_schema
+from onnx_ferry.ops.user.attributes import Attribute
+from onnx_ferry.ops.user.definition import Definition, UserOperator
+
+_RESERVED_DOMAINS = rf"({DOMAIN}|ai\.onnx|com\.microsoft|com\.ms\.internal)(\..*)?"
+
+
+def operator(
+    *,
+    domain: str,
+    shape: Callable[..., Any],
+    body: Callable[..., Any] | None = None,
+    gradient: Callable[..., Any] | None = None,
+    compile: bool = True,
+    bounds_check: bool = True,
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make a function on NumPy arrays an operator of `domain`, under the function's name.
+
+    Its positional parameters are inputs, and its keyword-only ones attributes. The result computes
+    when called on arrays, and adds a node when called on graph values.
+
+    Each of these takes the attributes too:
+
+    - `shape(*inputs)`, of things with a `dtype` and a `shape`, gives `(dtype, shape)` or a list of
+      those. A size of None depends on the data.
+    - `body(*inputs)`, of graph values, computes the same. It makes a saved model portable.
+    - `gradient(*inputs, *outputs, *upstream)`, of graph values, gives each input's gradient.
+
+    numba compiles the function, and checks its indices if `bounds_check` is set. With
+    `compile=False` it may be any Python, and runs under the GIL.
+    """
+
+    def define(function: Callable[..., Any]) -> Callable[..., Any]:
+        function = getattr(function, "py_func", function)  # As under numba's own decorator.
+        name = getattr(function, "__name__", repr(function))
+        with located(name):
+            _check_names(domain, name)
+            if compile and not inspect.isfunction(function):
+                raise FerryError("numba compiles only Python functions; pass compile=False")
+            inputs, attributes = _parameters(function)
+            _check_callable("shape", shape, len(inputs), attributes)
+            if body is not None:
+                _check_callable("body", body, len(inputs), attributes)
+        definition = Definition(function, shape, body, gradient, compile, bounds_check, attributes)
+        members = {
+            "__doc__": function.__doc__ or "",
+            "domain": domain,
+            "definition": definition,
+            "has_body": body is not None,
+            "input_ports": [Port(port, f"T{i}", "") for i, port in enumerate(inputs)],
+            "output_ports": [Port("outputs", "T", "", "Variadic", homogeneous=False)],
+            "type_variables": {f"T{i}": ELEMENT_TYPES for i in ("", *range(len(inputs)))},
+        }
+        kind = type(name, (UserOperator,), members)
+        register_schema(kind)
+        return _entry(kind, function, inputs)
+
+    return define
+
+
+def _entry(
+    kind: type[UserOperator], function: Callable[..., Any], names: list[str]
+) -> Callable[..., Any]:
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        with located(kind.op_type):
+            try:
+                given = signature.bind(*arguments, **keywords).arguments
+            except TypeError as error:
+                raise FerryError(str(error)) from None
+            operands = [x if isinstance(x, Value) else as_array(x) for x in map(given.pop, names)]
+            node = kind.with_settings(given)
+            types = [
+                x.type if isinstance(x, Value) else TensorType(x.dtype, x.shape) for x in operands
+            ]
+            results, is_list = node.rule.infer(types)
+        outputs = dataclasses.replace(node, output_count=len(results))(*operands)
+        return outputs if is_list else outputs[0]
+
+    return call
+
+
+def _check_names(domain: str, name: str) -> None:
+    if not isinstance(domain, str) or not domain or re.fullmatch(_RESERVED_DOMAINS, domain):
+        raise FerryError(f"needs a domain of your own, such as 'com.example', got {domain!r}")
+    if not name.isidentifier() or operator_name(name, domain) != name:
+        raise FerryError("needs a name, as `def` gives, that doesn't end in __ and a number")
+    if any(onnx.defs.has(name, standard) for standard in ("", "ai.onnx.ml")):
+        raise FerryError(
+            "a standard operator has this name, and onnxruntime confuses the two whatever their "
+            "domains; choose another"
+        )
+    if any(x.name == name and x.domain != domain for x in onnx.defs.get_all_schemas()):
+        # Importing this, as onnxscript and PyTorch's exporter do, fails once two names clash.
+        importlib.import_module("onnx.reference")
+
+
+def _parameters(function: Callable[..., Any]) -> tuple[list[str], dict[str, Attribute]]:
+    inputs, attributes = [], {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is parameter.KEYWORD_ONLY:
+            attributes[name] = Attribute.of(parameter)
+        elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise FerryError(f"takes a fixed set of inputs and attributes, not {parameter}")
+        elif parameter.default is not parameter.empty:
+            raise FerryError(f"the input {name} can't have a default; attributes come after a `*`")
+        else:
+            inputs.append(name)
+    if not inputs:
+        raise FerryError("needs an input")
+    return inputs, attributes
+
+
+def _check_callable(
+    role: str, function: Callable[..., Any], count: int, attributes: dict[str, Attribute]
+) -> None:
+    try:
+        inspect.signature(function).bind(*range(count), **attributes)
+    except TypeError as error:
+        raise FerryError(f"{role} must take each input and each attribute: {error}") from None
