@@ -3,6 +3,7 @@
 from functools import reduce
 from typing import Literal
 
+from onnx_ferry.ops.compiler.program import current_program
 from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.compiler.values import Index, Operand, Value, as_value, compute, unify
 
@@ -12,7 +13,11 @@ def intrinsic(name: str, result: Type, *arguments: Operand) -> Value:
 
     Ask `target().has(...)` before using a processor's own: LLVM aborts on one that it lacks.
     """
-    operands = ", ".join(as_value(argument).typed for argument in arguments)
+    values = [as_value(argument) for argument in arguments]
+    if name.startswith("x86."):  # Signatures change; LLVM upgrades an old one that is declared.
+        types = ", ".join(value.type.llvm for value in values)
+        current_program().declarations[name] = f"declare {result.llvm} @llvm.{name}({types})"
+    operands = ", ".join(value.typed for value in values)
     return compute(result, f"call {result.llvm} @llvm.{name}({operands})")
 
 

@@ -109,8 +109,9 @@ def _host() -> Processor:
 @cache
 def _implies(processor: Processor, feature: str) -> bool:
     """llvmlite can't list a processor's features, but LLVM inlines only what needs no more."""
-    if f"+{feature}" in processor.flags.split(","):
-        return True
+    flags = processor.flags.split(",")
+    if f"+{feature}" in flags or f"-{feature}" in flags:
+        return f"+{feature}" in flags
     cpu = f'"target-cpu"="{processor.name}" "tune-cpu"="generic"'
     given, needed = processor.flags_with(), processor.flags_with(f"+{feature}")
     text = f"""

@@ -209,7 +209,8 @@ class Plan:
                 graph.initializer.append(numpy_helper.from_array(array, name))
         stamps = {value.name: value for value in (*graph.value_info, *graph.output)}
         for name, node in self._producers.items():
-            if node.launch and not (name in stamps and stamps[name].type.tensor_type.elem_type):
+            is_stamped = name in stamps and stamps[name].type.tensor_type.elem_type
+            if (node.launch or node.operator) and not is_stamped:
                 stamp = stamps.get(name) or graph.value_info.add(name=name)
                 stamp.type.CopyFrom(self.types[name].to_proto())
 

@@ -1,0 +1,1 @@
+"""Giving a model's convolutions, matrix products, pools and resizes to the layer kernels."""

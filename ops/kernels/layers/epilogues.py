@@ -1,0 +1,94 @@
+"""Finishing a layer's results: an element-wise program, and the store."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx_ferry.ops.compiler.memory import Pointer
+from onnx_ferry.ops.compiler.types import i32
+from onnx_ferry.ops.compiler.values import Value, concatenate, constant
+from onnx_ferry.ops.kernels.evaluation import evaluate, in_memory, scalar
+from onnx_ferry.ops.kernels.host import Call
+from onnx_ferry.ops.kernels.layers.variants import Epilogue
+
+
+class Finisher:
+    """Makes the output, and checks the operands that follow the kernel's own `inputs`."""
+
+    def __init__(
+        self,
+        call: Call,
+        epilogue: Epilogue,
+        settings: np.dtype[np.void],
+        inputs: int,
+        shape: Pointer,
+        rank: Value,
+        pixels: Value,
+    ) -> None:
+        self.epilogue, self.channels = epilogue, shape[rank - 1]
+        self.scalars: dict[int, Value] = {}
+        self.arrays: dict[int, Pointer] = {}
+        self.pitches: dict[int, Value] = {}
+        words, ports = itertools.count(len(settings.names or ())), itertools.count(inputs)
+        for index, (kind, type) in enumerate(epilogue.program.operands):
+            if kind == "scalar":
+                self.scalars[index] = scalar(call.parameters + next(words), type)
+            elif kind != "source":
+                operand = call.input(port := next(ports))
+                self.arrays[index] = operand.data.view(in_memory(type))
+                if kind == "tensor":
+                    narrow = index in epilogue.narrow
+                    pitch = operand.size(operand.rank - 1) if narrow else self.channels
+                    self.pitches[index], sizes = pitch, (operand.size(), pixels * pitch)
+                    message = f"input {port} has {{}} elements, but the layer needs {{}}"
+                    call.require(sizes[0] == sizes[1], message, *sizes)
+        (result,) = epilogue.program.result_types
+        self.result = call.output(0, shape, rank).view(in_memory(result))
+
+    def block(self, first: Value, width: int) -> "Block":
+        constants = {
+            index: (self.arrays[index] + first).load(width)
+            for index, operand in enumerate(self.epilogue.program.operands)
+            if operand.kind == "channel"
+        }
+        return Block(self, first, width, constants)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some channels, with their constants at hand."""
+
+    finisher: Finisher
+    first: Value
+    width: int
+    constants: dict[int, Value]
+
+    def finish(self, values: Sequence[Value], pixels: Sequence[Value]) -> None:
+        """Several pixels at once, since narrow results take long vectors to fill a register."""
+        finisher, width = self.finisher, self.width
+        program = finisher.epilogue.program
+
+        def read(index: int) -> Value | Pointer:
+            match program.operands[index].kind:
+                case "source":
+                    return concatenate(values)
+                case "scalar":
+                    return finisher.scalars[index]
+                case "channel":
+                    return concatenate([self.constants[index]] * len(pixels))
+                case "tensor":
+                    return concatenate([self._elements(index, pixel) for pixel in pixels])
+            return finisher.arrays[index]
+
+        (results,) = evaluate(program, read, width * len(pixels))
+        for place, pixel in enumerate(pixels):
+            result = results[place * width : (place + 1) * width]
+            (finisher.result + self.first + pixel * finisher.channels).store(result)
+
+    def _elements(self, index: int, pixel: Value) -> Value:
+        data, pitch, inside = self.finisher.arrays[index], self.finisher.pitches[index], None
+        if index in self.finisher.epilogue.narrow:
+            inside = constant(range(self.width), i32) < (pitch - self.first).to(i32)
+        return (data + self.first + pixel * pitch).load(self.width, inside)

@@ -1,0 +1,148 @@
+"""The layers that have kernels, as they are known at bind time."""
+
+import math
+from dataclasses import dataclass
+from typing import Final, Literal, TypeAlias
+
+import numpy as np
+
+from onnx_ferry.graphs.types.tensor_type import Array, TensorType
+from onnx_ferry.ops.compiler.types import Type, f32, i16, i32
+from onnx_ferry.ops.kernels.abi import Launch, launch
+from onnx_ferry.ops.kernels.layers.filters import Filter, reach
+from onnx_ferry.ops.kernels.layers.geometry import Window, likely_shape
+from onnx_ferry.ops.kernels.layers.tiling import (
+    MOST_PATCH_BYTES,
+    WIDEST_BLOCK,
+    block_steps,
+    block_width,
+    choose_patch,
+    choose_tile,
+    jobs_per_task,
+)
+from onnx_ferry.ops.kernels.layers.variants import (
+    POOLING,
+    PRODUCT,
+    RESIZING,
+    UNIT_BYTES,
+    Arithmetic,
+    Epilogue,
+    Pooling,
+    parameters,
+)
+
+MOST_TERMS: Final = MOST_PATCH_BYTES // (4 * WIDEST_BLOCK)
+"""Of a `Product`, which packs a block of its second factor on the stack."""
+
+
+@dataclass(frozen=True)
+class Pool:
+    x: TensorType
+    reduction: Literal["max", "mean"]
+    window: Window
+    keeps_axes: bool = True
+    input_zero: int = 0
+    output_zero: int = 0
+
+    bound = None
+
+    @property
+    def held_as(self) -> Type:
+        return Type.of(self.x.dtype)
+
+    @property
+    def work(self) -> int:
+        return math.prod(likely_shape(self.x))
+
+    def launch(self, epilogue: Epilogue) -> tuple[Launch, list[Array]]:
+        shape = likely_shape(self.x)
+        lane_bytes = self.x.dtype.itemsize if self.reduction == "max" else UNIT_BYTES
+        variant = Pooling(
+            self.held_as, self.reduction, block_width(shape[-1], lane_bytes), epilogue
+        )
+        settings = parameters(
+            POOLING,
+            **self.window.settings(),
+            rank=len(shape),
+            channels=shape[-1],
+            keeps_axes=self.keeps_axes,
+            input_zero=self.input_zero,
+            output_zero=self.output_zero,
+        )
+        return launch("layers.pool", (variant,), *settings), []
+
+
+@dataclass(frozen=True)
+class Resize:
+    x: TensorType
+    """Of float32, with a fixed image."""
+    positions: tuple[Array, Array]
+    """Where each new row and column lies in the old image. Integers copy; floats blend."""
+
+    bound, held_as = None, f32
+
+    @property
+    def work(self) -> int:
+        batch, *_, channels = likely_shape(self.x)
+        return batch * channels * math.prod(map(len, self.positions))
+
+    def launch(self, epilogue: Epilogue) -> tuple[Launch, list[Array]]:
+        _, height, width, channels = likely_shape(self.x)
+        tables = []
+        for size, positions in zip((height, width), self.positions, strict=True):
+            inside = np.clip(positions, 0, size - 1)
+            near = inside.astype(np.int64)
+            far, share = np.minimum(near + 1, size - 1), (inside - near).astype(np.float32)
+            tables += [np.stack([near, far], 1), np.stack([1 - share, share], 1)]
+        variant = self.positions[0].dtype.kind == "f", block_width(channels, f32.size), epilogue
+        settings = parameters(RESIZING, height=height, width=width, channels=channels)
+        return launch("layers.resize", variant, *settings), tables
+
+
+@dataclass(frozen=True)
+class Product:
+    """`(a - a_zero) @ (b - b_zero)`, of floats or bytes, with one batch and fixed sizes of `b`."""
+
+    a: TensorType
+    b: TensorType
+    a_zero: int = 0
+    b_zero: int = 0
+
+    @property
+    def bound(self) -> int | None:
+        if self.a.dtype.kind == "f":
+            return None
+        product = reach(self.a.dtype, self.a_zero) * reach(self.b.dtype, self.b_zero)
+        return product * likely_shape(self.b)[-2]
+
+    @property
+    def held_as(self) -> Type:
+        return f32 if self.a.dtype.kind == "f" else i32
+
+    @property
+    def work(self) -> int:
+        return math.prod(likely_shape(self.a)) * likely_shape(self.b)[-1]
+
+    def launch(self, epilogue: Epilogue) -> tuple[Launch, list[Array]]:
+        rows, (terms, columns) = likely_shape(self.a)[-2], likely_shape(self.b)[-2:]
+        factor = f32 if self.held_as == f32 else i16
+        tile = choose_tile(columns, rows, factor == f32)
+        _, job_rows = choose_patch((1, rows), (1, 1), (1, 1), terms * factor.size, tile.rows)
+        steps = block_steps(tile, job_rows, terms * factor.size // UNIT_BYTES)
+        settings = parameters(
+            PRODUCT,
+            terms=terms,
+            columns=columns,
+            a_zero=self.a_zero,
+            b_zero=self.b_zero,
+            job_rows=job_rows,
+            jobs_per_task=jobs_per_task(steps * (columns // tile.width)),
+        )
+        types = Type.of(self.a.dtype), Type.of(self.b.dtype)
+        variant = *types, Arithmetic(factor, factor, self.held_as, tile), epilogue
+        return launch("layers.multiply", variant, *settings), []
+
+
+Layer: TypeAlias = Filter | Pool | Resize | Product
+"""Each has the `bound` of its integer results, the type that they are `held_as`, its likely `work`
+in products or elements, and a `launch` with the constants that follow its tensors."""

@@ -1,0 +1,98 @@
+"""What a layer's kernel is compiled for, and what it is told as it runs.
+
+A kernel's parameters are its record of settings, then its epilogue's scalars. Its inputs are its
+own, then its epilogue's other operands.
+"""
+
+from dataclasses import dataclass
+from typing import Final, Literal
+
+import numpy as np
+
+from onnx_ferry.ops.compiler.types import Type
+from onnx_ferry.ops.kernels.abi import words
+from onnx_ferry.ops.kernels.programs import Program
+
+UNIT_BYTES: Final = 4
+"""A lane of sums takes one *unit* of each factor at a step: a float, two int16 or four bytes."""
+MOST_PATCH_PIXELS: Final = 512
+MOST_ROWS: Final = 8
+
+_IMAGE: Final = (
+    "rank",  # 0 for a matrix product, whose pixels are all the axes but the last.
+    "channels",
+    "same_padding",
+    *(f"{name}_{axis}" for axis in "yx" for name in ("span", "stride", "before", "after")),
+)
+"""A span of 0 is the whole axis."""
+
+CONVOLUTION: Final = words(
+    *_IMAGE,
+    "outputs",
+    "fill",  # The input's zero point.
+    "patch_height",  # In pixels of the output.
+    "patch_width",
+    "patch_channels",
+    "row_step",  # How many rows of the image lie between those of a patch,
+    "pair_step",  # and between the two halves of a depthwise unit.
+    "window_rows",  # How many rows of a patch a window spans.
+    "run_units",
+    "blocks_per_job",
+    "jobs_per_task",
+)
+POOLING: Final = words(*_IMAGE, "keeps_axes", "input_zero", "output_zero")
+RESIZING: Final = words("height", "width", "channels")
+PRODUCT: Final = words("terms", "columns", "a_zero", "b_zero", "job_rows", "jobs_per_task")
+
+
+def parameters(layout: np.dtype[np.void], **settings: int) -> list[int]:
+    return [settings[name] for name in layout.names or ()]
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """What becomes of a layer's results before they are stored."""
+
+    program: Program
+    narrow: tuple[int, ...] = ()
+    """The "tensor" operands that have fewer channels than the layer. Zeros stand for the rest."""
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The sums that are held in registers: `vectors` of `lanes` channels, for `rows` pixels."""
+
+    rows: int
+    vectors: int
+    lanes: int
+    width: int
+    """How many of those channels there are. Fewer than a vector's, if the layer has no more."""
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    factor: Type
+    """What a patch holds: `f32`, `i16` or `u8`."""
+    weight: Type
+    """As packed. Bytes are widened as they are loaded, if the factors are wider."""
+    sums: Type
+    """With `i64`, the lanes are emptied after each run."""
+    tile: Tile
+    depthwise: bool = False
+    """Whether each lane has a unit of its own, or else all share one."""
+
+
+@dataclass(frozen=True)
+class Convolution:
+    source: Type
+    arithmetic: Arithmetic
+    in_place: bool
+    epilogue: Epilogue
+
+
+@dataclass(frozen=True)
+class Pooling:
+    source: Type
+    reduction: Literal["max", "mean"]
+    width: int
+    epilogue: Epilogue
