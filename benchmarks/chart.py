@@ -1,9 +1,10 @@
-"""The chart of the kernel benchmark."""
+"""The charts of docs/performance.md."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from benchmarks.timing import geometric_mean
@@ -28,10 +29,36 @@ def draw(panels: Sequence[Panel], path: Path) -> None:
             axes.text(1.01, row, label, transform=axes.get_yaxis_transform(), va="center")
         axes.set_yticks(range(len(panel.ratios)), list(panel.ratios))
         axes.set_ylim(len(panel.ratios) - 0.4, -0.6)
-        axes.set_title(panel.operator, loc="left", fontsize=10, fontweight="bold")
-        axes.set_xscale("log")
-        axes.axvline(1, color="gray", linewidth=0.8)
-        axes.spines[["top", "right"]].set_visible(False)
+        _style(axes, panel.operator)
     all_axes[-1].xaxis.set_major_formatter("{x:g}x")
     all_axes[-1].set_xlabel("The peer's time over ours. Dots: workloads. Bars: geometric means.")
     figure.savefig(path, dpi=120, metadata={"Software": None})
+
+
+def draw_models(panels: Mapping[str, Mapping[str, Mapping[int, float]]], path: Path) -> None:
+    """Given the peer's time over ours, by title, model and number of threads."""
+    heights = [len(models) + 1 for models in panels.values()]
+    figure = Figure(figsize=(8, 1 + 0.23 * sum(heights) + 0.3 * len(panels)), layout="constrained")
+    all_axes = figure.subplots(len(panels), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    for axes, (title, models) in zip(all_axes, panels.items(), strict=True):
+        for threads, marker in zip(next(iter(models.values())), "ox+", strict=False):
+            ratios = [by_threads[threads] for by_threads in models.values()]
+            label = f"{threads} thread{'s' * (threads > 1)}"
+            axes.plot(ratios, range(len(ratios)), marker, color="#4878b0", label=label)
+            axes.plot(geometric_mean(ratios), len(ratios), marker, color="#b03030")
+        axes.set_yticks(range(len(models) + 1), [*models, "Geometric mean"], fontsize=8)
+        axes.set_ylim(len(models) + 0.6, -0.6)
+        axes.grid(axis="y", color="#e8e8e8")
+        _style(axes, title)
+    all_axes[0].legend(fontsize=8, frameon=False)
+    all_axes[-1].set_xscale("log", base=2)
+    all_axes[-1].xaxis.set_major_formatter("{x:g}x")
+    all_axes[-1].set_xlabel("The peer's time over ours. Right of the line, we are faster.")
+    figure.savefig(path, dpi=120, metadata={"Software": None})
+
+
+def _style(axes: Axes, title: str) -> None:
+    axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
+    axes.set_xscale("log")
+    axes.axvline(1, color="gray", linewidth=0.8)
+    axes.spines[["top", "right"]].set_visible(False)

@@ -55,13 +55,13 @@ def median_seconds(
 
 
 def print_ratios(
-    subject: str, results: Mapping[str, Mapping[str, float]]
+    subject: str, results: Mapping[str, Mapping[str, float]], digits: int = 2
 ) -> dict[str, list[float]]:
     """Print and return each peer's time over that of "ours", given their times by workload."""
     peers = [peer for peer in next(iter(results.values())) if peer != "ours"]
     ratios = {peer: [times[peer] / times["ours"] for times in results.values()] for peer in peers}
     rows = [
-        [name, f"{times['ours'] * 1e3:.2f}", *(_figure(ratios[peer][row]) for peer in peers)]
+        [name, f"{times['ours'] * 1e3:.{digits}f}", *(_figure(ratios[peer][row]) for peer in peers)]
         for row, (name, times) in enumerate(results.items())
     ]
     means = (f"**{_figure(geometric_mean(ratios[peer]))}**" for peer in peers)
