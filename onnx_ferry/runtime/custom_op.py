@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from onnx_ferry.ops.compiler.control import loop, otherwise, return_, when, while_
 from onnx_ferry.ops.compiler.functions import c_function, call_c, call_void, external, subroutine
-from onnx_ferry.ops.compiler.memory import Pointer, Record, clear, stack, string
+from onnx_ferry.ops.compiler.memory import Pointer, Record, clear, memcpy, stack, string
 from onnx_ferry.ops.compiler.types import i64, u8
 from onnx_ferry.ops.compiler.values import Value, as_value, variable
 from onnx_ferry.ops.kernels.abi import CALL, MAX_RANK, MESSAGE_BYTES, TENSOR, words
@@ -21,7 +21,7 @@ from onnx_ferry.runtime.ort_api import SHAPE_REFERENCE_API, Api, Slot
 _VARIADIC = 2
 _NOT_LOADED = "this node's kernel is not loaded: call onnx_ferry.bind in this process"
 
-_NODE = words("api", "api_version", "kernel", "allocator", "parameter_count")  # Parameters follow.
+_NODE = words("api", "api_version", "kernels", "allocator", "parameter_count")  # Parameters follow.
 _RUN = words("api", "allocator", "context", "status")
 
 
@@ -49,22 +49,32 @@ def _callback(body: Callable[..., Value | int | None]) -> Pointer:
 
 def _create(op_address: Value, table: Value, info: Value, result: Value) -> Value:
     op, api = Record(Pointer.at(op_address), CUSTOM_OP), Api(table)
-    key = api.get(Slot.KERNEL_INFO_GET_ATTRIBUTE_INT64, info, string("kernel"))
-    link = Record(Pointer(variable(op.pointer("kernels").address)), LINK)
-    with while_(lambda: link["key"] != key):
-        with when(link["next"] == 0):
-            return_(api.error(string(_NOT_LOADED)))
-        link.start.address.set(link.pointer("next").address)
+    read_keys, read_parameters = (
+        (Slot.KERNEL_INFO_GET_ATTRIBUTE_ARRAY_INT64, info, string(name))
+        for name in ("kernels", "parameters")
+    )
+    kernel_count, count = stack(i64), stack(i64)
+    api.do(*read_keys, 0, kernel_count)
+    kernels = stack(i64, kernel_count[0])
+    api.do(*read_keys, kernels, kernel_count)
+    with when(kernel_count[0] == 0):
+        return_(api.error(string(_NOT_LOADED)))
+    for index in loop(kernel_count[0]):
+        link = Record(Pointer(variable(op.pointer("kernels").address)), LINK)
+        with while_(lambda: link["key"] != kernels[index]):  # noqa: B023
+            with when(link["next"] == 0):
+                return_(api.error(string(_NOT_LOADED)))
+            link.start.address.set(link.pointer("next").address)
+        kernels[index] = link["kernel"]
 
-    read_parameters = Slot.KERNEL_INFO_GET_ATTRIBUTE_ARRAY_INT64, info, string("parameters")
-    count = stack(i64)
     api.do(*read_parameters, 0, count)
-    memory = call_c(external("malloc"), _NODE.itemsize + 8 * count[0])
+    memory = call_c(external("malloc"), _NODE.itemsize + 8 * (count[0] + kernel_count[0]))
     with when(memory == 0):
         return_(api.error(string("out of memory")))
     node = Record(Pointer.at(memory), _NODE)
     node["api"], node["api_version"] = table, op["api_version"]
-    node["kernel"], node["parameter_count"] = link["kernel"], count[0]
+    node["parameter_count"], node["kernels"] = count[0], (node + 1).start + 8 * count[0]
+    memcpy(node.pointer("kernels"), kernels, 8 * kernel_count[0])
     status = variable(api.status(*read_parameters, (node + 1).start, count))
     with when(status == 0):
         status.set(api.status(Slot.KERNEL_INFO_GET_ALLOCATOR, info, 0, node.field("allocator")))
@@ -107,7 +117,9 @@ def _compute(memory: Value, context: Value) -> Value:
             fail(call, "takes at most {} axes, got {}", MAX_RANK, tensor["rank"])
             return_(api.error(message))
 
-    call_void(node.pointer("kernel"), call.start)
+    kernels = node.pointer("kernels", i64)
+    call["callees"] = kernels + 1
+    call_void(Pointer.at(kernels[0]), call.start)
     with when((call["failed"] != 0) & (run["status"] == 0)):
         return_(api.error(message))
     return run["status"]

@@ -79,14 +79,16 @@ def launch_node(
     op_type: str, launch: Launch, inputs: Sequence[str], outputs: Sequence[str], name: str
 ) -> onnx.NodeProto:
     """A node that runs `launch`, whose kernel is then loaded or `collected`."""
-    key = key_of(launch.kernel)
-    if (kernels := _collected.get(None)) is None:
-        _load(key, launch.kernel)
-    else:
-        kernels[key] = launch.kernel
+    keys = {key_of(code): code for code in launch.codes}
+    for key, code in keys.items():
+        if (kernels := _collected.get(None)) is None:
+            _load(key, code)
+        else:
+            kernels[key] = code
     node = onnx.helper.make_node(
-        NODE_PREFIX + op_type, inputs, outputs, name, domain=default_opset_domain(), kernel=key
+        NODE_PREFIX + op_type, inputs, outputs, name, domain=default_opset_domain()
     )
+    node.attribute.add(name="kernels", type=onnx.AttributeProto.INTS, ints=keys)
     node.attribute.add(name="parameters", type=onnx.AttributeProto.INTS, ints=launch.parameters)
     return node
 

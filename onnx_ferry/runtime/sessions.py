@@ -15,6 +15,7 @@ from onnx_ferry.graphs.files.external_data import embed_data, external_tensors, 
 from onnx_ferry.graphs.files.protos import all_nodes, copy_model, read_model
 from onnx_ferry.passes.fusion.plan import Planner
 from onnx_ferry.passes.fusion.planners import PLANNERS
+from onnx_ferry.passes.fusion.sequences import join_sequences
 from onnx_ferry.runtime import direct, library, pyop, pyop_ports
 from onnx_ferry.runtime.binding import Bridge, bind_nodes
 from onnx_ferry.runtime.data_folder import DATA_FOLDER_KEY, SessionWithDataFolder
@@ -106,7 +107,9 @@ def _planners(
     if options is None:
         return PLANNERS
     unoptimized = options.graph_optimization_level == _NO_OPTIMIZATION
-    return () if unoptimized or options.optimized_model_filepath else PLANNERS
+    if unoptimized or options.optimized_model_filepath:
+        return ()
+    return [x for x in PLANNERS if x is not join_sequences or not options.enable_profiling]
 
 
 def _take_nothing(*_: object) -> list[onnx.NodeProto]:

@@ -30,6 +30,7 @@ CALL: Final = words(
     "output_count",
     "parameters",  # int64[parameter_count]
     "parameter_count",
+    "callees",  # The address of each of the launch's `callees`.
     "failed",
     "message",  # char[MESSAGE_BYTES], written when `failed` is set.
     "scratch",  # The newest scratch block; each begins with the address of the one before.
@@ -46,6 +47,12 @@ class Launch:
 
     kernel: Code
     parameters: tuple[int, ...]
+    callees: tuple[Code, ...] = ()
+    """Other kernels, which this one calls."""
+
+    @property
+    def codes(self) -> tuple[Code, ...]:
+        return self.kernel, *self.callees
 
 
 def launch(name: str, variant: tuple[Hashable, ...], *parameters: int) -> Launch:

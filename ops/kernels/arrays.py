@@ -30,6 +30,8 @@ def run_kernel(launch: Launch, inputs: Sequence[Array], outputs: Sequence[Array]
     call["inputs"], call["input_count"] = tensors.ctypes.data, len(inputs)
     call["outputs"], call["output_count"] = tensors[len(inputs) :].ctypes.data, len(outputs)
     call["parameters"], call["parameter_count"] = parameters.ctypes.data, len(parameters)
+    callees = np.array([address_of(code) for code in launch.callees], np.int64)
+    call["callees"] = callees.ctypes.data
     call["message"] = ctypes.addressof(message)
     Entry(address_of(launch.kernel))(call.ctypes.data)
     if call["failed"]:

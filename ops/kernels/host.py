@@ -58,13 +58,13 @@ class Call:
 
     def output(self, index: Index, shape: Pointer, rank: Index) -> Pointer:
         """Make an output, and return its data."""
-        data = _output(self.record, as_value(index), shape, as_value(rank))
+        data = new_output(self.record, as_value(index), shape, as_value(rank))
         self._end_if_failed()
         return Pointer.at(data)
 
     def scratch(self, element: Type, count: Index) -> Pointer:
         """Uninitialized memory, on a cache line, until the kernel ends."""
-        data = _scratch(self.record, as_value(count * element.size))
+        data = new_scratch(self.record, as_value(count * element.size))
         self._end_if_failed()
         return Pointer.at(data, element)
 
@@ -137,7 +137,7 @@ def fail(call: Record, message: str, *numbers: Index) -> None:
 
 
 @subroutine
-def _output(call: Record, index: Value, shape: Pointer, rank: Value) -> Value:
+def new_output(call: Record, index: Value, shape: Pointer, rank: Value) -> Value:
     with when(call["allocate_output"] != 0):
         return_(call_c(call.pointer("allocate_output"), call.start, index, shape, rank))
     tensor = Record(call.pointer("outputs"), TENSOR) + index
@@ -147,7 +147,7 @@ def _output(call: Record, index: Value, shape: Pointer, rank: Value) -> Value:
 
 
 @subroutine
-def _scratch(call: Record, size: Value) -> Value:
+def new_scratch(call: Record, size: Value) -> Value:
     block = variable(0)
     with when(call["reallocate"] != 0):
         block.set(call_c(call.pointer("reallocate"), call.start, 0, size + 2 * CACHE_LINE))

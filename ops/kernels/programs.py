@@ -3,6 +3,7 @@
 It holds no name and few numbers, so that like parts of a model share a kernel.
 """
 
+import math
 from typing import Literal, NamedTuple, TypeAlias
 
 from onnx_ferry.ops.compiler.types import Type
@@ -37,8 +38,25 @@ class Program(NamedTuple):
     def result_types(self) -> list[Type]:
         return [self.steps[index].type for index in self.results]
 
+    def operands_behind(self) -> list[int]:
+        """For each result, a bit for each operand that it depends on."""
+        behind: list[int] = []
+        for step in self.steps:
+            bits = 1 << int(step.number) if step.op == "operand" else 0
+            for index in step.operands:
+                bits |= behind[index]
+            behind.append(bits)
+        return [behind[index] for index in self.results]
+
+
+Combination: TypeAlias = Literal["add", "mean", "max", "min"]
+
 
 class Reduction(NamedTuple):
-    op: Literal["add", "max", "min"]
+    op: Combination
     along_rows: bool
     """Whether a row's elements are combined, or else those of different rows."""
+
+    def identity(self, type: Type) -> float:
+        least, largest = (-math.inf, math.inf) if type.kind == "f" else type.limits
+        return {"max": least, "min": largest}.get(self.op, 0)

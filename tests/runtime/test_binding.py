@@ -141,7 +141,7 @@ def test_refusals(node, domain, words):
 
 def test_a_kernel_that_is_not_loaded_is_an_error():
     bound = ferry.bind(build(ferry.unique, IDS), "direct")
-    next(item for item in bound.graph.node[0].attribute if item.name == "kernel").i = -1
+    next(item for item in bound.graph.node[0].attribute if item.name == "kernels").ints[0] = -1
     with pytest.raises(ferry.FerryError, match="bind in this process"):
         ferry.session(bound)
 

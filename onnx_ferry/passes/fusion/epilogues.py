@@ -7,7 +7,7 @@ from typing import Final
 import numpy as np
 
 from onnx_ferry.graphs.types.families import RESHAPES
-from onnx_ferry.graphs.types.tensor_type import Shape, TensorType, static
+from onnx_ferry.graphs.types.tensor_type import Array, Shape, TensorType, static
 from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.kernels.programs import Kind, Program
 from onnx_ferry.passes.fusion.meanings import leaf, term_of
@@ -108,14 +108,18 @@ class _Growth:
         if shape is None or not self._has_layer_size(shape) or len(self.terms) > _MOST_NODES:
             return False
         if node.op_type in RESHAPES:
-            term = leaf(plan, node.inputs[0]) if node.inputs[0] in self._inside else None
+            crosses = node.inputs[0] in self._inside and plan.is_fixed_reshape(node)
+            term = leaf(plan, node.inputs[0]) if crosses else None
             if node.inputs[0] in plan.ranges:
                 plan.ranges[node.outputs[0]] = plan.ranges[node.inputs[0]]
         else:
             outside = [x for x in node.inputs if x and plan.constant(x) is None]
             ready = all(self._reach(x, node, shape) for x in outside)
             term = term_of(plan, node) if ready else None
-        if term is None or not self._has_plain_constants(term, shape, set()):
+        if term is None:
+            return False
+        arrays = (x.leaf for x in term.leaves() if x.op == "constant" and x.leaf.size != 1)
+        if not all(self._is_per_channel(array, shape) for array in arrays):
             return False
         self.terms[node] = term
         self._inside.add(node.outputs[0])
@@ -144,15 +148,8 @@ class _Growth:
             return shape == self.shape
         return math.prod(sizes) == math.prod(own) > 0
 
-    def _has_plain_constants(self, term: Term, shape: Shape, seen: set[Term]) -> bool:
-        """Whether each is one number, or one for each channel."""
-        if term.op == "constant" and term.leaf.size > 1:
-            tail = self.shape[self._from_end :]
-            return (
-                term.leaf.size == tail[0]
-                and term.leaf.shape[self._from_end :] == (tail[0], *[1] * (len(tail) - 1))
-                and shape[self._from_end :] == tail
-            )
-        fresh = [x for x in term.operands if x not in seen]
-        seen.update(fresh)
-        return all(self._has_plain_constants(x, shape, seen) for x in fresh)
+    def _is_per_channel(self, array: Array, shape: Shape) -> bool:
+        tail = self.shape[self._from_end :]
+        column = (array.size, *[1] * (len(tail) - 1))
+        same_channels = shape[self._from_end :] == tail and tail[0] == array.size
+        return same_channels and array.shape[self._from_end :] == column

@@ -26,6 +26,7 @@ from onnx_ferry.passes.fusion.terms import DTYPES, TYPES, Term, constant
 OLDEST_OPSET: Final = 13
 """Earlier revisions of some operators broadcast in other ways, or take attributes for inputs."""
 
+_MOST_INPUTS: Final = 16
 _Meaning = Callable[..., Term | None]
 _STEPS: Final = frozenset(
     "Cast Ceil Equal Floor Greater GreaterOrEqual Less LessOrEqual Round Sign".split()
@@ -33,8 +34,14 @@ _STEPS: Final = frozenset(
 """After these, a float's last bit can be a whole number's difference."""
 
 
+def is_elementwise(node: Node) -> bool:
+    return node.op_type in _KNOWN
+
+
 def term_of(plan: Plan, node: Node) -> Term | None:
     """The element of the node's one output, from its inputs' elements. Notes its range."""
+    if len(node.inputs) > _MOST_INPUTS:
+        return None
     if node.op_type not in _KNOWN or plan.opset < OLDEST_OPSET or len(node.outputs) != 1:
         return None
     output = plan.types.get(node.outputs[0])
@@ -239,7 +246,7 @@ _MEANINGS: Final[dict[str, tuple[_Meaning, str]]] = {
     "Neg": (Term.__neg__, "if"),
     "Not": (Term.__invert__, "b"),
     "Or": (Term.__or__, "b"),
-    "PRelu": (lambda x, slope: (x > 0).select(x, x * slope), _FLOATS),
+    "PRelu": (lambda x, slope: (x < 0).select(x * slope, x), _FLOATS),
     "Pow": (_power, _FLOATS),
     "Reciprocal": (lambda x: 1.0 / x, _FLOATS),
     "Relu": (lambda x: x.apply("max", 0), "if"),

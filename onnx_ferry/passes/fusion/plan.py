@@ -34,8 +34,8 @@ class Node:
     operator: FerryOperator | None = None
     launch: Launch | None = None
     """Set on a planner's kernel nodes, which have no `proto`."""
-    covers: list[str] = field(default_factory=list)
-    """The types of the model's nodes that a planner's node stands for."""
+    parts: list["Node"] = field(default_factory=list)
+    """The nodes that a planner's node stands for."""
     position: int = 0
     """Its place in the model, or that of the last node that it replaces."""
 
@@ -49,6 +49,12 @@ class Node:
     @staticmethod
     def standard(op_type: str, inputs: Sequence[str], output: str, **attributes: Any) -> "Node":
         return Node.of(onnx.helper.make_node(op_type, inputs, [output], **attributes))
+
+    @property
+    def covers(self) -> list[str]:
+        """The types of the standard nodes, and of ours, that it stands for."""
+        own = [] if self.proto is None else [self.op_type]
+        return own + [op_type for part in self.parts for op_type in part.covers]
 
     @cached_property
     def attributes(self) -> dict[str, Any]:
@@ -157,6 +163,15 @@ class Plan:
                 self._arrays[name] = None
         return self._arrays[name]
 
+    def is_fixed_reshape(self, node: Node) -> bool:
+        """Whether it names every size, so that the stated number of elements is the true one."""
+        if node.op_type != "Reshape" or len(node.inputs) != 2:
+            return False
+        sizes, (x, y) = self.constant(node.inputs[1]), (node.inputs[0], node.outputs[0])
+        if sizes is None or tuple(sizes.ravel().tolist()) != self.shape(y) or x not in self.types:
+            return False
+        return self.types[x].size == self.types[y].size != 0
+
     def add_tensor(self, tensor_type: TensorType) -> str:
         name = next(self._names)
         self.types[name] = tensor_type
@@ -187,12 +202,12 @@ class Plan:
                 self._readers[name].pop(node, None)
             for name in node.outputs:
                 self._producers.pop(name, None)
-        covered = [op_type for node in old for op_type in node.covers or [node.op_type]]
+        parts = old
         for node in new:
             node.position = old[-1].position if old else node.position
             if node.launch and old:
                 node.name = node.name or old[0].name or f"{old[0].op_type} giving {node.outputs[0]}"
-                node.covers, covered = node.covers or covered, []
+                node.parts, parts = node.parts or parts, []
             self._add(node)
 
     def update_tensors(self, graph: onnx.GraphProto) -> None:

@@ -4,5 +4,7 @@ from typing import Final
 
 from onnx_ferry.passes.fusion.layers.planner import plan_layers
 from onnx_ferry.passes.fusion.plan import Planner
+from onnx_ferry.passes.fusion.regions import fuse_regions
+from onnx_ferry.passes.fusion.sequences import join_sequences
 
-PLANNERS: Final[tuple[Planner, ...]] = (plan_layers,)
+PLANNERS: Final[tuple[Planner, ...]] = (plan_layers, fuse_regions, join_sequences)

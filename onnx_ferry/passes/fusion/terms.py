@@ -67,6 +67,13 @@ class Term:
             "u",
         } and least <= self.low <= self.high <= largest
 
+    def leaves(self) -> list[Term]:
+        terms, seen = [self], {self}
+        for term in terms:
+            terms += (x for x in dict.fromkeys(term.operands) if x not in seen)
+            seen.update(term.operands)
+        return [term for term in terms if not term.operands]
+
     def like(self, argument: Argument) -> Term:
         """`argument` as a term of this one's type."""
         if isinstance(argument, Term):
@@ -166,6 +173,10 @@ def constant(array: Array, op: str = "constant") -> Term:
     return Term(op, TYPES[array.dtype], (), within, array)
 
 
+def bits_of(scalar: Array) -> int:
+    return int.from_bytes(scalar.tobytes(), "little", signed=True)
+
+
 class Assembly:
     """Terms on their way to being a program. `kind_of` says how a kernel is to read a leaf."""
 
@@ -212,7 +223,7 @@ class Assembly:
     def _operand(self, leaf: Term) -> int:
         kind: Kind
         if leaf.op == "constant" and leaf.leaf.size == 1:
-            kind, source = "scalar", int.from_bytes(leaf.leaf.tobytes(), "little", signed=True)
+            kind, source = "scalar", bits_of(leaf.leaf)
         else:
             kind, source = "table" if leaf.op == "table" else self._kind_of(leaf), leaf.leaf
         self._operands.append(Operand(kind, leaf.type))

@@ -37,7 +37,7 @@ def stand_in(match: Match, inputs: Sequence[str], outputs: Sequence[str]) -> Nod
     """A node that holds the layer's place until it has an epilogue."""
     first = match.nodes[0]
     name = first.name or f"{first.op_type} giving {match.nodes[-1].outputs[0]}"
-    return Node("Layer", [*inputs], [*outputs], name, covers=[x.op_type for x in match.nodes])
+    return Node("Layer", [*inputs], [*outputs], name, parts=[*match.nodes])
 
 
 def usable(layer: Filter) -> bool:

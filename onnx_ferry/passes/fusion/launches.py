@@ -1,0 +1,122 @@
+"""A region's pieces as a launch of `ops.kernels.region`."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Final
+
+import numpy as np
+
+from onnx_ferry.graphs.types.tensor_type import Shape, TensorType, static
+from onnx_ferry.ops.kernels.abi import launch
+from onnx_ferry.ops.kernels.fused_layouts import TABLE
+from onnx_ferry.ops.kernels.programs import Kind, Program, Reduction
+from onnx_ferry.passes.fusion.pieces import Piece
+from onnx_ferry.passes.fusion.plan import Node, Plan
+from onnx_ferry.passes.fusion.terms import DTYPES, Assembly, Term, bits_of
+
+_TASK_STEPS: Final = 1 << 19
+"""Elements times steps that are worth handing to another thread."""
+_LONG_PROGRAM: Final = 48
+"""From this many steps, wider vectors only run out of registers."""
+
+
+def region_nodes(plan: Plan, pieces: Sequence[Piece], frame: Shape) -> list[Node]:
+    """The kernel node, which works in the shape `frame`, and the reshapes to and from that."""
+    nodes = {piece.node for piece in pieces}
+    results = [x for x in pieces if x.reduction or plan.is_needed_beyond(x.output, nodes)]
+    reshapes: list[Node] = []
+    reframes = any(piece.is_reshape for piece in pieces)
+
+    def framed(shape: Shape | None) -> Shape:
+        whole = reframes and math.prod(static(shape) or ()) == math.prod(static(frame) or ())
+        return frame if whole else shape or ()
+
+    def in_frame(name: str, is_result: bool = False) -> str:
+        if framed(plan.shape(name)) == plan.shape(name):
+            return name
+        twin = plan.add_tensor(TensorType(plan.types[name].dtype, frame))
+        reshapes.append(plan.reshape(twin, name) if is_result else plan.reshape(name, twin))
+        return twin
+
+    row_axis = max((i for i, size in enumerate(frame) if size != 1), default=0) - len(frame)
+    shapes: list[Shape] = []
+
+    def kind_of(leaf: Term) -> Kind:
+        shapes.append(framed(plan.shape(leaf.leaf) if leaf.op == "tensor" else leaf.leaf.shape))
+        return "tensor" if frame and _varies(shapes[-1], row_axis) else "row"
+
+    assembly = Assembly(kind_of)
+    program = assembly.program({x.output: x.term for x in pieces}, [x.output for x in results])
+    inputs, scalars = [], []
+    for operand, source in zip(program.operands, assembly.sources, strict=True):
+        if isinstance(source, int):
+            scalars.append(source)
+        elif isinstance(source, str):
+            inputs.append(in_frame(source))
+        else:
+            shape = source.shape if operand.kind == "table" else static(framed(source.shape))
+            inputs.append(plan.add_constant(source.reshape(shape or ())))
+
+    axes = next((piece.axes for piece in pieces if piece.reduction), frozenset())
+    shapes.append(tuple(1 if axis in axes else size for axis, size in enumerate(frame)))
+    along_rows = row_axis + len(frame) in axes
+    reductions = tuple(x.reduction and Reduction(x.reduction, along_rows) for x in results)
+    lanes = _lanes(program, _row_length(frame, row_axis, shapes))
+    ranks = [len(plan.shape(name) or ()) for name in inputs]
+    parameters = _parameters(program, reductions, results, len(frame), ranks)
+    callee = launch("rows", (program, reductions, lanes)).kernel
+    kernel = replace(launch("region", (), *parameters, *scalars), callees=(callee,))
+    outputs = [x.output if x.reduction else in_frame(x.output, is_result=True) for x in results]
+    return [Node("Region", inputs, outputs, launch=kernel), *reshapes]
+
+
+def _parameters(
+    program: Program,
+    reductions: Sequence[Reduction | None],
+    results: Sequence[Piece],
+    rank: int,
+    input_ranks: Sequence[int],
+) -> list[int]:
+    """A `REGION`, and the records that follow it."""
+    inputs = {index: x for index, x in enumerate(program.operands) if x.kind != "scalar"}
+    reduced = sum({1 << axis for piece in results for axis in piece.axes})
+    varying = [operand.kind == "tensor" for operand in inputs.values()]
+    varying += [not (x and x.along_rows) for x in reductions]
+    task_size = max(_TASK_STEPS // len(program.steps) // 64, 16) * 64
+    whole_rows = any(x and x.along_rows for x in reductions)
+    words = [rank, reduced, _bits(varying), task_size, 2**62 if whole_rows else task_size]
+    for operand, input_rank in zip(inputs.values(), input_ranks, strict=True):
+        words += operand.type.size, TABLE if operand.kind == "table" else input_rank
+    for piece, x, behind in zip(results, reductions, program.operands_behind(), strict=True):
+        type, sources = piece.term.type, _bits(behind >> index & 1 for index in inputs)
+        initial = bits_of(np.array(x.identity(type), DTYPES[type])) if x else 0
+        dropped = 0 if piece.keeps_axes else reduced
+        words += type.size, sources, bool(x), dropped, initial, piece.reduction == "mean"
+    return words
+
+
+def _bits(flags: Iterable[int]) -> int:
+    return sum(flag << place for place, flag in enumerate(flags))
+
+
+def _varies(shape: Shape, axis: int) -> bool:
+    return len(shape) >= -axis and shape[axis] != 1
+
+
+def _row_length(frame: Shape, row_axis: int, shapes: Sequence[Shape]) -> float:
+    length = 1.0
+    for axis in range(row_axis, -len(frame) - 1, -1) if frame else ():
+        if (size := frame[axis]) != 1:
+            if any(_varies(shape, axis) != _varies(shape, row_axis) for shape in shapes):
+                break
+            length *= size if isinstance(size, int) else math.inf
+    return length
+
+
+def _lanes(program: Program, row_length: float) -> int:
+    if any(kind == "table" and type.size == 1 for kind, type in program.operands):
+        most = 32
+    else:
+        most = 16 if len(program.steps) < _LONG_PROGRAM else 8
+    return next(lanes for lanes in (32, 16, 8, 4, 1) if lanes <= min(most, row_length))

@@ -1,0 +1,44 @@
+"""The parameters of regions and sequences, which planners write and kernels read."""
+
+from typing import Final
+
+from onnx_ferry.ops.kernels.abi import words
+
+REGION: Final = words(
+    "rank",
+    "reduced",  # A bit for each axis.
+    "along_rows",  # A bit for each input, and then each output, that should vary along a row.
+    "task_size",  # In elements.
+    "task_width",  # The most elements of one row that a task takes.
+)
+"""An `OPERAND` for each input follows, then a `RESULT` for each output, then the scalars."""
+OPERAND: Final = words("element_size", "rank")
+TABLE: Final = -1
+"""The rank of an input that is not broadcast."""
+RESULT: Final = words(
+    "element_size",
+    "sources",  # A bit for each input that it depends on.
+    "reduces",
+    "dropped",  # A bit for each axis that the output lacks.
+    "initial",  # The bits from which a reduction starts.
+    "is_mean",
+)
+BLOCK: Final = words("scalars", "starts", "steps", "rows", "length")
+"""What a region passes to its callee: each tensor's first address, and bytes from row to row."""
+
+SEQUENCE: Final = words("steps", "kernels", "slots", "buffers", "bytes", "most_inputs", "most_axes")
+"""A `BUFFER` for each buffer follows, and then the steps."""
+BUFFER: Final = words("offset", "elements", "element_size")
+STEP: Final = words("kernels", "inputs", "outputs", "parameters", "name")
+"""The lists that this counts follow it:
+
+- Which of the sequence's callees are the step's kernel and its callees. A *view* has none.
+- Each input: a *slot* for a tensor. The sequence's own inputs fill the first slots. A negative
+  number is minus the place, among the parameters, of a constant: offset in input 0, rank, sizes.
+- Each output: its slot, and its buffer; or there `-1 - i` for the sequence's own output `i`.
+- The kernel's parameters. A view only reshapes: it has its input's rank or -1, and then each size,
+  which may be `INFERRED`, or `COPIED - axis`.
+- The node's name, as a C string.
+"""
+INFERRED: Final = -1
+COPIED: Final = -2
