@@ -12,6 +12,7 @@ from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.batch_gather import gather
 from onnx_ferry.ops.distinct import unique
 from onnx_ferry.ops.permute import permute
+from onnx_ferry.ops.segment_reduce import segment_reduce
 from onnx_ferry.ops.unstack import unstack
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ __all__ = [
     "optimize",
     "permute",
     "register",
+    "segment_reduce",
     "session",
     "unique",
     "unstack",

@@ -6,8 +6,10 @@ import onnx
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.operator import DOMAIN, known_operator
+from onnx_ferry.ops.bag_reduce import BagReduce
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.batch_gather import BatchGather
+from onnx_ferry.ops.batch_scatter import BatchScatter
 from onnx_ferry.ops.distinct import Distinct
 from onnx_ferry.ops.integer_average_pool import IntegerAveragePool
 from onnx_ferry.ops.integer_conv import IntegerConv
@@ -18,6 +20,7 @@ from onnx_ferry.ops.interpolated_lookup import InterpolatedLookup
 from onnx_ferry.ops.permute import Permute
 from onnx_ferry.ops.rescale import Rescale
 from onnx_ferry.ops.schemas import register_schema
+from onnx_ferry.ops.segment_reduce import SegmentReduce
 from onnx_ferry.ops.table_lookup import TableLookup
 from onnx_ferry.ops.unstack import Unstack
 
@@ -28,6 +31,9 @@ OPERATORS: Final[dict[str, type[FerryOperator]]] = {
         BatchGather,
         Permute,
         Unstack,
+        SegmentReduce,
+        BatchScatter,
+        BagReduce,
         Rescale,
         IntegerConv,
         IntegerConvTranspose,

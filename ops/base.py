@@ -32,6 +32,7 @@ Tensor = TypeVar("Tensor", Value, Array)
 
 SIGNED = tuple(map(np.dtype, (np.int8, np.int16, np.int32, np.int64)))
 UNSIGNED = tuple(map(np.dtype, (np.uint8, np.uint16, np.uint32, np.uint64)))
+INDICES, WIDE_FLOATS = SIGNED[2:], FLOATS[2:]
 ELEMENT_TYPES: tuple[DType, ...] = (np.dtype(np.bool_), *SIGNED, *UNSIGNED, *FLOATS, STRING)
 
 
@@ -192,3 +193,8 @@ def as_int(name: str, value: Any) -> int:
 def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
     if value not in choices:
         raise FerryError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r}")
+
+
+def check_rank(name: str, given: TensorType, rank: int) -> None:
+    if given.shape is not None and len(given.shape) != rank:
+        raise FerryError(f"{name} must have rank {rank}, got {given}")

@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnx_ferry.models import mesh, planes, recommender
+from onnx_ferry.models import mesh, planes, recommender, voxels
 from tests.support.running import SESSION_ROUTES, assert_identical, run
 
 
@@ -42,11 +42,24 @@ def test_planes(route):
     assert_identical(run(checked(planes.build()), image, route=route), [*planar, planar])
 
 
+@pytest.mark.parametrize("route", SESSION_ROUTES)
+@pytest.mark.parametrize("count", [300, 0])
+def test_voxels(count, route):
+    points, cells = voxels.sphere(count), {}
+    for point in points:
+        cells.setdefault(tuple(point[:3] // 0.5), []).append(point)
+    centroids, peaks = run(checked(voxels.build(0.5)), points, route=route)
+    means = np.reshape([np.mean(cell, axis=0)[:3] for cell in cells.values()], (-1, 3))
+    np.testing.assert_allclose(centroids, means, atol=1e-6)
+    assert peaks.tolist() == [max(point[3] for point in cell) for cell in cells.values()]
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [
         ("recommender", "distinct items for 16384 candidates"),
         ("mesh", "Welded 24 corners into 6 vertices"),
+        ("voxels", "Thinned 100000 points to"),
         ("planes", "green: (1080, 1920), mean 128"),
     ],
 )

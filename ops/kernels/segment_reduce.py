@@ -1,0 +1,75 @@
+"""SegmentReduce. Variant: the element type, the ids' size, and the reduction."""
+
+import math
+
+import numpy as np
+
+from onnx_ferry.ops.compiler.control import loop, otherwise, when
+from onnx_ferry.ops.compiler.intrinsics import maximum
+from onnx_ferry.ops.compiler.memory import clear, stack
+from onnx_ferry.ops.compiler.types import Type, i64, signed
+from onnx_ferry.ops.compiler.values import Value, as_value, select
+from onnx_ferry.ops.kernels.abi import MAX_RANK
+from onnx_ferry.ops.kernels.accumulating import Combine, Rows, accumulate, pieces
+from onnx_ferry.ops.kernels.host import Call, entry_point
+
+_COMBINE: dict[str, Combine] = {
+    "sum": lambda old, new: old + new,
+    "mean": lambda old, new: old + new,
+    "max": lambda old, new: select((old > new) | (old != old), old, new),
+    "min": lambda old, new: select((old < new) | (old != old), old, new),
+}
+
+
+@entry_point
+def main(call: Call, dtype: str, id_size: int, reduce: str) -> None:
+    values, ids, given = (call.input(index) for index in range(3))
+    call.require(
+        (values.rank > 0) & (ids.rank == 1) & (given.rank == 0),
+        "takes rows, a vector of ids and a scalar count; got the ranks {}, {} and {}",
+        *(values.rank, ids.rank, given.rank),
+    )
+    element, length, width = Type.of(np.dtype(dtype)), ids.shape[0], values.size(1)
+    count = given.data.view(i64)[0]
+    call.require(values.shape[0] == length, "has {} ids for {} rows", length, values.shape[0])
+    most = (1 << 56) // maximum(width, 1)
+    call.require((count >= 0) & (count <= most), "count must be in 0..{}, got {}", most, count)
+    shape = stack(i64, MAX_RANK)
+    for axis in loop(values.rank):
+        shape[axis] = select(axis == 0, count, values.shape[axis])
+    result = call.output(0, shape, values.rank).view(element)
+    tallies = None if reduce == "sum" else call.scratch(i64, count)
+
+    def begin(first: Value, end: Value) -> None:
+        lowest, highest = (-math.inf, math.inf) if element.kind == "f" else element.limits
+        for place in loop(first * width, end * width, widen=True):
+            result[place] = {"max": lowest, "min": highest}.get(reduce, 0)
+        if tallies is not None:
+            clear(tallies + first, end - first)
+
+    def finish(first: Value, end: Value) -> None:
+        if tallies is None:
+            return
+        for number in loop(first, end):
+            row = result + number * width
+            with when(tallies[number] == 0):
+                clear(row, width)
+            if reduce == "mean":
+                with otherwise():
+                    divisor = tallies[number].to(element)
+                    for offset, lanes in pieces(width, element):
+                        (row + offset).store((row + offset).load(lanes) / divisor)
+
+    rows = Rows(
+        target=result,
+        source=values.data.view(element),
+        ids=ids.data.view(signed(id_size)),
+        batches=as_value(1),
+        length=length,
+        count=count,
+        width=width,
+        stride=width,
+        wrap=as_value(0),
+        tallies=tallies,
+    )
+    accumulate(call, rows, _COMBINE[reduce], begin, finish)
