@@ -6,6 +6,7 @@ from onnx_ferry.graphs.building.idioms import axes_size, flatten
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING
+from onnx_ferry.graphs.value import Value
 
 REPAIRS = Rewrites()
 
@@ -33,15 +34,26 @@ def scalar_coordinates(node: Node) -> Replacement:
 def scatter_in_order(node: Node) -> Replacement:
     """The kernel's threads race where a reduction meets an index twice."""
     op, (x, indices, updates), reduction = node.op, node.operands, node.attributes["reduction"]
-    if reduction == "none" or not isinstance(depth := indices.shape[-1], int):
+    if reduction == "none" or not isinstance(indices.shape[-1], int):
         return None
-    places = op.Range(0, axes_size(x, 0, depth), 1).reshape(op.Shape(x, end=depth))
-    positions = flatten(op.GatherND(places, indices))
-    width = axes_size(x, depth, None)
-    rows = updates.reshape([op.Size(positions), width])
+    target, positions, rows = scattered_rows(x, indices, updates)
     spread = op.Expand(op.Unsqueeze(positions, [1]), op.Shape(rows))
-    y = op.ScatterElements(x.reshape([op.Size(places), width]), spread, rows, reduction=reduction)
+    y = op.ScatterElements(target, spread, rows, reduction=reduction)
     return y.reshape(op.Shape(x))
+
+
+def scattered_rows(x: Value, indices: Value, updates: Value) -> tuple[Value, Value, Value]:
+    """ScatterND's inputs as a matrix, a vector of its row numbers, and a row for each."""
+    op, depth = x.builder.op, indices.shape[-1]
+    assert isinstance(depth, int)
+    places = op.Range(0, axes_size(x, 0, depth), 1).reshape(op.Shape(x, end=depth))
+    positions = flatten(op.GatherND(places, indices.astype(np.int64)))
+    width = axes_size(x, depth, None)
+    return (
+        x.reshape([op.Size(places), width]),
+        positions,
+        updates.reshape([op.Size(positions), width]),
+    )
 
 
 @REPAIRS.add("ScatterElements")

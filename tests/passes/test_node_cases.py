@@ -20,11 +20,15 @@ def stamped_down(case):
 
 
 @pytest.mark.parametrize("always", [False, True], ids=["where better", "wherever possible"])
-@pytest.mark.parametrize("op_type", ["Unique", "Transpose", "Gather", "GatherND", "Split"])
+@pytest.mark.parametrize(
+    "op_type", ["Unique", "Transpose", "Gather", "GatherND", "Split", "ScatterND"]
+)
 def test_node_cases(cases, op_type, always, monkeypatch):
     if always:  # The cases are too small to be raised for speed.
         monkeypatch.setattr(raising, "is_better", lambda *_: True)
     chosen = [case for case in cases if op_types(case.model.graph) == [op_type]]
+    # ScatterND's mean is newer than any opset that onnxruntime loads.
+    chosen = [case for case in chosen if "mean" not in case.name]
     assert len(chosen) >= 3
     for case in chosen:
         optimized = ferry.optimize(stamped_down(case))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from typing import Final
 
 import onnx
 import onnx_ir as ir
@@ -23,23 +24,39 @@ from onnx_ferry.graphs.rewriting.inspection import input_at, standard_type
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import ELEMENT_TYPES, FerryOperator
 from onnx_ferry.passes.bodies import body_obstacle, build_bodies, recognize
-from onnx_ferry.passes.neighbors import Neighbors
 from onnx_ferry.passes.opsets.pools import is_misjudged_pool
-from onnx_ferry.passes.patterns import PATTERNS
-from onnx_ferry.passes.policy import is_better
+from onnx_ferry.passes.opsets.spelling import respell
 from onnx_ferry.passes.preparing import (
     inferred_types,
     inline_user_functions,
     our_nodes,
     user_functions,
 )
+from onnx_ferry.passes.raising import bags, gathers, namesakes, scatters, unstacking
+from onnx_ferry.passes.raising.judge import Raise
+from onnx_ferry.passes.raising.neighbors import Neighbors
+from onnx_ferry.passes.raising.origins import origin
+from onnx_ferry.passes.raising.policy import is_better
+
+PATTERNS: Final[dict[str, tuple[int, Raise]]] = {
+    "Unique": (11, namesakes.unique),
+    "Transpose": (1, namesakes.transpose),
+    "Split": (1, unstacking.split),
+    "Slice": (10, unstacking.slices),
+    "GatherND": (11, gathers.gather_nd),
+    "GatherElements": (13, gathers.gather_elements),
+    "ScatterElements": (13, scatters.scatter_elements),
+    "ScatterND": (16, scatters.scatter_nd),
+    "Loop": (13, bags.loop),
+}
+"""By the operator that a pattern is found at: the oldest opset that it suits, and its rewrite."""
 
 _log = logging.getLogger("onnx_ferry")
 
 
 @refusing_invalid_models()
 def optimize(model: ModelSource) -> onnx.ModelProto:
-    """A copy of `model` with our nodes for every Unique, and for others where ours are faster.
+    """A copy of `model` with our nodes where the standard ones are wrong, or ours are faster.
 
     `model` is a ModelProto or a path. External data stays where it is, so save the result in the
     same folder.
@@ -85,22 +102,30 @@ class _Raising:
                 recognize(overloaded)
                 self.changes.append("gave each portable body a name of its own")
             rewrites = Rewrites(opset=OPSET)
-            rewrites.add(*PATTERNS)(self._rewrite)
+            suited = (name for name, (oldest, _) in PATTERNS.items() if self._opset >= oldest)
+            rewrites.add(*suited)(self._rewrite)
+            originals = set(model.graph.all_nodes())
             rewrites(model)
+            for node in [x for x in model.graph.all_nodes() if x not in originals and not x.domain]:
+                respell(node, OPSET, self._opset)
             if self.changes:
                 build_bodies(model)
         if self.changes:
             rename_clashes(model)
 
     def _rewrite(self, node: Node) -> Replacement:
-        _check(node.ir, self._model)
-        if node.ir in self._mapped:
-            obstacle: str | None = "it is inside a SequenceMap"
-        elif not (obstacle := _type_obstacle(node.ir)):
-            return PATTERNS[node.ir.op_type](node, self)
-        if node.op_type == "Unique":
+        obstacle = "it is inside a SequenceMap" if node.ir in self._mapped else None
+        if node.op_type != "Loop":  # The checker can't see a body's outer values from here.
+            _check(node.ir, self._model)
+            data = node.operands[0]
+            data = origin(node, data) if node.op_type == "ScatterElements" else data
+            obstacle = obstacle or _type_obstacle(data.ir)
+        if node.op_type == "ScatterND" and node.attributes["reduction"] != "none":
+            if obstacle := obstacle or scatters.scatter_nd_obstacle(node):
+                self.notices.append(f"kept {node}, whose threads may race: {obstacle}")
+        elif obstacle and node.op_type == "Unique":
             self.notices.append(f"kept {node}: {obstacle}")
-        return None
+        return None if obstacle else PATTERNS[node.ir.op_type][1](node, self)
 
     def accepts(
         self,
@@ -109,7 +134,7 @@ class _Raising:
         inputs: Sequence[Value],
         results: Sequence[ir.Value],
     ) -> bool:
-        if not is_better(node.ir, operator, results, self._neighbors):
+        if not is_better(node.ir, operator, inputs[0].type, results, self._neighbors):
             return False
         types, opset = [x.type for x in inputs], self._opset
         operator.infer(types)
@@ -150,13 +175,12 @@ def _inside_sequence_maps(graph: ir.Graph) -> set[ir.Node]:
 def _type_inputs_by_outputs(graph: ir.Graph) -> None:
     """Inference stops at other vendors' nodes."""
     for node in graph.all_nodes():
-        if standard_type(node) in PATTERNS and node.outputs and (data := input_at(node, 0)):
+        keeps_type = standard_type(node) in PATTERNS and node.op_type != "Loop"
+        if keeps_type and node.outputs and (data := input_at(node, 0)):
             data.type = data.type or node.outputs[0].type
 
 
-def _type_obstacle(node: ir.Node) -> str | None:
-    data = node.inputs[0]
-    assert data is not None
+def _type_obstacle(data: ir.Value) -> str | None:
     if not data.dtype:
         return f"the type of {data.name!r} can't be inferred; give it a value_info"
     return None if data.dtype.numpy() in ELEMENT_TYPES else f"it takes {data.dtype.numpy()}"

@@ -12,11 +12,13 @@ import onnx_ir as ir
 from onnx_ferry.graphs.operator import DOMAIN, Operator
 from onnx_ferry.graphs.rewriting.inspection import shape_of
 from onnx_ferry.graphs.types.permutations import Perm, moves_data
-from onnx_ferry.graphs.types.tensor_type import Shape, static
+from onnx_ferry.graphs.types.tensor_type import STRING, Shape, TensorType, static
+from onnx_ferry.ops.bag_reduce import BagReduce
 from onnx_ferry.ops.batch_gather import BatchGather
+from onnx_ferry.ops.batch_scatter import BatchScatter
 from onnx_ferry.ops.distinct import Distinct
 from onnx_ferry.ops.permute import Permute
-from onnx_ferry.passes.neighbors import Neighbors
+from onnx_ferry.passes.raising.neighbors import Neighbors
 
 SMALL_BYTES: Final = 256 * 2**10
 """Below this, the gain is microseconds and not worth a kernel's compilation."""
@@ -40,32 +42,41 @@ _MOBILE: Final = frozenset({"DequantizeLinear", "QuantizeLinear", "Transpose"})
 
 
 def is_better(
-    node: ir.Node, operator: Operator, results: Iterable[ir.Value], neighbors: Neighbors
+    node: ir.Node,
+    operator: Operator,
+    data: TensorType,
+    results: Iterable[ir.Value],
+    neighbors: Neighbors,
 ) -> bool:
-    """Whether `operator` should give `results`, in place of the pattern that starts at `node`."""
+    """Whether `operator` on `data` should give `results`, in place of the pattern at `node`."""
     if isinstance(operator, Distinct):
         return True  # Standard Unique is slower, lacks types and mishandles NaN.
-    if isinstance(operator, BatchGather) and _dtype(node.inputs[1]) == ir.DataType.INT32:
+    if node.op_type == "ScatterND" or isinstance(operator, BagReduce):
+        return True  # The one races, and a Loop takes longer for one bag than we do for all.
+    if node.op_type == "GatherND" and _dtype(node.inputs[1]) == ir.DataType.INT32:
         return True  # onnxruntime's GatherND takes only int64.
     if not neighbors.variables(node):
         return False  # It is folded while the model loads.
-    around = neighbors.around(node, results)
+    # onnxruntime moves nothing through a GatherElements or a ScatterElements.
+    around = set() if node.op_type.endswith("Elements") else neighbors.around(node, results)
     blocks = around - _INERT if isinstance(operator, Permute) else around & _MOBILE
-    return not blocks and _is_faster(node, operator)
+    return not blocks and _is_faster(node, operator, data)
 
 
-def _is_faster(node: ir.Node, operator: Operator) -> bool:
-    shape, dtype = shape_of(node.inputs[0]), _dtype(node.inputs[0])
-    if shape is None or dtype is None or dtype == ir.DataType.STRING:
+def _is_faster(node: ir.Node, operator: Operator, data: TensorType) -> bool:
+    shape, itemsize = data.shape, data.dtype.itemsize
+    if shape is None or data.dtype == STRING:
         return False
-    itemsize = dtype.numpy().itemsize
-    moved = (shape_of(node.outputs[0]) or ()) if isinstance(operator, BatchGather) else shape
+    moved: Shape | None = shape
+    if isinstance(operator, (BatchGather, BatchScatter)):
+        moved = shape_of(node.outputs[0] if isinstance(operator, BatchGather) else node.inputs[2])
     # Where ours wins it doesn't lose on tiny tensors, so a symbolic size doesn't count as small.
     if _size(moved) * itemsize < SMALL_BYTES:
         return False
-    if isinstance(operator, BatchGather):
+    if isinstance(operator, BatchGather) and node.op_type == "GatherND":
         row = _size(shape[operator.axis + 1 :]) * itemsize
-        return operator.batch_dims > 0 and row <= SHORT_ROW_BYTES
+        drops_coordinates = operator.batch_dims > node.attributes.get_int("batch_dims", 0)
+        return drops_coordinates or (operator.batch_dims > 0 and row <= SHORT_ROW_BYTES)
     if isinstance(operator, Permute):
         return _permute_is_faster(shape, operator.permutation(len(shape)), itemsize)
     return True
@@ -90,7 +101,7 @@ def _permute_is_faster(shape: Shape, perm: Perm, itemsize: int) -> bool:
     return least_bytes >= LARGE_BYTES and inward >= MANY_CHANNELS
 
 
-def _size(shape: Shape) -> float:
+def _size(shape: Shape | None) -> float:
     sizes = static(shape)
     return math.inf if sizes is None else math.prod(sizes)
 
