@@ -7,7 +7,7 @@ from onnx_ferry.graphs.building.idioms import zeros
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import like
-from onnx_ferry.graphs.types.tensor_type import FLOATS
+from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING
 from onnx_ferry.graphs.value import Value
 
 SUBSTITUTES = Rewrites()
@@ -64,6 +64,13 @@ def wrap_after_truncating(node: Node, x: Value, first: Node) -> Replacement:
     if x.dtype not in FLOATS or dtype.kind not in "iu" or dtype.itemsize == 8:
         return None
     return node.op.BitwiseAnd(first.output, 2**32 - 1).astype(dtype)
+
+
+@REPAIRS.add(like.Cast(like.Cast("x").called("first"), to=onnx.TensorProto.BOOL), shared=True)
+def truth_after_narrowing(node: Node, x: Value, first: Node) -> Replacement:
+    """Release 1.18 drops the first Cast, though it may have made a zero."""
+    y = first.output
+    return None if STRING in (x.dtype, y.dtype) or np.can_cast(x.dtype, y.dtype) else y != 0
 
 
 @REPAIRS.add(like.Sigmoid("x", tail="precise"))

@@ -162,6 +162,14 @@ def test_the_lowest_integer_divides_by_minus_one(runtime, dtype):
     assert runtime(lambda op, a, b: op.Mod(a, b, fmod=1), a, b).tolist() == [0, 0, -1]
 
 
+@pytest.mark.parametrize(
+    ("x", "middle"),
+    [(np.float32([0.5, 2]), np.int32), (np.int32([256, 2]), np.int8), (np.array([1e-60, 2]), "f4")],
+)
+def test_a_cast_to_bool_sees_the_zero_that_the_cast_before_it_made(runtime, x, middle):
+    assert runtime(lambda op, x: x.astype(middle).astype(bool), x).tolist() == [False, True]
+
+
 @pytest.mark.parametrize("size", [1, 19])
 @pytest.mark.parametrize(("op_type", "function"), [("Max", np.maximum), ("Min", np.minimum)])
 def test_extrema_keep_nan_wherever_it_stands(runtime, op_type, function, size):

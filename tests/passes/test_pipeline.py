@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 import onnxruntime
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 from onnx_ferry.graphs.building.folding import FoldingBuilder
 from onnx_ferry.graphs.files.export import export
@@ -30,7 +31,13 @@ def answers(graph, passes):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_GRAPHS", "60"))))
 def test_the_passes_keep_the_answers(seed):
     graph = RandomGraph(seed)
-    for got, want in zip(answers(graph, [simplify, tabulate]), answers(graph, []), strict=True):
+    try:
+        wanted = answers(graph, [])
+    except Fail as error:
+        if "Missing Input" not in str(error):
+            raise
+        pytest.skip("onnxruntime removes a Cast there and back, though a body reads it")
+    for got, want in zip(answers(graph, [simplify, tabulate]), wanted, strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         if want.dtype.kind == "f":
             tolerance = 2e-3 if want.dtype == np.float16 else 1e-4
