@@ -101,7 +101,8 @@ class Value:
         return sizes
 
     def astype(self, dtype: npt.DTypeLike) -> Value:
-        return self if as_dtype(dtype) == self.dtype else self.builder.op.Cast(self, to=dtype)
+        wanted = as_dtype(dtype)
+        return self if wanted == self.dtype else self.builder.op.Cast(self, to=wanted)
 
     def reshape(self, shape: Value | Sequence[int | Value]) -> Value:
         """As in NumPy, -1 stands for the rest and 0 for zero. Sizes may be values."""
