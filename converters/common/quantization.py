@@ -38,6 +38,11 @@ class Quantization:
         return np.float32(self.scales[0])
 
     @property
+    def step(self) -> float:
+        """`scale` for arithmetic in doubles."""
+        return float(self.scale)
+
+    @property
     def zero(self) -> int:
         """The one zero point."""
         if (self.zero_points != self.zero_points[0]).any():

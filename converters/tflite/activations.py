@@ -46,14 +46,14 @@ def _sampling(function: lookups.Function) -> _OnIntegers:
 
 def _abs(x: Value, source: Quantization, target: Quantization) -> Value:
     magnitude = x.builder.op.Abs(centred(x, source.zero))
-    return requantize(magnitude, source.scale / target.scale, target)
+    return requantize(magnitude, source.step / target.step, target)
 
 
 def _clamp(name: str, x: Value, source: Quantization, target: Quantization) -> Value:
     bounds = activation_bounds(target, name)
     if (source.scale, source.zero) == (target.scale, target.zero):
         return clamped(x, bounds)
-    return requantize(x, source.scale / target.scale, target, bounds, zero=source.zero)
+    return requantize(x, source.step / target.step, target, bounds, zero=source.zero)
 
 
 def _hard_swish(x: Value, source: Quantization, target: Quantization) -> Value:
@@ -141,8 +141,8 @@ def leaky_relu(context: Context, x: Value, *, alpha: float) -> Value:
     if not is_quantized(context):
         return context.op.LeakyRelu(x, alpha=alpha)
     source, target = input_quantization(context), output_quantization(context)
-    rising = requantize(x, source.scale / target.scale, target, zero=source.zero)
-    factor = source.scale * abs(alpha) / target.scale
+    rising = requantize(x, source.step / target.step, target, zero=source.zero)
+    factor = source.step * abs(alpha) / target.step
     if alpha >= 0:
         leaking = requantize(x, factor, target, zero=source.zero)
     else:  # The sign comes after the rounding.
@@ -157,7 +157,7 @@ def prelu(context: Context, x: Value, slope: Value) -> Value:
         return activations.prelu(x, slope)
     source, slopes = input_quantization(context), input_quantization(context, 1)
     target = output_quantization(context)
-    rising = requantize(x, source.scale / target.scale, target, zero=source.zero)
+    rising = requantize(x, source.step / target.step, target, zero=source.zero)
     product = centred(x, source.zero) * centred(slope, slopes.zero)
-    leaking = requantize(product, source.scale * slopes.scale / target.scale, target)
+    leaking = requantize(product, source.step * slopes.step / target.step, target)
     return context.op.Where(x >= source.zero, rising, leaking)

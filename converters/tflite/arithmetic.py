@@ -40,7 +40,7 @@ def _raw(function: str | Callable[[Value, Value], Value]) -> Lowering:
 
 def _comparison(function: Callable[[Value, Value], Value]) -> Lowering:
     def rule(context: Context, a: Value, b: Value) -> Value:
-        if is_quantized(context):
+        if is_quantized(context) and a.dtype.itemsize == 1:  # int16 is compared as it is.
             first, second = input_quantization(context), input_quantization(context, 1)
             a, b = _widened(a, first, 8, first.scale), _widened(b, second, 8, second.scale)
         return function(a, b)
@@ -101,7 +101,7 @@ def add(context: Context, a: Value, b: Value, *, activation: str, powers_of_two:
         (a, b), factor = map(gemmlowp.shifted, (a, b), lefts), 1.0
     else:
         a, b, unit = _on_one_scale(context, a, b, 15 if a.dtype == np.int16 else 20)
-        factor = unit / float(target.scale)
+        factor = unit / target.step
     return requantize(combine(a, b), factor, target, activation_bounds(target, activation))
 
 
@@ -113,7 +113,7 @@ def squared_difference(context: Context, a: Value, b: Value) -> Value:
         raise FerryError(f"the runtime has no quantized kernel for {a.dtype}")
     target = output_quantization(context)
     a, b, unit = _on_one_scale(context, a, b, 7)
-    return requantize(elementwise.square(a - b), unit * unit / float(target.scale), target)
+    return requantize(elementwise.square(a - b), unit * unit / target.step, target)
 
 
 @RULES.add("MUL")
@@ -127,9 +127,9 @@ def multiply(context: Context, a: Value, b: Value, *parts: Value, activation: st
     first, second = input_quantization(context), input_quantization(context, 1)
     target = output_quantization(context)
     product = centred(a, first.zero) * centred(b, second.zero)
-    factor = first.scale * second.scale / target.scale
+    factor = first.step * second.step / target.step
     if a.dtype != target.dtype:  # From two int16 of the range -1..1, whatever their scales say.
-        product, factor = gemmlowp.shifted(gemmlowp.product(product, 2**16), -8), np.float32(1)
+        product, factor = gemmlowp.shifted(gemmlowp.product(product, 2**16), -8), 1
     return [requantize(product, factor, target, activation_bounds(target, activation))]
 
 
@@ -140,7 +140,7 @@ def divide(context: Context, a: Value, b: Value, *, activation: str) -> Value:
         return activated(a / b, activation)
     op, target = context.op, output_quantization(context)
     first, second = input_quantization(context), input_quantization(context, 1)
-    multiplier, shift = fixed_point(first.scale / (second.scale * target.scale))
+    multiplier, last = fixed_point(first.step / (second.step * target.step))
     dividend = centred(a, first.zero) * op.Sign(centred(b, second.zero))
     inverse, inverse_shift = (
         flatten(op.Expand(tabulated(b, part, _INT32), op.Shape(dividend)))
@@ -151,15 +151,13 @@ def divide(context: Context, a: Value, b: Value, *, activation: str) -> Value:
     )
     flat = flatten(dividend)
     length = gemmlowp.bit_length(op.Max(flat, -1 - flat))
-    y = rescale(
-        gemmlowp.scaled(flat, inverse, length),
-        multiplier,
-        op.Min(inverse_shift - length + int(shift), 63),
-        target.dtype,
-        activation_bounds(target, activation),
-        output_zero_point=target.zero,
-        double_round=1,
-    )
+    quotient, shift = gemmlowp.scaled(flat, inverse, length), inverse_shift - length + int(last)
+    # For a tiny quotient, the kernel shifts by more than 31 bits, and processors count modulo 32.
+    high = gemmlowp.product(quotient, multiplier).astype(np.int64)
+    wrapped = floor_div(high, op.Gather(2 ** np.arange(32), op.Mod(shift - 31, 32)))
+    wrapped = (wrapped + (high >= 0).astype(np.int64)).astype(np.int32)
+    y = op.Where(shift > 62, wrapped, gemmlowp.scaled(quotient, multiplier, shift))
+    y = requantize(y, 1, target, activation_bounds(target, activation))
     return context.builder.refine(y.reshape(op.Shape(dividend)), dividend.type.shape)
 
 
@@ -176,8 +174,8 @@ def _on_one_scale(context: Context, a: Value, b: Value, bits: int) -> tuple[Valu
     """Both inputs in int32, with `bits` more bits, and the scale that they then share."""
     first, second = input_quantization(context), input_quantization(context, 1)
     common = 2 * float(max(first.scale, second.scale))
-    a = _widened(a, first, bits, float(first.scale) / common)
-    return a, _widened(b, second, bits, float(second.scale) / common), common / 2**bits
+    a = _widened(a, first, bits, first.step / common)
+    return a, _widened(b, second, bits, second.step / common), common / 2**bits
 
 
 def _widened(x: Value, source: Quantization, bits: int, factor: float | np.floating) -> Value:

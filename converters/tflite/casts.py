@@ -42,9 +42,7 @@ def quantize(context: Context, x: Value, *, standard: bool = False) -> Value:
     if x.dtype in FLOATS:
         return quantization.quantize(x.astype(np.float32), target)
     source = input_quantization(context)
-    return quantization.requantize(
-        x, float(source.scale) / float(target.scale), target, zero=source.zero
-    )
+    return quantization.requantize(x, source.step / target.step, target, zero=source.zero)
 
 
 @RULES.add("DEQUANTIZE")
@@ -88,7 +86,9 @@ def bitcast(context: Context, x: Value) -> Value:
     if not all(item.kind in "iu" or item == np.float32 for item in (x.dtype, dtype)):
         raise FerryError(f"converts only between integers and float32, not {x.dtype} and {dtype}")
     old, new = x.dtype.itemsize, dtype.itemsize
-    bits = (_bits_of(x) if x.dtype == np.float32 else x).astype(f"u{old}").astype(np.uint64)
+    bits = (
+        (_bits_of(x) if x.dtype == np.float32 else x).astype(np.dtype(f"u{old}")).astype(np.uint64)
+    )
     places = np.arange(0, 8 * max(old, new), 8 * min(old, new), dtype=np.uint64)
     if old > new:
         bits = op.BitShift(expand_dims(bits, -1), places, direction="RIGHT")
@@ -97,7 +97,7 @@ def bitcast(context: Context, x: Value) -> Value:
             raise FerryError(f"the last axis of {x.type} must have the size {places.size}")
         raised = op.BitShift(bits, places, direction="LEFT").astype(np.int64)
         bits = reduce(op.Add, (op.Gather(raised, i, axis=-1) for i in range(places.size)))
-    bits = bits.astype(f"u{new}")
+    bits = bits.astype(np.dtype(f"u{new}"))
     return _float_of(bits.astype(np.int64)) if dtype == np.float32 else bits.astype(dtype)
 
 

@@ -17,6 +17,7 @@ from onnx_ferry.converters.tflite.operands import quantization
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.rescale import fixed_point
 
 _INT16: Final = Quantization.of(np.int16, 1)
 _INT32: Final = Quantization.of(np.int32, 1)
@@ -58,7 +59,7 @@ class IntegerLstm:
             if name in weights.peephole:
                 peephole = weights.peephole[name]
                 factor = 2.0**exponent * peephole.quantization.scale / self._gate_scale(name)
-                y = _sum(y, requantize(_product(cell, peephole.value), factor, _INT32))
+                y = _sum(y, _peeped(cell, peephole.value, factor))
             if weights.norm:
                 y = _normalized(y, weights.norm[name], weights.bias[name].value)
             return _squashed(y, "tanh" if name == "c" else "logistic", 3)
@@ -72,12 +73,12 @@ class IntegerLstm:
         cell = limited(cell, _steps(self.cell_clip, self.cell))
         inner = quantization(self.intermediates[4])
         product = _product(gate("o", cell), _squashed(cell, "tanh", 15 + exponent))
-        factor = np.float32(2.0**-30 / float(inner.scale))
+        factor = np.float32(2.0**-30 / inner.step)
+        zero = inner.zero if weights.projection is None else -inner.zero  # So has the runtime.
+        hidden = requantize(product, factor, Quantization.of(np.int8, 1, zero))
         if weights.projection is None:
-            return [requantize(product, factor, Quantization.of(np.int8, 1, inner.zero)), cell]
-        # Here the runtime subtracts the zero point twice, rather than adding and subtracting it.
-        hidden = requantize(product, factor, Quantization.of(np.int8, 1, -inner.zero))
-        y = integer_layers.matmul(hidden, joined([weights.projection]), (inner.zero, 0))
+            return [hidden, cell]
+        y = integer_layers.matmul(hidden, joined([weights.projection]), (zero, 0))
         if weights.projection_bias is not None:
             y = y + weights.projection_bias.value
         factor = weights.projection.quantization.scale * inner.scale / self.output.scale
@@ -111,6 +112,16 @@ def _sum(a: Value, b: Value) -> Value:
 
 def _product(a: Value, b: Value) -> Value:
     return a.astype(np.int32) * b.astype(np.int32)
+
+
+def _peeped(cell: Value, weights: Value, factor: np.floating) -> Value:
+    """The kernel takes whole runs of 16 cells with vector code, in which ties round up."""
+    (multiplier, shift), count = fixed_point(factor), weights.static_shape[-1]
+    high = rescale(_product(cell, weights), multiplier, min(shift, 31))
+    if shift <= 31:
+        return high
+    in_the_rest = np.arange(count) >= count - count % 16
+    return rescale(high - ((high < 0) & in_the_rest).astype(np.int32), 2**30, shift - 1)
 
 
 def _squashed(x: Value, function: str, integer_bits: int) -> Value:

@@ -215,7 +215,7 @@ def _requantized(
 ) -> Value:
     target = output_quantization(context)
     scales = input_quantization(context, 1).scales.astype(np.float64)
-    factors = float(input_quantization(context, source).scale) * scales / float(target.scale)
+    factors = input_quantization(context, source).step * scales / target.step
     if bias is not None:
         if bias.dtype.kind != "i" or bias.type.size != sums.shape[-1]:
             raise FerryError(f"the bias must be {sums.shape[-1]} integers, got {bias.type}")

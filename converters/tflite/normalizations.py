@@ -31,12 +31,12 @@ _INT32 = np.dtype(np.int32)
 def softmax(context: Context, x: Value, *, beta: float) -> Value:
     if not is_quantized(context):
         return context.op.Softmax(x if beta == 1 else x * beta, axis=-1)
-    scale, dtype = input_quantization(context).scale, output_dtype(context)
+    scale, dtype = input_quantization(context).step, output_dtype(context)
     if x.dtype == np.int16:
         return _shaped_like(x, _softmax_int16(_below_largest(x), scale * beta))
     if dtype not in (x.dtype, np.int16):
         raise FerryError(f"can't give {dtype} for {x.dtype}")
-    powers, total = _Exponent(float(scale) * beta).powers(_below_largest(x))
+    powers, total = _Exponent(scale * beta).powers(_below_largest(x))
     inverse, shift = gemmlowp.reciprocal(total)
     shift = shift + (12 - 8 * dtype.itemsize)
     zero = int(np.iinfo(dtype).min)
@@ -51,7 +51,7 @@ def log_softmax(context: Context, x: Value) -> Value:
         return op.LogSoftmax(x, axis=-1)
     if x.dtype.itemsize != 1:
         raise FerryError(f"the runtime has no quantized kernel for {x.dtype}")
-    exponent, below = _Exponent(float(input_quantization(context).scale)), _below_largest(x)
+    exponent, below = _Exponent(input_quantization(context).step), _below_largest(x)
     logarithm = op.Unsqueeze(gemmlowp.log(exponent.powers(below)[1]), [1])
     # Whatever the kernel cuts off, at -32 or below, is far under the least result, which is -16.
     q5 = op.Max(exponent.in_q5(op.Max(below, exponent.least)), -(2**30)) - logarithm
@@ -80,7 +80,10 @@ def l2_normalization(context: Context, x: Value, *, activation: str) -> Value:
 def local_response_normalization(
     context: Context, x: Value, *, radius: int, bias: float, alpha: float, beta: float
 ) -> Value:
-    """ONNX's LRN keeps a running sum, which loses small squares behind large ones."""
+    """The window reaches `radius` to each side, as in every kernel but the reference one.
+
+    ONNX's LRN keeps a running sum, which loses small squares behind large ones.
+    """
     if x.ndim != 4 or not 0 <= radius < 2**16:
         raise FerryError(f"needs rank 4 and a radius from 0 up, got {x.type} and {radius}")
     columns = context.op.Unsqueeze(_rows(x * x), [2])
@@ -114,11 +117,11 @@ class _Exponent:
         return powers, below.builder.op.ReduceSum(rescale(powers, 2**30, 42), [1], keepdims=0)
 
 
-def _softmax_int16(below: Value, scale: np.float32) -> Value:
+def _softmax_int16(below: Value, scale: float) -> Value:
     step, unit = np.float64(10 / 65535), np.float64(2 / 65535)
     exponentials = lookups.points(np.exp, (step, 32767), unit)
     inverses = lookups.points(lambda x: 1 / (1 + x), (unit / 2, -32768), unit)
-    index = requantize(below, float(scale) / step, Quantization.of(np.int16, 1, 32767))
+    index = requantize(below, scale / step, Quantization.of(np.int16, 1, 32767))
     powers = lookups.interpolated(index, exponentials).astype(np.int32)
     total = below.builder.op.ReduceSum(powers, [1], keepdims=0)
     length = gemmlowp.bit_length(total)

@@ -91,6 +91,8 @@ def rnn(
     def run(side: int) -> list[Value]:
         weights, recurrent, bias, state = _needed(given[1 + 4 * side :][:4])
         auxiliary, extra = (given[9], given[10 + side]) if both else (None, None)
+        if auxiliary and weights.value.dtype.kind != "f":
+            raise FerryError("with quantized weights, the runtime mixes up the auxiliary input")
         source = auxiliary.value if auxiliary and side and not extra else x
         driven = product(source, [weights], asymmetric) + bias.value
         if auxiliary and extra:
@@ -116,7 +118,7 @@ def svdf(
     (filters, memory), batch = times.value.static_shape, size_of(x, 0)
     if is_quantized(context):
         source = input_quantization(context)
-        factor = source.scale * features.quantization.scale / state.quantization.scale
+        factor = source.step * features.quantization.step / state.quantization.step
         sums = integer_layers.matmul(x, joined([features]), (source.zero, 0))
         latest = requantize(sums, factor, state.quantization)
     else:
@@ -131,9 +133,7 @@ def svdf(
     y = y + bias.value if bias else y
     if is_quantized(context):  # The integer kernel leaves the activation to the output's range.
         target = output_quantization(context)
-        y = requantize(
-            y, state.quantization.scale * times.quantization.scale / target.scale, target
-        )
+        y = requantize(y, state.quantization.step * times.quantization.step / target.step, target)
     else:
         y = squashed(y, activation)
     return y, history.reshape([batch, filters * memory])

@@ -59,7 +59,7 @@ def mean_or_sum(context: Context, x: Value, axes: Value, *, keep_dims: bool) -> 
     total = reductions.reduce(x.astype(np.int32), "Sum", over, keep_dims)
     if source.zero:
         total = total + (count * -source.zero).astype(np.int32).reshape([])
-    factor = float(source.scale) / float(target.scale)
+    factor = source.step / target.step
     if not mean:
         return requantize(total, factor, target)
     multiplier, shift = map(int, fixed_point(factor))
@@ -89,7 +89,7 @@ def product(context: Context, x: Value, axes: Value, *, keep_dims: bool) -> Valu
         raise FerryError(f"the reduced axes of {x.type} must have fixed sizes above 0")
     kept = [axis for axis in range(x.ndim) if axis not in over]
     factors = op.Transpose(centred(x, source.zero), perm=[*over, *kept]).reshape([count, -1])
-    factor = float(source.scale) / float(target.scale) ** (1 / count)
+    factor = source.step / target.step ** (1 / count)
     step = short_multiplier(*fixed_point(factor))
 
     def multiply(index: Value, total: Value) -> Value:

@@ -12,6 +12,8 @@ import pytest
 import onnx_ferry as ferry
 from onnx_ferry import FerryError
 from tests.converters.nnacl.cases import weights
+from tests.converters.tflite.cases import drawn
+from tests.support import tflite_files
 from tests.support.ms_writer import MsFile
 from tests.support.running import open_session
 from tests.support.tfjs_files import GraphModel, random
@@ -35,6 +37,11 @@ def tosa_samples(folder):
 def nnacl_samples(folder):
     cases = [case.save(folder / "case.ms").read_bytes() for case in weights.CASES]
     return [(MODELS / "dedup.ms").read_bytes(), *cases]
+
+
+def tflite_samples(folder):
+    names = "convolution-int8 sparse-float16 variable_in_a_loop detection-uint8-fast strings"
+    return [tflite_files.serialize(drawn(name)[0]) for name in names.split()]
 
 
 def tfjs_samples(folder):
@@ -76,7 +83,12 @@ def outcome(folder, data):
 
 @pytest.mark.parametrize(
     ("samples", "alter"),
-    [(tosa_samples, altered_bytes), (nnacl_samples, altered_bytes), (tfjs_samples, altered_json)],
+    [
+        (tosa_samples, altered_bytes),
+        (nnacl_samples, altered_bytes),
+        (tflite_samples, altered_bytes),
+        (tfjs_samples, altered_json),
+    ],
 )
 def test_an_altered_file_gives_a_valid_model_or_a_refusal(samples, alter, tmp_path):
     rng, originals, converted = np.random.default_rng(0), samples(tmp_path), 0
@@ -93,7 +105,7 @@ def test_an_altered_file_gives_a_valid_model_or_a_refusal(samples, alter, tmp_pa
     assert 25 < converted < 225
 
 
-@pytest.mark.parametrize("samples", [tosa_samples, nnacl_samples, tfjs_samples])
+@pytest.mark.parametrize("samples", [tosa_samples, nnacl_samples, tflite_samples, tfjs_samples])
 def test_a_cut_file_is_refused_unless_only_padding_went(samples, tmp_path):
     data = samples(tmp_path)[0]
     whole = outcome(tmp_path, data)
@@ -103,7 +115,7 @@ def test_a_cut_file_is_refused_unless_only_padding_went(samples, tmp_path):
         assert result == whole or "cut short" in result or "not valid JSON" in result
 
 
-@pytest.mark.parametrize("samples", [tosa_samples, nnacl_samples])
+@pytest.mark.parametrize("samples", [tosa_samples, nnacl_samples, tflite_samples])
 def test_no_offset_or_length_leads_outside_the_file(samples, tmp_path):
     data = samples(tmp_path)[0]
     results = [

@@ -1,0 +1,82 @@
+"""Compare random TensorFlow Lite layers with LiteRT's reference kernels, integers bit for bit.
+
+    python -m tests.oracles.litert LITERT_PYTHON [--filter REGEX] [--count N] [--seed N] [--kernels]
+    python -m tests.oracles.litert LITERT_PYTHON --record
+
+LITERT_PYTHON is an interpreter that has ai-edge-litert. `--record` stores its outputs for seed 0,
+which the tests read.
+"""
+
+import argparse
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import onnx_ferry as ferry
+from tests.converters.tflite.cases import CASES, RECORDING, difference, drawn, results
+from tests.support.running import open_session
+
+
+def ask(python, folder, draws):
+    """LiteRT's outputs for each (name, seed), or the reason why it has none."""
+    for (name, seed), (graph, runs) in draws.items():
+        graph.save(folder / f"{name}-{seed}.tflite")
+        arrays = {f"{turn}.{i}": x for turn, run in enumerate(runs) for i, x in enumerate(run)}
+        np.savez(folder / f"{name}-{seed}.npz", **arrays)
+    script = Path(__file__).with_name("litert_runner.py")
+    subprocess.run([python, "-P", script, folder], check=True, stderr=subprocess.DEVNULL)
+    for name, seed in draws:
+        answer, error = (folder / f"{name}-{seed}{suffix}" for suffix in (".out.npz", ".error"))
+        if answer.exists():
+            yield list(np.load(answer).values())
+        else:
+            yield error.read_text() if error.exists() else "it aborted"
+
+
+def fault(file, graph, runs, want, routes):
+    try:
+        model = ferry.convert(file)
+        found = [
+            difference(results(open_session(model, x), runs), want, graph.tolerance) for x in routes
+        ]
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return next(filter(None, found), None)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("python")
+    parser.add_argument("--filter", default="", help="only the cases whose names match")
+    parser.add_argument("--count", type=int, default=10, help="draws of each case")
+    parser.add_argument("--seed", type=int, default=1, help="of the first draw")
+    parser.add_argument("--kernels", action="store_true", help="run with our kernels too")
+    parser.add_argument("--record", action="store_true")
+    given = parser.parse_args()
+    seeds = [0] if given.record else range(given.seed, given.seed + given.count)
+    names = [name for name in CASES if given.record or re.search(given.filter, name)]
+    draws = {(name, seed): drawn(name, seed) for name in names for seed in seeds}
+    routes, faults, unanswered = ["portable", "direct"][: 1 + given.kernels], 0, 0
+    with tempfile.TemporaryDirectory() as scratch:
+        answers = dict(zip(draws, ask(given.python, Path(scratch), draws), strict=True))
+        for (name, seed), want in answers.items():
+            file = Path(scratch, f"{name}-{seed}.tflite")
+            if isinstance(want, str):
+                unanswered += 1
+                print(f"{name}, seed {seed}: LiteRT can't run it: {want}", flush=True)
+            elif not given.record and (found := fault(file, *draws[name, seed], want, routes)):
+                faults += 1
+                print(f"{name}, seed {seed}: {found}", flush=True)
+    if given.record and not unanswered:
+        arrays = {f"{name}.{i}": y for (name, _), ys in answers.items() for i, y in enumerate(ys)}
+        np.savez_compressed(RECORDING, **arrays)
+    print(f"{len(draws)} models: {faults} differ, and LiteRT can't run {unanswered}")
+    return int(faults + unanswered > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
