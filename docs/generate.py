@@ -5,7 +5,7 @@ A generated part is everything between two marker lines:
     <!-- generated: NAME -->
     <!-- end generated -->
 
-NAME is `operators` for the operator reference, or a dialect (`tosa`, `nnacl`, `tfjs`) for the
+NAME is `operators` for the operator reference, or a dialect (such as `tosa` or `tflite`) for the
 operators that it converts. PAGE is a page's name, such as `tosa`; none means every page.
 """
 

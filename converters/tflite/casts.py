@@ -59,7 +59,9 @@ def _standard(op_type: str, x: Value, given: Quantization) -> Value:
         given = Quantization(given.dtype, given.scales, given.zero_points)
     scale, zero = (item.ravel() if item.ndim else item for item in given.spread(x))
     axis = normalize_axis(given.axis, x.ndim) if scale.ndim else None
-    return x.builder.op[op_type](x, scale, zero.astype(given.dtype), axis=axis)
+    # Held as uint8, since onnxruntime's int8 layers saturate on some processors.
+    exact = "exact" if given.dtype == np.int8 else None
+    return x.builder.op[op_type](x, scale, zero.astype(given.dtype), axis=axis, products=exact)
 
 
 @RULES.add("FAKE_QUANT")

@@ -117,7 +117,7 @@ def _product(a: Value, b: Value) -> Value:
 def _peeped(cell: Value, weights: Value, factor: np.floating) -> Value:
     """The kernel takes whole runs of 16 cells with vector code, in which ties round up."""
     (multiplier, shift), count = fixed_point(factor), weights.static_shape[-1]
-    high = rescale(_product(cell, weights), multiplier, min(shift, 31))
+    high = rescale(_product(cell, weights), multiplier, min(int(shift), 31))
     if shift <= 31:
         return high
     in_the_rest = np.arange(count) >= count - count % 16

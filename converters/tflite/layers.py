@@ -128,11 +128,16 @@ def fully_connected(
     shuffled: bool,
     keep_dims: bool,
     asymmetric: bool,
+    standard: bool = False,
 ) -> Value:
     if shuffled or weights.ndim != 2:
         raise FerryError(f"the weights must be a matrix that isn't shuffled, got {weights.type}")
     if not keep_dims and (x.ndim != 2 or x.shape[1] != weights.shape[1]):
         x = x.reshape([-1, sizes_of(weights)[1]])
+    if standard:  # Of the ways to write it, runtimes take only Gemm for one quantized layer.
+        rows = x if x.ndim == 2 else x.reshape([-1, sizes_of(weights)[1]])
+        y = activated(context.op.Gemm(rows, weights, bias, transB=1), activation)
+        return y if x.ndim == 2 else y.reshape([*sizes_of(x)[:-1], sizes_of(weights)[0]])
     weights = context.op.Transpose(weights, perm=[1, 0])
     if is_quantized(context):
         stored = context.declared_input(1)

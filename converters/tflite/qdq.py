@@ -60,7 +60,8 @@ def as_qdq(graph: SourceGraph) -> SourceGraph:
             if new := real(result, "real"):
                 outputs[index] = new
                 yield SourceNode("QUANTIZE", node.name, [new], [result], _STANDARD)
-        yield replace(node, inputs=inputs, outputs=outputs)
+        marked = {**node.attributes, **_STANDARD} if outputs != node.outputs else node.attributes
+        yield replace(node, inputs=inputs, outputs=outputs, attributes=marked)
 
     nodes = [new for node in graph.nodes for new in wrapped(node)]
     return replace(graph, nodes=nodes, tensors=tensors)

@@ -91,8 +91,8 @@ def rnn(
     def run(side: int) -> list[Value]:
         weights, recurrent, bias, state = _needed(given[1 + 4 * side :][:4])
         auxiliary, extra = (given[9], given[10 + side]) if both else (None, None)
-        if auxiliary and weights.value.dtype.kind != "f":
-            raise FerryError("with quantized weights, the runtime mixes up the auxiliary input")
+        if both and (auxiliary or time_major) and weights.value.dtype.kind != "f":
+            raise FerryError("quantized weights convert only batch first, with no auxiliary input")
         source = auxiliary.value if auxiliary and side and not extra else x
         driven = product(source, [weights], asymmetric) + bias.value
         if auxiliary and extra:

@@ -9,6 +9,7 @@ from onnx_ferry import FerryError
 from tests.support.ms_writer import MsFile, channels
 from tests.support.running import assert_identical, open_session, run
 from tests.support.tfjs_files import GraphModel
+from tests.support.tflite_files import Graph, Tensor, fed
 from tests.support.tosa_files import Block, Const, floats, one, serialize
 
 X, OTHER = floats(np.float32, 1, 4, 5, 3), floats(np.float32, 1, 4, 5, 2)
@@ -54,7 +55,15 @@ def tfjs(folder, last="AddV2", **attributes):
     return g.write(folder, edit=lambda m: m["signature"].update(outputs={"y": {"name": "last"}}))
 
 
-@pytest.fixture(params=[tosa, nnacl, tfjs])
+def tflite(folder):
+    g, x, other = Graph(), fed(X, name="x"), fed(OTHER, name="other")
+    conv, magnitude, y = (Tensor("f4", name=name) for name in ("conv", "magnitude", "y"))
+    g.add("CONV_2D", x, WEIGHTS, out=conv, padding="VALID", stride_h=1, stride_w=1)
+    g.add("ADD", g.add("ABS", conv, out=magnitude), other, out=y)
+    return g.save(folder / "m.tflite")
+
+
+@pytest.fixture(params=[tosa, nnacl, tfjs, tflite])
 def source(request, tmp_path):
     return request.param(tmp_path)
 

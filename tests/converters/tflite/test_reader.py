@@ -133,17 +133,15 @@ def test_qdq_weights_feed_their_layer_directly(convert):
     (conv,) = (node for node in nodes if node.op_type == "Conv")
     assert [producers[name] for name in conv.input] == ["DequantizeLinear"] * 3
     nodes = convert(drawn("dense-int8")[0], qdq=True).graph.node
-    assert "Transpose" not in {node.op_type for node in nodes}
+    assert {node.op_type for node in nodes} & {"Gemm", "MatMulInteger", "Transpose"} == {"Gemm"}
 
 
 def test_qdq_keeps_state_and_leaves_hybrid_layers_alone(convert):
-    for name in ("lstm-LSTM-int8-plain", "dense-hybrid"):
-        graph, runs = drawn(name)
-        exact, close = (
-            results(open_session(convert(graph, qdq=qdq), "portable"), runs)[0]
-            for qdq in (False, True)
-        )
-        np.testing.assert_allclose(close.astype(float), exact, atol=3 * (exact.dtype == np.int8))
+    graph, runs = drawn("svdf-int8")
+    exact, close = (open_session(convert(graph, qdq=qdq), "portable") for qdq in (False, True))
+    np.testing.assert_allclose(results(close, runs)[-1], results(exact, runs)[-1], atol=1)
+    graph, _ = drawn("dense-hybrid")
+    assert convert(graph, qdq=True) == convert(graph)
 
 
 def test_one_refusal_names_every_obstacle_and_until_cuts_them_off(convert):

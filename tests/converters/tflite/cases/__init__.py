@@ -36,8 +36,9 @@ def results(session, runs):
 
 def difference(got, want, tolerance):
     """How two lists of arrays differ, if they do. Only floats have a tolerance."""
-    if [(x.dtype, x.shape) for x in got] != [(x.dtype, x.shape) for x in want]:
-        return f"gives {[f'{x.dtype}{x.shape}' for x in got]}, not {[f'{x.dtype}{x.shape}' for x in want]}"
+    types = [[f"{x.dtype}{x.shape}" for x in arrays] for arrays in (got, want)]
+    if types[0] != types[1]:
+        return f"gives {types[0]}, not {types[1]}"
     for index, (ours, theirs) in enumerate(zip(got, want, strict=True)):
         same = ours == theirs
         if theirs.dtype.kind == "f":
@@ -45,5 +46,6 @@ def difference(got, want, tolerance):
             same = np.isclose(ours, theirs, rtol=0, atol=bound, equal_nan=True)
         if not np.all(same):
             at = np.flatnonzero(~same)
-            return f"output {index}: {at.size} of {ours.size} differ: {ours.flat[at[:3]]}, not {theirs.flat[at[:3]]}"
+            first = f"{ours.flat[at[:3]]}, not {theirs.flat[at[:3]]}"
+            return f"output {index}: {at.size} of {ours.size} differ: {first}"
     return None

@@ -50,7 +50,7 @@ class Draw:
     def scaled(self, dtype, span=8.0):
         """A result whose range is about `span` wide. Round scales make ties, so some are round."""
         dtype = np.dtype(dtype)
-        if dtype.kind != "f" and dtype.itemsize <= 2 and dtype != bool:
+        if dtype.kind != "f" and dtype.itemsize <= 2 and dtype.kind != "b":
             limits = np.iinfo(dtype)
             scale = span * 2 ** self.rng.uniform(-1.5, 1.5) / 256**dtype.itemsize
             scale = self.pick(scale, scale, 2 ** np.round(np.log2(scale)))

@@ -73,7 +73,8 @@ def lstm(draw, op, kind, variant):
 def _both_ways(draw, op, kind, weights, states, auxiliary, **options):
     """`auxiliary` makes the weights of the second input."""
     time_major, merge, mode = draw.flag(), draw.flag(), draw.pick("alone", "stacked", "crossed")
-    mode = "alone" if op.endswith("RNN") and kind == "hybrid" else mode
+    if op.endswith("RNN") and kind == "hybrid":  # Other modes are refused.
+        mode, time_major = "alone", False
     x, second = (_sequence(draw, op, "float32", time_major) for _ in range(2))
     extra = [w if mode == "stacked" else None for w in auxiliary]
     inputs = [x, *weights, *states, None if mode == "alone" else second, *extra]
