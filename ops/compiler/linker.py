@@ -8,7 +8,7 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.files.saving import scratch_folder
 
 # A C compiler adds the system's libraries, and can then tell whether anything else is needed.
-_DRIVER_FLAGS = ("-lm", "-Wl,--no-undefined")
+_DRIVER_FLAGS = ("-lm", "-lpthread", "-Wl,--no-undefined")
 _LINKERS = {"cc": _DRIVER_FLAGS, "gcc": _DRIVER_FLAGS, "clang": _DRIVER_FLAGS, "ld": ()}
 
 

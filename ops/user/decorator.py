@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import os
 import re
 from collections.abc import Callable
 from typing import Any
@@ -58,7 +59,8 @@ def operator(
             _check_callable("shape", shape, len(inputs), attributes)
             if body is not None:
                 _check_callable("body", body, len(inputs), attributes)
-        definition = Definition(function, shape, body, gradient, compile, bounds_check, attributes)
+        jits = compile and os.environ.get("NUMBA_DISABLE_JIT", "0") == "0"
+        definition = Definition(function, shape, body, gradient, jits, bounds_check, attributes)
         members = {
             "__doc__": function.__doc__ or "",
             "domain": domain,

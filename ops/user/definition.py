@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ import onnx
 
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.idioms import zeros
-from onnx_ferry.graphs.types.tensor_type import STRING, Array, TensorType, as_array
+from onnx_ferry.graphs.types.tensor_type import STRING, Array, TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.kernels.abi import Launch
@@ -142,11 +142,11 @@ class UserOperator(FerryOperator):
         jitted, dtypes = self._jitted(), tuple(x.dtype for x in inputs)
         if jitted and all(x.shape is not None for x in inputs):
             jitted.compile(inputs, self.settings)  # So that what can't compile fails early.
-        hosted = Hosted(self.op_type, dtypes, partial(self._run, jitted))
+        hosted = Hosted(self.op_type, dtypes, partial(self._run, jitted, lru_cache(self.infer)))
         return enrolled((self, dtypes, jitted), hosted)
 
     def compute(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
-        results = self._run(self._jitted(), arrays)
+        results = self._run(self._jitted(), self.infer, arrays)
         # A view of an input is read-only here, and the caller expects arrays of their own.
         return tuple(np.require(x, requirements=["C", "W"]) for x in results)
 
@@ -157,9 +157,11 @@ class UserOperator(FerryOperator):
 
         return jitted(self.definition.function, self.definition.bounds_check)
 
-    def _run(self, jitted: Any, arrays: Sequence[Array]) -> tuple[Array, ...]:
-        wanted = self.infer([TensorType(x.dtype, x.shape) for x in arrays])
-        views = [np.require(as_array(x), requirements=["C", "A"]).view() for x in arrays]
+    def _run(
+        self, jitted: Any, infer: Callable[..., list[TensorType]], arrays: Sequence[Array]
+    ) -> tuple[Array, ...]:
+        wanted = infer(tuple(TensorType(x.dtype, x.shape) for x in arrays))
+        views = [np.require(x, requirements=["C", "A"]).view() for x in arrays]
         for view in views:
             view.flags.writeable = False
         if jitted:

@@ -21,7 +21,7 @@ from onnx_ferry.ops.compiler import cache
 from onnx_ferry.ops.compiler.processor import default_processor
 from onnx_ferry.ops.user import snapshot
 from onnx_ferry.ops.user.attributes import Setting
-from onnx_ferry.ops.user.promotion import Compiler
+from onnx_ferry.ops.user.pipeline import Compiler, HelperCompiler
 from onnx_ferry.ops.user.results import listed
 from onnx_ferry.ops.user.shapes import sample_type
 
@@ -48,7 +48,9 @@ class Jitted:
 
         def jit_helper(copy: FunctionType, old: Any) -> Any:
             own = {key: x for key, x in old.targetoptions.items() if x is not None}
-            return numba.jit(copy, locals=old.locals, **options | own)
+            return numba.jit(
+                copy, locals=old.locals, pipeline_class=HelperCompiler, **options | own
+            )
 
         self._plain = copy = snapshot.copied(function, jit_helper)
         code = copy.__code__

@@ -47,9 +47,9 @@ def object_code(
         kernel = str(staged)
     # The garbage collector might free the context before its module.
     with llvm.create_context() as context, llvm.parse_assembly(kernel, context) as module:
-        compiled = llvm.parse_assembly(text, context)
-        compiled.get_function(adapter.fndesc.mangled_name).name = entry.FUNCTION_SYMBOL
-        module.link_in(compiled)
+        with llvm.parse_assembly(text, context) as compiled:
+            compiled.get_function(adapter.fndesc.mangled_name).name = entry.FUNCTION_SYMBOL
+            module.link_in(compiled)
         return _emit(module, symbol, processor)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnx_ferry.models import mesh, planes, recommender, voxels
+from onnx_ferry.models import mesh, planes, recommender, tracking, voxels
 from tests.support.running import SESSION_ROUTES, assert_identical, run
 
 
@@ -54,12 +54,19 @@ def test_voxels(count, route):
     assert peaks.tolist() == [max(point[3] for point in cell) for cell in cells.values()]
 
 
+def test_tracking():
+    places, heights = run(checked(tracking.build()), tracking.noisy_waves(3))
+    np.testing.assert_allclose(places, [500, 1500, 2500], atol=60)
+    np.testing.assert_allclose(heights, 1, atol=0.15)
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [
         ("recommender", "distinct items for 16384 candidates"),
         ("mesh", "Welded 24 corners into 6 vertices"),
         ("voxels", "Thinned 100000 points to"),
+        ("tracking", "Found 5 peaks"),
         ("planes", "green: (1080, 1920), mean 128"),
     ],
 )

@@ -21,6 +21,7 @@ def define(function, shape=lambda x: (x.dtype, x.shape), **options):
 
 def picky(x):
     y = x * 2
+    y.flat[-1] = 2 * x.flat[-1]
     if x[0] == -1:
         raise ValueError("100% wrong")
     if x[0] in (-2, -3):
@@ -29,7 +30,11 @@ def picky(x):
         raise ValueError("got", x[1], "at", len(x))
     if x[0] == -5:
         y[len(x)] = 1
-    return y[1:] if x[0] == -6 else y
+    if x[0] == -6:
+        y.flat[len(x)] = 0
+    if x[0] == -7:
+        y.flat[-1] = x.flat[-3]
+    return y[1:] if x[0] == -8 else y
 
 
 @pytest.mark.parametrize("compiled", [True, False])
@@ -40,7 +45,7 @@ def test_each_failure_has_its_message(compiled):
         "picky: ValueError: größe € 𝄞$",
         "picky: ValueError: é{400,}$",
         r"picky: ValueError: .*got.*2\.5.*at.*2",
-        "picky: IndexError: .*out of bounds",
+        *["picky: IndexError: .*out of bounds"] * 3,
         "picky: .*output 0 .*1.* but the shape rule says .*2",
     ]
     for number, message in enumerate(messages, start=1):

@@ -91,9 +91,9 @@ def test_several_ports_every_kind_of_attribute_and_sizes_from_the_data(compiled)
     assert not np.shares_memory(op(x, mask, limit=2, mode="", negate=True)[1], mask)
 
 
-def test_a_result_that_is_a_view_of_the_lent_output():
+def test_bytes_wrap_and_a_result_may_be_a_view_of_the_lent_output():
     def turned(x):
-        return (x + 1).T[::-1]
+        return ((x + 200) // 2).T[::-1]
 
     x = RANDOM.integers(0, 256, (40, 30), np.uint8)
     op = define(turned, lambda x: (x.dtype, x.shape[::-1]))
