@@ -3,13 +3,14 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import click
 import onnx
 
 from onnx_ferry.cli.files import PATH
+from onnx_ferry.cli.fused import BoundNode, bound_nodes, show_bound
 from onnx_ferry.cli.options import conversion_options, refuse_for_onnx
 from onnx_ferry.cli.terminal import say, show_table, working
 from onnx_ferry.converters.notes import Notes, from_metadata
@@ -51,6 +52,8 @@ class Report:
     notes: Notes = field(default_factory=dict)
     signatures: Sequence[str] = ()
     """The names that `--signature` takes."""
+    bound: Sequence[BoundNode] = ()
+    """With `--fused`, the nodes that a session would run."""
 
 
 @conversion_options
@@ -58,10 +61,15 @@ class Report:
 @click.argument("file", type=PATH)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for scripts.")
 @click.option("--tensors", is_flag=True, help="List the tensors too, by their names for --until.")
-def inspect(file: Path, as_json: bool, tensors: bool, options: ConversionOptions) -> None:
+@click.option("--fused", is_flag=True, help="List what a session would fuse into kernels.")
+def inspect(
+    file: Path, as_json: bool, tensors: bool, fused: bool, options: ConversionOptions
+) -> None:
     """Describe a source or ONNX model, and what keeps it from being converted."""
     with working(f"Reading {file}"), located(file):
         report = (_onnx_report if is_onnx(file) else _source_report)(file, options)
+        if fused and not report.obstacles:
+            report = replace(report, bound=bound_nodes(file, options))
     if as_json:
         click.echo(json.dumps(asdict(report), indent=2))
         return
@@ -91,6 +99,8 @@ def inspect(file: Path, as_json: bool, tensors: bool, options: ConversionOptions
             ("Tensor", "Operator", "Type", "Shape"),
             [(x.name, x.operator, x.type or "?", show_shape(x.shape)) for x in report.tensors],
         )
+    if report.bound:
+        show_bound(report.bound)
     if report.format != ONNX:
         click.echo("\nIt can't be converted:" if report.obstacles else "\nIt can be converted.")
     for obstacle in report.obstacles:

@@ -4,7 +4,6 @@ This works on the protocol buffer itself: importing the graph library would take
 the rest of opening a session. Only unusual models need it.
 """
 
-import itertools
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
@@ -27,6 +26,7 @@ from onnx_ferry.graphs.types.tensor_type import TensorType, as_dtype
 from onnx_ferry.ops import operator_of
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.passes.fusion.plan import Node, Plan, Planner
+from onnx_ferry.passes.fusion.settings import Setting
 from onnx_ferry.runtime.direct import launch_node
 
 Bridge: TypeAlias = Callable[
@@ -47,9 +47,10 @@ def bind_nodes(
     _declare_domain(model)
     if any(not is_body(f) and any(_ours(f.node)) for f in model.functions):
         model = _inline_user_functions(model)
+    setting = Setting.of(model, guessing=bool(planners))
     if not _inputs_are_typed(model.graph, ChainMap()):
         add_missing_stamps(model)
-    _Binder(model, bridge, planners).bind(model.graph, ChainMap(), {})
+    _Binder(model, bridge, planners).bind(model.graph, ChainMap(), {}, setting)
 
     imported = {entry.domain for entry in model.opset_import}
     for domain in sorted({node.domain for node in all_nodes(model.graph.node)} - imported):
@@ -71,38 +72,40 @@ class _Binder:
     def __init__(self, model: onnx.ModelProto, bridge: Bridge, planners: Sequence[Planner]) -> None:
         self._bridge, self._bodies = bridge, _bodies(model)
         self._planners = planners if model.ir_version >= OVERRIDABLE_IR_VERSION else ()
-        versions = (x.version for x in model.opset_import if x.domain in ("", "ai.onnx"))
-        self._opset = next(versions, OPSET)
-        self._names = (f"{DOMAIN}/bound_{number}" for number in itertools.count())
 
     def bind(
-        self, graph: onnx.GraphProto, outer: _Scope, constants: Mapping[str, onnx.TensorProto]
-    ) -> None:
+        self,
+        graph: onnx.GraphProto,
+        outer: _Scope,
+        constants: Mapping[str, onnx.TensorProto],
+        setting: Setting,
+    ) -> Plan:
         types = outer.new_child(_declared_types(graph))
-        names = (name for name in self._names if name not in types)
         constants = {**constants, **{tensor.name: tensor for tensor in graph.initializer}}
         for value in graph.input:  # Its initializer is only a default.
             constants.pop(value.name, None)
         stamps = {value.name: value for value in (*graph.value_info, *graph.output)}
         nodes = []
         for node in graph.node:
-            for body in subgraphs(node):
-                self.bind(body, types, constants)
+            bodies = [
+                self.bind(x, types, constants, setting.inside(node, constants))
+                for x in subgraphs(node)
+            ]
             if not is_ours(node) or not all(name in types for name in node.input):
                 nodes.append(Node.of(node))
+                nodes[-1].bodies = bodies
                 continue
             node.name = node.name or f"{node.op_type} giving {', '.join(node.output[:1])}"
             with located(_title(node)):
                 operator, inputs = operator_of(node), [types[name] for name in node.input]
                 results = [x.with_dim(DATA_DEPENDENT, None) for x in operator.infer(inputs)]
                 for index, result in enumerate(results):
-                    node.output[index] = name = node.output[index] or next(names)
+                    node.output[index] = name = node.output[index] or next(setting.names)
                     types[name] = _stamp(
                         stamps.get(name) or graph.value_info.add(name=name), result
                     )
             nodes.append(Node.of(node, operator))
-        outputs = [value.name for value in graph.output]
-        plan = Plan(nodes, outputs, dict(types), constants, self._opset, names)
+        plan = Plan(graph, nodes, types, constants, setting)
         for planner in self._planners:
             planner(plan)
         protos = [proto for node in plan.nodes() for proto in self._protos(plan, node)]
@@ -110,11 +113,12 @@ class _Binder:
         graph.node.extend(protos)
         if self._planners:
             plan.update_tensors(graph)
+        return plan
 
     def _protos(self, plan: Plan, node: Node) -> list[onnx.NodeProto]:
         if node.launch:
             bound = launch_node(node.op_type, node.launch, node.inputs, node.outputs, node.name)
-            bound.doc_string = " ".join(node.covers)
+            bound.doc_string = "\n".join(map(" ".join, node.passes))
             return [bound]
         assert node.proto
         node.proto.input[:], node.proto.output[:] = node.inputs, node.outputs

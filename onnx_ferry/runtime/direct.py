@@ -79,8 +79,8 @@ def launch_node(
     op_type: str, launch: Launch, inputs: Sequence[str], outputs: Sequence[str], name: str
 ) -> onnx.NodeProto:
     """A node that runs `launch`, whose kernel is then loaded or `collected`."""
-    keys = {key_of(code): code for code in launch.codes}
-    for key, code in keys.items():
+    keys = [key_of(code) for code in launch.codes]
+    for key, code in zip(keys, launch.codes, strict=True):
         if (kernels := _collected.get(None)) is None:
             _load(key, code)
         else:

@@ -42,3 +42,15 @@ STEP: Final = words("kernels", "inputs", "outputs", "parameters", "name")
 """
 INFERRED: Final = -1
 COPIED: Final = -2
+
+MOVE: Final = words("input", "output", "source", "target", "run")
+"""Offsets and the length of what is contiguous, in bytes. `MOVE_AXES` of `MOVE_AXIS` follow."""
+MOVE_AXIS: Final = words("size", "source", "target")
+MOVE_AXES: Final = 3
+
+REPEAT: Final = words("turns", "states", "bytes", "body_inputs", "body_outputs", "body_parameters")
+"""There follow: for each input of the body, one of the loop's or `TURN`; a `CARRIED` for each
+output of the body, and of the loop; the shapes; and, from `body_parameters`, the body's own."""
+CARRIED: Final = words("offset", "bytes", "shape")
+"""Where a turn's result lies, and the place among the parameters of a rank and sizes."""
+TURN: Final = -1

@@ -44,6 +44,13 @@ class Tensor:
             size *= self.shape[axis]
         return size.get()
 
+    def has_shape(self, stated: Pointer) -> Value:
+        """`stated` is a rank, and then the sizes."""
+        same = variable(self.rank == stated[0])
+        for axis in loop(minimum(self.rank, stated[0])):
+            same &= self.shape[axis] == stated[axis + 1]
+        return same.get()
+
 
 class Call:
     def __init__(self, record: Record) -> None:
@@ -74,6 +81,9 @@ class Call:
         with when(~condition):
             fail(self.record, message, *numbers)
             return_()
+
+    def require_shape(self, tensor: Tensor, stated: Pointer) -> None:
+        self.require(tensor.has_shape(stated), "an input has another shape than the model states")
 
     def axis(self, axis: Value, rank: Value) -> Value:
         """`axis` counted from the front."""

@@ -13,14 +13,19 @@ from typing import Any, Final
 import numpy as np
 
 from onnx_ferry.graphs.types.families import ELEMENTWISE, RESHAPES
-from onnx_ferry.graphs.types.tensor_type import Array, as_dtype
+from onnx_ferry.graphs.types.tensor_type import as_dtype
 from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import boolean, f16, f32, i32, i64
 from onnx_ferry.ops.interpolated_lookup import InterpolatedLookup
 from onnx_ferry.ops.rescale import Rescale
 from onnx_ferry.ops.table_lookup import TableLookup
 from onnx_ferry.passes.fusion.plan import Node, Plan
-from onnx_ferry.passes.fusion.quantized import interpolated, looked_up, rescaled
+from onnx_ferry.passes.fusion.quantized import (
+    interpolated,
+    looked_up,
+    rescaled,
+    rescaled_at_run_time,
+)
 from onnx_ferry.passes.fusion.terms import DTYPES, TYPES, Term, constant
 
 OLDEST_OPSET: Final = 13
@@ -94,13 +99,17 @@ def _ours(plan: Plan, node: Node) -> Term | None:
             return None
         return (looked_up if isinstance(node.operator, TableLookup) else interpolated)(table, x)
     shape, axis = plan.shape(node.inputs[0]) or (1,), node.operator.axis
-    columns: list[Array] = []
-    for vector in map(plan.constant, node.inputs[1:]):
-        if vector is None or not vector.size or vector.size not in (1, shape[axis]):
-            return None
-        behind = len(shape) - 1 - axis % len(shape)
-        columns.append(vector.reshape(() if vector.size == 1 else (-1, *[1] * behind)))
-    return rescaled(node.operator, leaf(plan, node.inputs[0]), *columns)
+    behind, x = len(shape) - 1 - axis % len(shape), leaf(plan, node.inputs[0])
+    lengths = {plan.shape(name) for name in node.inputs[1:]} - {(1,)}
+    if lengths - {(shape[axis],)} or shape[axis] == 0 or (None,) in lengths:
+        return None
+    vectors = [vector for vector in map(plan.constant, node.inputs[1:]) if vector is not None]
+    if len(vectors) == 3:
+        columns = (v.reshape(() if v.size == 1 else (-1, *[1] * behind)) for v in vectors)
+        return rescaled(node.operator, x, *columns)
+    if (lengths and behind) or not plan.shape(node.inputs[0]):
+        return None
+    return rescaled_at_run_time(node.operator, x, *(leaf(plan, name) for name in node.inputs[1:]))
 
 
 def _standard(plan: Plan, node: Node) -> Term | None:

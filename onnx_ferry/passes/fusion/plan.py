@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Final, TypeAlias
@@ -11,11 +11,13 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from onnx_ferry.graphs.files.inference import without_sizes
 from onnx_ferry.graphs.files.protos import all_nodes, subgraphs
 from onnx_ferry.graphs.operator import DOMAIN
 from onnx_ferry.graphs.types.tensor_type import Array, Shape, TensorType
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.kernels.abi import Launch
+from onnx_ferry.passes.fusion.settings import Setting, read_constant
 
 NODE_TYPES: Final = ("Layer", "Region", "Sequence")
 """What planners call their kernel nodes, in profiles and error messages."""
@@ -36,6 +38,8 @@ class Node:
     """Set on a planner's kernel nodes, which have no `proto`."""
     parts: list["Node"] = field(default_factory=list)
     """The nodes that a planner's node stands for."""
+    bodies: list["Plan"] = field(default_factory=list)
+    """The finished plans of its subgraphs."""
     position: int = 0
     """Its place in the model, or that of the last node that it replaces."""
 
@@ -55,6 +59,13 @@ class Node:
         """The types of the standard nodes, and of ours, that it stands for."""
         own = [] if self.proto is None else [self.op_type]
         return own + [op_type for part in self.parts for op_type in part.covers]
+
+    @property
+    def passes(self) -> list[list[str]]:
+        """What each of the kernels that it runs covers."""
+        if self.op_type == "Sequence":
+            return [found for part in self.parts for found in part.passes]
+        return [self.covers] if self.covers else []
 
     @cached_property
     def attributes(self) -> dict[str, Any]:
@@ -78,20 +89,25 @@ class Plan:
 
     def __init__(
         self,
+        graph: onnx.GraphProto,
         nodes: Iterable[Node],
-        outputs: Iterable[str],
-        types: MutableMapping[str, TensorType],
+        types: Mapping[str, TensorType],
         initializers: Mapping[str, onnx.TensorProto],
-        opset: int,
-        names: Iterator[str],
+        setting: Setting,
     ) -> None:
-        self.types, self.opset = types, opset
+        self.inputs, self.outputs = (
+            [x.name for x in ports] for ports in (graph.input, graph.output)
+        )
+        self.types = {**types, **setting.guesses}
+        self.opset, self.repeats = setting.opset, setting.repeats
+        self.trusts_sizes = setting.trusts_sizes
         self.ranges: dict[str, tuple[int, int]] = {}
         """The least and largest element of some integer tensors, where that is certain."""
         self._added: dict[str, Array] = {}
-        self._initializers, self._names = dict(initializers), names
+        self._initializers, self._names = dict(initializers), setting.names
+        self._guesses = bool(setting.guesses)
         self._arrays: dict[str, Array | None] = {}
-        self._kept, self._folded = {*outputs}, {"", *initializers}
+        self._kept, self._folded = {*self.outputs}, {"", *initializers}
         self._nodes: dict[Node, None] = {}
         self._producers: dict[str, Node] = {}
         self._readers: defaultdict[str, dict[Node, None]] = defaultdict(dict)
@@ -155,12 +171,7 @@ class Plan:
         """The elements, unless a caller may override them or they lie in another file."""
         if name not in self._arrays:
             tensor = self._initializers.get(name)
-            if tensor is None or tensor.data_location == onnx.TensorProto.EXTERNAL:
-                return None
-            try:
-                self._arrays[name] = numpy_helper.to_array(tensor)
-            except (KeyError, TypeError, ValueError):  # onnxruntime will say what is damaged.
-                self._arrays[name] = None
+            self._arrays[name] = None if tensor is None else read_constant(tensor)
         return self._arrays[name]
 
     def is_fixed_reshape(self, node: Node) -> bool:
@@ -227,7 +238,8 @@ class Plan:
             is_stamped = name in stamps and stamps[name].type.tensor_type.elem_type
             if (node.launch or node.operator) and not is_stamped:
                 stamp = stamps.get(name) or graph.value_info.add(name=name)
-                stamp.type.CopyFrom(self.types[name].to_proto())
+                found = self.types[name]  # onnxruntime trusts whatever a stamp says.
+                stamp.type.CopyFrom((without_sizes(found) if self._guesses else found).to_proto())
 
     def _add(self, node: Node) -> None:
         self._nodes[node] = None

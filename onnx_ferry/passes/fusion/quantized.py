@@ -5,7 +5,7 @@ from typing import Final
 import numpy as np
 
 from onnx_ferry.graphs.types.tensor_type import Array
-from onnx_ferry.ops.compiler.types import f64, i16, i32, i64, u8, unsigned
+from onnx_ferry.ops.compiler.types import f64, i16, i32, i64, u8, u64, unsigned
 from onnx_ferry.ops.rescale import MAX_SHIFT, Rescale
 from onnx_ferry.passes.fusion.terms import TYPES, Term, constant
 
@@ -42,6 +42,22 @@ def rescaled(operator: Rescale, x: Term, multiplier: Array, shift: Array, bias: 
     if output != i32 or not low <= y.low <= y.high <= high:
         y = y.clamp(np.int64(low), np.int64(high))
     return y.to(output)
+
+
+def rescaled_at_run_time(
+    operator: Rescale, x: Term, multiplier: Term, shift: Term, bias: Term
+) -> Term | None:
+    if multiplier.type != i32:
+        return None
+    wide = i64 if x.type == i64 else i32
+    v = (x.to(wide) + (bias.to(wide) - np.int64(operator.input_zero_point))).to(i64)
+    places = shift.to(i64).clamp(0, MAX_SHIFT)
+    half = ((places.like(1) << places).to(u64) >> 1).to(i64)
+    if operator.double_round:
+        nudge = (places > 31).to(i64) << 30
+        half += (v < 0).select(-nudge, nudge)
+    y = ((v * multiplier.to(i64) + half) >> places) + np.int64(operator.output_zero_point)
+    return y.clamp(*map(np.int64, operator.bounds)).to(TYPES[operator.output_dtype])
 
 
 def _in_int32(v: Term, multiplier: int, shift: int, twice: bool) -> Term | None:

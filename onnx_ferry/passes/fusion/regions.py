@@ -8,6 +8,7 @@ from onnx_ferry.graphs.types.families import RESHAPES
 from onnx_ferry.graphs.types.tensor_type import Dim, Shape, static
 from onnx_ferry.passes.fusion.launches import region_nodes
 from onnx_ferry.passes.fusion.meanings import OLDEST_OPSET, is_elementwise
+from onnx_ferry.passes.fusion.movement import movement
 from onnx_ferry.passes.fusion.pieces import Piece, expansion_of, piece_of
 from onnx_ferry.passes.fusion.plan import Node, Plan
 from onnx_ferry.passes.fusion.rivals import left_to_onnxruntime
@@ -78,19 +79,19 @@ def _is_worth_compiling(plan: Plan, nodes: list[Node]) -> bool:
         if is_elementwise(node) and node.outputs and not plan.is_folded(node.outputs[0]):
             size = plan.types[node.outputs[0]].size if node.outputs[0] in plan.types else 0
             work += 1 + (_SYMBOLIC_SIZE if size is None else size) / _ELEMENTS_A_NODE
-    return work >= LEAST_WORK
+    return work * plan.repeats >= LEAST_WORK
 
 
 def _gains_alone(plan: Plan, node: Node, taken: set[Node]) -> bool:
     """One standard node is no faster as a kernel, unless it then joins a sequence."""
     if node.operator or node.proto is None:
         return True
-    for name in filter(None, node.inputs):
-        while (before := plan.producer(name)) and before.op_type in RESHAPES:
-            name = before.inputs[0]
-        if before and (before.launch or before.operator or before in taken):
-            return True
-    return any(x.launch or x.operator or x in taken for x in plan.readers(node.outputs[0]))
+    before = [plan.producer(name) for name in node.inputs]
+    before += [plan.producer(x.inputs[0]) for x in before if x and x.op_type in RESHAPES]
+    near = [*filter(None, before), *plan.readers(node.outputs[0])]
+    if any(x.launch or x.operator or x in taken for x in near):
+        return True
+    return bool(taken) and any(movement(plan, x) for x in near)
 
 
 def _pieces(plan: Plan, nodes: list[Node]) -> dict[Node, Piece]:

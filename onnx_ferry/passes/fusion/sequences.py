@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
@@ -10,6 +11,8 @@ from onnx_ferry.graphs.types.tensor_type import STRING
 from onnx_ferry.ops.compiler.code import Code, Staged
 from onnx_ferry.ops.kernels.abi import Launch
 from onnx_ferry.ops.kernels.fused_layouts import COPIED, INFERRED, SEQUENCE
+from onnx_ferry.passes.fusion.meanings import OLDEST_OPSET
+from onnx_ferry.passes.fusion.movement import movement
 from onnx_ferry.passes.fusion.plan import Node, Plan
 
 _KERNEL: Final = Staged("onnx_ferry.ops.kernels.sequence")
@@ -20,17 +23,27 @@ _ALIGNMENT: Final = 64
 _NAME_BYTES: Final = 96
 
 
+@dataclass(frozen=True)
+class _Steps:
+    launches: dict[Node, Launch]
+    views: dict[Node, list[int]]
+    reads: dict[Node, list[str]]
+    """For a node whose step doesn't take all its inputs."""
+
+
 def join_sequences(plan: Plan) -> None:
     nodes = plan.nodes()
-    if not any(node.launch for node in nodes):
+    if plan.opset < OLDEST_OPSET or not any(node.launch for node in nodes):
         return
     launches = {node: found for node in nodes if (found := _launch(plan, node))}
     views = {node: sizes for node in nodes if (sizes := _view(plan, node))}
     # A level counts how often any path to a node has left our kernels.
     levels: dict[str, int] = {}
     ours: set[str] = set()
-    groups = defaultdict(list)
+    groups, reads = defaultdict(list), {node: node.inputs[:1] for node in views}
     for node in nodes:
+        if moved := _joins(plan, node, launches, ours) and movement(plan, node):
+            launches[node], reads[node] = moved
         leaves = node not in launches and node not in views
         names = [*node.inputs, *node.captured]
         level = max((levels.get(x, 0) + (leaves and x in ours) for x in names), default=0)
@@ -42,7 +55,12 @@ def join_sequences(plan: Plan) -> None:
     for group in groups.values():
         for start in range(0, len(group), _MOST_LAUNCHES):
             if len(members := group[start : start + _MOST_LAUNCHES]) > 1:
-                _join(plan, members, launches, views)
+                _join(plan, members, _Steps(launches, views, reads))
+
+
+def _joins(plan: Plan, node: Node, launches: dict[Node, Launch], ours: set[str]) -> bool:
+    readers = (reader for name in node.outputs for reader in plan.readers(name))
+    return not ours.isdisjoint(node.inputs) or any(reader in launches for reader in readers)
 
 
 def _launch(plan: Plan, node: Node) -> Launch | None:
@@ -80,11 +98,10 @@ def _view(plan: Plan, node: Node) -> list[int] | None:
     return [rank, *(1 if axis in axes else COPIED - next(kept) for axis in range(longest))]
 
 
-def _join(
-    plan: Plan, members: list[Node], launches: dict[Node, Launch], views: dict[Node, list[int]]
-) -> None:
+def _join(plan: Plan, members: list[Node], known: _Steps) -> None:
     """A view that others read too is made again outside, where it costs no copy either."""
     steps: dict[Node, None] = {}
+    views = known.views
     for node in members:
         for name in node.inputs:
             chain = []
@@ -100,23 +117,18 @@ def _join(
             replaced[node] = None
     outputs = [x for node in members for x in node.outputs if plan.is_needed_beyond(x, replaced)]
     if outputs:
-        plan.replace(replaced, [_Writer(plan, list(steps), outputs, launches, views).node()])
+        plan.replace(replaced, [_Writer(plan, list(steps), outputs, known).node()])
 
 
 class _Writer:
     """Lays out the parameters that `ops.kernels.sequence` describes."""
 
     def __init__(
-        self,
-        plan: Plan,
-        steps: Sequence[Node],
-        outputs: list[str],
-        launches: dict[Node, Launch],
-        views: dict[Node, list[int]],
+        self, plan: Plan, steps: Sequence[Node], outputs: list[str], known: _Steps
     ) -> None:
         self._plan, self._steps, self._outputs = plan, steps, outputs
-        self._launches, self._views = launches, views
-        self._reads = {node: node.inputs[:1] if node in views else node.inputs for node in steps}
+        self._launches, self._views = known.launches, known.views
+        self._reads = {node: known.reads.get(node, node.inputs) for node in steps}
 
     def node(self) -> Node:
         plan, steps = self._plan, self._steps
@@ -154,7 +166,13 @@ class _Writer:
         most_inputs = max(map(len, self._reads.values()))
         header = len(steps), len(kernels), len(slots), len(buffers), offset, most_inputs, max(ranks)
         launch = Launch(_KERNEL, (*header, *words), tuple(callees))
-        return Node("Sequence", inputs, self._outputs, launch=launch, parts=list(steps))
+        return Node(
+            "Sequence",
+            inputs,
+            self._outputs,
+            launch=launch,
+            parts=[x for x in steps if x in self._launches],
+        )
 
     def _assign_buffers(self) -> tuple[dict[str, int], list[tuple[int, int]]]:
         """Each tensor's buffer or output, and each buffer's number and size of elements."""

@@ -21,7 +21,7 @@ _MATCHERS: Final = matching.MATCHERS | images.MATCHERS
 
 def plan_layers(plan: Plan) -> None:
     matches = _find(plan)
-    if not policy.is_worth_compiling(match.layer for match in matches.values()):
+    if not policy.is_worth_compiling([match.layer for match in matches.values()] * plan.repeats):
         return
     layers: dict[Node, Layer] = {}
     for match in matches.values():

@@ -1,0 +1,74 @@
+"""A Loop of a fixed number of turns, whose body is one launch and whose shapes are fixed.
+
+Variant: none. Parameters: a `REPEAT`. Inputs: each state's first value, and then whatever else the
+body reads. Outputs: the last states, and then each turn's other results, stacked.
+"""
+
+from onnx_ferry.ops.compiler.control import loop, otherwise, return_, when
+from onnx_ferry.ops.compiler.functions import c_function, call_void
+from onnx_ferry.ops.compiler.memory import Pointer, Record, clear, memcpy, stack
+from onnx_ferry.ops.compiler.types import i64, u8
+from onnx_ferry.ops.compiler.values import Value, select
+from onnx_ferry.ops.kernels.abi import CALL, TENSOR, words
+from onnx_ferry.ops.kernels.copying import copy
+from onnx_ferry.ops.kernels.fused_layouts import CARRIED, REPEAT, TURN
+from onnx_ferry.ops.kernels.host import Call, Tensor, entry_point, fail
+
+_STATE = words("results", "memory", "parameters")
+
+
+@entry_point
+def main(call: Call) -> None:
+    repeat = Record(call.parameters, REPEAT)
+    sources = (repeat + 1).start.view(i64)
+    results = Record(sources + repeat["body_inputs"], CARRIED)
+    outputs = results + repeat["body_outputs"]
+    memory, turn = call.scratch(u8, repeat["bytes"]), stack(i64)
+    targets = stack(i64, call.output_count)
+    for index in loop(call.output_count):
+        shape = call.parameters + (outputs + index)["shape"]
+        targets[index] = call.output(index, shape + 1, shape[0]).word
+        with when(index < repeat["states"]):
+            call.require_shape(call.input(index), shape)
+            memcpy(Pointer.at(targets[index]), call.input(index).data, (outputs + index)["bytes"])
+
+    inner, state = (Record(stack(u8, x.itemsize), x) for x in (CALL, _STATE))
+    state["results"], state["memory"], state["parameters"] = results.start, memory, call.parameters
+    clear(inner.start, CALL.itemsize)
+    inner["inputs"] = stack(u8, repeat["body_inputs"] * TENSOR.itemsize)
+    for index in loop(repeat["body_inputs"]):
+        tensor, source = Record(inner.pointer("inputs"), TENSOR) + index, sources[index]
+        with when(source == TURN):
+            tensor["data"], tensor["rank"], tensor["shape"] = turn, 0, turn
+        with otherwise():
+            x = call.input(source)
+            tensor["data"], tensor["rank"], tensor["shape"] = x.data, x.rank, x.shape
+            with when(source < repeat["states"]):
+                tensor["data"] = targets[source]
+    kernels = call.record.pointer("callees", i64)
+    inner["input_count"], inner["output_count"] = repeat["body_inputs"], repeat["body_outputs"]
+    inner["parameters"] = call.parameters + repeat["body_parameters"]
+    inner["parameter_count"] = call.parameter_count - repeat["body_parameters"]
+    inner["callees"], inner["message"] = kernels + 1, call.record["message"]
+    inner["host"], inner["allocate_output"] = state.start, c_function(_allocate, *[i64] * 4)
+
+    for number in loop(repeat["turns"]):
+        turn[0] = number
+        call_void(Pointer.at(kernels[0]), inner.start)
+        with when(inner["failed"] != 0):
+            call.record["failed"] = 1
+            return_()
+        for index in loop(call.output_count):
+            size = (outputs + index)["bytes"]
+            place = Pointer.at(targets[index]) + select(index < repeat["states"], 0, number * size)
+            copy(place, memory + (outputs + index)["offset"], size)
+
+
+def _allocate(address: Value, index: Value, shape: Value, rank: Value) -> Value:
+    inner = Record(Pointer.at(address), CALL)
+    state = Record(inner.pointer("host"), _STATE)
+    result = Record(state.pointer("results"), CARRIED) + index
+    stated = state.pointer("parameters", i64) + result["shape"]
+    with when(~Tensor(state.pointer("memory"), rank, Pointer.at(shape, i64)).has_shape(stated)):
+        fail(inner, "a tensor in the loop has another shape than is stated")
+    return state["memory"] + result["offset"]
