@@ -122,10 +122,11 @@ def test_a_tiny_model_compiles_nothing(default_threshold):
 def test_what_onnxruntime_joins_to_a_convolution_stays():
     def function(x):
         op, weights = x.builder.op, np.ones((64, 64, 3, 3), np.float32)
-        return op.Conv(op.Relu(op.Conv(x, weights, pads=[1] * 4) + x), weights)
+        y = op.Conv(x, weights)
+        return op.Conv(op.Relu(op.Conv(y, weights, pads=[1] * 4) + y), weights)
 
     model = build(function, np.zeros((1, 64, 56, 56), np.float32))
-    assert unfused_types(model) == ["Conv", "Add", "Relu", "Conv"]
+    assert unfused_types(model) == ["Conv", "Conv", "Add", "Relu", "Conv"]
 
 
 @pytest.mark.parametrize("provider", ["CUDAExecutionProvider", ("CoreMLExecutionProvider", {})])

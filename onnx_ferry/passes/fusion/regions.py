@@ -115,7 +115,7 @@ def _grow(plan: Plan, nodes: list[Node], pieces: dict[Node, Piece]) -> list[_Reg
     shapes = _named_shapes(plan, [pieces[node] for node in nodes if node in pieces])
     regions: dict[Node, _Region] = {}
     levels: dict[Node, int] = {}
-    captured = {name for node in nodes for name in node.captured}
+    after_captors: dict[str, int] = {}
     for node in reversed(nodes):
         piece, level, joinable = pieces.get(node), 0, []
         readers = [x for name in filter(None, node.outputs) for x in plan.readers(name)]
@@ -126,8 +126,7 @@ def _grow(plan: Plan, nodes: list[Node], pieces: dict[Node, Piece]) -> list[_Reg
                 level = max(level, levels[reader])
             else:
                 level = max(level, levels[reader] + 1)
-        if not captured.isdisjoint(node.outputs):  # Before every node that follows.
-            level = max(levels.values(), default=0) + 1
+        level = max([level, *(after_captors.get(name, 0) for name in node.outputs)])
         if piece:
             own = _alone(plan, piece, level)
             region = own.joined(plan, dict.fromkeys(x for x in joinable if x.level == level))
@@ -136,6 +135,7 @@ def _grow(plan: Plan, nodes: list[Node], pieces: dict[Node, Piece]) -> list[_Reg
             regions.update((x.node, region) for x in region.pieces)
             level = region.level
         levels[node] = level
+        after_captors.update((x, max(after_captors.get(x, 0), level + 1)) for x in node.captured)
     return list(dict.fromkeys(reversed(regions.values())))
 
 
