@@ -108,12 +108,15 @@ class Table:
     def record(self, layout: str) -> dict[str, Any]:
         """Read the fields that `layout` lists in slot order: "axis:i32 pads:i64[] eps:f32=0.1".
 
-        A kind is a scalar's, `str` or `table`; `[]` makes it a list. `_` skips a slot.
+        A kind is a scalar's, `str` or `table`; `[]` makes it a list. `bytes` is a view of the
+        file. `_` skips a slot.
         """
-        return {name: self._field(*field) for name, field in _parse(layout).items()}
+        return {name: self._field(*field) for name, field in parse_layout(layout).items()}
 
     def _field(self, slot: int, kind: str, default: float) -> Any:
         match kind:
+            case "bytes":
+                return self.vector(slot, "u8")
             case "str":
                 return self.string(slot)
             case "str[]":
@@ -145,7 +148,8 @@ class Table:
 
 
 @cache
-def _parse(layout: str) -> dict[str, tuple[int, str, float]]:
+def parse_layout(layout: str) -> dict[str, tuple[int, str, float]]:
+    """Each field's slot, kind and default."""
     fields = {}
     for slot, entry in enumerate(layout.split()):
         if entry != "_":

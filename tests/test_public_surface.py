@@ -7,7 +7,7 @@ import pytest
 
 PUBLIC = {
     "ferry": "FerryError Graph Value bind compile convert converters gather lower operator "
-    "optimize permute register segment_reduce session unique unstack",
+    "optimize permute register segment_reduce session to_tosa unique unstack",
     "ferry.converters": "acl nnacl tfjs tosa",
     "ferry.converters.acl": "gather permute unstack",
     "ferry.converters.nnacl": "gather transpose unique unstack",

@@ -134,7 +134,11 @@ def requantize(
     elif rounding == "doubles":
         reals = np.ravel(factor).astype(np.float64)
         low, high = (bound - target.zero for bound in bounds or target.limits)
-        multiplier, shift = _as_integers(reals, low, high) or (reals, np.zeros(1, np.int8))
+        is_exact = False
+        if high - low <= 255:  # With more steps, the search is slow and mostly fails.
+            multiplier, shift, is_exact = nearest_multipliers(reals, low, high)
+        if not is_exact:
+            multiplier, shift = reals, np.zeros(1, np.int8)
     return rescale(
         x,
         multiplier,
@@ -152,22 +156,20 @@ def short_multiplier(multiplier: Array, shift: Array) -> tuple[Array, Array]:
     return np.minimum((multiplier + 2**15) >> 16, 2**15 - 1), shift - 16
 
 
-def _as_integers(factors: Array, low: int, high: int) -> tuple[Array, Array] | None:
-    """Multipliers and shifts that give what doubles give in `low..high`, for every input.
+def nearest_multipliers(factors: Array, low: int, high: int) -> tuple[Array, Array, bool]:
+    """The multipliers and shifts nearest to doubles, and whether they agree in `low..high`.
 
     Both forms only ever rise, so they are equal if they agree around each step of one.
     """
-    if high - low > 255 or not ((factors > 2**-23) & (factors < 2**20)).all():
-        return None
-    nearest, shifts = fixed_point(factors)
-    found = []
-    for factor, multiplier, shift in zip(factors, nearest, shifts, strict=True):
-        steps = np.ceil((np.arange(low, high) + 0.5) / factor).astype(np.int64)
-        x = np.concatenate([steps - 2, steps - 1, steps, steps + 1])
-        candidates = np.minimum(multiplier + np.array([0, 1, -1]), 2**31 - 1)
-        results = (x * candidates[:, None] + (1 << shift >> 1)) >> shift
-        equal = (results.clip(low, high) == round_away(x * factor).clip(low, high)).all(axis=1)
-        if not equal.any():
-            return None
-        found.append(candidates[equal][0])
-    return np.array(found), shifts
+    multipliers, shifts = fixed_point(factors)
+    steps = np.arange(max(low, -(2**16)), min(high, 2**16)) + 0.5
+    is_exact = len(steps) == high - low and bool(((factors > 2**-23) & (factors < 2**20)).all())
+    for channel in np.flatnonzero(multipliers):
+        factor, shift = factors[channel], shifts[channel]
+        x = np.add.outer(np.rint(steps / factor), [-1, 0, 1]).ravel().clip(-(2**31), 2**31)
+        candidates = np.minimum(multipliers[channel] + np.array([0, 1, -1]), 2**31 - 1)
+        results = (x.astype(np.int64) * candidates[:, None] + (1 << shift >> 1)) >> shift
+        errors = (results.clip(low, high) != round_away(x * factor).clip(low, high)).sum(axis=1)
+        multipliers[channel] = candidates[errors.argmin()]
+        is_exact &= not errors.min()
+    return multipliers.astype(np.int32), shifts.astype(np.int8), is_exact

@@ -58,12 +58,10 @@ BLOCK: Final = (
 )
 OPERATOR: Final = "op:u32 attribute_type:u8 attribute:table inputs:str[] outputs:str[]"
 TENSOR: Final = (
-    "name:str shape:i32[] type:u32 _ variable:bool is_unranked:bool variable_name:str "
+    "name:str shape:i32[] type:u32 data:bytes variable:bool is_unranked:bool variable_name:str "
     "offset:u64 size:u64 scale_type:u32"
 )
-TENSOR_DATA_SLOT: Final = 3
-SHAPE: Final = "name:str rank:u32"
-SHAPE_DATA_SLOT: Final = 2
+SHAPE: Final = "name:str rank:u32 data:bytes"
 
 _CONVOLUTION = "pad:i32[] stride:i32[] dilation:i32[] local_bound:bool acc_type:u32"
 ATTRIBUTES: Final = {

@@ -35,7 +35,7 @@ def read_tensor(table: Table) -> TosaTensor:
         shape = None
     elif element == "SHAPE":  # Early files keep shapes among the tensors.
         shape = shape or (0,)
-    packed = table.vector(schema.TENSOR_DATA_SLOT, "u8")
+    packed = fields["data"]
     if fields["offset"] > 1:  # Past 2 GB, contents follow the flatbuffer.
         with located(f"tensor {name!r}"):
             packed = table.bytes_at(fields["offset"], fields["size"])
@@ -45,8 +45,7 @@ def read_tensor(table: Table) -> TosaTensor:
 
 def read_shape(table: Table) -> TosaTensor:
     fields = table.record(schema.SHAPE)
-    packed = table.vector(schema.SHAPE_DATA_SLOT, "u8")
-    return _tensor(fields["name"], "SHAPE", (fields["rank"],), packed)
+    return _tensor(fields["name"], "SHAPE", (fields["rank"],), fields["data"])
 
 
 def unpack(packed: Array, element: str, count: int) -> Array:
@@ -64,6 +63,12 @@ def unpack(packed: Array, element: str, count: int) -> Array:
         case "INT48":
             return np.pad(packed.reshape(count, 6), [(0, 0), (2, 0)]).view(dtype).ravel() >> 16
     return packed.view(dtype)
+
+
+def pack(array: Array, element: str) -> Array:
+    """The bytes that `unpack` takes, for any type but INT4."""
+    rows = np.ascontiguousarray(array).reshape(-1, 1).view(np.uint8)
+    return rows[:, : _PACKED_BITS.get(element, 64) // 8].ravel()
 
 
 def _tensor(

@@ -59,6 +59,11 @@ class Rewrites(ir.passes.InPlacePass):
 
         return register
 
+    @property
+    def operators(self) -> set[str | None]:
+        """Those that it has a rewrite for."""
+        return set(self._rewrites)
+
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         editor = Editor(model, self._opset)
         return ir.passes.PassResult(model, self._visit(editor, model.graph, [model.graph], ()))

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, Final
 
 import onnx_ir as ir
 
@@ -27,6 +27,8 @@ from onnx_ferry.graphs.rewriting.inspection import (
 )
 from onnx_ferry.graphs.types.tensor_type import FLOATS, as_array
 from onnx_ferry.graphs.value import Operand, Value
+
+WARNINGS_KEY: Final = "onnx_ferry.warnings"
 
 
 class Node:
@@ -93,6 +95,11 @@ class Node:
         ):
             return None
         return float(value.constant.item()) if value.dtype in FLOATS else int(value.constant.item())
+
+    def warn(self, text: str) -> None:
+        """Leave a warning about this node in the model's `meta`, for whoever runs the passes."""
+        warnings = self.builder.model.meta.setdefault(WARNINGS_KEY, [])
+        warnings.append(f"node {layer_name(self.ir)!r} ({self.ir.op_type}): {text}")
 
     def __str__(self) -> str:
         return describe(self.ir)

@@ -194,6 +194,17 @@ def _hard_sigmoid(x: Array, *, alpha: float, beta: float) -> Any:
     return np.clip(_wide(x) * alpha + beta, 0, 1)
 
 
+def _elu(x: Array, *, alpha: float, gamma: float = 1) -> Any:
+    return gamma * np.where(x < 0, alpha * np.expm1(_wide(x)), _wide(x))
+
+
+def _gelu(x: Array, *, approximate: str) -> Any:
+    x = _wide(x)
+    if approximate == "tanh":
+        return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+    return x / 2 * np.vectorize(math.erfc, "d")(-x / math.sqrt(2))
+
+
 _TRANSCENDENTAL: Final = "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Log Sin Sinh Tan Tanh"
 _FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
     **{name: _rounded_once(getattr(np, name.lower())) for name in _TRANSCENDENTAL.split()},
@@ -209,11 +220,13 @@ _FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
     "BitwiseXor": np.bitwise_xor,
     "Cast": _cast,
     "Ceil": np.ceil,
+    "Celu": lambda x, *, alpha: _elu(_wide(x) / alpha, alpha=1, gamma=alpha),
     "Clip": _clip,
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "ConstantOfShape": lambda shape, *, value=(0,): np.full(shape, np.ravel(value)[0]),
     "CumSum": _running_sum,
     "Div": _divide,
+    "Elu": _elu,
     "Equal": np.equal,
     "Erf": _rounded_once(np.vectorize(math.erf, "d")),
     "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, shape)).copy(),
@@ -221,6 +234,7 @@ _FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
     "Gather": lambda x, indices, *, axis: x.take(indices, axis),
     "GatherElements": _gather_elements,
     "GatherND": _gather_nd,
+    "Gelu": _gelu,
     "Greater": np.greater,
     "GreaterOrEqual": np.greater_equal,
     "HardSigmoid": _hard_sigmoid,
@@ -232,6 +246,7 @@ _FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
     "LessOrEqual": np.less_equal,
     "Max": lambda *operands: functools.reduce(np.maximum, operands),
     "Min": lambda *operands: functools.reduce(np.minimum, operands),
+    "Mish": _rounded_once(lambda x: x * np.tanh(np.logaddexp(0, x))),
     "Mod": _modulo,
     "Mul": np.multiply,
     "Neg": np.negative,
@@ -250,11 +265,14 @@ _FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
     "ReduceSum": _reduction(np.sum),
     "Relu": lambda x: np.maximum(x, np.zeros((), x.dtype)),
     "Round": np.rint,
+    "Selu": _elu,
     "Shape": lambda x, *, start, end=None: np.array(x.shape[start:end], np.int64),
     "Sigmoid": _rounded_once(lambda x: 1 / (1 + np.exp(-x))),
     "Sign": np.sign,
     "Size": lambda x: x.size,
     "Slice": _slice,
+    "Softplus": _rounded_once(lambda x: np.logaddexp(0, x)),
+    "Softsign": _rounded_once(lambda x: x / (1 + np.abs(x))),
     "Split": _split,
     "Sqrt": np.sqrt,
     "Sub": np.subtract,

@@ -21,6 +21,7 @@ from onnx_ferry.graphs.files.saving import (
     make_folder,
     refuse_overwriting,
     save_model,
+    staged,
 )
 
 if TYPE_CHECKING:
@@ -35,22 +36,33 @@ if TYPE_CHECKING:
     "--output",
     required=True,
     type=PATH,
-    help="The ONNX file to write; with several sources, the folder for them.",
+    help="The file to write; with several sources, the folder for them.",
+)
+@click.option(
+    "--to",
+    "kind",
+    type=click.Choice(["onnx", "tosa"], case_sensitive=False),
+    help="The format to write. By default TOSA if the output ends in .tosa, and otherwise ONNX.",
 )
 @click.option("--standard", is_flag=True, help="Write standard operators only, as `lower` does.")
 def convert(
-    sources: Sequence[Path], output: Path, standard: bool, options: ConversionOptions
+    sources: Sequence[Path],
+    output: Path,
+    kind: str | None,
+    standard: bool,
+    options: ConversionOptions,
 ) -> None:
-    """Convert source models to ONNX.
+    """Convert source models to ONNX, or those and ONNX models to TOSA.
 
     A source that is refused doesn't stop the others, but makes the exit status 1.
     """
-    from onnx_ferry.converters.formats import convert_file
-    from onnx_ferry.passes.lowering import lower_model
-
+    kind = kind or ("tosa" if output.suffix.casefold() == ".tosa" else "onnx")
+    if kind == "tosa" and (standard or options.opset is not None):
+        raise FerryError("--standard and --opset are for writing ONNX")
+    write = _write_tosa if kind == "tosa" else partial(_write_onnx, standard=standard)
     targets = [output]
     if len(sources) > 1 or output.is_dir():
-        targets = [output / f"{_model_name(source)}.onnx" for source in sources]
+        targets = [output / f"{_model_name(source)}.{kind}" for source in sources]
         if clashes := [target for target, count in Counter(targets).items() if count > 1]:
             raise FerryError(f"several sources would be written to {clashes[0]}")
         make_folder(output)
@@ -60,11 +72,7 @@ def convert(
     for number, (source, target) in enumerate(zip(sources, targets, strict=True), 1):
         try:
             with working(f"Converting {source} ({number} of {len(sources)})"):
-                model, files = convert_file(source, options)
-                refuse_overwriting(_files_of(target), files)
-                if standard:
-                    lower_model(model, options.opset)
-                save_model(model, target)
+                write(source, target, options)
         except FerryError as error:
             complain(error)
             refused = True
@@ -72,6 +80,28 @@ def convert(
             say(f"{source} -> {target}", aside)
     if refused:
         raise SystemExit(1)
+
+
+def _write_onnx(source: Path, target: Path, options: ConversionOptions, standard: bool) -> None:
+    from onnx_ferry.converters.formats import convert_file
+    from onnx_ferry.passes.lowering import lower_model
+
+    model, files = convert_file(source, options)
+    refuse_overwriting(_files_of(target), files)
+    if standard:
+        lower_model(model, options.opset)
+    save_model(model, target)
+
+
+def _write_tosa(source: Path, target: Path, options: ConversionOptions) -> None:
+    from onnx_ferry.converters.targets import tosa_file
+
+    result = tosa_file(source, options)
+    refuse_overwriting([target], result.sources)
+    with staged(target.parent, last=target.name) as scratch:
+        (scratch / target.name).write_bytes(result.data)
+    for warning in result.warnings:
+        say(f"Warning: {source}: {warning}", aside=True)
 
 
 def _files_of(target: Path) -> list[Path]:

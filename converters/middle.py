@@ -1,0 +1,57 @@
+"""The typed graph of any model that we read, for a target other than ONNX."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from onnx_ferry.converters.driver import build_graph
+from onnx_ferry.converters.formats import read_source
+from onnx_ferry.converters.options import ConversionOptions
+from onnx_ferry.converters.sniffing import is_onnx, model_file
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.files.loading import ModelSource, load_model, refusing_invalid_models
+from onnx_ferry.graphs.files.saving import external_files
+from onnx_ferry.graphs.files.versions import ir_version_for
+from onnx_ferry.graphs.types.tensor_type import Array, as_shape
+from onnx_ferry.passes.replaying import replay
+
+
+@dataclass(frozen=True)
+class Middle:
+    model: ir.Model
+    """Every value has its type, and no pass has run."""
+    state: Mapping[str | None, Array]
+    """What each input holds at first, if the output `<name>_next` sets it for the next run."""
+    files: list[Path]
+    """All that were read."""
+
+
+def read_middle(source: ModelSource, options: ConversionOptions) -> Middle:
+    if isinstance(source, (str, os.PathLike)):
+        path = Path(source)
+        with located(path):
+            if not is_onnx(path):
+                dialect, read = read_source(path, options)
+                typed = build_graph(dialect, read, options)
+                files = [model_file(path), *read.weight_files]
+                return _middle(typed.builder.graph, typed.defaults, files)
+    if replace(options, input_shapes={}) != ConversionOptions():
+        raise FerryError("of the options, an ONNX model takes only the shapes of its inputs")
+    model = load_model(source)
+    files = [] if isinstance(source, onnx.ModelProto) else [path, *external_files(model)]
+    shapes = {name: as_shape(shape) for name, shape in options.input_shapes.items()}
+    with located(files[0] if files else "the model"), refusing_invalid_models():
+        builder, state = replay(model, shapes)
+    return _middle(builder.graph, state, files)
+
+
+def _middle(graph: ir.Graph, defaults: Mapping[str | None, Array], files: list[Path]) -> Middle:
+    model = ir.Model(graph, ir_version=ir_version_for(graph.opset_imports[""]))
+    common.RemoveUnusedNodesPass()(model)
+    updated = {y.name for y in graph.outputs}
+    return Middle(model, {k: v for k, v in defaults.items() if f"{k}_next" in updated}, files)

@@ -1,0 +1,99 @@
+"""Writing the middle graph as a TOSA 1.0 flatbuffer.
+
+1. `ARRANGE` rules turn layers into TOSA's channels-last operators between transposes, and break up
+   the nodes that the layout planner can't move a transpose through.
+2. The planner cancels those transposes.
+3. `FUSE` rules find the operators that ONNX needs several nodes for, and `SELECT` rules lower the
+   rest. Any rule may build standard nodes, which are lowered in turn.
+4. int64 narrows, the graph is checked, and the emitter writes it.
+"""
+
+from collections.abc import Mapping
+from typing import Final
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from onnx_ferry.converters.tosa.writer import (
+    arithmetic,
+    bits,
+    casts,
+    control,
+    convolutions,
+    functions,
+    indexing,
+    movement,
+    pooling,
+    products,
+    recurrent,
+    reductions,
+    rescaling,
+    resize,
+    unsigned,
+)
+from onnx_ferry.converters.tosa.writer.elements import narrow
+from onnx_ferry.converters.tosa.writer.emitter import emit
+from onnx_ferry.converters.tosa.writer.obstacles import has_fixed_shapes, refuse_obstacles
+from onnx_ferry.graphs.rewriting.driver import Rewrites, run_passes
+from onnx_ferry.graphs.rewriting.editor import WARNINGS_KEY
+from onnx_ferry.graphs.rewriting.transposes import CancelTransposes
+from onnx_ferry.graphs.types.tensor_type import Array
+from onnx_ferry.passes.pipeline import simplify
+from onnx_ferry.passes.quantized import compute_in_integers
+from onnx_ferry.passes.simplifying import RULES as SIMPLIFYING
+
+_ARRANGE: Final = Rewrites(
+    unsigned.ARRANGE,
+    casts.ARRANGE,
+    convolutions.ARRANGE,
+    functions.ARRANGE,
+    indexing.ARRANGE,
+    movement.ARRANGE,
+    pooling.ARRANGE,
+    products.ARRANGE,
+    recurrent.ARRANGE,
+    rescaling.ARRANGE,
+    resize.ARRANGE,
+)
+_FUSE: Final = Rewrites(bits.FUSE, casts.FUSE, convolutions.FUSE, rescaling.FUSE)
+_SELECT: Final = Rewrites(
+    _ARRANGE,
+    casts.SELECT,
+    arithmetic.SELECT,
+    bits.SELECT,
+    control.SELECT,
+    functions.SELECT,
+    indexing.SELECT,
+    movement.SELECT,
+    reductions.SELECT,
+    rescaling.SELECT,
+)
+_MOST_ROUNDS: Final = 16
+
+
+def write(model: ir.Model, state: Mapping[str | None, Array]) -> tuple[bytes, list[str]]:
+    """The file for a typed graph, which is used up, and the warnings that go with it."""
+    if not has_fixed_shapes(model.graph):
+        refuse_obstacles(model.graph, _SELECT.operators)
+    compute_in_integers(model)
+    simplify(model)
+    run_passes(
+        model,
+        [
+            _until_done(_ARRANGE),
+            SIMPLIFYING,
+            CancelTransposes(),
+            SIMPLIFYING,
+            _FUSE,
+            _until_done(_SELECT),
+            common.RemoveUnusedNodesPass(),
+        ],
+    )
+    changed_ports = narrow(model.graph)
+    refuse_obstacles(model.graph, {"Identity"})
+    return emit(model.graph, state), [*model.meta.get(WARNINGS_KEY, ()), *changed_ports]
+
+
+def _until_done(rules: Rewrites) -> ir.passes.PassBase:
+    """A rule doesn't see the nodes that it made until the next round."""
+    return ir.passes.PassManager([rules], steps=_MOST_ROUNDS)

@@ -1,0 +1,72 @@
+"""Shifts, and the operators on signed bits that ONNX spells with unsigned ones."""
+
+import math
+
+import numpy as np
+
+from onnx_ferry.converters.tosa.writer.instructions import Lowerings, elementwise, tosa
+from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.patterns import Operand, Pattern, constant, like
+from onnx_ferry.graphs.value import Value
+
+FUSE, SELECT = Lowerings(), Lowerings()
+
+
+@SELECT.add("BitShift")
+def shift(node: Node) -> Value:
+    return elementwise(f"LOGICAL_{node.attributes['direction']}_SHIFT", *node.operands)
+
+
+def _cast(x: Operand) -> Pattern:
+    """`x`, in whichever types a runtime needed it."""
+    return like.Cast(like.Cast(x)) | like.Cast(x) | x
+
+
+def _right(x: Operand, bits: Operand) -> Pattern:
+    return like.BitShift(_cast(x), _cast(bits), direction="RIGHT")
+
+
+_FLIPPED = like.BitwiseXor(like.Cast("x"), constant("sign"))
+_LIFT = constant("lift") | _cast(_right(constant("high"), "again"))
+
+
+@FUSE.add(like.Sub(_cast(_right(_FLIPPED, "bits")), _LIFT), shared=True)
+def arithmetic_right_shift(
+    node: Node,
+    x: Value,
+    sign: Value,
+    bits: Value,
+    lift: Value | None = None,
+    high: Value | None = None,
+    again: Value | None = None,
+) -> Value | None:
+    """`((x ^ sign) >> bits) - (sign >> bits)`, whose difference would overflow in TOSA."""
+    top = 1 << (8 * x.dtype.itemsize - 1)
+    if x.dtype.kind != "i" or sign.dtype != f"u{x.dtype.itemsize}" or sign.constant != top:
+        return None
+    if lift is not None:
+        fits = bits.constant is not None and bool(np.all(lift.constant == top >> bits.constant))
+    else:
+        fits = high is not None and high.constant == top and again is bits
+    if not fits or node.output.dtype.itemsize < x.dtype.itemsize:
+        return None
+    y = elementwise("ARITHMETIC_RIGHT_SHIFT", x, bits.astype(x.dtype))
+    return y.astype(node.output.dtype)
+
+
+@FUSE.add(like.BitwiseAnd(_cast(_right(like.Add("x", "x"), "bits")), 1))
+def last_bit_shifted_out(node: Node, x: Value, bits: Value) -> Value | None:
+    """The doubling would overflow in TOSA."""
+    if x.dtype != np.int32 or node.output.dtype != np.uint32:
+        return None
+    doubled = elementwise("LOGICAL_LEFT_SHIFT", x, node.builder.constant(np.int32(1)))
+    shifted = node.op.BitShift(doubled.astype(np.uint32), bits.astype(np.uint32), direction="RIGHT")
+    return node.op.BitwiseAnd(shifted, 1)
+
+
+_LOGARITHM = like.Log(like.Add(like.Cast("x"), 0.75))
+
+
+@FUSE.add(like.Sub(31, like.Cast(like.Floor(like.Div(_LOGARITHM, math.log(2))))))
+def count_leading_zeros(node: Node, x: Value) -> Value | None:
+    return tosa("CLZ", x, dtype=np.int32) if x.dtype == np.uint32 else None

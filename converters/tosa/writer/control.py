@@ -1,0 +1,73 @@
+"""If and Loop. Their bodies still read from around them; the emitter passes those tensors in."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_ferry.converters.tosa.writer.elements import TRIPS_KEY
+from onnx_ferry.converters.tosa.writer.instructions import DOMAIN, Lowerings
+from onnx_ferry.graphs.building.builder import stamp
+from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.value import Value
+
+SELECT = Lowerings()
+
+
+@SELECT.add("If")
+def cond_if(node: Node) -> Sequence[Value]:
+    branches = {f"{x}_graph": _taken(node, f"{x}_branch") for x in ("then", "else")}
+    return _add(node, "COND_IF", node.operands, node.outputs, branches)
+
+
+@SELECT.add("Loop")
+def while_loop(node: Node) -> Sequence[Value]:
+    """The counter, the flag and a buffer for each stacked output join the state."""
+    builder, op, body = node.builder, node.op, _taken(node, "body")
+    count, flag, *state = node.inputs
+    trips = None if count is None else node.number(count)
+    if trips is not None and trips >= 2**31:  # How exporters say that there is no limit.
+        count = trips = None
+    buffers = [op.Expand(np.zeros((), y.dtype), y.static_shape) for y in node.outputs[len(state) :]]
+    initial = [builder.value(x) for x in (np.int64(0), flag, *state, *buffers) if x is not None]
+
+    with builder.subgraph("condition", [x.type for x in initial]) as (condition, parameters):
+        proceed = parameters[1] if count is None else parameters[1] & (parameters[0] < count)
+        condition.outputs.append(builder.copy(proceed).ir)
+
+    builder.open_graphs.append(body)
+    iteration, results = builder.lookup(body.inputs[0]), [*map(builder.lookup, body.outputs)]
+    for index, buffer in enumerate(buffers, 1 + len(state)):
+        body.inputs.append(ir.Value(name=f"{body.name}:buffer{index}"))
+        stamp(body.inputs[-1], buffer.type)
+        row = op.Unsqueeze(results[index], [0])
+        results[index] = op.ScatterND(
+            builder.lookup(body.inputs[-1]), iteration.reshape([1, 1]), row
+        )
+    body.outputs.clear()
+    body.outputs.extend(y.ir for y in (iteration + 1, *results))
+    builder.open_graphs.pop()
+
+    outputs = _add(
+        node, "WHILE_LOOP", initial, initial, {"cond_graph": condition, "body_graph": body}
+    )
+    if trips is not None and (loop := outputs[0].ir.producer()):
+        loop.meta[TRIPS_KEY] = trips
+    return outputs[2:]
+
+
+def _taken(node: Node, name: str) -> ir.Graph:
+    """A body that the old node gives up, so that it outlives that."""
+    return node.ir.attributes.pop(name).as_graph()
+
+
+def _add(
+    node: Node,
+    name: str,
+    inputs: Sequence[Value],
+    like: Sequence[Value],
+    bodies: dict[str, ir.Graph],
+) -> Sequence[Value]:
+    used = [node.builder.use(x) for x in inputs]
+    instruction = ir.node(name, used, bodies, domain=DOMAIN, num_outputs=len(like))
+    return node.builder.append(instruction, [y.type for y in like])

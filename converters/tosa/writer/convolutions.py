@@ -1,0 +1,185 @@
+"""Convolutions, of floats and of integers."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+
+from onnx_ferry.converters.tosa.writer.instructions import (
+    Lowerings,
+    is_int48,
+    made_by,
+    marked,
+    padded,
+    reshaped,
+    sliced,
+    tosa,
+    transposed,
+)
+from onnx_ferry.converters.tosa.writer.windows import Axis, covered
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.patterns import like
+from onnx_ferry.graphs.types.tensor_type import FLOATS
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.windows import channels_first, channels_last
+
+ARRANGE, FUSE = Lowerings(), Lowerings()
+
+_CONVOLUTIONS: Final = ("CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D")
+
+
+class Operands(NamedTuple):
+    """The weights are [outputs, *kernel, inputs / groups]. Floats have no zero points."""
+
+    x: Value
+    weights: Value
+    bias: Value | None = None
+    zeros: Sequence[Value] = ()
+
+
+@ARRANGE.add("Conv")
+def convolution(node: Node) -> Value:
+    x, weights, *bias = node.operands
+    operands = Operands(channels_last(x), channels_last(weights), next(iter(bias), None))
+    counts = node.output.static_shape[2:]
+    axes = Axis.all_of(node.attributes, x.static_shape[2:], weights.static_shape[2:], counts)
+    return channels_first(convolve(operands, axes, node.attributes["group"]))
+
+
+@ARRANGE.add("IntegerConv")
+def integer_convolution(node: Node) -> Value:
+    x, weights, *zeros = node.operands
+    image, kernel, counts = (item.static_shape[1:-1] for item in (x, weights, node.output))
+    axes = Axis.all_of(node.attributes, image, kernel, counts)
+    return convolve(Operands(x, weights, None, zeros), axes, node.attributes["groups"])
+
+
+def convolve(operands: Operands, axes: Sequence[Axis], groups: int = 1) -> Value:
+    x, weights, bias, zeros = operands
+    if len(axes) > 3:
+        raise FerryError(f"TOSA convolves images of up to 3 axes, got {len(axes)}")
+    batch, (outputs, *_, inputs) = x.static_shape[0], weights.static_shape
+    result = [batch, *(axis.count for axis in axes), outputs]
+    x, axes, window = covered(x, axes)
+    window["dilation"] = [axis.dilation for axis in axes]
+    kernel, image = [axis.kernel for axis in axes], [batch, *(axis.count for axis in axes)]
+    weights = reshaped(weights, [outputs, *kernel, inputs])
+    if groups > 1 and inputs == 1 and len(axes) == 2:
+        weights = transposed(weights, [1, 2, 0, 3]).reshape([*kernel, groups, -1])
+        depthwise = Operands(x, weights, bias, zeros)
+        return reshaped(_layer("DEPTHWISE_CONV2D", depthwise, [*image, outputs], window), result)
+    parts, width = [], outputs // groups
+    for group in range(groups):
+        span = group * width, (group + 1) * width
+        part = Operands(
+            sliced(x, x.ndim - 1, group * inputs, (group + 1) * inputs),
+            sliced(weights, 0, *span),
+            None if bias is None else sliced(bias, 0, *span),
+            zeros,
+        )
+        parts.append(_layer(f"CONV{len(axes)}D", part, [*image, width], window))
+    return reshaped(x.builder.op.Concat(*parts, axis=-1) if groups > 1 else parts[0], result)
+
+
+@ARRANGE.add("ConvTranspose")
+def transposed_convolution(node: Node) -> Value:
+    (x, weights, *bias), settings = node.operands, node.attributes
+    groups, (inputs, _, *kernel) = settings["group"], weights.static_shape
+    image, counts, rank = x.static_shape[2:], node.output.static_shape[2:], len(kernel)
+    strides, dilations = (settings.get(name) or [1] * rank for name in ("strides", "dilations"))
+    cut = (settings.get("pads") or [0] * rank)[:rank]
+    if "output_shape" in settings or settings["auto_pad"].startswith("SAME"):
+        spans = (np.array(kernel) - 1) * dilations + 1 + settings.get("output_padding", 0)
+        excess = np.maximum((np.array(image) - 1) * strides + spans - counts, 0)
+        cut = ((excess + (settings["auto_pad"] != "SAME_UPPER")) // 2).tolist()
+    grouped = weights.reshape([groups, inputs // groups, -1, math.prod(kernel)])
+    weights = transposed(grouped, [0, 2, 3, 1]).reshape([-1, *kernel, inputs // groups])
+    axes = [Axis(*numbers) for numbers in zip(counts, kernel, strides, dilations, cut, strict=True)]
+    return channels_first(
+        _spread(Operands(channels_last(x), weights, next(iter(bias), None)), axes, groups)
+    )
+
+
+@ARRANGE.add("IntegerConvTranspose")
+def integer_transposed_convolution(node: Node) -> Value:
+    x, weights, *zeros = node.operands
+    image, kernel, counts = (item.static_shape[1:-1] for item in (x, weights, node.output))
+    axes = Axis.all_of(node.attributes, image, kernel, counts)
+    return _spread(Operands(x, weights, None, zeros), axes, 1)
+
+
+def _spread(operands: Operands, axes: Sequence[Axis], groups: int) -> Value:
+    """A transposed convolution, of whose result `before` pixels are cut off and `count` kept."""
+    x, weights, bias, zeros = operands
+    (batch, *image, channels), outputs = x.static_shape, weights.static_shape[0]
+    result = [batch, *(axis.count for axis in axes), outputs]
+    if len(axes) == 1:
+        image, axes = [1, *image], [Axis(), *axes]
+    x = reshaped(x, [batch, *image, channels])
+    weights = reshaped(weights, [outputs, *(axis.kernel for axis in axes), channels // groups])
+    shape, added = [batch, *(axis.count for axis in axes), outputs], []
+    for size, axis in zip(image, axes, strict=True):
+        added += [-axis.before, axis.count + axis.before - (size - 1) * axis.stride - axis.kernel]
+    is_plain = groups == 1 and len(axes) == 2 and {axis.dilation for axis in axes} == {1}
+    if is_plain and all(amount > -axes[i // 2].kernel for i, amount in enumerate(added)):
+        window = {"out_pad": added, "stride": [axis.stride for axis in axes]}
+        layer = _layer("TRANSPOSE_CONV2D", Operands(x, weights, bias, zeros), shape, window)
+        return reshaped(layer, result)
+    # Otherwise it is a convolution, with the kernel reversed, of the pixels moved apart.
+    plain = []
+    for index, axis in enumerate(axes, 1):
+        apart = padded(
+            x.builder.op.Unsqueeze(x, [index + 1]), index + 1, 0, axis.stride - 1, *zeros[:1]
+        )
+        x = apart.reshape([*x.static_shape[:index], -1, *x.static_shape[index + 1 :]])
+        before = (axis.kernel - 1) * axis.dilation - axis.before
+        x = sliced(x, index, max(-before, 0), x.static_shape[index])
+        weights = sliced(weights, index, -1, -axis.kernel - 1, -1)
+        plain.append(Axis(axis.count, axis.kernel, 1, axis.dilation, max(before, 0)))
+    return reshaped(convolve(Operands(x, weights, bias, zeros), plain, groups), result)
+
+
+def _layer(name: str, operands: Operands, shape: Sequence[int], window: dict[str, Any]) -> Value:
+    x, weights, bias, zeros = operands
+    element = {"int8": "INT32", "int16": "INT48"}.get(x.dtype.name, "FP32")
+    dtype = x.dtype if x.dtype in FLOATS else np.dtype(np.int64 if element == "INT48" else np.int32)
+    bias = x.builder.constant(np.zeros(shape[-1], dtype)) if bias is None else bias
+    points = zero_points(zeros) or [np.zeros(1, dtype)] * 2
+    y = tosa(name, x, weights, bias, *points, shape=shape, dtype=dtype, acc_type=element, **window)
+    if element == "INT48":
+        marked(bias, element)
+        marked(y, element)
+    return y
+
+
+def zero_points(zeros: Sequence[Value]) -> list[Any]:
+    for zero in zeros:
+        if zero.dtype != np.int8 and zero.constant:
+            raise FerryError(f"TOSA has zero points only for 8 bits, got one for {zero.dtype}")
+    return [zero.reshape([1]) for zero in zeros]
+
+
+def is_layer(y: Value) -> bool:
+    return bool(made_by(y, *_CONVOLUTIONS, "MATMUL", "RESIZE"))
+
+
+def with_bias(sums: Value, bias: Value) -> Value | None:
+    """`sums` plus a vector, if they come from a convolution that can take it as its bias."""
+    operands, layer = made_by(sums, *_CONVOLUTIONS), sums.ir.producer()
+    if not operands or not layer or len(sums.ir.uses()) > 1 or sums.ir.is_graph_output():
+        return None
+    x, weights, own, *points = operands
+    if own.constant is None or own.constant.any() or (is_int48(sums) and bias.constant is None):
+        return None
+    bias = x.builder.op.Expand(bias.reshape([-1]).astype(sums.dtype), own.static_shape)
+    window = {name: item.value for name, item in layer.attributes.items() if name != "acc_type"}
+    zeros = [] if x.dtype in FLOATS else points
+    return _layer(layer.op_type, Operands(x, weights, bias, zeros), sums.static_shape, window)
+
+
+@FUSE.add(like.Add("sums", "bias"))
+def biased(node: Node, sums: Value, bias: Value) -> Value | None:
+    is_vector = bias.shape[-1:] in ((), (bias.type.size,)) and sums.type == node.output.type
+    return with_bias(sums, bias) if is_vector else None

@@ -1,0 +1,71 @@
+"""Fixed-point products in the forms that TOSA has, with the same bits."""
+
+from typing import Final
+
+import numpy as np
+
+from onnx_ferry.converters.tosa.writer.instructions import elementwise
+from onnx_ferry.graphs.types.tensor_type import Array
+from onnx_ferry.graphs.value import Value
+
+_LARGEST: Final = 2**31 - 1
+_MAX_SHIFT: Final = 62
+
+
+def normalized(multiplier: Array, shift: Array, double_round: bool) -> tuple[Array, Array]:
+    """With the largest shift that rounds the same, since the shift limits RESCALE's input."""
+    multiplier, shift = np.broadcast_arrays(multiplier.astype(np.int64), shift.astype(np.int64))
+    multiplier = np.where(shift > _MAX_SHIFT, 0, multiplier)  # Nothing is left of the product.
+    spare = np.where(multiplier == 0, _MAX_SHIFT, 31 - np.frexp(multiplier)[1])
+    most = np.where(double_round & (multiplier != 0), np.maximum(shift, 31), _MAX_SHIFT)
+    raised = np.minimum(np.minimum(shift + np.maximum(spare, 0), most), _MAX_SHIFT)
+    return (multiplier << np.maximum(raised - shift, 0)).astype(np.int32), raised
+
+
+def shortened(multiplier: Array, shift: Array) -> tuple[Array, Array] | None:
+    """A normalized multiplier in 16 bits, if the others are zero."""
+    if (multiplier < 0).any() or (multiplier & 0xFFFF).any() or (shift < 18).any():
+        return None
+    return (multiplier >> 16).astype(np.int16), shift - 16
+
+
+def product(v: Value, multiplier: Value, shift: Value, double_round: bool) -> Value:
+    """`v * multiplier / 2**shift` of int32 tensors as Rescale rounds and saturates it."""
+    op, bits = v.builder.op, shift.astype(np.int32)
+    if shift.constant is not None and shift.constant.min() == shift.constant.max():
+        count = int(shift.constant.max())
+        largest = (
+            2**31 if multiplier.constant is None else abs(multiplier.constant.astype(int)).max()
+        )
+        if multiplier.constant is not None and (multiplier.constant == 2**count).all():
+            return v
+        if largest <= 2**count and (count <= 31 or not double_round):
+            return _multiply(v, multiplier, count)
+
+    # The 64-bit product is `high * 2**31 + low`.
+    rounded, low = _multiply(v, multiplier, 31), op.BitwiseAnd(v * multiplier, _LARGEST)
+    high = rounded - _shift_right(low, v.builder.value(np.int32(30)))
+    if shift.constant is None or shift.constant.max() > 31:
+        whole = rounded - (v < 0).astype(np.int32) if double_round else high
+        lowered = _shift_right(whole, op.Clip(bits - 31, 0, 31), round=True)
+        lowered = op.Where(bits > _MAX_SHIFT, 0, lowered)
+        if shift.constant is not None and shift.constant.min() > 31:
+            return lowered
+    right = op.Min(bits, 31)
+    limit = _shift_right(v.builder.value(np.int32(_LARGEST)), 31 - right)
+    base = elementwise("LOGICAL_LEFT_SHIFT", high, 31 - right)
+    total = base + op.Min(_shift_right(low, right, round=True), _LARGEST - op.Max(base, 0))
+    raised = op.Where(high > limit, _LARGEST, op.Where(high < -1 - limit, -1 - _LARGEST, total))
+    if shift.constant is not None and shift.constant.max() <= 31:
+        return raised
+    return op.Where(bits > 31, lowered, raised)
+
+
+def _multiply(a: Value, b: Value, shift: int) -> Value:
+    return elementwise("MUL", a, b, extra=[np.array([shift], np.int8)])
+
+
+def _shift_right(x: Value, bits: Value, round: bool = False) -> Value:
+    if x.constant is not None and bits.constant is not None and not round:
+        return x.builder.constant(x.constant >> bits.constant)
+    return elementwise("ARITHMETIC_RIGHT_SHIFT", x, bits, round=round)

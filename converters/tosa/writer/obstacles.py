@@ -1,0 +1,142 @@
+"""Everything that keeps a graph from being valid TOSA 1.0 of level 8K."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import Final
+
+import onnx_ir as ir
+
+from onnx_ferry.converters.tosa.schema import DTYPES
+from onnx_ferry.converters.tosa.signatures import check_signature
+from onnx_ferry.converters.tosa.tensors import TosaTensor
+from onnx_ferry.converters.tosa.writer.elements import element_of
+from onnx_ferry.converters.tosa.writer.instructions import DOMAIN, OBSTACLE_KEY
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.rewriting.editor import bodies_of
+from onnx_ferry.graphs.rewriting.inspection import layer_name, op_type_of, shape_of, stamp_of
+from onnx_ferry.graphs.types.tensor_type import show_shape, static
+
+MAX_TENSOR_LIST: Final = 64
+_MAX_WINDOW: Final = 8192
+_MAX_NESTING: Final = 6
+_MAX_BYTES: Final = 2**31 - 1
+_LISTED: Final = 20
+_DATA_DEPENDENT: Final = {"Compress", "Distinct", "NonMaxSuppression", "NonZero", "Unique"}
+_FOLDED: Final = {"Shape", "Size"}  # Once every size is known.
+
+
+def has_fixed_shapes(graph: ir.Graph) -> bool:
+    values = [*graph.inputs, *(y for node in graph.all_nodes() for y in node.outputs)]
+    return all(map(_is_fixed, values))
+
+
+def refuse_obstacles(graph: ir.Graph, lowered: Collection[str | None]) -> None:
+    """`lowered` are the operators that have a rule, and so are no obstacle in themselves."""
+    nodes: dict[str, list[ir.Node]] = defaultdict(list)
+    for node, reason in _faults(graph, lowered, 0):
+        nodes[reason].append(node)
+    reasons = [*map(_symbolic_input, (x for x in graph.inputs if not _is_fixed(x)))]
+    reasons += [f"{_named(group)}: {reason}" for reason, group in nodes.items()]
+    if len(reasons) > _LISTED:
+        reasons[_LISTED:] = [f"{len(reasons) - _LISTED} more obstacles"]
+    if reasons:
+        raise FerryError("; ".join(reasons))
+
+
+def _named(nodes: Sequence[ir.Node]) -> str:
+    names = list(dict.fromkeys(map(layer_name, nodes)))
+    return f"node {names[0]!r}{f' and {len(names) - 1} more' * (len(names) > 1)}"
+
+
+def _symbolic_input(port: ir.Value) -> str:
+    shape = shape_of(port)
+    example = ",".join(str(n) if isinstance(n, int) else "1" for n in shape or ()) or "SIZE,SIZE"
+    return (
+        f"input {port.name!r} has the shape {show_shape(shape)}, and TOSA needs every size: "
+        f"give them as in `--shape {port.name}={example}`, or in input_shapes"
+    )
+
+
+def _faults(
+    graph: ir.Graph, lowered: Collection[str | None], depth: int
+) -> Iterator[tuple[ir.Node, str]]:
+    for node in graph:
+        try:
+            _check(node, lowered, depth)
+        except FerryError as error:
+            yield node, str(error)
+        for body in bodies_of(node):
+            yield from _faults(body, lowered, depth + 1)
+
+
+def _check(node: ir.Node, lowered: Collection[str | None], depth: int) -> None:
+    name, inputs = op_type_of(node), [x for x in node.inputs if x is not None]
+    if name in _DATA_DEPENDENT:
+        name = "Unique" if name == "Distinct" else name
+        raise FerryError(f"{name} gives a size that depends on the data, which TOSA can't express")
+    if OBSTACLE_KEY in node.meta:
+        raise FerryError(node.meta[OBSTACLE_KEY])
+    is_typed = all(isinstance(x.type, ir.TensorType) for x in inputs)
+    if not is_typed and node.op_type in lowered:
+        return  # It reads the result of an obstacle.
+    if node.domain != DOMAIN and name not in {*lowered, *_FOLDED}:
+        domain = f" of {node.domain}" if name is None else ""
+        raise FerryError(f"the operator {node.op_type}{domain} has no lowering to TOSA")
+    inner = [y for body in bodies_of(node) for step in body.all_nodes() for y in step.inputs if y]
+    outer = [x for x in inner if x.graph is node.graph]
+    loses_size = all(map(_is_fixed, inputs + outer)) and not all(map(_is_fixed, node.outputs))
+    if loses_size and not _from_sizes(inputs):
+        raise FerryError(f"{node.op_type} gives a size that depends on the data")
+    if node.domain == DOMAIN:
+        _check_instruction(node, [*map(_tensor, inputs)], [*map(_tensor, node.outputs)])
+        if bodies_of(node) and depth >= _MAX_NESTING:
+            raise FerryError(f"TOSA nests control flow at most {_MAX_NESTING} deep")
+        if len({*inputs, *outer} - {x for x in outer if x.is_initializer()}) > MAX_TENSOR_LIST:
+            raise FerryError(f"TOSA passes at most {MAX_TENSOR_LIST} tensors to a body")
+
+
+def _from_sizes(values: Sequence[ir.Value]) -> bool:
+    """Whether one is computed from a symbolic size, which is reported already."""
+    pending, seen = list(values), set()
+    while pending:
+        if (node := pending.pop().producer()) and node not in seen and node.domain != DOMAIN:
+            seen.add(node)
+            pending += filter(None, node.inputs)
+            if node.op_type in _FOLDED:
+                return True
+    return False
+
+
+def _check_instruction(node: ir.Node, inputs: list[TosaTensor], outputs: list[TosaTensor]) -> None:
+    for tensor in inputs + outputs:
+        if tensor.dtype is None:
+            raise FerryError(f"TOSA has no {tensor.element}")
+        if math.prod(static(tensor.shape) or ()) * tensor.dtype.itemsize > _MAX_BYTES:
+            raise FerryError(f"a TOSA tensor has less than 2 GB, unlike {tensor}")
+    try:
+        check_signature(node.op_type, inputs, outputs)
+    except FerryError as error:
+        raise FerryError(f"for TOSA's {node.op_type}, {error}") from None
+    window = {
+        role: list(item.value)
+        for role, item in node.attributes.items()
+        if role in ("kernel", "out_pad", "pad", "stride")
+    }
+    if "CONV" in node.op_type:
+        weights = static(inputs[1].shape) or ()
+        kernel = weights[:2] if node.op_type.startswith("DEPTHWISE") else weights[1:-1]
+        steps = node.attributes.get_ints("dilation") or [1] * len(kernel)
+        window["dilated kernel"] = [size * step for size, step in zip(kernel, steps, strict=True)]
+    for role, sizes in window.items():
+        if max(sizes) > _MAX_WINDOW:
+            raise FerryError(f"the {role} {sizes} exceeds TOSA's limit of {_MAX_WINDOW}")
+
+
+def _tensor(value: ir.Value) -> TosaTensor:
+    element = element_of(value)
+    return TosaTensor(value.name or "", DTYPES.get(element), shape_of(value), element=element)
+
+
+def _is_fixed(value: ir.Value) -> bool:
+    return static(getattr(stamp_of(value), "shape", None)) is not None

@@ -1,0 +1,133 @@
+"""Pools, of floats and of integers."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from onnx_ferry.converters.tosa.writer.convolutions import zero_points
+from onnx_ferry.converters.tosa.writer.instructions import (
+    Lowerings,
+    nan_mode,
+    padded,
+    reshaped,
+    sliced,
+    tosa,
+)
+from onnx_ferry.converters.tosa.writer.windows import Axis, covered
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.types.tensor_type import FLOATS
+from onnx_ferry.graphs.value import Operand, Value
+from onnx_ferry.ops.integer_average_pool import has_short_sums
+from onnx_ferry.ops.windows import channels_first, channels_last
+
+ARRANGE = Lowerings()
+
+
+@ARRANGE.add("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(node: Node) -> Value:
+    (x,) = node.operands
+    return node.op["ReduceMax" if "Max" in node.ir.op_type else "ReduceMean"](x, range(2, x.ndim))
+
+
+@ARRANGE.add("MaxPool")
+def max_pool(node: Node) -> Sequence[Value | None]:
+    if any(y.ir.uses() or y.ir.is_graph_output() for y in node.outputs[1:]):
+        raise FerryError("TOSA's pool gives no indices")
+    x = channels_last(node.operands[0])
+    axes = _axes(node, x, node.output.static_shape[2:])
+    y = _axis_by_axis(functools.partial(_maximum, node), x, axes)
+    return [channels_first(y), None][: len(node.outputs)]
+
+
+@ARRANGE.add("IntegerMaxPool")
+def integer_max_pool(node: Node) -> Value:
+    (x,) = node.operands
+    axes = _axes(node, x, node.output.static_shape[1:-1])
+    return _axis_by_axis(functools.partial(_maximum, node), x, axes)
+
+
+@ARRANGE.add("AveragePool")
+def average_pool(node: Node) -> Value:
+    x = channels_last(node.operands[0])
+    axes = _axes(node, x, node.output.static_shape[2:])
+    if any(axis.dilation > 1 for axis in axes):
+        raise FerryError("TOSA has no dilated average")
+    if node.attributes["count_include_pad"]:  # What ceil_mode adds is still not counted.
+        stated = node.attributes.get("pads")
+        for index, axis in enumerate(axes):
+            after = max(axis.after(x.static_shape[index + 1]), 0)
+            after = min(after, stated[len(axes) + index]) if stated else after * _is_same(node)
+            x, axes[index] = padded(x, index + 1, axis.before, after), replace(axis, before=0)
+    zeros = [np.zeros(1, x.dtype)] * 2
+    return channels_first(_axis_by_axis(functools.partial(_average, zeros), x, axes))
+
+
+def _is_same(node: Node) -> bool:
+    return bool(node.attributes["auto_pad"].startswith("SAME"))
+
+
+@ARRANGE.add("IntegerAveragePool")
+def integer_average_pool(node: Node) -> Value:
+    x, *zeros = node.operands
+    axes = _axes(node, x, node.output.static_shape[1:-1])
+    if not (node.attributes["reciprocal"] or has_short_sums([a.kernel for a in axes], x.dtype)):
+        node.warn("TOSA multiplies by a reciprocal, so the mean of so large a window may be 1 off")
+    if len(axes) > 2:
+        node.warn("TOSA averages two axes at most, so the mean of one after another may be 1 off")
+        if zeros[0].constant is None or zeros[0].constant != zeros[1].constant:
+            raise FerryError("TOSA averages two axes at most")
+    return _axis_by_axis(functools.partial(_average, zero_points(zeros)), x, axes)
+
+
+def _axes(node: Node, x: Value, counts: Sequence[int]) -> list[Axis]:
+    image = x.static_shape[1:-1]
+    return Axis.all_of(node.attributes, image, node.attributes.get("kernel_shape") or image, counts)
+
+
+def _axis_by_axis(
+    pool: Callable[[Value, Sequence[Axis]], Value], x: Value, axes: Sequence[Axis]
+) -> Value:
+    if len(axes) <= 2:
+        return pool(x, axes)
+    for index, axis in enumerate(axes, 1):
+        before, (size, *after) = x.static_shape[:index], x.static_shape[index:]
+        pooled = pool(x.reshape([math.prod(before), size, math.prod(after)]), [axis])
+        x = pooled.reshape([*before, axis.count, *after])
+    return x
+
+
+def _maximum(node: Node, x: Value, axes: Sequence[Axis]) -> Value:
+    if all(a.dilation == 1 and max(a.before, a.after(n)) < a.kernel for a, n in _sized(x, axes)):
+        return _pool("MAX_POOL2D", x, axes, nan_mode=nan_mode(node))
+    least = -np.inf if x.dtype in FLOATS else np.iinfo(x.dtype).min
+    for index, (axis, size) in enumerate(_sized(x, axes), 1):
+        x = padded(x, index, axis.before, max(axis.after(size), 0), least)
+        starts, length = (
+            range(0, axis.kernel * axis.dilation, axis.dilation),
+            (axis.count - 1) * axis.stride + 1,
+        )
+        taps = (sliced(x, index, start, start + length, axis.stride) for start in starts)
+        x = node.op.Max(*taps, nan=node.attributes.get("nan"))
+    return x
+
+
+def _average(zeros: Sequence[Operand], x: Value, axes: Sequence[Axis]) -> Value:
+    if any(max(axis.before, axis.after(size)) >= axis.kernel for axis, size in _sized(x, axes)):
+        raise FerryError("a window lies wholly in the padding")
+    return _pool("AVG_POOL2D", x, axes, *zeros, acc_type="FP32" if x.dtype in FLOATS else "INT32")
+
+
+def _sized(x: Value, axes: Sequence[Axis]) -> list[tuple[Axis, int]]:
+    return list(zip(axes, x.static_shape[1:-1], strict=True))
+
+
+def _pool(name: str, x: Value, axes: Sequence[Axis], *zeros: Operand, **settings: str) -> Value:
+    batch, *_, channels = x.static_shape
+    x, both, window = covered(x, axes)
+    shape, kernel = [batch, *(axis.count for axis in both), channels], [a.kernel for a in both]
+    y = tosa(name, x, *zeros, shape=shape, dtype=x.dtype, kernel=kernel, **window, **settings)
+    return reshaped(y, [batch, *(axis.count for axis in axes), channels])

@@ -1,0 +1,163 @@
+"""Element-wise arithmetic, sums, Softmax and the normalizations, in integers."""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Final
+
+import numpy as np
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.types.tensor_type import Array
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.passes.quantized.fixed import WIDE, Fixed, Grid
+from onnx_ferry.passes.quantized.movement import movable
+from onnx_ferry.passes.quantized.tracing import Rule, Tracer, interpolated
+
+_ONE: Final = 2**15
+_EXP_RANGE: Final = 12
+"""Below the negative of this, the exponential is less than half of 1 / `_ONE`."""
+
+
+def add(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+    combine = operator.sub if node.op_type == "Sub" else operator.add
+    total: Fixed = functools.reduce(combine, map(tracer.fixed, node.operands))
+    return total
+
+
+def multiply(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+    a, b = sorted(map(tracer.fixed, node.operands), key=lambda x: x.real is not None)
+    return a * b if (factor := b.real) is None else _times(a, factor)
+
+
+def divide(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+    a, b = map(tracer.fixed, node.operands)
+    if (divisor := b.real) is not None and divisor.all():
+        return _times(a, 1 / divisor)
+    column = tracer.column(node.operands[1])
+    if column is None or np.abs(column[1][column[1] != 0]).min(initial=b.limit) < b.limit / 512:
+        raise FerryError("the divisor may be too small for fixed point")
+    a, b = a.filling(2**29), b.within(_ONE)
+    is_zero = b.values == 0
+    infinite = node.op.Clip(a.values, -1, 1) * 2**30
+    quotient = node.op.Where(is_zero, infinite, a.values / node.op.Where(is_zero, 1, b.values))
+    scale = a.grid.scale / b.grid.scale
+    return Fixed(quotient, scale, 0, 2**30 * scale, a.error / b.grid.scale + scale)
+
+
+def _times(x: Fixed, factor: Array) -> Fixed:
+    """Positive factors along one axis only change the scale."""
+    sizes, shape = (
+        x.values.static_shape,
+        np.broadcast_shapes(factor.shape, np.shape(x.scale), np.shape(x.zero)),
+    )
+    if (
+        (factor > 0).all()
+        and sum(size > 1 for size in shape) <= 1
+        and np.broadcast_shapes(shape, sizes) == sizes
+    ):
+        return x.scaled(factor)
+    return x * Fixed.constant(x.values.builder, factor)
+
+
+def prelu(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+    x = tracer.fixed(node.operands[0]).within(WIDE)
+    slope = (
+        tracer.real(node.operands[1]) if node.operands[1:] else np.array(node.attributes["alpha"])
+    )
+    positive, negative = (x.holding(node.op[name](x.values, 0)) for name in ("Max", "Min"))
+    return positive + negative * Fixed.constant(y.builder, slope)
+
+
+def reduction(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+    operand, *given = node.operands
+    axes = range(2, operand.ndim) if "Pool" in node.ir.op_type else range(operand.ndim)
+    stated = [int(axis) for item in given for axis in tracer.real(item)]
+    if not stated and node.attributes.get("noop_with_empty_axes"):
+        return tracer.fixed(operand, grid)
+    if node.op_type == "GlobalMaxPool":
+        x = movable(tracer, operand, grid)
+        return x.holding(node.op.ReduceMax(x.values, axes))
+    total = _sum(tracer.fixed(operand), stated or axes)
+    total = total.holding(total.values.reshape(y.static_shape))
+    count = math.prod(operand.static_shape[axis] for axis in stated or axes)
+    return total if node.op_type == "ReduceSum" else total.scaled(1 / count)
+
+
+def _sum(x: Fixed, axes: Sequence[int]) -> Fixed:
+    count = math.prod(x.values.static_shape[axis] for axis in axes)
+    x = x.within(2**30 // count)
+    total = x.values.builder.op.ReduceSum(x.values, axes)
+    return x.holding(total, limit=x.limit * count, error=x.error * count)
+
+
+def softmax(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+    op, axes = node.op, [node.attributes["axis"]]
+    x = tracer.fixed(node.operands[0]).within(WIDE)
+    half = math.ceil(min(_EXP_RANGE / x.grid.scale / 2, WIDE))
+    below = op.Max(x.values - op.ReduceMax(x.values, axes), -2 * half)
+    # The table spans the differences that matter, from -2 * half to 0.
+    span = Grid(half * x.grid.scale / (_ONE - 1), 0, np.dtype(np.int16))
+    places = x.holding(below, zero=-half).on(span)
+    exponents = (np.linspace(-_ONE, _ONE, 513) - (_ONE - 1)) * span.scale
+    powers = interpolated(places.values, np.exp(exponents))
+    powers = powers.within(min(_ONE, 2**30 // y.static_shape[axes[0]]))
+    shares = powers.values * _ONE / op.ReduceSum(powers.values, axes)
+    return Fixed(shares, 1 / _ONE, 0, 1.0, x.error + 2 / _ONE)
+
+
+def _standardized(x: Fixed, axes: Sequence[int], epsilon: float) -> Fixed:
+    """Each group is first divided by its largest deviation, so that any variance keeps its bits."""
+    op, count = x.values.builder.op, math.prod(x.values.static_shape[axis] for axis in axes)
+    mean = _sum(x, axes).scaled(1 / count)
+    x = x.filling(_ONE // 2)
+    centred = x.values - mean.on(x.grid).values
+    noise = math.sqrt(epsilon) / x.grid.scale
+    if noise > _ONE:
+        raise FerryError("its epsilon outweighs every variance")
+    largest = op.Max(op.ReduceMax(op.Abs(centred), axes), max(math.ceil(noise), 1))
+    unit, floor = centred * _ONE / largest, round(noise * _ONE) / largest
+    squares = Fixed(unit * unit, 1.0, 0, _ONE**2).on(Grid(2.0 * count))
+    variance = op.ReduceSum(squares.values, axes) + floor * floor / 2  # Half of it, to fit.
+    root = op.Max(variance / _ONE, 0) + _ONE // 2
+    for _ in range(count.bit_length() // 2 + 3):  # Newton's steps, from above.
+        root = op.Max((root + variance / root) / 2, 1)
+    limit = math.sqrt(count)
+    return Fixed(unit * _ONE / root, math.sqrt(0.5) / _ONE, 0, limit, limit / _ONE)
+
+
+def normalization(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+    (operand, *parameters), settings = node.operands, node.attributes
+    if y is not node.output or settings.get("training_mode"):
+        raise FerryError("its statistics have no integer form")
+    x, (scale, *bias) = tracer.fixed(operand), map(tracer.fixed, parameters[:2])
+    if node.op_type == "LayerNormalization":
+        x = _standardized(x, range(settings["axis"] % y.ndim, y.ndim), settings["epsilon"])
+        return sum(bias, x * scale)
+    if node.op_type == "BatchNormalization":
+        gain, offset, mean, variance = map(tracer.real, parameters)
+        gain = gain / np.sqrt(variance + settings["epsilon"])
+        scale, *bias = (Fixed.constant(y.builder, item) for item in (gain, offset - mean * gain))
+    elif node.op_type == "InstanceNormalization":
+        x = _standardized(x, range(2, y.ndim), settings["epsilon"])
+    else:
+        x = x.within(WIDE)
+        groups = x.values.reshape([y.static_shape[0], settings["num_groups"], -1])
+        x = _standardized(x.holding(groups), [2], settings["epsilon"])
+        x = x.holding(x.values.reshape(y.static_shape))
+    scale, *bias = (item.within(WIDE) for item in (scale, *bias))
+    scale, *bias = (v.holding(v.values.reshape([-1, *[1] * (y.ndim - 2)])) for v in (scale, *bias))
+    return sum(bias, x * scale)
+
+
+RULES: Final[dict[str | None, Rule]] = {
+    **dict.fromkeys(("Add", "Sub", "Sum"), add),
+    **dict.fromkeys(("LeakyRelu", "PRelu"), prelu),
+    **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceSum"), reduction),
+    **{f"{kind}Normalization": normalization for kind in ("Batch", "Group", "Instance", "Layer")},
+    "Div": divide,
+    "Mul": multiply,
+    "Softmax": softmax,
+}

@@ -1,0 +1,205 @@
+"""A float tensor as integers with a scale, and arithmetic on those."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Final, NamedTuple, Self
+
+import numpy as np
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.types.tensor_type import Array, DType, element_code
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.rescale import Rescale, fixed_point
+
+WIDE: Final = 2**27
+"""How large an int32 may be made. Sums and rescaling need the bits above."""
+_INT32: Final = np.dtype(np.int32)
+
+
+class Grid(NamedTuple):
+    """The numbers that a quantized tensor can hold."""
+
+    scale: float
+    zero: int = 0
+    dtype: DType = _INT32
+
+    def quantize(self, real: Any) -> Array:
+        """As QuantizeLinear does."""
+        with np.errstate(over="ignore"):
+            steps = np.rint(np.asarray(real, np.float32) / np.float32(self.scale))
+        limits = np.iinfo(self.dtype)
+        moved = np.nan_to_num(steps.astype(np.float64)) + self.zero
+        return np.asarray(moved.clip(limits.min, limits.max).astype(self.dtype))
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """`(values - zero) * scale`. Those two are numbers, or vary along one axis of `values`."""
+
+    values: Value
+    scale: Any
+    zero: Any
+    limit: float
+    """No magnitude exceeds this."""
+    error: float = 0
+    """How far it may be from the tensor that it stands for."""
+
+    @classmethod
+    def of(cls, values: Value, scale: Any, zero: Any = 0) -> Self:
+        if values.constant is not None:
+            ends: Any = [values.constant.astype(np.int64)]
+        else:
+            ends = [np.iinfo(values.dtype).min, np.iinfo(values.dtype).max]
+        limit = max(
+            float(np.abs((end - zero) * scale).max(initial=0)) for end in map(np.int64, ends)
+        )
+        return cls(values, scale, zero, limit)
+
+    @classmethod
+    def constant(cls, builder: Builder, real: Array) -> Self:
+        if not np.isfinite(real).all():
+            raise FerryError("a constant is not finite")
+        limit = float(np.abs(real).max(initial=0))
+        scale = (limit or 1) / WIDE
+        values = np.rint(real.astype(np.float64) / scale).astype(np.int32)
+        return cls(builder.constant(values), scale, 0, limit, scale / 2)
+
+    @property
+    def is_uniform(self) -> bool:
+        return np.size(self.scale) == np.size(self.zero) == 1
+
+    @property
+    def grid(self) -> Grid:
+        if not self.is_uniform:
+            raise FerryError("its scale varies along an axis")
+        return Grid(np.asarray(self.scale).item(), np.asarray(self.zero).item(), self.values.dtype)
+
+    @property
+    def real(self) -> Array | None:
+        """Its contents, if they are constant."""
+        known = self.values.constant
+        return (
+            None if known is None else np.asarray((known.astype(np.int64) - self.zero) * self.scale)
+        )
+
+    def holding(self, values: Value, **changes: Any) -> Self:
+        return replace(self, values=values, **changes)
+
+    def transposed(self, perm: Sequence[int]) -> Self:
+        scale, zero = (
+            np.reshape(item, (1,) * (len(perm) - np.ndim(item)) + np.shape(item)).transpose(perm)
+            for item in (self.scale, self.zero)
+        )
+        values = self.values.builder.op.Transpose(self.values, perm=list(perm))
+        return self.holding(values, scale=scale, zero=zero)
+
+    def on(self, grid: Grid) -> Fixed:
+        """Rounded to `grid`, and saturated."""
+        builder, x = self.values.builder, self.values
+        if self.is_uniform and self.grid == grid:
+            return self
+        ratio = np.asarray(self.scale / grid.scale, np.float64)
+        is_exact = bool((ratio == np.rint(ratio)).all())
+        error = self.error + (0 if is_exact else grid.scale / 2)
+        if (real := self.real) is not None:
+            steps = np.rint(real / grid.scale) + grid.zero
+            limits = np.iinfo(grid.dtype)
+            y = builder.constant(steps.clip(limits.min, limits.max).astype(grid.dtype))
+        else:
+            y = _rescaled(x, ratio, np.asarray(self.zero), grid)
+        reach = np.iinfo(grid.dtype).max - np.iinfo(grid.dtype).min
+        limit = min(self.limit + error, reach * grid.scale)
+        return Fixed(y, grid.scale, grid.zero, limit, error)
+
+    def within(self, largest: int, dtype: DType = _INT32) -> Fixed:
+        """With one scale and no zero point, in integers up to `largest`; exactly, if they fit."""
+        scale = (self.limit or 1) / largest
+        is_exact = self.is_uniform and self.grid.scale >= scale
+        return self.on(Grid(self.grid.scale if is_exact else scale, 0, dtype))
+
+    def filling(self, largest: int, dtype: DType = _INT32) -> Fixed:
+        """Like `within`, but with all the fractional bits that fit."""
+        scale = (self.limit or 1) / largest
+        if self.is_uniform and self.grid.scale >= scale:
+            scale = self.grid.scale / 2 ** int(np.log2(self.grid.scale / scale))
+        return self.on(Grid(scale, 0, dtype))
+
+    def scaled(self, factor: Any) -> Fixed:
+        """Times positive numbers."""
+        most = float(np.max(factor))
+        return replace(
+            self, scale=self.scale * factor, limit=self.limit * most, error=self.error * most
+        )
+
+    def __add__(self, other: Fixed) -> Fixed:
+        for a, b in ((self, other), (other, self)):
+            if (offset := b.real) is not None and (moved := a._moved(offset, b.error)) is not None:
+                return moved
+        a, b = aligned(self, other)
+        return a.holding(a.values + b.values, limit=a.limit + b.limit, error=a.error + b.error)
+
+    def __sub__(self, other: Fixed) -> Fixed:
+        a, b = aligned(self, other)
+        return a.holding(a.values - b.values, limit=a.limit + b.limit, error=a.error + b.error)
+
+    def __mul__(self, other: Fixed) -> Fixed:
+        """The 30 bits go half to each side, or else what one doesn't need goes to the other."""
+        a, b = sorted((self, other), key=lambda x: x.limit / np.min(x.scale))
+        a = a.within(2**15)
+        b = b.within(2**30 // max(int(np.ceil(a.limit / a.scale)), 1))
+        error = a.error * b.limit + b.error * a.limit
+        return Fixed(a.values * b.values, a.scale * b.scale, 0, a.limit * b.limit, error)
+
+    def _moved(self, offset: Array, error: float) -> Fixed | None:
+        """Plus a bias, which for sums is only another zero point."""
+        shape = np.broadcast_shapes(offset.shape, np.shape(self.scale), np.shape(self.zero))
+        sizes = self.values.static_shape
+        if self.values.dtype != _INT32 or sum(size > 1 for size in shape) > 1:
+            return None
+        steps, limit = offset / self.scale, self.limit + float(np.abs(offset).max())
+        if np.broadcast_shapes(shape, sizes) != sizes or np.abs(steps).max() > 2**30:
+            return None
+        error += self.error + float(np.abs((steps - np.rint(steps)) * self.scale).max())
+        zero = self.zero - np.rint(steps).astype(np.int64)
+        return replace(self, zero=zero, limit=limit, error=error)
+
+
+def aligned(*parts: Fixed) -> list[Fixed]:
+    """On one grid of int32, with room for their sum."""
+    grid = Grid((sum(part.limit for part in parts) or 1) / WIDE)
+    return [part.on(grid) for part in parts]
+
+
+def _rescaled(x: Value, ratio: Array, zero: Array, grid: Grid) -> Value:
+    shape = np.broadcast_shapes(ratio.shape, zero.shape)
+    varying = [axis - len(shape) for axis, size in enumerate(shape) if size > 1]
+    if len(varying) > 1:
+        raise FerryError("its scale varies along several axes")
+    if x.dtype == grid.dtype == _INT32 and ratio.max() >= 0.5:
+        # Whole factors come first, so that no target has to provide for saturation.
+        factor = 2 ** np.maximum(np.frexp(ratio)[1] + 1, 0)
+        x = (x - zero.astype(np.int32) if zero.any() else x) * factor.astype(np.int32)
+        ratio, zero = ratio / factor, zero * 0
+    elif grid.dtype.itemsize == 1 < x.dtype.itemsize and _has_many_ties(ratio) and zero.size == 1:
+        # Rescale rounds ties up, and QuantizeLinear to even.
+        op, x = x.builder.op, x.astype(np.int32) - zero.item() if zero else x.astype(np.int32)
+        x, zero = x + (op.Min(op.BitwiseAnd(x, round(1 / ratio.item())), 1)), np.array(1)
+    multiplier, shift = fixed_point(ratio.ravel())
+    operator = Rescale(
+        axis=varying[0] if varying else -1,
+        input_zero_point=zero.item() if zero.size == 1 else 0,
+        output_zero_point=grid.zero,
+        output_type=element_code(grid.dtype),
+    )
+    bias = np.zeros(1) if zero.size == 1 else -zero.ravel()
+    y: Value = operator(
+        x, multiplier.astype(np.int32), shift.astype(np.int8), bias.astype(np.int32)
+    )[0]
+    return y
+
+
+def _has_many_ties(ratio: Array) -> bool:
+    return ratio.size == 1 and ratio.item() in 0.5 ** np.arange(1, 9)

@@ -1,0 +1,220 @@
+"""Convolutions, matrix products, pools and resizing, in integers."""
+
+import math
+from typing import Any, Final
+
+import numpy as np
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.sampling import Sampling, samplings
+from onnx_ferry.graphs.types.tensor_type import Array
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.base import FerryOperator
+from onnx_ferry.ops.integer_average_pool import IntegerAveragePool
+from onnx_ferry.ops.integer_conv import IntegerConv
+from onnx_ferry.ops.integer_conv_transpose import IntegerConvTranspose
+from onnx_ferry.ops.integer_mat_mul import IntegerMatMul
+from onnx_ferry.ops.integer_max_pool import IntegerMaxPool
+from onnx_ferry.ops.windows import channels_first, channels_last
+from onnx_ferry.passes.quantized.fixed import Fixed, Grid
+from onnx_ferry.passes.quantized.movement import movable, moved
+from onnx_ferry.passes.quantized.tracing import Rule, Tracer
+
+_INT16: Final = np.dtype(np.int16)
+
+
+def integer_convolution(node: Node) -> FerryOperator:
+    """The layer with the window of a standard convolution, transposed or not."""
+    settings, kernel = node.attributes, node.operands[1].static_shape[2:]
+    strides, dilations = (
+        tuple(settings.get(key) or [1] * len(kernel)) for key in ("strides", "dilations")
+    )
+    if node.op_type != "ConvTranspose":
+        pads = _pads(node, (np.array(kernel) - 1) * dilations + 1)
+        return IntegerConv(
+            strides=strides, dilations=dilations, pads=pads, groups=settings["group"]
+        )
+    if "output_shape" in settings or settings["auto_pad"].startswith("SAME") or max(dilations) > 1:
+        raise FerryError("only explicit pads and no dilation have an integer form")
+    cut = np.reshape(settings.get("pads") or [0] * 2 * len(kernel), (2, -1))
+    cut[1] -= settings.get("output_padding", 0)
+    return IntegerConvTranspose(strides=strides, pads=tuple(cut.ravel().tolist()))
+
+
+def convolution(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+    x, w = (_bytes(tracer, item) for item in node.operands[:2])
+    if node.op_type == "Conv":
+        weights = w.transposed([0, *range(2, y.ndim), 1])
+    else:
+        weights = _ungrouped(w, node.attributes["group"]).transposed([*range(1, y.ndim), 0])
+    sums = _sums(integer_convolution(node), x.holding(channels_last(x.values)), weights, 0)
+    column = (-1, *[1] * (y.ndim - 2))
+    result = sums.holding(channels_first(sums.values), scale=np.reshape(sums.scale, column))
+    for bias in node.operands[2:]:
+        result += Fixed.constant(y.builder, tracer.real(bias).reshape(column))
+    return result
+
+
+def _ungrouped(w: Fixed, groups: int) -> Fixed:
+    """A transposed convolution's weights, with zeros between the groups."""
+    if groups == 1:
+        return w
+    if w.values.constant is None or np.size(w.zero) > 1:
+        raise FerryError("groups need constant weights with one zero point")
+    inputs, outputs, *kernel = w.values.static_shape
+    dense = np.full((groups, inputs // groups, groups, outputs, *kernel), w.zero, w.values.dtype)
+    dense[range(groups), :, range(groups)] = w.values.constant.reshape(groups, -1, outputs, *kernel)
+    scale = np.broadcast_to(w.scale, (inputs, outputs, *[1] * len(kernel))).reshape(
+        groups, -1, outputs
+    )
+    if (scale != scale[:, :1]).any():
+        raise FerryError("the weights' scale varies along an axis that is summed")
+    values = w.values.builder.constant(dense.reshape(inputs, -1, *kernel))
+    return w.holding(values, scale=scale[:, 0].reshape(-1, *[1] * len(kernel)))
+
+
+def product(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+    (a, b), settings = (_bytes(tracer, item) for item in node.operands[:2]), node.attributes
+    a, b = (
+        x.transposed([1, 0]) if settings.get(f"trans{name}") else x
+        for name, x in zip("AB", (a, b), strict=True)
+    )
+    if min(a.values.ndim, b.values.ndim) < 2 or settings.get("alpha", 1) <= 0:
+        raise FerryError("only matrices and a positive alpha have an integer form")
+    result = _sums(IntegerMatMul(), a, b, b.values.ndim - 1).scaled(settings.get("alpha", 1))
+    for bias in node.operands[2:]:
+        result += Fixed.constant(y.builder, tracer.real(bias) * settings["beta"])
+    return result
+
+
+def _bytes(tracer: Tracer, operand: Value) -> Fixed:
+    x = tracer.fixed(operand)
+    if x.values.dtype.itemsize > 1:
+        raise FerryError("an operand is not quantized to 8 bits")
+    return x
+
+
+def _sums(operator: FerryOperator, x: Fixed, w: Fixed, axis: int) -> Fixed:
+    """The layer, whose channels come last. They are `axis` of the weights."""
+    builder, shape = x.values.builder, w.values.static_shape
+    scale, zero = (_by_channel(item, len(shape), axis) for item in (w.scale, w.zero))
+
+    def layer(weights: Value, zero: int) -> Value:
+        zeros = np.array(x.grid.zero, x.values.dtype), np.array(zero, weights.dtype)
+        return builder.apply(operator, [x.values, weights, *map(builder.constant, zeros)])[0]
+
+    sums = layer(w.values, zero[0])
+    if zero.size > 1:  # The layer takes one zero point; the others differ by the sum of `x`.
+        ones = builder.constant(np.ones(shape, np.int8))
+        sums -= layer(ones, 0) * (zero - zero[0]).astype(np.int32)
+    if (real := w.real) is not None and (axis == 0 or real.ndim == 2):
+        gain = float(np.abs(np.moveaxis(real, axis, 0)).reshape(shape[axis], -1).sum(1).max())
+    else:
+        gain = w.limit * (shape[-2] if axis else math.prod(shape[1:]))
+    return Fixed(sums, x.grid.scale * scale, 0, x.limit * gain)
+
+
+def _by_channel(parameter: Any, rank: int, axis: int) -> Array:
+    shape = (1,) * (rank - np.ndim(parameter)) + np.shape(parameter)
+    if np.size(parameter) != shape[axis]:
+        raise FerryError("the weights' scale varies along an axis that is summed")
+    return np.ravel(parameter)
+
+
+def _pads(node: Node, spans: Any) -> tuple[int, ...]:
+    """Explicit, with what ceil_mode adds."""
+    settings, y, rank = node.attributes, node.output, len(spans)
+    reach = (np.array(y.static_shape[2:]) - 1) * settings.get("strides", 1) + spans
+    total = np.maximum(reach - node.operands[0].static_shape[2:], 0)
+    before = np.array(settings.get("pads") or [0] * rank)[:rank]
+    if settings["auto_pad"].startswith("SAME"):
+        before = (total + (settings["auto_pad"] == "SAME_LOWER")) // 2
+    return (*before.tolist(), *np.maximum(total - before, 0).tolist())
+
+
+def _window(node: Node, y: Value) -> dict[str, Any]:
+    settings = node.attributes
+    if max(settings.get("dilations") or [1]) > 1 or y is not node.output:
+        raise FerryError("a dilated pool has no integer form")
+    kernel = tuple(settings["kernel_shape"])
+    strides = tuple(settings.get("strides") or [1] * len(kernel))
+    return {"kernel_shape": kernel, "strides": strides, "pads": _pads(node, kernel)}
+
+
+def max_pool(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+    x = movable(tracer, node.operands[0], grid)
+    x = x if x.values.dtype in (np.int8, np.uint8, _INT16) else x.within(2**15 - 1, _INT16)
+    (pooled,) = y.builder.apply(IntegerMaxPool(**_window(node, y)), [channels_last(x.values)])
+    return x.holding(channels_first(pooled))
+
+
+def average_pool(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+    builder, x, window = y.builder, tracer.fixed(node.operands[0]), _window(node, y)
+    has_ties = math.prod(window["kernel_shape"]) % 2 == 0
+    if has_ties or not (x.is_uniform and x.grid == grid and x.values.dtype.itemsize == 1):
+        x = x.filling(2**15 - 1, _INT16)  # Rounding twice to 8 bits would often be a step off.
+    zero = builder.constant(np.array(x.grid.zero, x.values.dtype))
+    image = channels_last(x.values)
+    if node.attributes["count_include_pad"] and any(window["pads"]):
+        counted = np.array(window["pads"])
+        if not node.attributes["auto_pad"].startswith("SAME"):
+            counted = np.minimum(counted, node.attributes.get("pads", 0))
+        image = node.op.Pad(image, np.pad(counted.reshape(2, -1), [(0, 0), (1, 1)]).ravel(), zero)
+        window["pads"] = tuple((window["pads"] - counted).tolist())
+    (pooled,) = builder.apply(IntegerAveragePool(**window, reciprocal=1), [image, zero, zero])
+    return x.holding(channels_first(pooled), error=x.error + x.grid.scale / 2)
+
+
+def resize(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+    """Interpolated in a unit that makes every weight whole."""
+    if node.attributes["mode"] == "nearest":
+        return moved(tracer, node, y, grid)
+    x, axes = tracer.fixed(node.operands[0]), samplings(node)
+    unit = math.prod(math.lcm(a.start.denominator, a.step.denominator) for a in axes.values())
+    is_plain = node.attributes["mode"] == "linear" and not node.attributes["antialias"]
+    if (
+        is_plain
+        and x.values.dtype.itemsize == 1
+        and len(axes) <= 2
+        and all(map(_is_modest, axes.values()))
+    ):
+        x = x.on(
+            x.grid._replace(
+                zero=x.grid.zero - 128 * (x.values.dtype == np.uint8), dtype=np.dtype(np.int8)
+            )
+        )
+        (sums,) = node.again(x.values.astype(np.int32) * unit, *node.inputs[1:])
+        return x.holding(sums, scale=x.grid.scale / unit, zero=x.grid.zero * unit)
+    for axis, item in axes.items():
+        pixels, weights = item.taps(node.attributes)
+        x, gain = x.within(2**15), float(np.abs(weights).sum(1).max())
+        shares = (
+            np.rint(weights.T * 2**14)
+            .astype(np.int32)
+            .reshape(-1, item.count, *[1] * (y.ndim - 1 - axis))
+        )
+        first, *others = (
+            node.op.Gather(x.values, tap, axis=axis) * share
+            for tap, share in zip(pixels.T, shares, strict=True)
+        )
+        error = x.error * gain + x.limit * len(shares) / 2**15
+        x = Fixed(sum(others, first), x.scale / 2**14, 0, x.limit * gain, error)
+    return x
+
+
+def _is_modest(axis: Sampling) -> bool:
+    """Whether the sums stay far inside int32, and the scale is one that hardware takes."""
+    unit = math.lcm(axis.start.denominator, axis.step.denominator)
+    return bool(unit <= 1024 and 1 / 256 <= axis.step < 8)
+
+
+RULES: Final[dict[str | None, Rule]] = {
+    "AveragePool": average_pool,
+    "Conv": convolution,
+    "ConvTranspose": convolution,
+    "Gemm": product,
+    "MatMul": product,
+    "MaxPool": max_pool,
+    "Resize": resize,
+}

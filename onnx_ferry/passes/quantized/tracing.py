@@ -1,0 +1,162 @@
+"""Following a float tensor back to the quantized ones that it is computed from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Final, TypeAlias
+
+import numpy as np
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.inspection import layer_name
+from onnx_ferry.graphs.types.families import ELEMENTWISE
+from onnx_ferry.graphs.types.tensor_type import Array
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.interpolated_lookup import InterpolatedLookup
+from onnx_ferry.ops.table_lookup import TableLookup
+from onnx_ferry.passes.quantized.fixed import Fixed, Grid
+
+Rule: TypeAlias = Callable[["Tracer", Node, Value, Grid | None], Fixed]
+"""Gives one output of a node in integers. If it has a grid, the result will be rounded to that."""
+
+_MOST_NODES: Final = 128
+_TOLERATED_STEPS: Final = 1.5
+
+
+class NotQuantizedError(FerryError):
+    """The tensor depends on floats that never were quantized."""
+
+
+class Tracer:
+    """Builds the integers for one tensor, and for those on the way to it."""
+
+    def __init__(self, node: Node, rules: Mapping[str | None, Rule]) -> None:
+        self._node, self._rules = node, rules
+        self._fixed: dict[tuple[Value, Grid | None], Fixed] = {}
+        self._columns: dict[Value, tuple[Value, Array] | None] = {}
+        self._visits = 0
+
+    def quantized(self, y: Value, grid: Grid) -> Fixed:
+        """`y` on `grid`, which no step before may be too coarse for."""
+        x = self.fixed(y, grid)
+        if x.error > _TOLERATED_STEPS * grid.scale:
+            raise FerryError("32 bits are too few for the range of its operands")
+        return x.on(grid)
+
+    def fixed(self, y: Value, grid: Grid | None = None) -> Fixed:
+        if (y, grid) not in self._fixed:
+            self._fixed[y, grid] = self._trace(y, grid)
+        return self._fixed[y, grid]
+
+    def real(self, y: Value) -> Array:
+        """The contents of a constant, which may be quantized."""
+        if (found := y.constant if y.constant is not None else self.fixed(y).real) is None:
+            raise FerryError("its parameters must be constant")
+        return np.asarray(found, np.float64)
+
+    def _trace(self, y: Value, grid: Grid | None) -> Fixed:
+        node, self._visits = self._node.producer(y), self._visits + 1
+        if y.constant is not None:
+            return Fixed.constant(y.builder, y.constant)
+        if node is None or self._visits > _MOST_NODES:
+            raise NotQuantizedError("its input is not quantized")
+        if node.op_type == "DequantizeLinear":
+            return _dequantized(node)
+        is_cheap = node.op_type in ("Add", "Div", "Identity", "Mul", "Sub") and grid is None
+        if (column := self.column(y)) is not None and not (is_cheap and self._is_affine(node)):
+            return self._tabulated(*column, y, grid)
+        if node.op_type not in self._rules:
+            raise FerryError(f"{node.ir.op_type} has no integer form")
+        with y.builder.named(layer_name(node.ir)):
+            return self._rules[node.op_type](self, node, y, grid)
+
+    def _is_affine(self, node: Node) -> bool:
+        """Whether it only adds or multiplies by a number, so that no table is needed."""
+        return len(node.operands) == 1 or self._number(node.operands[1]) is not None
+
+    def _number(self, x: Value) -> Array | None:
+        """The one element of a constant, which may be quantized."""
+        node = self._node.producer(x)
+        if x.type.size != 1 or x.constant is not None:
+            return x.constant.reshape(()) if x.constant is not None and x.type.size == 1 else None
+        real = _dequantized(node).real if node and node.op_type == "DequantizeLinear" else None
+        return None if real is None else real.reshape(()).astype(x.dtype)
+
+    def column(self, y: Value) -> tuple[Value, Array] | None:
+        """The 8-bit tensor that `y` is a function of, and the function's 256 results."""
+        if y not in self._columns:
+            self._columns[y] = None if len(self._columns) > _MOST_NODES else self._evaluate(y)
+        return self._columns[y]
+
+    def _evaluate(self, y: Value) -> tuple[Value, Array] | None:
+        if (node := self._node.producer(y)) is None:
+            return None
+        if node.op_type == "DequantizeLinear":
+            x = _dequantized(node)
+            if x.values.dtype.itemsize > 1 or not x.is_uniform or x.real is not None:
+                return None
+            steps = np.arange(256).astype(x.values.dtype).astype(np.float32) - x.grid.zero
+            return x.values, (steps * np.float32(x.grid.scale)).astype(y.dtype)
+        if node.op_type not in ELEMENTWISE:
+            return None
+        roots, inputs = set(), []
+        for item in node.inputs:
+            known = None if item is None else self._number(item)
+            if item is not None and known is None:
+                if (column := self.column(item)) is None:
+                    return None
+                roots.add(column[0])
+                known = column[1]
+            inputs.append(known)
+        results = node.again(*inputs)[0].constant if len(roots) == 1 else None
+        return None if results is None else (roots.pop(), results)
+
+    def _tabulated(self, x: Value, results: Array, y: Value, grid: Grid | None) -> Fixed:
+        builder = x.builder
+        x = x if x.shape == y.shape else x.reshape(y.static_shape)
+        if grid is not None and grid.dtype.itemsize == 1:
+            entries = builder.constant(grid.quantize(results))
+            table = Fixed.of(entries, grid.scale, grid.zero)
+            return table.holding(builder.apply(TableLookup(), [entries, x])[0])
+        # Each byte gets a point of its own, in the middle of the table.
+        ordered = np.roll(results, 128) if x.dtype == np.int8 else results
+        centre = 0 if x.dtype == np.int8 else 128
+        places = Fixed.of(x, 1.0, centre).on(Grid(1 / 128, 0, np.dtype(np.int16)))
+        return interpolated(places.values, np.pad(ordered.astype(np.float64), (128, 129), "edge"))
+
+
+def interpolated(places: Value, points: Array) -> Fixed:
+    """The function that has these 513 `points`, evenly spread over the int16 `places`."""
+    if not np.isfinite(points).all():
+        raise FerryError("a result is not finite")
+    limit = float(np.abs(points).max())
+    scale = (max(limit, np.abs(np.diff(points)).max()) or 1) / (2**15 - 2)
+    entries = places.builder.constant(np.rint(points / scale).astype(np.int16))
+    (y,) = places.builder.apply(InterpolatedLookup(), [entries, places])
+    return Fixed(y, scale / 128, 0, limit, scale / 2)
+
+
+def parameters(node: Node) -> tuple[Array, Array]:
+    """The scale and zero point of a QuantizeLinear or DequantizeLinear, ready to broadcast."""
+    x, *given = node.operands
+    if node.attributes["block_size"] or any(item.constant is None for item in given):
+        raise NotQuantizedError("its scales are not constant, or go by blocks")
+    behind = max(x.ndim - 1 - node.attributes["axis"] % max(x.ndim, 1), 0)
+    arrays = [np.asarray(item.constant).astype(np.float64).ravel() for item in given]
+    scale, zero = (
+        item[0, ...] if (item == item[0]).all() else item.reshape(-1, *[1] * behind)
+        for item in (*arrays, np.zeros(1))[:2]
+    )
+    if not (np.isfinite(scale) & (scale > 0)).all():
+        raise FerryError("a scale is not positive")
+    return scale, zero.astype(np.int64)
+
+
+def _dequantized(node: Node) -> Fixed:
+    x = node.operands[0]
+    if x.dtype.name in ("int4", "uint4") and x.constant is not None:
+        x = x.astype(np.int8)
+    if x.dtype.kind not in "iu":
+        raise NotQuantizedError(f"{x.dtype} is no integer")
+    return Fixed.of(x, *parameters(node))

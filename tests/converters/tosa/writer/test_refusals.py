@@ -1,0 +1,100 @@
+"""What is refused, and what narrows."""
+
+import numpy as np
+import pytest
+
+import onnx_ferry as ferry
+from tests.support.tosa_target import (
+    assert_computes_alike,
+    elements,
+    model_of,
+    normal,
+    run_file,
+    written,
+)
+
+X, IDS = normal(2, 3), np.array([[0, 2], [1, -1]])
+
+
+def refusal(model):
+    with pytest.raises(ferry.FerryError) as caught:
+        ferry.to_tosa(model)
+    return str(caught.value)
+
+
+def symbolic(model):
+    for port in model.graph.input:
+        port.type.tensor_type.shape.dim[0].dim_param = "batch"
+    return model
+
+
+def test_one_message_lists_every_obstacle():
+    nodes = "[u] a = Unique(x) [d] b = Det(x) [v] c = vendor.Thing(x) e = Relu(c) y = Sum(a, b, e)"
+    text = refusal(symbolic(model_of(nodes, {"x": X})))
+    assert text.split("; ") == [
+        "the model: input 'x' has the shape [batch, 3], and TOSA needs every size: "
+        "give them as in `--shape x=1,3`, or in input_shapes",
+        "node 'u': Unique gives a size that depends on the data, which TOSA can't express",
+        "node 'd': the operator Det has no lowering to TOSA",
+        "node 'v': the operator Thing of vendor has no lowering to TOSA",
+    ]
+
+
+def test_the_refusals_of_several_rules_are_listed_together():
+    nodes = """
+        [p] a = AveragePool<kernel_shape=[2],dilations=[2]>(x)
+        [w] b = Cast<to=11>(x) [k] y = MaxPool<kernel_shape=[9000]>(x)
+    """
+    text = refusal(model_of(nodes, {"x": normal(1, 1, 9001)}, outputs="aby"))
+    assert "node 'p': AveragePool: TOSA has no dilated average" in text
+    assert "node 'w': TOSA has no float64" in text
+    assert "node 'k': the kernel [1, 9000] exceeds TOSA's limit of 8192" in text
+
+
+def test_a_shape_that_is_an_input():
+    text = refusal(model_of("[r] y = Reshape(x, s)", {"x": X, "s": np.array([3, 2])}))
+    assert "node 'r': Reshape gives a size that depends on the data" in text
+
+
+def test_input_shapes_fix_a_symbol_everywhere_and_fold_its_arithmetic():
+    nodes = """
+        s = Shape(b) n = Slice(s, first, second) t = Concat<axis=0>(rest, n)
+        c = Add(a, b) y = Reshape(c, t)
+    """
+    model = symbolic(model_of(nodes, {"a": X, "b": X}, {"first": [0], "second": [1], "rest": [-1]}))
+    data, warnings = written(model, {"a": (2, 3)})
+    np.testing.assert_array_equal(run_file(data, X, X)[0], (X + X).reshape(3, 2))
+    assert not warnings
+    with pytest.raises(ferry.FerryError, match="no input is called 'z'"):
+        ferry.to_tosa(model, {"z": (2, 3)})
+
+
+def test_indices_narrow_and_the_ports_are_named():
+    nodes = "j = Add(i, one) k = Sub(j, one) g = Gather<axis=1>(x, k) y = ArgMax(g)"
+    model = model_of(nodes, {"x": X, "i": IDS}, {"one": 1})
+    assert elements(assert_computes_alike(model, X, IDS)) <= {"BOOL", "FP32", "INT32", "SHAPE"}
+    assert written(model)[1] == [
+        "input 'i' is int64[2, 2], which TOSA lacks; it is now int32",
+        "output 'y' is int64[1, 2, 2], which TOSA lacks; it is now int32",
+    ]
+
+
+def test_the_sum_of_a_mask_narrows_and_says_what_it_assumes():
+    model = model_of("s = ReduceSum(i) [c] y = Cast<to=1>(s)", {"i": IDS})
+    assert_computes_alike(model, IDS)
+    assert "'c' now computes in int32" in written(model)[1][0]
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Add(i, i)",
+        "w = Cast<to=7>(n) p = Mul(w, w) y = Cast<to=1>(p)",
+        "p = Mul(i, i) y = Greater(p, i)",
+        "y = Equal(i, large)",
+        "f = Cast<to=1>(n) y = Cast<to=7>(f)",
+    ],
+)
+def test_what_may_need_64_bits_is_refused(nodes):
+    model = model_of(nodes, {"i": IDS, "n": IDS.astype(np.int32)}, {"large": 2**32})
+    assert "may not fit int32" in refusal(model)
