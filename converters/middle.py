@@ -10,9 +10,11 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from onnx_ferry.converters.driver import build_graph
+from onnx_ferry.converters.editing import edited
 from onnx_ferry.converters.formats import read_source
-from onnx_ferry.converters.options import ConversionOptions
+from onnx_ferry.converters.options import ConversionOptions, InputShapes
 from onnx_ferry.converters.sniffing import is_onnx, model_file
+from onnx_ferry.converters.source import SourceGraph
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.loading import ModelSource, load_model, refusing_invalid_models
 from onnx_ferry.graphs.files.saving import external_files
@@ -37,6 +39,8 @@ def read_middle(source: ModelSource, options: ConversionOptions) -> Middle:
         with located(path):
             if not is_onnx(path):
                 dialect, read = read_source(path, options)
+                if not options.input_shapes:
+                    read = edited(read, ConversionOptions(input_shapes=_stored_batches(read.graph)))
                 typed = build_graph(dialect, read, options)
                 files = [model_file(path), *read.weight_files]
                 return _middle(typed.builder.graph, typed.defaults, files)
@@ -48,6 +52,16 @@ def read_middle(source: ModelSource, options: ConversionOptions) -> Middle:
     with located(files[0] if files else "the model"), refusing_invalid_models():
         builder, state = replay(model, shapes)
     return _middle(builder.graph, state, files)
+
+
+def _stored_batches(graph: SourceGraph) -> InputShapes:
+    """The shapes that the source's runtime starts with, where only the batch is free."""
+    tensors = {name: graph.tensor(key) for name, key in graph.inputs}
+    return {
+        name: x.stored_shape
+        for name, x in tensors.items()
+        if x.stored_shape and x.shape and x.shape[1:] == x.stored_shape[1:]
+    }
 
 
 def _middle(graph: ir.Graph, defaults: Mapping[str | None, Array], files: list[Path]) -> Middle:

@@ -25,6 +25,8 @@ class SourceTensor:
     """What an input holds when the caller doesn't feed it."""
     variable: str | None = None
     """The name under which a variable keeps its value from run to run."""
+    stored_shape: tuple[int, ...] = ()
+    """With a number for each free size too, if the file has those."""
 
 
 @dataclass(frozen=True)

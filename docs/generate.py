@@ -19,6 +19,7 @@ from pathlib import Path
 import onnx
 from onnx.defs import OpSchema
 
+from onnx_ferry.converters.tosa.writer import LOWERED
 from onnx_ferry.graphs.operator import DOMAIN
 from onnx_ferry.ops import OPERATORS
 
@@ -34,7 +35,10 @@ def regenerated(page: str) -> str:
 def _generate(name: str) -> str:
     if name == "operators":
         return "\n\n".join(_reference(onnx.defs.get_schema(op, DOMAIN)) for op in OPERATORS)
-    rules = importlib.import_module(f"onnx_ferry.converters.{name}.dialect").DIALECT.rules
+    if name == "to_tosa":
+        rules = [op for op in LOWERED if op and onnx.defs.has(op)]
+    else:
+        rules = importlib.import_module(f"onnx_ferry.converters.{name}.dialect").DIALECT.rules
     names = ", ".join(f"`{op}`" for op in sorted(rules, key=str.casefold))
     return textwrap.fill(f"{len(rules)} operators: {names}.", width=100)
 

@@ -17,7 +17,7 @@ from onnx_ferry.ops.unstack import unstack
 
 if TYPE_CHECKING:
     from onnx_ferry.converters.formats import convert
-    from onnx_ferry.converters.targets import to_tosa
+    from onnx_ferry.converters.tosa.target import to_tosa
     from onnx_ferry.graphs.building.graph import Graph
     from onnx_ferry.ops.user.decorator import operator
     from onnx_ferry.passes.lowering import lower
@@ -57,7 +57,7 @@ _HOME_MODULES = {
     "optimize": "passes.raising",
     "register": "runtime.sessions",
     "session": "runtime.sessions",
-    "to_tosa": "converters.targets",
+    "to_tosa": "converters.tosa.target",
 }
 
 if not TYPE_CHECKING:

@@ -31,8 +31,6 @@ class Tensor(SourceTensor):
     quantization: Quantization | None = None
     sparse: bool = False
     """Whether the file stores `data` so. A layer then runs another kernel."""
-    stored_shape: tuple[int, ...] = ()
-    """With a number for each free size too."""
 
 
 def quantization_of(tensor: SourceTensor) -> Quantization | None:

@@ -94,7 +94,7 @@ def _write_onnx(source: Path, target: Path, options: ConversionOptions, standard
 
 
 def _write_tosa(source: Path, target: Path, options: ConversionOptions) -> None:
-    from onnx_ferry.converters.targets import tosa_file
+    from onnx_ferry.converters.tosa.target import tosa_file
 
     result = tosa_file(source, options)
     refuse_overwriting([target], result.sources)

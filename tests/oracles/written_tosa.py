@@ -56,7 +56,10 @@ def check(case, arguments):
     path = case / spec["model"]
     arrays, expected = (recorded(case, kind, spec) for kind in ("input", "output"))
     for source in [path] if path.suffix == ".onnx" else [path, ferry.convert(path)]:
-        data = ferry.to_tosa(source)
+        names = [] if source is path else [x.name for x in source.graph.input]
+        data = ferry.to_tosa(
+            source, {name: x.shape for name, x in zip(names, arrays, strict=False)}
+        )
         model = convert_bytes(data)
         ports = [x.type.tensor_type.elem_type for x in (*model.graph.input, *model.graph.output)]
         if TensorProto.BFLOAT16 in ports:  # Neither runtime passes those in Python.

@@ -40,6 +40,7 @@ from onnx_ferry.graphs.rewriting.transposes import CancelTransposes
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.passes.pipeline import simplify
 from onnx_ferry.passes.quantized import compute_in_integers
+from onnx_ferry.passes.quantized.operators import AS_QDQ
 from onnx_ferry.passes.simplifying import RULES as SIMPLIFYING
 
 _ARRANGE: Final = Rewrites(
@@ -69,12 +70,14 @@ _SELECT: Final = Rewrites(
     rescaling.SELECT,
 )
 _MOST_ROUNDS: Final = 16
+LOWERED: Final = _SELECT.operators | AS_QDQ.operators
+"""The operators that have a rule."""
 
 
 def write(model: ir.Model, state: Mapping[str | None, Array]) -> tuple[bytes, list[str]]:
     """The file for a typed graph, which is used up, and the warnings that go with it."""
     if not has_fixed_shapes(model.graph):
-        refuse_obstacles(model.graph, _SELECT.operators)
+        refuse_obstacles(model.graph, LOWERED)
     compute_in_integers(model)
     simplify(model)
     run_passes(
