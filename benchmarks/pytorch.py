@@ -9,6 +9,7 @@ import onnxruntime
 
 import onnx_ferry as ferry
 from benchmarks import pytorch_graphs as graphs
+from benchmarks.pytorch_bags import embedding_bag
 from benchmarks.timing import geometric_mean, medians, print_table, runner
 from onnx_ferry.graphs.types.tensor_type import Array
 
@@ -61,7 +62,7 @@ def workloads() -> Iterator[Workload]:
             [floats(k, c), rng.integers(k, size=n), offsets],
             {"n": n, "b": len(offsets)},
         )
-        bag = partial(graphs.embedding_bag, k, c, mode=mode)
+        bag = partial(embedding_bag, k, c, mode=mode)
         yield f"embedding_bag {mode}, bags of {per_bag}", bag, sizes, arrays
 
 

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import onnx_ferry as ferry
+from benchmarks import pytorch_bags as bags
 from benchmarks import pytorch_graphs as graphs
 from onnx_ferry.passes.raising import policy
 from tests.support.running import assert_identical, open_session, run, run_session
@@ -191,10 +192,10 @@ def test_a_race_that_stays_is_named(caplog):
 @pytest.mark.parametrize(
     ("graph", "options", "symbolic"),
     [
-        (graphs.embedding_bag, {}, False),
-        (graphs.embedding_bag, {"closed": True, "weighted": True}, True),
-        (graphs.traced_embedding_bag, {}, True),
-        (graphs.traced_embedding_bag, {"weighted": True}, False),
+        (bags.embedding_bag, {}, False),
+        (bags.embedding_bag, {"closed": True, "weighted": True}, True),
+        (bags.traced_embedding_bag, {}, True),
+        (bags.traced_embedding_bag, {"weighted": True}, False),
     ],
 )
 @pytest.mark.parametrize("mode", ["sum", "mean", "max"])
@@ -207,6 +208,16 @@ def test_embedding_bag(mode, graph, options, symbolic):
     found = check(graph(**sizes(symbolic, k=6, c=5, n=12, b=5), mode=mode, **options), *cases)
     assert "BagReduce" in found
     assert not found & {*SLOW, "Mul"}
+
+
+@pytest.mark.parametrize(("mode", "weighted"), [("sum", True), ("mean", False), ("max", False)])
+def test_embedding_bag_with_padding(mode, weighted):
+    graph = bags.padded_embedding_bag("k", 5, "n", "b", mode, weighted)
+    cases = [
+        (floats(4, 5), RNG.integers(-4, 4, 12), offsets, *[floats(12)] * weighted)
+        for offsets in (*np.sort(RNG.integers(13, size=(10, 5))), *RNG.integers(13, size=(10, 5)))
+    ]
+    assert not check(graph, *cases) & SLOW
 
 
 @pytest.mark.parametrize(
@@ -223,7 +234,7 @@ def test_embedding_bag(mode, graph, options, symbolic):
     ],
 )
 def test_a_loop_that_means_something_else_stays(old, new):
-    original = graphs.embedding_bag(6, 5, 12, 5, "sum")
+    original = bags.embedding_bag(6, 5, 12, 5, "sum")
     text = onnx.printer.to_text(original)
     assert old in text
     assert ferry.optimize(same := onnx.parser.parse_model(text)) != same

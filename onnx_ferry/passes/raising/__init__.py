@@ -107,7 +107,7 @@ class _Raising:
             originals = set(model.graph.all_nodes())
             rewrites(model)
             for node in [x for x in model.graph.all_nodes() if x not in originals and not x.domain]:
-                respell(node, OPSET, self._opset)
+                respell(node, OPSET, min(self._opset, OPSET))  # Later ones only add to these.
             if self.changes:
                 build_bodies(model)
         if self.changes:
