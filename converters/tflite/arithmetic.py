@@ -40,7 +40,8 @@ def _raw(function: str | Callable[[Value, Value], Value]) -> Lowering:
 
 def _comparison(function: Callable[[Value, Value], Value]) -> Lowering:
     def rule(context: Context, a: Value, b: Value) -> Value:
-        if is_quantized(context) and a.dtype.itemsize == 1:  # int16 is compared as it is.
+        raw = a.dtype == np.int16 and context.node.op not in ("EQUAL", "NOT_EQUAL")
+        if is_quantized(context) and not raw:
             first, second = input_quantization(context), input_quantization(context, 1)
             a, b = _widened(a, first, 8, first.scale), _widened(b, second, 8, second.scale)
         return function(a, b)

@@ -8,7 +8,7 @@ from onnx_ferry.converters.common import suppression
 from onnx_ferry.converters.common.creation import scalar
 from onnx_ferry.converters.common.operands import Int, dim_of, entries, size_of
 from onnx_ferry.converters.common.quantization import dequantize
-from onnx_ferry.converters.common.shaping import concat, expand_dims
+from onnx_ferry.converters.common.shaping import concat, expand_dims, pad
 from onnx_ferry.converters.common.slicing import slice_by_size, split
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tflite.operands import input_quantization, is_quantized
@@ -106,7 +106,9 @@ def detect(
         best, classes = (op.Slice(x, [0], count) for x in op.TopK(candidates, [kept], outputs=2))
         corners = op.Tile(expand_dims(op.Gather(boxes, rows), 1), [1, kept, 1])
         results = [
-            op.Pad(x, [0, max_classes_per_detection - kept], None, [1]).reshape([-1, *rest])
+            pad(x, [0, 0, 0, max_classes_per_detection - kept, *[0, 0] * len(rest)]).reshape(
+                [-1, *rest]
+            )
             for x, rest in ((corners, [4]), (classes, []), (best, []))
         ]
     size = max_detections * max_classes_per_detection
@@ -127,6 +129,6 @@ def _decoded(encodings: Value, anchors: Value, scales: Sequence[float]) -> Value
 
 def _filled(x: Value, size: Int, value: float = 0) -> Value:
     """With the first axis padded to `size`."""
-    builder = x.builder
-    y = builder.op.Pad(x, builder.vector(0, size - size_of(x, 0)), value, [0])
+    builder, rest = x.builder, [0] * (x.ndim - 1)
+    y = builder.op.Pad(x, builder.vector(*[0] * x.ndim, size - size_of(x, 0), *rest), value)
     return builder.refine(y, (dim_of(size), *x.shape[1:]))

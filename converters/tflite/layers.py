@@ -41,7 +41,9 @@ def convolution(
     activation: str,
     sum_type: str = "int64",
 ) -> Value:
-    depthwise = context.node.op != "CONV_2D"
+    depthwise, stored = context.node.op != "CONV_2D", context.declared_input().stored_shape
+    if x.ndim == len(stored) == 4 and not isinstance(x.shape[3], int):  # They decide the groups.
+        x = x.reshape([*sizes_of(x)[:3], stored[3]])
     geometry: dict[str, Any] = {
         "strides": [stride_h, stride_w],
         "dilations": [dilation_h, dilation_w],

@@ -33,7 +33,9 @@ def as_qdq(graph: SourceGraph) -> SourceGraph:
         quantization = quantization_of(tensor)
         if quantization is None or (quantization.dtype.itemsize > 2 and not wide):
             return None
-        tensors[f"{key} {label}"] = SourceTensor(f"{tensor.name}/{label}", np.dtype(np.float32))
+        tensors[f"{key} {label}"] = SourceTensor(
+            f"{tensor.name}/{label}", np.dtype(np.float32), stored_shape=tensor.stored_shape
+        )
         return f"{key} {label}"
 
     dequantized: set[TensorKey] = set()

@@ -19,7 +19,7 @@ from onnx_ferry.converters.source import (
 from onnx_ferry.converters.tflite import schema
 from onnx_ferry.converters.tflite.complex_numbers import in_parts
 from onnx_ferry.converters.tflite.custom_options import read_custom_options
-from onnx_ferry.converters.tflite.state import Evaluate, with_explicit_state
+from onnx_ferry.converters.tflite.state import STATE_INPUTS, Evaluate, with_explicit_state
 from onnx_ferry.converters.tflite.tensors import Tensor, read_tensor
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import unique_name
@@ -81,6 +81,10 @@ class _File:
                 operator = table.record(schema.OPERATOR)
                 op, attributes = self._meaning(table, operator)
                 operands = [None if item == -1 else key_of(item) for item in operator["inputs"]]
+                while op not in STATE_INPUTS and operands[-1:] == [None]:
+                    operands.pop()
+                if op not in STATE_INPUTS and op in schema.OPERATORS and None in operands:
+                    raise FerryError(f"{op} lacks its input {operands.index(None)}")
                 results = [key_of(item) for item in operator["outputs"]]
                 if inner := [self._tensors[key_of(item)] for item in operator["intermediates"]]:
                     attributes["intermediates"] = inner

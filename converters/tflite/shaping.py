@@ -34,7 +34,6 @@ _SHORT_RULES: dict[str, Lowering] = {
     "RANK": lambda context, x: context.builder.constant(np.int32(x.ndim)),
     "SHAPE": lambda context, x, imaginary=None: context.op.Shape(x).astype(output_dtype(context)),
     "SPACE_TO_DEPTH": lambda context, x, *, block: shaping.space_to_depth(x, block),
-    "SQUEEZE": lambda context, x, *, axes: shaping.squeeze(x, axes),
     "TILE": lambda context, x, multiples: shaping.tile(x, multiples),
     "ZEROS_LIKE": lambda context, x: creation.full_like(x, 0),
 }
@@ -50,6 +49,19 @@ def reshape(
     if shape is not None and shape.ndim == 1 and shape.dtype.kind == "i":
         return x.reshape(shape)
     return x.reshape([] if new_shape == [0] else new_shape)
+
+
+@RULES.add("SQUEEZE")
+def squeeze(context: Context, x: Value, *, axes: Sequence[int]) -> Value:
+    """Without axes, the result's declared rank tells whether free sizes go too."""
+    stored = context.declared_input().stored_shape
+    if axes or x.type.size is not None or len(stored) != x.ndim:
+        return shaping.squeeze(x, axes)
+    for sizes in (x.shape, stored):
+        ones = [axis for axis, size in enumerate(sizes) if size == 1]
+        if x.ndim - len(ones) == len(context.declared_output().stored_shape):
+            return shaping.squeeze(x, ones) if ones else x
+    return shaping.squeeze(x)
 
 
 @RULES.add("CONCATENATION")

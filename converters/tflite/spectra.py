@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx_ferry.converters.common.operands import integer, integers, size_of
+from onnx_ferry.converters.common.creation import scalar
+from onnx_ferry.converters.common.operands import integers, required, size_of
 from onnx_ferry.converters.common.shaping import expand_dims
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
@@ -66,19 +67,21 @@ def cepstrum(
 ) -> Value:
     """The cosine transform of the logarithms of triangular bands on the mel scale."""
     op, bands, bins = context.op, filterbank_channel_count, power.shape[-1] if power.ndim else 0
-    low, high, highest = lower_frequency_limit, upper_frequency_limit, integer(rate, "rate") / 2
+    low, high = lower_frequency_limit, upper_frequency_limit
     if not (
         isinstance(bins, int)
         and bins > 1
         and 0 < dct_coefficient_count <= bands <= _MOST_WEIGHTS // max(bins, bands, 1)
-        and 0 <= low < high <= highest
+        and 0 <= low < high < 2**30
     ):
         raise FerryError(f"its bands and frequency limits do not fit {power.type}")
-    index, spacing = np.arange(bins), highest / (bins - 1)
-    mel, bottom, top = (np.log1p(hertz / 700) for hertz in (index * spacing, low, high))
-    place = (mel - bottom) / (top - bottom) * (bands + 1)
-    triangles = np.maximum(1 - np.abs(place[:, None] - np.arange(1, bands + 1)), 0)
-    triangles[(index < int(1.5 + low / spacing)) | (index > int(high / spacing))] = 0
+    rate = required(scalar(rate), [rate >= 2 * high], "the rate is too low for the bands")
+    index = np.arange(bins, dtype=np.float64)[:, None]
+    spacing = rate.astype(np.float64) / 2 / (bins - 1)
+    bottom, top = np.log1p([low / 700, high / 700]).tolist()
+    place = (op.Log(spacing * index / 700 + 1) - bottom) / (top - bottom) * (bands + 1)
+    inside = (op.Floor(1.5 + low / spacing) <= index) & (high / spacing >= index)
+    triangles = op.Max(1 - op.Abs(place - np.arange(1.0, bands + 1)), 0) * inside.astype(np.float64)
     angles = np.outer(np.arange(bands) + 0.5, np.arange(dct_coefficient_count)) * np.pi / bands
     energies = op.Max(op.MatMul(op.Sqrt(power.astype(np.float64)), triangles), 1e-12)
     return op.MatMul(op.Log(energies), np.sqrt(2 / bands) * np.cos(angles)).astype(np.float32)
@@ -93,5 +96,6 @@ def _spectrum(x: Value, length: int) -> Value:
 def _with_size(x: Value, axis: int, size: int) -> Value:
     if x.shape[axis] == size:
         return x
-    y = x.builder.op.Pad(x, x.builder.vector(0, size - size_of(x, axis)), None, [axis])
+    after = [size - size_of(x, axis) if index == axis else 0 for index in range(x.ndim)]
+    y = x.builder.op.Pad(x, x.builder.vector(*[0] * x.ndim, *after))
     return x.builder.refine(y, (*x.shape[:axis], size, *x.shape[axis + 1 :]))

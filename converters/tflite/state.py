@@ -45,12 +45,12 @@ def with_explicit_state(graph: SourceGraph, evaluate: Evaluate) -> SourceGraph:
     resolved = state.resolved(graph, {})
     used = {key for node in resolved.all_nodes() for key in (*node.inputs, *node.outputs)}
     uses = Counter(name for name, _ in (*graph.inputs, *graph.outputs))
-    room = _MOST_ZEROS
+    inputs, room = {key: name for name, key in graph.inputs}, _MOST_ZEROS
     for key, tensor in list(state.tensors.items()):
         if tensor.variable is None:
             continue
-        if key not in used or key in dict(graph.inputs).values():
-            state.tensors[key] = replace(tensor, variable=None)
+        if key in inputs or key not in used:  # An input keeps its name, and has no default.
+            state.tensors[key] = replace(tensor, variable=inputs.get(key) if key in used else None)
             continue
         if tensor.data is None:
             zeros = _zeros(tensor, room)

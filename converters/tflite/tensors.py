@@ -61,7 +61,7 @@ def read_tensor(fields: dict[str, Any], name: str, buffers: Sequence[Table], roo
         dtype,
         tuple(None if is_free else size for size, is_free in zip(stored, free, strict=True)),
         data,
-        quantization=_quantization(fields["quantization"], dtype),
+        quantization=_quantization(fields["quantization"], dtype, constant=data is not None),
         sparse=bool(fields["sparsity"]),
         stored_shape=stored,
     )
@@ -106,13 +106,15 @@ def _strings(raw: Array, count: int) -> Array:
         raise FerryError("its strings are not UTF-8") from None
 
 
-def _quantization(table: Table | None, dtype: DType) -> Quantization | None:
+def _quantization(table: Table | None, dtype: DType, constant: bool) -> Quantization | None:
     if table is None or dtype.kind not in "iu":
         return None
     if table.scalar(4, "u8") > 1:
         raise FerryError("it is quantized in blocks or along several axes, which is not converted")
     scales, zeros = table.vector(2, "f32"), table.vector(3, "i64")
-    if not scales.size or (scales.size == 1 and scales[0] == 0):
+    if constant and scales.tolist() == [0]:  # As the old converter wrote a tensor of zeros.
+        scales = np.finfo(np.float32).tiny.reshape(1)
+    if scales.tolist() in ([], [0]) or (dtype.itemsize > 2 and not np.isfinite(scales).all()):
         return None
     if zeros.size not in (1, scales.size):
         raise FerryError(f"has {scales.size} scales, but {zeros.size} zero points")

@@ -61,6 +61,19 @@ def test_free_sizes_become_symbols_and_can_be_fixed(convert):
     assert sizes(convert(graph, {"x": [7, 5]}).graph.output[0]) == [7, 5]
 
 
+@pytest.mark.parametrize("shape", [(3,), (1, 3)])
+def test_the_declared_rank_decides_whether_a_free_size_is_squeezed(shape, convert):
+    x = fed(X[:, None], fields={"signature": [-1, 1, 3]})
+    model = convert(single("SQUEEZE", x, out=Tensor("float32", shape)))
+    assert_identical(run(model, x.fed, route="portable"), [X.reshape(shape)])
+
+
+def test_a_constant_of_zeros_may_have_the_scale_zero(convert):
+    x = fed(np.uint8([3, 200]), scale=0.5, zero=9)
+    model = convert(single("ADD", constant(np.uint8([0, 0]), scale=0), x, out=x.like()))
+    assert_identical(run(model, x.fed, route="portable"), [x.fed])
+
+
 def test_scales_and_zero_points_are_in_the_metadata(convert):
     x = fed(np.int8([1]), scale=0.1, zero=-3, name="x")
     graph = single("DEQUANTIZE", x, out=Tensor("float32"))
@@ -177,6 +190,7 @@ def _recursive():
         (single("ABS", constant(X, fields={"shape": [9]})), "needs 36 bytes, but it has 12"),
         (single("ABS", constant(X, fields={"buffer": 9})), "refers to buffer 9"),
         (single("ABS", fed(X, fields={"type": 99})), "unknown element type 99"),
+        (single("PACK", fed(X), None, fed(X)), "PACK lacks its input 1"),
         (single("READ_VARIABLE", fed(X)), "must be the handle"),
         (single("RNN", *[fed(X)] * 5), "marked as variables"),
         (single("EXP", fed(np.complex64(X))), "not converted for complex numbers"),

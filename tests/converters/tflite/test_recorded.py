@@ -49,7 +49,7 @@ def test_our_kernels_give_the_same(name, tmp_path):
 def test_free_sizes_change_nothing(name, tmp_path):
     graph, runs = drawn(name)
     x = graph.inputs[0]
-    x.fields["signature"] = [*[-1] * (len(x.shape) - 1), x.shape[-1]]
+    x.fields["signature"] = [*[-1] * (len(x.shape) - 1), -1 if "depthwise" in name else x.shape[-1]]
     model = ferry.convert(graph.save(tmp_path / "model.tflite"))
     assert model.graph.input[0].type.tensor_type.shape.dim[0].dim_param
     got = results(open_session(model, "portable"), runs)

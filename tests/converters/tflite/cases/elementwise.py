@@ -91,8 +91,8 @@ def power(draw, dtype):
     return single("POW", *(draw.input(dtype, draw.many, 8, low=0) for _ in range(2)))
 
 
-@cases("EQUAL GREATER LESS_EQUAL", ["float32", "int8", "uint8"])
-@cases("NOT_EQUAL LESS GREATER_EQUAL", ["int64", "int16"])
+@cases("EQUAL GREATER LESS_EQUAL", ["float32", "int8", "int16"])
+@cases("NOT_EQUAL LESS GREATER_EQUAL", ["int64", "uint8", "int16"])
 def comparison(draw, op, dtype):
     return single(op, *_pair(draw, dtype), out=Tensor("bool"))
 

@@ -185,4 +185,6 @@ def audio_features(draw):
     bands |= {"filterbank_channel_count": 10, "dct_coefficient_count": 6}
     g = single("AudioSpectrogram", draw.input("float32", 200, 2), custom=flexbuffers.Dumps(window))
     (power,) = g.outputs
-    return g.returning(power, g.add("Mfcc", power, [16000], custom=flexbuffers.Dumps(bands)))
+    return g.returning(
+        power, g.add("Mfcc", power, fed(np.int32([16000])), custom=flexbuffers.Dumps(bands))
+    )
