@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Final
 
-from onnx_ferry.ops.compiler.intrinsics import intrinsic, lanewise, maximum, minimum
+from onnx_ferry.ops.compiler.intrinsics import clamp, intrinsic, lanewise, maximum, minimum
 from onnx_ferry.ops.compiler.memory import Pointer
 from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import Type, boolean, i8, i32, i64, u8, u64, unsigned
@@ -35,6 +35,8 @@ def evaluate(program: Program, read: Callable[[int], Value | Pointer], lanes: in
         elif op == "operand":
             value = read(int(number))
             values.append(value.view(type) if isinstance(value, Pointer) else value.to(type))
+        elif op == "saturate":
+            values.append(_saturated(program, values, operands[0], type))
         elif op in _CONVERSIONS:
             values.append(_CONVERSIONS[op](arguments[0], type))
         else:
@@ -49,6 +51,15 @@ def in_memory(type: Type) -> Type:
 def scalar(word: Pointer, type: Type) -> Value:
     """A "scalar" operand, from the parameter that holds its bits."""
     return word.view(in_memory(type))[0]
+
+
+def _saturated(program: Program, values: list[Value], place: int, type: Type) -> Value:
+    """Narrowing with saturation is one instruction, and a clamp is cheaper after it than before."""
+    op, _, operands, _ = program.steps[place]
+    if op in ("min", "max") and values[operands[1]].type.lanes == 1:
+        return OPERATIONS[op](*(_saturated(program, values, index, type) for index in operands))
+    least, largest = type.limits
+    return clamp(values[place], max(least, values[place].type.limits[0]), largest).to(type)
 
 
 def _truncate(x: Value, type: Type) -> Value:
@@ -72,11 +83,10 @@ def _scaled(x: Value, multiplier: Value, nudge: Value, places: Value) -> Value:
             _alternate(as_value(value, i32 * lanes)[start : start + width], signed)
             for value, signed in ((x, True), (multiplier, True), (nudge, False), (places, False))
         ]
-        even, odd = (
-            ((a * b + c).to(u64) >> d.to(u64)).view(i32 * width)
-            for a, b, c, d in zip(*operands, strict=True)
-        )
-        parts.append(shuffle([even, odd], [i - i % 2 + i % 2 * width for i in range(width)]))
+        (a, b), (m, n), (c, d), (down, up) = operands
+        even, odd = (a * m + c).to(u64) >> down.to(u64), (b * n + d) << (32 - up)
+        halves = [half.view(i32 * width) for half in (even, odd)]
+        parts.append(shuffle(halves, [i + i % 2 * width for i in range(width)]))
     return concatenate(parts)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.ops.compiler.types import f64, i16, i32, i64, u8, u64, unsigned
 from onnx_ferry.ops.rescale import MAX_SHIFT, Rescale
-from onnx_ferry.passes.fusion.terms import TYPES, Term, constant
+from onnx_ferry.passes.fusion.terms import TYPES, Range, Term, constant
 
 _NUDGE: Final = 2**30
 _SMALL: Final = 2**24
@@ -31,13 +31,14 @@ def rescaled(operator: Rescale, x: Term, multiplier: Array, shift: Array, bias: 
         if wide == i32 and multiplier.size == shift.size == 1:
             narrow = _in_int32(v, multiplier.item(), shift.item(), twice.item())
         if wide == i32 and narrow is None and multiplier.min() >= 0:
-            narrow = _in_halves(v, multiplier, shift, twice, low - zero, high - zero)
+            narrow = _in_halves(v, multiplier, shift, twice, zero, (low, high))
+            zero = zero if narrow is None else 0
         if narrow is not None and narrow.magnitude + abs(zero) < 2**31:
             y = narrow
         else:
             y = _in_int64(v.to(i64), multiplier, shift, twice)
     output = TYPES[operator.output_dtype]
-    if zero or output != i32:
+    if zero:
         y += np.int64(zero)
     if output != i32 or not low <= y.low <= y.high <= high:
         y = y.clamp(np.int64(low), np.int64(high))
@@ -76,12 +77,13 @@ def _in_int32(v: Term, multiplier: int, shift: int, twice: bool) -> Term | None:
 
 
 def _in_halves(
-    v: Term, multiplier: Array, shift: Array, twice: Array, low: int, high: int
+    v: Term, multiplier: Array, shift: Array, twice: Array, zero: int, bounds: Range
 ) -> Term | None:
-    """Only a first shift, by up to 31 places, needs 64 bits. `low` and `high` will clamp it.
+    """Only a first shift, by up to 31, needs 64 bits. It adds `zero`; `bounds` will clamp it.
 
     Double rounding's -2**30 is 2**30 before that shift and -1 after it.
     """
+    low, high = bounds[0] - zero, bounds[1] - zero
     reach, bound = np.asarray(v.magnitude), max(-low, high)
     if shift.max() > 55:  # Dead channels have such shifts, and give nothing but zeros.
         dead = (shift > 32) & (reach * multiplier + _NUDGE < 1 << np.maximum(shift - 1, 0))
@@ -93,14 +95,17 @@ def _in_halves(
         reach = np.minimum(np.where(rest, reach, np.minimum(reach, saturating)), 2**31)
         v = v.clamp(-reach, np.minimum(reach, 2**31 - 1))
     nudge, half = np.where(rest, twice * _NUDGE, 1 << first >> 1), 1 << rest >> 1
-    largest = (reach * multiplier + nudge >> first) + half + 2
-    if largest.max() >= 2**31:
+    if abs(zero) >= 2**31 >> rest.max():
+        return None
+    half += zero << rest
+    largest = (reach * multiplier + nudge >> first) + np.abs(half) + 2
+    if largest.max() >= 2**31 - 1:
         return None
     places = 31 if first.min() == 31 else first
     y = v.apply("scaled", multiplier, _NUDGE if (nudge == _NUDGE).all() else _shared(nudge), places)
     if twice.any() and low < 0:  # Otherwise a negative result is clamped, however it rounds.
         y += v >> 31 if twice.all() else (v >> 31) & -twice.astype(np.int32)
-    if rest.any():
+    if rest.any() or zero:
         y = (y + half) >> rest
     limit = int((largest >> rest).max()) + 1
     return y.within(-limit, limit)

@@ -208,9 +208,17 @@ class Assembly:
             step = Step("operand", term.type, (), self._operand(term))
         else:
             operands = tuple(map(self._place, term.operands))
-            if term.op == "cast":
+            op = term.op
+            if op == "cast":
                 operands = (self._before_exact_casts(operands[0]),)
-            step = Step(term.op, term.type, operands)
+                source = self._terms[operands[0]]
+                if (
+                    source.op == "min"
+                    and source.fits(term.type)
+                    and source.type.size == 4 > term.type.size
+                ):
+                    op = "saturate"
+            step = Step(op, term.type, operands)
         self._steps.append(step)
         self._terms.append(term)
         return len(self._steps) - 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx_ferry.ops.compiler.memory import Pointer
 from onnx_ferry.ops.compiler.types import i32
-from onnx_ferry.ops.compiler.values import Value, concatenate, constant
+from onnx_ferry.ops.compiler.values import Value, concatenate, constant, shuffle
 from onnx_ferry.ops.kernels.evaluation import evaluate, in_memory, scalar
 from onnx_ferry.ops.kernels.host import Call
 from onnx_ferry.ops.kernels.layers.variants import Epilogue
@@ -49,7 +49,7 @@ class Finisher:
 
     def block(self, first: Value, width: int) -> "Block":
         constants = {
-            index: (self.arrays[index] + first).load(width)
+            index: _whole((self.arrays[index] + first).load(width))
             for index, operand in enumerate(self.epilogue.program.operands)
             if operand.kind == "channel"
         }
@@ -68,27 +68,34 @@ class Block:
     def finish(self, values: Sequence[Value], pixels: Sequence[Value]) -> None:
         """Several pixels at once, since narrow results take long vectors to fill a register."""
         finisher, width = self.finisher, self.width
-        program = finisher.epilogue.program
+        program, lanes = finisher.epilogue.program, _whole(values[0]).type.lanes
 
         def read(index: int) -> Value | Pointer:
             match program.operands[index].kind:
                 case "source":
-                    return concatenate(values)
+                    return concatenate([_whole(value) for value in values])
                 case "scalar":
                     return finisher.scalars[index]
                 case "channel":
                     return concatenate([self.constants[index]] * len(pixels))
                 case "tensor":
-                    return concatenate([self._elements(index, pixel) for pixel in pixels])
+                    return concatenate([self._elements(index, pixel, lanes) for pixel in pixels])
             return finisher.arrays[index]
 
-        (results,) = evaluate(program, read, width * len(pixels))
+        (results,) = evaluate(program, read, lanes * len(pixels))
         for place, pixel in enumerate(pixels):
-            result = results[place * width : (place + 1) * width]
+            result = results[place * lanes : place * lanes + width]
             (finisher.result + self.first + pixel * finisher.channels).store(result)
 
-    def _elements(self, index: int, pixel: Value) -> Value:
-        data, pitch, inside = self.finisher.arrays[index], self.finisher.pitches[index], None
-        if index in self.finisher.epilogue.narrow:
-            inside = constant(range(self.width), i32) < (pitch - self.first).to(i32)
-        return (data + self.first + pixel * pitch).load(self.width, inside)
+    def _elements(self, index: int, pixel: Value, lanes: int) -> Value:
+        pitch = self.finisher.pitches[index]
+        start = self.finisher.arrays[index] + self.first + pixel * pitch
+        if index not in self.finisher.epilogue.narrow:
+            return _whole(start.load(self.width))
+        return start.load(lanes, constant(range(lanes), i32) < (pitch - self.first).to(i32))
+
+
+def _whole(vector: Value) -> Value:
+    """With a power of two of lanes. LLVM takes any other vector apart between loops."""
+    lanes = vector.type.lanes
+    return shuffle([vector], [lane % lanes for lane in range(1 << (lanes - 1).bit_length())])

@@ -73,9 +73,9 @@ def copy_block(
     lanes, terms = tile.vectors * tile.lanes, 1 if factor == f32 else 2
     padding = stack(image.data.element, lanes)
     padding.store(as_value(image.fill, padding.element * lanes))
-    fill = as_value(image.fill.to(factor), factor * (terms * lanes))
+    fill = as_value(image.fill.to(factor), factor * (terms * tile.lanes))
     for row in loop(patch.rows):
-        line = (patch.memory + row * patch.pitch).view(fill.type)
+        line = (patch.memory + row * patch.pitch).view(fill.type * tile.vectors)
         sources = []
         for term in range(terms):
             y = patch.top + row * row_step + term * pair_step
@@ -83,13 +83,13 @@ def copy_block(
             start = image.data + (y * image.width + patch.left + first) * image.channels
             start = Pointer(select(on_image, start.address, padding.address), padding.element)
             sources.append((start, select(on_image, image.channels, 0)))
-        for column in loop(first):
-            line[column] = fill
+        for vector in loop(first * tile.vectors):
+            line.view(fill.type)[vector] = fill
         for column in loop(end - first):
             pixels = [(start + column * step).load(tile.width) for start, step in sources]
             line[first + column] = interleaved(pixels, tile).to(factor)
-        for column in loop(end, patch.columns):
-            line[column] = fill
+        for vector in loop(end * tile.vectors, patch.columns * tile.vectors):
+            line.view(fill.type)[vector] = fill
 
 
 def interleaved(terms: Sequence[Value], tile: Tile) -> Value:
