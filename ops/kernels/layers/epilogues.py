@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx_ferry.ops.compiler.memory import Pointer
 from onnx_ferry.ops.compiler.types import i32
-from onnx_ferry.ops.compiler.values import Value, concatenate, constant, shuffle
+from onnx_ferry.ops.compiler.values import Index, Value, concatenate, constant, shuffle
 from onnx_ferry.ops.kernels.evaluation import evaluate, in_memory, scalar
 from onnx_ferry.ops.kernels.host import Call
 from onnx_ferry.ops.kernels.layers.variants import Epilogue
@@ -64,10 +64,12 @@ class Block:
     first: Value
     width: int
     constants: dict[int, Value]
+    shift: Index = 0
+    """What to add to each pixel's number."""
 
     def finish(self, values: Sequence[Value], pixels: Sequence[Value]) -> None:
         """Several pixels at once, since narrow results take long vectors to fill a register."""
-        finisher, width = self.finisher, self.width
+        finisher, width, pixels = self.finisher, self.width, [x + self.shift for x in pixels]
         program, lanes = finisher.epilogue.program, _whole(values[0]).type.lanes
 
         def read(index: int) -> Value | Pointer:

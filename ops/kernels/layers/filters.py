@@ -1,15 +1,17 @@
 """From a convolution's weights and sizes to a launch, at bind time."""
 
+import itertools
 import math
-from dataclasses import dataclass
-from typing import Any, Final
+from dataclasses import dataclass, replace
+from typing import Final
 
 import numpy as np
 
 from onnx_ferry.graphs.types.tensor_type import Array, DType, TensorType
 from onnx_ferry.ops.compiler.types import Type, f32, i8, i16, i32, i64, u8
 from onnx_ferry.ops.kernels.abi import Launch, launch
-from onnx_ferry.ops.kernels.layers.geometry import Window
+from onnx_ferry.ops.kernels.layers import packing
+from onnx_ferry.ops.kernels.layers.geometry import Pair, Window
 from onnx_ferry.ops.kernels.layers.tiling import (
     MOST_PATCH_BYTES,
     WIDEST_BLOCK,
@@ -33,8 +35,8 @@ from onnx_ferry.ops.kernels.layers.variants import (
 _FEW_PIXELS: Final = 64
 _MANY_WEIGHTS: Final = 1 << 16
 """For few pixels, many weights cost more to fetch than to widen."""
-_TERMS_OF_INT16: Final = 256
-"""So many products of an int16 and a centred byte fit int32."""
+_SPARSE_ROWS: Final = 4
+"""From this dilation on, a job is one row of the output, and its patch skips the rows between."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,13 @@ class Filter:
     bias: Array | None = None
     x_zero: int = 0
     weight_zero: int = 0
+    phases: tuple[Pair, ...] = ((0, 0),)
+    """With a `spread`, the weights are those of each pixel of it in turn, and this is where in the
+    window they start."""
+
+    @property
+    def outputs(self) -> int:
+        return len(self.weights) // len(self.phases)
 
     @property
     def is_depthwise(self) -> bool:
@@ -59,7 +68,9 @@ class Filter:
         """Whether a patch can hold a window."""
         channels = WIDEST_BLOCK if self.is_depthwise else self.weights.shape[-1]
         factor_bytes = UNIT_BYTES if self.is_depthwise or self.x.dtype.kind == "f" else 2
-        return math.prod(self.window.spans) * channels * factor_bytes <= MOST_PATCH_BYTES
+        (rows, columns), is_sparse = self.window.spans, self.window.dilations[0] >= _SPARSE_ROWS
+        rows = self.window.kernel[0] if is_sparse else rows
+        return rows * columns * channels * factor_bytes <= MOST_PATCH_BYTES
 
     @property
     def work(self) -> int:
@@ -84,42 +95,51 @@ class Filter:
 
     def launch(self, epilogue: Epilogue) -> tuple[Launch, list[Array]]:
         """With the constant inputs that follow the image."""
-        window, (outputs, *_, inputs) = self.window, self.weights.shape
+        window, weights = self.window, packing.centred(self.weights, self.weight_zero)
         batch, windows = window.likely_windows(self.x)
-        weights, groups = _centred(self), range(1 if self.is_depthwise else self.groups)
-        arithmetic = _arithmetic(self, weights, outputs // len(groups), math.prod(windows))
+        arithmetic = self._arithmetic(weights, math.prod(windows))
         tile, terms = arithmetic.tile, UNIT_BYTES // arithmetic.factor.size
-        starts = block_starts(outputs // len(groups), tile.width)
+        in_place = arithmetic.sums == f32 and self.groups == 1 and not window.is_padded
+        is_sparse = window.dilations[0] >= _SPARSE_ROWS and not in_place
         if self.is_depthwise:
-            channels, blocks = terms * tile.vectors * tile.lanes, [(x, x) for x in starts]
-            row_step = math.gcd(window.strides[0], terms * window.dilations[0])
-            runs, places = _depthwise_runs(weights, window, terms, row_step, channels)
+            channels, row_step = terms * tile.vectors * tile.lanes, terms * window.dilations[0]
+            row_step = row_step if is_sparse else math.gcd(window.strides[0], row_step)
+            runs, places = packing.depthwise_runs(weights, window, terms, row_step, channels)
         else:
-            channels, row_step = inputs, 1
-            blocks = [(g * inputs, g * outputs // len(groups) + x) for g in groups for x in starts]
-            longest = _TERMS_OF_INT16 if arithmetic.sums == i64 else None
-            runs, places = _runs(weights, window, terms, longest)
+            channels, row_step = weights.shape[-1], window.dilations[0] if is_sparse else 1
+            runs, places = packing.dense_runs(
+                weights, window, terms, row_step, arithmetic.sums == i64
+            )
+        firsts, blocks = self._blocks(tile.width)
 
-        window_rows, run_units = places[-1][0] + 1, runs.shape[2] // terms
-        patch = choose_patch(
-            windows,
+        window_rows, run_units = places[-1][0] + max(self.phases)[0] + 1, runs.shape[2] // terms
+        pixel_bytes, pixel_steps = (
+            channels * arithmetic.factor.size,
+            block_steps(tile, 1, len(places) * run_units),
+        )
+        sharing = 1 if self.is_depthwise else len(blocks) // self.groups
+        height, width = choose_patch(
+            (1, windows[1]) if is_sparse else windows,
             (window.strides[0] // row_step, window.strides[1]),
             (window_rows, window.spans[1]),
-            channels * arithmetic.factor.size,
+            pixel_bytes,
             tile.rows,
+            0 if in_place else pixel_bytes / tile.lanes / (sharing * pixel_steps),
         )
-        patches = batch * math.prod(-(-a // b) for a, b in zip(windows, patch, strict=True))
-        steps = block_steps(tile, math.prod(patch), len(places) * run_units)
+        patches, steps = (
+            batch * -(-windows[0] // height) * -(-windows[1] // width),
+            height * width * pixel_steps,
+        )
         blocks_per_job = share_blocks(len(blocks), patches, steps)
         settings = parameters(
             CONVOLUTION,
             **window.settings(),
             rank=0 if window.is_pointwise else len(self.x.shape or ()),
-            channels=self.groups * inputs,
-            outputs=outputs,
+            channels=self.groups * weights.shape[-1],
+            outputs=self.outputs,
             fill=self.x_zero,
-            patch_height=patch[0],
-            patch_width=patch[1],
+            patch_height=height,
+            patch_width=width,
             patch_channels=channels,
             row_step=row_step,
             pair_step=window.dilations[0],
@@ -129,104 +149,72 @@ class Filter:
             jobs_per_task=jobs_per_task(steps * blocks_per_job),
         )
         source = Type.of(self.x.dtype)
-        in_place = source == f32 and self.groups == 1 and not window.is_padded
-        variant = Convolution(source, arithmetic, in_place, epilogue)
-        panels = _panels(runs, _initial(self, weights, arithmetic), blocks, arithmetic)
+        zero = self.x_zero + 128 * (source == i8 and arithmetic.factor == u8)
+        bias = None if self.bias is None else np.tile(self.bias, len(self.phases))
+        initial = packing.initial_sums(weights, bias, zero, arithmetic.sums)
+        variant = Convolution(source, arithmetic, in_place, window.spread, epilogue)
         tables = [np.array(table, np.int64) for table in (blocks, places)]
+        panels = packing.panels(runs, initial, firsts, arithmetic)
         return launch("layers.convolve", (variant,), *settings), [panels, *tables]
+
+    @property
+    def _side_by_side(self) -> int:
+        """How many outputs may share a block."""
+        return self.outputs if self.is_depthwise else self.outputs // self.groups
+
+    def _arithmetic(self, weights: Array, pixels: int) -> Arithmetic:
+        sums, depthwise = self.held_as, self.is_depthwise
+        tile = choose_tile(self._side_by_side, pixels, sums == f32, depthwise)
+        factor = weight = f32 if sums == f32 else i16
+        if weights.dtype == np.int8 and not depthwise:
+            if self.x.dtype.itemsize == 1 and has_vnni(tile.lanes):
+                factor, weight = u8, i8
+            elif pixels <= _FEW_PIXELS and weights.size >= _MANY_WEIGHTS:
+                weight = i8
+        return Arithmetic(factor, weight, sums, tile, depthwise)
+
+    def _blocks(self, width: int) -> tuple[list[int], list[list[int]]]:
+        """Each block's first row of weights, and its `BLOCK`."""
+        firsts, blocks, count = [], [], self._side_by_side
+        for phase, (row, column) in enumerate(self.phases):
+            y, x = divmod(phase, self.window.spread[1])
+            for group in range(self.outputs // count):
+                for start in block_starts(count, width):
+                    channel = start if self.is_depthwise else group * self.weights.shape[-1]
+                    firsts.append(phase * self.outputs + group * count + start)
+                    blocks.append([channel, group * count + start, row, column, y, x])
+        return firsts, blocks
+
+
+def transposed(layer: Filter) -> Filter | None:
+    """The filter that computes the transpose of `layer`, whose pads are then cut off the result.
+
+    The pixels that lie alike between strides are a plain convolution. None unless there are as many
+    of each kind.
+    """
+    window, taps, shifts, margins = layer.window, [], [], []
+    for size, stride, before, after in zip(
+        window.kernel, window.strides, window.before, window.after, strict=True
+    ):
+        extra, rest = divmod(size - before - after, stride)
+        if rest or (size % stride and layer.x.dtype.kind == "f"):  # Zero times infinity is NaN.
+            return None
+        count, phases = -(-size // stride), np.arange(stride)[:, None] + before
+        taps.append(np.minimum(phases % stride + stride * np.arange(count)[::-1], size))
+        shifts.append((phases[:, 0] // stride - before // stride).tolist())
+        span, first = count + shifts[-1][-1], count - 1 - before // stride
+        margins.append((span, first, extra - 2 + span - first))
+    padded = np.pad(
+        layer.weights, [(0, 0), (0, 1), (0, 1), (0, 0)], constant_values=layer.weight_zero
+    )
+    weights = padded[:, taps[0][:, None, :, None], taps[1][None, :, None, :]]
+    weights = np.moveaxis(weights, 0, 2).reshape(-1, *weights.shape[3:])
+    spans, befores, afters = zip(*margins, strict=True)
+    plain = Window(spans, before=befores, after=afters, spread=window.strides)
+    return replace(layer, weights=weights, window=plain, phases=tuple(itertools.product(*shifts)))
 
 
 def reach(dtype: DType, zero: int) -> int:
     """How far an integer can be from its zero point."""
     least, largest = Type.of(dtype).limits
     return max(largest - zero, zero - least)
-
-
-def _arithmetic(layer: Filter, weights: Array, outputs: int, pixels: int) -> Arithmetic:
-    sums, depthwise = layer.held_as, layer.is_depthwise
-    tile = choose_tile(outputs, max(pixels, 2 * depthwise), sums == f32)
-    factor = weight = f32 if sums == f32 else i16
-    if weights.dtype == np.int8 and not depthwise:
-        if layer.x.dtype.itemsize == 1 and has_vnni(tile.lanes):
-            factor, weight = u8, i8
-        elif pixels <= _FEW_PIXELS and weights.size >= _MANY_WEIGHTS:
-            weight = i8
-    return Arithmetic(factor, weight, sums, tile, depthwise)
-
-
-def _centred(layer: Filter) -> Array:
-    """Integer weights less their zero point, as int8 if they fit."""
-    if layer.weights.dtype != np.uint8 and not layer.weight_zero:
-        return layer.weights
-    weights = layer.weights.astype(np.int16) - layer.weight_zero
-    return weights.astype(np.int8) if -128 <= weights.min() <= weights.max() < 128 else weights
-
-
-def _runs(
-    weights: Array, window: Window, terms: int, longest: int | None
-) -> tuple[Array, list[tuple[int, int]]]:
-    """[outputs, runs, whole units], and each run's row and offset in a window."""
-    outputs, height, width, channels = weights.shape
-    down, across = window.dilations
-    columns = 1 if across == 1 else width
-    length = width * channels // columns
-    pieces = -(-length // (longest or length))
-    piece = -(-length // (pieces * terms)) * terms
-    runs = _extended(weights.reshape(outputs, height * columns, length), 2, pieces * piece)
-    places = [
-        (y * down, x * across * channels + index * piece)
-        for y, x, index in np.ndindex(height, columns, pieces)
-    ]
-    return runs.reshape(outputs, len(places), piece), places
-
-
-def _depthwise_runs(
-    weights: Array, window: Window, terms: int, row_step: int, pixel_pitch: int
-) -> tuple[Array, list[tuple[int, int]]]:
-    """A run is one unit, whose terms lie below each other."""
-    outputs, height, width, _ = weights.shape
-    (down, across), rows = window.dilations, -(-height // terms)
-    units = _extended(weights, 1, rows * terms).reshape(outputs, rows, terms, width)
-    places = [
-        (y * terms * down // row_step, x * across * pixel_pitch) for y, x in np.ndindex(rows, width)
-    ]
-    return units.swapaxes(2, 3).reshape(outputs, len(places), terms), places
-
-
-def _initial(layer: Filter, weights: Array, arithmetic: Arithmetic) -> Array:
-    """The bias, less what the zero point adds to each sum."""
-    dtype = _dtype(arithmetic.sums)
-    initial = np.zeros(len(weights), dtype)
-    if layer.bias is not None:
-        initial += layer.bias.astype(dtype)
-    if zero := layer.x_zero + 128 * (layer.x.dtype == np.int8 and arithmetic.factor == u8):
-        initial -= weights.reshape(len(weights), -1).sum(1, dtype) * dtype.type(zero)
-    return initial
-
-
-def _panels(
-    runs: Array, initial: Array, blocks: list[tuple[int, int]], arithmetic: Arithmetic
-) -> Array:
-    """The bytes that each block reads, in order: its initial sums, then [units, channels]."""
-    tile, terms = arithmetic.tile, UNIT_BYTES // arithmetic.factor.size
-    lanes = np.minimum(np.arange(tile.vectors * tile.lanes), tile.width - 1)
-    channels = np.array([first for _, first in blocks])[:, None] + lanes
-    flat = np.ascontiguousarray(runs.reshape(len(runs), -1), _dtype(arithmetic.weight))
-    units = flat.view(f"u{terms * arithmetic.weight.size}")
-    head = initial[channels].view(units.dtype).reshape(len(blocks), -1, len(lanes))
-    panels = np.empty((len(blocks), head.shape[1] + units.shape[1], len(lanes)), units.dtype)
-    np.concatenate([head, units[channels].swapaxes(1, 2)], 1, out=panels)
-    return panels.reshape(len(blocks), -1).view(np.uint8)
-
-
-def _extended(array: Array, axis: int, size: int) -> Array:
-    """With zeros at the end of an axis."""
-    if array.shape[axis] == size:
-        return array
-    longer = np.zeros((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
-    longer[tuple(map(slice, array.shape))] = array
-    return longer
-
-
-def _dtype(type: Type) -> np.dtype[Any]:
-    return np.dtype(f"{type.kind}{type.size}")

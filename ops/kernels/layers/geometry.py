@@ -30,6 +30,8 @@ class Window:
     before: Pair = (0, 0)
     after: Pair = (0, 0)
     same_padding: bool = False
+    spread: Pair = (1, 1)
+    """How many pixels of the output each window gives, in a transposed convolution."""
 
     @staticmethod
     def of(
@@ -64,7 +66,7 @@ class Window:
 
     @property
     def is_pointwise(self) -> bool:
-        return self.kernel == self.strides == (1, 1) and not self.is_padded
+        return self.kernel == self.strides == self.spread == (1, 1) and not self.is_padded
 
     def likely_windows(self, x: TensorType) -> tuple[int, Pair]:
         """The batch, and how many windows there are along each axis."""

@@ -73,29 +73,55 @@ class Pool:
 
 
 @dataclass(frozen=True)
+class Taps:
+    """For each new pixel of an axis, one old pixel to copy or two to blend."""
+
+    neighbours: Array
+    shares: Array
+
+    @staticmethod
+    def copying(pixels: Array) -> "Taps":
+        return Taps(pixels[:, None], np.ones((len(pixels), 1), np.int32))
+
+    @staticmethod
+    def between(positions: Array, size: int) -> "Taps":
+        inside = np.clip(positions, 0, size - 1)
+        near = inside.astype(np.int64)
+        far, share = np.minimum(near + 1, size - 1), (inside - near).astype(np.float32)
+        return Taps(np.stack([near, far], 1), np.stack([1 - share, share], 1))
+
+
+@dataclass(frozen=True)
 class Resize:
     x: TensorType
-    """Of float32, with a fixed image."""
-    positions: tuple[Array, Array]
-    """Where each new row and column lies in the old image. Integers copy; floats blend."""
+    """Of float32 or int32, with a fixed image."""
+    axes: tuple[Taps, Taps]
+    x_bound: int | None = None
 
-    bound, held_as = None, f32
+    @property
+    def bound(self) -> int | None:
+        gains = (int(np.abs(taps.shares, dtype=np.float64).sum(1).max()) for taps in self.axes)
+        return self.x_bound and self.x_bound * math.prod(gains)
+
+    @property
+    def held_as(self) -> Type:
+        return Type.of(self.x.dtype)
 
     @property
     def work(self) -> int:
         batch, *_, channels = likely_shape(self.x)
-        return batch * channels * math.prod(map(len, self.positions))
+        return batch * channels * math.prod(len(taps.shares) for taps in self.axes)
 
     def launch(self, epilogue: Epilogue) -> tuple[Launch, list[Array]]:
         _, height, width, channels = likely_shape(self.x)
-        tables = []
-        for size, positions in zip((height, width), self.positions, strict=True):
-            inside = np.clip(positions, 0, size - 1)
-            near = inside.astype(np.int64)
-            far, share = np.minimum(near + 1, size - 1), (inside - near).astype(np.float32)
-            tables += [np.stack([near, far], 1), np.stack([1 - share, share], 1)]
-        variant = self.positions[0].dtype.kind == "f", block_width(channels, f32.size), epilogue
+        counts = tuple(taps.shares.shape[1] for taps in self.axes)
+        variant = self.held_as, counts, block_width(channels, UNIT_BYTES), epilogue
         settings = parameters(RESIZING, height=height, width=width, channels=channels)
+        tables = [
+            table
+            for taps in self.axes
+            for table in (taps.neighbours.astype(np.int64), taps.shares.astype(self.x.dtype))
+        ]
         return launch("layers.resize", variant, *settings), tables
 
 
@@ -127,7 +153,7 @@ class Product:
         rows, (terms, columns) = likely_shape(self.a)[-2], likely_shape(self.b)[-2:]
         factor = f32 if self.held_as == f32 else i16
         tile = choose_tile(columns, rows, factor == f32)
-        _, job_rows = choose_patch((1, rows), (1, 1), (1, 1), terms * factor.size, tile.rows)
+        _, job_rows = choose_patch((1, rows), (1, 1), (1, 1), terms * factor.size, tile.rows, 0)
         steps = block_steps(tile, job_rows, terms * factor.size // UNIT_BYTES)
         settings = parameters(
             PRODUCT,

@@ -30,6 +30,7 @@ class Patch:
     top: Value
     left: Value
     rows: Value
+    row_step: Value
     columns: Value
 
     def inside(self, image: Image) -> tuple[Value, Value]:
@@ -52,7 +53,7 @@ def copy_group(patch: Patch, image: Image, channels: Value) -> None:
     pieces = select(whole, minimum(end - first, 1), end - first)
     length = select(whole, (end - first) * channels, channels)
     for row in loop(patch.rows):
-        y, line = patch.top + row, patch.memory + row * patch.pitch
+        y, line = patch.top + row * patch.row_step, patch.memory + row * patch.pitch
         on_image = (y >= 0) & (y < image.height)
         for place in loop(0, select(on_image, first, end) * channels, lanes):
             (line + place).store(fill)
@@ -65,9 +66,7 @@ def copy_group(patch: Patch, image: Image, channels: Value) -> None:
             (line + place).store(fill)
 
 
-def copy_block(
-    patch: Patch, image: Image, arithmetic: Arithmetic, row_step: Value, pair_step: Value
-) -> None:
+def copy_block(patch: Patch, image: Image, arithmetic: Arithmetic, pair_step: Value) -> None:
     """A tile's width of channels, a unit each. Integers pair up with those of a lower row."""
     tile, factor, (first, end) = arithmetic.tile, arithmetic.factor, patch.inside(image)
     lanes, terms = tile.vectors * tile.lanes, 1 if factor == f32 else 2
@@ -78,7 +77,7 @@ def copy_block(
         line = (patch.memory + row * patch.pitch).view(fill.type * tile.vectors)
         sources = []
         for term in range(terms):
-            y = patch.top + row * row_step + term * pair_step
+            y = patch.top + row * patch.row_step + term * pair_step
             on_image = (y >= 0) & (y < image.height)
             start = image.data + (y * image.width + patch.left + first) * image.channels
             start = Pointer(select(on_image, start.address, padding.address), padding.element)

@@ -4,15 +4,16 @@ from functools import cache
 from typing import Final
 
 from onnx_ferry.ops.compiler.processor import target
+from onnx_ferry.ops.kernels.layers.geometry import Pair
 from onnx_ferry.ops.kernels.layers.variants import MOST_PATCH_PIXELS, MOST_ROWS, UNIT_BYTES, Tile
 
-PATCH_BYTES: Final = 24 << 10
+_PATCH_BYTES: Final = 24 << 10
 """With the weights and the results, about what the first cache holds."""
 MOST_PATCH_BYTES: Final = 256 << 10
 """A patch is on the stack, of which a thread has half a megabyte or more."""
-_ENOUGH_PIXELS: Final = 48
+_ENOUGH_PIXELS: Final = 96
 """For the weights to be worth fetching from beyond the second cache."""
-_PATCH_OVERHEAD: Final = 4
+_OVERHEAD: Final = 4
 """What a job costs to start, and a row of a patch to copy, in pixels."""
 _TASK_STEPS: Final = 1 << 15
 """How many products of vectors are worth handing to another thread."""
@@ -33,14 +34,15 @@ def block_width(channels: int, element_bytes: int) -> int:
     return min(2 * target().vector_bytes // element_bytes, 1 << channels.bit_length() - 1)
 
 
-def choose_tile(channels: int, pixels: int, is_float: bool) -> Tile:
+def choose_tile(channels: int, pixels: int, is_float: bool, depthwise: bool = False) -> Tile:
     """Few shapes are on offer, since each is a kernel to compile."""
     processor = target()
     most = processor.vector_bytes // UNIT_BYTES
     lanes = next((n for n in (4, 8) if channels <= n < most), most)
+    is_vector = pixels == 1 and not depthwise
     if channels <= lanes:
-        return Tile(1 if pixels == 1 else MOST_ROWS, 1, lanes, channels)
-    if pixels == 1:
+        return Tile(1 if is_vector else MOST_ROWS, 1, lanes, channels)
+    if is_vector:
         shapes = [(1, 4), (1, 1)]
     elif processor.vector_registers == 32:
         shapes = [(6, 4), (8, 3), (8, 2), (8, 1)]
@@ -51,6 +53,8 @@ def choose_tile(channels: int, pixels: int, is_float: bool) -> Tile:
         """Two products or two loads take a cycle."""
         products, loads = tile.rows * tile.vectors, tile.rows + tile.vectors
         step = max(products, loads) + loads / 4 + 1
+        if depthwise:  # Each product loads, and a block is best made of whole cache lines.
+            step = products + loads / 2 + products / 8 * (tile.vectors % 2)
         return -(-pixels // tile.rows) * -(-channels // tile.width) * step
 
     tiles = (Tile(rows, vectors, lanes, vectors * lanes) for rows, vectors in shapes)
@@ -64,28 +68,26 @@ def block_starts(channels: int, width: int) -> list[int]:
 
 @cache
 def choose_patch(
-    windows: tuple[int, int],
-    strides: tuple[int, int],
-    spans: tuple[int, int],
-    pixel_bytes: int,
-    tile_rows: int,
-) -> tuple[int, int]:
-    """A job's height and width: those that copy and waste least. One window must fit."""
+    windows: Pair, strides: Pair, spans: Pair, pixel_bytes: int, tile_rows: int, copying: float
+) -> Pair:
+    """A job's height and width: those that copy and waste least. One window must fit.
+
+    `copying` is what a pixel of the patch costs, where computing one of the output costs 1.
+    """
 
     def covered(axis: int, count: int) -> int:
         return (count - 1) * strides[axis] + spans[axis]
 
-    def size(shape: tuple[int, int]) -> int:
-        return covered(0, shape[0]) * covered(1, shape[1]) * pixel_bytes
+    def job_cost(height: int, width: int) -> float:
+        copied = covered(0, height) * (covered(1, width) + _OVERHEAD)
+        return -(-height * width // tile_rows) * tile_rows + copied * copying + _OVERHEAD
 
-    def cost(shape: tuple[int, int]) -> float:
-        height, width = shape
-        jobs = -(-windows[0] // height) * -(-windows[1] // width)
-        computed = -(-height * width // tile_rows) * tile_rows
-        copied = (
-            covered(0, height) * (covered(1, width) + _PATCH_OVERHEAD) / strides[0] / strides[1]
+    def cost(shape: Pair) -> float:
+        down, across = (
+            [(total // size, size), (total % size > 0, total % size)]
+            for total, size in zip(windows, shape, strict=True)
         )
-        return jobs * (computed + copied / 2 + _PATCH_OVERHEAD)
+        return sum(m * n * job_cost(height, width) for m, height in down for n, width in across)
 
     def widths(height: int) -> set[int]:
         """The widest that fits, and the same number of strips made even."""
@@ -93,14 +95,14 @@ def choose_patch(
         def fitting(budget: int) -> int:
             return (budget // pixel_bytes // covered(0, height) - spans[1]) // strides[1] + 1
 
-        enough = min(-(-(_ENOUGH_PIXELS + tile_rows) // height), fitting(MOST_PATCH_BYTES))
-        most = min(max(fitting(PATCH_BYTES), enough), MOST_PATCH_PIXELS // height, windows[1])
+        enough = min(-(-_ENOUGH_PIXELS // height), fitting(MOST_PATCH_BYTES))
+        most = min(max(fitting(_PATCH_BYTES), enough), MOST_PATCH_PIXELS // height, windows[1])
         if most < 1:
             return set()
         even = -(-windows[1] // -(-windows[1] // most))
         return {even, min(-(-even // tile_rows) * tile_rows, most), most - most % tile_rows or most}
 
-    heights = {-(-windows[0] // bands) for bands in range(1, 9)} | set(range(1, 9))
+    heights = {-(-windows[0] // bands) for bands in range(1, 5)} | {1, 2, 3, 4, 6, 8, 12}
     shapes = [(h, w) for h in sorted(heights) if h <= windows[0] for w in sorted(widths(h))]
     return min(shapes, key=cost)
 

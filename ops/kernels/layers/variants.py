@@ -40,6 +40,14 @@ CONVOLUTION: Final = words(
     "blocks_per_job",
     "jobs_per_task",
 )
+BLOCK: Final = words(
+    "input",  # Its first channels.
+    "output",
+    "row",  # With a spread: where its weights start in a window,
+    "column",
+    "y",  # and which pixel of the spread it gives.
+    "x",
+)
 POOLING: Final = words(*_IMAGE, "keeps_axes", "input_zero", "output_zero")
 RESIZING: Final = words("height", "width", "channels")
 PRODUCT: Final = words("terms", "columns", "a_zero", "b_zero", "job_rows", "jobs_per_task")
@@ -87,6 +95,7 @@ class Convolution:
     source: Type
     arithmetic: Arithmetic
     in_place: bool
+    spread: tuple[int, int]
     epilogue: Epilogue
 
 

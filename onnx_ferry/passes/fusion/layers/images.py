@@ -5,17 +5,23 @@ from typing import Any, Final, Literal
 
 import numpy as np
 
-from onnx_ferry.graphs.types.tensor_type import Array, TensorType, static
-from onnx_ferry.ops.kernels.layers.filters import Filter
+from onnx_ferry.graphs.types.tensor_type import TensorType, static
+from onnx_ferry.ops.kernels.layers.filters import Filter, transposed
 from onnx_ferry.ops.kernels.layers.geometry import Window
-from onnx_ferry.ops.kernels.layers.launches import Pool, Resize
-from onnx_ferry.passes.fusion.layers.matching import Match, Matcher, as_image_weights, usable
+from onnx_ferry.ops.kernels.layers.launches import Pool
+from onnx_ferry.passes.fusion.layers.matching import (
+    Match,
+    Matcher,
+    as_image_weights,
+    sole_source,
+    usable,
+)
 from onnx_ferry.passes.fusion.plan import Node, Plan
 
 _LARGEST: Final = float(np.finfo(np.float32).max)
 
 
-def _image(plan: Plan, name: str) -> TensorType | None:
+def image_type(plan: Plan, name: str) -> TensorType | None:
     """Its type with the channels last."""
     x = plan.types.get(name)
     if x is None or x.dtype != np.float32 or x.shape is None or len(x.shape) not in (3, 4):
@@ -50,7 +56,7 @@ def _window(node: Node, x: TensorType, kernel: Any) -> Window | None:
 
 def _conv(plan: Plan, node: Node) -> Match | None:
     name, weight_name, bias_name = [*node.inputs, ""][:3]
-    x, weights, bias = _image(plan, name), plan.constant(weight_name), plan.constant(bias_name)
+    x, weights, bias = image_type(plan, name), plan.constant(weight_name), plan.constant(bias_name)
     if x is None or weights is None or (bias_name and bias is None) or weights.dtype != np.float32:
         return None
     kernel = list(weights.shape[2:])
@@ -64,8 +70,25 @@ def _conv(plan: Plan, node: Node) -> Match | None:
     return Match([node], [name], layer, True) if usable(layer) else None
 
 
+def _conv_transpose(plan: Plan, node: Node) -> Match | None:
+    name, weight_name, bias_name = [*node.inputs, ""][:3]
+    x, weights, bias = image_type(plan, name), plan.constant(weight_name), plan.constant(bias_name)
+    if x is None or weights is None or (bias_name and bias is None) or weights.dtype != np.float32:
+        return None
+    kernel, attributes = list(weights.shape[2:]), node.attributes
+    window, extra = _window(node, x, kernel), attributes.get("output_padding", ())
+    if window is None or window.same_padding or window.dilations != (1, 1) or any(extra):
+        return None
+    if attributes.get("group", 1) != 1 or "output_shape" in attributes:
+        return None
+    if attributes.get("kernel_shape", kernel) != kernel or not np.isfinite(weights).all():
+        return None
+    layer = transposed(Filter(x, as_image_weights(np.moveaxis(weights, 0, -1)), window, 1, bias))
+    return Match([node], [name], layer, True) if layer and usable(layer) else None
+
+
 def _pool(plan: Plan, node: Node) -> Match | None:
-    x = _image(plan, node.inputs[0])
+    x = image_type(plan, node.inputs[0])
     window = x and _window(node, x, node.attributes.get("kernel_shape", ()))
     if not x or not window or len(node.outputs) > 1 or window.dilations != (1, 1):
         return None
@@ -85,7 +108,7 @@ def _pool(plan: Plan, node: Node) -> Match | None:
 
 def _global_mean(plan: Plan, node: Node) -> Match | None:
     name, axes_name = [*node.inputs, ""][:2]
-    x = _image(plan, name)
+    x = image_type(plan, name)
     if x is None or x.shape is None:
         return None
     rank = len(x.shape)
@@ -99,15 +122,12 @@ def _global_mean(plan: Plan, node: Node) -> Match | None:
 
 def _repaired_max_pool(plan: Plan, node: Node) -> Match | None:
     """What `graphs.legal.nans.max_pool` writes to keep NaN and -inf, as our maximum does."""
-
-    def source(reader: Node, index: int, *op_types: str) -> Node | None:
-        name = reader.inputs[index]
-        producer = plan.producer(name) if plan.only_reader(name) else None
-        return producer if producer and producer.op_type in op_types else None
-
-    pool, ceil = source(node, 0, "MaxPool"), source(node, 1, "Ceil")
-    means = ceil and source(ceil, 0, "Conv", "AveragePool")
-    marks = means and source(means, 0, "HardSigmoid")
+    pool, ceil = (
+        sole_source(plan, node.inputs[0], "MaxPool"),
+        sole_source(plan, node.inputs[-1], "Ceil"),
+    )
+    means = ceil and sole_source(plan, ceil.inputs[0], "Conv", "AveragePool")
+    marks = means and sole_source(plan, means.inputs[0], "HardSigmoid")
     if not (pool and ceil and means and marks) or marks.inputs != pool.inputs:
         return None
     maximum, mean = _pool(plan, pool), MATCHERS[means.op_type](plan, means)
@@ -126,55 +146,12 @@ def _repaired_max_pool(plan: Plan, node: Node) -> Match | None:
     return replace(maximum, nodes=[marks, means, ceil, pool, node])
 
 
-def _resize(plan: Plan, node: Node) -> Match | None:
-    name, _, scales_name, sizes_name = [*node.inputs, "", "", ""][:4]
-    x, new = _image(plan, name), plan.shape(node.outputs[0])
-    scales, sizes = plan.constant(scales_name), plan.constant(sizes_name)
-    if x is None or x.shape is None or new is None or not len(new) == len(x.shape) == 4:
-        return None
-    old_image, new_image = static(x.shape[1:3]), static(new[2:])
-    if not old_image or not new_image or 0 in new_image or new[:2] != (x.shape[0], x.shape[3]):
-        return None
-    if sizes is not None and sizes.size and sizes.tolist()[-2:] != [*new_image]:
-        return None
-    if scales is not None and scales.size:
-        if (scales * [1, 1, *old_image][-scales.size :]).tolist() != [1, 1, *new_image]:
-            return None
-    elif not sizes_name or not plan.is_folded(sizes_name) or new[0] is None:
-        return None
-    rows, columns = (_positions(node, *pair) for pair in zip(old_image, new_image, strict=True))
-    if rows is None or columns is None:
-        return None
-    return Match([node], [name], Resize(x, (rows, columns)), True)
-
-
-def _positions(node: Node, old: int, new: int) -> Array | None:
-    """Where each new pixel lies among the old, rounded as in onnxruntime."""
-    attributes, index = node.attributes, np.arange(new, dtype=np.float32)
-    coordinates = attributes.get("coordinate_transformation_mode", b"half_pixel")
-    policy = attributes.get("keep_aspect_ratio_policy", b"stretch")
-    if attributes.get("antialias") or "axes" in attributes or policy != b"stretch":
-        return None
-    if attributes.get("mode", b"nearest") == b"nearest":
-        rounding = coordinates, attributes.get("nearest_mode", b"round_prefer_floor")
-        repeats = rounding in ((b"asymmetric", b"floor"), (b"half_pixel", b"round_prefer_floor"))
-        return np.arange(new) // (new // old) if repeats and new % old == 0 else None
-    if attributes["mode"] != b"linear":
-        return None
-    scale = np.float32(new) / np.float32(old)
-    if coordinates == b"align_corners":
-        return index * np.float32(old - 1) / np.float32(max(new - 1, 1))
-    if coordinates == b"half_pixel" or (coordinates == b"pytorch_half_pixel" and new > 1):
-        return (index + 0.5) / scale - 0.5
-    return index / scale if coordinates == b"asymmetric" else None
-
-
 MATCHERS: Final[dict[str, Matcher]] = {
     "AveragePool": _pool,
     "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
     "Div": _repaired_max_pool,
     "GlobalAveragePool": _global_mean,
     "MaxPool": _pool,
     "ReduceMean": _global_mean,
-    "Resize": _resize,
 }

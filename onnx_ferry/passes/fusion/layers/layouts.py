@@ -10,7 +10,7 @@ from typing import Any, Final, TypeAlias
 import numpy as np
 import onnx
 
-from onnx_ferry.graphs.types.families import ELEMENTWISE
+from onnx_ferry.graphs.types.families import ELEMENTWISE, REDUCTIONS
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.ops.kernels.layers.launches import Layer
 from onnx_ferry.passes.fusion.layers.matching import Match, stand_in
@@ -157,12 +157,12 @@ def _along_an_axis(default: int) -> Callable[[Plan, Node, int], _Changes | None]
     return changes
 
 
-def _along_axes(plan: Plan, node: Node, rank: int) -> _Changes | None:
-    """For Pad and Slice, whose fourth input names the axes."""
-    axes = plan.constant(node.inputs[3]) if len(node.inputs) > 3 else None
+def _along_axes(plan: Plan, node: Node, rank: int, port: int = 3) -> _Changes | None:
+    """For a node with an input that names the axes."""
+    axes = plan.constant(node.inputs[port]) if len(node.inputs) > port else None
     if axes is None or not np.all((-rank <= axes) & (axes < rank)):
         return None
-    return {3: np.array(to_first(rank), axes.dtype)[axes]}
+    return {port: np.array(to_first(rank), axes.dtype)[axes]}
 
 
 def _pad(plan: Plan, node: Node, rank: int) -> _Changes | None:
@@ -174,7 +174,16 @@ def _pad(plan: Plan, node: Node, rank: int) -> _Changes | None:
     return {1: pads.reshape(2, rank)[:, to_last(rank)].ravel()}
 
 
+def _reduction(plan: Plan, node: Node, rank: int) -> _Changes | None:
+    if any(node.inputs[1:]):
+        return _along_axes(plan, node, rank, port=1)
+    axes = node.attributes.get("axes")
+    inside = axes and all(-rank <= axis < rank for axis in axes)
+    return {"axes": [to_first(rank)[axis] for axis in axes or ()]} if inside else None
+
+
 _AXES: Final[dict[str, Callable[[Plan, Node, int], _Changes | None]]] = {
+    **dict.fromkeys(REDUCTIONS, _reduction),
     "ArgMax": _along_an_axis(0),
     "Concat": _along_an_axis(0),
     "Pad": _pad,

@@ -10,8 +10,9 @@ import numpy as np
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType, static
 from onnx_ferry.ops.integer_average_pool import IntegerAveragePool, has_short_sums
 from onnx_ferry.ops.integer_conv import IntegerConv
-from onnx_ferry.ops.kernels.layers.filters import Filter
-from onnx_ferry.ops.kernels.layers.geometry import Window
+from onnx_ferry.ops.integer_conv_transpose import IntegerConvTranspose
+from onnx_ferry.ops.kernels.layers.filters import Filter, transposed
+from onnx_ferry.ops.kernels.layers.geometry import Pair, Window
 from onnx_ferry.ops.kernels.layers.launches import MOST_TERMS, Layer, Pool, Product
 from onnx_ferry.ops.windows import Pool as PoolOperator
 from onnx_ferry.passes.fusion.plan import Node, Plan
@@ -40,8 +41,14 @@ def stand_in(match: Match, inputs: Sequence[str], outputs: Sequence[str]) -> Nod
     return Node("Layer", [*inputs], [*outputs], name, parts=[*match.nodes])
 
 
+def sole_source(plan: Plan, name: str, *op_types: str) -> Node | None:
+    """The node of such a type that gives this tensor to one reader."""
+    node = plan.producer(name) if plan.only_reader(name) else None
+    return node if node and node.inputs and node.op_type in op_types else None
+
+
 def usable(layer: Filter) -> bool:
-    outputs, inputs = len(layer.weights), layer.weights.shape[-1]
+    outputs, inputs = layer.outputs, layer.weights.shape[-1]
     if not layer.weights.size or layer.groups < 1 or outputs % layer.groups or not layer.fits:
         return False
     if layer.x.shape is None or layer.x.shape[-1] not in (None, layer.groups * inputs):
@@ -56,23 +63,30 @@ def as_image_weights(weights: Array) -> Array:
     return weights[:, None] if weights.ndim == 3 else weights
 
 
-def _zero_points(plan: Plan, names: Sequence[str]) -> list[int] | None:
+def _zero_points(plan: Plan, names: Sequence[str]) -> Pair | None:
+    """Zeros for a node that has none."""
     arrays = [plan.constant(name) for name in names]
     zeros = [int(array) for array in arrays if array is not None and not array.ndim]
-    return zeros if len(zeros) == len(names) else None
+    first, second, *_ = *zeros, 0, 0
+    return (first, second) if len(zeros) == len(names) else None
 
 
 def _integer_conv(plan: Plan, node: Node) -> Match | None:
     operator, (x, weight_name, *zero_names) = node.operator, node.inputs
     weights, zeros = plan.constant(weight_name), _zero_points(plan, zero_names)
-    if not isinstance(operator, IntegerConv) or weights is None or zeros is None:
+    if weights is None or zeros is None or weights.ndim > 4:
         return None
-    if weights.ndim > 4:
-        return None
-    steps = operator.strides, operator.dilations, operator.pads
-    window = Window.of(weights.shape[1:-1], *steps, bool(operator.same_padding))
-    layer = Filter(plan.types[x], as_image_weights(weights), window, operator.groups, None, *zeros)
-    return Match([node], [x], layer) if usable(layer) else None
+
+    def filter_of(window: Window, groups: int = 1) -> Filter:
+        return Filter(plan.types[x], as_image_weights(weights), window, groups, None, *zeros)
+
+    kernel, layer = weights.shape[1:-1], None
+    if isinstance(operator, IntegerConv):
+        steps = operator.strides, operator.dilations, operator.pads
+        layer = filter_of(Window.of(kernel, *steps, bool(operator.same_padding)), operator.groups)
+    elif isinstance(operator, IntegerConvTranspose):
+        layer = transposed(filter_of(Window.of(kernel, operator.strides, None, operator.pads)))
+    return Match([node], [x], layer) if layer and usable(layer) else None
 
 
 def _integer_pool(plan: Plan, node: Node) -> Match | None:
@@ -152,6 +166,7 @@ MATCHERS: Final[dict[str, Matcher]] = {
     "Gemm": _gemm,
     "IntegerAveragePool": _integer_pool,
     "IntegerConv": _integer_conv,
+    "IntegerConvTranspose": _integer_conv,
     "IntegerMatMul": _matrix_product,
     "IntegerMaxPool": _integer_pool,
     "MatMul": _matrix_product,

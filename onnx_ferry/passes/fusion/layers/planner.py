@@ -7,16 +7,17 @@ from typing import Final
 import numpy as np
 
 from onnx_ferry.ops.kernels.layers.filters import Filter
-from onnx_ferry.ops.kernels.layers.launches import Layer, Pool
+from onnx_ferry.ops.kernels.layers.launches import Layer, Pool, Resize
 from onnx_ferry.ops.kernels.layers.variants import Epilogue
 from onnx_ferry.ops.rescale import Rescale
 from onnx_ferry.passes.fusion.epilogues import grow_epilogue
-from onnx_ferry.passes.fusion.layers import images, matching, policy
+from onnx_ferry.passes.fusion.layers import images, matching, policy, resizes
 from onnx_ferry.passes.fusion.layers.layouts import Stretches
 from onnx_ferry.passes.fusion.layers.matching import Match, stand_in
+from onnx_ferry.passes.fusion.meanings import leaf, term_of
 from onnx_ferry.passes.fusion.plan import Node, Plan
 
-_MATCHERS: Final = matching.MATCHERS | images.MATCHERS
+_MATCHERS: Final = matching.MATCHERS | images.MATCHERS | resizes.MATCHERS
 
 
 def plan_layers(plan: Plan) -> None:
@@ -65,6 +66,10 @@ def _launch(plan: Plan, node: Node, layer: Layer) -> None:
     (source,) = node.outputs
     if isinstance(layer, Filter):
         layer = _with_next_bias(plan, source, layer)
+    elif isinstance(layer, Resize) and layer.x.dtype.kind == "i":
+        if producer := plan.producer(node.inputs[0]):
+            term_of(plan, producer)  # That notes its range.
+        layer = replace(layer, x_bound=leaf(plan, node.inputs[0]).magnitude)
     within = None if layer.bound is None or layer.bound >= 2**63 else (-layer.bound, layer.bound)
     grown = grow_epilogue(plan, source, within=within, held_as=layer.held_as)
     names, scalars, narrow, pads = [], [], [], []
@@ -96,7 +101,7 @@ def _with_next_bias(plan: Plan, source: str, layer: Filter) -> Filter:
     if node is None or not isinstance(node.operator, Rescale) or node.inputs[0] != source:
         return layer
     bias, last_axes = plan.constant(node.inputs[3]), (-1, len(plan.shape(source) or ()) - 1)
-    if bias is None or bias.shape != (len(layer.weights),) or node.operator.axis not in last_axes:
+    if bias is None or bias.shape != (layer.outputs,) or node.operator.axis not in last_axes:
         return layer
     plan.rewire(node, [*node.inputs[:3], plan.add_constant(np.zeros(1, np.int32))], node.outputs)
     return replace(layer, bias=bias)

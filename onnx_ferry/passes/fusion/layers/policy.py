@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Final
 
+from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import f32
 from onnx_ferry.ops.kernels.layers.filters import Filter
 from onnx_ferry.ops.kernels.layers.geometry import likely_shape
@@ -42,10 +43,16 @@ def takes_stretches(plan: Plan, stretches: Stretches, layers: Iterable[Layer]) -
         )
 
     filters = [layer for layer in layers if isinstance(layer, Filter)]
-    saving = sum(_NODE / 2 - _OUR_HANDICAP * layer.work for layer in filters)
+    saving = sum(_NODE / 2 + layer.work * (_idling(layer) - 1 - _OUR_HANDICAP) for layer in filters)
     for node in stretches.followers():
         if node.op_type not in _STAY_BLOCKED:
             saving += _NODE + passes(node.outputs[0], 3)
     for name, is_permuted in stretches.borders():
         saving += _NODE + passes(name, 2) if is_permuted else -passes(name, 1)
     return bool(filters) and saving > 0
+
+
+def _idling(layer: Filter) -> float:
+    """onnxruntime's time over its best. With few outputs, it has too few sums under way."""
+    vectors = -(-layer.outputs * f32.size // target().vector_bytes)
+    return 1 if layer.is_depthwise or vectors > 2 else 1.3 if vectors == 2 else 2

@@ -1,0 +1,89 @@
+"""Laying out weights, at bind time, in the order in which tiles read them."""
+
+from typing import Any, Final
+
+import numpy as np
+
+from onnx_ferry.graphs.types.tensor_type import Array
+from onnx_ferry.ops.compiler.types import Type
+from onnx_ferry.ops.kernels.layers.geometry import Pair, Window
+from onnx_ferry.ops.kernels.layers.variants import UNIT_BYTES, Arithmetic
+
+_TERMS_OF_INT16: Final = 256
+"""So many products of an int16 and a centred byte fit int32."""
+
+
+def centred(weights: Array, zero: int) -> Array:
+    """Integers less their zero point, as int8 if they fit."""
+    if weights.dtype != np.uint8 and not zero:
+        return weights
+    weights = weights.astype(np.int16) - zero
+    return weights.astype(np.int8) if -128 <= weights.min() <= weights.max() < 128 else weights
+
+
+def dense_runs(
+    weights: Array, window: Window, terms: int, row_step: int, is_wide: bool
+) -> tuple[Array, list[Pair]]:
+    """[outputs, runs, whole units], and each run's row and offset in a window."""
+    outputs, height, width, channels = weights.shape
+    down, across = window.dilations
+    columns = 1 if across == 1 else width
+    length = width * channels // columns
+    pieces = -(-length // (_TERMS_OF_INT16 if is_wide else length))
+    piece = -(-length // (pieces * terms)) * terms
+    runs = _extended(weights.reshape(outputs, height * columns, length), 2, pieces * piece)
+    places = [
+        (y * down // row_step, x * across * channels + index * piece)
+        for y, x, index in np.ndindex(height, columns, pieces)
+    ]
+    return runs.reshape(outputs, len(places), piece), places
+
+
+def depthwise_runs(
+    weights: Array, window: Window, terms: int, row_step: int, pixel_pitch: int
+) -> tuple[Array, list[Pair]]:
+    """A run is one unit, whose terms lie below each other."""
+    outputs, height, width, _ = weights.shape
+    (down, across), rows = window.dilations, -(-height // terms)
+    units = _extended(weights, 1, rows * terms).reshape(outputs, rows, terms, width)
+    places = [
+        (y * terms * down // row_step, x * across * pixel_pitch) for y, x in np.ndindex(rows, width)
+    ]
+    return units.swapaxes(2, 3).reshape(outputs, len(places), terms), places
+
+
+def initial_sums(weights: Array, bias: Array | None, zero: int, sums: Type) -> Array:
+    """The bias, less what the factors' zero point adds to each sum."""
+    dtype = _dtype(sums)
+    initial = np.zeros(len(weights), dtype)
+    if bias is not None:
+        initial += bias.astype(dtype)
+    if zero:
+        initial -= weights.reshape(len(weights), -1).sum(1, dtype) * dtype.type(zero)
+    return initial
+
+
+def panels(runs: Array, initial: Array, firsts: list[int], arithmetic: Arithmetic) -> Array:
+    """The bytes that each block reads, in order: its initial sums, then [units, channels]."""
+    tile, terms = arithmetic.tile, UNIT_BYTES // arithmetic.factor.size
+    lanes = np.minimum(np.arange(tile.vectors * tile.lanes), tile.width - 1)
+    channels = np.array(firsts)[:, None] + lanes
+    flat = np.ascontiguousarray(runs.reshape(len(runs), -1), _dtype(arithmetic.weight))
+    units = flat.view(f"u{terms * arithmetic.weight.size}")
+    head = initial[channels].view(units.dtype).reshape(len(firsts), -1, len(lanes))
+    packed = np.empty((len(firsts), head.shape[1] + units.shape[1], len(lanes)), units.dtype)
+    np.concatenate([head, units[channels].swapaxes(1, 2)], 1, out=packed)
+    return packed.reshape(len(firsts), -1).view(np.uint8)
+
+
+def _extended(array: Array, axis: int, size: int) -> Array:
+    """With zeros at the end of an axis."""
+    if array.shape[axis] == size:
+        return array
+    longer = np.zeros((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
+    longer[tuple(map(slice, array.shape))] = array
+    return longer
+
+
+def _dtype(type: Type) -> np.dtype[Any]:
+    return np.dtype(f"{type.kind}{type.size}")
