@@ -8,7 +8,7 @@ from typing import Final, Self
 from onnx_ferry.converters.tosa.tensors import TosaTensor
 from onnx_ferry.errors import FerryError
 
-_MAX_RANK: Final = 6
+MAX_RANK: Final = 6
 
 _INT = "INT8|INT16|INT32"
 _FLOAT = "FP16|BF16|FP32"
@@ -118,8 +118,8 @@ class _Signature:
                     f"{f' with {given}' if given else ''}, got {tensor}"
                 )
             rows = [row for row, name in zip(rows, allowed, strict=True) if name == tensor.element]
-            if len(tensor.shape or ()) > _MAX_RANK:
-                raise FerryError(f"{port.name} must have rank {_MAX_RANK} or less, got {tensor}")
+            if len(tensor.shape or ()) > MAX_RANK:
+                raise FerryError(f"{port.name} must have rank {MAX_RANK} or less, got {tensor}")
             if 0 in (tensor.shape or ()) and tensor.element != "SHAPE":
                 raise FerryError(f"{port.name} must not be empty, got {tensor}")
             if tensor.shape is None or port.rank == "*":

@@ -32,6 +32,11 @@ class Sampling:
     positions: Array
     """The same in float32, as a runtime works them out, which decides what is nearest."""
 
+    @property
+    def unit(self) -> int:
+        """Every position is a whole number of such parts of a pixel."""
+        return math.lcm(self.start.denominator, self.step.denominator)
+
     def nearest(self, rounding: str) -> Array:
         picks: Array = _ROUNDINGS[rounding](self.positions.astype(np.float64))
         return picks.clip(0, self.size - 1).astype(np.int64)

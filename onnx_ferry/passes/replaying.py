@@ -17,13 +17,13 @@ from onnx_ferry.graphs.building import control_flow
 from onnx_ferry.graphs.building.builder import Builder, stamp
 from onnx_ferry.graphs.building.folding import FoldingBuilder
 from onnx_ferry.graphs.building.inference import attribute_values
+from onnx_ferry.graphs.files.inlining import inline
 from onnx_ferry.graphs.operator import DOMAIN, OPSET
 from onnx_ferry.graphs.rewriting.inspection import constant_tensor, describe, stamp_of
 from onnx_ferry.graphs.types.tensor_type import Array, Dim, Shape, TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops import operator_of
 from onnx_ferry.passes.opsets.spelling import respell
-from onnx_ferry.passes.preparing import inline_user_functions, user_functions
 
 _OPSET: Final = 22  # The first that infers the right size for a pool with ceil_mode.
 _SOFTMAXES: Final = ("Hardmax", "LogSoftmax", "Softmax")
@@ -38,7 +38,7 @@ def replay(model: ir.Model, shapes: Mapping[str, Shape]) -> tuple[Builder, dict[
     An input with a default is a constant, unless an output `<name>_next` makes it state.
     A node that can't be built again is copied as it is, for the target to refuse.
     """
-    inline_user_functions(model, user_functions(model))
+    inline(model, [function for function in model.functions.values() if function.domain != DOMAIN])
     graph, builder = model.graph, FoldingBuilder(model.graph.name or "main", _OPSET)
     outputs, state = [x.name for x in graph.outputs], {}
     for port in [x for x in graph.inputs if x.const_value is not None]:

@@ -8,7 +8,7 @@
 4. int64 narrows, the graph is checked, and the emitter writes it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Final
 
 import onnx_ir as ir
@@ -33,11 +33,14 @@ from onnx_ferry.converters.tosa.writer import (
 )
 from onnx_ferry.converters.tosa.writer.elements import narrow
 from onnx_ferry.converters.tosa.writer.emitter import emit
+from onnx_ferry.converters.tosa.writer.instructions import Lowerings
 from onnx_ferry.converters.tosa.writer.obstacles import has_fixed_shapes, refuse_obstacles
 from onnx_ferry.graphs.rewriting.driver import Rewrites, run_passes
-from onnx_ferry.graphs.rewriting.editor import WARNINGS_KEY
+from onnx_ferry.graphs.rewriting.editor import WARNINGS_KEY, Node
 from onnx_ferry.graphs.rewriting.transposes import CancelTransposes
 from onnx_ferry.graphs.types.tensor_type import Array
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops import OPERATORS
 from onnx_ferry.passes.pipeline import simplify
 from onnx_ferry.passes.quantized import compute_in_integers
 from onnx_ferry.passes.quantized.operators import AS_QDQ
@@ -69,8 +72,18 @@ _SELECT: Final = Rewrites(
     reductions.SELECT,
     rescaling.SELECT,
 )
+_BODIES: Final = Lowerings()
 _MOST_ROUNDS: Final = 16
-LOWERED: Final = _SELECT.operators | AS_QDQ.operators
+
+
+@_BODIES.add(*OPERATORS.keys() - _SELECT.operators)
+def _by_body(node: Node) -> Sequence[Value]:
+    """For an operator of ours that TOSA has nothing like."""
+    assert node.operator is not None
+    return node.operator.body(node.operands)
+
+
+LOWERED: Final = Rewrites(_BODIES, _SELECT, AS_QDQ).operators
 """The operators that have a rule."""
 
 
@@ -83,6 +96,7 @@ def write(model: ir.Model, state: Mapping[str | None, Array]) -> tuple[bytes, li
     run_passes(
         model,
         [
+            _BODIES,
             _until_done(_ARRANGE),
             SIMPLIFYING,
             CancelTransposes(),

@@ -171,12 +171,8 @@ def clamp(node: Node) -> Value:
     )
     if (least, most) == ends and nan_mode(node) == "PROPAGATE":
         return x
-    if (
-        least is not None
-        and most is not None
-        and least <= most
-        and (is_float or x.dtype.itemsize < 4)
-    ):
+    has_clamp = is_float or x.dtype.itemsize < 4
+    if has_clamp and least is not None and most is not None and least <= most:
         min_val, max_val = (list(np.array(end, x.dtype).tobytes()) for end in (least, most))
         return tosa("CLAMP", x, min_val=min_val, max_val=max_val, nan_mode=nan_mode(node))
     if least != ends[0]:

@@ -33,9 +33,11 @@ _ELEMENTS: Final = {
     **{np.dtype(f"uint{bits}"): f"INT{bits}" for bits in (8, 16, 32)},
     np.dtype(np.int64): "INT32",
 }
-_MOVING: Final = "CONCAT GATHER Identity PAD RESHAPE REVERSE SCATTER SELECT SLICE TILE TRANSPOSE"
+_MOVING: Final = """
+    CONCAT GATHER Identity PAD RESHAPE REVERSE SCATTER SELECT SLICE TILE TRANSPOSE
+""".split()
 _KEEPS_LOW_BITS: Final = {
-    *_MOVING.split(),
+    *_MOVING,
     *"ADD BITWISE_AND BITWISE_NOT BITWISE_OR BITWISE_XOR MUL NEGATE REDUCE_SUM SUB".split(),
 }
 _MONOTONIC: Final[dict[str, Callable[..., float]]] = {
@@ -154,7 +156,7 @@ class _Analysis:
         y, operands = node.outputs[0], [self.of(x) for x in inputs]
         if _dtype(y).kind not in "iu" or not inputs:
             return []
-        if name in _MOVING.split():
+        if name in _MOVING:
             data = [x for x in inputs if x.dtype == y.dtype and element_of(x) != "SHAPE"]
             return [_hull(map(self.of, data))]
         if name in _MONOTONIC and not (name == "MUL" and any(operands[2])):
@@ -167,6 +169,7 @@ class _Analysis:
         others = {
             "ABS": (0, largest),
             "ARGMAX": (0, length - 1),
+            "BITWISE_AND": (0, operands[-1][1]) if operands[-1][0] >= 0 else _UNKNOWN,
             "CAST": (low, high),
             "INTDIV": (low, high) if operands[-1][0] > 0 and low <= 0 else (-largest, largest),
             "REDUCE_SUM": (low * length, high * length),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from onnx_ferry.converters.tosa.signatures import MAX_RANK
 from onnx_ferry.converters.tosa.writer.instructions import (
     Lowerings,
     known,
@@ -52,6 +53,11 @@ def transpose(node: Node) -> Value:
     (x,), perm, shape = node.operands, permutation_of(node.ir) or (), node.output.static_shape
     if not moves_data(x.shape, perm):
         return reshaped(x, shape)
+    runs = _runs(perm, steps=(1,))
+    if x.ndim > MAX_RANK >= len(runs):  # Axes that stay neighbours move as one.
+        stored = sorted(runs, key=min)
+        merged = x.reshape([math.prod(x.static_shape[axis] for axis in run) for run in stored])
+        return transposed(merged, [*map(stored.index, runs)]).reshape(shape)
     return tosa("TRANSPOSE", x, shape=shape, perms=perm)
 
 
@@ -138,12 +144,12 @@ def pad_otherwise(node: Node) -> Value | None:
     return x
 
 
-def _runs(places: Sequence[int]) -> list[range]:
-    """`places`, cut into runs that count up or down by one."""
+def _runs(places: Sequence[int], steps: Sequence[int] = (1, -1)) -> list[range]:
+    """`places`, cut into runs that count by one of `steps`."""
     runs: list[range] = []
     for place in places:
         step = place - runs[-1][-1] if runs else 0
-        if abs(step) == 1 and (len(runs[-1]) == 1 or step == runs[-1].step):
+        if step in steps and (len(runs[-1]) == 1 or step == runs[-1].step):
             runs[-1] = range(runs[-1].start, place + step, step)
         else:
             runs.append(range(place, place + 1))

@@ -31,6 +31,7 @@ from onnx_ferry.ops.rescale import MAX_SHIFT, Rescale
 ARRANGE, FUSE, SELECT = Lowerings(), Lowerings(), Lowerings()
 
 _INT32: Final = np.dtype(np.int32)
+_TAKE: Final = BatchGather(axis=0, batch_dims=0)
 _PASSING: Final = ("Concat", "Reshape", "Transpose")
 
 
@@ -121,11 +122,7 @@ def rescale(node: Node) -> Value:
     if not is_direct:  # Clamped first, so that the sum can't overflow.
         ends = np.clip([low - zero, high - zero], -(2**31), 2**31 - 1).astype(np.int32)
         return (node.op.Clip(y, *ends) + zero).astype(dtype)
-    return (
-        y
-        if (low, high) == (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        else node.op.Clip(y, low, high)
-    )
+    return node.op.Clip(y, low, high)
 
 
 def _biased(x: Value, bias: Value) -> tuple[Value, int]:
@@ -148,11 +145,10 @@ def _scaled(
         twice &= bool((shift.constant > 31).any())
         if is_int48(x) and not twice and (short := multipliers.shortened(*form)) is not None:
             return _rescale(x, *short, 0, dtype, zero)
-        is_defined = form[1].min() >= (min(8 * x.dtype.itemsize + 1, 32) if dtype == _INT32 else 2)
-        if is_defined and (form[0] >= 0).all():
-            return _rescale(
-                _in_32_bits(x) if x.dtype == np.int64 else x, *form, x_zero, dtype, zero, twice
-            )
+        least_shift = min(8 * x.dtype.itemsize + 1, 32) if dtype == _INT32 else 2
+        if form[1].min() >= least_shift and (form[0] >= 0).all():
+            x = _in_32_bits(x) if x.dtype == np.int64 else x
+            return _rescale(x, *form, x_zero, dtype, zero, twice)
     x = _in_32_bits(x)
     y = multipliers.product(x - x_zero if x_zero else x, _spread(multiplier), _spread(shift), twice)
     if dtype == _INT32:
@@ -207,9 +203,8 @@ def table(node: Node) -> Value:
     if x.dtype == entries.dtype == np.int8:
         return tosa("TABLE", x, halves_swapped(entries))
     places = x.astype(np.int32) + 2 ** (8 * x.dtype.itemsize - 1)
-    return node.builder.apply(BatchGather(axis=0, batch_dims=0), [halves_swapped(entries), places])[
-        0
-    ]
+    (y,) = node.builder.apply(_TAKE, [halves_swapped(entries), places])
+    return y
 
 
 @SELECT.add("InterpolatedLookup")

@@ -38,7 +38,9 @@ class _Grid(NamedTuple):
     border: int
 
 
-@ARRANGE.add(like.Resize(like.Mul(like.Cast("x"), constant("factor")), ..., mode="linear"))
+@ARRANGE.add(
+    like.Resize(like.Mul(like.Cast("x"), constant("factor")), ..., mode="linear"), shared=True
+)
 def integer_interpolation(node: Node, x: Value, factor: Value) -> Value | None:
     """Of bytes, in a unit that makes every result whole."""
     number, axes = node.number(factor), samplings(node)

@@ -11,7 +11,6 @@ import numpy as np
 
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings, made_by, tosa
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.types.families import RESHAPES
 from onnx_ferry.graphs.types.tensor_type import DType, element_code
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import Rescale
@@ -24,10 +23,11 @@ _ORDERING: Final = """
     IntegerMatMul IntegerMaxPool Less LessOrEqual Max MaxPool Min ReduceMax ReduceMin TopK
 """.split()
 """Their results move with their operands, or not at all."""
-_MOVING: Final = [
-    *RESHAPES - {"Identity"},
-    *"Concat DepthToSpace Expand Gather Pad Slice SpaceToDepth Split Tile Transpose Where".split(),
-]
+_MOVING: Final = """
+    Concat DepthToSpace Expand Flatten Gather Pad Reshape Resize Slice SpaceToDepth Split Squeeze
+    Tile Transpose Unsqueeze Where
+""".split()
+"""They take either, so they stay with their operands."""
 
 
 def signed(x: Value) -> Value:

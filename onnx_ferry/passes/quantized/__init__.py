@@ -20,12 +20,13 @@ from onnx_ferry.graphs.rewriting.patterns import like
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.table_lookup import TableLookup
 from onnx_ferry.passes.quantized import arithmetic, layers, movement
-from onnx_ferry.passes.quantized.fixed import Grid
+from onnx_ferry.passes.quantized.fixed import Grid, quantize
 from onnx_ferry.passes.quantized.operators import AS_QDQ
 from onnx_ferry.passes.quantized.tracing import Tracer, parameters
 
 _RULES: Final = arithmetic.RULES | layers.RULES | movement.RULES
 _REASON_KEY: Final = "onnx_ferry.stays_float"
+_LAYERS: Final = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _DEQUANTIZED: Final = like.DequantizeLinear("x", ...).called("source")
 
 _QUANTIZATIONS, _LAST_LAYERS = Rewrites(), Rewrites()
@@ -45,7 +46,7 @@ def quantization(node: Node) -> Value | None:
         if dtype.kind not in "iu":
             raise FerryError(f"{dtype} is no integer")
         if x.constant is not None:
-            return node.builder.constant(Grid(scale, zero, dtype).quantize(x.constant))  # type: ignore[arg-type]
+            return node.builder.constant(quantize(x.constant, scale, zero, dtype))
         if scale.size > 1 or zero.size > 1:
             raise FerryError("its result is quantized by channel")
         return Tracer(node, _RULES).quantized(x, Grid(scale.item(), zero.item(), dtype)).values
@@ -72,7 +73,10 @@ def position(node: Node, x: Value, source: Node) -> Sequence[Value] | None:
     return None
 
 
-@_LAST_LAYERS.add("Conv", "ConvTranspose", "Gemm", "MatMul")
+@_LAST_LAYERS.add(
+    *(like[name](like.DequantizeLinear(), like.DequantizeLinear(), ...) for name in _LAYERS),
+    shared=True,
+)
 def layer_with_a_float_result(node: Node) -> Value | None:
     with suppress(FerryError):
         y = Tracer(node, _RULES).fixed(node.output)
@@ -84,21 +88,21 @@ def layer_with_a_float_result(node: Node) -> Value | None:
 
 
 def _warn_of_floats(editor: Editor) -> None:
-    nodes = [editor.node(node) for node in editor.graph.all_nodes()]
+    """The reason why a quantization stayed goes back along its operands."""
+    floats: list[Node] = []
     dequantized: set[Value] = set()
-    for node in nodes:
-        is_start = node.op_type == "DequantizeLinear" and node.operands[0].constant is None
-        if is_start or (
-            node.op_type != "QuantizeLinear" and dequantized.intersection(node.operands)
-        ):
-            dequantized.update(node.outputs)
+    for node in map(editor.node, editor.graph.all_nodes()):
+        if node.op_type == "DequantizeLinear":
+            dequantized.update(node.outputs if node.operands[0].constant is None else ())
+        elif dequantized.intersection(node.operands):
+            floats.append(node)
+            dequantized.update(node.outputs if node.op_type != "QuantizeLinear" else ())
     reasons: dict[Value, str] = {}
-    for node in reversed(nodes):
-        reason = node.ir.meta.get(_REASON_KEY) or _first(reasons, node.outputs)
-        if reason and node.op_type != "DequantizeLinear":
-            reasons |= {x: reason for x in node.operands if x in dequantized}
-    for node in nodes:
-        if (reason := _first(reasons, node.outputs)) and node.op_type != "DequantizeLinear":
+    for node in reversed(floats):
+        if reason := node.ir.meta.get(_REASON_KEY) or _first(reasons, node.outputs):
+            reasons |= dict.fromkeys(dequantized.intersection(node.operands), reason)
+    for node in floats:
+        if reason := _first(reasons, node.outputs):
             node.warn(f"it stays float: {reason}")
 
 

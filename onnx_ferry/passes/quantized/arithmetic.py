@@ -17,8 +17,8 @@ from onnx_ferry.passes.quantized.movement import movable
 from onnx_ferry.passes.quantized.tracing import Rule, Tracer, interpolated
 
 _ONE: Final = 2**15
-_EXP_RANGE: Final = 12
-"""Below the negative of this, the exponential is less than half of 1 / `_ONE`."""
+_EXP_RANGE: Final = 22
+"""Below the negative of this, the exponential is less than half of `_ONE**-2`."""
 
 
 def add(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
@@ -32,6 +32,13 @@ def multiply(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
     return a * b if (factor := b.real) is None else _times(a, factor)
 
 
+def square(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+    if (tracer.real(node.operands[1]) != 2).any():
+        raise FerryError("only a square has an integer form")
+    x = tracer.fixed(node.operands[0]).within(_ONE)
+    return x * x
+
+
 def divide(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
     a, b = map(tracer.fixed, node.operands)
     if (divisor := b.real) is not None and divisor.all():
@@ -39,7 +46,7 @@ def divide(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
     column = tracer.column(node.operands[1])
     if column is None or np.abs(column[1][column[1] != 0]).min(initial=b.limit) < b.limit / 512:
         raise FerryError("the divisor may be too small for fixed point")
-    a, b = a.filling(2**29), b.within(_ONE)
+    a, b = a.filling(2 * WIDE), b.within(_ONE)
     is_zero = b.values == 0
     infinite = node.op.Clip(a.values, -1, 1) * 2**30
     quotient = node.op.Where(is_zero, infinite, a.values / node.op.Where(is_zero, 1, b.values))
@@ -102,10 +109,15 @@ def softmax(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
     span = Grid(half * x.grid.scale / (_ONE - 1), 0, np.dtype(np.int16))
     places = x.holding(below, zero=-half).on(span)
     exponents = (np.linspace(-_ONE, _ONE, 513) - (_ONE - 1)) * span.scale
-    powers = interpolated(places.values, np.exp(exponents))
-    powers = powers.within(min(_ONE, 2**30 // y.static_shape[axes[0]]))
-    shares = powers.values * _ONE / op.ReduceSum(powers.values, axes)
-    return Fixed(shares, 1 / _ONE, 0, 1.0, x.error + 2 / _ONE)
+    # Its root is tabulated, because a long tail of small powers adds up.
+    roots = interpolated(places.values, np.exp(exponents / 2)).within(_ONE)
+    powers = roots * roots
+    # The coarser the total, the more bits the quotient has, which a flat distribution needs.
+    step = min(grid.scale, 2**-8) if grid else 2**-8
+    unit = min(max(2**-23 / step, y.static_shape[axes[0]] / WIDE), 2**-6)
+    shares = powers.values / _sum(powers, axes).on(Grid(unit)).values
+    scale = powers.scale / unit
+    return Fixed(shares, scale, 0, 1.0, x.error * step * 2**8 + scale)
 
 
 def _standardized(x: Fixed, axes: Sequence[int], epsilon: float) -> Fixed:
@@ -121,9 +133,9 @@ def _standardized(x: Fixed, axes: Sequence[int], epsilon: float) -> Fixed:
     unit, floor = centred * _ONE / largest, round(noise * _ONE) / largest
     squares = Fixed(unit * unit, 1.0, 0, _ONE**2).on(Grid(2.0 * count))
     variance = op.ReduceSum(squares.values, axes) + floor * floor / 2  # Half of it, to fit.
-    root = op.Max(variance / _ONE, 0) + _ONE // 2
-    for _ in range(count.bit_length() // 2 + 3):  # Newton's steps, from above.
-        root = op.Max((root + variance / root) / 2, 1)
+    root = variance / _ONE + _ONE // 2
+    for _ in range(min(count.bit_length() // 2 + 3, 13)):  # Newton's steps, which stay above 0.
+        root = (root + variance / root) / 2
     limit = math.sqrt(count)
     return Fixed(unit * _ONE / root, math.sqrt(0.5) / _ONE, 0, limit, limit / _ONE)
 
@@ -159,5 +171,6 @@ RULES: Final[dict[str | None, Rule]] = {
     **{f"{kind}Normalization": normalization for kind in ("Batch", "Group", "Instance", "Layer")},
     "Div": divide,
     "Mul": multiply,
+    "Pow": square,
     "Softmax": softmax,
 }

@@ -26,13 +26,13 @@ class Grid(NamedTuple):
     zero: int = 0
     dtype: DType = _INT32
 
-    def quantize(self, real: Any) -> Array:
-        """As QuantizeLinear does."""
-        with np.errstate(over="ignore"):
-            steps = np.rint(np.asarray(real, np.float32) / np.float32(self.scale))
-        limits = np.iinfo(self.dtype)
-        moved = np.nan_to_num(steps.astype(np.float64)) + self.zero
-        return np.asarray(moved.clip(limits.min, limits.max).astype(self.dtype))
+
+def quantize(real: Array, scale: Any, zero: Any, dtype: DType) -> Array:
+    """As QuantizeLinear does."""
+    with np.errstate(over="ignore"):
+        steps = np.rint(real.astype(np.float32) / np.float32(scale))
+    limits, moved = np.iinfo(dtype), np.nan_to_num(steps.astype(np.float64)) + zero
+    return np.asarray(moved.clip(limits.min, limits.max).astype(dtype))
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,11 @@ class Fixed:
 
     @classmethod
     def of(cls, values: Value, scale: Any, zero: Any = 0) -> Self:
-        if values.constant is not None:
-            ends: Any = [values.constant.astype(np.int64)]
-        else:
-            ends = [np.iinfo(values.dtype).min, np.iinfo(values.dtype).max]
-        limit = max(
-            float(np.abs((end - zero) * scale).max(initial=0)) for end in map(np.int64, ends)
-        )
+        known, limits = values.constant, np.iinfo(values.dtype)
+        if known is not None and np.size(scale) + np.size(zero) > 2:
+            return cls(values, scale, zero, float(np.abs((known - zero) * scale).max()))
+        ends = (limits.min, limits.max) if known is None else (known.min(), known.max())
+        limit = max(float(np.abs((int(end) - zero) * scale).max()) for end in ends)
         return cls(values, scale, zero, limit)
 
     @classmethod
@@ -116,13 +114,13 @@ class Fixed:
 
     def within(self, largest: int, dtype: DType = _INT32) -> Fixed:
         """With one scale and no zero point, in integers up to `largest`; exactly, if they fit."""
-        scale = (self.limit or 1) / largest
+        scale = (self.limit or 1) / min(largest, 2 * WIDE)
         is_exact = self.is_uniform and self.grid.scale >= scale
         return self.on(Grid(self.grid.scale if is_exact else scale, 0, dtype))
 
     def filling(self, largest: int, dtype: DType = _INT32) -> Fixed:
         """Like `within`, but with all the fractional bits that fit."""
-        scale = (self.limit or 1) / largest
+        scale = (self.limit or 1) / min(largest, 2 * WIDE)
         if self.is_uniform and self.grid.scale >= scale:
             scale = self.grid.scale / 2 ** int(np.log2(self.grid.scale / scale))
         return self.on(Grid(scale, 0, dtype))
@@ -180,8 +178,11 @@ def _rescaled(x: Value, ratio: Array, zero: Array, grid: Grid) -> Value:
         raise FerryError("its scale varies along several axes")
     if x.dtype == grid.dtype == _INT32 and ratio.max() >= 0.5:
         # Whole factors come first, so that no target has to provide for saturation.
-        factor = 2 ** np.maximum(np.frexp(ratio)[1] + 1, 0)
+        is_whole = (ratio == np.rint(ratio)).all() and not grid.zero
+        factor = np.rint(ratio) if is_whole else 2 ** np.maximum(np.frexp(ratio)[1] + 1, 0)
         x = (x - zero.astype(np.int32) if zero.any() else x) * factor.astype(np.int32)
+        if is_whole:
+            return x
         ratio, zero = ratio / factor, zero * 0
     elif grid.dtype.itemsize == 1 < x.dtype.itemsize and _has_many_ties(ratio) and zero.size == 1:
         # Rescale rounds ties up, and QuantizeLinear to even.

@@ -65,9 +65,8 @@ def _ungrouped(w: Fixed, groups: int) -> Fixed:
     inputs, outputs, *kernel = w.values.static_shape
     dense = np.full((groups, inputs // groups, groups, outputs, *kernel), w.zero, w.values.dtype)
     dense[range(groups), :, range(groups)] = w.values.constant.reshape(groups, -1, outputs, *kernel)
-    scale = np.broadcast_to(w.scale, (inputs, outputs, *[1] * len(kernel))).reshape(
-        groups, -1, outputs
-    )
+    scale = np.broadcast_to(w.scale, (inputs, outputs, *[1] * len(kernel)))
+    scale = scale.reshape(groups, -1, outputs)
     if (scale != scale[:, :1]).any():
         raise FerryError("the weights' scale varies along an axis that is summed")
     values = w.values.builder.constant(dense.reshape(inputs, -1, *kernel))
@@ -167,46 +166,36 @@ def average_pool(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fix
 
 
 def resize(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
-    """Interpolated in a unit that makes every weight whole."""
     if node.attributes["mode"] == "nearest":
         return moved(tracer, node, y, grid)
     x, axes = tracer.fixed(node.operands[0]), samplings(node)
-    unit = math.prod(math.lcm(a.start.denominator, a.step.denominator) for a in axes.values())
-    is_plain = node.attributes["mode"] == "linear" and not node.attributes["antialias"]
-    if (
-        is_plain
-        and x.values.dtype.itemsize == 1
-        and len(axes) <= 2
-        and all(map(_is_modest, axes.values()))
-    ):
-        x = x.on(
-            x.grid._replace(
-                zero=x.grid.zero - 128 * (x.values.dtype == np.uint8), dtype=np.dtype(np.int8)
-            )
-        )
+    unit = math.prod(item.unit for item in axes.values())
+    is_bilinear = node.attributes["mode"] == "linear" and not node.attributes["antialias"]
+    is_modest = 1 < unit <= 2**20 and len(axes) <= 2 and all(map(_is_modest, axes.values()))
+    if is_bilinear and is_modest and x.values.dtype.itemsize == 1:
+        # In this unit every weight is whole, so the Resize of integers is exact.
+        zero = x.grid.zero - 128 * (x.values.dtype == np.uint8)
+        x = x.on(Grid(x.grid.scale, zero, np.dtype(np.int8)))
         (sums,) = node.again(x.values.astype(np.int32) * unit, *node.inputs[1:])
-        return x.holding(sums, scale=x.grid.scale / unit, zero=x.grid.zero * unit)
+        return x.holding(sums, scale=x.grid.scale / unit, zero=zero * unit)
     for axis, item in axes.items():
-        pixels, weights = item.taps(node.attributes)
-        x, gain = x.within(2**15), float(np.abs(weights).sum(1).max())
-        shares = (
-            np.rint(weights.T * 2**14)
-            .astype(np.int32)
-            .reshape(-1, item.count, *[1] * (y.ndim - 1 - axis))
-        )
-        first, *others = (
-            node.op.Gather(x.values, tap, axis=axis) * share
-            for tap, share in zip(pixels.T, shares, strict=True)
-        )
-        error = x.error * gain + x.limit * len(shares) / 2**15
-        x = Fixed(sum(others, first), x.scale / 2**14, 0, x.limit * gain, error)
+        x = _weighted(x.within(2**15), axis, *item.taps(node.attributes))
     return x
 
 
 def _is_modest(axis: Sampling) -> bool:
-    """Whether the sums stay far inside int32, and the scale is one that hardware takes."""
-    unit = math.lcm(axis.start.denominator, axis.step.denominator)
-    return bool(unit <= 1024 and 1 / 256 <= axis.step < 8)
+    """Whether hardware takes such a scale."""
+    return axis.unit <= 2048 and 1 / 256 <= axis.step < 8
+
+
+def _weighted(x: Fixed, axis: int, pixels: Array, weights: Array) -> Fixed:
+    op, behind = x.values.builder.op, [1] * (x.values.ndim - 1 - axis)
+    shares = np.rint(weights.T * 2**14).astype(np.int32).reshape(-1, len(weights), *behind)
+    taps = zip(pixels.T, shares, strict=True)
+    first, *others = (op.Gather(x.values, tap, axis=axis) * share for tap, share in taps)
+    gain = float(np.abs(weights).sum(1).max())
+    error = x.error * gain + x.limit * len(shares) / 2**15
+    return Fixed(sum(others, first), x.scale / 2**14, 0, x.limit * gain, error)
 
 
 RULES: Final[dict[str | None, Rule]] = {

@@ -8,7 +8,7 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.types.families import RESHAPES
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.passes.quantized.fixed import WIDE, Fixed, Grid, aligned
+from onnx_ferry.passes.quantized.fixed import WIDE, Fixed, Grid, aligned, quantize
 from onnx_ferry.passes.quantized.tracing import Rule, Tracer
 
 _MOVING: Final = """
@@ -54,7 +54,7 @@ def chosen(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
         parts = [
             tracer.quantized(x, grid)
             if x.constant is None
-            else Fixed.of(builder.constant(grid.quantize(x.constant)), grid.scale, grid.zero)
+            else Fixed.of(builder.constant(quantize(x.constant, *grid)), grid.scale, grid.zero)
             for x in floats
         ]
     integers = {x: part.values for x, part in zip(floats, parts, strict=True)}

@@ -15,17 +15,13 @@ from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.interpolated_lookup import InterpolatedLookup
 from onnx_ferry.ops.table_lookup import TableLookup
-from onnx_ferry.passes.quantized.fixed import Fixed, Grid
+from onnx_ferry.passes.quantized.fixed import Fixed, Grid, quantize
 
 Rule: TypeAlias = Callable[["Tracer", Node, Value, Grid | None], Fixed]
 """Gives one output of a node in integers. If it has a grid, the result will be rounded to that."""
 
 _MOST_NODES: Final = 128
 _TOLERATED_STEPS: Final = 1.5
-
-
-class NotQuantizedError(FerryError):
-    """The tensor depends on floats that never were quantized."""
 
 
 class Tracer:
@@ -60,7 +56,7 @@ class Tracer:
         if y.constant is not None:
             return Fixed.constant(y.builder, y.constant)
         if node is None or self._visits > _MOST_NODES:
-            raise NotQuantizedError("its input is not quantized")
+            raise FerryError("its input is not quantized")
         if node.op_type == "DequantizeLinear":
             return _dequantized(node)
         is_cheap = node.op_type in ("Add", "Div", "Identity", "Mul", "Sub") and grid is None
@@ -94,7 +90,7 @@ class Tracer:
             return None
         if node.op_type == "DequantizeLinear":
             x = _dequantized(node)
-            if x.values.dtype.itemsize > 1 or not x.is_uniform or x.real is not None:
+            if x.values.dtype.itemsize > 1 or not x.is_uniform or x.values.constant is not None:
                 return None
             steps = np.arange(256).astype(x.values.dtype).astype(np.float32) - x.grid.zero
             return x.values, (steps * np.float32(x.grid.scale)).astype(y.dtype)
@@ -116,7 +112,7 @@ class Tracer:
         builder = x.builder
         x = x if x.shape == y.shape else x.reshape(y.static_shape)
         if grid is not None and grid.dtype.itemsize == 1:
-            entries = builder.constant(grid.quantize(results))
+            entries = builder.constant(quantize(results, *grid))
             table = Fixed.of(entries, grid.scale, grid.zero)
             return table.holding(builder.apply(TableLookup(), [entries, x])[0])
         # Each byte gets a point of its own, in the middle of the table.
@@ -141,7 +137,7 @@ def parameters(node: Node) -> tuple[Array, Array]:
     """The scale and zero point of a QuantizeLinear or DequantizeLinear, ready to broadcast."""
     x, *given = node.operands
     if node.attributes["block_size"] or any(item.constant is None for item in given):
-        raise NotQuantizedError("its scales are not constant, or go by blocks")
+        raise FerryError("its scales are not constant, or go by blocks")
     behind = max(x.ndim - 1 - node.attributes["axis"] % max(x.ndim, 1), 0)
     arrays = [np.asarray(item.constant).astype(np.float64).ravel() for item in given]
     scale, zero = (
@@ -158,5 +154,5 @@ def _dequantized(node: Node) -> Fixed:
     if x.dtype.name in ("int4", "uint4") and x.constant is not None:
         x = x.astype(np.int8)
     if x.dtype.kind not in "iu":
-        raise NotQuantizedError(f"{x.dtype} is no integer")
+        raise FerryError(f"{x.dtype} is no integer")
     return Fixed.of(x, *parameters(node))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import onnx_ferry as ferry
-from tests.support.running import run
+from tests.support.running import build, run
 from tests.support.tosa_files import convert_bytes
 from tests.support.tosa_target import (
     assert_computes_alike,
@@ -89,3 +89,12 @@ def test_state_becomes_a_variable():
         run(convert_bytes(ferry.to_tosa(back)), x, route="portable"),
     ):
         assert [y.tolist() for y in outputs] == [[10, 40], [11, 22]]
+
+
+def test_operators_that_tosa_lacks_are_written_as_their_bodies():
+    @ferry.operator(domain="written", shape=lambda x: (x.dtype, x.shape), body=lambda x: x + x)
+    def twice(x):
+        return x + x
+
+    data, _ = written(build(twice, X))
+    np.testing.assert_array_equal(run_file(data, X)[0], X + X)

@@ -149,3 +149,16 @@ def test_transposes_stay_only_at_the_ports():
 def test_a_long_concat_keeps_to_the_level():
     model = model_of(f"y = Concat<axis=0>({', '.join(['x'] * 130)})", {"x": LINE})
     assert operators(assert_computes_alike(model, LINE))["CONCAT"] == 4
+
+
+def test_a_transpose_of_too_many_axes_merges_those_that_stay_together():
+    nodes = "a = Reshape(x, cut) b = Transpose<perm=[3,4,0,1,6,2,5]>(a) y = Flatten(b)"
+    x = normal(288)
+    assert_computes_alike(model_of(nodes, {"x": x}, {"cut": [2, 3, 2, 2, 3, 2, 2]}), x)
+
+
+def test_ports_that_no_node_touches():
+    inputs = {"x": LINE, "unused": IMAGE}
+    model = model_of("y = Identity(c) z = Identity(x)", inputs, {"c": normal(3)}, "yz")
+    model.graph.output.append(model.graph.input[0])
+    assert_computes_alike(model, *inputs.values())
