@@ -91,11 +91,12 @@ def build_graph(dialect: Dialect, source: SourceModel, options: ConversionOption
     for name, key in graph.outputs:
         value = values[key]
         if dialect.adapt_output:
-            value = dialect.adapt_output(value, graph.tensor(key))
+            with located(f"output {name!r}"):
+                value = dialect.adapt_output(value, graph.tensor(key))
         ports.add_output(name, value)
     noted = dialect.port_notes(graph)
     notes = {name: noted[key] for name, key in (*graph.inputs, *graph.outputs) if key in noted}
-    types = {key: value.type for key, value in values.items()}
+    types = {key: value.type for key, value in values.items() if value.is_tensor}
     return TypedGraph(builder, types, ports.defaults, notes)
 
 
@@ -157,7 +158,8 @@ def _lower_nodes(
             if dialect.check_results:
                 dialect.check_results(context, results)
         for key, value in zip(node.outputs, results, strict=False):
-            builder.suggest_name(value, _name(graph, key))
+            if value.is_tensor:
+                builder.suggest_name(value, _name(graph, key))
             values[key] = value
     return values | {key: lookup(key) for _, key in graph.outputs}
 

@@ -21,6 +21,9 @@ MAX_ENTRIES: Final = 2 * MAX_RANK
 MAX_NESTING: Final = 16  # Protobuf reads only so many graphs inside each other.
 MAX_NAME_LENGTH: Final = 1024
 """A name recurs in those of all the nodes, tensors and sizes that derive from it."""
+NODE_COPIES: Final = 8
+"""On average, where each use of a function is a copy of it."""
+SPARE_NODES: Final = 2**10
 TENSORS_PER_NODE: Final = 256
 SPARE_TENSORS: Final = 2**14
 READS_PER_BYTE: Final = 16
@@ -46,6 +49,11 @@ def check_shape(shape: Shape | None) -> None:
 def check_output_count(count: int) -> None:
     if count > MAX_OUTPUTS:
         raise FerryError(f"a node has at most {MAX_OUTPUTS} outputs, got {count}")
+
+
+def check_nesting(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise FerryError(f"control flow is nested more than {MAX_NESTING} levels deep")
 
 
 def check_tensor_count(count: int, node_count: int) -> None:

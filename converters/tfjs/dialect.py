@@ -5,10 +5,12 @@ from onnx_ferry.converters.driver import Dialect
 from onnx_ferry.converters.rules import RuleTable
 from onnx_ferry.converters.tfjs import (
     arithmetic,
+    control,
     creation,
     images,
     indexing,
     layers,
+    lists,
     reductions,
     shaping,
     suppression,
@@ -18,10 +20,12 @@ from onnx_ferry.converters.tfjs.reader import read
 
 _FAMILIES = (
     arithmetic,
+    control,
     creation,
     images,
     indexing,
     layers,
+    lists,
     namesakes,
     reductions,
     shaping,

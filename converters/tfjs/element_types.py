@@ -25,6 +25,6 @@ def cast(x: Value, declared: DType) -> Value:
 
 def as_declared(x: Value, declared: DType | None) -> Value:
     """An integer in the width that the file declares for it."""
-    if declared is None or x.dtype.kind != "i" or declared.kind != "i":
+    if x.dtype.kind != "i" or declared is None or declared.kind != "i":
         return x
     return x.astype(working_type(declared))

@@ -110,7 +110,7 @@ _DECODERS: dict[str, Callable[[Json], Any]] = {
         (
             lambda value: whole_number(value.get("i")),
             "axis batch_dims begin_mask block_size depth_radius ellipsis_mask end_mask "
-            "new_axis_mask num num_split shrink_axis_mask",
+            "new_axis_mask num num_elements num_split shrink_axis_mask",
         ),
         (
             lambda value: real_number(value.get("f", value.get("i"))),
@@ -124,6 +124,7 @@ _DECODERS: dict[str, Callable[[Json], Any]] = {
         (lambda value: _text(value.get("s")), "data_format mode padding"),
         (_list_of(whole_number, "i"), "dilations explicit_paddings ksize squeeze_dims strides"),
         (_list_of(_text, "s"), "fused_ops"),
+        (lambda value: tensor_shape(value, "shape"), "element_shape"),
     ]
     for name in names.split()
 }
@@ -133,18 +134,24 @@ _TYPE_ATTRIBUTES = {
     "T": "element_type",
     "Tidx": "index_type",
     "dtype": "result_type",
+    "element_dtype": "result_type",
     "out_idx": "result_type",
     "out_type": "result_type",
     "output_type": "result_type",
 }
 """The attributes that hold a type, and the names that the rules know them by."""
 
+_UNTYPED = frozenset({"Identity", "Merge", "Switch"})
+"""These pass on lists and tables too."""
 
-def attributes(node: Json) -> dict[str, Any]:
+
+def attributes(op: str, given: Json) -> dict[str, Any]:
     """The attributes that some rule reads, as plain values. A name has one kind throughout."""
-    decoded = {}
-    for name, value in field(node, "attr", dict).items():
-        if name == "axis" and node["op"] == "Squeeze":
+    decoded: dict[str, Any] = {}
+    if op in _UNTYPED:
+        return decoded
+    for name, value in given.items():
+        if name == "axis" and op == "Squeeze":
             name = "squeeze_dims"
         with located(f"attribute {name!r}"):
             if name in _DECODERS:

@@ -1,6 +1,7 @@
 """If and Loop nodes whose bodies are traced from Python functions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -69,6 +70,14 @@ def loop(
     used = [None if value is None else builder.use(value) for value in inputs]
     node = ir.node("Loop", used, {"body": graph}, num_outputs=len(results))
     return builder.append(node, carried + stacked)
+
+
+@contextmanager
+def trial(builder: Builder, parameters: Sequence[TensorType] = ()) -> Iterator[list[Value]]:
+    """What is built inside is thrown away, once it has shown its types and constants."""
+    with builder.subgraph("trial", parameters) as (graph, values):
+        yield values
+    _discard(graph)
 
 
 def _values(builder: Builder, results: Operand | Sequence[Operand]) -> list[Value]:

@@ -1,0 +1,78 @@
+"""Rules for control flow, which `structuring` has made While and If nodes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Final
+
+from onnx_ferry.converters.common import control
+from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.source import SourceGraph, SourceNode
+from onnx_ferry.converters.tfjs.lists import TensorList
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.value import Value
+
+RULES = RuleTable()
+
+_WRITTEN_INPUT: Final = {"TensorListSetItem": (0, 3), "TensorArrayWriteV3": (3, 4)}
+"""Which of how many inputs is the list. In both, the index and the item are inputs 1 and 2."""
+
+RULES.add("If", "StatelessIf")(control.choose)
+# What is left of a branch that is always taken.
+RULES.add("Switch")(lambda context, x, predicate: [x, x])
+
+
+@RULES.add("Merge")
+def merge(context: Context, x: Value, *others: Value) -> Value:
+    if others:
+        raise FerryError("no one predicate tells which of its inputs is computed")
+    return x
+
+
+@RULES.add("While", "StatelessWhile")
+def repeat(
+    context: Context,
+    *arguments: Value,
+    cond_graph: SourceGraph,
+    body_graph: SourceGraph,
+    captured: int = 0,
+) -> Sequence[Value]:
+    """A list that the loop only fills is written once, afterwards, and not copied at each turn."""
+    count = len(arguments) - captured
+    taken = {len(cond_graph.inputs), len(body_graph.inputs)}
+    if taken != {len(arguments)} or len(body_graph.outputs) != count:
+        raise FerryError(f"its functions must take {count} values, and the body give as many")
+    writes = _lone_writes(arguments, cond_graph, body_graph)
+    outputs = [(body_graph.inputs if i in writes else body_graph.outputs)[i] for i in range(count)]
+    outputs += [("", key) for node in writes.values() for key in node.inputs[1:3] if key]
+    removed = {node.name for node in writes.values()}
+    nodes = [node for node in body_graph.nodes if node.name not in removed]
+    body = replace(body_graph, outputs=outputs, nodes=nodes)
+
+    results = control.repeat(context, arguments, count, cond_graph, body)
+    for index, positions, rows in zip(
+        writes, results[count::2], results[count + 1 :: 2], strict=True
+    ):
+        results[index] = TensorList.expected(results[index]).written(positions, rows)
+    return results[:count]
+
+
+def _lone_writes(
+    arguments: Sequence[Value], cond: SourceGraph, body: SourceGraph
+) -> dict[int, SourceNode]:
+    """By variable, the node that is all that the loop does with a list that starts empty."""
+    in_cond, in_body = (
+        Counter([*(x for node in graph.nodes for x in node.inputs), *(x for _, x in graph.outputs)])
+        for graph in (cond, body)
+    )
+    writers = {node.outputs[0]: node for node in body.nodes if node.op in _WRITTEN_INPUT}
+    found = {}
+    for index, (_, result) in enumerate(body.outputs):
+        start, given, node = arguments[index], body.inputs[index][1], writers.get(result)
+        if node is None or not isinstance(start, TensorList) or start.parts:
+            continue
+        place, input_count = _WRITTEN_INPUT[node.op]
+        if len(node.inputs) == input_count and node.inputs[place] == given:
+            if (in_cond[cond.inputs[index][1]], in_body[given], in_body[result]) == (0, 1, 1):
+                found[index] = node
+    return found

@@ -1,0 +1,245 @@
+"""Rules for tensor lists, and for tensor arrays, whose "flow" stands for their contents.
+
+As in TensorFlow.js, a list reaches as far as it has been written, whatever size was reserved.
+"""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from onnx_ferry.converters.common import scattering, shaping
+from onnx_ferry.converters.common.creation import scalar
+from onnx_ferry.converters.common.operands import (
+    Int,
+    dim_of,
+    known,
+    required,
+    size_of,
+    sizes_of,
+)
+from onnx_ferry.converters.compounds import Compound
+from onnx_ferry.converters.limits import MAX_RANK, check_shape
+from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.tfjs.element_types import (
+    FLOAT32,
+    INT32,
+    INT64,
+    as_declared,
+    working_type,
+)
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.building.idioms import flatten, zeros
+from onnx_ferry.graphs.types.tensor_type import DType, Shape, TensorType
+from onnx_ferry.graphs.value import Value
+
+RULES = RuleTable()
+
+
+class TensorList(Compound):
+    """Its one part is its items, stacked. Until the first is written, it has no part."""
+
+    description = "a tensor list"
+    declared = TensorType(FLOAT32, None)
+    """What the file says of the items of a list without a part."""
+
+    @classmethod
+    def empty(cls, builder: Builder, dtype: DType, shape: Shape | None) -> Self:
+        blank = cls(builder)
+        blank.declared = TensorType(working_type(dtype), shape)
+        return blank
+
+    def with_parts(self, parts: Sequence[Value]) -> Self:
+        return super().with_parts(parts) if parts else self
+
+    def settled_like(self, other: Self) -> Self:
+        if not other.parts:
+            return self
+        return self.with_parts([self._no_items(other.items.dtype, other.items.shape[1:])])
+
+    @property
+    def items(self) -> Value:
+        if self.parts:
+            return self.parts[0]
+        if self.declared.shape is None:
+            raise FerryError("reads a list that is still empty, and whose items have no known rank")
+        return self._no_items(self.declared.dtype, self.declared.shape)
+
+    @property
+    def length(self) -> Int:
+        return size_of(self.items, 0) if self.parts else 0
+
+    def read(self, positions: Value) -> Value:
+        op, positions = self.builder.op, positions.astype(INT64)
+        # Cheaper than a check, for a node that runs at each turn of a loop.
+        return op.Gather(self.items, op.Where(positions < 0, np.iinfo(np.int32).max, positions))
+
+    def written(self, positions: Value, rows: Value) -> Self:
+        """An item that is skipped holds zeros."""
+        builder, op = self.builder, self.builder.op
+        rows = as_declared(rows, self.items.dtype if self.parts else self.declared.dtype)
+        positions, (count, *sizes) = flatten(positions.astype(INT64)), _stacked_sizes(rows)
+        given = positions.constant
+        if not self.parts and given is not None and rows.shape[0] == len(given):
+            if (given == np.arange(len(given))).all():
+                return self.with_parts([rows])
+        paired = op.Equal(op.Size(positions), count)
+        positions = required(positions, [paired], "each item needs one index")
+        size = known(op.ReduceMax(builder.vector(positions + 1, self.length), keepdims=0))
+        held = [self._fitting(rows)] if self.parts else []
+        held.append(zeros(builder.vector(1, *sizes), rows.dtype))
+        items = scattering.overwrite_rows(shaping.concat(held, 0), positions, rows, size)
+        return self.with_parts([builder.refine(items, (dim_of(size), *rows.shape[1:]))])
+
+    def with_item(self, position: Int, item: Value) -> Self:
+        return self.written(self.builder.vector(position), shaping.expand_dims(item, 0))
+
+    def _fitting(self, rows: Value) -> Value:
+        """The items in the shape of `rows`, which they must have already if there are any."""
+        op, items = self.builder.op, self.items
+        if items.ndim != rows.ndim:
+            raise FerryError(f"a list's items must have one shape, got {items.type}, {rows.type}")
+        fits = op.Equal(self.length, 0) | (op.Shape(items, start=1) == op.Shape(rows, start=1))
+        length = self.builder.value(np.int64(0)) + self.length
+        length = known(required(length, [fits], "a list's items must have one shape"))
+        return items.reshape([length, *sizes_of(rows)[1:]])
+
+    def _no_items(self, dtype: DType, shape: Shape) -> Value:
+        sizes = (0, *(size if isinstance(size, int) else 0 for size in shape))
+        check_shape(sizes)
+        return self.builder.constant(np.empty(sizes, dtype))
+
+
+def _stacked_sizes(x: Value) -> list[Int]:
+    if not x.ndim:
+        raise FerryError(f"needs an axis along which the items lie, got {x.type}")
+    return sizes_of(x)
+
+
+def _shape(sizes: Sequence[int] | None) -> Shape | None:
+    return None if sizes is None else tuple(size if size >= 0 else None for size in sizes)
+
+
+@RULES.add("EmptyTensorList", "TensorListReserve")
+def reserve(context: Context, shape: Value, size: Value, *, result_type: DType = FLOAT32) -> Value:
+    """A scalar `shape` stands for any rank."""
+    sizes, rank = shape.constant, shape.type.size if shape.ndim == 1 else None
+    if rank is None or rank > MAX_RANK or shape.dtype.kind != "i":
+        return TensorList.empty(context.builder, result_type, None)
+    declared = _shape([-1] * rank if sizes is None else sizes.tolist())
+    return TensorList.empty(context.builder, result_type, declared)
+
+
+@RULES.add("TensorArrayV3")
+def array(
+    context: Context,
+    size: Value,
+    *,
+    result_type: DType = FLOAT32,
+    element_shape: Sequence[int] | None = None,
+) -> list[Value]:
+    return [TensorList.empty(context.builder, result_type, _shape(element_shape))] * 2
+
+
+@RULES.add("TensorListFromTensor")
+def from_tensor(context: Context, x: Value, shape: Value) -> Value:
+    _stacked_sizes(x)
+    return TensorList(context.builder, x)
+
+
+@RULES.add("TensorListScatter", "TensorListScatterV2")
+def scatter(
+    context: Context, x: Value, positions: Value, shape: Value, size: Value | None = None
+) -> Value:
+    return TensorList.empty(context.builder, x.dtype, None).written(positions, x)
+
+
+@RULES.add("TensorListSplit")
+def split(context: Context, x: Value, shape: Value, lengths: Value) -> Value:
+    op, (total, *rest) = context.op, _stacked_sizes(x)
+    lengths = flatten(lengths.astype(INT64))
+    count = op.Size(lengths)
+    even = lengths * count == total
+    count = required(count, [even], "a list's items must have one shape")
+    items = x.reshape([known(count), known(total / op.Max(count, 1)), *rest])
+    return TensorList(context.builder, items)
+
+
+@RULES.add("TensorListSetItem")
+def set_item(context: Context, target: Value, position: Value, item: Value) -> Value:
+    return TensorList.expected(target).with_item(scalar(position), item)
+
+
+@RULES.add("TensorListPushBack")
+def push(context: Context, target: Value, item: Value) -> Value:
+    return TensorList.expected(target).with_item(TensorList.expected(target).length, item)
+
+
+@RULES.add("TensorListPopBack")
+def pop(context: Context, source: Value, shape: Value) -> list[Value]:
+    items = TensorList.expected(source).items
+    return [TensorList(context.builder, items[:-1]), context.op.Gather(items, -1)]
+
+
+@RULES.add("TensorListResize")
+def resize(context: Context, source: Value, size: Value) -> Value:
+    items, length = TensorList.expected(source).items, scattering.not_negative(scalar(size))
+    spare = zeros(context.builder.vector(length, *sizes_of(items)[1:]), items.dtype)
+    return TensorList(context.builder, shaping.concat([items, spare], 0)[:length])
+
+
+@RULES.add("TensorListGetItem")
+def get_item(context: Context, source: Value, position: Value, shape: Value | None = None) -> Value:
+    return TensorList.expected(source).read(scalar(position))
+
+
+@RULES.add("TensorListGather")
+def gather(context: Context, source: Value, positions: Value, shape: Value | None = None) -> Value:
+    """TensorFlow.js reads no more items than the list has."""
+    held = TensorList.expected(source)
+    return held.read(flatten(positions)[: held.length])
+
+
+@RULES.add("TensorListStack")
+def stack(context: Context, source: Value, shape: Value, *, num_elements: int = -1) -> Value:
+    items = TensorList.expected(source).items
+    if num_elements < 0:
+        return items
+    count, *sizes = sizes_of(items)
+    if isinstance(count, int) and count != num_elements:
+        raise FerryError(f"needs a list of {num_elements} items, got {count}")
+    return items if isinstance(count, int) else items.reshape([num_elements, *sizes])
+
+
+@RULES.add("TensorListConcat", "TensorListConcatV2")
+def concat(context: Context, source: Value, *ignored: Value) -> Value:
+    items = TensorList.expected(source).items
+    if items.ndim == 1:
+        return items
+    count, length, *rest = sizes_of(items)
+    return items.reshape([count * length, *rest])
+
+
+@RULES.add("TensorListLength")
+def length(context: Context, source: Value) -> Value:
+    return context.builder.value(TensorList.expected(source).length).astype(INT32)
+
+
+@RULES.add("TensorArrayScatterV3")
+def scatter_into(context: Context, handle: Value, positions: Value, x: Value, flow: Value) -> Value:
+    return TensorList.expected(flow).written(positions, x)
+
+
+@RULES.add("TensorArraySplitV3")
+def split_into(context: Context, handle: Value, x: Value, lengths: Value, flow: Value) -> Value:
+    if TensorList.expected(flow).parts:
+        raise FerryError("needs an array that is still empty")
+    return split(context, x, handle, lengths)
+
+
+RULES.add("TensorArrayConcatV3")(lambda context, handle, flow: concat(context, flow))
+RULES.add("TensorArrayGatherV3")(lambda context, handle, at, flow: gather(context, flow, at))
+RULES.add("TensorArrayReadV3")(lambda context, handle, at, flow: get_item(context, flow, at))
+RULES.add("TensorArraySizeV3")(lambda context, handle, flow: length(context, flow))
+RULES.add("TensorArrayWriteV3")(lambda context, handle, at, x, flow: set_item(context, flow, at, x))
