@@ -33,7 +33,7 @@ class Compound(Value):
     def _refuse(self) -> NoReturn:
         raise FerryError(f"needs a tensor, got {self.description}")
 
-    ir = value_type = property(_refuse)  # type: ignore[assignment]
+    ir = value_type = property(_refuse)
 
     @property
     def is_tensor(self) -> bool:

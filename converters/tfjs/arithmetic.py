@@ -68,6 +68,7 @@ for _ops, _rule in {
     **{op: unary(op) for op in _STANDARD.split()},
     "Add AddV2": binary("Add"),
     "Atan2": binary(atan2),
+    "BitwiseAnd": binary("BitwiseAnd"),
     "Div RealDiv": binary(_div),
     "DivNoNan": binary(lambda a, b: a.builder.op.Where(_is_zero(b), 0, _div(a, b))),
     "Exp": unary(lambda x: x.builder.op.Exp(x.astype(FLOAT32))),

@@ -72,7 +72,7 @@ def _lone_writes(
         if node is None or not isinstance(start, TensorList) or start.parts:
             continue
         place, input_count = _WRITTEN_INPUT[node.op]
-        if len(node.inputs) == input_count and node.inputs[place] == given:
-            if (in_cond[cond.inputs[index][1]], in_body[given], in_body[result]) == (0, 1, 1):
-                found[index] = node
+        uses = in_cond[cond.inputs[index][1]], in_body[given], in_body[result]
+        if len(node.inputs) == input_count and node.inputs[place] == given and uses == (0, 1, 1):
+            found[index] = node
     return found

@@ -4,7 +4,7 @@ import numpy as np
 
 from onnx_ferry.converters.common import creation
 from onnx_ferry.converters.common.elementwise import unary
-from onnx_ferry.converters.common.operands import required
+from onnx_ferry.converters.common.operands import entries, required
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, as_declared, cast, working_type
 from onnx_ferry.errors import FerryError
@@ -14,20 +14,23 @@ from onnx_ferry.graphs.value import Value
 RULES = RuleTable()
 
 # TensorFlow.js runs fake quantization as the identity too.
-RULES.add(
-    "FakeQuantWithMinMaxVars", "Identity", "PlaceholderWithDefault", "Snapshot", "StopGradient"
-)(lambda context, x, *ignored: x)
+_PASSING = "EnsureShape FakeQuantWithMinMaxVars Identity PlaceholderWithDefault Print Snapshot"
+RULES.add(*_PASSING.split(), "StopGradient")(lambda context, x, *ignored: x)
 RULES.add("IdentityN")(lambda context, *tensors: tensors)
-RULES.add("Placeholder")(unary(lambda x: cast(x, x.dtype)))
 RULES.add("OnesLike")(unary(lambda x: creation.full_like(x, 1)))
 RULES.add("ZerosLike")(unary(lambda x: creation.full_like(x, 0)))
 RULES.add("Rank")(unary(lambda x: x.builder.constant(np.int32(x.ndim))))
 
 
+@RULES.add("Placeholder")
+def placeholder(context: Context, x: Value) -> Value:
+    if x.dtype.kind == "c":
+        raise FerryError("an input can't be complex: onnxruntime has no such tensors")
+    return cast(x, x.dtype)
+
+
 @RULES.add("Const")
 def const(context: Context, weight: Value, *, result_type: DType | None = None) -> Value:
-    if weight.dtype.kind == "c":
-        raise FerryError("complex weights are not converted")
     return as_declared(weight, result_type)
 
 
@@ -53,14 +56,39 @@ def fill(context: Context, shape: Value, value: Value, *, element_type: DType = 
     return creation.fill(shape, cast(value, element_type))
 
 
+@RULES.add("Ones", "Zeros")
+def constant_fill(context: Context, shape: Value, *, element_type: DType = FLOAT32) -> Value:
+    number = context.builder.constant(np.int32(context.node.op == "Ones"))
+    return fill(context, shape, number, element_type=element_type)
+
+
+@RULES.add("BroadcastArgs")
+def broadcast_shape(context: Context, first: Value, second: Value) -> Value:
+    builder, op = context.builder, context.op
+    shapes = [entries(x, "a shape") for x in (first, second)]
+    a, b = (builder.vector(*[1] * (max(map(len, shapes)) - len(x)), *x) for x in shapes)
+    sizes = required(op.Where(a == 1, b, a), [(a == b) | (a == 1) | (b == 1)], "the sizes differ")
+    return sizes.astype(first.dtype)
+
+
+@RULES.add("LinSpace")
+def spaced(context: Context, start: Value, stop: Value, count: Value) -> Value:
+    start, stop, count = (creation.scalar(x).astype(np.float64) for x in (start, stop, count))
+    step = (stop - start) / (count - 1)
+    return _stepped(context.op.Range(0, count.astype(np.int64), 1), start, step)
+
+
+def _stepped(places: Value, start: Value, step: Value) -> Value:
+    """Each element is the one before plus the step, so rounding errors add up."""
+    op = places.builder.op
+    return op.CumSum(op.Where(op.Equal(places, 0), start, step).astype(FLOAT32), 0)
+
+
 @RULES.add("Range")
 def arange(
     context: Context, start: Value, stop: Value, step: Value, *, index_type: DType = FLOAT32
 ) -> Value:
-    """tf.range counts in double precision, and runs down by itself where the step is 1.
-
-    Each element is the one before plus the step, so rounding errors add up.
-    """
+    """tf.range counts in double precision, and runs down by itself where the step is 1."""
     op = context.op
     start, stop, step = (creation.scalar(x).astype(np.float64) for x in (start, stop, step))
     empty = ((start < stop) & (step < 0)) | ((stop < start) & (step > 1))
@@ -70,7 +98,7 @@ def arange(
     places = op.Range(0, count, 1)
     if working_type(index_type) != FLOAT32:
         return cast(start + places.astype(np.float64) * step, index_type)
-    return op.CumSum(op.Where(op.Equal(places, 0), start, step).astype(FLOAT32), 0)
+    return _stepped(places, start, step)
 
 
 @RULES.add("OneHot")

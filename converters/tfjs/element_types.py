@@ -6,6 +6,7 @@ from onnx_ferry.graphs.types.tensor_type import FLOATS, DType
 from onnx_ferry.graphs.value import Value
 
 FLOAT32, INT32, INT64 = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.int64)
+COMPLEX64 = np.dtype(np.complex64)
 
 
 def working_type(declared: DType) -> DType:

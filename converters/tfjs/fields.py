@@ -26,6 +26,7 @@ _DATA_TYPES = {
         (5, "INT16", "int16"),
         (6, "INT8", "int8"),
         (7, "STRING", "object"),
+        (8, "COMPLEX64", "complex64"),
         (9, "INT64", "int64"),
         (10, "BOOL", "bool"),
         (17, "UINT16", "uint16"),
@@ -73,7 +74,7 @@ def real_number(value: object) -> float:
 
 
 def data_type(value: object) -> DType | None:
-    """None for the types that hold no plain numbers or strings, such as complex ones."""
+    """None for the types that hold no plain numbers or strings, such as lists."""
     return _DATA_TYPES.get(str(value))
 
 
@@ -114,15 +115,22 @@ _DECODERS: dict[str, Callable[[Json], Any]] = {
         ),
         (
             lambda value: real_number(value.get("f", value.get("i"))),
-            "alpha beta bias constant_value epsilon leakyrelu_alpha",
+            "alpha beta bias constant_value epsilon extrapolation_value leakyrelu_alpha",
         ),
         (
             lambda value: field(value, "b", bool),
-            "adj_x adj_y align_corners exclusive half_pixel_centers keep_dims "
-            "pad_to_max_output_size reverse transpose_a transpose_b",
+            "adj_x adj_y align_corners binary_output exclusive half_pixel_centers "
+            "include_batch_in_index keep_dims pad_to_max_output_size reverse "
+            "transpose_a transpose_b",
         ),
-        (lambda value: _text(value.get("s")), "data_format mode padding"),
-        (_list_of(whole_number, "i"), "dilations explicit_paddings ksize squeeze_dims strides"),
+        (
+            lambda value: _text(value.get("s")),
+            "data_format equation fill_mode interpolation method mode padding",
+        ),
+        (
+            _list_of(whole_number, "i"),
+            "dilations explicit_paddings ksize rates squeeze_dims strides",
+        ),
         (_list_of(_text, "s"), "fused_ops"),
         (lambda value: tensor_shape(value, "shape"), "element_shape"),
     ]

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from onnx_ferry.converters.common import shaping, slicing
+from onnx_ferry.converters.common import scattering, shaping, slicing
 from onnx_ferry.converters.common.elementwise import true_coordinates, unary
-from onnx_ferry.converters.common.operands import integer, integers, required
+from onnx_ferry.converters.common.operands import integer, integers
 from onnx_ferry.converters.limits import check_output_count
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs import functions
@@ -36,7 +36,7 @@ def gather(
 
 @RULES.add("GatherNd")
 def gather_nd(context: Context, x: Value, indices: Value) -> Value:
-    return slicing.gather_nd(x, required(indices, [indices >= 0], "an index must not be negative"))
+    return slicing.gather_nd(x, scattering.not_negative(indices))
 
 
 @RULES.add("Transpose")
@@ -99,6 +99,12 @@ def strided_slice(
         new_axis_mask=new_axis_mask,
         shrink_axis_mask=shrink_axis_mask,
     )
+
+
+@RULES.add("Reverse")
+def reverse_marked(context: Context, x: Value, marks: Value) -> Value:
+    flags = integers(marks.astype(INT32), "dims")
+    return slicing.reverse(x, [axis for axis, flag in enumerate(flags) if flag])
 
 
 @RULES.add("ReverseV2")

@@ -36,6 +36,8 @@ from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
 
+_ONE_SHAPE = "a list's items must have one shape"
+
 
 class TensorList(Compound):
     """Its one part is its items, stacked. Until the first is written, it has no part."""
@@ -81,9 +83,9 @@ class TensorList(Compound):
         rows = as_declared(rows, self.items.dtype if self.parts else self.declared.dtype)
         positions, (count, *sizes) = flatten(positions.astype(INT64)), _stacked_sizes(rows)
         given = positions.constant
-        if not self.parts and given is not None and rows.shape[0] == len(given):
-            if (given == np.arange(len(given))).all():
-                return self.with_parts([rows])
+        in_order = given is not None and np.array_equal(given, np.arange(len(given)))
+        if not self.parts and in_order and rows.shape[:1] == positions.shape:
+            return self.with_parts([rows])
         paired = op.Equal(op.Size(positions), count)
         positions = required(positions, [paired], "each item needs one index")
         size = known(op.ReduceMax(builder.vector(positions + 1, self.length), keepdims=0))
@@ -99,10 +101,9 @@ class TensorList(Compound):
         """The items in the shape of `rows`, which they must have already if there are any."""
         op, items = self.builder.op, self.items
         if items.ndim != rows.ndim:
-            raise FerryError(f"a list's items must have one shape, got {items.type}, {rows.type}")
+            raise FerryError(f"{_ONE_SHAPE}, got {items.type}, {rows.type}")
         fits = op.Equal(self.length, 0) | (op.Shape(items, start=1) == op.Shape(rows, start=1))
-        length = self.builder.value(np.int64(0)) + self.length
-        length = known(required(length, [fits], "a list's items must have one shape"))
+        length = required(self.builder.vector(self.length), [fits], _ONE_SHAPE)
         return items.reshape([length, *sizes_of(rows)[1:]])
 
     def _no_items(self, dtype: DType, shape: Shape) -> Value:
@@ -161,7 +162,7 @@ def split(context: Context, x: Value, shape: Value, lengths: Value) -> Value:
     lengths = flatten(lengths.astype(INT64))
     count = op.Size(lengths)
     even = lengths * count == total
-    count = required(count, [even], "a list's items must have one shape")
+    count = required(count, [even], _ONE_SHAPE)
     items = x.reshape([known(count), known(total / op.Max(count, 1)), *rest])
     return TensorList(context.builder, items)
 

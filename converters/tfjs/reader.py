@@ -20,6 +20,7 @@ from onnx_ferry.converters.tfjs.fields import Json, expect, field, items
 from onnx_ferry.converters.tfjs.flow import Flow
 from onnx_ferry.converters.tfjs.node_defs import NodeDef, Nodes, Output, read_nodes
 from onnx_ferry.converters.tfjs.structuring import Structurer
+from onnx_ferry.converters.tfjs.tables import with_tables
 from onnx_ferry.converters.tfjs.weights import read_weights
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import unique_name
@@ -69,10 +70,12 @@ def read(data: bytes, path: Path) -> SourceModel:
 def _graph(model: Json, signature: Json, weights: Mapping[str, Array] | None) -> SourceGraph:
     topology = model["modelTopology"]
     nodes = read_nodes(items(topology, "node", dict))
+    own_names = list(nodes)
+    nodes = with_tables(nodes, model, signature)
     inputs = _inputs(nodes, signature)
     fed = {port.tensor.node for port in inputs}
     nodes |= {name: NodeDef(name, "Placeholder", nodes[name].attributes) for name in fed}
-    outputs = list(_ports(signature, "outputs")) or _sinks(nodes)
+    outputs = list(_ports(signature, "outputs")) or _sinks(nodes, own_names)
     flow = Flow(nodes, [port.tensor for port in outputs])
     inputs += [
         _Port(name, Output(name), {})
@@ -117,7 +120,7 @@ def _inputs(nodes: Nodes, signature: Json) -> list[_Port]:
     ports = [
         port
         for port in _ports(signature, "inputs")
-        if port.tensor.node in nodes and nodes[port.tensor.node].op != "Const"
+        if port.tensor.node in nodes and nodes[port.tensor.node].op not in ("Const", "HashTableV2")
     ]
     fed = [port.tensor.node for port in ports if port.tensor.number == 0]
     if len(set(fed)) < len(ports):
@@ -125,14 +128,14 @@ def _inputs(nodes: Nodes, signature: Json) -> list[_Port]:
     return ports
 
 
-def _sinks(nodes: Nodes) -> list[_Port]:
+def _sinks(nodes: Nodes, candidates: Sequence[str]) -> list[_Port]:
     """The outputs of a model without a signature: what no node reads, and every run computes."""
     used = {x.node for node in nodes.values() for x in node.inputs}
     used.update(name for node in nodes.values() for name in node.controls)
     sinks = [
         Output(name)
-        for name, node in nodes.items()
-        if name not in used and node.op not in ("Assert", "NoOp", "TensorArrayCloseV3")
+        for name in candidates
+        if name not in used and nodes[name].op not in ("Assert", "NoOp", "TensorArrayCloseV3")
     ]
     flow = Flow(nodes, sinks)
     return [_Port(sink.node, sink, {}) for sink in sinks if not flow.guard(sink)]

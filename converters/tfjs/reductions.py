@@ -2,10 +2,14 @@
 
 from typing import Any, Literal
 
-from onnx_ferry.converters.common.operands import entries, integer, integers
+import numpy as np
+
+from onnx_ferry.converters.common.operands import entries, integer, integers, size_of, sizes_of
+from onnx_ferry.converters.common.recurrence import scan
 from onnx_ferry.converters.common.reductions import arg_extreme, reduce, top_k
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, cast
+from onnx_ferry.graphs.types.permutations import inverse
 from onnx_ferry.graphs.types.tensor_type import DType, normalize_axis
 from onnx_ferry.graphs.value import Value
 
@@ -29,6 +33,11 @@ def reduction(context: Context, x: Value, axes: Value, *, keep_dims: bool = Fals
     return reduce(x, kind, integers(axes, "axes"), keep_dims, **meanings)
 
 
+@RULES.add("EuclideanNorm")
+def norm(context: Context, x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
+    return reduce(x.astype(FLOAT32), "L2", integers(axes, "axes"), keep_dims)
+
+
 @RULES.add("ArgMax", "ArgMin")
 def position(context: Context, x: Value, axis: Value, *, result_type: DType = INT32) -> Value:
     """Nothing compares as better than a NaN, or as worse: it wins only where it is first."""
@@ -43,6 +52,21 @@ def running_sum(
 ) -> Value:
     along = normalize_axis(integer(axis, "axis"), x.ndim)
     return context.op.CumSum(x, along, exclusive=int(exclusive), reverse=int(reverse))
+
+
+@RULES.add("Cumprod")
+def running_product(
+    context: Context, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False
+) -> Value:
+    op, along = context.op, normalize_axis(integer(axis, "axis"), x.ndim)
+    order = [along, *(other for other in range(x.ndim) if other != along)]
+    steps = op.Transpose(_number(x), perm=order)
+    ones = op.Expand(np.ones((), steps.dtype), op.Shape(steps, start=1))
+    if exclusive:
+        parts = [steps[1:], ones[None]] if reverse else [ones[None], steps[:-1]]
+        steps = op.Concat(*parts, axis=0)[: size_of(x, along)]
+    products = scan(lambda step, so_far: [so_far * step], steps, [ones], reverse)[0]
+    return op.Transpose(products, perm=inverse(tuple(order))).reshape(sizes_of(x))
 
 
 @RULES.add("TopKV2")

@@ -33,6 +33,9 @@ def concat(context: Context, first: Value, second: Value, *others: Value) -> Val
     return shaping.concat(_like_the_first(inputs[:-1]), integer(inputs[-1], "axis"))
 
 
+RULES.add("Concat")(lambda context, axis, first, *others: concat(context, first, *others, axis))
+
+
 @RULES.add("Pack")
 def pack(context: Context, first: Value, *others: Value, axis: int = 0) -> Value:
     # TensorFlow.js lets the parts differ in axes of size 1.

@@ -176,7 +176,8 @@ class Structurer:
         self, parameters: list[Output], wanted: Mapping[str, tuple[_Scope, list[Output]]]
     ) -> tuple[dict[str, SourceGraph], list[Output]]:
         """Graphs that all take the same inputs, and those of them that are captured."""
-        parts, captured = {}, []
+        parts = {}
+        captured: list[Output] = []
         for role, (scope, tensors) in wanted.items():
             results = [scope.source(x) for x in tensors]
             nodes, read = self._nodes(scope, parameters, results)

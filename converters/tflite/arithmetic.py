@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from onnx_ferry.converters.common import elementwise, gemmlowp
+from onnx_ferry.converters.common import elementwise, fourier, gemmlowp
 from onnx_ferry.converters.common.quantization import Quantization, requantize, rescale
 from onnx_ferry.converters.common.shaping import expand_dims
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
@@ -120,7 +120,7 @@ def squared_difference(context: Context, a: Value, b: Value) -> Value:
 @RULES.add("MUL")
 def multiply(context: Context, a: Value, b: Value, *parts: Value, activation: str) -> list[Value]:
     if len(parts) == 2:  # Two complex numbers.
-        return [a * parts[0] - b * parts[1], a * parts[1] + b * parts[0]]
+        return list(fourier.product((a, b), (parts[0], parts[1])))
     if parts:
         raise FerryError(f"takes two inputs, got {2 + len(parts)}")
     if not is_quantized(context):

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx_ferry.converters.common import creation, shaping, slicing
+from onnx_ferry.converters.common import scattering, shaping, slicing
 from onnx_ferry.converters.common.elementwise import true_coordinates
-from onnx_ferry.converters.common.operands import entries, integer, integers, required, sizes_of
+from onnx_ferry.converters.common.operands import integer, integers, sizes_of
 from onnx_ferry.converters.limits import check_output_count
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tflite import hybrid
 from onnx_ferry.converters.tflite.operands import input_quantization, output_dtype
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.building.idioms import zeros
-from onnx_ferry.graphs.types.tensor_type import FLOATS, normalize_axis
+from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops import batch_gather, distinct, permute, unstack
 
@@ -46,7 +45,7 @@ def gather(context: Context, x: Value, indices: Value, *, axis: int, batch_dims:
 
 @RULES.add("GATHER_ND")
 def gather_nd(context: Context, x: Value, indices: Value) -> Value:
-    return slicing.gather_nd(x, _not_negative(indices))
+    return slicing.gather_nd(x, scattering.not_negative(indices))
 
 
 @RULES.add("EMBEDDING_LOOKUP")
@@ -125,68 +124,36 @@ def update_slice(context: Context, x: Value, update: Value, starts: Value) -> Va
 
 @RULES.add("SCATTER_ND")
 def scatter_nd(context: Context, indices: Value, updates: Value, shape: Value) -> Value:
-    """Updates of one place add up."""
-    summed = updates.astype(np.int32) if updates.dtype == bool else updates
-    start = zeros(context.builder.vector(*entries(shape, "shape")), summed.dtype)
-    y = context.op.ScatterND(start, _not_negative(indices), summed, reduction="add")
-    return y.astype(updates.dtype)
+    return scattering.sum_at(indices, updates, shape)
 
 
 @RULES.add("SPARSE_TO_DENSE")
 def sparse_to_dense(
     context: Context, indices: Value, shape: Value, values: Value, default: Value
 ) -> Value:
-    op = context.op
-    indices = _not_negative(indices if indices.ndim == 2 else indices.reshape([-1, 1]))
-    values = op.Expand(values, op.Shape(indices, end=1))
-    return op.ScatterND(creation.fill(shape, default), indices, values)
+    return scattering.sparse_to_dense(indices, shape, values, default)
 
 
 @RULES.add("SEGMENT_SUM", *(f"UNSORTED_SEGMENT_{kind}" for kind in _SEGMENT_REDUCTIONS))
 def reduce_segments(context: Context, x: Value, ids: Value, count: Value | None = None) -> Value:
-    """A negative id drops its slice. An empty segment holds what the reduction starts from."""
-    op, reduction = context.op, _SEGMENT_REDUCTIONS[context.node.op.rpartition("_")[2]]
-    ids = ids.astype(np.int64)
-    if count is None:
-        count = op.ReduceMax(context.builder.vector(ids, -1)) + 1
-    (segments,), rest = entries(count, "the number of segments", 1), sizes_of(x)[ids.ndim :]
-    if x.dtype.kind not in "if":
-        raise FerryError(f"needs floats or signed integers, got {x.type}")
-    limits = np.finfo(x.dtype) if x.dtype in FLOATS else np.iinfo(x.dtype)
-    neutral = {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[reduction]
-    start = op.Expand(np.array(neutral, x.dtype), context.builder.vector(segments + 1, *rest))
-    places = shaping.expand_dims(op.Max(ids, -1) + 1, -1)
-    y = op.ScatterND(start, places, x, reduction=reduction)
-    return slicing.slice_by_size(y, [1], [segments], [0])
+    reduction = _SEGMENT_REDUCTIONS[context.node.op.rpartition("_")[2]]
+    return scattering.reduce_segments(reduction, x, ids, count)
 
 
 @RULES.add("HASHTABLE_LOOKUP")
 def lookup_rows(context: Context, wanted: Value, keys: Value, rows: Value) -> Sequence[Value]:
     """The rows, with zeros for a key that is missing, and whether each was found."""
-    places, found = _search(wanted, keys)
+    places, found = scattering.search(wanted, keys)
     y = batch_gather.gather(rows, context.op.Where(found, places, -1), 0, 0, out_of_range="zero")
     return y, found.astype(np.uint8)
 
 
 @RULES.add("HASHTABLE_FIND")
 def find(context: Context, keys: Value, values: Value, wanted: Value, default: Value) -> Value:
-    places, found = _search(wanted, keys)
-    choices = shaping.concat([values, default.reshape([1])], 0)
-    return context.op.Gather(choices, context.op.Where(found, places, -1))
+    return scattering.look_up(keys, values, wanted, default)
 
 
 RULES.add("HASHTABLE_SIZE")(lambda context, keys, values: context.op.Shape(keys))
-
-
-def _search(wanted: Value, keys: Value) -> tuple[Value, Value]:
-    op = wanted.builder.op
-    hits = (shaping.expand_dims(wanted, -1) == keys).astype(np.uint8)
-    return op.ArgMax(hits, axis=-1, keepdims=0), op.ReduceMax(hits, [-1], keepdims=0).astype(bool)
-
-
-def _not_negative(indices: Value) -> Value:
-    indices = indices.astype(np.int64)
-    return required(indices, [indices >= 0], "an index must not be negative")
 
 
 def _along(vector: Value, axis: int, rank: int) -> Value:

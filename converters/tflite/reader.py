@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Final
 
 from onnx_ferry.converters.flatbuffer import Table
-from onnx_ferry.converters.limits import ELEMENTS_PER_BYTE, MAX_NESTING, SPARE_ELEMENTS
+from onnx_ferry.converters.limits import ELEMENTS_PER_BYTE, SPARE_ELEMENTS, check_nesting
 from onnx_ferry.converters.source import (
     Obstacle,
     SourceGraph,
@@ -67,8 +67,7 @@ class _File:
     def graph(self, index: int, depth: int = 0) -> SourceGraph:
         if not 0 <= index < len(self._subgraphs):
             raise FerryError(f"refers to subgraph {index}, but has {len(self._subgraphs)}")
-        if depth > MAX_NESTING:
-            raise FerryError(f"control flow is nested more than {MAX_NESTING} levels deep")
+        check_nesting(depth)
         fields = self._subgraphs[index].record(schema.SUBGRAPH)
         key_of = partial(self._tensor, index, fields["tensors"])
         inputs, outputs = (

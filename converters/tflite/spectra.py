@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from onnx_ferry.converters.common import fourier
 from onnx_ferry.converters.common.creation import scalar
 from onnx_ferry.converters.common.operands import integers, required, size_of
 from onnx_ferry.converters.common.shaping import expand_dims
@@ -17,12 +18,7 @@ _MOST_WEIGHTS = 2**22
 
 RULES.add("REAL")(lambda context, real, imaginary: real)
 RULES.add("IMAG")(lambda context, real, imaginary: imaginary)
-
-
-@RULES.add("COMPLEX_ABS")
-def magnitude(context: Context, real: Value, imaginary: Value) -> Value:
-    a, b = real.astype(np.float64), imaginary.astype(np.float64)  # The squares may leave float32.
-    return context.op.Sqrt(a * a + b * b).astype(real.dtype)
+RULES.add("COMPLEX_ABS")(lambda context, real, imaginary: fourier.magnitude(real, imaginary))
 
 
 @RULES.add("RFFT2D")
@@ -34,7 +30,7 @@ def rfft2d(context: Context, x: Value, lengths: Value) -> Sequence[Value]:
     pairs = _spectrum(_with_size(x, x.ndim - 2, sizes[0]), sizes[1])
     if sizes[0] > 1:
         pairs = context.op.DFT(pairs, None, x.ndim - 2)
-    return [context.op.Gather(pairs, part, axis=-1).astype(x.dtype) for part in (0, 1)]
+    return fourier.unpaired(pairs, x)
 
 
 @RULES.add("AudioSpectrogram")
@@ -88,9 +84,7 @@ def cepstrum(
 
 
 def _spectrum(x: Value, length: int) -> Value:
-    """Along the last axis, as pairs of doubles: quiet bins keep their digits, as in LiteRT."""
-    signal = expand_dims(_with_size(x, x.ndim - 1, length).astype(np.float64), -1)
-    return x.builder.op.DFT(signal, None, x.ndim - 1, onesided=1)
+    return fourier.half_spectrum(_with_size(x, x.ndim - 1, length))
 
 
 def _with_size(x: Value, axis: int, size: int) -> Value:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from onnx_ferry.converters.flatbuffer import Table
-from onnx_ferry.converters.limits import MAX_NESTING
+from onnx_ferry.converters.limits import check_nesting
 from onnx_ferry.converters.scopes import close_main
 from onnx_ferry.converters.source import Obstacle, SourceGraph, SourceModel, SourceNode, TensorKey
 from onnx_ferry.converters.tosa import schema
@@ -117,8 +117,7 @@ class _Reader:
         table = self._blocks.get(name)
         if table is None:
             raise FerryError(f"the file has no block {name!r}")
-        if depth > MAX_NESTING:
-            raise FerryError(f"control flow is nested more than {MAX_NESTING} deep")
+        check_nesting(depth)
         # Blocks that use a block twice, and are used twice, could double the graph at each level.
         if table in self._expanded:
             raise FerryError(f"block {name!r} holds control flow and is used more than once")

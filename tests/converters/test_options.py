@@ -104,7 +104,7 @@ def test_the_models_own_ports_may_be_named(source):
         (nnacl, {"last": "Custom"}, "vendor"),
         (nnacl, {"dims": [1] * 9}, "tensor 'y'"),
         (tfjs, {"last": "Frobnicate"}, "unsupported operators"),
-        (tfjs, {"last": "Switch"}, "control flow"),
+        (tfjs, {"last": "RandomUniform"}, "random numbers"),
         (tfjs, {"T": {"type": "DT_VARIANT"}}, "DT_VARIANT"),
     ],
 )

@@ -3,6 +3,9 @@ const fs = require("fs");
 const path = require("path");
 const tf = require("@tensorflow/tfjs");
 
+// Its While frees a tensor that a list still holds, if a variable held it too.
+tf.Tensor.prototype.dispose = () => {};
+
 async function record(folder) {
   const read = (name) => fs.readFileSync(path.join(folder, name));
   const { weightsManifest: [group], ...model } = JSON.parse(read("model.json"));

@@ -56,12 +56,13 @@ class GraphModel:
 
     def __init__(self):
         self.nodes, self.manifest, self.data = [], [], b""
-        self.inputs = {}
+        self.inputs, self.library, self.count = {}, [], 0
 
     def node(self, op, *inputs, name=None, **attributes):
         """Inputs that aren't names become constants."""
         inputs = [x if isinstance(x, str) else self.const(x) for x in inputs]
-        name = name or f"{op}_{len(self.nodes)}"
+        name = name or f"{op}_{self.count}"
+        self.count += 1
         attr = {key: _attribute(value) for key, value in attributes.items()}
         self.nodes.append({"name": name, "op": op, "input": inputs, "attr": attr})
         return name
@@ -96,7 +97,11 @@ class GraphModel:
         document = {
             "format": "graph-model",
             "signature": {"inputs": self.inputs, "outputs": named},
-            "modelTopology": {"node": self.nodes, "versions": {"producer": 1987}},
+            "modelTopology": {
+                "node": self.nodes,
+                "library": {"function": self.library},
+                "versions": {"producer": 1987},
+            },
             "weightsManifest": [{"paths": paths, "weights": self.manifest}],
         }
         edit(document)

@@ -82,6 +82,27 @@ def _keep_low_bits(node: Node, x: Value, mask: Value) -> Replacement:
     return node.op.Mod(x.astype(np.int64), modulus).astype(x.dtype)
 
 
+@BEFORE[17].add(like.DFT("x", ...))
+def _fourier_matrix(node: Node, x: Value) -> Replacement:
+    """For a short last axis of a known size, whose transform is one matrix."""
+    length, axis = [*node.inputs[1:], None, None][:2]
+    along = node.attributes.get("axis", -2) if axis is None else axis.constant
+    if length is not None or along is None or x.type.shape is None or along not in (-2, x.ndim - 2):
+        return None
+    size, parts = x.shape[-2:]
+    inverse, onesided = node.attributes["inverse"], node.attributes["onesided"]
+    if not isinstance(size, int) or not 0 < size <= 2048 or not isinstance(parts, int):
+        return None
+    if inverse and onesided:
+        return None
+    waves = (np.fft.ifft if inverse else np.fft.fft)(np.eye(size))
+    waves = waves[:, None, : size // 2 + 1 if onesided else size] * np.array([[1], [1j]])[:parts]
+    matrix = np.stack([waves.real, waves.imag], -1).reshape(size * parts, -1).astype(x.dtype)
+    batch = [axis_size(x, axis) for axis in range(x.ndim - 2)]
+    y = node.op.MatMul(x.reshape([*batch, size * parts]), matrix)
+    return y.reshape([*batch, waves.shape[-1], 2])
+
+
 @BEFORE[17].add(like.LayerNormalization("x", "scale", ...))
 def _layer_normalization(node: Node, x: Value, scale: Value) -> Replacement:
     op, axis, wide = node.op, node.attributes["axis"], _at_least_32_bits(x)

@@ -94,7 +94,7 @@ def test_one_hot_marks_no_class_for_a_bad_index():
         ("Range", [0, 3, 0], {}, "step must not be zero"),
         ("Fill", [[-2], 1.0], {}, "must not be negative"),
         ("Cast", [tensor(["1"])], {"DstT": np.int32}, "strings and numbers"),
-        ("Cast", [X], {"DstT": np.complex64}, "unsupported element type DT_COMPLEX64"),
+        ("Cast", [X], {"DstT": np.uint64}, "unsupported element type DT_UINT64"),
     ],
 )
 def test_refusals(op, operands, attributes, message):

@@ -158,20 +158,13 @@ def test_a_model_linked_into_a_cache_is_read(tmp_path):
 
 
 def test_one_refusal_names_every_obstacle(tmp_path):
-    ops = [
-        "StatelessWhile",
-        "Switch",
-        "TensorListStack",
-        "SparseReshape",
-        "LookupTableFindV2",
-        "FFT",
-    ]
+    ops = ["Frobnicate", "RaggedRange", "RandomUniform", "StringSplit"]
     g = GraphModel()
     path = g.write(tmp_path, *(g.node(op, 1.0) for op in ops))
     (tmp_path / "shard1.bin").unlink()
     with pytest.raises(ferry.FerryError) as refusal:
         ferry.convert(path)
-    for words in [*ops, "control flow", "tensor lists", "sparse", "hash tables", "shard1.bin"]:
+    for words in [*ops, "ragged tensors", "random numbers", "text", "shard1.bin"]:
         assert words in str(refusal.value)
 
 

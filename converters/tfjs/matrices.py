@@ -1,0 +1,52 @@
+"""Rules for Einsum and for the bands of matrices."""
+
+import re
+
+from onnx_ferry.converters.common.creation import scalar
+from onnx_ferry.converters.common.elementwise import promote
+from onnx_ferry.converters.common.operands import required, size_of
+from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.tfjs.element_types import INT64
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.types.tensor_type import Dim, intersect_shapes
+from onnx_ferry.graphs.value import Value
+
+RULES = RuleTable()
+
+
+@RULES.add("Einsum")
+def einsum(context: Context, first: Value, *others: Value, equation: str) -> Value:
+    """An ellipsis is spelled out, in capitals: the equation has been made lower case."""
+    operands = promote(first, *others)
+    given, arrow, result = "".join(equation.split()).partition("->")
+    terms = given.split(",")
+    well_formed = all(re.fullmatch(r"[a-z]*(\.\.\.[a-z]*)?", x) for x in (*terms, result))
+    if not (arrow and well_formed and len(terms) == len(operands)):
+        raise FerryError(f"{equation!r:.80} is no explicit equation of {len(operands)} operands")
+    hidden = [x.ndim - len(term.replace(".", "")) for x, term in zip(operands, terms, strict=True)]
+    spare = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"[: max(0, *hidden)]
+    terms = [x.replace("...", spare[len(spare) - n :]) for x, n in zip(terms, hidden, strict=True)]
+    result = result.replace("...", spare)
+
+    sizes: dict[str, Dim] = {}
+    for x, term in zip(operands, terms, strict=True):
+        if not x.ndim == len(term) == len(set(term)):
+            raise FerryError(f"{term!r:.80} does not name each axis of {x.type} once")
+        for letter, size in zip(term, x.shape, strict=True):
+            with located(f"the axes {letter!r}"):
+                (sizes[letter],) = intersect_shapes((sizes.get(letter),), (size,)) or ()
+    if len(set(result) & sizes.keys()) < len(result):
+        raise FerryError(f"the result {result!r:.80} must name the operands' axes, each once")
+    y = context.op.Einsum(*operands, equation=f"{','.join(terms)}->{result}")
+    return context.builder.refine(y, tuple(sizes[letter] for letter in result))
+
+
+@RULES.add("MatrixBandPart")
+def band(context: Context, x: Value, lower: Value, upper: Value) -> Value:
+    op, (lower, upper) = context.op, (scalar(n).astype(INT64) for n in (lower, upper))
+    if x.ndim < 2:
+        raise FerryError(f"needs matrices, got {x.type}")
+    message = "TensorFlow.js takes num_lower for num_upper too, so they must be equal"
+    reach = required(lower, [lower == upper], message)
+    distance = op.Abs(op.Range(0, size_of(x, -2), 1)[:, None] - op.Range(0, size_of(x, -1), 1))
+    return op.Where((reach < 0) | (distance <= reach), x, 0)
