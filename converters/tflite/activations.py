@@ -11,7 +11,7 @@ from onnx_ferry.converters.common.elementwise import square, unary
 from onnx_ferry.converters.common.quantization import Quantization, requantize
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tflite import lookups
-from onnx_ferry.converters.tflite.lookups import in_doubles, sampled, tabulated
+from onnx_ferry.converters.tflite.lookups import from_c_library, sampled, tabulated
 from onnx_ferry.converters.tflite.operands import (
     activated,
     activation_bounds,
@@ -28,7 +28,7 @@ from onnx_ferry.ops.rescale import fixed_point
 RULES = RuleTable()
 
 _OnIntegers = Callable[[Value, Quantization, Quantization], Value]
-_exp, _log, _tanh, _expm1 = map(in_doubles, (np.exp, np.log, np.tanh, np.expm1))
+_erfc, _exp, _expm1, _log, _tanh = map(from_c_library, ("erfcf", "expf", "expm1f", "logf", "tanhf"))
 
 
 def _either(on_floats: str | Callable[[Value], Value], on_integers: _OnIntegers) -> Lowering:
@@ -131,7 +131,7 @@ def gelu(context: Context, x: Value, *, approximate: bool) -> Value:
         if approximate:
             inner = math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
             return np.asarray(0.5 * x * (1 + _tanh(inner)))
-        return np.asarray(0.5 * x * in_doubles(np.vectorize(math.erfc))(x * -math.sqrt(0.5)))
+        return np.asarray(0.5 * x * _erfc(x * -math.sqrt(0.5)))
 
     return sampled(x, function, input_quantization(context), output_quantization(context))
 

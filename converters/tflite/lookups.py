@@ -1,5 +1,7 @@
 """Functions of one quantized number, as the tables that LiteRT's kernels amount to."""
 
+import ctypes
+import os
 from collections.abc import Callable
 from typing import Final, TypeAlias
 
@@ -45,9 +47,15 @@ def sampled(x: Value, function: Function, source: Quantization, target: Quantiza
     return tabulated(x, entries, target.dtype)
 
 
-def in_doubles(function: Function) -> Function:
-    """Correctly rounded, as the C library nearly is. NumPy's float32 varies with the processor."""
-    return lambda x: function(x.astype(np.float64)).astype(x.dtype)
+def from_c_library(name: str) -> Function:
+    """LiteRT fills its tables with these functions of float32. NumPy's differ in the last bit."""
+
+    def apply(x: Array) -> Array:
+        library = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)
+        function = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)((name, library))
+        return np.array([function(item) for item in x.tolist()], np.float32)
+
+    return apply
 
 
 def points(function: Function, source: tuple[np.floating, int], scale: np.floating) -> Array:

@@ -185,8 +185,9 @@ def local_response(draw):
 @cases("REDUCE_PROD", ["float32", "int32", *SIGNED])
 @cases("REDUCE_ANY REDUCE_ALL", ["bool"])
 def reduction(draw, op, dtype):
+    span = 8 if "PROD" not in op else 1 if dtype == "int16" else 3  # No product may overflow.
     axes = draw.pick([1, 2], [-1], [1], [2, 1, -2])
-    x = draw.input(dtype, draw.many, 3, 2, draw.number(1, 5), span=3 if "PROD" in op else 8)
+    x = draw.input(dtype, draw.many, 3, 2, draw.number(1, 5), span=span)
     keeps_scale = op in ("REDUCE_MAX", "REDUCE_MIN") or (op == "MEAN" and draw.flag())
     y = x.like() if keeps_scale else draw.scaled(dtype)
     return single(op, x, axes, out=y, keep_dims=draw.flag())
