@@ -79,18 +79,23 @@ def launch_node(
     op_type: str, launch: Launch, inputs: Sequence[str], outputs: Sequence[str], name: str
 ) -> onnx.NodeProto:
     """A node that runs `launch`, whose kernel is then loaded or `collected`."""
-    keys = [key_of(code) for code in launch.codes]
-    for key, code in zip(keys, launch.codes, strict=True):
-        if (kernels := _collected.get(None)) is None:
-            _load(key, code)
-        else:
-            kernels[key] = code
+    keys = [provide(code) for code in launch.codes]
     node = onnx.helper.make_node(
         NODE_PREFIX + op_type, inputs, outputs, name, domain=default_opset_domain()
     )
     node.attribute.add(name="kernels", type=onnx.AttributeProto.INTS, ints=keys)
     node.attribute.add(name="parameters", type=onnx.AttributeProto.INTS, ints=launch.parameters)
     return node
+
+
+def provide(kernel: Code) -> int:
+    """Load a kernel, or list it if kernels are being `collected`. Returns its key."""
+    key = key_of(kernel)
+    if (kernels := _collected.get(None)) is None:
+        _load(key, kernel)
+    else:
+        kernels[key] = kernel
+    return key
 
 
 def is_bound(node: onnx.NodeProto) -> bool:

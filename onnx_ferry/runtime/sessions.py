@@ -20,6 +20,7 @@ from onnx_ferry.runtime import direct, library, pyop, pyop_ports
 from onnx_ferry.runtime.binding import Bridge, bind_nodes
 from onnx_ferry.runtime.data_folder import DATA_FOLDER_KEY, SessionWithDataFolder
 from onnx_ferry.runtime.interrupts import InterruptibleSession
+from onnx_ferry.runtime.plan_cache import bind_with_cache
 
 BridgeName: TypeAlias = Literal["auto", "direct", "pyop"]
 
@@ -49,11 +50,15 @@ def session(
         _log.warning("running portable bodies: %s", _LOADED_TOO_EARLY)
         chosen = _take_nothing
     planners = _planners(chosen, options, providers)
+
+    def bind(model: onnx.ModelProto) -> onnx.ModelProto:
+        return bind_with_cache(model, planners) if planners else bind_nodes(model, chosen)
+
     if not isinstance(model, (str, os.PathLike)):
-        bound = bind_nodes(copy_model(model), chosen, planners)
+        bound = bind(copy_model(model))
         return _open(bound, options or library.options_for(bound), providers)
     with located(model):
-        bound = bind_nodes(read_model(model), chosen, planners)
+        bound = bind(read_model(model))
         folder = resolve_locations(bound, model)
         if options is None:
             options = library.options_for(bound)

@@ -19,6 +19,7 @@ from onnx_ferry.ops.compiler.code import Staged
 from onnx_ferry.ops.compiler.processor import Processor
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_MOST_BYTES = 1 << 29
 _KEPT_SECONDS = 30 * 24 * 3600
 """Entries go by age, since another installation may share the folder and still use its own."""
 
@@ -35,7 +36,7 @@ def object_code(code: Staged, processor: Processor) -> bytes:
 
 def entry_name(symbol: str, module: str, processor: Processor) -> str:
     """For code that the sources beside `module` shape."""
-    return f"{symbol}-{_fingerprint(module, processor)}.o"
+    return f"{symbol}-{fingerprint(module, processor)}.o"
 
 
 def announce(kernel: object) -> None:
@@ -80,14 +81,17 @@ def _compile(code: Staged, processor: Processor) -> bytes:
 
 
 def _remove_unused(folder: Path) -> None:
-    for entry in folder.glob("*.o"):
-        with contextlib.suppress(OSError):
-            if entry.stat().st_mtime < time.time() - _KEPT_SECONDS:
+    room, oldest = _MOST_BYTES, time.time() - _KEPT_SECONDS
+    with contextlib.suppress(OSError):  # Another process is at it too.
+        entries = [(entry.stat(), entry) for entry in folder.glob("*.o")]
+        for facts, entry in sorted(entries, key=lambda pair: -pair[0].st_mtime):
+            room -= facts.st_size
+            if room < 0 or facts.st_mtime < oldest:
                 entry.unlink()
 
 
 @cache
-def _fingerprint(module: str, processor: Processor) -> str:
+def fingerprint(module: str, processor: Processor) -> str:
     """Changes with anything but the variant that the machine code depends on."""
     spec = importlib.util.find_spec(module)
     assert spec is not None

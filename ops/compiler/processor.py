@@ -35,8 +35,7 @@ class Processor:
 
     def has(self, feature: str) -> bool:
         """By LLVM's name for it, such as "avx2", "avxvnni" or "avx512vnni"."""
-        known = feature in {flag[1:] for flag in _host().flags.split(",")}  # With + or -.
-        return known and _implies(self.checked(), feature)
+        return _has(self, feature)
 
     @property
     def vector_bytes(self) -> int:
@@ -104,6 +103,12 @@ def _host() -> Processor:
     with LOCK:
         flags = llvm.get_host_cpu_features().flatten()
         return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), flags)
+
+
+@cache
+def _has(processor: Processor, feature: str) -> bool:
+    known = feature in {flag[1:] for flag in _host().flags.split(",")}  # With + or -.
+    return known and _implies(processor.checked(), feature)
 
 
 @cache
