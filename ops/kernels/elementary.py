@@ -8,7 +8,7 @@ from typing import Final
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from onnx_ferry.ops.compiler.intrinsics import fma, lanewise
+from onnx_ferry.ops.compiler.intrinsics import fma
 from onnx_ferry.ops.compiler.types import f32, i32
 from onnx_ferry.ops.compiler.values import Value, as_value, select
 
@@ -20,15 +20,27 @@ _ROUNDER: Final = 1.5 * 2**23
 
 
 def exp(x: Value) -> Value:
-    x = select(x < -104.0, -104.0, x)
-    x = select(x > 89.0, 89.0, x)
-    rounded = fma(x, 1 / _LN2, _ROUNDER)
-    n = rounded - _ROUNDER
-    r = fma(n, _LN2_HEAD - _LN2, fma(n, -_LN2_HEAD, x))
-    y = fma(_fitted(lambda r: math.expm1(r) / r, -0.35, 0.35, 5, r), r, 1.0)
-    # In two factors, so that the result can be subnormal or infinite.
-    whole, half, one = _bits(rounded) << 23, (_bits(rounded) >> 1) << 23, 127 << 23
+    y, rounded = _reduced_exp(x, -104.0, 1.0, 0)
+    # In two factors, so that the result can be subnormal.
+    whole, half, one = rounded << 23, (rounded >> 1) << 23, 127 << 23
     return y * _float(half + one) * _float(whole - half + one)
+
+
+def flushed_exp(x: Value) -> Value:
+    """Quicker, and 0 where the result would be under 2e-38. It suits a term of a sum beside 1."""
+    y, rounded = _reduced_exp(x, -87.5, 2.0, 126)
+    return y * _float(rounded << 23)
+
+
+def _reduced_exp(x: Value, least: float, factor: float, bias: int) -> tuple[Value, Value]:
+    """`factor * exp(x) / 2**n` for the nearest `n`, and a word whose low bits are `n + bias`."""
+    x = select(x < least, least, x)
+    x = select(x > 89.0, 89.0, x)
+    rounded = fma(x, 1 / _LN2, _ROUNDER + bias)
+    n = rounded - (_ROUNDER + bias)
+    r = fma(n, _LN2_HEAD - _LN2, fma(n, -_LN2_HEAD, x))
+    slope = _fitted(lambda r: factor * math.expm1(r) / r, -0.35, 0.35, 5, r)
+    return fma(slope, r, factor), _bits(rounded)
 
 
 def log(x: Value) -> Value:
@@ -44,17 +56,26 @@ def log(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    size = abs(x)
-    near = size * _fitted(lambda s: math.tanh(s**0.5) / s**0.5, 0, 0.39, 5, x * x)
-    far = 1.0 - 2.0 / (exp(size + size) + 1.0)
-    return lanewise("copysign", select(size < 0.62, near, far), x)
+    above = 1.0, 0.13381022, 0.003495585, 2.0609032e-05, 1.3354596e-08
+    below = 1.0, 0.4671434, 0.02587697, 0.00032856295, 7.7765304e-07
+    return _saturating(x, 9.0, above, below)
 
 
 def erf(x: Value) -> Value:
-    size = select(abs(x) > 4.0, 4.0, abs(x))
-    near = size * _fitted(lambda s: math.erf(s**0.5) / s**0.5, 0, 1, 6, x * x)
-    far = 1.0 - exp(_fitted(lambda s: math.log(math.erfc(s + 1)), 0, 3, 8, size - 1.0))
-    return lanewise("copysign", select(size < 1.0, near, far), x)
+    above = 1.1283791, 0.18966757, 0.052668184, 0.003738379, 0.00028506317, 2.0664702e-06
+    below = 1.0, 0.5014213, 0.11381927, 0.014914343, 0.0011573846, 3.8270042e-05
+    return _saturating(x, 3.9, above, below)
+
+
+def _saturating(x: Value, reach: float, above: Sequence[float], below: Sequence[float]) -> Value:
+    """An odd function that is 1 from `reach` on, as `x` times a ratio of polynomials in its square.
+
+    They were fitted for the least relative error, by reweighted least squares.
+    """
+    square = select(x * x > reach**2, reach**2, x * x)
+    y = x * _polynomial(above, square) / _polynomial(below, square)
+    y = select(y > 1.0, 1.0, y)
+    return select(y < -1.0, -1.0, y)
 
 
 def _fitted(
@@ -62,8 +83,12 @@ def _fitted(
 ) -> Value:
     """The polynomial that meets `function` at Chebyshev's points, which is nearly the best one."""
     fit = Chebyshev.interpolate(np.vectorize(function), degree, (start, end))
-    coefficients: Sequence[float] = fit.convert(kind=Polynomial).coef[::-1].tolist()
-    return reduce(lambda y, c: fma(y, x, c), coefficients[1:], as_value(coefficients[0], x.type))
+    return _polynomial([float(c.real) for c in fit.convert(kind=Polynomial).coef], x)
+
+
+def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
+    *lower, highest = coefficients
+    return reduce(lambda y, c: fma(y, x, c), reversed(lower), as_value(highest, x.type))
 
 
 def _bits(x: Value) -> Value:

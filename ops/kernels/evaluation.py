@@ -145,8 +145,8 @@ _CONVERSIONS: Final[dict[str, Callable[[Value, Type], Value]]] = {
 
 OPERATIONS: Final[dict[str, Callable[..., Value]]] = {
     **{op: getattr(operator, op) for op in "add sub mul neg abs xor lt le eq".split()},
-    **{op: partial(lanewise, op) for op in ("floor", "ceil", "roundeven", "sqrt")},
-    **{op: getattr(elementary, op) for op in ("exp", "log", "tanh", "erf")},
+    **{op: partial(lanewise, op) for op in ("floor", "ceil", "rint", "sqrt")},
+    **{op: getattr(elementary, op) for op in ("exp", "flushed_exp", "log", "tanh", "erf")},
     "div": lambda a, b: a / b if a.type.kind == "f" else a // b,
     "rem": operator.mod,
     "and": operator.and_,

@@ -91,6 +91,7 @@ def _broadcast(call: Call, rank: Value, operands: Record, tensors: _Tensors) -> 
         with when(stated == TABLE):
             continue_()
         call.require(x.rank == stated, "a tensor stated to have {} axes has {}", stated, x.rank)
+        call.require(x.rank <= rank, "a tensor stated to have {} axes has {}", rank, x.rank)
         for axis in loop(rank - x.rank, rank):
             size, known = x.shape[axis - (rank - x.rank)], axes.sizes[axis]
             with when(size != 1):

@@ -12,8 +12,10 @@ import pytest
 
 import onnx_ferry as ferry
 from onnx_ferry.cli import main
+from onnx_ferry.runtime import direct
 from tests.support.flatbuffer_writer import serialized
 from tests.support.ms_codes import TABLES
+from tests.support.running import build
 
 OLD_GRAPH = {"outputs": [0], "nodes": [("CNode", {})], "tensors": [("Tensor", {})]}
 OLD_MINDSPORE = serialized(TABLES, ("MetaGraph", OLD_GRAPH), None)
@@ -121,3 +123,15 @@ def test_a_producers_name_is_no_identifier(command, producer):
     onnx.save(model, "m.onnx")
     assert command("inspect", "m.onnx").stdout.startswith("m.onnx: ONNX")
     command("lower", "m.onnx", "-o", "plain.onnx")
+
+
+def test_inspect_shows_what_is_fused_and_compiles_nothing(command, monkeypatch):
+    model = build(lambda x: x.builder.op.CumSum(x * 3 + 1, 0), np.zeros(10**5, np.int32))
+    onnx.save(model, "chain.onnx")
+    monkeypatch.setattr(direct, "address_of", None)
+    bound = json.loads(command("inspect", "chain.onnx", "--fused", "--json").stdout)["bound"]
+    assert [(x["type"], x["passes"]) for x in bound] == [
+        ("OnnxFerryRegion", [["Mul", "Add"]]),
+        ("CumSum", []),
+    ]
+    assert "Mul, Add" in command("inspect", "chain.onnx", "--fused").stdout

@@ -100,6 +100,20 @@ def test_a_library_exports_one_function_and_serves_only_its_model(tmp_path):
         load(tmp_path / "a", library=tmp_path / "b")
 
 
+def test_fused_kernels_ship_too_for_any_processor(tmp_path):
+    def function(x):
+        op = x.builder.op
+        return op.Transpose(op.ReduceMax(op.Round(op.Floor(x) * 0.5), [1]) + 1.0)
+
+    x = np.linspace(-900, 900, 30_000, dtype=np.float32).reshape(100, 300)
+    model = build(function, x)
+    ferry.compile(model, tmp_path, cpu="generic")
+    assert [x.op_type for x in onnx.load(tmp_path / "model.onnx").graph.node] == [
+        "OnnxFerrySequence"
+    ]
+    assert_identical(run_session(load(tmp_path), [x]), run(model, x, route="portable"))
+
+
 def test_models_that_differ_only_in_their_weights_share_options(tmp_path):
     options, tables = onnxruntime.SessionOptions(), {"a": np.arange(9.0), "b": -np.arange(9.0)}
     for name, table in tables.items():

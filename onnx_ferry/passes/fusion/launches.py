@@ -115,7 +115,9 @@ def _row_length(frame: Shape, row_axis: int, shapes: Sequence[Shape]) -> float:
 
 
 def _lanes(program: Program, row_length: float) -> int:
-    if any(kind == "table" and type.size == 1 for kind, type in program.operands):
+    """Byte shuffles need wide vectors, and polynomials need several in flight."""
+    has_bytes = any(kind == "table" and type.size == 1 for kind, type in program.operands)
+    if has_bytes or any(step.op in ("exp", "flushed_exp", "tanh", "erf") for step in program.steps):
         most = 32
     else:
         most = 16 if len(program.steps) < _LONG_PROGRAM else 8

@@ -38,6 +38,8 @@ def _repeat(plan: Plan, loop: Node, body: Plan) -> Node | None:
         return None
     if not (_is_true(body, condition) or condition == body.inputs[1]):
         return None
+    if body.inputs[0] in kernel.inputs and body.shape(body.inputs[0]) != ():
+        return None
     shapes = {x: shape for x in kernel.outputs if (shape := static(body.shape(x))) is not None}
     if len(shapes) < len(kernel.outputs) or not shapes.keys() >= {*given} or "" in loop.outputs:
         return None

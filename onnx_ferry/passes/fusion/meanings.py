@@ -127,7 +127,15 @@ def _standard(plan: Plan, node: Node) -> Term | None:
         return None
     if None in operands and node.op_type != "Clip":
         return None
+    if node.op_type == "Exp" and _is_added_to_one(plan, node.outputs[0]):
+        meaning = _step("flushed_exp")
     return meaning(*operands, **node.attributes)
+
+
+def _is_added_to_one(plan: Plan, name: str) -> bool:
+    reader = plan.only_reader(name)
+    arrays = map(plan.constant, reader.inputs if reader and reader.op_type == "Add" else ())
+    return any(array is not None and (array == 1).all() for array in arrays)
 
 
 @cache
@@ -211,7 +219,7 @@ def _gelu(x: Term, *, approximate: bytes = b"none") -> Term:
     if approximate != b"tanh":
         return x * 0.5 * ((x * math.sqrt(0.5)).apply("erf") + 1.0)
     scale = -2 * math.sqrt(2 / math.pi)
-    return x / ((x * (x * x * (0.044715 * scale) + scale)).apply("exp") + 1.0)
+    return x / ((x * (x * x * (0.044715 * scale) + scale)).apply("flushed_exp") + 1.0)
 
 
 def _step(op: str) -> _Meaning:
@@ -259,8 +267,8 @@ _MEANINGS: Final[dict[str, tuple[_Meaning, str]]] = {
     "Pow": (_power, _FLOATS),
     "Reciprocal": (lambda x: 1.0 / x, _FLOATS),
     "Relu": (lambda x: x.apply("max", 0), "if"),
-    "Round": (_step("roundeven"), _FLOATS),
-    "Sigmoid": (lambda x: 1.0 / ((-x).apply("exp") + 1.0), _ROUNDED),
+    "Round": (_step("rint"), _FLOATS),
+    "Sigmoid": (lambda x: 1.0 / ((-x).apply("flushed_exp") + 1.0), _ROUNDED),
     "Sqrt": (_step("sqrt"), _FLOATS),
     "Sub": (Term.__sub__, _NUMBERS),
     "Sum": (lambda *operands: reduce(Term.__add__, operands), _FLOATS),

@@ -8,6 +8,7 @@ import numpy as np
 
 from onnx_ferry.graphs.types.tensor_type import Shape, TensorType, static
 from onnx_ferry.ops.compiler.types import f32, f64, i32, i64
+from onnx_ferry.ops.kernels.abi import MAX_RANK
 from onnx_ferry.ops.kernels.programs import Combination
 from onnx_ferry.passes.fusion.meanings import decides_integers, leaf, term_of
 from onnx_ferry.passes.fusion.plan import Node, Plan
@@ -75,7 +76,9 @@ def _reduction(plan: Plan, node: Node, x: Term) -> Piece | None:
     listed = [] if listed is None else np.ravel(listed).tolist()
     if not listed and node.attributes.get("noop_with_empty_axes"):
         return None
-    if not shape or not all(-len(shape) <= axis < len(shape) for axis in listed):
+    if not 0 < len(shape) < MAX_RANK or not all(
+        -len(shape) <= axis < len(shape) for axis in listed
+    ):
         return None
     axes = frozenset(axis % len(shape) for axis in listed or range(len(shape)))
     sizes = static([shape[axis] for axis in axes])
@@ -116,8 +119,10 @@ def expansion_of(plan: Plan, node: Node) -> tuple[list[Node], list[Piece]] | Non
         return None
     if plan.is_folded(operands[0]) or decides_integers(plan, node.outputs[0]):
         return None
-    if any(plan.types[name].dtype != x.dtype for name in operands):
-        return None
+    for other in (plan.types[name] for name in operands[1:]):
+        sizes = other.shape or ()
+        if other.dtype != x.dtype or (x.shape or ())[rank - len(sizes) :] != sizes:
+            return None
     last = axis % rank + 1 if node.op_type == "Softmax" else rank
     steps = _Steps(plan, node, x, frozenset(range(axis % rank, last)))
     (_softmax if node.op_type == "Softmax" else _layer_normalization)(
@@ -142,7 +147,7 @@ class _Steps:
 
 
 def _softmax(steps: _Steps, x: Term) -> None:
-    powers = steps.add((x - steps.add(x, "max")).apply("exp"))
+    powers = steps.add((x - steps.add(x, "max")).apply("flushed_exp"))
     steps.add(powers * (1.0 / steps.add(powers, "add")), output=steps.node.outputs[0])
 
 

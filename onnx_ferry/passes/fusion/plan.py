@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Final, TypeAlias
@@ -12,9 +12,9 @@ import onnx
 from onnx import numpy_helper
 
 from onnx_ferry.graphs.files.inference import without_sizes
-from onnx_ferry.graphs.files.protos import all_nodes, subgraphs
+from onnx_ferry.graphs.files.protos import subgraphs
 from onnx_ferry.graphs.operator import DOMAIN
-from onnx_ferry.graphs.types.tensor_type import Array, Shape, TensorType
+from onnx_ferry.graphs.types.tensor_type import Array, Shape, TensorType, as_dtype
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.kernels.abi import Launch
 from onnx_ferry.passes.fusion.settings import Setting, read_constant
@@ -75,13 +75,18 @@ class Node:
 
     @cached_property
     def captured(self) -> list[str]:
-        """What its subgraphs read, of their own and from outside."""
-        bodies = [] if self.proto is None else subgraphs(self.proto)
-        nodes = [node for body in bodies for node in all_nodes(body.node)]
-        bodies += [body for node in nodes for body in subgraphs(node)]
-        return [name for node in nodes for name in node.input] + [
-            value.name for body in bodies for value in body.output
-        ]
+        """What its subgraphs read from outside."""
+        return [] if self.proto is None else list(dict.fromkeys(_captured(self.proto)))
+
+
+def _captured(node: onnx.NodeProto) -> Iterator[str]:
+    for body in subgraphs(node):
+        own = {value.name for value in body.input} | {tensor.name for tensor in body.initializer}
+        own.update(name for inner in body.node for name in inner.output)
+        read = [name for inner in body.node for name in (*inner.input, *_captured(inner))]
+        yield from (
+            x for x in (*read, *(value.name for value in body.output)) if x and x not in own
+        )
 
 
 class Plan:
@@ -116,7 +121,9 @@ class Plan:
             self._add(node)
             self._kept.update(node.captured)
             if node.op_type == "Constant" and "value" in node.attributes:
-                self._initializers[node.outputs[0]] = node.attributes["value"]
+                self._initializers[node.outputs[0]] = tensor = node.attributes["value"]
+                found = TensorType(as_dtype(tensor.data_type), tuple(tensor.dims))
+                self.types.setdefault(node.outputs[0], found)
             if node.op_type in _ALWAYS_FOLDED or (
                 node.inputs and self._folded.issuperset(node.inputs) and not node.captured
             ):
@@ -171,7 +178,11 @@ class Plan:
         """The elements, unless a caller may override them or they lie in another file."""
         if name not in self._arrays:
             tensor = self._initializers.get(name)
-            self._arrays[name] = None if tensor is None else read_constant(tensor)
+            array = None if tensor is None else read_constant(tensor)
+            as_stated = array is not None and self.types.get(name) == TensorType(
+                array.dtype, array.shape
+            )
+            self._arrays[name] = array if as_stated else None
         return self._arrays[name]
 
     def is_fixed_reshape(self, node: Node) -> bool:

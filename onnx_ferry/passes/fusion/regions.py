@@ -120,12 +120,12 @@ def _grow(plan: Plan, nodes: list[Node], pieces: dict[Node, Piece]) -> list[_Reg
         piece, level, joinable = pieces.get(node), 0, []
         readers = [x for name in filter(None, node.outputs) for x in plan.readers(name)]
         for reader in readers:
-            fuses = piece and not piece.reduction and reader in pieces
+            fuses = piece and not piece.reduction and reader in regions
             if fuses and (pieces[reader].is_reshape or shapes[reader] == shapes[node]):
                 joinable.append(regions[reader])
                 level = max(level, levels[reader])
             else:
-                level = max(level, levels[reader] + 1)
+                level = max(level, levels.get(reader, 0) + 1)
         level = max([level, *(after_captors.get(name, 0) for name in node.outputs)])
         if piece:
             own = _alone(plan, piece, level)
