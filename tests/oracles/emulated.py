@@ -1,0 +1,170 @@
+"""Runs the layer kernels for AVX-512 VNNI in Bochs: `python -m tests.oracles.emulated MODEL ...`.
+
+The smallest layer of each kernel gets random inputs, and must give the bits that it gives on this
+processor. The emulated machine has no system: a boot sector enters long mode and calls the kernels.
+It needs gcc, `script`, and Debian's bochs, bochs-term, bochsbios and vgabios.
+"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+import onnx_ferry as ferry
+from onnx_ferry.ops.compiler.cache import object_code
+from onnx_ferry.ops.compiler.processor import Processor, default_processor, targeting
+from onnx_ferry.ops.kernels.abi import CALL, MESSAGE_BYTES, TENSOR
+from onnx_ferry.ops.kernels.arrays import run_kernel
+from onnx_ferry.ops.kernels.layers.geometry import likely_shape
+from onnx_ferry.passes.fusion.layers import policy
+from onnx_ferry.passes.fusion.layers.planner import plan_layers
+from onnx_ferry.runtime import direct
+from onnx_ferry.runtime.binding import bind_nodes
+
+CODE, DATA = 0x100000, 0x1000000
+BOOT = f"""
+.code16
+    cli; xor %ax, %ax; mov %ax, %ds; mov %ax, %es; mov $0x1000, %di; mov $0x1800, %cx; rep stosw
+    in $0x92, %al; or $2, %al; out %al, $0x92
+    movl $0x2003, 0x1000; movl $0x3003, 0x2000; mov $0x3000, %di; mov $0x83, %eax
+1:  mov %eax, (%di); add $0x200000, %eax; add $8, %di; cmp $0x4000, %di; jne 1b
+    mov $0x40620, %eax; mov %eax, %cr4; mov $0x1000, %eax; mov %eax, %cr3
+    mov $0xc0000080, %ecx; rdmsr; or $0x100, %eax; wrmsr
+    lgdt table; mov $0x80000013, %eax; mov %eax, %cr0; ljmp $8, $2f
+.code64
+2:  xor %ecx, %ecx; xor %edx, %edx; mov $0xe7, %eax; xsetbv
+    mov ${DATA}, %esp; mov ${CODE}, %eax; call *%rax
+segments: .quad 0, 0x209a0000000000
+table: .word 15; .long segments
+.org 510; .word 0xaa55
+"""
+HARNESS = """
+typedef unsigned long word;
+static void say(int port, const char *text) {
+    while (*text) __asm__ volatile("outb %b0, %w1" :: "a"(*text++), "d"(port));
+}
+static void check(void kernel(word), word call, char *got, char *want, word size) {
+    kernel(call);
+    while (size && got[size - 1] == want[size - 1]) size--;
+    say(0xe9, size ? "<differs>\\n" : "<agrees>\\n");
+}
+void *memset(char *to, int byte, word n) { while (n--) to[n] = byte; return to; }
+void *memcpy(char *to, char *from, word n) { while (n--) to[n] = from[n]; return to; }
+void snprintf() {} void free() {}
+__attribute__((section(".start"))) void _start() { CHECKS say(0x8900, "Shutdown"); }
+"""
+LAYOUT = f"""SECTIONS {{
+    . = {CODE}; .all : {{ *(.start) *(.text* .rodata* .data* .got*) }}
+    /DISCARD/ : {{ *(.eh_frame) }}
+}}"""
+SETTINGS = f"""
+megs: 1024
+cpu: model=tigerlake, reset_on_triple_fault=0
+romimage: file=/usr/share/bochs/BIOS-bochs-legacy
+vgaromimage: file=/usr/share/bochs/VGABIOS-lgpl-latest
+floppya: 1_44=boot.bin, status=inserted
+boot: floppy
+optramimage1: file=code.bin, address={CODE:#x}
+optramimage2: file=data.bin, address={DATA:#x}
+port_e9_hack: enabled=1
+display_library: term
+speaker: enabled=0
+sound: driver=dummy
+log: bochs.log
+"""
+
+
+def layers_for(model, processor):
+    """Each layer's launch, its inputs and room for its output."""
+    found, random = [], np.random.default_rng(0)
+
+    def array(plan, name):
+        x, constant = plan.types[name], plan.constant(name)
+        noise = random.integers(-128, 128, likely_shape(x)) if constant is None else constant
+        return np.ascontiguousarray(noise.astype(x.dtype))
+
+    def note(plan):
+        for node in plan.nodes():
+            if node.launch:
+                *inputs, output = (array(plan, name) for name in node.inputs + node.outputs)
+                found.append((node.launch, inputs, output))
+
+    always = mock.patch.object(policy, "takes_stretches", return_value=True)
+    with targeting(processor), direct.collected(), always:
+        bind_nodes(
+            model.FromString(model.SerializeToString()), direct.kernel_nodes, [plan_layers, note]
+        )
+    return found
+
+
+def emulate(cases, processor, folder):
+    """Whether each launch turns its inputs into the expected array."""
+    data, checks = bytearray(), []
+
+    def place(array):
+        data.extend(bytes(-len(data) % 64) + array.tobytes())
+        return DATA + len(data) - array.nbytes
+
+    for launch, inputs, expected in cases:
+        arrays = [*inputs, np.zeros_like(expected)]
+        tensors = np.array([(place(x), x.ndim, place(np.int64(x.shape))) for x in arrays], TENSOR)
+        call = np.zeros((), CALL)
+        call["inputs"], call["outputs"] = place(tensors), place(tensors[-1:])
+        call["parameters"] = place(np.int64(launch.parameters))
+        call["message"] = place(np.zeros(MESSAGE_BYTES, np.uint8))
+        symbol, got, want = launch.kernel.symbol, tensors["data"][-1], place(expected)
+        checks.append(
+            f"void {symbol}(word); "
+            f"check({symbol}, {place(call)}, (char *){got}, (char *){want}, {expected.nbytes});"
+        )
+        (folder / f"{symbol}.o").write_bytes(object_code(launch.kernel, processor))
+    (folder / "data.bin").write_bytes(data)
+    texts = {"boot.s": BOOT, "main.c": HARNESS.replace("CHECKS", "\n".join(checks))}
+    for name, text in (texts | {"layout": LAYOUT, "bochsrc": SETTINGS, "go": "c\nquit\n"}).items():
+        (folder / name).write_text(text)
+    commands = [
+        "as boot.s -o boot && ld -Ttext 0x7c00 --oformat binary -e 0x7c00 boot -o boot.bin",
+        "gcc -c -w -ffreestanding -fno-stack-protector main.c",
+        "ld --no-warn-rwx-segments -T layout *.o -o code && objcopy -O binary code code.bin",
+        "TERM=xterm timeout 300 script -qc 'bochs -q -f bochsrc -rc go' /dev/null",
+    ]
+    run = subprocess.run(
+        " && ".join(commands),
+        shell=True,
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+    )
+    return [
+        word.startswith(b"agrees>")
+        for word in run.stdout.split(b"<")
+        if word.startswith((b"agrees>", b"differs>"))
+    ]
+
+
+def main(paths):
+    processor, smallest = Processor.named("tigerlake"), {}
+    for path in paths:
+        model = ferry.convert(path)
+        pairs = zip(*(layers_for(model, x) for x in (processor, default_processor())), strict=True)
+        for (launch, inputs, output), own in pairs:
+            if launch.kernel not in smallest or output.size < smallest[launch.kernel][2][2].size:
+                smallest[launch.kernel] = launch, inputs, own
+    cases = []
+    for launch, inputs, (own_launch, own_inputs, expected) in smallest.values():
+        run_kernel(own_launch, own_inputs, [expected])
+        cases.append((launch, inputs, expected))
+    with tempfile.TemporaryDirectory() as folder:
+        results = emulate(cases, processor, Path(folder))
+    for (launch, *_), agrees in zip(cases, results, strict=False):
+        if not agrees:
+            print("differs:", launch.kernel.variant)
+    print(f"{sum(results)} of {len(cases)} kernels agree; {len(results)} ran")
+    return sum(results) != len(cases)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
