@@ -117,4 +117,6 @@ def _rescale_in_float32(
     power = op.BitShift(1, shift.astype(np.uint64), direction="LEFT").astype(np.float32)
     factor = multiplier.astype(np.float32) / power
     scaled = op.Round(centred(x, before, np.float32) * (factor if x.ndim else factor.reshape([])))
-    return fixed_point.saturated(scaled.astype(np.float64) + after.astype(np.float64), after.dtype)
+    if after.dtype == np.int32:  # It has no zero point, and float32 doesn't hold its largest value.
+        return fixed_point.saturated(scaled.astype(np.float64), np.int32)
+    return fixed_point.saturated(scaled + after.astype(np.float32), after.dtype)

@@ -49,6 +49,8 @@ def reduction(node: Node) -> Value:
     if not axes and node.attributes["noop_with_empty_axes"]:
         x, axes = x.reshape([1, *x.static_shape]), [0]
     axes = axes or list(range(x.ndim))
+    if node.attributes.get("overflow") == "avoid":  # A mean, of shares that are divided first.
+        x, kind = x / math.prod(x.static_shape[axis] for axis in axes), "Sum"
     if kind in _FORMULAS:
         return reshaped(_FORMULAS[kind](node.op, x, axes), node.output.static_shape)
     name = (_LOGICAL if x.dtype.kind == "b" else _NAMES)[kind]
