@@ -115,12 +115,13 @@ def emulate(cases, processor, folder):
         call["inputs"], call["outputs"] = place(tensors), place(tensors[-1:])
         call["parameters"] = place(np.int64(launch.parameters))
         call["message"] = place(np.zeros(MESSAGE_BYTES, np.uint8))
-        symbol, got, want = launch.kernel.symbol, tensors["data"][-1], place(expected)
-        checks.append(
-            f"void {symbol}(word); "
-            f"check({symbol}, {place(call)}, (char *){got}, (char *){want}, {expected.nbytes});"
-        )
-        (folder / f"{symbol}.o").write_bytes(object_code(launch.kernel, processor))
+        call["callees"] = callee = place(np.zeros(1, np.int64))
+        for code in launch.codes:
+            (folder / f"{code.symbol}.o").write_bytes(object_code(code, processor))
+            checks.append(f"void {code.symbol}(word);")
+        checks += [f"*(word *){callee} = (word){code.symbol};" for code in launch.callees]
+        arrays = f"(char *){tensors['data'][-1]}, (char *){place(expected)}, {expected.nbytes}"
+        checks.append(f"check({launch.kernel.symbol}, {place(call)}, {arrays});")
     (folder / "data.bin").write_bytes(data)
     texts = {"boot.s": BOOT, "main.c": HARNESS.replace("CHECKS", "\n".join(checks))}
     for name, text in (texts | {"layout": LAYOUT, "bochsrc": SETTINGS, "go": "c\nquit\n"}).items():
@@ -151,8 +152,8 @@ def main(paths):
         model = ferry.convert(path)
         pairs = zip(*(layers_for(model, x) for x in (processor, default_processor())), strict=True)
         for (launch, inputs, output), own in pairs:
-            if launch.kernel not in smallest or output.size < smallest[launch.kernel][2][2].size:
-                smallest[launch.kernel] = launch, inputs, own
+            if launch.codes not in smallest or output.size < smallest[launch.codes][2][2].size:
+                smallest[launch.codes] = launch, inputs, own
     cases = []
     for launch, inputs, (own_launch, own_inputs, expected) in smallest.values():
         run_kernel(own_launch, own_inputs, [expected])
@@ -161,7 +162,7 @@ def main(paths):
         results = emulate(cases, processor, Path(folder))
     for (launch, *_), agrees in zip(cases, results, strict=False):
         if not agrees:
-            print("differs:", launch.kernel.variant)
+            print("differs:", launch.codes)
     print(f"{sum(results)} of {len(cases)} kernels agree; {len(results)} ran")
     return sum(results) != len(cases)
 

@@ -53,7 +53,8 @@ def by_definition(name, result, *operands):
 def compiled_for(launch, processor):
     if processor == default_processor():
         return launch
-    return replace(launch, kernel=_compile(launch.kernel, processor))
+    kernel, *callees = (_compile(code, processor) for code in launch.codes)
+    return replace(launch, kernel=kernel, callees=tuple(callees))
 
 
 @cache

@@ -2,99 +2,91 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Final
 
-import numpy as np
-
-from onnx_ferry.ops.compiler.memory import Pointer
-from onnx_ferry.ops.compiler.types import i32
-from onnx_ferry.ops.compiler.values import Index, Value, concatenate, constant, shuffle
+from onnx_ferry.ops.compiler.control import loop
+from onnx_ferry.ops.compiler.memory import Pointer, Record, stack
+from onnx_ferry.ops.compiler.types import i32, i64, u8
+from onnx_ferry.ops.compiler.values import Value, concatenate, constant, select, shuffle
+from onnx_ferry.ops.kernels.abi import TENSOR, words
 from onnx_ferry.ops.kernels.evaluation import evaluate, in_memory, scalar
-from onnx_ferry.ops.kernels.host import Call
+from onnx_ferry.ops.kernels.host import Call, Tensor
 from onnx_ferry.ops.kernels.layers.variants import Epilogue
+
+OUTPUT: Final = words("data", "channels", "operands", "scalars")
+"""A layer's output, and the inputs and parameters that are its epilogue's."""
+
+
+def make_output(call: Call, settings: Record, inputs: int, shape: Pointer, rank: Value) -> Record:
+    """An `OUTPUT`. It checks the "tensor" operands, which follow the kernel's own `inputs`."""
+    channels, pixels = shape[rank - 1], Tensor(shape, rank, shape).size(0, rank - 1)
+    for index in loop(settings["tensors"]):
+        operand, is_narrow = call.input(inputs + index), (settings["narrow"] >> index) & 1 != 0
+        call.require(operand.rank > 0, "input {} must have channels", inputs + index)
+        sizes = (
+            operand.size(),
+            pixels * select(is_narrow, operand.shape[operand.rank - 1], channels),
+        )
+        message = "input {} has {} elements, but the layer needs {}"
+        call.require(sizes[0] == sizes[1], message, inputs + index, *sizes)
+    output = Record(stack(u8, OUTPUT.itemsize), OUTPUT)
+    output["data"], output["channels"] = call.output(0, shape, rank), channels
+    output["operands"] = (Record(call.record.pointer("inputs"), TENSOR) + inputs).start
+    output["scalars"] = (settings + 1).start
+    return output
 
 
 class Finisher:
-    """Makes the output, and checks the operands that follow the kernel's own `inputs`."""
+    """Finishes `width` channels from `first` on, with their constants at hand."""
 
-    def __init__(
-        self,
-        call: Call,
-        epilogue: Epilogue,
-        settings: np.dtype[np.void],
-        inputs: int,
-        shape: Pointer,
-        rank: Value,
-        pixels: Value,
-    ) -> None:
-        self.epilogue, self.channels = epilogue, shape[rank - 1]
-        self.scalars: dict[int, Value] = {}
-        self.arrays: dict[int, Pointer] = {}
-        self.pitches: dict[int, Value] = {}
-        words, ports = itertools.count(len(settings.names or ())), itertools.count(inputs)
-        for index, (kind, type) in enumerate(epilogue.program.operands):
+    def __init__(self, epilogue: Epilogue, output: Record, first: Value, width: int) -> None:
+        self._program, self._first, self._width = epilogue.program, first, width
+        (result,) = self._program.result_types
+        self._result = output.pointer("data", in_memory(result)) + first
+        self._channels, self._narrow = output["channels"], epilogue.narrow
+        self._fixed: dict[int, Value | Pointer] = {}
+        self._vectors: dict[int, Value] = {}
+        self._tensors: dict[int, tuple[Pointer, Value]] = {}
+        scalars, ports = itertools.count(), {x: i for i, x in enumerate(epilogue.inputs)}
+        for index, (kind, type) in enumerate(self._program.operands):
             if kind == "scalar":
-                self.scalars[index] = scalar(call.parameters + next(words), type)
+                self._fixed[index] = scalar(output.pointer("scalars", i64) + next(scalars), type)
             elif kind != "source":
-                operand = call.input(port := next(ports))
-                self.arrays[index] = operand.data.view(in_memory(type))
+                operand = Record(output.pointer("operands"), TENSOR) + ports[index]
+                data, pitch = operand.pointer("data", in_memory(type)), self._channels
+                if index in self._narrow:
+                    pitch = operand.pointer("shape", i64)[operand["rank"] - 1]
                 if kind == "tensor":
-                    narrow = index in epilogue.narrow
-                    pitch = operand.size(operand.rank - 1) if narrow else self.channels
-                    self.pitches[index], sizes = pitch, (operand.size(), pixels * pitch)
-                    message = f"input {port} has {{}} elements, but the layer needs {{}}"
-                    call.require(sizes[0] == sizes[1], message, *sizes)
-        (result,) = epilogue.program.result_types
-        self.result = call.output(0, shape, rank).view(in_memory(result))
-
-    def block(self, first: Value, width: int) -> "Block":
-        constants = {
-            index: _whole((self.arrays[index] + first).load(width))
-            for index, operand in enumerate(self.epilogue.program.operands)
-            if operand.kind == "channel"
-        }
-        return Block(self, first, width, constants)
-
-
-@dataclass(frozen=True)
-class Block:
-    """Some channels, with their constants at hand."""
-
-    finisher: Finisher
-    first: Value
-    width: int
-    constants: dict[int, Value]
-    shift: Index = 0
-    """What to add to each pixel's number."""
+                    self._tensors[index] = data + first, pitch
+                elif kind == "channel":
+                    self._vectors[index] = _whole((data + first).load(width))
+                else:
+                    self._fixed[index] = data
 
     def finish(self, values: Sequence[Value], pixels: Sequence[Value]) -> None:
         """Several pixels at once, since narrow results take long vectors to fill a register."""
-        finisher, width, pixels = self.finisher, self.width, [x + self.shift for x in pixels]
-        program, lanes = finisher.epilogue.program, _whole(values[0]).type.lanes
+        lanes = _whole(values[0]).type.lanes
 
         def read(index: int) -> Value | Pointer:
-            match program.operands[index].kind:
-                case "source":
-                    return concatenate([_whole(value) for value in values])
-                case "scalar":
-                    return finisher.scalars[index]
-                case "channel":
-                    return concatenate([self.constants[index]] * len(pixels))
-                case "tensor":
-                    return concatenate([self._elements(index, pixel, lanes) for pixel in pixels])
-            return finisher.arrays[index]
+            if index in self._tensors:
+                return concatenate([self._elements(index, pixel, lanes) for pixel in pixels])
+            if index in self._vectors:
+                return concatenate([self._vectors[index]] * len(pixels))
+            return (
+                self._fixed[index] if index in self._fixed else concatenate([*map(_whole, values)])
+            )
 
-        (results,) = evaluate(program, read, lanes * len(pixels))
+        (results,) = evaluate(self._program, read, lanes * len(pixels))
         for place, pixel in enumerate(pixels):
-            result = results[place * lanes : place * lanes + width]
-            (finisher.result + self.first + pixel * finisher.channels).store(result)
+            result = results[place * lanes : place * lanes + self._width]
+            (self._result + pixel * self._channels).store(result)
 
     def _elements(self, index: int, pixel: Value, lanes: int) -> Value:
-        pitch = self.finisher.pitches[index]
-        start = self.finisher.arrays[index] + self.first + pixel * pitch
-        if index not in self.finisher.epilogue.narrow:
-            return _whole(start.load(self.width))
-        return start.load(lanes, constant(range(lanes), i32) < (pitch - self.first).to(i32))
+        data, pitch = self._tensors[index]
+        if index not in self._narrow:
+            return _whole((data + pixel * pitch).load(self._width))
+        inside = constant(range(lanes), i32) < (pitch - self._first).to(i32)
+        return (data + pixel * pitch).load(lanes, inside)
 
 
 def _whole(vector: Value) -> Value:

@@ -30,6 +30,7 @@ from onnx_ferry.ops.kernels.layers.variants import (
     Convolution,
     Epilogue,
     parameters,
+    with_tiles,
 )
 
 _FEW_PIXELS: Final = 64
@@ -133,6 +134,7 @@ class Filter:
         blocks_per_job = share_blocks(len(blocks), patches, steps)
         settings = parameters(
             CONVOLUTION,
+            epilogue,
             **window.settings(),
             rank=0 if window.is_pointwise else len(self.x.shape or ()),
             channels=self.groups * weights.shape[-1],
@@ -152,10 +154,13 @@ class Filter:
         zero = self.x_zero + 128 * (source == i8 and arithmetic.factor == u8)
         bias = None if self.bias is None else np.tile(self.bias, len(self.phases))
         initial = packing.initial_sums(weights, bias, zero, arithmetic.sums)
-        variant = Convolution(source, arithmetic, in_place, window.spread, epilogue)
+        variant = Convolution(
+            source, arithmetic.factor, tile if self.is_depthwise else None, in_place, window.spread
+        )
         tables = [np.array(table, np.int64) for table in (blocks, places)]
         panels = packing.panels(runs, initial, firsts, arithmetic)
-        return launch("layers.convolve", (variant,), *settings), [panels, *tables]
+        kernel = launch("layers.convolve", (variant,), *settings)
+        return with_tiles(kernel, arithmetic, epilogue), [panels, *tables]
 
     @property
     def _side_by_side(self) -> int:

@@ -29,6 +29,7 @@ from onnx_ferry.ops.kernels.layers.variants import (
     Epilogue,
     Pooling,
     parameters,
+    with_tiles,
 )
 
 MOST_TERMS: Final = MOST_PATCH_BYTES // (4 * WIDEST_BLOCK)
@@ -62,6 +63,7 @@ class Pool:
         )
         settings = parameters(
             POOLING,
+            epilogue,
             **self.window.settings(),
             rank=len(shape),
             channels=shape[-1],
@@ -116,7 +118,7 @@ class Resize:
         _, height, width, channels = likely_shape(self.x)
         counts = tuple(taps.shares.shape[1] for taps in self.axes)
         variant = self.held_as, counts, block_width(channels, UNIT_BYTES), epilogue
-        settings = parameters(RESIZING, height=height, width=width, channels=channels)
+        settings = parameters(RESIZING, epilogue, height=height, width=width, channels=channels)
         tables = [
             table
             for taps in self.axes
@@ -157,6 +159,7 @@ class Product:
         steps = block_steps(tile, job_rows, terms * factor.size // UNIT_BYTES)
         settings = parameters(
             PRODUCT,
+            epilogue,
             terms=terms,
             columns=columns,
             a_zero=self.a_zero,
@@ -164,9 +167,9 @@ class Product:
             job_rows=job_rows,
             jobs_per_task=jobs_per_task(steps * (columns // tile.width)),
         )
-        types = Type.of(self.a.dtype), Type.of(self.b.dtype)
-        variant = *types, Arithmetic(factor, factor, self.held_as, tile), epilogue
-        return launch("layers.multiply", variant, *settings), []
+        variant = Type.of(self.a.dtype), Type.of(self.b.dtype), factor, tile
+        kernel = launch("layers.multiply", variant, *settings)
+        return with_tiles(kernel, Arithmetic(factor, factor, self.held_as, tile), epilogue), []
 
 
 Layer: TypeAlias = Filter | Pool | Resize | Product

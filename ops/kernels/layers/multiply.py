@@ -1,26 +1,24 @@
 """Products of two stacks of matrices, neither of them constant.
 
-Variant: their element types, the `Arithmetic` and the epilogue. Settings: a `PRODUCT`. Each job
+Variant: their element types, the factors' and the tile. Settings: a `PRODUCT`. Each job
 centres some rows of the first factor, and packs the second one block at a time.
 """
 
 from onnx_ferry.ops.compiler.control import loop, when
 from onnx_ferry.ops.compiler.intrinsics import ceil_div, minimum
 from onnx_ferry.ops.compiler.memory import Pointer, Record, clear, stack
-from onnx_ferry.ops.compiler.types import Type, f32, i64, u8
+from onnx_ferry.ops.compiler.types import Type, f32, i64
 from onnx_ferry.ops.compiler.values import Value, shuffle
 from onnx_ferry.ops.kernels.abi import MAX_RANK
 from onnx_ferry.ops.kernels.host import Call, entry_point
-from onnx_ferry.ops.kernels.layers.epilogues import Finisher
+from onnx_ferry.ops.kernels.layers.epilogues import make_output
+from onnx_ferry.ops.kernels.layers.jobs import Job
 from onnx_ferry.ops.kernels.layers.patches import convert, interleaved
-from onnx_ferry.ops.kernels.layers.tiles import Job, PixelList, Runs, multiply
-from onnx_ferry.ops.kernels.layers.variants import PRODUCT, UNIT_BYTES, Arithmetic, Epilogue
+from onnx_ferry.ops.kernels.layers.variants import PRODUCT, UNIT_BYTES, Tile
 
 
 @entry_point
-def main(
-    call: Call, a_type: Type, b_type: Type, arithmetic: Arithmetic, epilogue: Epilogue
-) -> None:
+def main(call: Call, a_type: Type, b_type: Type, factor: Type, tile: Tile) -> None:
     a, b, settings = call.input(0), call.input(1), Record(call.parameters, PRODUCT)
     terms, columns, rank = settings["terms"], settings["columns"], a.rank
     call.require((rank == b.rank) & (rank > 1), "can't multiply ranks {} and {}", rank, b.rank)
@@ -37,14 +35,14 @@ def main(
         call.require(sizes[0] == sizes[1], "expected one batch size, got {} and {}", *sizes)
     batch, height = a.size(0, rank - 2), a.shape[rank - 2]
     shape[rank - 2], shape[rank - 1] = height, columns
-    finisher = Finisher(call, epilogue, PRODUCT, 2, shape, rank, batch * height)
+    output = make_output(call, settings, 2, shape, rank)
 
-    tile, factor, job_rows = arithmetic.tile, arithmetic.factor, settings["job_rows"]
+    callee, job_rows = Pointer.at(call.record.pointer("callees", i64)[0]), settings["job_rows"]
     bands, units = ceil_div(height, job_rows), ceil_div(terms * factor.size, UNIT_BYTES)
-    runs = Runs(stack(i64), 1, units)
-    runs.offsets[0] = 0
+    runs = stack(i64)
+    runs[0] = 0
     for jobs in call.parallel_ranges(batch * bands, settings["jobs_per_task"]):
-        sources, targets = PixelList(), PixelList()
+        job = Job(callee, output, runs, 1, units)
         panel = stack(factor * (tile.vectors * tile.lanes * UNIT_BYTES // factor.size), units + 1)
         clear(panel, 1)
         if factor != f32:
@@ -55,24 +53,27 @@ def main(
                 index * height + band * job_rows,
                 minimum(job_rows, height - band * job_rows),
             )
-            sources.fill(1, rows, 0, 0, terms * factor.size)
-            targets.fill(1, rows, first, 0, 1)
+            job.list_pixels("sources", (1, rows), 0, 0, terms * factor.size)
+            job.list_pixels("targets", (1, rows), first, 0, 1)
             left = a.data.view(a_type) + first * terms
             if factor == f32:
                 memory = left
             else:
                 zero = settings["a_zero"].to(factor)
                 convert(memory, left, rows * terms, lambda x: x.to(factor) - zero)
-            job = Job(memory.view(u8), runs, rows, sources, targets)
             for start in loop(0, columns, tile.width):
-                block = finisher.block(minimum(start, columns - tile.width), tile.width)
-                right = b.data.view(b_type) + (index * terms * columns + block.first)
-                _pack(panel + 1, right, settings, arithmetic)
-                multiply(arithmetic, job, panel, block)
+                column = minimum(start, columns - tile.width)
+                _pack(
+                    panel + 1,
+                    b.data.view(b_type) + (index * terms * columns + column),
+                    settings,
+                    tile,
+                )
+                job.run_block(memory, panel, column)
 
 
-def _pack(panel: Pointer, matrix: Pointer, settings: Record, arithmetic: Arithmetic) -> None:
-    terms, tile, factor = settings["terms"], arithmetic.tile, arithmetic.factor
+def _pack(panel: Pointer, matrix: Pointer, settings: Record, tile: Tile) -> None:
+    terms, factor = settings["terms"], panel.element.element
 
     def row(term: Value) -> Value:
         return (matrix + term * settings["columns"]).load(tile.width)

@@ -9,7 +9,7 @@ from onnx_ferry.ops.compiler.memory import Pointer, stack
 from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import f32, i8, u8
 from onnx_ferry.ops.compiler.values import Value, as_value, select, shuffle
-from onnx_ferry.ops.kernels.layers.variants import Arithmetic, Tile
+from onnx_ferry.ops.kernels.layers.variants import Tile
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,9 @@ def copy_group(patch: Patch, image: Image, channels: Value) -> None:
             (line + place).store(fill)
 
 
-def copy_block(patch: Patch, image: Image, arithmetic: Arithmetic, pair_step: Value) -> None:
+def copy_block(patch: Patch, image: Image, tile: Tile, pair_step: Value) -> None:
     """A tile's width of channels, a unit each. Integers pair up with those of a lower row."""
-    tile, factor, (first, end) = arithmetic.tile, arithmetic.factor, patch.inside(image)
+    factor, (first, end) = patch.memory.element, patch.inside(image)
     lanes, terms = tile.vectors * tile.lanes, 1 if factor == f32 else 2
     padding = stack(image.data.element, lanes)
     padding.store(as_value(image.fill, padding.element * lanes))

@@ -11,7 +11,7 @@ from onnx_ferry.ops.compiler.memory import Record, stack
 from onnx_ferry.ops.compiler.types import f32, i32, i64
 from onnx_ferry.ops.compiler.values import Value, select, variable
 from onnx_ferry.ops.kernels.host import TASK_BYTES, Call, entry_point
-from onnx_ferry.ops.kernels.layers.epilogues import Finisher
+from onnx_ferry.ops.kernels.layers.epilogues import Finisher, make_output
 from onnx_ferry.ops.kernels.layers.variants import POOLING, Pooling
 from onnx_ferry.ops.kernels.layers.windows import Axis, image_axes
 
@@ -23,7 +23,7 @@ def main(call: Call, layer: Pooling) -> None:
     shape, rank = stack(i64, 4), select(settings["keeps_axes"] != 0, x.rank, 2)
     shape[1], shape[rank - 2], shape[rank - 1] = down.windows, across.windows, channels
     shape[0], lines = batch, batch * down.windows
-    finisher = Finisher(call, layer.epilogue, POOLING, 1, shape, rank, lines * across.windows)
+    output = make_output(call, settings, 1, shape, rank)
 
     line_bytes = across.windows * down.span * across.span * channels * layer.source.size
     for first_line, end in call.parallel_ranges(lines, 2 * TASK_BYTES // line_bytes + 1):
@@ -32,11 +32,12 @@ def main(call: Call, layer: Pooling) -> None:
             image = x.data.view(layer.source) + index * down.size * across.size * channels
             top, bottom = _covered(down, y)
             for start in loop(0, channels, layer.width):
-                block = finisher.block(minimum(start, channels - layer.width), layer.width)
+                channel = minimum(start, channels - layer.width)
+                finisher = Finisher(layer.epilogue, output, channel, layer.width)
                 for window in loop(across.windows):
                     (left, right), total = _covered(across, window), _start(layer)
                     for row in loop(top, bottom):
-                        pixels = image + (row * across.size * channels + block.first)
+                        pixels = image + (row * across.size * channels + channel)
                         # Sums of rows round less than one long sum.
                         partial = _start(layer) if layer.reduction == "mean" else total
                         for column in loop(left, right):
@@ -44,7 +45,7 @@ def main(call: Call, layer: Pooling) -> None:
                         if partial is not total:
                             total += partial
                     result = _result(layer, total, (bottom - top) * (right - left), settings)
-                    block.finish([result], [line * across.windows + window])
+                    finisher.finish([result], [line * across.windows + window])
 
 
 def _covered(axis: Axis, window: Value) -> tuple[Value, Value]:

@@ -13,7 +13,7 @@ from onnx_ferry.ops.compiler.memory import Pointer, Record, stack
 from onnx_ferry.ops.compiler.types import Type, i64
 from onnx_ferry.ops.compiler.values import Value
 from onnx_ferry.ops.kernels.host import TASK_BYTES, Call, entry_point
-from onnx_ferry.ops.kernels.layers.epilogues import Finisher
+from onnx_ferry.ops.kernels.layers.epilogues import Finisher, make_output
 from onnx_ferry.ops.kernels.layers.variants import RESIZING, Epilogue
 
 
@@ -22,13 +22,13 @@ def main(call: Call, element: Type, taps: tuple[int, int], width: int, epilogue:
     x, rows, row_shares, columns, column_shares = map(call.input, range(5))
     settings = Record(call.parameters, RESIZING)
     call.require(x.rank == 4, "expected 4 axes, got {}", x.rank)
-    for axis, name in enumerate(RESIZING.names or (), 1):
+    for axis, name in enumerate(("height", "width", "channels"), 1):
         sizes = settings[name], x.shape[axis]
         call.require(sizes[0] == sizes[1], f"expected a {name} of {{}}, got {{}}", *sizes)
     shape, channels, new_width = stack(i64, 4), settings["channels"], columns.shape[0]
     shape[0], shape[1], shape[2], shape[3] = x.shape[0], rows.shape[0], new_width, channels
     lines, pitch = shape[0] * shape[1], settings["width"] * channels
-    finisher = Finisher(call, epilogue, RESIZING, 5, shape, x.rank, lines * new_width)
+    output = make_output(call, settings, 5, shape, x.rank)
 
     for first, end in call.parallel_ranges(lines, TASK_BYTES // (4 * new_width * channels) + 1):
         for line in loop(first, end):
@@ -37,14 +37,15 @@ def main(call: Call, element: Type, taps: tuple[int, int], width: int, epilogue:
             sources = [image + row * pitch for row in _entries(rows.data.view(i64), y, taps[0])]
             down = _entries(row_shares.data.view(element), y, taps[0])
             for start in loop(0, channels, width):
-                block = finisher.block(minimum(start, channels - width), width)
+                channel = minimum(start, channels - width)
+                finisher = Finisher(epilogue, output, channel, width)
                 for column in loop(new_width):
                     neighbours = _entries(columns.data.view(i64), column, taps[1])
-                    places = [neighbour * channels + block.first for neighbour in neighbours]
+                    places = [neighbour * channels + channel for neighbour in neighbours]
                     across = _entries(column_shares.data.view(element), column, taps[1])
                     pixels = [[(row + place).load(width) for place in places] for row in sources]
                     result = _blend([_blend(row, across) for row in pixels], down)
-                    block.finish([result], [line * new_width + column])
+                    finisher.finish([result], [line * new_width + column])
 
 
 def _entries(table: Pointer, pixel: Value, count: int) -> list[Value]:

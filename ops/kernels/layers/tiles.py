@@ -1,84 +1,53 @@
-"""The inner loops of a product: sums that stay in registers until they are finished."""
+"""The inner loops of a product: sums that stay in registers until they are finished.
+
+This is the callee of `convolve` and `multiply`, which take longer to compile but come in fewer
+variants. Its own are the `Arithmetic` and the epilogue. It computes one block of a `JOB`.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onnx_ferry.ops.compiler.control import break_, loop, when, while_
-from onnx_ferry.ops.compiler.memory import Pointer, stack
+from onnx_ferry.ops.compiler.memory import Pointer, Record, stack
 from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import f32, i16, i32, i64
-from onnx_ferry.ops.compiler.values import Index, Value, as_value, constant, variable
-from onnx_ferry.ops.kernels.layers.epilogues import Block
+from onnx_ferry.ops.compiler.values import Value, as_value, variable
+from onnx_ferry.ops.kernels.layers.epilogues import OUTPUT, Finisher
+from onnx_ferry.ops.kernels.layers.jobs import JOB
 from onnx_ferry.ops.kernels.layers.products import add_products
-from onnx_ferry.ops.kernels.layers.variants import (
-    MOST_PATCH_PIXELS,
-    MOST_ROWS,
-    UNIT_BYTES,
-    Arithmetic,
-)
+from onnx_ferry.ops.kernels.layers.variants import UNIT_BYTES, Arithmetic, Epilogue
 
 
 @dataclass(frozen=True)
-class Runs:
-    """The stretches of units, all of one length, that make up a window."""
-
+class _Runs:
     offsets: Pointer
-    """In bytes, from a window's first unit."""
-    count: Index
+    count: Value
     units: Value
 
 
-class PixelList:
-    """A number for each pixel of a job. The last repeats, for a tile that reaches beyond it."""
-
-    def __init__(self) -> None:
-        self.numbers = stack(i64, MOST_PATCH_PIXELS + 2 * MOST_ROWS)
-
-    def fill(self, rows: Index, columns: Value, first: Index, down: Index, across: Index) -> None:
-        ramp = constant(range(MOST_ROWS), i64) * across
-        for row in loop(rows):
-            for column in loop(0, columns, MOST_ROWS):
-                start = first + row * down + column * across
-                (self.numbers + (row * columns + column)).store(ramp + start)
-        last = first + (rows - 1) * down + (columns - 1) * across
-        (self.numbers + rows * columns).store(as_value(last, i64 * MOST_ROWS))
-
-
-@dataclass(frozen=True)
-class Job:
-    patch: Pointer
-    runs: Runs
-    pixels: Value
-    sources: PixelList
-    """Where each pixel's window starts in the patch, in bytes."""
-    targets: PixelList
-    """Which pixel of the output each is."""
-
-
-def multiply(arithmetic: Arithmetic, job: Job, panel: Pointer, block: Block) -> None:
-    """One block of channels. `panel` holds their initial sums, then their weights."""
-    tile, is_float = arithmetic.tile, arithmetic.sums == f32
+def main(argument: Pointer, arithmetic: Arithmetic, epilogue: Epilogue) -> None:
+    job, tile, is_float = Record(argument, JOB), arithmetic.tile, arithmetic.sums == f32
+    finisher = Finisher(epilogue, Record(job.pointer("output"), OUTPUT), job["channel"], tile.width)
+    runs = _Runs(job.pointer("runs", i64), job["run_count"], job["run_units"])
+    patch, panel = job.pointer("patch"), job.pointer("panel")
+    sources, targets = job.pointer("sources", i64), job.pointer("targets", i64)
     pitch = tile.vectors * tile.lanes
     results, together = stack(arithmetic.sums, tile.rows * pitch), 1
-    while not is_float and tile.rows % (2 * together) == 0 and 2 * together * pitch <= _long():
+    most = 1 if is_float else target().vector_bytes // pitch  # They fill a register with bytes.
+    while 2 * together <= most and tile.rows % (2 * together) == 0:
         together *= 2
-    for first in loop(0, job.pixels, tile.rows):
-        windows = [job.patch + job.sources.numbers[first + row] for row in range(tile.rows)]
-        _sum_tile(arithmetic, windows, job.runs, panel, results.view(arithmetic.sums * tile.lanes))
+    for first in loop(0, job["pixels"], tile.rows):
+        windows = [patch + sources[first + row] for row in range(tile.rows)]
+        _sum_tile(arithmetic, windows, runs, panel, results.view(arithmetic.sums * tile.lanes))
         # Floats have short epilogues, and unrolled they never leave the registers.
         for start in range(tile.rows) if is_float else loop(0, tile.rows, together):
             rows = [start + row for row in range(together)]
             sums = [(results + row * pitch).load(tile.width) for row in rows]
-            block.finish(sums, [job.targets.numbers[first + row] for row in rows])
-
-
-def _long() -> int:
-    """So many lanes make a register of bytes."""
-    return target().vector_bytes
+            finisher.finish(sums, [targets[first + row] for row in rows])
 
 
 def _sum_tile(
-    arithmetic: Arithmetic, windows: list[Pointer], runs: Runs, panel: Pointer, results: Pointer
+    arithmetic: Arithmetic, windows: list[Pointer], runs: _Runs, panel: Pointer, results: Pointer
 ) -> None:
     tile, factor, is_wide = arithmetic.tile, arithmetic.factor, arithmetic.sums == i64
     vectors, vector = range(tile.vectors), (f32 if factor == f32 else i32) * tile.lanes
@@ -116,7 +85,7 @@ def _sum_tile(
             results[row * tile.vectors + v] = lanes
 
 
-def _nonempty(count: Index) -> Iterator[Value]:
+def _nonempty(count: Value) -> Iterator[Value]:
     """`loop(count)`, with no path around its body for the registers to be shuffled on."""
     index = variable(0)
     with while_():

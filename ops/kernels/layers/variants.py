@@ -1,16 +1,16 @@
 """What a layer's kernel is compiled for, and what it is told as it runs.
 
 A kernel's parameters are its record of settings, then its epilogue's scalars. Its inputs are its
-own, then its epilogue's other operands.
+own, then its epilogue's.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final, Literal
 
 import numpy as np
 
 from onnx_ferry.ops.compiler.types import Type
-from onnx_ferry.ops.kernels.abi import words
+from onnx_ferry.ops.kernels.abi import Launch, launch, words
 from onnx_ferry.ops.kernels.programs import Program
 
 UNIT_BYTES: Final = 4
@@ -18,7 +18,10 @@ UNIT_BYTES: Final = 4
 MOST_PATCH_PIXELS: Final = 512
 MOST_ROWS: Final = 8
 
+_EPILOGUE: Final = ("tensors", "narrow")
+"""How many "tensor" operands it has, and a bit for each that is narrow."""
 _IMAGE: Final = (
+    *_EPILOGUE,
     "rank",  # 0 for a matrix product, whose pixels are all the axes but the last.
     "channels",
     "same_padding",
@@ -49,12 +52,10 @@ BLOCK: Final = words(
     "x",
 )
 POOLING: Final = words(*_IMAGE, "keeps_axes", "input_zero", "output_zero")
-RESIZING: Final = words("height", "width", "channels")
-PRODUCT: Final = words("terms", "columns", "a_zero", "b_zero", "job_rows", "jobs_per_task")
-
-
-def parameters(layout: np.dtype[np.void], **settings: int) -> list[int]:
-    return [settings[name] for name in layout.names or ()]
+RESIZING: Final = words(*_EPILOGUE, "height", "width", "channels")
+PRODUCT: Final = words(
+    *_EPILOGUE, "terms", "columns", "a_zero", "b_zero", "job_rows", "jobs_per_task"
+)
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,23 @@ class Epilogue:
     program: Program
     narrow: tuple[int, ...] = ()
     """The "tensor" operands that have fewer channels than the layer. Zeros stand for the rest."""
+
+    @property
+    def inputs(self) -> list[int]:
+        """The operands that are inputs of the kernel, in their order there."""
+        return self._of_kind("tensor") + self._of_kind("channel", "table")
+
+    def settings(self) -> dict[str, int]:
+        tensors = self._of_kind("tensor")
+        return {"tensors": len(tensors), "narrow": sum(1 << tensors.index(x) for x in self.narrow)}
+
+    def _of_kind(self, *kinds: str) -> list[int]:
+        return [i for i, operand in enumerate(self.program.operands) if operand.kind in kinds]
+
+
+def parameters(layout: np.dtype[np.void], epilogue: Epilogue, **settings: int) -> list[int]:
+    settings |= epilogue.settings()
+    return [settings[name] for name in layout.names or ()]
 
 
 @dataclass(frozen=True)
@@ -93,10 +111,11 @@ class Arithmetic:
 @dataclass(frozen=True)
 class Convolution:
     source: Type
-    arithmetic: Arithmetic
+    factor: Type
+    depthwise: Tile | None
+    """Its tile, whose channels are then all that a patch holds."""
     in_place: bool
     spread: tuple[int, int]
-    epilogue: Epilogue
 
 
 @dataclass(frozen=True)
@@ -105,3 +124,7 @@ class Pooling:
     reduction: Literal["max", "mean"]
     width: int
     epilogue: Epilogue
+
+
+def with_tiles(kernel: Launch, arithmetic: Arithmetic, epilogue: Epilogue) -> Launch:
+    return replace(kernel, callees=(launch("layers.tiles", (arithmetic, epilogue)).kernel,))

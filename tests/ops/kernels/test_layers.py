@@ -154,7 +154,7 @@ def test_vnni_is_used_where_there_is_any(name, groups, instruction, register):
     processor = Processor.named(name)
     with targeting(processor):
         launch, _ = launch_of(Filter(type_of(x), weights, Window(), groups))
-    module = optimized_module(lambda: stage_entry(launch.kernel), processor)
+    module = optimized_module(lambda: stage_entry(*launch.callees), processor)
     lines = processor.machine().emit_assembly(module).splitlines()
     assert sum(instruction in line and register in line for line in lines) >= 12
 

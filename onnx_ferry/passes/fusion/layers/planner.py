@@ -72,27 +72,22 @@ def _launch(plan: Plan, node: Node, layer: Layer) -> None:
         layer = replace(layer, x_bound=leaf(plan, node.inputs[0]).magnitude)
     within = None if layer.bound is None or layer.bound >= 2**63 else (-layer.bound, layer.bound)
     grown = grow_epilogue(plan, source, within=within, held_as=layer.held_as)
-    names, scalars, narrow, pads = [], [], [], []
-    for index, origin in enumerate(grown.sources[1:], 1):
-        if isinstance(origin, int):
-            scalars.append(origin)
-        elif not isinstance(origin, str):
-            names.append(plan.add_constant(origin))
-        elif pad := _channel_padding(plan, origin, grown.nodes):
-            names.append(pad.inputs[0])
-            narrow.append(index)
-            pads.append(pad)
-        else:
-            names.append(origin)
-    launch, constants = layer.launch(Epilogue(grown.program, tuple(narrow)))
-    kernel = Node(
-        "Layer",
-        [*node.inputs, *map(plan.add_constant, constants), *names],
-        [grown.output],
-        node.name,
-        launch=replace(launch, parameters=(*launch.parameters, *scalars)),
-    )
-    plan.replace([node, *pads, *grown.nodes], [kernel, *grown.reshapes])
+    sources, pads = dict(enumerate(grown.sources)), {}
+    for index, origin in sources.items():
+        if (
+            index
+            and isinstance(origin, str)
+            and (pad := _channel_padding(plan, origin, grown.nodes))
+        ):
+            sources[index], pads[index] = pad.inputs[0], pad
+    epilogue = Epilogue(grown.program, tuple(pads))
+    launch, constants = layer.launch(epilogue)
+    operands = [*constants, *(sources[index] for index in epilogue.inputs)]
+    names = [x if isinstance(x, str) else plan.add_constant(np.asarray(x)) for x in operands]
+    scalars = [origin for origin in grown.sources if isinstance(origin, int)]
+    launch = replace(launch, parameters=(*launch.parameters, *scalars))
+    kernel = Node("Layer", [*node.inputs, *names], [grown.output], node.name, launch=launch)
+    plan.replace([node, *pads.values(), *grown.nodes], [kernel, *grown.reshapes])
 
 
 def _with_next_bias(plan: Plan, source: str, layer: Filter) -> Filter:

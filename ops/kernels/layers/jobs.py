@@ -1,0 +1,64 @@
+"""What a kernel that has products hands to its callee, `tiles`."""
+
+from typing import Final
+
+from onnx_ferry.ops.compiler.control import loop
+from onnx_ferry.ops.compiler.functions import call_void
+from onnx_ferry.ops.compiler.memory import Pointer, Record, stack
+from onnx_ferry.ops.compiler.types import i64, u8
+from onnx_ferry.ops.compiler.values import Index, Value, as_value, constant
+from onnx_ferry.ops.kernels.abi import words
+from onnx_ferry.ops.kernels.layers.variants import MOST_PATCH_PIXELS, MOST_ROWS
+
+JOB: Final = words(
+    "output",  # An OUTPUT.
+    "runs",  # The stretches of units that make up a window: their offsets in it, in bytes.
+    "run_count",
+    "run_units",
+    "pixels",
+    "sources",  # Where each pixel's window starts in the patch, in bytes,
+    "targets",  # and which pixel of the output it is.
+    "patch",
+    "panel",  # A block's initial sums, then its weights.
+    "channel",  # Its first.
+)
+
+
+class Job:
+    """One task's `JOB`. Each list repeats its last pixel, for a tile that reaches beyond it."""
+
+    def __init__(
+        self, callee: Pointer, output: Record, runs: Pointer, count: Index, units: Value
+    ) -> None:
+        self._callee, self._record = callee, Record(stack(u8, JOB.itemsize), JOB)
+        self._lists = {
+            name: stack(i64, MOST_PATCH_PIXELS + 2 * MOST_ROWS) for name in ("sources", "targets")
+        }
+        fields: dict[str, Index | Pointer] = {
+            "output": output.start,
+            "runs": runs,
+            "run_count": count,
+            "run_units": units,
+        }
+        for name, value in {**fields, **self._lists}.items():
+            self._record[name] = value
+
+    def list_pixels(
+        self, name: str, size: tuple[Index, Value], first: Index, down: Index, across: Index
+    ) -> None:
+        """Fill "sources" or "targets" for a rectangle."""
+        (rows, columns), numbers = size, self._lists[name]
+        ramp = constant(range(MOST_ROWS), i64) * across
+        for row in loop(rows):
+            for column in loop(0, columns, MOST_ROWS):
+                (numbers + (row * columns + column)).store(
+                    ramp + (first + row * down + column * across)
+                )
+        last = first + (rows - 1) * down + (columns - 1) * across
+        (numbers + rows * columns).store(as_value(last, i64 * MOST_ROWS))
+        self._record["pixels"] = rows * columns
+
+    def run_block(self, patch: Pointer, panel: Pointer, channel: Value) -> None:
+        for name, value in (("patch", patch.word), ("panel", panel.word), ("channel", channel)):
+            self._record[name] = value
+        call_void(self._callee, self._record.start)
