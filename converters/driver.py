@@ -4,7 +4,7 @@ import graphlib
 import heapq
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -50,6 +50,8 @@ class Dialect:
     """By tensor, what the model's metadata should say of it if it is an input or output."""
     as_qdq: Callable[[SourceGraph], SourceGraph] | None = None
     """The graph with its quantized nodes computing in floats, for the option `qdq`."""
+    variants: Mapping[type[SourceModel], "Dialect"] = field(default_factory=dict)
+    """Where one kind of file holds other operators too: by the class that `read` then gives."""
 
     def obstacles(self, source: SourceModel) -> list[str]:
         """Everything that is known to stand in the way, before any node is lowered."""

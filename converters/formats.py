@@ -70,6 +70,7 @@ def read_source(path: Path, options: ConversionOptions) -> tuple[Dialect, Source
         raise FerryError("this is an ONNX model already; `optimize` and `lower` take those")
     dialect: Dialect = importlib.import_module(f"{__package__}.{name}.dialect").DIALECT
     source = edited(dialect.read(data, model_file(path)), options)
+    dialect = dialect.variants.get(type(source), dialect)
     if options.qdq:
         if dialect.as_qdq is None:
             raise FerryError(f"qdq applies to TensorFlow Lite models, not to {dialect.name}")

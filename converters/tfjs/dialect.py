@@ -21,6 +21,8 @@ from onnx_ferry.converters.tfjs import (
     tables,
 )
 from onnx_ferry.converters.tfjs.element_types import as_declared
+from onnx_ferry.converters.tfjs.keras import rules as layer_rules
+from onnx_ferry.converters.tfjs.keras.reader import LayersModel
 from onnx_ferry.converters.tfjs.reader import read
 
 _FAMILIES = (
@@ -47,4 +49,5 @@ DIALECT = Dialect(
     read,
     complex_numbers.admitting_complex(RuleTable(*(family.RULES for family in _FAMILIES))),
     adapt_output=lambda value, declared: as_declared(value, declared.dtype),
+    variants={LayersModel: Dialect("TensorFlow.js Layers", read, layer_rules.RULES)},
 )

@@ -46,13 +46,13 @@ def convolution(
     if depthwise:
         groups, weights = weights.static_shape[-2], nhwc.depthwise_weights(weights)
     else:
-        groups, weights = None, _last_axis_first(weights)
+        groups, weights = None, last_axis_first(weights)
 
     bias, activate = fused(extras, fused_ops, leakyrelu_alpha, channels_first)
     per_channel = bias is not None and bias.shape == weights.shape[:1]
     strides, dilations = _image_entries(strides, "strides"), _image_entries(dilations, "dilations")
     if padding == "same":
-        x = _centred(x, weights.static_shape[1:-1], strides, dilations)
+        x = centred(x, weights.static_shape[1:-1], strides, dilations)
     y = nhwc.convolution(
         x,
         weights,
@@ -85,7 +85,7 @@ def transposed_convolution(
         raise FerryError(f"TensorFlow.js ignores dilations here, so {list(dilations)} is refused")
     return nhwc.transposed_convolution(
         x,
-        _last_axis_first(weights),
+        last_axis_first(weights),
         strides=_image_entries(strides, "strides"),
         padding=_padding(padding, explicit_paddings),
         size=entries(shape, "the output's shape", 4)[1:3],
@@ -108,7 +108,7 @@ def pool(
     function = nhwc.max_pool if context.node.op.startswith("Max") else nhwc.average_pool
     kernel, strides = _image_entries(ksize, "ksize"), _image_entries(strides, "strides")
     if padding == "same":
-        return function(_centred(x, kernel, strides), kernel, strides=strides, padding="same")
+        return function(centred(x, kernel, strides), kernel, strides=strides, padding="same")
     windows = "whole" if static(x.shape[1:-1]) is None else None
     return function(x, kernel, strides=strides, padding=_padding(padding, ()), windows=windows)
 
@@ -182,7 +182,7 @@ def local_response_norm(
     )
 
 
-def _centred(
+def centred(
     x: Value, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int] = ()
 ) -> Value:
     """In three dimensions, SAME skips the first half of what its last window doesn't reach."""
@@ -203,7 +203,7 @@ def _require_channels_last(data_format: str) -> None:
         )
 
 
-def _last_axis_first(weights: Value) -> Value:
+def last_axis_first(weights: Value) -> Value:
     return weights.builder.op.Transpose(weights, perm=[weights.ndim - 1, *range(weights.ndim - 1)])
 
 

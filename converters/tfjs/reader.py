@@ -18,6 +18,7 @@ from onnx_ferry.converters.source import (
 from onnx_ferry.converters.tfjs import fields
 from onnx_ferry.converters.tfjs.fields import Json, expect, field, items
 from onnx_ferry.converters.tfjs.flow import Flow
+from onnx_ferry.converters.tfjs.keras.reader import is_layers_model, read_layers_model
 from onnx_ferry.converters.tfjs.node_defs import NodeDef, Nodes, Output, read_nodes
 from onnx_ferry.converters.tfjs.structuring import Structurer
 from onnx_ferry.converters.tfjs.tables import with_tables
@@ -46,13 +47,9 @@ def read(data: bytes, path: Path) -> SourceModel:
         model = expect(json.loads(data), dict, "model.json")
     except (RecursionError, ValueError) as error:
         raise FerryError(f"not valid JSON: {error}") from None
-    topology = field(model, "modelTopology", dict)
-    if model.get("format") == "layers-model" or topology.keys() & {"model_config", "class_name"}:
-        raise FerryError(
-            "this is a Layers model (layers-model); make a graph model of it with `tensorflowjs_"
-            "converter --input_format=tfjs_layers_model --output_format=tfjs_graph_model`"
-        )
-    if "node" not in topology:
+    if is_layers_model(model):
+        return read_layers_model(model, path)
+    if "node" not in field(model, "modelTopology", dict):
         raise FerryError("not a TensorFlow.js graph model: it has no modelTopology with nodes")
 
     obstacles = []

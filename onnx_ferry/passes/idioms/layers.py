@@ -1,4 +1,4 @@
-"""What belongs to a convolution: the Pad before it, and the bias after it."""
+"""What belongs to a convolution: the Pad before it, and the bias or normalization after it."""
 
 import numpy as np
 
@@ -55,6 +55,25 @@ def biased(
     ):
         return None
     return layer.again(x, weights, bias.reshape([-1]))
+
+
+@RULES.add(like.BatchNormalization(like.Conv("x", constant("weights"), ...).called("layer"), ...))
+def normalized_convolution(
+    node: Node, x: Value, weights: Value, layer: Node
+) -> tuple[Value, ...] | None:
+    parameters = [*node.operands[1:], *layer.operands[2:]]
+    arrays = [item.constant.astype(np.float64) for item in parameters if item.constant is not None]
+    training = node.attributes.get("training_mode")
+    if len(arrays) < len(parameters) or training or weights.dtype != np.float32:
+        return None
+    scale, offset, mean, variance, *bias = arrays
+    with np.errstate(all="ignore"):
+        gain = scale / np.sqrt(variance + node.attributes.get("epsilon", 1e-5))
+        scaled = weights.constant * gain.reshape(-1, *[1] * (weights.ndim - 1))
+        folded = [item.astype(np.float32) for item in (scaled, (sum(bias) - mean) * gain + offset)]
+    if not all(np.isfinite(item).all() for item in folded):
+        return None
+    return layer.again(x, *map(node.builder.constant, folded))
 
 
 def _image_padding(pads: Value, image: slice, own: object) -> list[int] | None:

@@ -171,8 +171,6 @@ def test_one_refusal_names_every_obstacle(tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda d: d.update(format="layers-model"), "Layers model"),
-        (lambda d: d.update(format=None, modelTopology={"model_config": {}}), "Layers model"),
         (lambda d: d.pop("modelTopology"), "not a TensorFlow.js graph model"),
         (lambda d: nodes(d).append(nodes(d)[0]), "two nodes are named 'x'"),
         (lambda d: nodes(d)[2].update(input=["y", "y"]), "cycle"),

@@ -1,0 +1,1 @@
+"""TensorFlow.js Layers models, which are in Keras's format."""

@@ -1,0 +1,230 @@
+"""A Layers model as a source graph: one node for each call of a layer, nested models unfolded."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from onnx_ferry.converters.source import Obstacle, SourceModel, TensorKey
+from onnx_ferry.converters.tfjs.fields import Json, expect, field, items, whole_number
+from onnx_ferry.converters.tfjs.keras.assembly import Assembly
+from onnx_ferry.converters.tfjs.keras.cells import RECURRENT_LAYERS, add_recurrent, is_stateful
+from onnx_ferry.converters.tfjs.keras.config import options_of, plain
+from onnx_ferry.converters.tfjs.keras.masking import Flow, mask_after
+from onnx_ferry.converters.tfjs.keras.rules import LAYERS, SEVERAL_INPUTS
+from onnx_ferry.converters.tfjs.keras.topology import Layer, Network, Parser, Reference
+from onnx_ferry.converters.tfjs.weights import read_weights
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.types.tensor_type import Array, DType
+
+_UNFOLDING = 16
+_SPARE_CALLS = 2**12
+_INPUT_TYPES = ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16")
+_STEPWISE = frozenset({"Activation", "Dense", "Dropout"})
+"""Layers that mean the same with an axis of steps as without."""
+
+
+class LayersModel(SourceModel):
+    """A source whose operators are Keras's layer classes."""
+
+
+def is_layers_model(document: Json) -> bool:
+    keys = field(document, "modelTopology", dict).keys()
+    return document.get("format") == "layers-model" or not keys.isdisjoint(
+        {"className", "class_name", "model_config"}
+    )
+
+
+def read_layers_model(document: Json, path: Path) -> LayersModel:
+    topology = field(document, "modelTopology", dict)
+    parser = Parser()
+    model = parser.layer(topology.get("model_config") or topology)
+    if model.network is None:
+        raise FerryError(f"the class {model.kind} is neither a Sequential nor a functional model")
+    weights: Mapping[str, Array] | None
+    try:
+        weights, shards = read_weights(items(document, "weightsManifest", dict), path)
+        faults = []
+    except FerryError as error:
+        weights, shards, faults = None, [], [Obstacle(str(error))]
+    assembly = Assembly(weights)
+    outputs = _Tracer(assembly, parser).model(model.network)
+    graph, obstacles = assembly.finish(model.name, outputs)
+    version = field(document, "generatedBy", str) or "unknown"
+    return LayersModel(version, graph, [*faults, *obstacles], shards)
+
+
+class _Place(NamedTuple):
+    """What surrounds a call."""
+
+    model: str = ""
+    wrapper: str = ""
+    """The outermost one, if wrappers hold the layer with no model between."""
+    in_time_distributed: bool = False
+
+    def scopes(self, name: str) -> list[str]:
+        """What the names of a layer's weights may begin with. TensorFlow.js takes the first."""
+        wrapped = [self.wrapper, f"{self.wrapper}/{name}"] if self.wrapper else []
+        return [*wrapped, name, f"{self.model}/{name}"]
+
+
+class _Tracer:
+    def __init__(self, assembly: Assembly, parser: Parser) -> None:
+        self._assembly, self._as_keras = assembly, parser.keras_3
+        self._budget = self._most = _SPARE_CALLS + _UNFOLDING * parser.size
+        self._batch: int | None = None
+        self._mask: TensorKey | None = None
+        """TensorFlow.js passes the last mask that it met to every later layer."""
+
+    def model(self, network: Network) -> list[tuple[str, TensorKey]]:
+        """Add the whole model, and give its named outputs."""
+        arguments, has_state = [], _has_state(network)
+        for layer in network.inputs.values():
+            with located(f"input {layer.name!r}"):
+                (batch, *sizes), dtype = _declared_sizes(layer.config), _declared_type(layer.config)
+                self._batch = batch if has_state else None
+                dims = [size or f"{layer.name}_dim{axis}" for axis, size in enumerate(sizes, 1)]
+                key = self._assembly.input(layer.name, dtype, (self._batch or "batch", *dims))
+            arguments.append(self._as_floats(layer, key, dtype))
+        results = self._network(network, arguments, _Place())
+        return [(x.layer, y.floats) for x, y in zip(network.outputs, results, strict=True)]
+
+    def _as_floats(self, layer: Layer, key: TensorKey, dtype: DType) -> Flow:
+        if dtype == np.float32:
+            return Flow(key)
+        return Flow(self._cast(layer, key, np.dtype(np.float32)), indices=key)
+
+    def _cast(self, layer: Layer, key: TensorKey, dtype: DType) -> TensorKey:
+        name = f"{layer.name}/{dtype}"
+        return self._assembly.node("InputLayer.cast", name, [key], {"dtype": dtype})[0]
+
+    def _network(self, network: Network, arguments: Sequence[Flow], place: _Place) -> list[Flow]:
+        results = {(name, 0): [x] for name, x in zip(network.inputs, arguments, strict=True)}
+
+        def flow(reference: Reference) -> Flow:
+            outputs = results[reference[:2]]
+            call = network.calls.get(reference[:2])
+            if call and call.layer.kind not in LAYERS and not call.layer.network:
+                return outputs[0]  # How many it has is unknown, and it is refused anyway.
+            if not 0 <= reference.output < len(outputs):
+                raise FerryError(f"the layer {reference.layer!r} has no output {reference.output}")
+            return outputs[reference.output]
+
+        self._spend(len(arguments) + len(network.outputs))
+        for key in network.in_order():
+            layer, references, names_mask = network.calls[key]
+            inputs = [flow(reference) for reference in references]
+            if self._as_keras or any(x.mask for x in inputs):
+                self._mask = inputs[0].mask if inputs else None
+            if names_mask and not self._mask:
+                self._mask = self._assembly.refused(layer.name, "is called with a mask of its own")
+            # A model that opens a Sequential is merged into it.
+            merged = self._as_keras or (network.sequential and key[1] == 1)
+            with located(layer):
+                results[key] = self._call(layer, inputs, place, merged)
+                if network.sequential and len(results[key]) > 1:
+                    raise FerryError("a Sequential's layers must have one output each")
+        return [flow(reference) for reference in network.outputs]
+
+    def _spend(self, count: int) -> None:
+        self._budget -= count
+        if self._budget < 0:
+            raise FerryError(f"nested models may unfold to at most {self._most} layers and links")
+
+    def _call(
+        self, layer: Layer, arguments: Sequence[Flow], place: _Place, merged: bool = False
+    ) -> list[Flow]:
+        self._spend(1 + len(arguments) + len(layer.inner) + sum(len(x.inner) for x in layer.inner))
+        assembly, kind = self._assembly, layer.kind
+        inputs: list[TensorKey | None] = [x.floats for x in arguments]
+        if layer.network:
+            return self._nested(layer, layer.network, arguments, place, merged)
+        if kind not in LAYERS:  # The driver names it. Its config, and any code there, stays unread.
+            op = kind if kind.isidentifier() else repr(kind)
+            return [Flow(assembly.node(op, layer.name, inputs)[0])]
+        if not arguments or (len(arguments) > 1 and kind not in SEVERAL_INPUTS):
+            raise FerryError(f"can't take {len(arguments)} inputs")
+        scopes = place.scopes(layer.name)
+        if kind == "TimeDistributed":
+            return self._time_distributed(layer, arguments[0], place._replace(wrapper=scopes[0]))
+        if kind in RECURRENT_LAYERS:
+            if place.in_time_distributed and is_stateful(layer):
+                raise FerryError("a stateful layer can't be inside TimeDistributed")
+            return add_recurrent(
+                assembly, layer, scopes, arguments, self._mask, self._batch, self._as_keras
+            )
+        options = options_of(kind, layer.config, self._as_keras)
+        if kind in ("CategoryEncoding", "Embedding"):
+            inputs = [arguments[0].indices or arguments[0].floats]
+        inputs += assembly.weights(kind, options, scopes)
+        if kind == "Softmax" or (kind == "GlobalAveragePooling1D" and self._as_keras):
+            inputs.append(self._mask)
+        (result,) = assembly.node(kind, layer.name, inputs, options)
+        return [Flow(result, mask_after(assembly, layer, options, arguments))]
+
+    def _nested(
+        self, layer: Layer, network: Network, given: Sequence[Flow], place: _Place, merged: bool
+    ) -> list[Flow]:
+        if len(given) != len(network.inputs):
+            raise FerryError(f"takes {len(network.inputs)} inputs, got {len(given)}")
+        arguments = []
+        for source, x in zip(network.inputs.values(), given, strict=True):
+            mask = x.mask if merged else None
+            if (dtype := _declared_type(source.config)).kind != "f":
+                x = self._as_floats(source, self._cast(source, x.indices or x.floats, dtype), dtype)
+            arguments.append(x._replace(mask=mask))
+        outer = self._mask
+        results = self._network(
+            network, arguments, _Place(layer.name, "", place.in_time_distributed)
+        )
+        if merged:
+            return results
+        self._mask = outer
+        return [Flow(x.floats) for x in results]
+
+    def _time_distributed(self, layer: Layer, x: Flow, place: _Place) -> list[Flow]:
+        """The steps join the batch."""
+        assembly, inner, outer = self._assembly, layer.inner[0], self._mask
+        place = place._replace(in_time_distributed=True)
+        if inner.kind in _STEPWISE:
+            (y,) = self._call(inner, [x], place)
+            return [Flow(assembly.node(layer.kind, layer.name, [y.floats])[0], x.mask)]
+        if outer:
+            self._mask = assembly.refused(layer.name, "its inner layer can't read the steps' mask")
+        (joined,) = assembly.node("TimeDistributed.join", f"{layer.name}/steps", [x.floats])
+        y, *others = self._call(inner, [Flow(joined)], place)
+        if others:
+            raise FerryError(f"{inner} must have one output")
+        self._mask = outer
+        return [Flow(assembly.node(layer.kind, layer.name, [y.floats, x.floats])[0], x.mask)]
+
+
+def _has_state(network: Network) -> bool:
+    layers = {call.layer for call in network.calls.values()}
+    return any(_has_state(x.network) if x.network else is_stateful(x) for x in layers)
+
+
+def _declared_sizes(config: Json) -> list[int | None]:
+    """With the batch's first."""
+    shape = plain(config.get("batch_input_shape") or config.get("batch_shape"))
+    if shape is None and config.get("input_shape") is not None:
+        shape = [config.get("batch_size"), *expect(plain(config["input_shape"]), list, "its shape")]
+    if not shape:
+        raise FerryError("states no shape")
+    sizes = [-1 if x is None else whole_number(x) for x in expect(shape, list, "its shape")]
+    if 0 in sizes:
+        raise FerryError(f"has an empty axis: {shape!r:.80}")
+    return [size if size > 0 else None for size in sizes]
+
+
+def _declared_type(config: Json) -> DType:
+    """Every float is a float32, whatever Keras's dtype policy says."""
+    name = config.get("dtype") or "float32"
+    if isinstance(name, dict):
+        name = field(name, "config", dict).get("name")
+    if name in _INPUT_TYPES:
+        return np.dtype(name)
+    if "float" not in expect(name, str, "dtype"):
+        raise FerryError(f"unsupported element type {name:.40}")
+    return np.dtype(np.float32)

@@ -1,0 +1,193 @@
+"""Recurrent layers: ONNX's own node where it means the same, and otherwise a Loop."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from onnx_ferry.converters.common.creation import full_like
+from onnx_ferry.converters.common.operands import size_of
+from onnx_ferry.converters.common.shaping import concat, pad, stack
+from onnx_ferry.converters.common.slicing import reverse
+from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.tfjs.keras.cells import RECURRENT_LAYERS, Cell, in_state_order
+from onnx_ferry.converters.tfjs.keras.rules.operands import check_rank, check_weight
+from onnx_ferry.converters.tfjs.keras.rules.stepping import Run, initial_states, run_in_a_loop
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.value import Value
+
+RULES = RuleTable()
+
+
+class _Standard(NamedTuple):
+    op_type: str
+    gates: Sequence[int]
+    """Keras's numbers for the gates, in ONNX's order."""
+
+
+_STANDARD = {
+    "GRU": _Standard("GRU", (0, 1, 2)),
+    "LSTM": _Standard("LSTM", (0, 3, 1, 2)),
+    "SimpleRNN": _Standard("RNN", (0,)),
+}
+_PLAIN = {"relu": ("Relu",), "sigmoid": ("Sigmoid",), "tanh": ("Tanh",)}
+_FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    **_PLAIN,
+    "elu": ("Elu", 1.0),
+    "hard_sigmoid": ("HardSigmoid", 0.2, 0.5),
+    "hard_sigmoid_of_keras_3": ("HardSigmoid", 1 / 6, 0.5),
+    "linear": ("Affine", 1.0, 0.0),
+    "softplus": ("Softplus",),
+    "softsign": ("Softsign",),
+}
+"""Each with its alpha and beta. onnxruntime's RNN takes only the plain ones."""
+_MERGES: dict[str, Callable[[Value, Value], Value]] = {
+    "ave": lambda a, b: (a + b) * 0.5,
+    "concat": lambda a, b: concat([a, b], -1),
+    "mul": Value.__mul__,
+    "sum": Value.__add__,
+}
+
+
+@RULES.add(*RECURRENT_LAYERS)
+def recurrent(
+    context: Context,
+    x: Value,
+    *operands: Value | None,
+    stacks: Sequence[Sequence[Cell]],
+    merge_mode: str | None,
+    return_sequences: bool = False,
+    zero_output_for_mask: bool = False,
+    time_major: bool = False,
+) -> list[Value]:
+    """`stacks` has the cells of each direction, and `cells.add_recurrent` orders the operands."""
+    if time_major or merge_mode not in (None, *_MERGES):
+        raise FerryError("time_major is not supported" if time_major else "unknown merge_mode")
+    check_rank(x, 3, or_more=True)
+    mask, *rest = operands
+    runs = _runs(stacks, iter(rest))
+    steps, mask = _swapped(x), None if mask is None else _swapped(mask)
+    # A stack gives the same if each cell finishes the sequence before the next begins.
+    if len(runs) == 2 and len(runs[0]) == len(runs[1]) == 1:
+        results = [[result] for result in _run(context, steps, mask, [runs[0][0], runs[1][0]])]
+    else:
+        results = [list(_run_stack(context, steps, mask, levels)) for levels in runs]
+
+    outputs = [levels[-1][0 if return_sequences else 1] for levels in results]
+    y = [_MERGES[merge_mode](*outputs)] if merge_mode and len(outputs) == 2 else outputs
+    if zero_output_for_mask and mask is not None:
+        kept = mask if return_sequences else mask[0 if stacks[0][0].backwards else -1]
+        kept = context.op.Unsqueeze(kept, list(range(kept.ndim, y[0].ndim)))
+        y = [context.op.Where(kept, item, 0) for item in y]
+    if return_sequences:  # In the order in which the first direction meets the steps.
+        y = [_swapped(reverse(item, [0]) if stacks[0][0].backwards else item) for item in y]
+    for cells, levels in zip(stacks, results, strict=True):
+        y += [state for level, _ in in_state_order(cells) for state in levels[level][1:]]
+    return y
+
+
+def _runs(stacks: Sequence[Sequence[Cell]], operands: Iterator[Any]) -> list[list[Run]]:
+    weights = [[tuple(islice(operands, 3)) for _ in cells] for cells in stacks]
+    runs = []
+    for cells, held in zip(stacks, weights, strict=True):
+        states = {n: list(islice(operands, len(cell.states))) for n, cell in in_state_order(cells)}
+        runs.append([Run(cell, states[n], *held[n]) for n, cell in enumerate(cells)])
+    return runs
+
+
+def _run_stack(
+    context: Context, steps: Value, mask: Value | None, levels: Sequence[Run]
+) -> Iterator[list[Value]]:
+    for run in levels:
+        (result,) = _run(context, steps, mask, [run])
+        steps = result[0]
+        yield result
+
+
+def _run(
+    context: Context, steps: Value, mask: Value | None, runs: Sequence[Run]
+) -> list[list[Value]]:
+    """For each direction, its outputs in the order of `steps`, and then its last states."""
+    for run in runs:
+        _check(run, steps)
+    forms = {(x.cell.kind, x.cell.units, x.cell.options.get("reset_after")) for x in runs}
+    if len(runs) == 2 and (len(forms) > 1 or runs[0].cell.backwards):
+        return [result for run in runs for result in _run(context, steps, mask, [run])]
+    functions = [_functions(run.cell) for run in runs]
+    if mask is not None or not all(functions):
+        return [run_in_a_loop(context, steps, mask, run) for run in runs]
+    return _standard_node(context, steps, runs, [x for listed in functions for x in listed])
+
+
+def _check(run: Run, steps: Value) -> None:
+    if run.cell.kind in _STANDARD:
+        check_rank(steps, 3)
+        width = run.cell.units * len(_STANDARD[run.cell.kind].gates)
+        check_weight(run.kernel, "kernel", steps.shape[2], width)
+        check_weight(run.recurrence, "recurrent_kernel", run.cell.units, width)
+        check_weight(run.bias, "bias", *[2] * run.resets_after, width)
+
+
+def _functions(cell: Cell) -> list[tuple[Any, ...]]:
+    """The activations of ONNX's node for this cell, or none if there is no such node."""
+    inner, gate = cell.activation.name, cell.gate.name
+    names = {"GRU": [gate, inner], "LSTM": [gate, inner, inner], "SimpleRNN": [inner]}
+    table, needed = _PLAIN if cell.kind == "SimpleRNN" else _FUNCTIONS, names.get(cell.kind, [])
+    return [table[name] for name in needed] if table.keys() >= set(needed) else []
+
+
+def _standard_node(
+    context: Context, steps: Value, runs: Sequence[Run], functions: Sequence[tuple[Any, ...]]
+) -> list[list[Value]]:
+    op, cell = context.op, runs[0].cell
+    op_type, gates = _STANDARD[cell.kind]
+
+    def reordered(weight: Value) -> Value:
+        blocks = op.Gather(weight.reshape([-1, len(gates), cell.units]), list(gates), axis=1)
+        return blocks.reshape([-1, len(gates) * cell.units])
+
+    def biases(run: Run) -> Value:
+        """That of the input and that of the recurrence."""
+        rows = reordered(full_like(run.kernel[0], 0) if run.bias is None else run.bias)
+        return pad(rows, [0, 2 - rows.static_shape[0], 0, 0]).reshape([-1])
+
+    def packed(role: str, parts: Sequence[Value]) -> Value:
+        value = stack(parts, 0)
+        context.builder.suggest_name(value, f"{context.node.name}/{role}")
+        return value
+
+    states: list[Value] = []
+    if runs[0].states[0] is not None:
+        given = (initial_states(run, [size_of(steps, 1), cell.units]) for run in runs)
+        states = [stack(parts, 0) for parts in zip(*given, strict=True)]
+    direction = "bidirectional" if len(runs) == 2 else "reverse" if cell.backwards else "forward"
+    attributes: dict[str, Any] = {
+        "activations": [function[0] for function in functions],
+        "activation_alpha": [function[1] for function in functions if len(function) > 1] or None,
+        "activation_beta": [function[2] for function in functions if len(function) > 2] or None,
+    }
+    if runs[0].resets_after:
+        attributes["linear_before_reset"] = 1
+    results: Any = op[op_type](
+        steps,
+        packed("W", [_swapped(reordered(run.kernel)) for run in runs]),
+        packed("R", [_swapped(reordered(run.recurrence)) for run in runs]),
+        packed("B", [biases(run) for run in runs]),
+        None,
+        *states,
+        direction=direction,
+        hidden_size=cell.units,
+        outputs=1 + len(cell.states),
+        **attributes,
+    )
+
+    def part(result: Value, side: int) -> Value:
+        axis = result.ndim - 3
+        return op.Gather(result, side, axis=axis) if len(runs) > 1 else op.Squeeze(result, [axis])
+
+    return [[part(result, side) for result in results] for side in range(len(runs))]
+
+
+def _swapped(x: Value) -> Value:
+    """With its first two axes exchanged."""
+    check_rank(x, 2, or_more=True)
+    return x.builder.op.Transpose(x, perm=[1, 0, *range(2, x.ndim)])

@@ -1,0 +1,60 @@
+"""Which weights a layer has, and their names in the manifest, which differ between writers."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from onnx_ferry.converters.limits import MAX_NESTING
+from onnx_ferry.errors import FerryError
+
+_ROLES = {
+    kind: roles.split()
+    for kinds, roles in {
+        "BatchNormalization": "gamma beta moving_mean moving_variance",
+        "Conv1D Conv2D Conv2DTranspose Conv3D Conv3DTranspose Dense": "kernel bias",
+        "ConvLSTM2D GRU LSTM SimpleRNN": "kernel recurrent_kernel bias",
+        "DepthwiseConv2D": "depthwise_kernel bias",
+        "Embedding": "embeddings",
+        "LayerNormalization": "gamma beta",
+        "PReLU": "alpha",
+        "SeparableConv2D": "depthwise_kernel pointwise_kernel bias",
+    }.items()
+    for kind in kinds.split()
+}
+_SWITCHES = {"beta": "center", "bias": "use_bias", "gamma": "scale"}
+
+
+def weight_roles(kind: str, options: Mapping[str, Any]) -> list[str | None]:
+    """In the order of the rule's inputs, with None for a weight that an option turns off."""
+    roles = _ROLES.get(kind, [])
+    return [role if options.get(_SWITCHES.get(role, ""), True) else None for role in roles]
+
+
+class WeightNames:
+    """TensorFlow.js looks for `layer/role`, then for `layer/cell/role`, or for `layer/number`.
+
+    Keras 3 puts the names of the models around the layer in front.
+    """
+
+    def __init__(self, names: Iterable[str]) -> None:
+        # By scope and role: how many parts were dropped in front and behind, and the name.
+        self._scopes: dict[str, dict[str, list[tuple[int, int, str]]]] = {}
+        for name in names:
+            *parts, role = name.removesuffix(":0").split("/")
+            for behind in (0, 1):
+                for front in range(min(len(parts) - behind, MAX_NESTING)):
+                    roles = self._scopes.setdefault("/".join(parts[front : -behind or None]), {})
+                    roles.setdefault(role, []).append((front, behind, name))
+
+    def find(self, scopes: Sequence[str], role: str, number: int) -> str:
+        """The name of a layer's `number`th weight, under the first of `scopes` with just one."""
+        reason = f"the weights manifest has no weight '{scopes[0]}/{role}'"
+        for scope in scopes:
+            roles = self._scopes.get(scope, {})
+            numbers = sorted(filter(str.isdecimal, roles), key=lambda text: (len(text), text))
+            spellings = [role, role.removeprefix("depthwise_"), *numbers[number : number + 1]]
+            found = next((sorted(roles[x]) for x in spellings if x in roles), [])
+            if len(found) > 1 and found[0][:2] == found[1][:2]:
+                reason = f"its {role} may be {found[0][2]!r} or {found[1][2]!r}"
+            elif found:
+                return found[0][2]
+        raise FerryError(reason)
