@@ -36,7 +36,7 @@ def convert(
     - `channels_first` names the NHWC inputs and outputs that become NCHW.
     - `opset` is the version of the standard operators, from 13 up; by default 21.
     - `signature` picks one of a TensorFlow Lite model's signatures.
-    - `qdq` writes a quantized TensorFlow Lite model as QuantizeLinear and DequantizeLinear pairs
+    - `qdq` writes a quantized `.tflite` or `.ms` model as QuantizeLinear and DequantizeLinear pairs
       around float layers, which is close but not exact.
     """
     options = ConversionOptions(
@@ -73,7 +73,7 @@ def read_source(path: Path, options: ConversionOptions) -> tuple[Dialect, Source
     dialect = dialect.variants.get(type(source), dialect)
     if options.qdq:
         if dialect.as_qdq is None:
-            raise FerryError(f"qdq applies to TensorFlow Lite models, not to {dialect.name}")
+            raise FerryError(f"qdq applies to .tflite and .ms models, not to {dialect.name}")
         source = replace(source, graph=dialect.as_qdq(source.graph))
     return dialect, source
 

@@ -63,7 +63,7 @@ def transposed_convolution(
 
 
 def max_pool(x: Value, kernel: Sequence[int], *, strides: Sequence[int], padding: Padding) -> Value:
-    return x.builder.apply(IntegerMaxPool(**_pooling(x, kernel, strides, padding)), [x])[0]
+    return x.builder.apply(IntegerMaxPool(**pooling(x, kernel, strides, padding)), [x])[0]
 
 
 def average_pool(
@@ -71,7 +71,7 @@ def average_pool(
 ) -> Value:
     """The mean of the raw integers, with ties away from zero."""
     zero = _zero_point(x, 0)
-    operator = IntegerAveragePool(**_pooling(x, kernel, strides, padding))
+    operator = IntegerAveragePool(**pooling(x, kernel, strides, padding))
     return x.builder.apply(operator, [x, zero, zero])[0]
 
 
@@ -89,7 +89,7 @@ def _placement(window: Window, x: Value, padding: Padding) -> dict[str, Any]:
     return {"strides": tuple(window.strides.tolist()), **margins}
 
 
-def _pooling(
+def pooling(
     x: Value, kernel: Sequence[int], strides: Sequence[int], padding: Padding
 ) -> dict[str, Any]:
     placement = _placement(Window.of(x, kernel, strides, None), x, padding)

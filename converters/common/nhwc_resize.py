@@ -27,7 +27,7 @@ def resize_linear(x: Value, size: Size, coordinates: Coordinates) -> Value:
 def resize_nearest(x: Value, size: Size, pick: Picker) -> Value:
     """Copy the pixels that `pick` names, rounded toward zero and clamped to the image."""
     builder, op = x.builder, x.builder.op
-    _check(x, size)
+    check_size(x, size)
     picks, repeats = [], []
     for axis, wanted in enumerate(size, 1):
         old, new = axis_size(x, axis), builder.vector(wanted).reshape([])
@@ -63,7 +63,7 @@ def _repeats_evenly(picked: Value, old: Value) -> bool:
 
 def _resize(x: Value, size: Size, **attributes: Any) -> Value:
     builder = x.builder
-    _check(x, size)
+    check_size(x, size)
     x = channels_first(x)
     shape = builder.vector(builder.op.Shape(x, end=2), *size)
     y = builder.op.Resize(x, None, None, shape, **attributes)
@@ -71,7 +71,7 @@ def _resize(x: Value, size: Size, **attributes: Any) -> Value:
     return channels_last(builder.refine(y, (*x.shape[:2], *known)))
 
 
-def _check(x: Value, size: Size) -> None:
+def check_size(x: Value, size: Size) -> None:
     sizes = [*x.shape[1:-1], *size]
     if len(size) != x.ndim - 2 or any(isinstance(n, int) and n < 1 for n in sizes):
         raise FerryError(f"cannot resize the image of {x.type} to {list(size)}")

@@ -29,9 +29,13 @@ _WITH_ALPHA = {"elu": "Elu", "leaky_relu": "LeakyRelu", "threshold_relu": "Thres
 
 
 def fused(x: Value, activation_type: str) -> Value:
+    check_fusable(activation_type)
+    return _FUSABLE[activation_type](x)
+
+
+def check_fusable(activation_type: str) -> None:
     if activation_type not in _FUSABLE:
         raise FerryError(f"the runtime fuses only relu and relu6, not {activation_type}")
-    return _FUSABLE[activation_type](x)
 
 
 def per_channel(parameter: Value) -> Value:

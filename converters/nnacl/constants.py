@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx_ferry.converters.flatbuffer import Table
 from onnx_ferry.converters.nnacl import compression
-from onnx_ferry.converters.nnacl.tensor import TYPES, Quantization, Tensor, element_type
+from onnx_ferry.converters.nnacl.tensor import TYPES, Encoding, Tensor, element_type
 from onnx_ferry.converters.source import SourceNode
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import Array, DType, normalize_axis
@@ -84,16 +84,16 @@ def checked_channel_axis(tensor: Tensor, axis: int) -> int:
     return axis % len(shape)
 
 
-def _quantization(channels: list[Table]) -> Quantization | None:
+def _quantization(channels: list[Table]) -> Encoding | None:
     if not channels:
         return None
-    layout = "scale:f64=1 zero_point:i32 _ _ _ _ _ variance:f32=1 mean:f32"
+    layout = "scale:f64=1 zero_point:i32 _ _ _ _ _ variance:f32=1 mean:f32 type:i32=32"
     rows = [channel.record(layout).values() for channel in channels]
-    return Quantization(*map(np.array, zip(*rows, strict=True)))
+    return Encoding(*map(np.array, zip(*rows, strict=True)))
 
 
 def _contents(
-    table: Table, dtype: DType, dims: list[int], quantization: Quantization | None, room: int
+    table: Table, dtype: DType, dims: list[int], quantization: Encoding | None, room: int
 ) -> Array:
     data, count = table.vector(6, "u8"), math.prod(dims)
     if not len(data):
@@ -110,7 +110,7 @@ def _contents(
     return elements
 
 
-def _elements(table: Table, dtype: DType, count: int, quantization: Quantization | None) -> Array:
+def _elements(table: Table, dtype: DType, count: int, quantization: Encoding | None) -> Array:
     data, packing = table.vector(6, "u8"), table.scalar(11, "i32")
     width = table.tables(7)[0].scalar(5, "i32", 8) if quantization else 0
     match packing:

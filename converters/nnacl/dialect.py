@@ -13,6 +13,7 @@ from onnx_ferry.converters.nnacl import (
     shaping,
     storage,
 )
+from onnx_ferry.converters.nnacl.int8 import as_qdq, exact_where_possible
 from onnx_ferry.converters.nnacl.reader import read
 from onnx_ferry.converters.rules import RuleTable
 
@@ -30,5 +31,9 @@ _FAMILIES = (
 _COMPUTING = storage.on_real_numbers(RuleTable(*(family.RULES for family in _FAMILIES)))
 
 DIALECT = Dialect(
-    "MindSpore Lite", read, RuleTable(_COMPUTING, storage.RULES), adapt_output=storage.as_declared
+    "MindSpore Lite",
+    read,
+    exact_where_possible(RuleTable(_COMPUTING, storage.RULES)),
+    adapt_output=storage.as_declared,
+    as_qdq=as_qdq,
 )

@@ -9,7 +9,7 @@ from onnx_ferry.converters.common.creation import fill
 from onnx_ferry.converters.common.elementwise import square
 from onnx_ferry.converters.common.reductions import reduce
 from onnx_ferry.converters.nnacl.activations import fused, per_channel
-from onnx_ferry.converters.nnacl.storage import declared
+from onnx_ferry.converters.nnacl.tensor import declared
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
@@ -108,10 +108,13 @@ def scale_fusion(
     axis: int,
     activation_type: str,
 ) -> Value:
-    """The axes of `scale` line up with those of `x` from `axis` on."""
+    y = x * lined_up(scale, x, scale, axis)
+    return fused(y if offset is None else y + lined_up(offset, x, scale, axis), activation_type)
+
+
+def lined_up(parameter: Value, x: Value, scale: Value, axis: int) -> Value:
+    """In the shape of `scale`, whose axes are those of `x` from `axis` on."""
     trailing = x.ndim - normalize_axis(axis, x.ndim) - scale.ndim
     if trailing < 0:
         raise FerryError(f"the scale {scale.type} does not fit {x.type} from axis {axis}")
-    shape = context.builder.vector(context.op.Shape(scale), *[1] * trailing)
-    y = x * scale.reshape(shape)
-    return fused(y if offset is None else y + offset.reshape(shape), activation_type)
+    return parameter.reshape(x.builder.vector(x.builder.op.Shape(scale), *[1] * trailing))

@@ -27,11 +27,9 @@ def reduce(
     reduce_to_end: bool,
     coeff: float,
 ) -> Value:
-    axes: Sequence[int] = range(x.ndim)
-    if given is not None and given.type.size != 0:
-        axes = integers(given, "axes")
-        if reduce_to_end:
-            axes, keep_dims = range(normalize_axis(integer(given, "axes"), x.ndim), x.ndim), False
+    axes = reduced_axes(x, given)
+    if reduce_to_end and given is not None and given.type.size != 0:
+        axes, keep_dims = range(normalize_axis(integer(given, "axes"), x.ndim), x.ndim), False
     if x.dtype.kind == "i" and reduce_mode in ("L1", "L2", "SumSquare"):
         raise FerryError(f"the runtime has no {reduce_mode} reduction of integers")
     if x.dtype.kind == "i" and reduce_mode == "Mean" and axes:
@@ -40,6 +38,10 @@ def reduce(
         return x if keep_dims else context.op.Squeeze(x, distinct_axes(axes, x.ndim))
     y = reductions.reduce(x, reduce_mode, axes, keep_dims)
     return y * coeff if reduce_to_end and abs(coeff) > 1e-5 and coeff != 1 else y
+
+
+def reduced_axes(x: Value, given: Value | None) -> Sequence[int]:
+    return range(x.ndim) if given is None or given.type.size == 0 else integers(given, "axes")
 
 
 @RULES.add("ArgMaxFusion", "ArgMinFusion")

@@ -22,17 +22,12 @@ def resize(
     target: Value | None = None,
     *,
     method: str,
-    new_height: int,
-    new_width: int,
-    preserve_aspect_ratio: bool,
     coordinates: Coordinates,
     cubic_coeff: float,
 ) -> Value:
     """The runtime never reads nearest_mode, exclude_outside or extrapolation_value."""
-    if preserve_aspect_ratio:
-        raise FerryError("the runtime has no preserve_aspect_ratio")
     check_images(x)
-    size = [new_height, new_width] if target is None else _size(x, target)
+    size = new_size(context, x, target)
     if method == "linear":
         return resize_linear(x, size, coordinates)
     if method == "nearest":
@@ -42,9 +37,14 @@ def resize(
     return x
 
 
-def _size(x: Value, target: Value) -> list[Int]:
+def new_size(context: Context, x: Value, target: Value | None) -> list[Int]:
     """`target` holds integer sizes or float factors, for the image or every axis; or one zoom."""
-    op, count = x.builder.op, target.type.size
+    attributes = context.node.attributes
+    if attributes["preserve_aspect_ratio"]:
+        raise FerryError("the runtime has no preserve_aspect_ratio")
+    if target is None:
+        return [attributes["new_height"], attributes["new_width"]]
+    op, count = context.op, target.type.size
     if count == 1:
         (zoom,) = entries(target, "the zoom")
         return [(size_of(x, axis) - 1) * zoom + 1 for axis in (1, 2)]

@@ -1,7 +1,7 @@
 """Between the types in which tensors are stored and the float32 in which rules compute.
 
-A float16 tensor is widened, as the runtime does on x86. A node on quantized int8 becomes
-DequantizeLinear, the float operator and QuantizeLinear.
+A float16 tensor is widened, as the runtime does on x86. A node on quantized int8 that `int8` does
+not take becomes DequantizeLinear, the float operator and QuantizeLinear.
 """
 
 import functools
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from onnx_ferry.converters.nnacl.constants import channel_axis, checked_channel_axis, dequantized
-from onnx_ferry.converters.nnacl.tensor import Quantization, Tensor
+from onnx_ferry.converters.nnacl.tensor import Encoding, Tensor, declared, quantization_of
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.errors import FerryError
@@ -31,11 +31,6 @@ def on_real_numbers(rules: RuleTable) -> RuleTable:
     for op, rule in rules.items():
         table.add(op)(_converting(rule.lowering))
     return table
-
-
-def declared(tensor: SourceTensor) -> Tensor:
-    assert isinstance(tensor, Tensor)
-    return tensor
 
 
 def as_declared(y: Value, tensor: SourceTensor) -> Value:
@@ -69,7 +64,10 @@ def _real(context: Context, position: int, x: Value) -> Value:
     if x.dtype == np.float16:
         return x.astype(np.float32)
     if node.op in _WITH_BIAS and position == 2 and x.dtype == np.int32:
-        return _dequantize(x, replace(tensor, quantization=_product_quantization(context)), 0)
+        scales = _product_scales(context)
+        zeros = np.zeros(len(scales), np.int64)
+        products = Encoding(scales, zeros, zeros + 1, zeros, zeros)
+        return _dequantize(x, replace(tensor, quantization=products), 0)
     if x.dtype.kind == "f" or tensor.dtype != _INT8 or tensor.quantization is None:
         return x
     last_input = context.declared_input(-1).data
@@ -86,42 +84,28 @@ def _stored(context: Context, position: int, y: Value) -> Value:
     return y if source is None else _quantize(y, tensor if tensor.quantization else source)
 
 
-def _product_quantization(context: Context) -> Quantization:
+def _product_scales(context: Context) -> Array:
     """The runtime adds a bias to the integer products, whatever scale the file gives it."""
-    first, second = (_quantization_of(declared(context.declared_input(i))) for i in (0, 1))
-    scale = first.scale[0] * second.scale
-    zeros = np.zeros(len(scale), np.int64)
-    return Quantization(scale, zeros, zeros + 1, zeros)
-
-
-def _quantization_of(tensor: Tensor) -> Quantization:
-    if tensor.quantization is None:
-        raise FerryError(f"{tensor.name!r} has no scale and zero point")
-    return tensor.quantization
+    first, second = (quantization_of(context.declared_input(i), _INT8) for i in (0, 1))
+    return np.asarray(first.scales[0] * second.scales)
 
 
 def _dequantize(x: Value, tensor: Tensor, axis: int) -> Value:
-    stored = _quantization_of(tensor)
-    if tensor.data is not None and np.ptp(stored.zero_point):  # The fused kernels reject these.
-        label = f"real_along_{axis}"
+    if tensor.data is not None and tensor.quantization and np.ptp(tensor.quantization.zero_point):
+        label = f"real_along_{axis}"  # The fused kernels reject zero points that differ.
         return x.builder.derived(x, label, lambda: np.asarray(dequantized(tensor, axis).data))
-    per_channel = checked_channel_axis(tensor, axis) if len(stored.scale) > 1 else None
     scale, zero = _parameters(tensor, x.dtype)
+    per_channel = checked_channel_axis(tensor, axis) if scale.ndim else None
     return x.builder.op.DequantizeLinear(x, scale, zero, axis=per_channel, products="exact")
 
 
 def _quantize(y: Value, tensor: Tensor) -> Value:
-    if len(_quantization_of(tensor).scale) > 1:
+    scale, zero = _parameters(tensor, _INT8 if tensor.dtype == _INT8 else _UINT8)
+    if scale.ndim:
         raise FerryError(f"{tensor.name!r} is computed, so it must have just one scale")
-    held = _INT8 if tensor.dtype == _INT8 else _UINT8
-    return y.builder.op.QuantizeLinear(y, *_parameters(tensor, held), products="exact")
+    return y.builder.op.QuantizeLinear(y, scale, zero, products="exact")
 
 
 def _parameters(tensor: Tensor, held: DType) -> tuple[Array, Array]:
-    stored = _quantization_of(tensor)
-    zero_point = stored.zero_point
-    if not np.array_equal(zero_point.astype(held), zero_point):
-        raise FerryError(f"a zero point of {tensor.name!r} does not fit {tensor.dtype}")
-    if not np.all((stored.scale > 0) & (stored.scale <= np.finfo(np.float32).max)):
-        raise FerryError(f"the scales of {tensor.name!r} must be positive and finite")
-    return stored.scale.astype(np.float32).squeeze(), zero_point.astype(held).squeeze()
+    stored = quantization_of(tensor, held)
+    return stored.scales.astype(np.float32).squeeze(), stored.zero_points.astype(held).squeeze()

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from onnx_ferry.converters.common.quantization import Quantization
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import Array, DType
@@ -25,16 +26,35 @@ def element_type(code: int) -> DType:
 
 
 @dataclass(frozen=True)
-class Quantization:
+class Encoding:
     """The meaning of a tensor's integers. Each array has one entry, or one for each channel."""
 
     scale: Array
     zero_point: Array
     variance_correction: Array
     mean_correction: Array
+    original_type: Array
+    """The converter makes int8 of uint8, and notes it here."""
 
 
 @dataclass(frozen=True)
 class Tensor(SourceTensor):
     channels_first: bool = False
-    quantization: Quantization | None = None
+    quantization: Encoding | None = None
+
+
+def declared(tensor: SourceTensor) -> Tensor:
+    assert isinstance(tensor, Tensor)
+    return tensor
+
+
+def quantization_of(tensor: SourceTensor, held: DType) -> Quantization:
+    """The checked scales, which stay doubles, and zero points of a tensor in the type `held`."""
+    stored = declared(tensor).quantization
+    if stored is None:
+        raise FerryError(f"{tensor.name!r} has no scale and zero point")
+    if not np.array_equal(stored.zero_point.astype(held), stored.zero_point):
+        raise FerryError(f"a zero point of {tensor.name!r} does not fit {tensor.dtype}")
+    if not np.all((stored.scale > 0) & (stored.scale <= np.finfo(np.float32).max)):
+        raise FerryError(f"the scales of {tensor.name!r} must be positive and finite")
+    return Quantization(held, stored.scale, stored.zero_point)

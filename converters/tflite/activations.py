@@ -8,14 +8,15 @@ import numpy as np
 
 from onnx_ferry.converters.common import activations, gemmlowp
 from onnx_ferry.converters.common.elementwise import square, unary
+from onnx_ferry.converters.common.integer_arithmetic import centred
+from onnx_ferry.converters.common.lookups import Function, from_c_library, hard_swish, tabulated
 from onnx_ferry.converters.common.quantization import Quantization, requantize
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tflite import lookups
-from onnx_ferry.converters.tflite.lookups import from_c_library, sampled, tabulated
+from onnx_ferry.converters.tflite.lookups import sampled
 from onnx_ferry.converters.tflite.operands import (
     activated,
     activation_bounds,
-    centred,
     clamped,
     input_quantization,
     is_quantized,
@@ -40,7 +41,7 @@ def _either(on_floats: str | Callable[[Value], Value], on_integers: _OnIntegers)
     return rule
 
 
-def _sampling(function: lookups.Function) -> _OnIntegers:
+def _sampling(function: Function) -> _OnIntegers:
     return lambda x, source, target: sampled(x, function, source, target)
 
 
@@ -57,7 +58,10 @@ def _clamp(name: str, x: Value, source: Quantization, target: Quantization) -> V
 
 
 def _hard_swish(x: Value, source: Quantization, target: Quantization) -> Value:
-    return tabulated(x, lambda q: lookups.hard_swish(q, source, target), target.dtype)
+    def entries(q: Array) -> Array:
+        return hard_swish(q - source.zero, source.scale, target.scale, np.trunc) + target.zero
+
+    return tabulated(x, entries, target.dtype)
 
 
 def _logarithm(x: Value, source: Quantization, target: Quantization) -> Value:

@@ -6,14 +6,15 @@ from collections.abc import Callable
 import numpy as np
 
 from onnx_ferry.converters.common import elementwise, fourier, gemmlowp
-from onnx_ferry.converters.common.quantization import Quantization, requantize, rescale
+from onnx_ferry.converters.common.integer_arithmetic import centred, on_one_scale, widened
+from onnx_ferry.converters.common.lookups import tabulated
+from onnx_ferry.converters.common.quantization import requantize
 from onnx_ferry.converters.common.shaping import expand_dims
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
-from onnx_ferry.converters.tflite.lookups import power_of_two, tabulated
+from onnx_ferry.converters.tflite.lookups import power_of_two
 from onnx_ferry.converters.tflite.operands import (
     activated,
     activation_bounds,
-    centred,
     input_quantization,
     is_quantized,
     output_quantization,
@@ -43,7 +44,7 @@ def _comparison(function: Callable[[Value, Value], Value]) -> Lowering:
         raw = a.dtype == np.int16 and context.node.op not in ("EQUAL", "NOT_EQUAL")
         if is_quantized(context) and not raw:
             first, second = input_quantization(context), input_quantization(context, 1)
-            a, b = _widened(a, first, 8, first.scale), _widened(b, second, 8, second.scale)
+            a, b = widened(a, first.zero, 8, first.scale), widened(b, second.zero, 8, second.scale)
         return function(a, b)
 
     return rule
@@ -172,17 +173,5 @@ def select(context: Context, condition: Value, a: Value, b: Value) -> Value:
 
 
 def _on_one_scale(context: Context, a: Value, b: Value, bits: int) -> tuple[Value, Value, float]:
-    """Both inputs in int32, with `bits` more bits, and the scale that they then share."""
     first, second = input_quantization(context), input_quantization(context, 1)
-    common = 2 * float(max(first.scale, second.scale))
-    a = _widened(a, first, bits, first.step / common)
-    return a, _widened(b, second, bits, second.step / common), common / 2**bits
-
-
-def _widened(x: Value, source: Quantization, bits: int, factor: float | np.floating) -> Value:
-    """`(x - zero) * 2**bits`, then times `factor`."""
-    multiplier, shift = fixed_point(factor)
-    if shift <= 31:  # It rounds only once, so the two steps are one.
-        return rescale(x, multiplier, shift - bits, input_zero_point=source.zero)
-    raised = rescale(x, 2**30, 30 - bits, input_zero_point=source.zero)
-    return rescale(raised, multiplier, shift, double_round=1)
+    return on_one_scale(a, b, (first.step, second.step), (first.zero, second.zero), bits)

@@ -1,22 +1,14 @@
 """Functions of one quantized number, as the tables that LiteRT's kernels amount to."""
 
-import ctypes
-import os
-from collections.abc import Callable
-from typing import Final, TypeAlias
+from typing import Final
 
 import numpy as np
 
-from onnx_ferry.converters.common.gemmlowp import product, shifted
+from onnx_ferry.converters.common.lookups import Function, saturated, tabulated
 from onnx_ferry.converters.common.quantization import Quantization, rescale, round_away
-from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.tensor_type import Array, DType
+from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.interpolated_lookup import InterpolatedLookup
-from onnx_ferry.ops.rescale import fixed_point
-from onnx_ferry.ops.table_lookup import TableLookup
-
-Function: TypeAlias = Callable[[Array], Array]
 
 _INT16: Final = np.dtype(np.int16)
 # LiteRT's table of 65536 / (1 + exp(-i / 24)) is one above the nearest integer at these places.
@@ -24,15 +16,6 @@ _RAISED_SIGMOIDS: Final = """
     4 8 12 14 15 16 17 19 20 21 22 25 27 28 29 30 31 33 34 35 37 39 40 41 43 44 45 46 49 50 54 62 63
     64 66 82 86 93 100 103 112 116 135 255
 """.split()
-
-
-def tabulated(x: Value, function: Function, dtype: DType) -> Value:
-    """`function`, which gets every value of the type as int64, saturated to `dtype`."""
-    if x.dtype.kind not in "iu" or x.dtype.itemsize > 2:
-        raise FerryError(f"needs 8-bit or 16-bit integers, got {x.type}")
-    every = np.arange(256**x.dtype.itemsize).astype(x.dtype).astype(np.int64)
-    table = x.builder.constant(_saturated(function(every), dtype))
-    return x.builder.apply(TableLookup(), [table, x])[0]
 
 
 def sampled(x: Value, function: Function, source: Quantization, target: Quantization) -> Value:
@@ -47,17 +30,6 @@ def sampled(x: Value, function: Function, source: Quantization, target: Quantiza
     return tabulated(x, entries, target.dtype)
 
 
-def from_c_library(name: str) -> Function:
-    """LiteRT fills its tables with these functions of float32. NumPy's differ in the last bit."""
-
-    def apply(x: Array) -> Array:
-        library = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)
-        function = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)((name, library))
-        return np.array([function(item) for item in x.tolist()], np.float32)
-
-    return apply
-
-
 def points(function: Function, source: tuple[np.floating, int], scale: np.floating) -> Array:
     """The table of an int16 function, in the precision of the scales.
 
@@ -70,7 +42,7 @@ def points(function: Function, source: tuple[np.floating, int], scale: np.floati
     starts, middles = round_away(values[:-1]), round_away(function(places[:-1] + step / 2) * unit)
     errors = round_away((values[1:] + starts) / 2) - middles
     last = round_away(function(np.array([high])) * unit)
-    return _saturated(np.concatenate([starts - round_away(errors / 2), last]), _INT16)
+    return saturated(np.concatenate([starts - round_away(errors / 2), last]), _INT16)
 
 
 def interpolated(x: Value, table: Array) -> Value:
@@ -104,21 +76,6 @@ def tanh_int16(q: Array, scale: np.float32) -> Array:
     return np.asarray(np.where(x >= 0, y + 128, 127 - y) >> 8)
 
 
-def hard_swish(q: Array, source: Quantization, target: Quantization) -> Array:
-    """In 16-bit fixed point throughout."""
-    x, fine_scale = (q - source.zero) << 7, source.scale / 128
-    factors = [fine_scale / target.scale, fine_scale / np.float32(3 / 32768)]
-    multipliers, shifts = fixed_point(factors)
-    to_output, to_ramp = np.minimum((multipliers + 2**15) >> 16, 2**15 - 1)
-    output_left, ramp_left = (31 - shifts).tolist()
-    if output_left > 0:
-        raise FerryError("the output's scale must be more than 1/128 of the input's")
-    ramp = product(shifted(x, max(ramp_left - 1, 0), 16), to_ramp, 16)
-    ramp = (shifted(ramp, min(ramp_left, 1), 16) + 2**15) >> 1
-    y = np.trunc(ramp * product(x, to_output, 16) / 2**15).astype(np.int64)
-    return np.asarray(shifted(y, output_left, 16) + target.zero)
-
-
 def _in_sigmoid_steps(q: Array, scale: np.float32, exact: tuple[int, ...]) -> Array:
     """Scaled so that 3 * 4096 stands for 1."""
     if (exponent := power_of_two(scale)) is not None and exponent in exact:
@@ -136,8 +93,3 @@ def _sigmoid(x: Array, fraction_bits: int, beyond: int) -> Array:
     piece, fraction = np.minimum(x >> fraction_bits, 254), x % (1 << fraction_bits)
     y = (table[piece] << fraction_bits) + fraction * np.diff(table)[piece]
     return np.where(x >> fraction_bits >= 255, beyond, y)
-
-
-def _saturated(entries: Array, dtype: DType) -> Array:
-    limits = np.iinfo(dtype)
-    return np.asarray(np.clip(np.nan_to_num(entries), limits.min, limits.max)).astype(dtype)

@@ -6,13 +6,13 @@ logarithm of each row is computed in fixed point as the model runs.
 
 import numpy as np
 
-from onnx_ferry.converters.common import gemmlowp, nhwc
-from onnx_ferry.converters.common.operands import size_of
+from onnx_ferry.converters.common import gemmlowp, integer_softmax, nhwc
+from onnx_ferry.converters.common.integer_arithmetic import centred
+from onnx_ferry.converters.common.integer_softmax import as_rows, below_largest, shaped_like
 from onnx_ferry.converters.common.quantization import Quantization, requantize, rescale
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tflite import lookups
 from onnx_ferry.converters.tflite.operands import (
-    centred,
     input_quantization,
     is_quantized,
     output_dtype,
@@ -24,8 +24,6 @@ from onnx_ferry.ops.rescale import fixed_point
 
 RULES = RuleTable()
 
-_INT32 = np.dtype(np.int32)
-
 
 @RULES.add("SOFTMAX")
 def softmax(context: Context, x: Value, *, beta: float) -> Value:
@@ -33,15 +31,10 @@ def softmax(context: Context, x: Value, *, beta: float) -> Value:
         return context.op.Softmax(x if beta == 1 else x * beta, axis=-1)
     scale, dtype = input_quantization(context).step, output_dtype(context)
     if x.dtype == np.int16:
-        return _shaped_like(x, _softmax_int16(_below_largest(x), scale * beta))
+        return shaped_like(x, _softmax_int16(below_largest(x), scale * beta))
     if dtype not in (x.dtype, np.int16):
         raise FerryError(f"can't give {dtype} for {x.dtype}")
-    powers, total = _Exponent(scale * beta).powers(_below_largest(x))
-    inverse, shift = gemmlowp.reciprocal(total)
-    shift = shift + (12 - 8 * dtype.itemsize)
-    zero = int(np.iinfo(dtype).min)
-    y = rescale(powers, inverse, shift, dtype, axis=0, double_round=1, output_zero_point=zero)
-    return _shaped_like(x, y)
+    return integer_softmax.softmax(x, _Exponent(scale * beta).powers, dtype)
 
 
 @RULES.add("LOG_SOFTMAX")
@@ -51,13 +44,15 @@ def log_softmax(context: Context, x: Value) -> Value:
         return op.LogSoftmax(x, axis=-1)
     if x.dtype.itemsize != 1:
         raise FerryError(f"the runtime has no quantized kernel for {x.dtype}")
-    exponent, below = _Exponent(input_quantization(context).step), _below_largest(x)
-    logarithm = op.Unsqueeze(gemmlowp.log(exponent.powers(below)[1]), [1])
+    exponent, below = _Exponent(input_quantization(context).step), below_largest(x)
+    logarithm = op.Unsqueeze(
+        gemmlowp.log(integer_softmax.exponentials(below, exponent.powers)[1]), [1]
+    )
     # Whatever the kernel cuts off, at -32 or below, is far under the least result, which is -16.
     q5 = op.Max(exponent.in_q5(op.Max(below, exponent.least)), -(2**30)) - logarithm
     limits = np.iinfo(x.dtype)
     y = rescale(q5, 2**30, 52, x.dtype, input_zero_point=1, output_zero_point=int(limits.max))
-    return _shaped_like(x, op.Where(below < exponent.least, int(limits.min), y))
+    return shaped_like(x, op.Where(below < exponent.least, int(limits.min), y))
 
 
 @RULES.add("L2_NORMALIZATION")
@@ -69,11 +64,11 @@ def l2_normalization(context: Context, x: Value, *, activation: str) -> Value:
         return x / op.Max(op.Sqrt(op.ReduceSum(x * x, [-1])), 1e-6)
     if x.dtype.itemsize != 1:
         raise FerryError(f"the runtime has no quantized kernel for {x.dtype}")
-    rows = centred(_rows(x), input_quantization(context).zero)
+    rows = centred(as_rows(x), input_quantization(context).zero)
     root, shift = gemmlowp.inverse_sqrt(op.ReduceSum(rows * rows, [1], keepdims=0))
     rows, shift, zero = (rows * 128, shift, 128) if x.dtype == np.uint8 else (rows, shift - 7, 0)
     y = rescale(rows, root, shift, x.dtype, axis=0, double_round=1, output_zero_point=zero)
-    return _shaped_like(x, y)
+    return shaped_like(x, y)
 
 
 @RULES.add("LOCAL_RESPONSE_NORMALIZATION")
@@ -86,9 +81,9 @@ def local_response_normalization(
     """
     if x.ndim != 4 or not 0 <= radius < 2**16:
         raise FerryError(f"needs rank 4 and a radius from 0 up, got {x.type} and {radius}")
-    columns = context.op.Unsqueeze(_rows(x * x), [2])
+    columns = context.op.Unsqueeze(as_rows(x * x), [2])
     window = context.builder.constant(np.ones((1, 2 * radius + 1, 1), x.dtype))
-    sums = _shaped_like(x, nhwc.convolution(columns, window, padding="same"))
+    sums = shaped_like(x, nhwc.convolution(columns, window, padding="same"))
     return x * context.op.Pow(sums * alpha + bias, np.array(-beta, x.dtype))
 
 
@@ -106,15 +101,9 @@ class _Exponent:
     def in_q5(self, below: gemmlowp.Raw) -> gemmlowp.Raw:
         return gemmlowp.scaled(below, self._multiplier, self._shift)
 
-    def powers(self, below: Value) -> tuple[Value, Value]:
-        """In Q0, and each row's sum in Q12."""
-
-        def entries(index: Array) -> Array:
-            powers = gemmlowp.exp_of_negative(self.in_q5(index - 127), 5)
-            return np.where(index - 127 < self.least, 0, powers)
-
-        powers = lookups.tabulated((below + 127).astype(np.int8), entries, _INT32)
-        return powers, below.builder.op.ReduceSum(rescale(powers, 2**30, 42), [1], keepdims=0)
+    def powers(self, below: Array) -> Array:
+        """In Q0."""
+        return np.where(below < self.least, 0, gemmlowp.exp_of_negative(self.in_q5(below), 5))
 
 
 def _softmax_int16(below: Value, scale: float) -> Value:
@@ -128,19 +117,3 @@ def _softmax_int16(below: Value, scale: float) -> Value:
     fraction = rescale(total, 2**30, length + 13, np.int16, output_zero_point=-(3 << 15))
     inverse = lookups.interpolated(fraction, inverses)
     return rescale(powers, inverse, length - 1, np.int16, (0, 32767), axis=0)
-
-
-def _rows(x: Value) -> Value:
-    if not x.ndim:
-        raise FerryError("needs at least one axis, got a scalar")
-    return x if x.ndim == 2 else x.reshape([-1, size_of(x, -1)])
-
-
-def _shaped_like(x: Value, rows: Value) -> Value:
-    builder = x.builder
-    return rows if x.ndim == 2 else builder.refine(rows.reshape(builder.op.Shape(x)), x.shape)
-
-
-def _below_largest(x: Value) -> Value:
-    rows = _rows(x)
-    return rows.astype(np.int32) - x.builder.op.ReduceMax(rows, [1]).astype(np.int32)

@@ -69,11 +69,6 @@ def clamped(x: Value, bounds: Bounds) -> Value:
     return x if bounds == (limits.min, limits.max) else x.builder.op.Clip(x, *bounds)
 
 
-def centred(x: Value, zero: int) -> Value:
-    """`x - zero` in int32."""
-    return x.astype(np.int32) - zero if zero else x.astype(np.int32)
-
-
 def _clamp(activation: str) -> tuple[float, float]:
     if activation not in CLAMPS:
         raise FerryError(f"the runtime does not apply the fused activation {activation} here")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from onnx_ferry.converters.common import integer_layers
+from onnx_ferry.converters.common.integer_arithmetic import centred
 from onnx_ferry.converters.common.operands import size_of
 from onnx_ferry.converters.common.quantization import requantize
 from onnx_ferry.converters.common.recurrence import Cell, scan
@@ -12,7 +13,6 @@ from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.converters.tflite.cells import Given, Lstm, LstmWeights, joined, product, squashed
 from onnx_ferry.converters.tflite.integer_lstm import IntegerLstm
 from onnx_ferry.converters.tflite.operands import (
-    centred,
     input_quantization,
     is_quantized,
     output_quantization,

@@ -7,6 +7,7 @@ from typing import Final
 import numpy as np
 
 from onnx_ferry.converters.common import gemmlowp, reductions
+from onnx_ferry.converters.common.integer_arithmetic import centred
 from onnx_ferry.converters.common.operands import (
     distinct_axes,
     entries,
@@ -18,7 +19,6 @@ from onnx_ferry.converters.common.operands import (
 from onnx_ferry.converters.common.quantization import requantize, rescale, short_multiplier
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tflite.operands import (
-    centred,
     input_quantization,
     is_quantized,
     output_dtype,

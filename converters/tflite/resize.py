@@ -1,11 +1,11 @@
 """Rules that resize images."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from onnx_ferry.converters.common import nhwc_resize
+from onnx_ferry.converters.common import bilinear, nhwc_resize
+from onnx_ferry.converters.common.bilinear import ONE, Neighbours
 from onnx_ferry.converters.common.operands import Int, entries, size_of
 from onnx_ferry.converters.common.quantization import Quantization, nearest_int32, requantize
 from onnx_ferry.converters.rules import Context, RuleTable
@@ -15,23 +15,15 @@ from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
 
-_ONE = 1024
-
-
-class _Neighbours(NamedTuple):
-    """For each new position along one axis: the two old ones, and the share of the second."""
-
-    low: Value
-    high: Value
-    share: Value
-
 
 @RULES.add("RESIZE_NEAREST_NEIGHBOR")
 def resize_nearest(
     context: Context, x: Value, size: Value, *, align_corners: bool, half_pixel: bool
 ) -> Value:
     def pick(positions: Value, old: Value, new: Value) -> Value:
-        source = (positions.astype(np.float32) + half_pixel / 2) * _ratio(old, new, align_corners)
+        source = (positions.astype(np.float32) + half_pixel / 2) * bilinear.ratio(
+            old, new, align_corners
+        )
         return nearest_int32(source) if align_corners else source
 
     return nhwc_resize.resize_nearest(x, _size(x, size), pick)
@@ -60,9 +52,8 @@ def resize_bilinear(
     ]
     if x.dtype != np.uint8:
         return _blend_integers(x, axes)
-    if all(a.share.constant is not None and not (a.share.constant * 128 % 1).any() for a in axes):
-        # With so few bits in the shares, float32 rounds nothing.
-        return _blend_integers(x, [a._replace(share=a.share * _ONE) for a in axes])
+    if steps := bilinear.in_steps(axes):
+        return _blend_integers(x, steps)
     return _blend_floats(x, *axes)
 
 
@@ -73,44 +64,28 @@ def _size(x: Value, size: Value) -> list[Int]:
     return sizes
 
 
-def _spans(old: Value, new: Value, align_corners: bool) -> tuple[Value, Value]:
-    if not align_corners:
-        return old, new
-    corners = (new > 1).astype(np.int64)
-    return old - corners, new - corners
-
-
-def _ratio(old: Value, new: Value, align_corners: bool) -> Value:
-    old, new = _spans(old, new, align_corners)
-    return old.astype(np.float32) / new.astype(np.float32)
-
-
-def _in_floats(old: Value, new: Value, align_corners: bool, half_pixel: bool) -> _Neighbours:
+def _in_floats(old: Value, new: Value, align_corners: bool, half_pixel: bool) -> Neighbours:
     op, offset = old.builder.op, half_pixel / 2
     positions = op.Range(0, new, 1).astype(np.float32)
-    source = (positions + offset) * _ratio(old, new, align_corners) - offset
+    source = (positions + offset) * bilinear.ratio(old, new, align_corners) - offset
     low = op.Max(op.Floor(source), 0)
     high = op.Min(op.Ceil(source).astype(np.int64), old - 1)
-    return _Neighbours(op.Min(low.astype(np.int64), old - 1), high, source - low)
+    return Neighbours(op.Min(low.astype(np.int64), old - 1), high, source - low)
 
 
-def _in_steps(old: Value, new: Value, align_corners: bool, half_pixel: bool) -> _Neighbours:
-    op, (covered, steps) = old.builder.op, _spans(old, new, align_corners)
-    ratio = (covered * _ONE + steps / 2) / steps
-    source = op.Range(0, new, 1) * ratio + (ratio / 2 - _ONE // 2 if half_pixel else 0)
-    low, high = source / _ONE, (source + (_ONE - 1)) / _ONE
-    return _Neighbours(op.Min(low, old - 1), op.Min(high, old - 1), source - low * _ONE)
+def _in_steps(old: Value, new: Value, align_corners: bool, half_pixel: bool) -> Neighbours:
+    op, ratio = old.builder.op, bilinear.ratio_in_steps(old, new, align_corners)
+    source = op.Range(0, new, 1) * ratio + (ratio / 2 - ONE // 2 if half_pixel else 0)
+    low, high = source / ONE, (source + (ONE - 1)) / ONE
+    return Neighbours(op.Min(low, old - 1), op.Min(high, old - 1), source - low * ONE)
 
 
-def _blend_integers(x: Value, axes: Sequence[_Neighbours]) -> Value:
-    op, y = x.builder.op, x.astype(np.int64 if x.dtype == np.int16 else np.int32)
-    for axis, (low, high, share) in enumerate(axes, 1):
-        share = share.astype(y.dtype).reshape([-1, *[1] * (3 - axis)])
-        y = op.Gather(y, low, axis=axis) * (_ONE - share) + op.Gather(y, high, axis=axis) * share
-    return requantize(y, _ONE**-2, Quantization.of(x.dtype, 1), rounding="doubles")
+def _blend_integers(x: Value, axes: Sequence[Neighbours]) -> Value:
+    y = bilinear.weighted_sums(x, axes)
+    return requantize(y, ONE**-2, Quantization.of(x.dtype, 1), rounding="doubles")
 
 
-def _blend_floats(x: Value, rows: _Neighbours, columns: _Neighbours) -> Value:
+def _blend_floats(x: Value, rows: Neighbours, columns: Neighbours) -> Value:
     """Each product and sum rounds, so their order is the kernel's."""
     op = x.builder.op
     down, right = rows.share.reshape([-1, 1, 1]), columns.share.reshape([-1, 1])

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx_ferry.converters.common import creation, shaping
+from onnx_ferry.converters.common.lookups import tabulated
 from onnx_ferry.converters.common.operands import entries, integer, integers, sizes_of
 from onnx_ferry.converters.common.quantization import Quantization, round_away
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
-from onnx_ferry.converters.tflite.lookups import tabulated
 from onnx_ferry.converters.tflite.operands import (
     input_quantization,
     is_quantized,

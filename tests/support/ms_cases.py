@@ -56,8 +56,8 @@ class Case:
         outputs = [file.tensor(y.array.dtype, y.array.shape, **y.fields) for y in self.results]
         return file.save(path, file.node(self.op, inputs, outputs, **self.attributes))
 
-    def check(self, folder, dynamic=False):
-        model = ferry.convert(self.save(folder / "model.ms", dynamic))
+    def check(self, folder, dynamic=False, qdq=False):
+        model = ferry.convert(self.save(folder / "model.ms", dynamic), qdq=qdq)
         onnx.checker.check_model(model, full_check=True)
         for got, want in zip(run(model, *self.feeds, route="portable"), self.results, strict=True):
             self.compare(got, want)

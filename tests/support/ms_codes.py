@@ -97,7 +97,9 @@ TABLES = spread(
             "node_type:i4 data_type:i4 dims:i4[] format:i4 _ _ data:u1[] quant:table[] "
             "clusters:f4[] name:str huffman:? packing:i4 external:table[]"
         ),
-        "QuantParam": "scale:f8 zero_point:i4 _ _ _ bits:i4 _ var_corr:f4 mean_corr:f4",
+        "QuantParam": (
+            "scale:f8 zero_point:i4 _ _ _ bits:i4 inited:? var_corr:f4 mean_corr:f4 dst_dtype:i4"
+        ),
         "ExternalData": "_ location:str",
     }
 )

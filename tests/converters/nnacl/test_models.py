@@ -36,13 +36,16 @@ def test_recorded_outputs(path, route):
         )
     model = ferry.convert(path)
     onnx.checker.check_model(model, full_check=True)
-    tolerance = 1.01 / 256 if path == INT8_MODEL else 1e-4  # One step of its quantized softmax.
+    tolerance = 0 if path == INT8_MODEL else 1e-4
     for got, want in zip(run(model, *inputs, route=route), outputs, strict=True):
-        np.testing.assert_allclose(got, want, atol=tolerance, strict=True)
+        np.testing.assert_allclose(got, want, rtol=0, atol=tolerance, strict=True)
 
 
-def test_int8_layers_fuse_into_unsigned_integer_kernels(tmp_path):
-    model = ferry.convert(INT8_MODEL)
+def test_qdq_is_close_and_fuses_into_unsigned_integer_kernels(tmp_path):
+    model = ferry.convert(INT8_MODEL, qdq=True)
+    with np.load(INT8_MODEL.with_suffix(".npz")) as arrays:
+        (got,) = run(model, arrays["input_0"], route="portable")
+        np.testing.assert_allclose(got, arrays["output_0"], atol=1.01 / 256)  # One step.
     assert onnx.TensorProto.INT8 not in {tensor.data_type for tensor in model.graph.initializer}
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED

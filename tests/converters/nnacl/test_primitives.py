@@ -12,5 +12,10 @@ def test_primitive_matches_numpy(case, dynamic, tmp_path):
     case.check(tmp_path, dynamic)
 
 
+@pytest.mark.parametrize("case", [*weights.integer_nodes()], ids=lambda case: f"{case.op}-")
+def test_qdq_matches_numpy(case, tmp_path):
+    case.check(tmp_path, qdq=True)
+
+
 def test_every_primitive_has_a_case():
     assert {case.op for case in CASES} == set(DIALECT.rules)

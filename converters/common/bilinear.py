@@ -1,0 +1,53 @@
+"""The parts of a bilinear resize of integers."""
+
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from onnx_ferry.graphs.value import Value
+
+ONE: Final = 1024
+"""A pixel's width, where positions are integers."""
+
+
+class Neighbours(NamedTuple):
+    """For each new position along one axis: the two old ones, and the share of the second."""
+
+    low: Value
+    high: Value
+    share: Value
+
+
+def ratio(old: Value, new: Value, align_corners: bool) -> Value:
+    """The distance between two new pixels, in float32."""
+    old, new = _spans(old, new, align_corners)
+    return old.astype(np.float32) / new.astype(np.float32)
+
+
+def ratio_in_steps(old: Value, new: Value, align_corners: bool) -> Value:
+    covered, steps = _spans(old, new, align_corners)
+    return (covered * ONE + steps / 2) / steps
+
+
+def in_steps(axes: Sequence[Neighbours]) -> list[Neighbours] | None:
+    """Float shares as integers, if they have so few bits that float32 would round nothing."""
+    if any(a.share.constant is None or (a.share.constant * 128 % 1).any() for a in axes):
+        return None
+    return [a._replace(share=a.share * ONE) for a in axes]
+
+
+def weighted_sums(x: Value, axes: Sequence[Neighbours]) -> Value:
+    """`ONE**2` times the new image, for shares in steps."""
+    op, y = x.builder.op, x.astype(np.int64 if x.dtype == np.int16 else np.int32)
+    for axis, (low, high, share) in enumerate(axes, 1):
+        share = share.astype(y.dtype).reshape([-1, *[1] * (3 - axis)])
+        y = op.Gather(y, low, axis=axis) * (ONE - share) + op.Gather(y, high, axis=axis) * share
+    return y
+
+
+def _spans(old: Value, new: Value, align_corners: bool) -> tuple[Value, Value]:
+    if not align_corners:
+        return old, new
+    corners = (new > 1).astype(np.int64)
+    return old - corners, new - corners
