@@ -14,6 +14,7 @@ from onnx_ferry.passes.fusion.layers import policy
 from onnx_ferry.passes.fusion.layers.planner import plan_layers
 from onnx_ferry.runtime import sessions
 from tests.support.fusing import assert_as_plain, unfused_types, whole_range
+from tests.support.running import run
 
 RANDOM = np.random.default_rng(0)
 ROUNDING = {"rtol": 1e-4, "atol": 1e-4}
@@ -207,3 +208,21 @@ def test_a_blend_of_gathered_integers_is_a_resize():
 def test_onnxruntime_keeps_what_it_does_well(network, shape):
     model = model_of(network, np.float32, shape)
     assert unfused_types(model) == [node.op_type for node in model.graph.node]
+
+
+def test_transposed_weights_are_left_to_be_folded():
+    def network(op, x):
+        weights = op.Neg(op.Transpose(floats(16, 3, 3, 16), perm=[0, 3, 1, 2]))
+        return op.Conv(conv(op, x), weights)
+
+    model = model_of(network, np.float32, IMAGE)
+    assert unfused_types(model).count("OnnxFerryPermute") == 2
+    assert_as_plain(model, [floats(*IMAGE)], **ROUNDING)
+
+
+def test_a_residual_of_another_size_than_stated_is_an_error():
+    g = ferry.Graph()
+    x, residual = (g.input(name, np.float32, ("n", 16)) for name in "xr")
+    g.output("y", x @ floats(16, 16) + residual)
+    with pytest.raises(Exception, match="has 32 elements, but the layer needs 48"):
+        run(g.model(), floats(3, 16), floats(2, 16))

@@ -1,8 +1,8 @@
 """Runs the layer kernels for AVX-512 VNNI in Bochs: `python -m tests.oracles.emulated MODEL ...`.
 
 The smallest layer of each kernel gets random inputs, and must give the bits that it gives on this
-processor. The emulated machine has no system: a boot sector enters long mode and calls the kernels.
-It needs gcc, `script`, and Debian's bochs, bochs-term, bochsbios and vgabios.
+processor. The emulated machine has no system: a boot sector enters long mode, reads the disk and
+calls the kernels. It needs gcc and Debian's bochs, bochs-term, bochsbios and vgabios.
 """
 
 import subprocess
@@ -24,7 +24,8 @@ from onnx_ferry.passes.fusion.layers.planner import plan_layers
 from onnx_ferry.runtime import direct
 from onnx_ferry.runtime.binding import bind_nodes
 
-CODE, DATA = 0x100000, 0x1000000
+CODE, DATA = 0x100000, 0x400000
+CYLINDER = 16 * 63 * 512
 BOOT = f"""
 .code16
     cli; xor %ax, %ax; mov %ax, %ds; mov %ax, %es; mov $0x1000, %di; mov $0x1800, %cx; rep stosw
@@ -36,6 +37,12 @@ BOOT = f"""
     lgdt table; mov $0x80000013, %eax; mov %eax, %cr0; ljmp $8, $2f
 .code64
 2:  xor %ecx, %ecx; xor %edx, %edx; mov $0xe7, %eax; xsetbv
+    mov ${CODE}, %edi; mov $0xe0000000, %ebx
+3:  mov $0x1f2, %dx; mov $1, %al; out %al, %dx; mov %ebx, %eax
+4:  inc %dx; out %al, %dx; shr $8, %eax; cmp $0x1f6, %dx; jne 4b
+    inc %dx; mov $0x20, %al; out %al, %dx
+5:  in %dx, %al; and $0x88, %al; cmp $8, %al; jne 5b
+    mov $0x1f0, %dx; mov $256, %ecx; rep insw; inc %ebx; cmp $END, %edi; jb 3b
     mov ${DATA}, %esp; mov ${CODE}, %eax; call *%rax
 segments: .quad 0, 0x209a0000000000
 table: .word 15; .long segments
@@ -60,15 +67,14 @@ LAYOUT = f"""SECTIONS {{
     . = {CODE}; .all : {{ *(.start) *(.text* .rodata* .data* .got*) }}
     /DISCARD/ : {{ *(.eh_frame) }}
 }}"""
-SETTINGS = f"""
+SETTINGS = """
 megs: 1024
 cpu: model=tigerlake, reset_on_triple_fault=0
 romimage: file=/usr/share/bochs/BIOS-bochs-legacy
 vgaromimage: file=/usr/share/bochs/VGABIOS-lgpl-latest
 floppya: 1_44=boot.bin, status=inserted
 boot: floppy
-optramimage1: file=code.bin, address={CODE:#x}
-optramimage2: file=data.bin, address={DATA:#x}
+ata0-master: type=disk, path=disk.bin, mode=flat
 port_e9_hack: enabled=1
 display_library: term
 speaker: enabled=0
@@ -123,13 +129,18 @@ def emulate(cases, processor, folder):
         arrays = f"(char *){tensors['data'][-1]}, (char *){place(expected)}, {expected.nbytes}"
         checks.append(f"check({launch.kernel.symbol}, {place(call)}, {arrays});")
     (folder / "data.bin").write_bytes(data)
-    texts = {"boot.s": BOOT, "main.c": HARNESS.replace("CHECKS", "\n".join(checks))}
+    texts = {
+        "boot.s": BOOT.replace("END", str(DATA + len(data))),
+        "main.c": HARNESS.replace("CHECKS", "\n".join(checks)),
+    }
     for name, text in (texts | {"layout": LAYOUT, "bochsrc": SETTINGS, "go": "c\nquit\n"}).items():
         (folder / name).write_text(text)
     commands = [
         "as boot.s -o boot && ld -Ttext 0x7c00 --oformat binary -e 0x7c00 boot -o boot.bin",
         "gcc -c -w -ffreestanding -fno-stack-protector main.c",
-        "ld --no-warn-rwx-segments -T layout *.o -o code && objcopy -O binary code code.bin",
+        "ld --no-warn-rwx-segments -T layout *.o -o code && objcopy -O binary code disk.bin",
+        f"truncate -s {DATA - CODE} disk.bin && cat data.bin >> disk.bin",
+        f"truncate -s %{CYLINDER} disk.bin",
         "TERM=xterm timeout 300 script -qc 'bochs -q -f bochsrc -rc go' /dev/null",
     ]
     run = subprocess.run(

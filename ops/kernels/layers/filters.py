@@ -36,6 +36,7 @@ from onnx_ferry.ops.kernels.layers.variants import (
 _FEW_PIXELS: Final = 64
 _MANY_WEIGHTS: Final = 1 << 16
 """For few pixels, many weights cost more to fetch than to widen."""
+_MOST_PHASES: Final = 1024
 _SPARSE_ROWS: Final = 4
 """From this dilation on, a job is one row of the output, and its patch skips the rows between."""
 
@@ -100,8 +101,10 @@ class Filter:
         batch, windows = window.likely_windows(self.x)
         arithmetic = self._arithmetic(weights, math.prod(windows))
         tile, terms = arithmetic.tile, UNIT_BYTES // arithmetic.factor.size
-        in_place = arithmetic.sums == f32 and self.groups == 1 and not window.is_padded
-        is_sparse = window.dilations[0] >= _SPARSE_ROWS and not in_place
+        is_sparse = window.dilations[0] >= _SPARSE_ROWS
+        in_place = (
+            arithmetic.sums == f32 and self.groups == 1 and not (window.is_padded or is_sparse)
+        )
         if self.is_depthwise:
             channels, row_step = terms * tile.vectors * tile.lanes, terms * window.dilations[0]
             row_step = row_step if is_sparse else math.gcd(window.strides[0], row_step)
@@ -198,6 +201,8 @@ def transposed(layer: Filter) -> Filter | None:
     of each kind.
     """
     window, taps, shifts, margins = layer.window, [], [], []
+    if math.prod(window.strides) > _MOST_PHASES:
+        return None
     for size, stride, before, after in zip(
         window.kernel, window.strides, window.before, window.after, strict=True
     ):

@@ -90,6 +90,7 @@ class Taps:
         inside = np.clip(positions, 0, size - 1)
         near = inside.astype(np.int64)
         far, share = np.minimum(near + 1, size - 1), (inside - near).astype(np.float32)
+        share[near == far] = 0.5  # As in onnxruntime, so an infinity at the edge stays one.
         return Taps(np.stack([near, far], 1), np.stack([1 - share, share], 1))
 
 

@@ -15,6 +15,7 @@ from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.ops.kernels.layers.launches import Layer
 from onnx_ferry.passes.fusion.layers.matching import Match, stand_in
 from onnx_ferry.passes.fusion.layers.transposes import (
+    can_permute,
     drop_unread,
     join_permutations,
     order_of,
@@ -104,7 +105,7 @@ class Stretches:
             return False
         images = self._images(node)
         ranks = {self._rank(name) for name in (*images, *node.outputs)}
-        if ranks not in ({3}, {4}):
+        if ranks not in ({3}, {4}) or not all(can_permute(plan, x) for x in images + node.outputs):
             return False
         (rank,) = ranks
         if not any(

@@ -35,7 +35,7 @@ def plan_layers(plan: Plan) -> None:
         if policy.takes_stretches(plan, stretches, [match.layer for match in firsts.values()]):
             layers |= stretches.move()
     _hoist_side_branches(plan, layers)
-    for node in sorted(filter(plan.__contains__, layers), key=lambda node: node.position):
+    for node in sorted(filter(layers.__contains__, plan.nodes()), key=lambda node: node.position):
         _launch(plan, node, layers[node])
 
 

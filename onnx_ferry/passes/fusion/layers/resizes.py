@@ -23,7 +23,7 @@ def _resize(plan: Plan, node: Node) -> Match | None:
     if sizes is not None and sizes.size and sizes.tolist()[-2:] != [*new_image]:
         return None
     if scales is not None and scales.size:
-        if (scales * [1, 1, *old_image][-scales.size :]).tolist() != [1, 1, *new_image]:
+        if scales.size != 4 or (scales * [1, 1, *old_image]).tolist() != [1, 1, *new_image]:
             return None
     elif not sizes_name or not plan.is_folded(sizes_name) or new[0] is None:
         return None

@@ -7,6 +7,7 @@ import onnx
 from onnx_ferry.graphs.operator import DOMAIN
 from onnx_ferry.ops.permute import Permute
 from onnx_ferry.passes.fusion.plan import Node, Plan
+from onnx_ferry.passes.fusion.terms import TYPES
 
 Order = tuple[int, ...]
 
@@ -27,6 +28,11 @@ def order_of(node: Node | None) -> Order | None:
     return order if order and sorted(order) == list(range(len(order))) else None
 
 
+def can_permute(plan: Plan, name: str) -> bool:
+    """Whether our kernel moves its type, and onnxruntime wouldn't rather fold it."""
+    return name in plan.types and plan.types[name].dtype in TYPES and not plan.is_folded(name)
+
+
 def permute(source: str, result: str, order: Order) -> Node:
     proto = onnx.helper.make_node(Permute.op_type, [source], [result], domain=DOMAIN, perm=order)
     return Node.of(proto, Permute(perm=order))
@@ -42,7 +48,7 @@ def join_permutations(plan: Plan) -> None:
             continue
         (source,), (result,) = earlier.inputs, node.outputs
         order = tuple(first[axis] for axis in second)
-        if order != tuple(sorted(order)) and source in plan.types:
+        if order != tuple(sorted(order)) and can_permute(plan, source):
             plan.replace([node], [permute(source, result, order)])
         elif order == tuple(sorted(order)):
             for reader in plan.readers(result):
