@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import onnx_ferry as ferry
+from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.interpolated_lookup import InterpolatedLookup
 from onnx_ferry.ops.rescale import Rescale
 from onnx_ferry.ops.table_lookup import TableLookup
@@ -72,7 +73,7 @@ def test_exact_operators(dtype):
 @pytest.mark.parametrize("source", ["bool", "int8", "uint32", "int64", "float32", "float64"])
 def test_casts(source):
     targets = ["bool", "int8", "uint8", "int16", "int32", "int64", "float32", "float64"]
-    targets += ["float16"] * (source == "float32")
+    targets += ["float16"] * (source == "float32" and target().has("f16c"))
     check(lambda op, x: [op.Cast(x, to=code(to)) for to in targets], *samples(source))
 
 

@@ -17,6 +17,8 @@ from onnx_ferry.passes.fusion.terms import DTYPES, Assembly, Term, bits_of
 
 _TASK_STEPS: Final = 1 << 19
 """Elements times steps that are worth handing to another thread."""
+_POLYNOMIALS: Final = ("exp", "flushed_exp", "log", "tanh", "erf")
+_POLYNOMIAL_STEPS: Final = 16
 _LONG_PROGRAM: Final = 48
 """From this many steps, wider vectors only run out of registers."""
 
@@ -83,7 +85,8 @@ def _parameters(
     reduced = sum({1 << axis for piece in results for axis in piece.axes})
     varying = [operand.kind == "tensor" for operand in inputs.values()]
     varying += [not (x and x.along_rows) for x in reductions]
-    task_size = max(_TASK_STEPS // len(program.steps) // 64, 16) * 64
+    steps = sum(_POLYNOMIAL_STEPS if x.op in _POLYNOMIALS else 1 for x in program.steps)
+    task_size = max(_TASK_STEPS // steps // 64, 16) * 64
     whole_rows = any(x and x.along_rows for x in reductions)
     words = [rank, reduced, _bits(varying), task_size, 2**62 if whole_rows else task_size]
     for operand, input_rank in zip(inputs.values(), input_ranks, strict=True):
@@ -117,7 +120,7 @@ def _row_length(frame: Shape, row_axis: int, shapes: Sequence[Shape]) -> float:
 def _lanes(program: Program, row_length: float) -> int:
     """Byte shuffles need wide vectors, and polynomials need several in flight."""
     has_bytes = any(kind == "table" and type.size == 1 for kind, type in program.operands)
-    if has_bytes or any(step.op in ("exp", "flushed_exp", "tanh", "erf") for step in program.steps):
+    if has_bytes or any(step.op in _POLYNOMIALS for step in program.steps):
         most = 32
     else:
         most = 16 if len(program.steps) < _LONG_PROGRAM else 8

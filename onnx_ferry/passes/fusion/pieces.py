@@ -22,8 +22,6 @@ _REDUCTIONS: Final[dict[str, Combination]] = {
 }
 _MOST_NORMALIZED: Final = 1 << 15
 """Beyond this many elements, onnxruntime's single pass over each row beats our three."""
-_LONGEST_FLOAT_SUM: Final = 1 << 16
-"""A longer one needs more care with rounding, and more than one thread."""
 
 
 @dataclass(eq=False)
@@ -84,10 +82,7 @@ def _reduction(plan: Plan, node: Node, x: Term) -> Piece | None:
     sizes = static([shape[axis] for axis in axes])
     count = None if sizes is None else math.prod(sizes)
     if x.type in (f32, f64):
-        rounds = op in ("add", "mean")
-        if rounds and (
-            (count or 0) > _LONGEST_FLOAT_SUM or decides_integers(plan, node.outputs[0])
-        ):
+        if op in ("add", "mean") and decides_integers(plan, node.outputs[0]):
             return None
     elif op == "mean" or x.type.kind not in "iu":
         return None

@@ -1,11 +1,13 @@
 """Growing regions: sets of pieces of one size, which one pass over memory computes."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Final
 
 from onnx_ferry.graphs.types.families import RESHAPES
 from onnx_ferry.graphs.types.tensor_type import Dim, Shape, static
+from onnx_ferry.ops.rescale import Rescale
 from onnx_ferry.passes.fusion.launches import region_nodes
 from onnx_ferry.passes.fusion.meanings import OLDEST_OPSET, is_elementwise
 from onnx_ferry.passes.fusion.movement import movement
@@ -18,6 +20,7 @@ LEAST_WORK = 24
 """In the time of a node on a tiny tensor. Less than this in a graph is not worth a compilation."""
 _ELEMENTS_A_NODE: Final = 1024
 _SYMBOLIC_SIZE: Final = 1 << 14
+_SHORT_RUN: Final = 8
 _MOST_TENSORS: Final = 62
 """The kernel has a word of bits for them."""
 _MOST_PIECES: Final = 128
@@ -84,6 +87,8 @@ def _is_worth_compiling(plan: Plan, nodes: list[Node]) -> bool:
 
 def _gains_alone(plan: Plan, node: Node, taken: set[Node]) -> bool:
     """One standard node is no faster as a kernel, unless it then joins a sequence."""
+    if isinstance(node.operator, Rescale):
+        return not _has_short_runs(plan, node, node.operator.axis)
     if node.operator or node.proto is None:
         return True
     before = [plan.producer(name) for name in node.inputs]
@@ -92,6 +97,16 @@ def _gains_alone(plan: Plan, node: Node, taken: set[Node]) -> bool:
     if any(x.launch or x.operator or x in taken for x in near):
         return True
     return bool(taken) and any(movement(plan, x) for x in near)
+
+
+def _has_short_runs(plan: Plan, rescale: Node, axis: int) -> bool:
+    """Rescale's own kernel fills its vectors even where channels change every few elements."""
+    x, *vectors = (plan.types[name] for name in rescale.inputs)
+    if vectors[0].dtype.kind == "f" or all(vector.size == 1 for vector in vectors):
+        return False
+    sizes = static((x.shape or ())[axis:]) or (_SHORT_RUN,)
+    run = math.prod(sizes[1:]) if math.prod(sizes[1:]) > 1 else sizes[0]
+    return run < _SHORT_RUN and (x.size or _SYMBOLIC_SIZE) > _ELEMENTS_A_NODE
 
 
 def _pieces(plan: Plan, nodes: list[Node]) -> dict[Node, Piece]:

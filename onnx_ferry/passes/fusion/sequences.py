@@ -7,6 +7,7 @@ from typing import Final
 
 import numpy as np
 
+from onnx_ferry.graphs.operator import DOMAIN
 from onnx_ferry.graphs.types.tensor_type import STRING
 from onnx_ferry.ops.compiler.code import Code, Staged
 from onnx_ferry.ops.kernels.abi import Launch
@@ -60,11 +61,11 @@ def join_sequences(plan: Plan) -> None:
 
 def _joins(plan: Plan, node: Node, launches: dict[Node, Launch], ours: set[str]) -> bool:
     readers = (reader for name in node.outputs for reader in plan.readers(name))
-    return not ours.isdisjoint(node.inputs) or any(reader in launches for reader in readers)
+    return not ours.isdisjoint(node.inputs) or any(x in launches for x in (node, *readers))
 
 
 def _launch(plan: Plan, node: Node) -> Launch | None:
-    if node.operator is None:
+    if node.operator is None or node.operator.domain != DOMAIN:
         return node.launch
     inputs = [plan.types[name] for name in node.inputs]
     if any(plan.shape(name) is None or plan.is_folded(name) for name in node.outputs):
