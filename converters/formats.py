@@ -67,7 +67,10 @@ def read_source(path: Path, options: ConversionOptions) -> tuple[Dialect, Source
     if name == ONNX and not path.is_file():
         raise FerryError("this is an ONNX model, which is read from a file and not from a pipe")
     if name == ONNX:
-        raise FerryError("this is an ONNX model already; `optimize` and `lower` take those")
+        raise FerryError(
+            "this is an ONNX model already; `optimize` and `lower` take those, "
+            "and `convert` writes them as TOSA"
+        )
     dialect: Dialect = importlib.import_module(f"{__package__}.{name}.dialect").DIALECT
     source = edited(dialect.read(data, model_file(path)), options)
     dialect = dialect.variants.get(type(source), dialect)
