@@ -20,12 +20,12 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnx_ferry import FerryError
+from onnx_ferry import FerryError, lower
 from onnx_ferry.converters.formats import convert_file
 from onnx_ferry.passes.lowering import set_opset
 
 # The file that each tool gets.
-TOOLS = {"ort118": "saved.onnx", "onnxslim": "saved.onnx", "ort115": "opset13.onnx"}
+TOOLS = {"ort118": "saved.onnx", "onnxslim": "slimmable.onnx", "ort115": "opset13.onnx"}
 # Beside models, there are cases of single operators. Opset 13 lacks some of those.
 SINGLE_OPERATORS = "_ops"
 
@@ -60,7 +60,13 @@ def prepare(case, folder):
 
     try:
         model, _ = convert_file(case / spec_of(case)["model"])
-        feeds = check.feeds(save("saved.onnx"), recorded(case, "input")).values()
+        saved = save("saved.onnx")
+        # onnxslim recurses without end where a model has both functions and control flow.
+        branches = any(node.op_type in ("If", "Loop") for node in saved.graph.node)
+        onnx.save(
+            lower(saved) if branches and saved.functions else saved, folder / "slimmable.onnx"
+        )
+        feeds = check.feeds(saved, recorded(case, "input")).values()
         np.savez(folder / "inputs", *(x.astype(str) if x.dtype == object else x for x in feeds))
         set_opset(model, 13)
         save("opset13.onnx")

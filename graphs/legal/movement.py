@@ -21,6 +21,15 @@ def gather_strings(node: Node) -> Replacement:
     return op.Gather(flatten(x), node.again(places, indices)[0])
 
 
+@REPAIRS.add("DFT")
+def lone_signal(node: Node) -> Replacement:
+    """1.18 takes the samples of a signal without a batch for a batch too."""
+    x, length, axis = [*node.inputs, None, None][:3]
+    if x is None or len(x.type.shape or ()) != 2 or axis is None:
+        return None
+    return node.op.Squeeze(node.again(x[None], length, node.builder.constant(np.int64(1)))[0], [0])
+
+
 @REPAIRS.add("NonZero")
 def scalar_coordinates(node: Node) -> Replacement:
     """The kernel takes a scalar for a vector."""

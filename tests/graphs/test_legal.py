@@ -225,6 +225,12 @@ def test_any_and_all_of_nothing(runtime):
     assert runtime(lambda op, x: op.ReduceMin(x, [1], keepdims=0), x).tolist() == [True] * 2
 
 
+def test_a_signal_needs_no_batch(runtime):
+    x = np.float32([1, 4, -2, 3])
+    y = runtime(lambda op, x: op.DFT(x, None, 0, onesided=1), x[:, None])
+    np.testing.assert_allclose(y @ [1, 1j], np.fft.rfft(x), atol=1e-5)
+
+
 def test_gather_takes_whole_rows_of_strings(runtime):
     x = np.array([["a", "b"], ["c", "d"]], object)
     assert runtime(lambda op, x: op.Gather(x, [1]), x).tolist() == [["c", "d"]]

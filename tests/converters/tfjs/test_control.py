@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import onnx_ferry as ferry
-from tests.support.running import run
+from tests.support.running import open_session, run
 from tests.support.tfjs_control import Frames, Functions, for_each, length, reserve
 from tests.support.tfjs_files import GraphModel, assert_close, random, run_file, tensor
 
@@ -45,10 +45,10 @@ def test_nested_loops_and_branches(form, tmp_path):
         return [g.node("TensorListSetItem", counts, i, steps)]
 
     (counts,) = for_each(form, g.placeholder(np.int32, []), count, [reserve(g, dtype=np.int32)])
-    path = g.write(tmp_path, g.node("TensorListStack", counts, -1))
-    assert control_nodes(ferry.convert(path).graph) == ["Loop", "Loop", "If"]
+    model = ferry.convert(g.write(tmp_path, g.node("TensorListStack", counts, -1)))
+    assert control_nodes(model.graph) == ["Loop", "Loop", "If"]
     for n in (0, 1, 7):
-        assert run_file(path, tensor(n))[0].tolist() == [0, 1, 7, 2, 5, 8, 16][:n]
+        assert run(model, tensor(n))[0].tolist() == [0, 1, 7, 2, 5, 8, 16][:n]
 
 
 def map_over_batch(form, shape):
@@ -241,6 +241,24 @@ def test_functions_that_call_themselves_or_double(callee, message, tmp_path):
     form.function(lambda x: [x], 1)
     with pytest.raises(ferry.FerryError, match=message):
         ferry.convert(g.write(tmp_path, *calling(0)(g.placeholder(bool, []))))
+
+
+def test_a_rewired_graph_gives_a_model_that_loads_or_a_refusal(form, tmp_path):
+    g, rng, refused = form.g, np.random.default_rng(0), 0
+    y = map_over_batch(form, [-1, 4])
+    graphs = [g.nodes, *(function["nodeDef"] for function in g.library)]
+    edges = [
+        (nodes, x["input"], i) for nodes in graphs for x in nodes for i in range(len(x["input"]))
+    ]
+    for index in rng.choice(len(edges), 12, replace=False):
+        nodes, inputs, place = edges[index]
+        kept, inputs[place] = inputs[place], nodes[rng.integers(len(nodes))]["name"]
+        try:
+            open_session(ferry.convert(g.write(tmp_path, y)), "portable")
+        except ferry.FerryError:
+            refused += 1
+        inputs[place] = kept
+    assert 0 < refused < 12
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,19 @@ def test_einsum(equation):
     check("Einsum", a, b, equation=equation, want=np.einsum(equation, a, b))
 
 
+def test_random_equations():
+    rng = np.random.default_rng(0)
+    sizes = dict(zip("abcde", (2, 3, 1, 4, 2), strict=True))
+    for _ in range(12):
+        terms = [
+            "".join(rng.permutation([*sizes])[: rng.integers(5)]) for _ in range(rng.integers(1, 4))
+        ]
+        letters = rng.permutation(sorted({*"".join(terms)}))
+        equation = f"{','.join(terms)}->{''.join(letters[: rng.integers(4)])}"
+        operands = [np.asarray(random(*(sizes[x] for x in term), 1)[..., 0]) for term in terms]
+        check("Einsum", *operands, equation=equation, want=np.einsum(equation, *operands))
+
+
 def test_segment_sums():
     x, ids = random(4, 2), tensor([0, 0, 2, 2])
     want = np.stack([x[0] + x[1], [0, 0], x[2] + x[3]])
