@@ -7,8 +7,6 @@ LITERT_PYTHON is an interpreter that has ai-edge-litert. `--record` stores its o
 which the tests read.
 """
 
-import argparse
-import re
 import subprocess
 import sys
 import tempfile
@@ -18,6 +16,7 @@ import numpy as np
 
 import onnx_ferry as ferry
 from tests.converters.tflite.cases import CASES, RECORDING, difference, drawn, results
+from tests.oracles.drawing import parse
 from tests.support.running import open_session
 
 
@@ -49,17 +48,7 @@ def fault(file, graph, runs, want, routes):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("python")
-    parser.add_argument("--filter", default="", help="only the cases whose names match")
-    parser.add_argument("--count", type=int, default=10, help="draws of each case")
-    parser.add_argument("--seed", type=int, default=1, help="of the first draw")
-    parser.add_argument("--kernels", action="store_true", help="run with our kernels too")
-    parser.add_argument("--record", action="store_true")
-    given = parser.parse_args()
-    seeds = [0] if given.record else range(given.seed, given.seed + given.count)
-    names = [name for name in CASES if given.record or re.search(given.filter, name)]
-    draws = {(name, seed): drawn(name, seed) for name in names for seed in seeds}
+    given, draws = parse(__doc__, CASES, drawn)
     routes, faults, unanswered = ["portable", "direct"][: 1 + given.kernels], 0, 0
     with tempfile.TemporaryDirectory() as scratch:
         answers = dict(zip(draws, ask(given.python, Path(scratch), draws), strict=True))
