@@ -55,6 +55,7 @@ def quantization_of(tensor: SourceTensor, held: DType) -> Quantization:
         raise FerryError(f"{tensor.name!r} has no scale and zero point")
     if not np.array_equal(stored.zero_point.astype(held), stored.zero_point):
         raise FerryError(f"a zero point of {tensor.name!r} does not fit {tensor.dtype}")
-    if not np.all((stored.scale > 0) & (stored.scale <= np.finfo(np.float32).max)):
+    floats = np.finfo(np.float32)
+    if not np.all((stored.scale >= floats.smallest_subnormal) & (stored.scale <= floats.max)):
         raise FerryError(f"the scales of {tensor.name!r} must be positive and finite")
     return Quantization(held, stored.scale, stored.zero_point)

@@ -69,6 +69,7 @@ def test_obfuscated_encrypted_and_older_files(tmp_path):
             "2 scales for axis 0",
         ),
         ("AddFusion", [Stored(q, quant=channels(0)), x], {}, "positive and finite"),
+        ("AddFusion", [Stored(q, quant=channels(1e-300)), x], {}, "positive and finite"),
         ("AddFusion", [Stored(q, quant=channels(1, 200)), x], {}, "zero point"),
         ("AvgPoolFusion", [x], {"global_": True, "pad_mode": 1}, "cannot be padded"),
         ("Cast", [Stored(q, quant=channels(2)), [43]], {}, "only QuantDTypeCast"),
