@@ -29,7 +29,7 @@ def strided_slice(
     x: Value,
     begin: Ints,
     end: Ints,
-    strides: Sequence[int],
+    strides: Ints,
     *,
     begin_mask: int = 0,
     end_mask: int = 0,
@@ -38,15 +38,15 @@ def strided_slice(
     shrink_axis_mask: int = 0,
 ) -> Value:
     """NumPy's basic indexing. Bit `i` of each mask speaks of the `i`th index."""
-    count = len(strides)
-    begin, end = entries(begin, "begin", count), entries(end, "end", count)
+    strides = entries(strides, "strides")
+    begin, end = entries(begin, "begin", len(strides)), entries(end, "end", len(strides))
     indices: list[Index] = []
     for i, (start, stop, step) in enumerate(zip(begin, end, strides, strict=True)):
         if ellipsis_mask >> i & 1:
             indices.append(...)
         elif new_axis_mask >> i & 1:
             indices.append(None)
-        elif shrink_axis_mask >> i & 1 and step:
+        elif shrink_axis_mask >> i & 1 and not is_number(step, 0):
             indices.append(start)
         else:
             bounds = None if begin_mask >> i & 1 else start, None if end_mask >> i & 1 else stop

@@ -41,6 +41,8 @@ def _raw(function: str | Callable[[Value, Value], Value]) -> Lowering:
 
 def _comparison(function: Callable[[Value, Value], Value]) -> Lowering:
     def rule(context: Context, a: Value, b: Value) -> Value:
+        if a.dtype != b.dtype:
+            raise FerryError(f"needs inputs of one type, got {a.type} and {b.type}")
         raw = a.dtype == np.int16 and context.node.op not in ("EQUAL", "NOT_EQUAL")
         if is_quantized(context) and not raw:
             first, second = input_quantization(context), input_quantization(context, 1)

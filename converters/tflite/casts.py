@@ -14,6 +14,7 @@ from onnx_ferry.converters.tflite.operands import (
     output_dtype,
     output_quantization,
 )
+from onnx_ferry.converters.tflite.tensors import Tensor
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING, normalize_axis
 from onnx_ferry.graphs.value import Value
@@ -30,7 +31,7 @@ def cast(context: Context, x: Value, imaginary: Value | None = None) -> list[Val
     if STRING in (dtype, x.dtype):
         raise FerryError("can't cast strings")
     if len(context.node.outputs) == 1:
-        return [x.astype(dtype)]
+        return [_saturated(context, x).astype(dtype)]
     return [x.astype(dtype), (full_like(x, 0) if imaginary is None else imaginary).astype(dtype)]
 
 
@@ -38,9 +39,9 @@ def cast(context: Context, x: Value, imaginary: Value | None = None) -> list[Val
 def quantize(context: Context, x: Value, *, standard: bool = False) -> Value:
     target = output_quantization(context)
     if standard:
-        return _standard("QuantizeLinear", x, target)
+        return _saturated(context, _standard("QuantizeLinear", x, target))
     if x.dtype in FLOATS:
-        return quantization.quantize(x.astype(np.float32), target)
+        return _saturated(context, quantization.quantize(x.astype(np.float32), target))
     source = input_quantization(context)
     return quantization.requantize(x, source.step / target.step, target, zero=source.zero)
 
@@ -52,6 +53,13 @@ def dequantize(context: Context, x: Value, *, standard: bool = False) -> Value:
     if standard and x.dtype != np.int64:
         return _standard("DequantizeLinear", x, input_quantization(context))
     return quantization.dequantize(x, input_quantization(context))
+
+
+def _saturated(context: Context, x: Value) -> Value:
+    """Within the result's type, if that is packed. No other operator computes such numbers."""
+    result = context.declared_output()
+    limits = result.packed_limits if isinstance(result, Tensor) else None
+    return x if limits is None else context.op.Clip(x, *limits)
 
 
 def _standard(op_type: str, x: Value, given: Quantization) -> Value:

@@ -23,10 +23,13 @@ from onnx_ferry.converters.tflite import (
     recurrent,
     reductions,
     resize,
+    sampling,
     shaping,
     spectra,
+    stablehlo,
 )
 from onnx_ferry.converters.tflite.qdq import as_qdq
+from onnx_ferry.converters.tflite.run_time_axes import AXES_INPUT, for_any_axes
 from onnx_ferry.converters.tflite.tensors import quantization_of
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import type_name
@@ -45,8 +48,10 @@ _FAMILIES = (
     recurrent,
     reductions,
     resize,
+    sampling,
     shaping,
     spectra,
+    stablehlo,
 )
 
 
@@ -54,7 +59,8 @@ def _rules() -> RuleTable:
     """Arithmetic on scales may overflow, as the runtime's does. Results saturate or are checked."""
     rules = RuleTable()
     for op, rule in RuleTable(*(family.RULES for family in _FAMILIES)).items():
-        rules.add(op)(np.errstate(all="ignore")(rule.lowering))
+        lowering = for_any_axes(rule) if op in AXES_INPUT else rule.lowering
+        rules.add(op)(np.errstate(all="ignore")(lowering))
     return rules
 
 

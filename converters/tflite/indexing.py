@@ -95,8 +95,7 @@ def strided_slice(
 ) -> Value:
     """With `offset`, each end counts from its beginning."""
     masks = {key: mask for key, mask in context.node.attributes.items() if key.endswith("_mask")}
-    steps = integers(strides, "strides")
-    return slicing.strided_slice(x, begin, begin + end if offset else end, steps, **masks)
+    return slicing.strided_slice(x, begin, begin + end if offset else end, strides, **masks)
 
 
 @RULES.add("REVERSE_SEQUENCE")

@@ -89,6 +89,9 @@ class _File:
                     attributes["intermediates"] = inner
             for role in [role for role in attributes if role.endswith("_graph")]:
                 attributes[role] = self.graph(attributes[role], depth + 1)
+            if "combiner" in attributes:  # The runtime looks only at its operator.
+                body = self.graph(attributes["combiner"], depth + 1)
+                attributes["combiner"] = " and ".join(node.op for node in body.nodes)
             name = self._tensors[results[0]].name if results else f"operator_{number}"
             nodes.append(SourceNode(op, name, operands, results, attributes))
         return SourceGraph(fields["name"], inputs, outputs, nodes, self._tensors)

@@ -64,6 +64,7 @@ _HYBRID = "asymmetric:bool"
 _STRIDES = "padding:i8 stride_w:i32 stride_h:i32"
 _DILATIONS = "dilation_w:i32=1 dilation_h:i32=1"
 _CLIPS = f"{_FUSED} cell_clip:f32 projection_clip:f32"
+_WINDOWS = "window_axes:i64[] dropped:i64[] indexed:i64[] vector_axis:i64"
 _LAYOUTS = {
     "ADD SUB": f"{_FUSED} powers_of_two:bool=1",
     "AVERAGE_POOL_2D L2_POOL_2D MAX_POOL_2D": f"{_STRIDES} width:i32 height:i32 {_FUSED}",
@@ -92,6 +93,8 @@ _LAYOUTS = {
     "LSTM": f"{_CLIPS} basic:bool {_HYBRID}",
     "MEAN SUM REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD": "keep_dims:bool",
     "MIRROR_PAD": "mode:i8",
+    # The runtime keeps only the low half of each seed.
+    "MULTINOMIAL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM": "seed:i32 seed2:i32",
     "ONE_HOT": "axis:i32",
     "PACK UNPACK": "_ axis:i32",
     "RESHAPE": "new_shape:i32[]",
@@ -102,7 +105,12 @@ _LAYOUTS = {
     "SOFTMAX": "beta:f32",
     "SQUEEZE": "axes:i32[]",
     "STABLEHLO_COMPOSITE": "_ body_graph:i32",
+    "STABLEHLO_GATHER": f"{_WINDOWS} window:i64[]",
     "STABLEHLO_PAD": "before:i64[] after:i64[] between:i64[]",
+    "STABLEHLO_REDUCE_WINDOW": (
+        "window:i64[] strides:i64[] spacings:i64[] dilations:i64[] paddings:i64[] combiner:i32"
+    ),
+    "STABLEHLO_SCATTER": f"_ {_WINDOWS} _ combiner:i32",
     "STRIDED_SLICE": (
         "begin_mask:i32 end_mask:i32 ellipsis_mask:i32 new_axis_mask:i32 shrink_axis_mask:i32 "
         "offset:bool"

@@ -1,7 +1,8 @@
 """Turns every kind of state into the variables that `scopes` makes inputs and outputs of.
 
 Streaming models reach a variable through a handle, and fill it in a subgraph that runs once.
-Recurrent layers change some of their inputs in place. A hash table, filled once too, is constant.
+Recurrent layers change some of their inputs in place. A random operator with seeds counts its
+draws. A hash table, filled once too, is constant.
 """
 
 from collections import Counter
@@ -76,6 +77,8 @@ class _State:
                     self._initialize(node.attributes["body_graph"])
                 elif node.op in _ON_HANDLES:
                     nodes.append(self._access(node, handles))
+                elif node.attributes.get("seed") or node.attributes.get("seed2"):
+                    nodes.append(self._counting(node))
                 else:
                     nodes.append(self._without_handles(node, handles))
         inputs, outputs = (
@@ -100,6 +103,11 @@ class _State:
         if writes:
             return replace(node, inputs=operands, outputs=keys)
         return replace(node, inputs=[*keys, *operands])
+
+    def _counting(self, node: SourceNode) -> SourceNode:
+        name, key = f"{node.name}/draws", (f"draws of {node.name}", 0)
+        self.tensors[key] = SourceTensor(name, np.dtype(np.int64), (), variable=name)
+        return replace(node, inputs=[*node.inputs, key], outputs=[*node.outputs, key])
 
     def _without_handles(
         self, node: SourceNode, handles: dict[TensorKey | None, str]

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from onnx_ferry.converters.common.quantization import Quantization
+from onnx_ferry.converters.common.quantization import Bounds, Quantization
 from onnx_ferry.converters.flatbuffer import Table
 from onnx_ferry.converters.limits import check_shape
 from onnx_ferry.converters.source import SourceTensor
@@ -17,6 +17,7 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import BFLOAT16, STRING, Array, DType
 
 _PACKED_BITS: Final = {"int4": 4, "uint4": 4, "int2": 2}
+_PACKED_LIMITS: Final = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1)}
 _DTYPES: Final[dict[str, DType]] = {
     "string": STRING,
     "bfloat16": BFLOAT16,
@@ -31,6 +32,8 @@ class Tensor(SourceTensor):
     quantization: Quantization | None = None
     sparse: bool = False
     """Whether the file stores `data` so. A layer then runs another kernel."""
+    packed_limits: Bounds | None = None
+    """The range of a type that is narrower than the byte in which we hold it."""
 
 
 def quantization_of(tensor: SourceTensor) -> Quantization | None:
@@ -63,6 +66,7 @@ def read_tensor(fields: dict[str, Any], name: str, buffers: Sequence[Table], roo
         data,
         quantization=_quantization(fields["quantization"], dtype, constant=data is not None),
         sparse=bool(fields["sparsity"]),
+        packed_limits=_PACKED_LIMITS.get(element),
         stored_shape=stored,
     )
 

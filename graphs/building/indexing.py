@@ -11,11 +11,11 @@ from onnx_ferry.graphs.types.tensor_type import STRING, Dim
 from onnx_ferry.graphs.value import Index, Value
 
 _END: Final = np.iinfo(np.int64).max
-_Range = tuple[int | Value, int | Value, int]
+_Range = tuple[int | Value, int | Value, int | Value]
 
 
 def basic_index(x: Value, indices: Sequence[Index]) -> Value:
-    """`x[*indices]`. An integer, a start or a stop may be a scalar value."""
+    """`x[*indices]`. An integer, or any part of a slice, may be a scalar value."""
     consumed = sum(index is not None and index is not ... for index in indices)
     if sum(index is ... for index in indices) > 1:
         raise FerryError("an index may have only one ellipsis")
@@ -80,12 +80,18 @@ def _slice(x: Value, slices: dict[int, slice]) -> Value:
 def _range(x: Value, axis: int, item: slice) -> tuple[_Range | None, Dim]:
     """What Slice must be told, or None if it would change nothing; and the size that is left."""
     size, step = x.shape[axis], 1 if item.step is None else _integer(item.step)
-    if not isinstance(step, int) or step == 0:
-        raise FerryError(f"a stride must not be zero or vary, got {item.step!r}")
-    first, past = (0, _END) if step > 0 else (-1, -_END)
+    if isinstance(step, int) and step == 0:
+        raise FerryError("a stride must not be zero")
+    op, backwards = x.builder.op, step < 0
+    first: int | Value
+    past: int | Value
+    if isinstance(backwards, Value):
+        first, past = -backwards.astype(np.int64), op.Where(backwards, np.int64(-_END), _END)
+    else:
+        first, past = (-1, -_END) if backwards else (0, _END)
     start = first if item.start is None else _integer(item.start)
     stop = past if item.stop is None else _integer(item.stop)
-    if isinstance(start, int) and isinstance(stop, int):
+    if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
         if (start, stop, abs(step)) == (first, past, 1) and size != 0:
             return None if step == 1 else (start, stop, step), size
         if isinstance(size, int):
@@ -95,11 +101,12 @@ def _range(x: Value, axis: int, item: slice) -> tuple[_Range | None, Dim]:
             return (taken.start, past if taken.stop < 0 else taken.stop, step), len(taken)
         if start >= -1 and stop < np.iinfo(np.int32).max:
             return (start, stop, step), None
-    if step < 0:
+    if backwards is not False:
         # Both leave nothing. But ONNX moves such a start to the first element, and onnxruntime
         # takes the largest integers for "to the very end" in either direction.
-        op, length = x.builder.op, axis_size(x, axis)
-        stop = op.Where((start < -length) | (stop >= length), length, stop)
+        length = axis_size(x, axis)
+        nothing = (start < -length) | (stop >= length)
+        stop = op.Where(nothing if backwards is True else nothing & backwards, length, stop)
     return (start, stop, step), None
 
 

@@ -29,6 +29,7 @@ BUILTINS = numbered("""
     SOFTMAX=25 SPACE_TO_BATCH_ND=38 SPACE_TO_DEPTH=26 SPARSE_TO_DENSE=68 SPLIT=49 SPLIT_V=102
     SQRT=75 SQUARE=92 SQUARED_DIFFERENCE=99 SQUEEZE=43 STABLEHLO_ADD=163 STABLEHLO_COMPOSITE=206
     STABLEHLO_MAXIMUM=166 STABLEHLO_MINIMUM=181 STABLEHLO_MULTIPLY=165 STABLEHLO_PAD=195
+    STABLEHLO_GATHER=201 STABLEHLO_REDUCE_WINDOW=198 STABLEHLO_SCATTER=190
     STRIDED_SLICE=45 SUB=41 SUM=74 SVDF=27 TANH=28 TILE=69 TOPK_V2=48 TRANSPOSE=39 TRANSPOSE_CONV=67
     UNIDIRECTIONAL_SEQUENCE_LSTM=44 UNIDIRECTIONAL_SEQUENCE_RNN=35 UNIQUE=103 UNPACK=88
     UNSORTED_SEGMENT_MAX=154 UNSORTED_SEGMENT_MIN=157 UNSORTED_SEGMENT_PROD=153
@@ -36,7 +37,7 @@ BUILTINS = numbered("""
 """)
 TYPES = numbered("""
     float32=0 float16=1 int32=2 uint8=3 int64=4 object=5 bool=6 int16=7 complex64=8 int8=9
-    float64=10 resource=13 variant=14 uint32=15 uint16=16 int4=17
+    float64=10 resource=13 variant=14 uint32=15 uint16=16 int4=17 int2=19 uint4=20
 """)
 PADDINGS = numbered("SAME=0 VALID=1")
 ACTIVATIONS = numbered("NONE=0 RELU=1 RELU_N1_TO_1=2 RELU6=3 TANH=4")
@@ -101,9 +102,17 @@ _OPTIONS = [
     ),
     ("HASHTABLE", 107, "table_id:i4 key_type:i1 value_type:i1"),
     ("VAR_HANDLE", 111, "container:str shared_name:str"),
+    ("RANDOM_UNIFORM RANDOM_STANDARD_NORMAL MULTINOMIAL", 114, "seed:i8 seed2:i8"),
     ("BUCKETIZE", 115, "boundaries:f4[]"),
     ("GELU", 116, "approximate:?"),
     ("STABLEHLO_PAD", -10, "low:i8[] high:i8[] interior:i8[]"),
+    ("STABLEHLO_GATHER", -16, "offset:i8[] collapsed:i8[] map:i8[] vector:i8 sizes:i8[]"),
+    ("STABLEHLO_SCATTER", -7, "_ window:i8[] inserted:i8[] map:i8[] vector:i8 _ body:i4"),
+    (
+        "STABLEHLO_REDUCE_WINDOW",
+        -13,
+        "sizes:i8[] strides:i8[] base:i8[] dilations:i8[] pads:i8[] body:i4",
+    ),
     ("STABLEHLO_COMPOSITE", -21, "name:str decomposition:i4 attributes:u1[]"),
 ]
 OPTION_CODES = {op: code for ops, code, _ in _OPTIONS for op in ops.split()}

@@ -162,13 +162,31 @@ def test_one_refusal_names_every_obstacle_and_until_cuts_them_off(convert):
     y = graph.add("ABS", fed(X), out=Tensor("float32", name="y"))
     listed = graph.add("FlexTensorListReserve", y, out=Tensor("variant", name="list"))
     graph.add(
-        "edgetpu-custom-op", graph.add("RANDOM_UNIFORM", graph.add("ethos-u", listed, out=y.like()))
+        "edgetpu-custom-op", graph.add("SKIP_GRAM", graph.add("ethos-u", listed, out=y.like()))
     )
     with pytest.raises(FerryError) as refusal:
         convert(graph)
-    for words in ("'list'", "variant", "Edge TPU; start from", "Ethos-U", "Flex", "RANDOM_UNIFORM"):
+    for words in ("'list'", "variant", "Edge TPU; start from", "Ethos-U", "Flex", "SKIP_GRAM"):
         assert words in str(refusal.value)
     assert_identical(run(convert(graph, outputs=["y"]), X, route="portable"), [abs(X)])
+
+
+def test_random_numbers_without_seeds_are_new_on_every_run(convert):
+    graph = Graph()
+    shape = fed(np.int32([20000]))
+    first, second = (graph.add("RANDOM_UNIFORM", shape, out=Tensor("float32")) for _ in range(2))
+    session = open_session(convert(graph.returning(first, second)), "portable")
+    draws = np.array(results(session, [graph.arrays] * 2))
+    assert draws.shape == (4, 20000)
+    np.testing.assert_allclose(np.corrcoef(draws), np.eye(4), atol=0.05)
+    np.testing.assert_allclose(np.quantile(draws, [0, 0.3, 1]), [0, 0.3, 1], atol=0.02)
+
+
+@pytest.mark.parametrize("axes", [[0, 3], [1, -2]])
+def test_axes_that_are_fed_must_exist_and_differ(convert, axes):
+    model = convert(single("SUM", fed(X[None]), fed(np.int32([0, 1])), keep_dims=False))
+    with pytest.raises(Exception, match="out of data bounds"):
+        run(model, X[None], np.int32(axes), route="portable")
 
 
 def _recursive():
@@ -191,6 +209,7 @@ def _recursive():
         (single("ABS", constant(X, fields={"buffer": 9})), "refers to buffer 9"),
         (single("ABS", fed(X, fields={"type": 99})), "unknown element type 99"),
         (single("PACK", fed(X), None, fed(X)), "PACK lacks its input 1"),
+        (single("LESS", fed(X), fed(np.int16(X))), "needs inputs of one type"),
         (single("READ_VARIABLE", fed(X)), "must be the handle"),
         (single("RNN", *[fed(X)] * 5), "marked as variables"),
         (single("EXP", fed(np.complex64(X))), "not converted for complex numbers"),

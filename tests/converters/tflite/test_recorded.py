@@ -74,6 +74,13 @@ def test_qdq_is_standard_and_within_a_step(name, tmp_path):
     np.testing.assert_allclose(got.astype(int), want, atol=1)
 
 
+def test_qdq_saturates_at_four_bits(tmp_path):
+    graph, runs = drawn("packed-QUANTIZE-int4")
+    model = ferry.convert(graph.save(tmp_path / "model.tflite"), qdq=True)
+    got = results(open_session(model, "portable"), runs)
+    assert difference(got, recorded("packed-QUANTIZE-int4"), graph.tolerance) is None
+
+
 def test_every_rule_has_a_case():
     def operators(graph):
         for op, *_, options in graph.nodes:

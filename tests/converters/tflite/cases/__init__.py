@@ -4,10 +4,19 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.converters.tflite.cases import elementwise, layers, movement, stateful
+from tests.converters.tflite.cases import elementwise, general, layers, movement, stateful
 from tests.converters.tflite.cases.drawing import CASES, Draw
 
-__all__ = ["CASES", "difference", "drawn", "elementwise", "layers", "movement", "stateful"]
+__all__ = [
+    "CASES",
+    "difference",
+    "drawn",
+    "elementwise",
+    "general",
+    "layers",
+    "movement",
+    "stateful",
+]
 
 RECORDING = Path(__file__).parent.with_name("recorded.npz")
 
@@ -16,7 +25,8 @@ def drawn(name, seed=0):
     """The graph, and the inputs of each run: several runs if it has state."""
     graph = CASES[name](Draw(name, seed))
     stateful = any(
-        op == "CALL_ONCE" or any(x and x.variable for x in xs) for op, xs, *_ in graph.nodes
+        op == "CALL_ONCE" or "seed" in options or any(x and x.variable for x in xs)
+        for op, xs, *_, options in graph.nodes
     )
     runs = range(3 if stateful else 1)
     return graph, [[np.roll(x, run) for x in graph.arrays] for run in runs]

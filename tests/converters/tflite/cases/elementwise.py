@@ -4,7 +4,7 @@ import numpy as np
 
 from tests.converters.tflite.cases.drawing import BYTES, QUANTIZED, SIGNED, cases
 from tests.support.tflite_codes import TYPES
-from tests.support.tflite_files import Tensor, fed, single
+from tests.support.tflite_files import Graph, Tensor, fed, single
 
 REAL = ["float32"]
 
@@ -122,6 +122,16 @@ def dequantize(draw, dtype):
     return single(
         "DEQUANTIZE", draw.input(dtype, draw.many, 16), out=Tensor("float32"), tolerance=0
     )
+
+
+@cases("QUANTIZE", "int4 uint4")
+@cases("CAST", "int4 uint4 int2")
+def packed(draw, op, dtype):
+    graph, x = Graph(), draw.input("float32", draw.many, 15, span=40)
+    scale = {"scale": 1.3, "zero": draw.number(0, 7)} if op == "QUANTIZE" else {}
+    y = graph.add(op, x, out=Tensor(dtype, **scale))
+    graph.add("DEQUANTIZE" if scale else "CAST", y, out=x.like())
+    return graph
 
 
 @cases()
