@@ -10,13 +10,31 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Final
 
+import onnx
 import onnxruntime
 
+from onnx_ferry.graphs.files.external_data import external_tensors
 from onnx_ferry.runtime.interrupts import InterruptibleSession
+from onnx_ferry.runtime.trials import rejection
 
 DATA_FOLDER_KEY: Final = "session.model_external_initializers_file_folder_path"
 
 _lock = threading.RLock()
+
+
+def supplies_weights(options: onnxruntime.SessionOptions, model: onnx.ModelProto) -> bool:
+    """Whether `options` hold tensors or files that stand in for `model`'s external ones."""
+    fields = (field for tensor in external_tensors(model) for field in tensor.external_data)
+    weights = []
+    for location in {field.value for field in fields if field.key == "location"}:
+        weight = onnx.TensorProto(name=f"probe {location}", dims=[1], data_location="EXTERNAL")
+        weight.data_type = onnx.TensorProto.FLOAT
+        weight.external_data.add(key="location", value=location)
+        weight.external_data.add(key="offset", value=str(2**60))
+        weights.append(weight)
+    node = onnx.helper.make_node("Sum", [weight.name for weight in weights], ["y"])
+    reason = rejection(options, node, weights) if weights else None
+    return any(sign in (reason or "") for sign in ("InjectExternal", "existing initializer"))
 
 
 class SessionWithDataFolder(InterruptibleSession):

@@ -6,9 +6,10 @@ import onnx
 import onnxruntime
 from onnxruntime_extensions import default_opset_domain, get_library_path
 
-from onnx_ferry.graphs.operator import DOMAIN, OPSET
+from onnx_ferry.graphs.operator import DOMAIN
 from onnx_ferry.ops.compiler.lock import LOCK
 from onnx_ferry.runtime import direct, pyop, pyop_ports
+from onnx_ferry.runtime.trials import rejection
 
 _SERVED_WITHOUT = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft", DOMAIN)
 
@@ -50,18 +51,6 @@ def ensure_loaded(options: onnxruntime.SessionOptions) -> bool:
 
 
 def _knows(options: onnxruntime.SessionOptions, domain: str, op_type: str) -> bool:
-    """Options can't be asked, so see why they reject a node that has no inputs."""
-    node = onnx.helper.make_node(op_type, [], ["y"], domain=domain)
-    model = onnx.helper.make_model(
-        onnx.helper.make_graph([node], "probe", [], [onnx.ValueInfoProto(name="y")]),
-        opset_imports=[onnx.helper.make_opsetid("", OPSET), onnx.helper.make_opsetid(domain, 1)],
-        ir_version=onnx.IR_VERSION_2024_3_25,
-    )
-    profiling, options.enable_profiling = options.enable_profiling, False
-    try:  # The model is rejected before any provider is set up.
-        onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=False)
-    except Exception as error:  # onnxruntime's errors share no narrower class.
-        return "input size 0" in str(error)
-    finally:
-        options.enable_profiling = profiling
-    return True
+    """By why they reject a node that has no inputs."""
+    reason = rejection(options, onnx.helper.make_node(op_type, [], ["y"], domain=domain))
+    return reason is None or "input size 0" in reason

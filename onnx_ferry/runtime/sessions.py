@@ -18,7 +18,7 @@ from onnx_ferry.passes.fusion.planners import PLANNERS
 from onnx_ferry.passes.fusion.sequences import join_sequences
 from onnx_ferry.runtime import direct, library, pyop, pyop_ports
 from onnx_ferry.runtime.binding import Bridge, bind_nodes
-from onnx_ferry.runtime.data_folder import DATA_FOLDER_KEY, SessionWithDataFolder
+from onnx_ferry.runtime.data_folder import DATA_FOLDER_KEY, SessionWithDataFolder, supplies_weights
 from onnx_ferry.runtime.interrupts import InterruptibleSession
 from onnx_ferry.runtime.plan_cache import bind_with_cache
 
@@ -64,7 +64,8 @@ def session(
             options = library.options_for(bound)
             options.add_session_config_entry(DATA_FOLDER_KEY, str(folder))
             return _open(bound, options, providers)
-        embed_data(bound, folder, _MAX_EMBEDDED_BYTES)  # Then the options need no folder at all.
+        if not supplies_weights(options, bound):
+            embed_data(bound, folder, _MAX_EMBEDDED_BYTES)  # Then the options need no folder.
         return _open(bound, options, providers, folder if external_tensors(bound) else None)
 
 

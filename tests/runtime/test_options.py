@@ -46,6 +46,27 @@ def test_two_models_share_one_options_object(tmp_path, monkeypatch, mapped):
             options.get_session_config_entry(DATA_FOLDER_KEY)
 
 
+@pytest.mark.parametrize("as_file", [False, True])
+def test_weights_in_the_options_take_the_place_of_external_ones(tmp_path, as_file):
+    path, options = saved(tmp_path / "model", 1), onnxruntime.SessionOptions()
+    table = np.full(2000, 7, np.float32)
+    file, tensor = table.tobytes(), onnxruntime.OrtValue.ortvalue_from_numpy(table)
+    if as_file:
+        options.add_external_initializers_from_files_in_memory(["weights"], [file], [len(file)])
+    else:
+        options.add_external_initializers([onnx.load(path).graph.initializer[0].name], [tensor])
+    assert weight_of(ferry.session(path, options)) == 7
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("folder", [".", "model"])
+def test_opening_external_data_is_silent(tmp_path, monkeypatch, capfd, folder):
+    path, options = saved(tmp_path / "model", 1), onnxruntime.SessionOptions()
+    monkeypatch.chdir(tmp_path / folder)
+    options.add_provider_for_devices(onnxruntime.get_ep_devices()[:1], {})
+    assert (weight_of(ferry.session(path, options)), capfd.readouterr().err) == (1, "")
+
+
 @pytest.mark.filterwarnings("error")
 def test_checking_the_options_leaves_no_profile_and_no_warning(tmp_path, capfd):
     options = onnxruntime.SessionOptions()
