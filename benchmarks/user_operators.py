@@ -34,7 +34,15 @@ def squash(x: Array) -> Array:
     return np.tanh(x)
 
 
-FUNCTIONS: list[Callable[[Array], Array]] = [scale, polynomial, leaky, running_sum, squash]
+def sigmoid(x: Array) -> Array:
+    return 1 / (1 + np.exp(-x))
+
+
+def wave(x: Array) -> Array:
+    return np.sin(x)
+
+
+FUNCTIONS = [scale, polynomial, leaky, running_sum, squash, sigmoid, wave]
 
 
 def stock_model(function: Callable[[Array], Array], x: Array) -> onnx.ModelProto:

@@ -1,6 +1,8 @@
 """The `Operator` that stands for a user's function."""
 
 import dataclasses
+import importlib
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -14,6 +16,7 @@ from onnx_ferry.graphs.building.idioms import zeros
 from onnx_ferry.graphs.types.tensor_type import STRING, Array, TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import FerryOperator
+from onnx_ferry.ops.compiler.lock import LOCK
 from onnx_ferry.ops.kernels.abi import Launch
 from onnx_ferry.ops.user.attributes import Attribute, Setting
 from onnx_ferry.ops.user.results import check_results, checked_arrays, fits, listed
@@ -153,6 +156,9 @@ class UserOperator(FerryOperator):
     def _jitted(self) -> Any:
         if not self.definition.compile:
             return None
+        if f"{__package__}.jit" not in sys.modules:
+            with LOCK:  # A fork must wait for numba's long import too.
+                importlib.import_module(f"{__package__}.jit")
         from onnx_ferry.ops.user.jit import jitted
 
         return jitted(self.definition.function, self.definition.bounds_check)

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from numba.core import cgutils, errors, ir, ir_utils, types
+from numba.core import cgutils, errors, ir, types
 from numba.extending import intrinsic
 
-from onnx_ferry.ops.user.editing import call_before, expressions, insert_before, position
+from onnx_ferry.ops.user.editing import call_before, expressions, insert_before, method_of, position
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -29,9 +29,8 @@ def _checked(block: Any, step: Any, array: Any, index: Any) -> Any:
 
 def check_indices(state: Any) -> None:
     def array_behind(variable: Any) -> Any:
-        source = ir_utils.guard(ir_utils.get_definition, state.func_ir, variable)
-        is_flat = isinstance(source, ir.Expr) and source.op == "getattr" and source.attr == "flat"
-        return source.value if is_flat else None
+        source = method_of(state, variable)
+        return source.value if source and source.attr == "flat" else None
 
     for block in state.func_ir.blocks.values() if state.flags.boundscheck else ():
         for step, read in expressions(block, ("getitem", "static_getitem")):

@@ -11,6 +11,7 @@ from typing import Any, Final
 
 import numba
 import numpy as np
+import numpy.ma  # Else numba's first call does, and a fork in that import hangs its child.
 from numba.core import caching, compiler, serialize, types
 from numba.core.types import containers
 from numba.np.numpy_support import as_dtype
@@ -18,6 +19,7 @@ from numba.np.numpy_support import as_dtype
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import Array, DType, TensorType, type_name
 from onnx_ferry.ops.compiler import cache
+from onnx_ferry.ops.compiler.lock import LOCK
 from onnx_ferry.ops.compiler.processor import default_processor
 from onnx_ferry.ops.user import snapshot
 from onnx_ferry.ops.user.attributes import Setting
@@ -47,6 +49,8 @@ class Jitted:
         options = {"boundscheck": bounds_check, "error_model": "numpy", "nogil": True}
 
         def jit_helper(copy: FunctionType, old: Any) -> Any:
+            if old is None:
+                return numba.njit(copy, pipeline_class=Compiler, **options)
             own = {key: x for key, x in old.targetoptions.items() if x is not None}
             return numba.jit(
                 copy, locals=old.locals, pipeline_class=HelperCompiler, **options | own
@@ -127,7 +131,8 @@ def compile_or_advise(
     dispatcher: Any, signature: tuple[Any, ...], inputs: Sequence[TensorType]
 ) -> None:
     try:
-        dispatcher.compile(signature)
+        with LOCK:  # Else a fork could leave the child numba's own lock, held.
+            dispatcher.compile(signature)
     except Exception as error:  # numba lets errors of every class escape.
         reason = re.sub(r"\x1b\[\d+m|Failed in nopython mode pipeline .*\n", "", str(error)).strip()
         shown = ", ".join(map(str, inputs))

@@ -9,6 +9,7 @@ from typing import Any
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.ops.compiler import cache
 from onnx_ferry.ops.compiler.code import Compiled
+from onnx_ferry.ops.compiler.lock import LOCK
 from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.kernels.abi import Launch
 from onnx_ferry.ops.user.attributes import Setting
@@ -35,11 +36,12 @@ def standalone_launch(
     symbol = f"user_{hashlib.sha256(facts.encode()).hexdigest()[:32]}"
     entry = cache.entry_name(symbol, __name__, processor)
     if not (code := _built.get(symbol) or (identity.lasting and cache.read(entry))):
-        from onnx_ferry.ops.user import jit, standalone
-
         cache.announce(plan.name)
-        jitted = jit.jitted(function, bounds_check)
-        made = standalone.object_code(jitted, plan, rule.settings, symbol, processor)
+        with LOCK:
+            from onnx_ferry.ops.user import jit, standalone
+
+            jitted = jit.jitted(function, bounds_check)
+            made = standalone.object_code(jitted, plan, rule.settings, symbol, processor)
         code = _NEEDS_PYTHON + made.encode() if isinstance(made, str) else made
         if identity.lasting:
             cache.write(entry, code)

@@ -12,9 +12,10 @@ from numba.core import ir, ir_utils, types
 from numba.core.types import containers
 from numba.core.typing import templates
 
-from onnx_ferry.ops.user.editing import call_before, expressions, insert_before
+from onnx_ferry.ops.user.editing import call_before, expressions, insert_before, object_of
 
 _OPERATIONS: Final = ("binop", "inplace_binop")
+_POWERS: Final = (operator.pow, operator.ipow)
 _MODULAR: Final = (
     operator.add,
     operator.sub,
@@ -27,6 +28,13 @@ _MODULAR: Final = (
 
 def _adopt(number: object, other: object) -> None:
     """Stands for `number` in the type that it takes beside `other`, until types are inferred."""
+
+
+def _adopt_exponent(number: object, base: object) -> None:
+    """Likewise, but a whole power of a float stays a product."""
+
+
+_ADOPTERS: Final = (_adopt, _adopt_exponent)
 
 
 @templates.infer_global(_adopt)
@@ -44,6 +52,15 @@ class _AdoptedType(templates.AbstractTemplate):  # type: ignore[misc]
             if isinstance(number, types.IntegerLiteral):
                 result = element if limits.min <= number.literal_value <= limits.max else number
         return templates.signature(result, number, other)
+
+
+@templates.infer_global(_adopt_exponent)
+class _AdoptedExponentType(_AdoptedType):
+    def generic(self, arguments: tuple[Any, Any], _: object) -> Any:
+        number, base = arguments
+        if isinstance(number, types.Integer) and getattr(base, "dtype", base) == types.float32:
+            return templates.signature(number, number, base)
+        return super().generic(arguments, _)
 
 
 def mark_numbers(state: Any) -> None:
@@ -68,19 +85,29 @@ def mark_numbers(state: Any) -> None:
             return is_number(source.value)
         return source.op in _OPERATIONS and is_number(source.lhs) and is_number(source.rhs)
 
+    def adopted(block: Any, step: Any, adopt: Any, left: Any, right: Any) -> tuple[Any, Any]:
+        if is_number(left) == is_number(right):
+            return left, right
+        if is_number(left):
+            return call_before(block, step, adopt, left, right), right
+        return left, call_before(block, step, adopt, right, left)
+
     for block in state.func_ir.blocks.values():
         for step, value in expressions(block, _OPERATIONS):
-            if is_number(value.lhs) == is_number(value.rhs) or value.fn is operator.pow:
-                continue
-            side, other = ("lhs", value.rhs) if is_number(value.lhs) else ("rhs", value.lhs)
-            setattr(value, side, call_before(block, step, _adopt, getattr(value, side), other))
+            adopt = _adopt_exponent if value.fn in _POWERS and is_number(value.rhs) else _adopt
+            value.lhs, value.rhs = adopted(block, step, adopt, value.lhs, value.rhs)
+        for step, call in expressions(block, ("call",)):
+            callee = object_of(state, call.func)
+            is_binary = isinstance(callee, np.ufunc) and callee.nin == len(call.args) == 2
+            if (is_binary and callee is not np.ldexp) or (callee is np.where and call.args[2:]):
+                call.args = [*call.args[:-2], *adopted(block, step, _adopt, *call.args[-2:])]
 
 
 def cast_numbers(state: Any) -> None:
     """A cast doesn't read the other operand, so numba can still fuse an array expression."""
     for block in state.func_ir.blocks.values():
         for step, call in expressions(block, ("call",)):
-            if getattr(state.typemap[call.func.name], "typing_key", None) is _adopt:
+            if getattr(state.typemap[call.func.name], "typing_key", None) in _ADOPTERS:
                 step.value = ir.Expr.cast(call.args[0], step.loc)
 
 

@@ -36,7 +36,8 @@ def identify(function: FunctionType) -> Identity:
 
 
 def copied(function: FunctionType, jit: Callable[[FunctionType, Any], Any]) -> FunctionType:
-    """A copy that later changes don't reach. `jit(copy, old)` makes a jitted helper anew."""
+    """A copy that later changes don't reach. `jit(copy, old)` makes a jitted helper anew; `old` is
+    None for a plain function."""
     return _Walk(jit).function(function)
 
 
@@ -101,6 +102,9 @@ class _Walk:
             self._note(thing.targetoptions, thing.locals)
             helper = self.function(thing.py_func)
             return self._jit(helper, thing) if self._jit else thing
+        elif kind is FunctionType and thing not in self._open and not _is_overloaded(thing):
+            helper = self.function(thing)
+            return self._jit(helper, None) if self._jit else thing
         else:  # The copy keeps it alive, so nothing else gets its `id`.
             self._note(id(thing))
             self.lasting = False
@@ -108,6 +112,12 @@ class _Walk:
 
     def _note(self, *facts: object) -> None:
         self.hash.update(repr(facts).encode())
+
+
+def _is_overloaded(function: FunctionType) -> bool:
+    """Whether numba has been given other code for it, which takes importing numba."""
+    templates = sys.modules.get("numba.core.typing.templates")
+    return bool(templates and any(x is function for x, _ in templates.builtin_registry.globals))
 
 
 def _library_name(thing: Any) -> str | None:

@@ -112,3 +112,25 @@ def test_a_kernel_that_needs_python_runs_but_says_why_it_cannot_ship(tmp_path):
         assert run(model, X)[0].tolist() == [1, 2]
         with pytest.raises(ferry.FerryError, match=f"loud .*{reason}"):
             ferry.compile(model, tmp_path)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
+def test_a_fork_while_numba_compiles():
+    program = """
+import os, signal, threading, time, numpy as np, onnx_ferry as ferry
+from numba.extending import overload
+started = threading.Event()
+def slow(x): ...
+overload(slow)(lambda x: started.set() or time.sleep(0.1) or (lambda x: x.item() + 1))
+@ferry.operator(domain="acme", shape=lambda x: (x.dtype, x.shape))
+def moved(x):
+    return slow(x)
+threading.Thread(target=moved, args=(1,)).start()
+started.wait()
+if not os.fork():
+    signal.alarm(30)
+    print(moved(2), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "3\n"
