@@ -23,6 +23,7 @@ _BLOCK = 1024
 _ID_COST = 24
 """What passing over an id costs a task, in bytes combined."""
 _AHEAD = 8
+_AHEAD_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,8 @@ def _share(rows: Rows, least: Pointer, largest: Pointer, blocks: Value) -> Value
     combined, filled = rows.length * (row_bytes + _ID_COST), rows.count * row_bytes
     is_ordered = spanned <= 2 * rows.count * rows.batches
     # Otherwise a second task pays only for rows of a cache line, or where filling is the work.
-    scattered = select(row_bytes < CACHE_LINE, 1, minimum(2 + row_bytes // 256 * 2, 8))
+    # More pay only for rows of about a page, since each task then skips most of the memory.
+    scattered = select(row_bytes < CACHE_LINE, 1, minimum(2 + row_bytes // 2048 * 2, 8))
     scattered = select(rows.batches > 1, 1, maximum(scattered, filled // (8 * combined + 1)))
     most = select(is_ordered, 64, scattered)
     tasks = clamp((combined + filled) // (2 * TASK_BYTES), 1, most)
@@ -146,10 +148,12 @@ def _take_block(
     start, end = _span(rows, batch, block)
     base, element = batch * rows.count, rows.source.element
 
-    def take(place: Value, width: Index) -> None:
+    def take(place: Value, width: Index, coming: Value | None = None) -> None:
         number = base + rows.id_at(place)
         into, update = rows.target + number * width, rows.source + place * rows.stride
         for offset, lanes in pieces(width, element):
+            if coming is not None:  # A task skips rows, which the processor can't foresee.
+                prefetch(rows.source + (coming * rows.stride + offset))
             (into + offset).store(
                 combine((into + offset).load(lanes), (update + offset).load(lanes))
             )
@@ -158,6 +162,7 @@ def _take_block(
 
     places, found = stack(i64, _BLOCK + _AHEAD), variable(0)
     row_bytes = rows.width * element.size
+    rows_ahead = clamp(_AHEAD_BYTES // (row_bytes + 1), 1, _AHEAD)
     is_direct = (lowest >= low) & (highest < high) & (row_bytes <= CACHE_LINE)
     with when(~is_direct):
         for place in loop(start, end):  # A branch here would be a coin toss.
@@ -178,7 +183,8 @@ def _take_block(
                 ):
                     prefetch(rows.source + (ahead * rows.stride + offset))
                     prefetch(rows.target + ((base + rows.id_at(ahead)) * width + offset))
-                take(places[index], width)
+                coming = None if isinstance(width, int) else places[index + rows_ahead]
+                take(places[index], width, coming)
 
     for width in cases(rows.width, (1, 2, 3, 4, 8, 16)):
         with when(lowest == highest):  # Through memory, each row would wait for the one before.
