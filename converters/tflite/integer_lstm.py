@@ -1,5 +1,6 @@
 """The LSTM with int8 inputs, weights and outputs, and int16 gates and cells."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -22,6 +23,9 @@ from onnx_ferry.ops.rescale import fixed_point
 
 _INT16: Final = Quantization.of(np.int16, 1)
 _INT32: Final = Quantization.of(np.int32, 1)
+_WITH_TANH: Final = range(-15, -8)
+"""For a cell whose scale has another exponent, the runtime skips the tanh. The buffer for its
+result then still holds the input gate."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +42,18 @@ class IntegerLstm:
     def __post_init__(self) -> None:
         if len(self.intermediates) != 5 or self.cell.dtype != np.int16:
             raise FerryError("an integer LSTM needs an int16 cell and five intermediate tensors")
-        if power_of_two(self.cell.scale) not in range(-15, -8):
+        # Without an input gate, what stands in for a missing tanh is memory that nothing wrote.
+        allowed = range(-30, 0) if "i" in self.weights.input else _WITH_TANH
+        if power_of_two(self.cell.scale) not in allowed:
             raise FerryError(
-                f"the cell's scale must be one of 2**-15..2**-9, got {self.cell.scale}"
+                f"the cell's scale must be one of 2**{allowed[0]}..2**{allowed[-1]}, "
+                f"got {self.cell.scale}"
+            )
+        if power_of_two(self.cell.scale) not in _WITH_TANH:
+            logging.getLogger("onnx_ferry").warning(
+                "LiteRT skips the tanh of an LSTM whose cell has the scale %s, and so does the "
+                "converted model. Both differ from the float model",
+                self.cell.scale,
             )
 
     def driven(self, x: Value) -> Value:
@@ -67,13 +80,13 @@ class IntegerLstm:
 
         kept = gate("f", cell)
         admitted = gate("i", cell) if "i" in sums else 32767 - kept.astype(np.int32)
-        cell = _sum(
-            gemmlowp.shifted(_product(kept, cell), -15),
-            gemmlowp.shifted(_product(admitted, gate("c", cell)), -30 - exponent),
-        )
+        new = gemmlowp.shifted(_product(admitted, gate("c", cell)), -30 - exponent)
+        new = new.astype(np.int16) if exponent < -15 else new  # It wraps around.
+        cell = _sum(gemmlowp.shifted(_product(kept, cell), -15), new)
         cell = limited(cell, _steps(self.cell_clip, self.cell))
         inner = quantization(self.intermediates[4])
-        product = _product(gate("o", cell), _squashed(cell, "tanh", 15 + exponent))
+        shown = _squashed(cell, "tanh", 15 + exponent) if exponent in _WITH_TANH else admitted
+        product = _product(gate("o", cell), shown)
         factor = np.float32(2.0**-30 / inner.step)
         zero = inner.zero if weights.projection is None else -inner.zero  # So has the runtime.
         hidden = requantize(product, factor, Quantization.of(np.int8, 1, zero))

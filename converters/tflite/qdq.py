@@ -39,6 +39,7 @@ def as_qdq(graph: SourceGraph) -> SourceGraph:
         return f"{key} {label}"
 
     dequantized: set[TensorKey] = set()
+    read_as_floats = set(_inputs_of_float_layers(graph))
 
     def wrapped(node: SourceNode) -> Iterator[SourceNode]:
         bodies = {k: as_qdq(x) for k, x in node.attributes.items() if isinstance(x, SourceGraph)}
@@ -46,7 +47,9 @@ def as_qdq(graph: SourceGraph) -> SourceGraph:
             yield replace(node, attributes={**node.attributes, **bodies})
             return
         if node.op == "DEQUANTIZE":
-            yield replace(node, attributes=_STANDARD)
+            yield replace(
+                node, attributes=_STANDARD if read_as_floats.isdisjoint(node.outputs) else {}
+            )
             return
         inputs, outputs = list(node.inputs), list(node.outputs)
         for index, key in enumerate(node.inputs):
@@ -67,6 +70,15 @@ def as_qdq(graph: SourceGraph) -> SourceGraph:
 
     nodes = [new for node in graph.nodes for new in wrapped(node)]
     return replace(graph, nodes=nodes, tensors=tensors)
+
+
+def _inputs_of_float_layers(graph: SourceGraph) -> Iterator[TensorKey | None]:
+    """Behind a DequantizeLinear, onnxruntime would quantize such a layer's weights itself."""
+    for node in graph.nodes:
+        if ("CONV" in node.op or node.op == "FULLY_CONNECTED") and len(node.inputs) > 1:
+            weights = None if node.inputs[1] is None else graph.tensor(node.inputs[1]).data
+            if weights is not None and weights.dtype.kind == "f":
+                yield from node.inputs
 
 
 def _has_hybrid_weights(graph: SourceGraph, node: SourceNode) -> bool:

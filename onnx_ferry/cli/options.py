@@ -63,7 +63,7 @@ _FLAGS = (
     click.Option(
         ["--qdq"],
         is_flag=True,
-        help="Write a quantized TensorFlow Lite model as QuantizeLinear and DequantizeLinear "
+        help="Write a quantized .tflite or .ms model as QuantizeLinear and DequantizeLinear "
         "pairs. Its results are then close, not exact.",
     ),
 )

@@ -149,6 +149,17 @@ def test_qdq_weights_feed_their_layer_directly(convert):
     assert {node.op_type for node in nodes} & {"Gemm", "MatMulInteger", "Transpose"} == {"Gemm"}
 
 
+def test_qdq_leaves_a_float_layer_between_quantized_tensors_in_floats(convert):
+    graph, rng = Graph(), np.random.default_rng(0)
+    x = fed(rng.integers(-128, 128, (1, 4, 4, 8), np.int8), scale=0.02)
+    weights = constant(rng.uniform(-1, 1, (4, 1, 1, 8)), "float32")
+    steps = dict.fromkeys(("stride_w", "stride_h", "dilation_w", "dilation_h"), 1)
+    y = graph.add("CONV_2D", graph.add("DEQUANTIZE", x, out=Tensor("float32")), weights, **steps)
+    graph.add("QUANTIZE", y, out=Tensor("int8", scale=0.05))
+    want = np.round((x.fed * 0.02) @ weights.data[:, 0, 0].T / 0.05).clip(-128, 127)
+    assert_identical(run(convert(graph, qdq=True), x.fed, route="portable"), [np.int8(want)])
+
+
 def test_qdq_keeps_state_and_leaves_hybrid_layers_alone(convert):
     graph, runs = drawn("svdf-int8")
     exact, close = (open_session(convert(graph, qdq=qdq), "portable") for qdq in (False, True))

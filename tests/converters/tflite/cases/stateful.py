@@ -70,6 +70,16 @@ def lstm(draw, op, kind, variant):
     return graph.returning(y, inputs[19])  # The cell shows differences that the output hides.
 
 
+@cases([-18, -16, -8])
+def lstm_without_tanh(draw, exponent):
+    """TensorFlow's converter writes such scales for cells that stay small, or grow large."""
+    while True:
+        graph = lstm(draw, "UNIDIRECTIONAL_SEQUENCE_LSTM", "int8", "plain")
+        if graph.nodes[0][1][1]:  # It has an input gate.
+            graph.outputs[1].scale = 2.0**exponent
+            return graph
+
+
 def _both_ways(draw, op, kind, weights, states, auxiliary, **options):
     """`auxiliary` makes the weights of the second input."""
     time_major, merge, mode = draw.flag(), draw.flag(), draw.pick("alone", "stacked", "crossed")
