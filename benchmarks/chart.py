@@ -50,7 +50,7 @@ def draw_models(panels: Mapping[str, Mapping[str, Mapping[int, float]]], path: P
         axes.set_ylim(len(models) + 0.6, -0.6)
         axes.grid(axis="y", color="#e8e8e8")
         _style(axes, title)
-    all_axes[0].legend(fontsize=8, frameon=False)
+    figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=3)
     all_axes[-1].set_xscale("log", base=2)
     all_axes[-1].xaxis.set_major_formatter("{x:g}x")
     all_axes[-1].set_xlabel("The peer's time over ours. Right of the line, we are faster.")

@@ -13,8 +13,8 @@ MOST_PATCH_BYTES: Final = 256 << 10
 """A patch is on the stack, of which a thread has half a megabyte or more."""
 _ENOUGH_PIXELS: Final = 96
 """For the weights to be worth fetching from beyond the second cache."""
-_OVERHEAD: Final = 4
-"""What a job costs to start, and a row of a patch to copy, in pixels."""
+_OVERHEAD: Final = 32
+"""What a job costs to start, and a row of a patch to copy, in pixels. Long rows prefetch well."""
 _TASK_STEPS: Final = 1 << 15
 """How many products of vectors are worth handing to another thread."""
 _FINISHING_STEPS: Final = 6
