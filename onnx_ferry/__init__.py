@@ -1,4 +1,4 @@
-"""Fast ONNX indexing operators, and exact converters from TOSA, MindSpore Lite and TensorFlow.js.
+"""Exact converters between ONNX and the edge dialects, and fast kernels for onnxruntime.
 
 The names in `__all__`, here and in `converters` and its dialects, are the public surface.
 """
