@@ -17,6 +17,7 @@ from onnx_ferry.ops.kernels.host import Call, entry_point, fail
 from onnx_ferry.ops.user.exceptions import Messages
 from onnx_ferry.ops.user.heap import Heap
 from onnx_ferry.ops.user.plan import Plan
+from onnx_ferry.ops.user.reshaping import export_reshape
 from onnx_ferry.ops.user.sizes import Expression
 
 FUNCTION_SYMBOL: Final = "onnx_ferry_user_function"
@@ -28,6 +29,7 @@ _ANY_SIZE: Final = -(2**63)
 
 def main(argument: Pointer, plan: Plan, results: Sequence[TensorType]) -> None:
     heap = Heap()
+    export_reshape()
     with when(~heap.open()):
         fail(Record(argument, CALL), f"{plan.name}: this process has no thread-local keys left")
         return_()

@@ -134,3 +134,18 @@ if not os.fork():
 os.wait()
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "3\n"
+
+
+def test_a_function_that_reshapes_joins_a_library(tmp_path):
+    def regrouped(x):
+        turned = x.T.reshape((2, 3, 1, len(x)))[1, 2, 0]
+        return x.reshape((len(x) * 3, 2))[::3, 1] + turned
+
+    op = ferry.operator(domain="test.compiling", shape=lambda x: (x.dtype, x.shape[:1]))(regrouped)
+    x = np.arange(24).reshape(4, 6)
+    ferry.compile(build(op, x, symbolic=True), tmp_path)
+    options = onnxruntime.SessionOptions()
+    options.register_custom_ops_library(str(tmp_path / "kernels.so"))
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx", options)
+    for rows in (x, x[:1], x[:0]):
+        assert session.run(None, {"x0": rows})[0].tolist() == regrouped(rows).tolist()
