@@ -44,11 +44,11 @@ const cell = () => ({
 });
 const anyCell = () => pick(L.simpleRNNCell, L.gruCell, L.lstmCell)(cell());
 
-let stateful;
+let stateful, masked;
 const running = () => ({ returnSequences: flag(0.6), goBackwards: flag(0.3), stateful });
 const recurrent = (more) => pick(L.simpleRNN, L.gru, L.lstm)({ ...cell(), ...running(), ...more });
 
-// Each takes a symbolic tensor, and gives a layer for it.
+// Each takes a symbolic tensor, and gives a layer for it. Resizing can't run, RandomWidth is random.
 const ANY_RANK = [
   () => L.dense({ units: int(1, 5), ...biased() }),
   () => L.activation({ activation: activation() }),
@@ -65,15 +65,17 @@ const ANY_RANK = [
     return L.layerNormalization({ axis, center: flag(0.8), scale: flag(0.8), epsilon: 0.05 });
   },
   () => L.rescaling({ scale: 0.5, offset: pick(0, -1) }),
-  () => L.masking({ maskValue: 0 }),
+  () => (masked = true) && L.masking({ maskValue: 0 }),
   () => L.flatten({ dataFormat: dataFormat() }),
   (x) => L.reshape({ targetShape: shuffled([-1, x.shape[1], ...times(int(0, 1), () => 1)]) }),
   (x) => L.permute({ dims: shuffled(times(x.rank - 1, (_, i) => i + 1)) }),
   (x) => nested(x.shape.slice(1)),
   (x) => {
+    // A state, or the steps' mask, is refused inside.
+    if (masked || stateful) return L.timeDistributed({ layer: pick(...ANY_RANK.slice(0, 3))() });
     const shape = x.shape.slice(2);
-    const inner = flag(0.3) ? nested(shape) : drawLayer({ rank: x.rank - 1, shape: [null, ...shape] });
-    return L.timeDistributed({ layer: inner });
+    const slice = { rank: x.rank - 1, shape: [null, ...shape] };
+    return L.timeDistributed({ layer: flag(0.3) ? nested(shape) : drawLayer(slice) });
   },
 ];
 const BY_RANK = {
@@ -102,10 +104,6 @@ const BY_RANK = {
       return L.upSampling2d({ size, interpolation, dataFormat: dataFormat() });
     },
     (x) => x.shape.slice(1).every(Boolean) && L.centerCrop({ height: int(1, 7), width: int(1, 7) }),
-    () => {
-      const [interpolation, cropToAspectRatio] = [pick("nearest", "bilinear"), flag()];
-      return L.resizing({ height: int(1, 9), width: int(1, 9), interpolation, cropToAspectRatio });
-    },
   ],
   5: [
     () => L.conv3d({ ...windowed(3), dataFormat: dataFormat() }),
@@ -134,7 +132,8 @@ function step(x, earlier) {
   const like = earlier.filter((y) => String(y.shape) === String(x.shape));
   const other = pick(x, ...like);
   if (flag(0.75)) return drawLayer(x).apply(x);
-  const merge = pick(L.add, L.multiply, L.average, L.maximum, L.minimum)({});
+  // A mask that has passed one of these has a wrong shape, which is an error unless a size is 1.
+  const merge = masked ? L.concatenate({}) : pick(L.add, L.multiply, L.average, L.maximum, L.minimum)({});
   return pick(
     () => merge.apply(times(int(2, 3), () => pick(x, other))),
     () => merge.apply([x, pick(...earlier)]),
@@ -160,6 +159,7 @@ function drawModel() {
   stateful = flag(0.12);
   const [batch, count] = [int(1, 3), int(1, 4)];
   const opening = flag(0.8) ? null : pick("embedding", "embedding", "masking", "categories");
+  masked = Boolean(opening);
   const rank = { embedding: 1, categories: 1, masking: 2 }[opening] ?? pick(1, 2, 3, 3, 3, 3, 4, 4);
   const sizes = times(rank, () => int(1, 7));
   const declared = sizes.map((size, axis) => (axis < rank - 1 && flag(0.2) ? null : size));
@@ -209,10 +209,11 @@ async function drawCase() {
   const unread = (key, value) => (/_(initializer|regularizer|constraint)$/.test(key) ? undefined : value);
   const text = JSON.stringify(saved.modelTopology, flag() ? unread : null);
   const model = await tf.loadLayersModel(tf.io.fromMemory({ ...saved, modelTopology: JSON.parse(text) }));
-  const runs = times(stateful ? 3 : 1, () => {
+  const run = () => {
     const inputs = feeds.map(drawInput);
     return { inputs: inputs.map(toJson), outputs: [model.predict(inputs)].flat().map(toJson) };
-  });
+  };
+  const runs = times(stateful ? 3 : 1, run);
   const outputs = runs.flatMap((run) => run.outputs);
   const fits = (y, i) => model.outputs[i].shape.every((n, axis) => !n || n === y.shape[axis]);
   const tame = (y) => y.values.length && y.values.every((value) => Math.abs(value) < 1e4);
@@ -225,6 +226,12 @@ async function drawCase() {
 (async () => {
   console.warn = () => {};
   await tf.setBackend("cpu");
+  // A window larger than its image gives an empty tensor there, and a refusal here.
+  const make = tf.backend().makeTensorInfo.bind(tf.backend());
+  tf.backend().makeTensorInfo = (shape, ...rest) => {
+    if (shape.some((size) => size < 1)) throw new Error("empty");
+    return make(shape, ...rest);
+  };
   const [first, count] = process.argv.slice(2).map(Number);
   for (let seed = first; seed < first + count; seed++) {
     state = Math.imul(seed + 1, 2654435761) >>> 0;

@@ -114,10 +114,11 @@ def _cells(layer: Layer, scopes: Sequence[str]) -> list[tuple[Layer, Sequence[st
     if len(layer.inner) == 1 and layer.inner[0].kind != "StackedRNNCells":
         return [(layer.inner[0], scopes)]
     cells = layer.inner[0].inner if len(layer.inner) == 1 else layer.inner
-    return [
-        (cell, [*(f"{scope}/RNNCell_{level}" for scope in scopes), cell.name])
-        for level, cell in enumerate(cells)
-    ]
+    found: list[tuple[Layer, Sequence[str]]] = []
+    for level, cell in enumerate(cells):
+        places = (f"RNNCell_{level}", f"{layer.inner[0].name}/{cell.name}")
+        found.append((cell, [f"{scope}/{place}" for place in places for scope in scopes]))
+    return found
 
 
 def _cell(layer: Layer, backwards: bool, as_keras: bool) -> Cell:

@@ -1,5 +1,6 @@
 """A Layers model as a source graph: one node for each call of a layer, nested models unfolded."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -41,7 +42,7 @@ def read_layers_model(document: Json, path: Path) -> LayersModel:
     parser = Parser()
     model = parser.layer(topology.get("model_config") or topology)
     if model.network is None:
-        raise FerryError(f"the class {model.kind} is neither a Sequential nor a functional model")
+        raise FerryError(f"the class {model.kind!r} is neither a Sequential nor a Model")
     weights: Mapping[str, Array] | None
     try:
         weights, shards = read_weights(items(document, "weightsManifest", dict), path)
@@ -49,7 +50,7 @@ def read_layers_model(document: Json, path: Path) -> LayersModel:
     except FerryError as error:
         weights, shards, faults = None, [], [Obstacle(str(error))]
     assembly = Assembly(weights)
-    outputs = _Tracer(assembly, parser).model(model.network)
+    outputs = _Tracer(assembly, parser, str(topology.get("keras_version"))).model(model.network)
     graph, obstacles = assembly.finish(model.name, outputs)
     version = field(document, "generatedBy", str) or "unknown"
     return LayersModel(version, graph, [*faults, *obstacles], shards)
@@ -70,9 +71,11 @@ class _Place(NamedTuple):
 
 
 class _Tracer:
-    def __init__(self, assembly: Assembly, parser: Parser) -> None:
+    def __init__(self, assembly: Assembly, parser: Parser, keras_version: str) -> None:
         self._assembly, self._as_keras = assembly, parser.keras_3
         self._budget = self._most = _SPARE_CALLS + _UNFOLDING * parser.size
+        # Keras 3.10 passes a mask on behind a recurrent layer, and 3.16 doesn't.
+        self._masks_in_doubt = parser.keras_3 and not re.match(r"3\.(\d|10)\.", keras_version)
         self._batch: int | None = None
         self._mask: TensorKey | None = None
         """TensorFlow.js passes the last mask that it met to every later layer."""
@@ -117,10 +120,11 @@ class _Tracer:
             inputs = [flow(reference) for reference in references]
             if self._as_keras or any(x.mask for x in inputs):
                 self._mask = inputs[0].mask if inputs else None
+            if self._as_keras and len(inputs) > 1 and not names_mask:
+                self._mask = None  # Keras 3 gives none to a layer with an initial state.
             if names_mask and not self._mask:
                 self._mask = self._assembly.refused(layer.name, "is called with a mask of its own")
-            # A model that opens a Sequential is merged into it.
-            merged = self._as_keras or (network.sequential and key[1] == 1)
+            merged = self._as_keras or network.opens_with(layer)
             with located(layer):
                 results[key] = self._call(layer, inputs, place, merged)
                 if network.sequential and len(results[key]) > 1:
@@ -149,11 +153,7 @@ class _Tracer:
         if kind == "TimeDistributed":
             return self._time_distributed(layer, arguments[0], place._replace(wrapper=scopes[0]))
         if kind in RECURRENT_LAYERS:
-            if place.in_time_distributed and is_stateful(layer):
-                raise FerryError("a stateful layer can't be inside TimeDistributed")
-            return add_recurrent(
-                assembly, layer, scopes, arguments, self._mask, self._batch, self._as_keras
-            )
+            return self._recurrent(layer, scopes, arguments, place)
         options = options_of(kind, layer.config, self._as_keras)
         if kind in ("CategoryEncoding", "Embedding"):
             inputs = [arguments[0].indices or arguments[0].floats]
@@ -162,6 +162,19 @@ class _Tracer:
             inputs.append(self._mask)
         (result,) = assembly.node(kind, layer.name, inputs, options)
         return [Flow(result, mask_after(assembly, layer, options, arguments))]
+
+    def _recurrent(
+        self, layer: Layer, scopes: Sequence[str], arguments: Sequence[Flow], place: _Place
+    ) -> list[Flow]:
+        if place.in_time_distributed and is_stateful(layer):
+            raise FerryError("a stateful layer can't be inside TimeDistributed")
+        results = add_recurrent(
+            self._assembly, layer, scopes, arguments, self._mask, self._batch, self._as_keras
+        )
+        if self._masks_in_doubt and results[0].mask:
+            reason = "Keras after 3.10 may or may not pass its mask on to the layers behind it"
+            return [Flow(x.floats, self._assembly.refused(layer.name, reason)) for x in results]
+        return results
 
     def _nested(
         self, layer: Layer, network: Network, given: Sequence[Flow], place: _Place, merged: bool

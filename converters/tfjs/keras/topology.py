@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from onnx_ferry.converters.limits import MAX_NESTING
@@ -53,6 +53,11 @@ class Network:
     """By the layer's name and the call's number."""
     outputs: Sequence[Reference]
     sequential: bool = False
+
+    def opens_with(self, layer: Layer) -> bool:
+        """Whether `layer` is a model whose input is ours. TensorFlow.js merges the two."""
+        theirs = layer.network.inputs.values() if layer.network else ()
+        return next(iter(self.inputs.values())) in theirs
 
     def in_order(self) -> Iterator[tuple[str, int]]:
         """The calls that the outputs need, as TensorFlow.js orders them: last argument first."""
@@ -156,6 +161,8 @@ class Parser:
         keywords: Json = {}
         if isinstance(node, dict):
             self.keras_3 = True
+            if "trainable" not in layer.config:  # `x * 2` has the class Multiply too.
+                layer = replace(layer, kind=f"keras.ops.{layer.kind}")
             keywords = field(node, "kwargs", dict)
             node = [node.get("args"), *(x for key, x in keywords.items() if key != "mask")]
         arguments = _references(node)
@@ -172,7 +179,9 @@ def _references(value: Any) -> list[Reference]:
                 pending.append(history)
             case dict(mapping):
                 pending += reversed(mapping.values())
-            case [str(layer), call, output, *_]:
+            case ["_CONSTANT_VALUE", *_]:  # An operand of a TFOpLambda, which is refused by name.
+                pass
+            case [str(layer), int(call) | float(call), int(output) | float(output), *_]:
                 found.append(Reference(layer, whole_number(call), whole_number(output)))
             case list(entries):
                 pending += reversed(entries)

@@ -1,0 +1,202 @@
+"""The forms that Layers files take, what their graphs look like, and files that are refused."""
+
+import numpy as np
+import pytest
+
+import onnx_ferry as ferry
+from tests.support.running import run
+from tests.support.tfjs_files import assert_close
+from tests.support.tfjs_files import random as floats
+from tests.support.tfjs_layers import functional, layer, sequential, write
+
+X, KERNEL, BIAS = floats(2, 3), floats(3, 3), floats(3)
+DENSE = layer("Dense", "d", units=3)
+WEIGHTS = {"d/kernel": KERNEL, "d/bias": BIAS}
+SOURCE = layer("InputLayer", "x", batch_input_shape=[None, 3])
+
+
+def op_types(model):
+    return [node.op_type for node in model.graph.node]
+
+
+def dims(port):
+    return [dim.dim_param or dim.dim_value for dim in port.type.tensor_type.shape.dim]
+
+
+def recurrent_weights(scope, gates, units=2, depth=3):
+    shapes = {"kernel": (depth,), "recurrent_kernel": (units,), "bias": ()}
+    return {f"{scope}/{role}": floats(*shape, gates * units) for role, shape in shapes.items()}
+
+
+@pytest.mark.parametrize(
+    "topology",
+    [
+        {"model_config": sequential(DENSE, shape=[None, 3])},
+        {"class_name": "Sequential", "config": [layer("Dense", "d", units=3.0, input_dim=3)]},
+        {
+            "className": "Sequential",
+            "config": {
+                "layers": [
+                    {
+                        "className": "Dense",
+                        "config": {"name": "d", "units": 3, "inputShape": [3], "useBias": True},
+                    }
+                ]
+            },
+        },
+        sequential(
+            layer(
+                "Dense",
+                "d",
+                units=3,
+                batch_input_shape=[1, 3],
+                dtype={"config": {"name": "mixed_float16"}},
+            )
+        ),
+        sequential(sequential(DENSE, shape=[None, 3], name="inner"), layer("Dropout", "drop")),
+        functional((DENSE, [["x", 0, 0, {}]]), (SOURCE,), inputs=["x"], outputs=["d", 0, 0]),
+        *(
+            functional(
+                (SOURCE,),
+                (sequential(DENSE, name="inner", shape=[None, 3]), [["x", 0, 0]]),
+                inputs=["x"],
+                outputs=[["inner", first_call, 0]],
+            )
+            for first_call in (0, 1)
+        ),
+    ],
+)
+def test_reads_each_writers_topology(topology, tmp_path):
+    model = ferry.convert(write(tmp_path, topology, WEIGHTS))
+    assert op_types(model) == ["Gemm"]
+    assert dims(model.graph.input[0]) == dims(model.graph.output[0]) == ["batch", 3]
+    assert_close(run(model, X, route="portable")[0], X @ KERNEL + BIAS)
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["d/cell/kernel d/cell/bias", "model/d/kernel model/d/bias", "d/0 d/1", "d/kernel:0 d/bias:0"],
+)
+def test_reads_each_writers_weight_names(names, tmp_path):
+    weights = dict(zip(names.split(), (KERNEL, BIAS), strict=True)) | {"d/kernel/m": -KERNEL}
+    model = ferry.convert(write(tmp_path, sequential(DENSE, shape=[None, 3]), weights))
+    assert_close(run(model, X, route="portable")[0], X @ KERNEL + BIAS)
+
+
+@pytest.mark.parametrize(
+    ("entry", "want"),
+    [
+        (
+            layer("ReLU", "r", negative_slope=0.5, max_value={"type": "ndarray", "value": 1}),
+            X.clip(0, 1),
+        ),
+        (layer("LeakyReLU", "r", negative_slope=0.5), np.maximum(X, 0.3 * X)),
+        (layer("Activation", "r", activation="hardSigmoid"), (0.2 * X + 0.5).clip(0, 1)),
+        (
+            layer("Activation", "r", activation=layer("LeakyReLU", "f", alpha=0.1)),
+            np.maximum(X, 0.1 * X),
+        ),
+    ],
+)
+def test_options_mean_what_they_do_in_tensorflow_js(entry, want, tmp_path):
+    model = ferry.convert(write(tmp_path, sequential(entry, shape=[None, 3])))
+    assert_close(run(model, X, route="portable")[0], want)
+
+
+def test_a_mask_outlasts_a_layer_that_drops_it(tmp_path):
+    layers = (
+        layer("Masking", "mask"),
+        layer("Rescaling", "shift", scale=1, offset=1),
+        layer("SimpleRNN", "sum", units=1, activation="linear", use_bias=False),
+    )
+    weights = {"sum/kernel": [[1]], "sum/recurrent_kernel": [[1]]}
+    model = ferry.convert(write(tmp_path, sequential(*layers, shape=[None, None, 1]), weights))
+    assert run(model, np.float32([[[2], [0], [4]]]), route="portable")[0].tolist() == [[8]]
+
+
+@pytest.mark.parametrize(("kind", "gates"), [("LSTM", 4), ("GRU", 3), ("SimpleRNN", 1)])
+def test_a_bidirectional_layer_is_one_standard_node(kind, gates, tmp_path):
+    both = layer("Bidirectional", "both", layer=layer(kind, "r", units=2))
+    weights = recurrent_weights("both/forward_r", gates) | recurrent_weights(
+        "both/backward_r", gates
+    )
+    model = ferry.convert(write(tmp_path, sequential(both, shape=[None, None, 3]), weights))
+    standard = kind.removeprefix("Simple")
+    assert op_types(model) == ["Transpose", standard, "Gather", "Gather", "Concat"]
+    assert model.graph.node[1].name == f"both/{standard}"
+
+
+def test_a_stateful_layer_has_variables(tmp_path):
+    topology = sequential(layer("LSTM", "r", units=2, stateful=True), shape=[4, 1, 3])
+    graph = ferry.convert(write(tmp_path, topology, recurrent_weights("r", 4))).graph
+    assert {x.name: dims(x) for x in graph.input} == {"x": [4, 1, 3], "r_h": [4, 2], "r_c": [4, 2]}
+    assert [x.name for x in graph.output] == ["r", "r_h_next", "r_c_next"]
+
+
+def test_options_apply_and_a_normalization_folds(tmp_path):
+    layers = (
+        layer("Conv2D", "conv", filters=3, kernel_size=1),
+        layer("BatchNormalization", "norm", axis=[3], scale=False, center=False, epsilon=1),
+        layer("Lambda", "custom", function="raise SystemExit"),
+    )
+    weights = {"conv/kernel": KERNEL[None, None], "conv/bias": BIAS}
+    weights |= {"norm/moving_mean": [1, 2, 3], "norm/moving_variance": [3, 3, 3]}
+    path = write(tmp_path, sequential(*layers, shape=[None, None, None, 3]), weights)
+    with pytest.raises(ferry.FerryError, match=r"Lambda \(node 'custom'\)"):
+        ferry.convert(path)
+    model = ferry.convert(path, {"x": [1, 2, 1, 3]}, outputs=["norm"], channels_first=["x", "norm"])
+    assert op_types(model) == ["Conv"]
+    (y,) = run(model, X.T.reshape(1, 3, 2, 1), route="portable")
+    assert_close(y[0, :, :, 0].T, (X @ KERNEL + BIAS - [1, 2, 3]) / 2)
+
+
+def nested(depth, calls=1):
+    model = layer("Activation", "m")
+    for _ in range(depth):
+        first = int(model["class_name"] == "Model")
+        sources = [["x", 0, 0], *(["m", first + n, 0] for n in range(calls))]
+        chain = (model, *([source] for source in sources[:-1]))
+        model = functional((SOURCE,), chain, inputs=["x"], outputs=sources[-1:], name="m")
+    return model
+
+
+@pytest.mark.parametrize(
+    ("topology", "message"),
+    [
+        (nested(17), "nest at most 16 levels"),
+        (nested(15, calls=4), "unfold to at most"),
+        (DENSE, "neither a Sequential nor"),
+        (sequential(DENSE), "states no shape"),
+        (sequential(DENSE, shape=[None, 4]), r"'d'.*kernel must have the shape \[4, 3\]"),
+        (sequential(DENSE, shape=[None, 3], dtype="string"), "element type string"),
+        (sequential(layer("Dense", "e", units=3), shape=[None, 3]), "no weight 'e/kernel'"),
+        (sequential(layer("Dense", "d", units="many"), shape=[None, 3]), "'d'.*units"),
+        (sequential(layer("Activation", "a", activation="mine"), shape=[None, 3]), "'mine'"),
+        (sequential(layer("Masking.mask", "a"), shape=[None, 3]), "unsupported operators"),
+        (functional((SOURCE,), (DENSE, [["d", 0, 0]]), inputs=["x"], outputs=["d", 0, 0]), "cycle"),
+        (functional((SOURCE,), (DENSE, [["y", 0, 0]]), inputs=["x"], outputs=["d", 0, 0]), "'y'"),
+        (functional((SOURCE,), (SOURCE,), inputs=["x"], outputs=["x", 0, 0]), "two layers"),
+    ],
+)
+def test_refuses_with_the_cause(topology, message, tmp_path):
+    with pytest.raises(ferry.FerryError, match=message):
+        ferry.convert(write(tmp_path, topology, WEIGHTS))
+
+
+@pytest.mark.parametrize(
+    ("kind", "call"),
+    [
+        ("Multiply", {"args": [{"config": {"keras_history": ["x", 0, 0]}}, 2], "kwargs": {}}),
+        ("TFOpLambda", ["_CONSTANT_VALUE", -1, 2, {"y": ["x", 0, 0]}]),
+    ],
+)
+def test_refuses_an_operation_between_layers(kind, call, tmp_path):
+    topology = functional((SOURCE,), (layer(kind, "y"), call), inputs=["x"], outputs=["y", 0, 0])
+    with pytest.raises(ferry.FerryError, match=f"unsupported operators: .*{kind}"):
+        ferry.convert(write(tmp_path, topology))
+
+
+def test_a_long_chain_needs_no_deep_stack(tmp_path):
+    layers = [layer("Dropout", f"drop{n}") for n in range(2000)]
+    model = ferry.convert(write(tmp_path, sequential(*layers, shape=[None, 3])))
+    assert_close(run(model, X, route="portable")[0], X)
