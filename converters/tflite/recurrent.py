@@ -163,6 +163,8 @@ def _for_batch(state: Value, rows: Value) -> Value:
         return state.reshape([batch, -1])
     if state.shape[0] == rows.shape[-2] and isinstance(batch, int):
         return state
+    if isinstance(batch, int) and isinstance(state.shape[0], int) and state.shape[0] != 1:
+        raise FerryError(f"the file fixes its state at {state.type}, so the batch can't be {batch}")
     y = state.builder.op.Expand(state, state.builder.vector(batch, 1))
     return state.builder.refine(y, (None, state.shape[1]))
 

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,13 @@ class Runner:
     @property
     def output_names(self) -> list[str]:
         return [value.name for value in self._session.get_outputs()]
+
+    @property
+    def state_count(self) -> int:
+        """How many outputs are the `v_next` of an input `v`. They come last."""
+        inputs = (*self._session.get_inputs(), *self._session.get_overridable_initializers())
+        following = {f"{value.name}_next" for value in inputs}
+        return len(list(takewhile(following.__contains__, reversed(self.output_names))))
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         """Inputs that have a default come after the others, and may be left out."""

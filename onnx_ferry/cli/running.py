@@ -78,13 +78,11 @@ def verify(model: Path, folder: Path, tolerance: float, options: ConversionOptio
     rows, mismatches = [], 0
     for route, runner in runners.items():
         with working(f"Running {model} on {route}"):
-            if len(recorded) != len(runner.output_names):
-                raise FerryError(
-                    f"{model} has {len(runner.output_names)} outputs, "
-                    f"but {folder} holds {len(recorded)}"
-                )
+            count = len(runner.output_names)
+            if len(recorded) not in (count, count - runner.state_count or count):
+                raise FerryError(f"{model} has {count} outputs, but {folder} holds {len(recorded)}")
             results = runner(inputs)
-        for name, got, want in zip(runner.output_names, results, recorded, strict=True):
+        for name, got, want in zip(runner.output_names, results, recorded, strict=False):
             comparison = compare(got, want, tolerance, runner.is_unsigned(name))
             mismatches += not comparison.matches
             verdict = "ok" if comparison.matches else "MISMATCH"

@@ -51,8 +51,16 @@ def working(task: str) -> Iterator[None]:
 
 
 class _Notices(logging.Handler):
+    """Shows each message once: a model may compile one kernel in dozens of variants."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        Console(stderr=True).print(Text(printable(record.getMessage())), soft_wrap=True)
+        if (message := record.getMessage()) not in self._shown:
+            self._shown.add(message)
+            Console(stderr=True).print(Text(printable(message)), soft_wrap=True)
 
 
 class FerryGroup(click.Group):

@@ -10,6 +10,7 @@ import pytest
 import onnx_ferry as ferry
 from onnx_ferry.cli.tensors import read_tensor
 from onnx_ferry.graphs.types.tensor_type import BFLOAT16
+from tests.converters.tflite.cases import RECORDING, drawn
 from tests.support.running import assert_identical, build
 from tests.support.tosa_files import Block, one, serialize, shape, single
 
@@ -220,6 +221,17 @@ def test_verify_allows_integers_no_error(command):
     assert (
         "3 of 12 differ" in command("verify", "lookup.tosa", ".", "--tolerance", 1, status=1).stdout
     )
+
+
+def test_verify_does_without_the_state_that_a_source_runtime_hides(command):
+    graph, (arrays, *_) = drawn("svdf-int8")
+    graph.returning(graph.outputs[0]).save(Path("m.tflite"))
+    np.save("input_0.npy", arrays[0])
+    want = np.load(RECORDING)["svdf-int8.0"]
+    np.save("output_0.npy", want)
+    assert command("verify", "m.tflite", ".").stdout.count(" ok") == 2
+    np.save("output_0.npy", ~want)
+    assert "MISMATCH" in command("verify", "m.tflite", ".", status=1).stdout
 
 
 def test_verify_needs_every_output(transposer):

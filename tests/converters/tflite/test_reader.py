@@ -200,6 +200,13 @@ def test_axes_that_are_fed_must_exist_and_differ(convert, axes):
         run(model, X[None], np.int32(axes), route="portable")
 
 
+def test_a_batch_that_does_not_fit_the_state_is_refused(convert):
+    graph, _ = drawn("svdf-int8")
+    x = graph.inputs[0]
+    with pytest.raises(FerryError, match=r"fixes its state at .*the batch can't be 7"):
+        convert(graph, {"g0t0": [7, x.shape[1]]})
+
+
 def _recursive():
     graph = Graph(fed(X))
     graph.add("IF", [True], *graph.inputs, out=Tensor("float32"), then=graph, otherwise=graph)
