@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Sequence
 from typing import Final
 
@@ -9,7 +10,7 @@ import onnx
 from google.protobuf.message import EncodeError
 
 from onnx_ferry.graphs.files.protos import all_nodes
-from onnx_ferry.graphs.operator import DOMAIN
+from onnx_ferry.graphs.operator import DOMAIN, is_ours
 from onnx_ferry.ops import base
 from onnx_ferry.ops.compiler import cache
 from onnx_ferry.ops.compiler.code import Compiled, Staged
@@ -36,11 +37,14 @@ def bind_with_cache(model: onnx.ModelProto, planners: Sequence[Planner]) -> onnx
         direct.provide(code)
     staged = {code.symbol: code.module for code in kernels.values() if isinstance(code, Staged)}
     if name and kernels and len(staged) == len(kernels):
-        cache.write(name, json.dumps(staged).encode() + b"\n" + bound.SerializeToString())
+        entry = json.dumps(staged).encode() + b"\n" + bound.SerializeToString()
+        cache.write(name, entry, private=True)  # It holds the weights.
     return bound
 
 
 def _entry_name(model: onnx.ModelProto, planners: Sequence[Planner]) -> str | None:
+    if os.environ.get("ONNX_FERRY_NO_MODEL_CACHE"):
+        return None
     nodes = list(all_nodes(model.graph.node))
     if len(nodes) < _FEWEST_NODES or not {node.domain for node in nodes} <= _FIXED_DOMAINS:
         return None
@@ -50,7 +54,8 @@ def _entry_name(model: onnx.ModelProto, planners: Sequence[Planner]) -> str | No
         return None
     if len(source) > _MOST_BYTES:
         return None
-    sources = [cache.fingerprint(module, target()) for module in (base.__name__, __name__)]
+    modules = base.__name__, is_ours.__module__, __name__
+    sources = [cache.fingerprint(module, target()) for module in modules]
     digest = hashlib.sha256(source)
     digest.update(repr((onnx.__version__, sources, [x.__name__ for x in planners])).encode())
     return cache.entry_name(f"plan_{digest.hexdigest()}", Plan.__module__, target())

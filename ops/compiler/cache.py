@@ -43,11 +43,15 @@ def announce(kernel: object) -> None:
     _log.info("compiling %s for this processor; later runs reuse it", kernel)
 
 
-def write(name: str, compiled: bytes) -> None:
+def write(name: str, compiled: bytes, *, private: bool = False) -> None:
+    """Only its owner can read a `private` entry."""
     folder = _folder()
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        if private:  # Replacing a file would keep its permissions and its owner.
+            (folder / name).unlink(missing_ok=True)
         with staged(folder) as scratch:
+            (scratch / name).touch(0o600 if private else 0o666)
             (scratch / name).write_bytes(_checksum(folder / name, compiled) + compiled)
         _remove_unused(folder)
     except (FerryError, OSError):

@@ -51,3 +51,20 @@ def kernels_of(model):
     with direct.collected() as kernels:
         ferry.bind(model)
     return kernels.values()
+
+
+def test_only_its_owner_can_read_a_plan(cache_folder):
+    run(powers(3)[0], X)
+    (entry,) = cache_folder.glob("plan_*")
+    assert entry.stat().st_mode & 0o777 == 0o600
+    entry.write_bytes(b"damaged")
+    entry.chmod(0o644)
+    run(powers(3)[0], X)
+    assert entry.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_variable_keeps_models_off_the_disk(cache_folder, monkeypatch):
+    monkeypatch.setenv("ONNX_FERRY_NO_MODEL_CACHE", "1")
+    model, want = powers(3)
+    np.testing.assert_array_equal(run(model, X)[0], want)
+    assert not list(cache_folder.glob("plan_*"))
