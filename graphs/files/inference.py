@@ -15,11 +15,41 @@ from onnx_ferry.graphs.operator import known_operator
 from onnx_ferry.graphs.types.tensor_type import TensorType
 
 _MAX_READ_ELEMENTS = 1024  # Shape rules read sizes, axes and pads, never weights.
+_ODD_SIZE = 33 * 32  # It halves often, and no model is likely to state it.
 
 
 def inferred(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy of `model` that is good for its stamps alone. It has the same nodes in each graph."""
+    return _inferred_from(copy_model(model))
+
+
+def has_outdated_sizes(model: onnx.ModelProto) -> bool:
+    """Whether a stated size doesn't follow from the inputs, as after someone has changed those."""
+    stamps = (*model.graph.value_info, *model.graph.output)
+    stated = {value.name: sizes for value in stamps if any(sizes := _sizes(value))}
+    if not stated:
+        return False
     model = copy_model(model)
+    model.graph.ClearField("value_info")
+    model.graph.ClearField("output")
+    for value in model.graph.input:
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_value <= 0:
+                dim.dim_value = _ODD_SIZE
+    return any(
+        size and found and size != found
+        for value in _inferred_from(model).graph.value_info
+        for size, found in zip(stated.get(value.name, ()), _sizes(value), strict=False)
+    )
+
+
+def _sizes(value: onnx.ValueInfoProto) -> list[int]:
+    """0 for those that are not fixed."""
+    return [max(dim.dim_value, 0) for dim in value.type.tensor_type.shape.dim]
+
+
+def _inferred_from(model: onnx.ModelProto) -> onnx.ModelProto:
+    """This changes `model`."""
     for graph in all_graphs(model):
         for value in (*graph.input, *graph.output, *graph.value_info):
             for dim in value.type.tensor_type.shape.dim:

@@ -12,7 +12,7 @@ import onnx
 
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.inference import add_missing_stamps, tensor_stamps
-from onnx_ferry.graphs.files.protos import OVERRIDABLE_IR_VERSION, all_nodes, subgraphs
+from onnx_ferry.graphs.files.protos import all_nodes, subgraphs
 from onnx_ferry.graphs.operator import (
     DATA_DEPENDENT,
     DOMAIN,
@@ -25,6 +25,7 @@ from onnx_ferry.graphs.operator import (
 from onnx_ferry.graphs.types.tensor_type import TensorType, as_dtype
 from onnx_ferry.ops import operator_of
 from onnx_ferry.ops.base import FerryOperator
+from onnx_ferry.passes.fusion.eligibility import may_fuse
 from onnx_ferry.passes.fusion.plan import Node, Plan, Planner
 from onnx_ferry.passes.fusion.settings import Setting
 from onnx_ferry.runtime.direct import launch_node
@@ -47,6 +48,7 @@ def bind_nodes(
     _declare_domain(model)
     if any(not is_body(f) and any(_ours(f.node)) for f in model.functions):
         model = _inline_user_functions(model)
+    planners = planners if planners and may_fuse(model) else ()
     setting = Setting.of(model, guessing=bool(planners))
     if not _inputs_are_typed(model.graph, ChainMap()):
         add_missing_stamps(model)
@@ -70,8 +72,7 @@ def bind_nodes(
 
 class _Binder:
     def __init__(self, model: onnx.ModelProto, bridge: Bridge, planners: Sequence[Planner]) -> None:
-        self._bridge, self._bodies = bridge, _bodies(model)
-        self._planners = planners if model.ir_version >= OVERRIDABLE_IR_VERSION else ()
+        self._bridge, self._bodies, self._planners = bridge, _bodies(model), planners
 
     def bind(
         self,

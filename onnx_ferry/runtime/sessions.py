@@ -113,7 +113,8 @@ def _planners(
     if options is None:
         return PLANNERS
     unoptimized = options.graph_optimization_level == _NO_OPTIMIZATION
-    if unoptimized or options.optimized_model_filepath:
+    has_provider = not providers and getattr(options, "has_providers", bool)()  # Since 1.22.
+    if unoptimized or has_provider or options.optimized_model_filepath:
         return ()
     return [x for x in PLANNERS if x is not join_sequences or not options.enable_profiling]
 

@@ -224,5 +224,5 @@ def test_a_residual_of_another_size_than_stated_is_an_error():
     g = ferry.Graph()
     x, residual = (g.input(name, np.float32, ("n", 16)) for name in "xr")
     g.output("y", x @ floats(16, 16) + residual)
-    with pytest.raises(Exception, match="has 32 elements, but the layer needs 48"):
+    with pytest.raises(Exception, match="has a size of 2 where the layer"):
         run(g.model(), floats(3, 16), floats(2, 16))

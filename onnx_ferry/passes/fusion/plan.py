@@ -104,6 +104,9 @@ class Plan:
             [x.name for x in ports] for ports in (graph.input, graph.output)
         )
         self.types = {**types, **setting.guesses}
+        for name, found in self.types.items():
+            if "?" in (found.shape or ()):  # Some exporters call every unknown size so.
+                self.types[name] = found.with_dim("?", None)
         self.opset, self.repeats = setting.opset, setting.repeats
         self.trusts_sizes = setting.trusts_sizes
         self.ranges: dict[str, tuple[int, int]] = {}

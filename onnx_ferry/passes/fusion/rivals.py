@@ -37,3 +37,8 @@ def left_to_onnxruntime(plan: Plan, nodes: Iterable[Node]) -> set[Node]:
         elif node.op_type == "QuantizeLinear" and (before := plan.producer(node.inputs[0])):
             left.add(before)  # The two may become one integer kernel.
     return left
+
+
+def reads_dequantized(plan: Plan, node: Node) -> bool:
+    """Whether onnxruntime may run this layer on integers."""
+    return any(x and x.op_type == "DequantizeLinear" for x in map(plan.producer, node.inputs))

@@ -10,7 +10,7 @@ from onnx_ferry.ops.compiler.types import i32, i64, u8
 from onnx_ferry.ops.compiler.values import Value, concatenate, constant, select, shuffle
 from onnx_ferry.ops.kernels.abi import TENSOR, words
 from onnx_ferry.ops.kernels.evaluation import evaluate, in_memory, scalar
-from onnx_ferry.ops.kernels.host import Call, Tensor
+from onnx_ferry.ops.kernels.host import Call
 from onnx_ferry.ops.kernels.layers.variants import Epilogue
 
 OUTPUT: Final = words("data", "channels", "operands", "scalars")
@@ -19,16 +19,15 @@ OUTPUT: Final = words("data", "channels", "operands", "scalars")
 
 def make_output(call: Call, settings: Record, inputs: int, shape: Pointer, rank: Value) -> Record:
     """An `OUTPUT`. It checks the "tensor" operands, which follow the kernel's own `inputs`."""
-    channels, pixels = shape[rank - 1], Tensor(shape, rank, shape).size(0, rank - 1)
+    channels = shape[rank - 1]
     for index in loop(settings["tensors"]):
         operand, is_narrow = call.input(inputs + index), (settings["narrow"] >> index) & 1 != 0
-        call.require(operand.rank > 0, "input {} must have channels", inputs + index)
-        sizes = (
-            operand.size(),
-            pixels * select(is_narrow, operand.shape[operand.rank - 1], channels),
-        )
-        message = "input {} has {} elements, but the layer needs {}"
-        call.require(sizes[0] == sizes[1], message, inputs + index, *sizes)
+        message = "input {} has {} axes, but the layer gives {}"
+        call.require(operand.rank == rank, message, inputs + index, operand.rank, rank)
+        for axis in loop(select(is_narrow, rank - 1, rank)):
+            sizes = operand.shape[axis], shape[axis]
+            message = "input {} has a size of {} where the layer, stated to be alike, gives {}"
+            call.require(sizes[0] == sizes[1], message, inputs + index, *sizes)
     output = Record(stack(u8, OUTPUT.itemsize), OUTPUT)
     output["data"], output["channels"] = call.output(0, shape, rank), channels
     output["operands"] = (Record(call.record.pointer("inputs"), TENSOR) + inputs).start

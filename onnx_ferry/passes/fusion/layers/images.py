@@ -98,7 +98,7 @@ def _pool(plan: Plan, node: Node) -> Match | None:
         return None
     # onnxruntime pools an image that is a little smaller than the window, so ours must be fixed.
     image = static((x.shape or ())[1:-1])
-    if not window.same_padding and min(window.strides) > 1 and image is None:
+    if not window.same_padding and max(window.strides) > 1 and image is None:
         return None
     if image and np.any(np.add(window.before, window.after) + [1, *image][-2:] < window.kernel):
         return None

@@ -16,6 +16,7 @@ from onnx_ferry.passes.fusion.layers.layouts import Stretches
 from onnx_ferry.passes.fusion.layers.matching import Match, stand_in
 from onnx_ferry.passes.fusion.meanings import leaf, term_of
 from onnx_ferry.passes.fusion.plan import Node, Plan
+from onnx_ferry.passes.fusion.rivals import reads_dequantized
 
 _MATCHERS: Final = matching.MATCHERS | images.MATCHERS | resizes.MATCHERS
 
@@ -46,6 +47,8 @@ def _find(plan: Plan) -> dict[Node, Match]:
         if node.op_type not in _MATCHERS or not node.inputs or not node.outputs:
             continue
         if plan.shape(node.outputs[0]) is None or plan.is_folded(node.outputs[0]):
+            continue
+        if node.operator is None and reads_dequantized(plan, node):
             continue
         if match := _MATCHERS[node.op_type](plan, node):
             for part in match.nodes:

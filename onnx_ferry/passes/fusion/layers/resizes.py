@@ -25,12 +25,21 @@ def _resize(plan: Plan, node: Node) -> Match | None:
     if scales is not None and scales.size:
         if scales.size != 4 or (scales * [1, 1, *old_image]).tolist() != [1, 1, *new_image]:
             return None
-    elif not sizes_name or not plan.is_folded(sizes_name) or new[0] is None:
+    elif not _fixes_image(plan, sizes_name, new_image) or new[0] is None:
         return None
     rows, columns = (_taps(node, *pair) for pair in zip(old_image, new_image, strict=True))
     if rows is None or columns is None:
         return None
     return Match([node], [name], Resize(x, (rows, columns)), True)
+
+
+def _fixes_image(plan: Plan, sizes: str, image: tuple[int, ...]) -> bool:
+    """Sizes that come from another tensor's shape may belie the stated result."""
+    if not sizes or not plan.is_folded(sizes):
+        return False
+    node = plan.producer(sizes)
+    tail = plan.constant(node.inputs[-1] if node and node.op_type == "Concat" else sizes)
+    return plan.trusts_sizes if tail is None else tuple(tail.ravel()[-2:]) == image
 
 
 def _taps(node: Node, old: int, new: int) -> Taps | None:
