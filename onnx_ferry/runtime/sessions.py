@@ -21,6 +21,7 @@ from onnx_ferry.runtime.binding import Bridge, bind_nodes
 from onnx_ferry.runtime.data_folder import DATA_FOLDER_KEY, SessionWithDataFolder, supplies_weights
 from onnx_ferry.runtime.interrupts import InterruptibleSession
 from onnx_ferry.runtime.plan_cache import bind_with_cache
+from onnx_ferry.runtime.trials import replaces_initializers
 
 BridgeName: TypeAlias = Literal["auto", "direct", "pyop"]
 
@@ -52,7 +53,9 @@ def session(
     planners = _planners(chosen, options, providers)
 
     def bind(model: onnx.ModelProto) -> onnx.ModelProto:
-        return bind_with_cache(model, planners) if planners else bind_nodes(model, chosen)
+        if not planners or (options is not None and replaces_initializers(options, model)):
+            return bind_nodes(model, chosen)  # Fused kernels would keep the model's own weights.
+        return bind_with_cache(model, planners)
 
     if not isinstance(model, (str, os.PathLike)):
         bound = bind(copy_model(model))

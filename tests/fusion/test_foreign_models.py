@@ -2,12 +2,14 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import numpy_helper
 
 import onnx_ferry as ferry
 from onnx_ferry.ops.integer_mat_mul import IntegerMatMul
 from onnx_ferry.passes.fusion.layers import policy
+from onnx_ferry.runtime.trials import replaces_initializers
 from tests.support.fusing import assert_as_plain, unfused_types
 from tests.support.running import run
 
@@ -127,3 +129,13 @@ def test_a_pool_whose_last_window_would_start_in_the_padding():
         s=np.float32([1, 1, 2, 2]),
     )
     assert_as_plain(model, [floats(1, 8, 5, 5)], **ROUNDING)
+
+
+def test_a_weight_in_the_options_takes_the_place_of_the_models():
+    graph = "(float[3, 8] x) => (float[3, 8] y) { m = MatMul(x, w) y = Relu(m) }"
+    model, x, weights = parsed(graph, w=floats(8, 8)), floats(3, 8), floats(8, 8)
+    options, value = onnxruntime.SessionOptions(), onnxruntime.OrtValue.ortvalue_from_numpy(weights)
+    assert not replaces_initializers(options, model)
+    options.add_initializer("w", value)
+    (y,) = ferry.session(model, options).run(None, {"x": x})
+    np.testing.assert_allclose(y, np.maximum(x @ weights, 0), **ROUNDING)
