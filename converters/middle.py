@@ -1,6 +1,7 @@
 """The typed graph of any model that we read, for a target other than ONNX."""
 
 import os
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.loading import ModelSource, load_model, refusing_invalid_models
 from onnx_ferry.graphs.files.saving import external_files
 from onnx_ferry.graphs.files.versions import ir_version_for
+from onnx_ferry.graphs.rewriting.editor import WARNINGS_KEY
 from onnx_ferry.graphs.types.tensor_type import Array, as_shape
 from onnx_ferry.passes.replaying import replay
 
@@ -49,9 +51,16 @@ def read_middle(source: ModelSource, options: ConversionOptions) -> Middle:
     model = load_model(source)
     files = [] if isinstance(source, onnx.ModelProto) else [path, *external_files(model)]
     shapes = {name: as_shape(shape) for name, shape in options.input_shapes.items()}
+    # Before version 4 of the format, every constant had to be an input.
+    ports = model.graph.inputs if model.ir_version >= 4 else []
+    optional = [x.name for x in ports if x.const_value is not None]
     with located(files[0] if files else "the model"), refusing_invalid_models():
         builder, state = replay(model, shapes)
-    return _middle(builder.graph, state, files)
+    middle = _middle(builder.graph, state, files)
+    if fixed := [name for name in optional if name not in state]:
+        text = f"inputs that have defaults are now constants: {reprlib.repr(fixed)}"
+        middle.model.meta[WARNINGS_KEY] = [text]
+    return middle
 
 
 def _stored_batches(graph: SourceGraph) -> InputShapes:

@@ -24,9 +24,9 @@ from onnx_ferry.graphs.types.tensor_type import Array, Dim, Shape, TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops import operator_of
 from onnx_ferry.passes.opsets.spelling import respell
+from onnx_ferry.passes.stand_ins import stand_in
 
 _OPSET: Final = 22  # The first that infers the right size for a pool with ceil_mode.
-_SOFTMAXES: Final = ("Hardmax", "LogSoftmax", "Softmax")
 
 _Item: TypeAlias = Value | list[Value]
 """A tensor, or a sequence of them."""
@@ -138,7 +138,7 @@ class _Replay:
             return self._loop(node.attributes["body"].as_graph(), *inputs)
         if node.op_type == "Scan" and self._opset >= 9:
             return self._scan(node, given)
-        if (result := self._outdated(node, given)) is not None:
+        if (result := stand_in(node, given, self._opset)) is not None:
             return [result]
         for old, new in zip(node.inputs, inputs, strict=True):
             if old is not None and new is not None:
@@ -189,20 +189,6 @@ class _Replay:
         inner = _Replay(self._builder, function.opset_imports.get("", self._opset))
         return inner.graph(function.graph, inputs, name)
 
-    def _outdated(self, node: ir.Node, inputs: Sequence[Value]) -> Value | None:
-        """The old operators that no single change of spelling brings up to date."""
-        op, attributes = self._builder.op, attribute_values(node, self._opset)
-        if node.op_type in _SOFTMAXES and self._opset < 13:
-            x, axis = inputs[0], attributes["axis"]
-            if axis % x.ndim < x.ndim - 1:
-                return op[node.op_type](op.Flatten(x, axis=axis)).reshape(op.Shape(x))
-        if node.op_type in ("Resize", "Upsample") and self._opset < 11:
-            scales = inputs[1].constant if inputs[1:] else np.float32(attributes["scales"])
-            if scales is not None and (scales >= 1).all():
-                rules = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-                return op.Resize(inputs[0], None, scales, mode=attributes["mode"], **rules)
-        return None
-
     def _on_sequence(self, node: ir.Node) -> _Item | None:
         op, attributes = self._builder.op, attribute_values(node, self._opset)
         items: list[Any] = [self._item(x) for x in node.inputs if x is not None]
@@ -235,7 +221,8 @@ class _Replay:
     ) -> Sequence[Value]:
         builder, initial = self._builder, [x for x in rest if x is not None]
         true = builder.constant(np.True_)
-        if flag is not None and not (flag.constant and _never_stops(body)):
+        flag = true if flag is None else flag  # Runtimes heed the body's condition even then.
+        if not (flag.constant and _never_stops(body)):
 
             def flagged(iteration: Value, _: Value, *state: Value) -> list[Value]:
                 proceed, *results = self.graph(body, [iteration, true, *state])

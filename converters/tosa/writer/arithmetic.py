@@ -7,6 +7,7 @@ from typing import Final
 
 import numpy as np
 
+from onnx_ferry.converters.tosa.writer.elements import REMAINDER_KEY
 from onnx_ferry.converters.tosa.writer.instructions import (
     Lowerings,
     elementwise,
@@ -79,12 +80,15 @@ def divide(node: Node) -> Value:
     quotient = a * inverse
     if not _is_rounded(node, _ROUNDED_WITHIN):
         return quotient
-    # 41 * (1 / 41) is less than 1. Products of halves are exact, and so give the remainder.
-    remainder = a
-    for first, second in itertools.product(_halves(quotient), _halves(b)):
-        remainder -= first * second
-    corrected = quotient + remainder * inverse
+    corrected = quotient + _remainder(a, b, quotient) * inverse  # 41 * (1 / 41) is less than 1.
     return op.Where(op.IsNaN(corrected), quotient, corrected)
+
+
+def _remainder(a: Value, b: Value, quotient: Value) -> Value:
+    """`a - quotient * b`, unrounded, since products of halves are exact."""
+    for first, second in itertools.product(_halves(quotient), _halves(b)):
+        a -= first * second
+    return a
 
 
 def _is_rounded(node: Node, steps: int) -> bool:
@@ -128,12 +132,24 @@ def power(node: Node) -> Value:
     if x.dtype not in FLOATS:
         raise FerryError(f"a power of {x.dtype} needs one small constant exponent")
     y = y.astype(x.dtype)
-    if x.constant is not None and (x.constant >= 0).all():
+    if _is_positive(x):
         return elementwise("POW", x, y)
-    magnitude = elementwise("POW", op.Abs(x), y)
+    magnitude = elementwise("POW", op.Abs(x), y) if _is_positive(y) else _any_power(op.Abs(x), y)
     half = y * 0.5
     signed = op.Where(op.Floor(half) == half, magnitude, -magnitude)
     return op.Where(x < 0, op.Where(op.Floor(y) == y, signed, math.nan), magnitude)
+
+
+def _is_positive(x: Value) -> bool:
+    return x.constant is not None and bool((x.constant > 0).all())
+
+
+def _any_power(x: Value, y: Value) -> Value:
+    """POW is unpredictable for 0 to a power that is not positive, and for what is not finite."""
+    op = x.builder.op
+    is_usual = (x > 0) & (x < math.inf) & (op.Abs(y) < math.inf)
+    usual = elementwise("POW", op.Where(is_usual, x, 1), op.Where(is_usual, y, 1))
+    return op.Where(is_usual | (y == 0) | (x == 1), usual, op.Exp(y * op.Log(x)))
 
 
 def _repeated_product(x: Value, count: int) -> Value:
@@ -146,10 +162,25 @@ def _repeated_product(x: Value, count: int) -> Value:
 @SELECT.add("Mod")
 def modulo(node: Node) -> Value:
     op, (a, b) = node.op, node.operands
-    rest = a - (truncated(a / b) if a.dtype in FLOATS else a / b) * b
+    if a.dtype in FLOATS:
+        rest = _float_remainder(a, b)
+    else:
+        rest = elementwise("SUB", a, a / b * b)
+        divisors = [math.inf] if b.constant is None else b.constant.ravel().tolist()
+        rest.ir.meta[REMAINDER_KEY] = max(map(abs, divisors))
     if node.attributes["fmod"]:
         return rest
     return op.Where((rest != 0) & op.Xor(rest < 0, b < 0), rest + b, rest)
+
+
+def _float_remainder(a: Value, b: Value) -> Value:
+    """C's fmod. Each round takes 22 bits off the quotient, and may leave a negative rest."""
+    op = a.builder.op
+    rest, size = op.Abs(a), op.Abs(b)
+    for _ in range(2):
+        rest = _remainder(rest, size, op.Round(rest * op.Reciprocal(size)))
+    rest = op.Where(rest < 0, rest + size, rest)
+    return op.Where(op.Abs(a) < size, a, op.Where(a < 0, -rest, rest))
 
 
 def truncated(x: Value) -> Value:

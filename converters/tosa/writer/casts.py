@@ -56,11 +56,16 @@ def cast(node: Node) -> Value:
         bits = tosa("CAST", x, dtype=np.int32)
         return node.op.BitwiseAnd(bits, np.iinfo(x.dtype).max).astype(dtype)
     if x.dtype == np.uint32 and dtype in FLOATS:
-        return x.astype(np.int64).astype(dtype)
+        halves = node.op.BitShift(x, 16, direction="RIGHT"), node.op.BitwiseAnd(x, 2**16 - 1)
+        high, low = (half.astype(np.int32).astype(np.float32) for half in halves)
+        return (high * 2**16 + low).astype(dtype)
     if x.dtype in FLOATS and dtype.kind == "b":
         return x != 0
     if x.dtype in FLOATS and dtype.kind in "iu":  # TOSA's CAST rounds, and saturates.
-        whole = np.int32 if dtype.kind == "i" and dtype.itemsize <= 4 else np.int64
+        if dtype == np.uint32:
+            x = x.astype(np.float32)
+            x = node.op.Where(x < 2**31, x, x - 2**32)
+        whole = np.int32 if dtype.itemsize <= 4 else np.int64
         return tosa("CAST", truncated(x), dtype=whole).astype(dtype)
     if x.dtype.kind == "b" and dtype in FLOATS:
         return x.astype(np.int8).astype(dtype)

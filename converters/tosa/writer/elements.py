@@ -2,7 +2,8 @@
 
 Each integer tensor gets bounds, from those of its operands. An int64 whose bounds exceed int32
 still has its low 32 bits right, as long as it is only added, multiplied or moved. That is enough
-for an index, or a cast to fewer bits; any other use is an obstacle.
+for an index, or a cast to fewer bits; any other use is an obstacle. One that is cast from a float
+saturates instead, which is enough for a clamp.
 """
 
 import itertools
@@ -15,13 +16,15 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_ferry.converters.tosa.schema import DTYPES
-from onnx_ferry.converters.tosa.writer.instructions import ELEMENT_KEY, OBSTACLE_KEY
+from onnx_ferry.converters.tosa.writer.instructions import DOMAIN, ELEMENT_KEY, OBSTACLE_KEY
 from onnx_ferry.graphs.rewriting.editor import bodies_of
 from onnx_ferry.graphs.rewriting.inspection import integers, layer_name, shape_of
-from onnx_ferry.graphs.types.tensor_type import DType, TensorType, as_dtype, type_name
+from onnx_ferry.graphs.types.tensor_type import FLOATS, DType, TensorType, as_dtype, type_name
 
 TRIPS_KEY: Final = "tosa.trips"
 """In a WHILE_LOOP's `meta`: how often it runs at most, if that is known."""
+REMAINDER_KEY: Final = "tosa.remainder"
+"""In the `meta` of a SUB's result: it is a remainder, and its divisor is at most this large."""
 
 _Bounds: TypeAlias = tuple[float, float]
 _INT32: Final = (-(2**31), 2**31 - 1)
@@ -36,10 +39,13 @@ _ELEMENTS: Final = {
 _MOVING: Final = """
     CONCAT GATHER Identity PAD RESHAPE REVERSE SCATTER SELECT SLICE TILE TRANSPOSE
 """.split()
+_SUMS: Final = ("ADD", "NEGATE", "REDUCE_SUM", "SUB")
 _KEEPS_LOW_BITS: Final = {
     *_MOVING,
-    *"ADD BITWISE_AND BITWISE_NOT BITWISE_OR BITWISE_XOR MUL NEGATE REDUCE_SUM SUB".split(),
+    *_SUMS,
+    *"BITWISE_AND BITWISE_NOT BITWISE_OR BITWISE_XOR MUL".split(),
 }
+_KEEPS_ORDER: Final = {*_MOVING, "MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN"}
 _MONOTONIC: Final[dict[str, Callable[..., float]]] = {
     "ADD": operator.add,
     "MAXIMUM": max,
@@ -69,6 +75,7 @@ def narrow(graph: ir.Graph) -> list[str]:
         f"{side} {x.name!r} is {TensorType(_dtype(x), shape_of(x))}, which TOSA lacks; it is now "
         + element_of(x).lower()
         + ", with the same bits" * (_dtype(x).kind == "u")
+        + ", which its numbers must fit" * (_dtype(x).kind == "i" and side == "input")
         for side, ports in (("input", graph.inputs), ("output", graph.outputs))
         for x in ports
         if _dtype(x) == np.int64 or _dtype(x).kind == "u"
@@ -86,18 +93,20 @@ def _check_bounds(graph: ir.Graph) -> list[str]:
     """An int64 input holds any int32. A sum of a mask is only safe if it holds less than that."""
     full, modest = _Analysis(), _Analysis()
     full.graph(graph, [_INT32 if _is_narrowed(x) else _range(x) for x in graph.inputs])
-    if not full.unsafe:
+    if not (full.unsafe or full.risks):
         return []
     modest.graph(graph, [_MODEST if _is_narrowed(x) else _range(x) for x in graph.inputs])
     results = [y.producer() for y in graph.outputs if _is_narrowed(y) and not _fits(full.of(y))]
     for node in filter(None, (*modest.unsafe, *results)):
         node.meta[OBSTACLE_KEY] = (
-            "TOSA has no int64, and the numbers here may not fit int32; "
+            "TOSA has no int64 or uint32, and the numbers here may not fit int32; "
             "if they do, cast them to int32 in the model"
         )
+    assumption = f"which is safe while no int64 input exceeds {_MODEST[1]} in magnitude"
+    risks = {assumption: full.unsafe[0]} if full.unsafe else {}
     return [
-        f"node {layer_name(full.unsafe[0])!r} now computes in int32, "
-        f"which is safe while no int64 input exceeds {_MODEST[1]} in magnitude"
+        f"node {layer_name(node)!r} now computes in int32, {risk}"
+        for risk, node in (risks | modest.risks).items()
     ]
 
 
@@ -119,7 +128,10 @@ class _Analysis:
 
     def __init__(self) -> None:
         self.unsafe: list[ir.Node] = []
+        self.risks: dict[str, ir.Node] = {}
+        """The first node at which low bits may be wrong, for each cause."""
         self._bounds: dict[ir.Value, _Bounds] = {}
+        self._saturated: set[ir.Value] = set()
 
     def of(self, x: ir.Value) -> _Bounds:
         if x not in self._bounds and x.const_value is not None and _dtype(x).kind in "biu":
@@ -130,21 +142,36 @@ class _Analysis:
     def graph(self, graph: ir.Graph, arguments: Sequence[_Bounds]) -> list[_Bounds]:
         self._bounds.update(zip(graph.inputs, arguments, strict=True))
         for node in graph:
+            if node.domain != DOMAIN and node.op_type != "Identity":
+                # It is refused for its own cause, which the nodes that read it don't share.
+                self._bounds |= dict.fromkeys(node.outputs, (0, 0))
+                continue
             inputs = [x for x in node.inputs if x is not None]
-            is_cast_down = node.op_type == "CAST" and _dtype(node.outputs[0]).kind in "iu"
-            if node.op_type not in _KEEPS_LOW_BITS and not is_cast_down:
-                self._require_fit(node, inputs)
+            self._check_operands(node, inputs)
             for y, bounds in zip(node.outputs, self._results(node, inputs), strict=False):
                 low, high = _range(y)
                 self._bounds[y] = bounds if low <= bounds[0] <= bounds[1] <= high else (low, high)
+            if node.op_type in _SUMS and self._too_wide(node.outputs):
+                self.risks.setdefault("which is safe while its sum fits int32", node)
         for y in graph.outputs:
-            if producer := y.producer():
-                self._require_fit(producer, [y])
+            if (producer := y.producer()) and self._too_wide([y]):
+                self.unsafe.append(producer)
         return [self.of(y) for y in graph.outputs]
 
-    def _require_fit(self, node: ir.Node, values: Iterable[ir.Value]) -> None:
-        if any(_is_narrowed(x) and not _fits(self.of(x)) for x in values):
+    def _too_wide(self, values: Iterable[ir.Value]) -> set[ir.Value]:
+        return {x for x in values if _is_narrowed(x) and not _fits(self.of(x))}
+
+    def _check_operands(self, node: ir.Node, inputs: Sequence[ir.Value]) -> None:
+        name, wide = node.op_type, self._too_wide(inputs)
+        is_cast_down = name == "CAST" and _dtype(node.outputs[0]).kind in "iu"
+        if (is_cast_down and _dtype(inputs[0]) in FLOATS) or (
+            name in _KEEPS_ORDER and wide <= self._saturated
+        ):
+            self._saturated.update(node.outputs)
+        elif wide and name not in _KEEPS_LOW_BITS and not is_cast_down:
             self.unsafe.append(node)
+        elif wide & self._saturated:
+            self.risks.setdefault("which is safe while the floats cast to int64 fit int32", node)
 
     def _results(self, node: ir.Node, inputs: Sequence[ir.Value]) -> Sequence[_Bounds]:
         name = node.op_type
@@ -156,6 +183,8 @@ class _Analysis:
         y, operands = node.outputs[0], [self.of(x) for x in inputs]
         if _dtype(y).kind not in "iu" or not inputs:
             return []
+        if (divisor := y.meta.get(REMAINDER_KEY)) is not None:
+            return [(max(min(operands[0][0], 0), -divisor), min(max(operands[0][1], 0), divisor))]
         if name in _MOVING:
             data = [x for x in inputs if x.dtype == y.dtype and element_of(x) != "SHAPE"]
             return [_hull(map(self.of, data))]
@@ -171,7 +200,7 @@ class _Analysis:
             "ARGMAX": (0, length - 1),
             "BITWISE_AND": (0, operands[-1][1]) if operands[-1][0] >= 0 else _UNKNOWN,
             "CAST": (low, high),
-            "INTDIV": (low, high) if operands[-1][0] > 0 and low <= 0 else (-largest, largest),
+            "INTDIV": _hull([(low, high), (0, 0) if operands[-1][0] > 0 else (-largest, largest)]),
             "REDUCE_SUM": (low * length, high * length),
         }
         return [others.get(name, _UNKNOWN)]

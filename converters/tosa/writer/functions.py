@@ -15,6 +15,8 @@ from onnx_ferry.graphs.value import Value
 
 ARRANGE, SELECT = Lowerings(), Lowerings()
 
+_HUGE: Final = 1e18  # Its square is still finite.
+
 
 def _gelu(op: StandardOps, x: Value, approximate: str) -> Value:
     if approximate == "tanh":
@@ -31,13 +33,30 @@ def _is_inf(op: StandardOps, x: Value, detect_negative: int, detect_positive: in
 
 def _arc_tangent(op: StandardOps, x: Value) -> Value:
     """Halving the angle twice brings it below pi / 8, where the series soon ends."""
-    t = op.Clip(x, -1e18, 1e18)
+    t = op.Clip(x, -_HUGE, _HUGE)
     for _ in range(2):
         t /= op.Sqrt(t * t + 1) + 1
     square, series = t * t, t * t / -19 + 1 / 17
     for power in range(7, -1, -1):
         series = series * square + (-1) ** power / (2 * power + 1)
     return t * series * 4
+
+
+def _log1p(op: StandardOps, x: Value) -> Value:
+    """The factor makes up for the rounding of the sum."""
+    total = x + 1
+    return op.Where(total == 1, x, op.Log(total) * op.Where(x < 1, x / (total - 1), 1))
+
+
+def _area_sine(op: StandardOps, x: Value) -> Value:
+    size = op.Abs(x)
+    near = _log1p(op, size + x * x / (op.Sqrt(x * x + 1) + 1))
+    return op.Sign(x) * op.Where(size < _HUGE, near, op.Log(size) + math.log(2))
+
+
+def _area_cosine(op: StandardOps, x: Value) -> Value:
+    near = _log1p(op, x - 1 + op.Sqrt(x - 1) * op.Sqrt(x + 1))
+    return op.Where(x < _HUGE, near, op.Log(x) + math.log(2))
 
 
 def _hardmax(op: StandardOps, x: Value, axis: int) -> Value:
@@ -62,8 +81,11 @@ def _lp_normalization(op: StandardOps, x: Value, axis: int, p: int) -> Value:
 
 _FORMULAS: Final[dict[str, Callable[..., Value]]] = {
     "Acos": lambda op, x: op.Atan(op.Sqrt((1 - x) / (1 + x))) * 2,
+    "Acosh": _area_cosine,
     "Asin": lambda op, x: op.Atan(x / op.Sqrt((1 - x) * (1 + x))),
+    "Asinh": _area_sine,
     "Atan": _arc_tangent,
+    "Atanh": lambda op, x: (_log1p(op, x) - _log1p(op, -x)) * 0.5,
     "Celu": lambda op, x, alpha: op.Elu(x / alpha) * alpha,
     "Cosh": lambda op, x: (op.Exp(x) + op.Exp(-x)) * 0.5,
     "Elu": lambda op, x, alpha: op.Where(x < 0, (op.Exp(x) - 1) * alpha, x),

@@ -54,16 +54,29 @@ def integer_max_pool(node: Node) -> Value:
 def average_pool(node: Node) -> Value:
     x = channels_last(node.operands[0])
     axes = _axes(node, x, node.output.static_shape[2:])
-    if any(axis.dilation > 1 for axis in axes):
-        raise FerryError("TOSA has no dilated average")
     if node.attributes["count_include_pad"]:  # What ceil_mode adds is still not counted.
         stated = node.attributes.get("pads")
         for index, axis in enumerate(axes):
             after = max(axis.after(x.static_shape[index + 1]), 0)
             after = min(after, stated[len(axes) + index]) if stated else after * _is_same(node)
             x, axes[index] = padded(x, index + 1, axis.before, after), replace(axis, before=0)
+    if any(axis.dilation > 1 for axis in axes):
+        ones = node.builder.constant(np.ones([1, *x.static_shape[1:-1], 1], np.float32))
+        sums, counts = (_by_taps(node.op.Sum, y, axes, 0) for y in (x.astype(np.float32), ones))
+        return channels_first((sums / counts).astype(x.dtype))
     zeros = [np.zeros(1, x.dtype)] * 2
     return channels_first(_axis_by_axis(functools.partial(_average, zeros), x, axes))
+
+
+@ARRANGE.add("GlobalLpPool", "LpPool")
+def norm_pool(node: Node) -> Value:
+    op, (x,), p = node.op, node.operands, node.attributes["p"]
+    powers = op.Pow(op.Abs(channels_last(x).astype(np.float32)), float(p))
+    if node.op_type == "LpPool":
+        sums = _by_taps(op.Sum, powers, _axes(node, powers, node.output.static_shape[2:]), 0)
+    else:
+        sums = op.ReduceSum(powers, range(1, x.ndim - 1))
+    return channels_first(op.Pow(sums, 1 / p).astype(x.dtype))
 
 
 def _is_same(node: Node) -> bool:
@@ -104,14 +117,19 @@ def _maximum(node: Node, x: Value, axes: Sequence[Axis]) -> Value:
     if all(a.dilation == 1 and max(a.before, a.after(n)) < a.kernel for a, n in _sized(x, axes)):
         return _pool("MAX_POOL2D", x, axes, nan_mode=nan_mode(node))
     least = -np.inf if x.dtype in FLOATS else np.iinfo(x.dtype).min
+    return _by_taps(lambda *taps: node.op.Max(*taps, nan=node.attributes.get("nan")), x, axes, least)
+
+
+def _by_taps(combine: Callable[..., Value], x: Value, axes: Sequence[Axis], fill: float) -> Value:
+    """A pool of any window, from one slice for each place in it."""
     for index, (axis, size) in enumerate(_sized(x, axes), 1):
-        x = padded(x, index, axis.before, max(axis.after(size), 0), least)
+        x = padded(x, index, axis.before, max(axis.after(size), 0), fill)
         starts, length = (
             range(0, axis.kernel * axis.dilation, axis.dilation),
             (axis.count - 1) * axis.stride + 1,
         )
         taps = (sliced(x, index, start, start + length, axis.stride) for start in starts)
-        x = node.op.Max(*taps, nan=node.attributes.get("nan"))
+        x = combine(*taps)
     return x
 
 

@@ -55,6 +55,10 @@ def reduction(node: Node) -> Value:
         return reshaped(_FORMULAS[kind](node.op, x, axes), node.output.static_shape)
     name = (_LOGICAL if x.dtype.kind == "b" else _NAMES)[kind]
     settings = {"nan_mode": nan_mode(node)} if name in ("MAX", "MIN") else {}
+    if x.dtype == np.uint32 and settings:  # With the top bit flipped, int32 has the same order.
+        flipped = node.op.BitwiseXor(x, 2**31).astype(np.int32)
+        x = node.op[node.ir.op_type](flipped, axes).astype(np.uint32)
+        x = node.op.BitwiseXor(x, 2**31)
     for axis in [axis for axis in axes if x.shape[axis] != 1]:
         shape = [1 if index == axis else size for index, size in enumerate(x.static_shape)]
         x = tosa(f"REDUCE_{name}", x, shape=shape, axis=axis, **settings)

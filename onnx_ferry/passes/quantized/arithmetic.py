@@ -110,7 +110,7 @@ def softmax(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
     places = x.holding(below, zero=-half).on(span)
     exponents = (np.linspace(-_ONE, _ONE, 513) - (_ONE - 1)) * span.scale
     # Its root is tabulated, because a long tail of small powers adds up.
-    roots = interpolated(places.values, np.exp(exponents / 2)).within(_ONE)
+    roots = interpolated(places.values, np.exp(exponents.clip(max=1) / 2)).within(_ONE)
     powers = roots * roots
     # The coarser the total, the more bits the quotient has, which a flat distribution needs.
     step = min(grid.scale, 2**-8) if grid else 2**-8
@@ -124,13 +124,19 @@ def _standardized(x: Fixed, axes: Sequence[int], epsilon: float) -> Fixed:
     """Each group is first divided by its largest deviation, so that any variance keeps its bits."""
     op, count = x.values.builder.op, math.prod(x.values.static_shape[axis] for axis in axes)
     mean = _sum(x, axes).scaled(1 / count)
-    x = x.filling(_ONE // 2)
+    is_coarse = x.is_uniform and x.limit / x.grid.scale <= _ONE // 2
+    x = x.filling(_ONE // 2 if is_coarse else WIDE)
     centred = x.values - mean.on(x.grid).values
     noise = math.sqrt(epsilon) / x.grid.scale
-    if noise > _ONE:
+    if noise > (_ONE if is_coarse else 2 * WIDE):
         raise FerryError("its epsilon outweighs every variance")
     largest = op.Max(op.ReduceMax(op.Abs(centred), axes), max(math.ceil(noise), 1))
-    unit, floor = centred * _ONE / largest, round(noise * _ONE) / largest
+    if is_coarse:
+        unit, floor = centred * _ONE / largest, round(noise * _ONE) / largest
+    else:  # Only the bits that a group's deviations don't need are dropped.
+        step = largest / _ONE + 1
+        largest /= step
+        unit, floor = centred / step * _ONE / largest, round(noise) / step * _ONE / largest
     squares = Fixed(unit * unit, 1.0, 0, _ONE**2).on(Grid(2.0 * count))
     variance = op.ReduceSum(squares.values, axes) + floor * floor / 2  # Half of it, to fit.
     root = variance / _ONE + _ONE // 2

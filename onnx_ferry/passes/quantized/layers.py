@@ -1,6 +1,7 @@
 """Convolutions, matrix products, pools and resizing, in integers."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Final
 
 import numpy as np
@@ -35,8 +36,8 @@ def integer_convolution(node: Node) -> FerryOperator:
         return IntegerConv(
             strides=strides, dilations=dilations, pads=pads, groups=settings["group"]
         )
-    if "output_shape" in settings or settings["auto_pad"].startswith("SAME") or max(dilations) > 1:
-        raise FerryError("only explicit pads and no dilation have an integer form")
+    if "output_shape" in settings or settings["auto_pad"].startswith("SAME"):
+        raise FerryError("only explicit pads have an integer form")
     cut = np.reshape(settings.get("pads") or [0] * 2 * len(kernel), (2, -1))
     cut[1] -= settings.get("output_padding", 0)
     return IntegerConvTranspose(strides=strides, pads=tuple(cut.ravel().tolist()))
@@ -47,6 +48,7 @@ def convolution(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixe
     if node.op_type == "Conv":
         weights = w.transposed([0, *range(2, y.ndim), 1])
     else:
+        w = _undilated(w, node.attributes.get("dilations") or [1])
         weights = _ungrouped(w, node.attributes["group"]).transposed([*range(1, y.ndim), 0])
     sums = _sums(integer_convolution(node), x.holding(channels_last(x.values)), weights, 0)
     column = (-1, *[1] * (y.ndim - 2))
@@ -54,6 +56,19 @@ def convolution(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixe
     for bias in node.operands[2:]:
         result += Fixed.constant(y.builder, tracer.real(bias).reshape(column))
     return result
+
+
+def _undilated(w: Fixed, dilations: Sequence[int]) -> Fixed:
+    """A transposed convolution's weights, with zeros between the taps."""
+    if max(dilations) == 1:
+        return w
+    inputs, outputs, *kernel = w.values.static_shape
+    if w.values.constant is None or math.prod(np.shape(w.zero)[-len(kernel) :]) > 1:
+        raise FerryError("a dilation needs constant weights with one zero point a channel")
+    spans = (np.array(kernel) - 1) * dilations + 1
+    dense = np.full((inputs, outputs, *spans), w.zero, w.values.dtype)
+    dense[tuple(slice(None, None, step) for step in (1, 1, *dilations))] = w.values.constant
+    return w.holding(w.values.builder.constant(dense))
 
 
 def _ungrouped(w: Fixed, groups: int) -> Fixed:

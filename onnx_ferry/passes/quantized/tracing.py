@@ -55,15 +55,20 @@ class Tracer:
         node, self._visits = self._node.producer(y), self._visits + 1
         if y.constant is not None:
             return Fixed.constant(y.builder, y.constant)
-        if node is None or self._visits > _MOST_NODES:
+        if node is None:
             raise FerryError("its input is not quantized")
+        if self._visits > _MOST_NODES:
+            raise FerryError(f"over {_MOST_NODES} nodes lie between two quantizations")
         if node.op_type == "DequantizeLinear":
             return _dequantized(node)
         is_cheap = node.op_type in ("Add", "Div", "Identity", "Mul", "Sub") and grid is None
         if (column := self.column(y)) is not None and not (is_cheap and self._is_affine(node)):
             return self._tabulated(*column, y, grid)
         if node.op_type not in self._rules:
-            raise FerryError(f"{node.ir.op_type} has no integer form")
+            unless = " unless its operand is quantized to 8 bits" * (
+                node.op_type in ELEMENTWISE and len(node.operands) == 1
+            )
+            raise FerryError(f"{node.ir.op_type} has no integer form{unless}")
         with y.builder.named(layer_name(node.ir)):
             return self._rules[node.op_type](self, node, y, grid)
 

@@ -17,6 +17,10 @@ UNARY = """
     MaxPool<kernel_shape=[2,3],dilations=[2,2],pads=[1,0,0,1]>
     AveragePool<kernel_shape=[3,3],strides=[2,2],auto_pad="SAME_LOWER">
     AveragePool<kernel_shape=[3,3],strides=[3,3],pads=[1,1,1,1],ceil_mode=1,count_include_pad=1>
+    AveragePool<kernel_shape=[2,3],dilations=[2,2],strides=[2,3],pads=[1,0,0,1],ceil_mode=1>
+    AveragePool<kernel_shape=[2,3],dilations=[3,1],pads=[1,0,0,1],count_include_pad=1>
+    LpPool<kernel_shape=[3,2],strides=[2,1],pads=[1,0,0,1],p=3> GlobalLpPool
+    MeanVarianceNormalization
 """.split()
 CASES = {
     "Conv<strides=[2,3],pads=[1,0,2,1],dilations=[2,1]>": (IMAGE, normal(3, 4, 2, 2), normal(3)),
@@ -32,6 +36,7 @@ CASES = {
     ),
     "ConvTranspose<strides=[2,2],group=2,dilations=[1,2]>": (IMAGE, normal(4, 3, 3, 2)),
     'ConvTranspose<strides=[2],auto_pad="SAME_UPPER">': (LINE, normal(4, 3, 3)),
+    'ConvTranspose<strides=[2],auto_pad="SAME_LOWER",output_padding=[1]>': (LINE, normal(4, 3, 4)),
     "ConvTranspose<pads=[3,2,0,0]>": (IMAGE, normal(4, 3, 2, 2)),
     "AveragePool<kernel_shape=[2,2,3],pads=[1,0,1,0,1,1]>": (VOLUME,),
     "MatMul": (IMAGE, normal(4, 9, 2)),
@@ -124,6 +129,7 @@ def test_a_quotient_that_is_rounded_has_its_last_bit_right():
     ("opset", "head", "constants"),
     [
         (9, 'Upsample<mode="linear">', [np.float32([1, 1, 2, 3])]),
+        (10, 'Resize<mode="linear">', [np.float32([1, 1, 0.5, 2])]),
         (10, "Clip<min=-0.5>", []),
         (11, "Softmax", []),
         (12, "ReduceSum<axes=[1]>", []),

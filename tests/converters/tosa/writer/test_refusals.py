@@ -42,11 +42,11 @@ def test_one_message_lists_every_obstacle():
 
 def test_the_refusals_of_several_rules_are_listed_together():
     nodes = """
-        [p] a = AveragePool<kernel_shape=[2],dilations=[2]>(x)
+        [p] m, a = MaxPool<kernel_shape=[2]>(x)
         [w] b = Cast<to=11>(x) [k] y = MaxPool<kernel_shape=[9000]>(x)
     """
     text = refusal(model_of(nodes, {"x": normal(1, 1, 9001)}, outputs="aby"))
-    assert "node 'p': AveragePool: TOSA has no dilated average" in text
+    assert "node 'p': MaxPool: TOSA's pool gives no indices" in text
     assert "node 'w': TOSA has no float64" in text
     assert "node 'k': the kernel [1, 9000] exceeds TOSA's limit of 8192" in text
 
@@ -74,7 +74,7 @@ def test_indices_narrow_and_the_ports_are_named():
     model = model_of(nodes, {"x": X, "i": IDS}, {"one": 1})
     assert elements(assert_computes_alike(model, X, IDS)) <= {"BOOL", "FP32", "INT32", "SHAPE"}
     assert written(model)[1] == [
-        "input 'i' is int64[2, 2], which TOSA lacks; it is now int32",
+        "input 'i' is int64[2, 2], which TOSA lacks; it is now int32, which its numbers must fit",
         "output 'y' is int64[1, 2, 2], which TOSA lacks; it is now int32",
     ]
 
@@ -98,3 +98,36 @@ def test_the_sum_of_a_mask_narrows_and_says_what_it_assumes():
 def test_what_may_need_64_bits_is_refused(nodes):
     model = model_of(nodes, {"i": IDS, "n": IDS.astype(np.int32)}, {"large": 2**32})
     assert "may not fit int32" in refusal(model)
+
+
+def test_a_clamped_cast_of_floats_narrows_without_a_risk():
+    x = np.float32([3e9, 5.5, -4e10])
+    model = model_of("w = Cast<to=7>(x) y = Clip(w, low, high)", {"x": x}, {"low": -1, "high": 9})
+    assert run_file(written(model)[0], x)[0].tolist() == [9, 5, -1]
+    assert len(written(model)[1]) == 1  # The output's type.
+
+
+@pytest.mark.parametrize("divisor", [7, -7])
+def test_a_remainder_narrows_for_every_int32(divisor):
+    i = np.array([2**31 - 1, -(2**31), 5, -5, 0])
+    model = model_of("y = Mod(i, n)", {"i": i}, {"n": divisor})
+    assert_computes_alike(model, i)
+    assert len(written(model)[1]) == 2  # The ports' types.
+
+
+@pytest.mark.parametrize(
+    ("nodes", "risk"),
+    [
+        ("w = Cast<to=7>(x) [k] y = Cast<to=6>(w)", "the floats cast to int64 fit int32"),
+        ("p = Mul(i, prime) [k] s = Add(p, i) y = Cast<to=6>(s)", "its sum fits int32"),
+    ],
+)
+def test_low_bits_that_may_be_wrong_are_warned_of(nodes, risk):
+    first = written(model_of(nodes, {"x": X, "i": IDS}, {"prime": 805459861}))[1][0]
+    assert first.startswith("node 'k' now computes in int32")
+    assert risk in first
+
+
+def test_an_input_that_becomes_a_constant_is_named():
+    model = model_of("y = Add(x, offset)", {"x": X, "offset": X}, {"offset": X})
+    assert written(model)[1] == ["inputs that have defaults are now constants: ['offset']"]
