@@ -31,6 +31,7 @@ from onnx_ferry.converters.tosa.writer import (
     resize,
     unsigned,
 )
+from onnx_ferry.converters.tosa.writer.doubles import in_float32
 from onnx_ferry.converters.tosa.writer.elements import narrow
 from onnx_ferry.converters.tosa.writer.emitter import emit
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings
@@ -86,11 +87,15 @@ def _by_body(node: Node) -> Sequence[Value]:
 LOWERED: Final = Rewrites(_BODIES, _SELECT, AS_QDQ).operators
 """The operators that have a rule."""
 
+_DOUBLES: Final = Lowerings()
+_DOUBLES.add(*filter(None, LOWERED - {*OPERATORS, "If", "Loop"}))(in_float32)
+
 
 def write(model: ir.Model, state: Mapping[str | None, Array]) -> tuple[bytes, list[str]]:
     """The file for a typed graph, which is used up, and the warnings that go with it."""
     if not has_fixed_shapes(model.graph):
         refuse_obstacles(model.graph, LOWERED)
+    run_passes(model, [_DOUBLES, common.RemoveUnusedNodesPass()])
     compute_in_integers(model)
     simplify(model)
     run_passes(
@@ -108,7 +113,8 @@ def write(model: ir.Model, state: Mapping[str | None, Array]) -> tuple[bytes, li
     )
     changed_ports = narrow(model.graph)
     refuse_obstacles(model.graph, {"Identity"})
-    return emit(model.graph, state), [*model.meta.get(WARNINGS_KEY, ()), *changed_ports]
+    warnings = dict.fromkeys([*model.meta.get(WARNINGS_KEY, ()), *changed_ports])
+    return emit(model.graph, state), list(warnings)
 
 
 def _until_done(rules: Rewrites) -> ir.passes.PassBase:

@@ -117,7 +117,8 @@ def _maximum(node: Node, x: Value, axes: Sequence[Axis]) -> Value:
     if all(a.dilation == 1 and max(a.before, a.after(n)) < a.kernel for a, n in _sized(x, axes)):
         return _pool("MAX_POOL2D", x, axes, nan_mode=nan_mode(node))
     least = -np.inf if x.dtype in FLOATS else np.iinfo(x.dtype).min
-    return _by_taps(lambda *taps: node.op.Max(*taps, nan=node.attributes.get("nan")), x, axes, least)
+    nan = node.attributes.get("nan")
+    return _by_taps(lambda *taps: node.op.Max(*taps, nan=nan), x, axes, least)
 
 
 def _by_taps(combine: Callable[..., Value], x: Value, axes: Sequence[Axis], fill: float) -> Value:

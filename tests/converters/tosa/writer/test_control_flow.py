@@ -102,7 +102,8 @@ def test_operators_that_tosa_lacks_are_written_as_their_bodies():
 
 def test_a_loop_without_a_first_condition_still_stops_when_its_body_says():
     nodes = """
-        y = Loop(count, "", x) <body = b (int64 i, bool c, float[2,3] s) => (bool d, float[2,3] r) {
+        y = Loop(count, "", x) <
+          body = b (int64 i, bool c, float[2,3] s) => (bool d, float[2,3] r) {
             r = Add(s, s) d = Less(i, one) }>
     """
     data = assert_computes_alike(model_of(nodes, {"x": X}, {"count": 5, "one": 1}), X)

@@ -131,3 +131,13 @@ def test_low_bits_that_may_be_wrong_are_warned_of(nodes, risk):
 def test_an_input_that_becomes_a_constant_is_named():
     model = model_of("y = Add(x, offset)", {"x": X, "offset": X}, {"offset": X})
     assert written(model)[1] == ["inputs that have defaults are now constants: ['offset']"]
+
+
+def test_float64_between_floats_narrows_with_a_warning():
+    nodes = "d = Cast<to=11>(x) s = Mul(d, d) t = Add(s, third) [k] y = Cast<to=1>(t)"
+    model = model_of(nodes, {"x": X}, {"third": 1 / 3})
+    assert_computes_alike(model, X)
+    assert written(model)[1] == [
+        "node 'k' (Cast): TOSA has no float64, so what leads to it is computed in float32"
+    ]
+    assert "no float64" in refusal(model_of(nodes, {"x": IDS.astype(np.int32)}, {"third": 1 / 3}))
