@@ -26,6 +26,7 @@ from onnx_ferry.runtime.trials import replaces_initializers
 BridgeName: TypeAlias = Literal["auto", "direct", "pyop"]
 
 _CPU = "CPUExecutionProvider"
+_AZURE = "AzureExecutionProvider"  # First among the available ones, though it takes no nodes.
 _NO_OPTIMIZATION = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
 _MAX_EMBEDDED_BYTES = 2**27  # A session keeps such weights twice; it maps larger ones from disk.
 _LOADED_TOO_EARLY = (
@@ -110,8 +111,9 @@ def _planners(
     providers: Sequence[Any] | None = None,
 ) -> Sequence[Planner]:
     """Fused kernels would take nodes from another provider, and spoil a saved optimized model."""
-    first = providers[0] if providers else _CPU
-    if bridge is not direct.kernel_nodes or (first if isinstance(first, str) else first[0]) != _CPU:
+    names = (item if isinstance(item, str) else item[0] for item in providers or ())
+    first = next((name for name in names if name != _AZURE), _CPU)
+    if bridge is not direct.kernel_nodes or first != _CPU:
         return ()
     if options is None:
         return PLANNERS

@@ -136,6 +136,11 @@ def test_another_provider_keeps_its_nodes(provider):
     assert sessions._planners(direct.kernel_nodes, None, [cpu, provider]) == PLANNERS
 
 
+def test_the_default_list_of_providers_fuses():
+    providers = ["AzureExecutionProvider", "CPUExecutionProvider"]
+    assert sessions._planners(direct.kernel_nodes, None, providers) == PLANNERS
+
+
 def test_an_optimized_model_holds_no_fused_kernel(tmp_path):
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
