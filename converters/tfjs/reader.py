@@ -49,8 +49,13 @@ def read(data: bytes, path: Path) -> SourceModel:
         raise FerryError(f"not valid JSON: {error}") from None
     if is_layers_model(model):
         return read_layers_model(model, path)
+    if "class_name" in model and "modelTopology" not in model:
+        raise FerryError(
+            "this is a topology without weights, as Keras's to_json() writes; "
+            "tensorflowjs_converter --input_format=keras makes a model.json of the whole model"
+        )
     if "node" not in field(model, "modelTopology", dict):
-        raise FerryError("not a TensorFlow.js graph model: it has no modelTopology with nodes")
+        raise FerryError("not a TensorFlow.js model: it has no modelTopology with nodes or layers")
 
     obstacles = []
     try:

@@ -131,7 +131,7 @@ def test_one_format_under_the_identifier_of_another(tmp_path):
     assert isinstance(outcome(tmp_path, tosa.replace(b"TOSA", b"MSL2", 1)), str)
     # Which field fails first depends on where the writer happened to put it.
     assert re.search("TOSA|damaged", outcome(tmp_path, ms.replace(b"MSL2", b"TOSA", 1)))
-    assert "not a TensorFlow.js graph model" in outcome(tmp_path, b'{"name": "a-package"}')
+    assert "not a TensorFlow.js model" in outcome(tmp_path, b'{"name": "a-package"}')
 
 
 @pytest.mark.parametrize(

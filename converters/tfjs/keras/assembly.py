@@ -29,7 +29,7 @@ class Assembly:
     """Tensors have their names for keys, and weights `(name, 0)`."""
 
     def __init__(self, weights: Mapping[str, Array] | None) -> None:
-        self._weights, self._weight_names = weights, WeightNames(weights or ())
+        self._weights, self.weight_names = weights, WeightNames(weights or ())
         self._tensors: dict[TensorKey, SourceTensor] = {}
         self._nodes: list[SourceNode] = []
         self._inputs: list[str] = []
@@ -76,7 +76,7 @@ class Assembly:
         if self._weights is None:  # The model is refused for its shards already.
             return role, 0
         try:
-            name = self._weight_names.find(scopes, role, number)
+            name = self.weight_names.find(scopes, role, number)
         except FerryError as error:
             return self.refused(scopes[0], str(error))
         data = self._weights[name]

@@ -9,6 +9,7 @@ from onnx_ferry.converters.tfjs.keras.assembly import Assembly
 from onnx_ferry.converters.tfjs.keras.config import Activation, options_of
 from onnx_ferry.converters.tfjs.keras.masking import Flow
 from onnx_ferry.converters.tfjs.keras.topology import Layer
+from onnx_ferry.converters.tfjs.keras.weights import WeightNames
 from onnx_ferry.errors import FerryError
 
 _STATES = {"ConvLSTM2D": "hc", "GRU": "h", "LSTM": "hc", "SimpleRNN": "h"}
@@ -38,7 +39,7 @@ def add_recurrent(
     as_keras: bool,
 ) -> list[Flow]:
     """The node takes the sequence, its mask, three weights for each cell, and then the states."""
-    directions = _directions(layer, scopes, as_keras)
+    directions = _directions(layer, scopes, assembly.weight_names, as_keras)
     options = options_of(directions[0][0].kind, directions[0][0].config, as_keras)
     stacks, weights, variables = [], [], []
     for side, (part, part_scopes, backwards) in enumerate(directions):
@@ -88,7 +89,7 @@ def is_stateful(layer: Layer) -> bool:
 
 
 def _directions(
-    layer: Layer, scopes: Sequence[str], as_keras: bool
+    layer: Layer, scopes: Sequence[str], weights: WeightNames, as_keras: bool
 ) -> list[tuple[Layer, Sequence[str], bool]]:
     """Each recurrent layer that runs, its weights' scopes, and whether it runs backwards."""
 
@@ -99,8 +100,10 @@ def _directions(
         return [(layer, scopes, backwards(layer))]
     first, last = layer.inner[0], layer.inner[-1]
     names = [[f"forward_{first.name}"], [f"backward_{first.name}"]]
+    if not as_keras and f"{scopes[0]}/{names[1][0]}" in weights:
+        last = first  # TensorFlow.js loads these weights, and never reads `backward_layer`.
     if first is not last:  # Keras 3 states both layers, under the names that their weights have.
-        names = [[*names[0], first.name], [*names[1], last.name]]
+        names = [[*names[0], first.name], [*names[1], f"backward_{last.name}", last.name]]
     ahead, back = ([f"{scope}/{name}" for scope in scopes for name in pair] for pair in names)
     return [
         (first, ahead, backwards(first)),

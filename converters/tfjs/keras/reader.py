@@ -50,8 +50,8 @@ def read_layers_model(document: Json, path: Path) -> LayersModel:
     except FerryError as error:
         weights, shards, faults = None, [], [Obstacle(str(error))]
     assembly = Assembly(weights)
-    outputs = _Tracer(assembly, parser, str(topology.get("keras_version"))).model(model.network)
-    graph, obstacles = assembly.finish(model.name, outputs)
+    tracer = _Tracer(assembly, parser, str(topology.get("keras_version")))
+    graph, obstacles = assembly.finish(model.name, tracer.model(model.name, model.network))
     version = field(document, "generatedBy", str) or "unknown"
     return LayersModel(version, graph, [*faults, *obstacles], shards)
 
@@ -59,15 +59,17 @@ def read_layers_model(document: Json, path: Path) -> LayersModel:
 class _Place(NamedTuple):
     """What surrounds a call."""
 
-    model: str = ""
+    models: tuple[str, ...]
+    """The outermost first."""
     wrapper: str = ""
     """The outermost one, if wrappers hold the layer with no model between."""
     in_time_distributed: bool = False
 
     def scopes(self, name: str) -> list[str]:
         """What the names of a layer's weights may begin with. TensorFlow.js takes the first."""
-        wrapped = [self.wrapper, f"{self.wrapper}/{name}"] if self.wrapper else []
-        return [*wrapped, name, f"{self.model}/{name}"]
+        own = [self.wrapper, f"{self.wrapper}/{name}", name] if self.wrapper else [name]
+        paths = [self.models[start:] for start in range(len(self.models), -1, -1)]
+        return ["/".join([*path, scope]) for path in paths for scope in own]
 
 
 class _Tracer:
@@ -80,7 +82,7 @@ class _Tracer:
         self._mask: TensorKey | None = None
         """TensorFlow.js passes the last mask that it met to every later layer."""
 
-    def model(self, network: Network) -> list[tuple[str, TensorKey]]:
+    def model(self, name: str, network: Network) -> list[tuple[str, TensorKey]]:
         """Add the whole model, and give its named outputs."""
         arguments, has_state = [], _has_state(network)
         for layer in network.inputs.values():
@@ -90,7 +92,7 @@ class _Tracer:
                 dims = [size or f"{layer.name}_dim{axis}" for axis, size in enumerate(sizes, 1)]
                 key = self._assembly.input(layer.name, dtype, (self._batch or "batch", *dims))
             arguments.append(self._as_floats(layer, key, dtype))
-        results = self._network(network, arguments, _Place())
+        results = self._network(network, arguments, _Place((name,)))
         return [(x.layer, y.floats) for x, y in zip(network.outputs, results, strict=True)]
 
     def _as_floats(self, layer: Layer, key: TensorKey, dtype: DType) -> Flow:
@@ -188,9 +190,8 @@ class _Tracer:
                 x = self._as_floats(source, self._cast(source, x.indices or x.floats, dtype), dtype)
             arguments.append(x._replace(mask=mask))
         outer = self._mask
-        results = self._network(
-            network, arguments, _Place(layer.name, "", place.in_time_distributed)
-        )
+        inside = place._replace(models=(*place.models, layer.name), wrapper="")
+        results = self._network(network, arguments, inside)
         if merged:
             return results
         self._mask = outer

@@ -45,10 +45,16 @@ class WeightNames:
                     roles = self._scopes.setdefault("/".join(parts[front : -behind or None]), {})
                     roles.setdefault(role, []).append((front, behind, name))
 
+    def __contains__(self, scope: str) -> bool:
+        return scope in self._scopes
+
     def find(self, scopes: Sequence[str], role: str, number: int) -> str:
-        """The name of a layer's `number`th weight, under the first of `scopes` with just one."""
+        """The name of a layer's `number`th weight, under the longest of `scopes` with just one.
+
+        `model/layer` goes before `layer`, since another model may have a layer of that name.
+        """
         reason = f"the weights manifest has no weight '{scopes[0]}/{role}'"
-        for scope in scopes:
+        for scope in sorted(scopes, key=lambda scope: -scope.count("/")):
             roles = self._scopes.get(scope, {})
             numbers = sorted(filter(str.isdecimal, roles), key=lambda text: (len(text), text))
             spellings = [role, role.removeprefix("depthwise_"), *numbers[number : number + 1]]

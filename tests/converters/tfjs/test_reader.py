@@ -171,7 +171,7 @@ def test_one_refusal_names_every_obstacle(tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda d: d.pop("modelTopology"), "not a TensorFlow.js graph model"),
+        (lambda d: d.pop("modelTopology"), "not a TensorFlow.js model"),
         (lambda d: nodes(d).append(nodes(d)[0]), "two nodes are named 'x'"),
         (lambda d: nodes(d)[2].update(input=["y", "y"]), "cycle"),
         (lambda d: nodes(d)[2].update(input=["x", "nowhere"]), "'nowhere'"),

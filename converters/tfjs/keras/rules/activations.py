@@ -24,6 +24,7 @@ _STANDARD = {
     "relu": "Relu",
     "selu": "Selu",
     "softmax": "Softmax",
+    "softmax_v2": "Softmax",  # Keras 2's name for tf.nn.softmax.
     "softplus": "Softplus",
     "softsign": "Softsign",
     "tanh": "Tanh",
@@ -33,6 +34,7 @@ _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "hard_sigmoid": lambda x: x.builder.op.HardSigmoid(x, alpha=0.2, beta=0.5),
     "hard_sigmoid_of_keras_3": activations.hard_sigmoid,
     "hard_silu": activations.hard_swish,
+    "hard_swish": activations.hard_swish,
     "leaky_relu": lambda x: x.builder.op.LeakyRelu(x, alpha=0.2),
     "linear": lambda x: x,
     "relu6": activations.relu6,

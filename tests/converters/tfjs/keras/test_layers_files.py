@@ -1,5 +1,7 @@
 """The forms that Layers files take, what their graphs look like, and files that are refused."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -91,6 +93,7 @@ def test_reads_each_writers_weight_names(names, tmp_path):
             X.clip(0, 1),
         ),
         (layer("LeakyReLU", "r", negative_slope=0.5), np.maximum(X, 0.3 * X)),
+        (layer("Activation", "r", activation="softmax_v2"), np.exp(X) / np.exp(X).sum(1)[:, None]),
         (layer("Activation", "r", activation="hardSigmoid"), (0.2 * X + 0.5).clip(0, 1)),
         (
             layer("Activation", "r", activation=layer("LeakyReLU", "f", alpha=0.1)),
@@ -124,6 +127,42 @@ def test_a_bidirectional_layer_is_one_standard_node(kind, gates, tmp_path):
     standard = kind.removeprefix("Simple")
     assert op_types(model) == ["Transpose", standard, "Gather", "Gather", "Concat"]
     assert model.graph.node[1].name == f"both/{standard}"
+
+
+@pytest.mark.parametrize(("name", "want"), [("backward_a", [2, 2]), ("backward_b", [2, 0])])
+def test_a_backward_layer_counts_only_where_tensorflow_js_cannot_load_it(name, want, tmp_path):
+    ahead = layer("SimpleRNN", "a", units=1, use_bias=False, activation="relu")
+    back = layer("SimpleRNN", "b", units=1, use_bias=False, activation="hard_swish")
+    both = layer("Bidirectional", "both", layer=ahead, backward_layer=back)
+    weights = {"both/forward_a/kernel": [[1]], f"both/{name}/kernel": [[1 if want[1] else -2]]}
+    weights |= {f"both/{side}/recurrent_kernel": [[0]] for side in ("forward_a", name)}
+    model = ferry.convert(write(tmp_path, sequential(both, shape=[None, 1, 1]), weights))
+    assert run(model, np.float32([[[2]]]), route="portable")[0].tolist() == [want]
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize(
+    ("name", "scopes"),
+    [
+        *(("inner", x) for x in ("d inner/d", "model/d d", "model/d inner/d")),
+        *((name, f"model/d model/{name}/d") for name in ("inner", "model")),
+    ],
+)
+def test_layers_of_one_name_keep_their_own_weights(name, scopes, wrapped, tmp_path):
+    entry = layer("TimeDistributed", "d", layer=layer("Dense", "e", units=3)) if wrapped else DENSE
+    inner = sequential(entry, shape=[None, 2, 3], name=name)
+    first, second = scopes.split()
+    weights = {f"{first}/kernel": KERNEL, f"{first}/bias": BIAS}
+    weights |= {f"{second}/kernel": KERNEL.T, f"{second}/bias": -BIAS}
+    model = ferry.convert(write(tmp_path, sequential(entry, inner, shape=[None, 2, 3]), weights))
+    (y,) = run(model, X[None], route="portable")
+    assert_close(y[0], (X @ KERNEL + BIAS) @ KERNEL.T - BIAS)
+
+
+def test_says_what_a_bare_keras_topology_lacks(tmp_path):
+    (tmp_path / "model.json").write_text(json.dumps(sequential(DENSE, shape=[None, 3])))
+    with pytest.raises(ferry.FerryError, match="topology without weights"):
+        ferry.convert(tmp_path)
 
 
 def test_a_stateful_layer_has_variables(tmp_path):
