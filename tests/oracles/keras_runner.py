@@ -81,6 +81,26 @@ def stateful():
     return chain((3, 2), layers.LSTM(3, stateful=True, return_sequences=True), gru, batch=2)
 
 
+def reloaded():
+    """Loading an HDF5 file renames the weights, and here two models have a layer of one name."""
+    inner = chain((3,), layers.Dense(3, name="dense"))
+    model = chain(
+        (4, 3),
+        layers.Bidirectional(layers.LSTM(2, return_sequences=True)),
+        layers.Bidirectional(layers.LSTM(2, return_sequences=True)),
+        layers.TimeDistributed(layers.Dense(3)),
+        layers.TimeDistributed(layers.LayerNormalization()),
+        layers.RNN([layers.GRUCell(3), layers.GRUCell(3)], return_sequences=True),
+        layers.RNN(layers.LSTMCell(3), return_sequences=True),
+        layers.GRU(3),
+        layers.Dense(3, name="dense"),
+        inner,
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(path := Path(folder, "model.h5"))
+        return keras.saving.load_model(path)
+
+
 def to_json(x):
     x = np.asarray(x)
     return {"dtype": x.dtype.name, "shape": x.shape, "values": x.ravel().tolist()}
@@ -115,5 +135,5 @@ def case(build, random):
 
 
 if __name__ == "__main__":
-    for build in (images, sequences, masked, nested, stateful):
+    for build in (images, sequences, masked, nested, stateful, reloaded):
         print(json.dumps(case(build, np.random.default_rng(0))))

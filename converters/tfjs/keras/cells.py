@@ -105,6 +105,8 @@ def _directions(
     if first is not last:  # Keras 3 states both layers, under the names that their weights have.
         names = [[*names[0], first.name], [*names[1], f"backward_{last.name}", last.name]]
     ahead, back = ([f"{scope}/{name}" for scope in scopes for name in pair] for pair in names)
+    if first is not last:  # In a model that it has loaded from HDF5, nothing stands before those.
+        ahead, back = [*ahead, first.name], [*back, last.name]
     return [
         (first, ahead, backwards(first)),
         (last, back, not backwards(first)),
@@ -112,15 +114,17 @@ def _directions(
 
 
 def _cells(layer: Layer, scopes: Sequence[str]) -> list[tuple[Layer, Sequence[str]]]:
+    """Each cell and its weights' scopes. After loading HDF5, Keras leaves the layer out."""
     if layer.kind != "RNN":
         return [(layer, scopes)]
     if len(layer.inner) == 1 and layer.inner[0].kind != "StackedRNNCells":
-        return [(layer.inner[0], scopes)]
+        return [(layer.inner[0], [*scopes, layer.inner[0].name])]
     cells = layer.inner[0].inner if len(layer.inner) == 1 else layer.inner
     found: list[tuple[Layer, Sequence[str]]] = []
     for level, cell in enumerate(cells):
         places = (f"RNNCell_{level}", f"{layer.inner[0].name}/{cell.name}")
-        found.append((cell, [f"{scope}/{place}" for place in places for scope in scopes]))
+        inside = [f"{scope}/{place}" for place in places for scope in scopes]
+        found.append((cell, [*inside, places[1], cell.name]))
     return found
 
 

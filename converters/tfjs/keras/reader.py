@@ -67,9 +67,9 @@ class _Place(NamedTuple):
 
     def scopes(self, name: str) -> list[str]:
         """What the names of a layer's weights may begin with. TensorFlow.js takes the first."""
-        own = [self.wrapper, f"{self.wrapper}/{name}", name] if self.wrapper else [name]
+        own = [self.wrapper, f"{self.wrapper}/{name}"] if self.wrapper else [name]
         paths = [self.models[start:] for start in range(len(self.models), -1, -1)]
-        return ["/".join([*path, scope]) for path in paths for scope in own]
+        return [*("/".join([*path, scope]) for path in paths for scope in own), name]
 
 
 class _Tracer:
