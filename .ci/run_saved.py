@@ -13,12 +13,14 @@ import onnxruntime
 
 
 def run(tool, file):
-    model = file.read_bytes()
+    model, state = file.read_bytes(), set()
     if tool == "onnxslim":
         import onnx
         import onnxslim
 
-        model = onnxslim.slim(onnx.load_from_string(model)).SerializeToString()
+        proto = onnx.load_from_string(model)
+        state = {f"{port.name}_next" for port in proto.graph.input}  # It freezes such inputs.
+        model = onnxslim.slim(proto).SerializeToString()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
@@ -27,7 +29,7 @@ def run(tool, file):
         port.name: x.astype(object) if x.dtype.kind == "U" else x
         for port, x in zip(session.get_inputs(), arrays, strict=True)
     }
-    state = {f"{port.name}_next" for port in session.get_overridable_initializers()}
+    state |= {f"{port.name}_next" for port in session.get_overridable_initializers()}
     names = [port.name for port in session.get_outputs() if port.name not in state]
     return [y.astype(str) if y.dtype == object else y for y in session.run(names, feeds)]
 
