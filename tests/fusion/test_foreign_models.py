@@ -21,6 +21,7 @@ CONV = "c = Conv<pads = [1, 1, 1, 1]>(x, w)"
 @pytest.fixture(autouse=True)
 def _take_every_layer(monkeypatch):
     monkeypatch.setattr(policy, "is_worth_compiling", lambda _: True)
+    monkeypatch.setattr(policy, "takes_layer", lambda _: True)
     monkeypatch.setattr(policy, "takes_stretches", lambda *_: True)
 
 

@@ -26,6 +26,7 @@ def _take_every_layer(request, monkeypatch):
     """With no other planner, so that what is left unfused shows."""
     if "default_threshold" not in request.fixturenames:
         monkeypatch.setattr(policy, "is_worth_compiling", lambda _: True)
+        monkeypatch.setattr(policy, "takes_layer", lambda _: True)
         monkeypatch.setattr(policy, "takes_stretches", lambda *_: True)
         monkeypatch.setattr(sessions, "PLANNERS", (plan_layers,))
 
@@ -202,8 +203,9 @@ def test_a_blend_of_gathered_integers_is_a_resize():
         (conv, (1, 2, 4, 4)),
         (lambda op, x: conv(op, op.Relu(conv(op, x, 64)), 64), (1, 64, 56, 56)),
         (lambda op, x: x @ floats(384, 384), (128, 384)),
+        (lambda op, x: x @ floats(384, 384) @ floats(384, 16), ("n", 384)),
     ],
-    ids=["tiny", "suits its blocked layout", "large product"],
+    ids=["tiny", "suits its blocked layout", "large product", "any number of rows"],
 )
 def test_onnxruntime_keeps_what_it_does_well(network, shape):
     model = model_of(network, np.float32, shape)

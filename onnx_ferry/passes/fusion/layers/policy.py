@@ -29,9 +29,11 @@ def is_worth_compiling(layers: Iterable[Layer]) -> bool:
 
 
 def takes_layer(layer: Layer) -> bool:
-    """Of those that have the channels last, all but large matrix products of floats."""
-    is_product = isinstance(layer, Filter | Product) and layer.held_as == f32
-    return not is_product or layer.work < _LARGE_PRODUCT
+    """Of those that have the channels last, all but matrix products of floats that may be large."""
+    if not isinstance(layer, Filter | Product) or layer.held_as != f32:
+        return True
+    rows = layer.x if isinstance(layer, Filter) else layer.a
+    return rows.size is not None and layer.work < _LARGE_PRODUCT
 
 
 def takes_stretches(plan: Plan, stretches: Stretches, layers: Iterable[Layer]) -> bool:
