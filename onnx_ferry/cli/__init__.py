@@ -17,8 +17,8 @@ from onnx_ferry.cli.terminal import FerryGroup
 )
 @click.version_option(package_name="onnx-ferry", prog_name="onnx-ferry")
 def main() -> None:
-    """Convert TOSA, MindSpore Lite and TensorFlow.js models to ONNX, and run them.
+    """Convert TensorFlow Lite, TOSA, MindSpore Lite and TensorFlow.js models, and run them.
 
-    A source is a .tosa or .ms file, a model.json, or the folder that holds one. Formats are
-    told by their contents, not their names.
+    A source is a .tflite, .tosa or .ms file, a model.json, or the folder that holds one. Formats
+    are told by their contents, not their names.
     """

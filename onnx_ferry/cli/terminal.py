@@ -85,6 +85,9 @@ class FerryGroup(click.Group):
             ctx.exit(1)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
+            # After an interrupt inside an `exec`, as in defining a dataclass, `python -m` would end
+            # by the signal whatever our status. The next `exec` makes it forget.
+            exec("")
             ctx.exit(_INTERRUPTED)
         finally:
             log.removeHandler(notices)

@@ -135,3 +135,13 @@ def test_inspect_shows_what_is_fused_and_compiles_nothing(command, monkeypatch):
         ("CumSum", []),
     ]
     assert "Mul, Add" in command("inspect", "chain.onnx", "--fused").stdout
+
+
+def test_ctrl_c_inside_generated_code_has_the_same_status(tmp_path):
+    (tmp_path / "interrupted.py").write_text(
+        "import onnx_ferry\n"
+        "from onnx_ferry.cli import main\n"
+        "onnx_ferry.convert = lambda path: exec('raise KeyboardInterrupt')\n"
+        "main(['demo'])\n"
+    )
+    assert subprocess.run([sys.executable, "-m", "interrupted"], cwd=tmp_path).returncode == 130
