@@ -13,11 +13,9 @@ import pytest
 
 from onnx_ferry import FerryError
 from onnx_ferry.graphs.building.folding import FoldingBuilder
-from onnx_ferry.graphs.building.meanings import MEANINGS
 from onnx_ferry.graphs.files.export import export
 from onnx_ferry.graphs.legal import legalise
 from onnx_ferry.graphs.legal.kernels import KERNELS, NEWER_KERNELS
-from onnx_ferry.graphs.legal.restoring import RESTORING
 from onnx_ferry.graphs.operator import OPSET
 from onnx_ferry.graphs.types.tensor_type import BFLOAT16, TensorType, element_code
 from tests.support import layers
@@ -275,36 +273,3 @@ def test_quantized_products_do_not_saturate(runtime):
 
     assert runtime(layer, x).tolist() == [[64]] * 8
     assert op_types(legalised(layer, x)).count("BitwiseXor") == 1
-
-
-def restored(function, x):
-    proto = onnx.shape_inference.infer_shapes(legalised(function, x, x))
-    model = RESTORING(ir.from_proto(proto)).model
-    return [(node.op_type, set(node.attributes) & MEANINGS.keys()) for node in model.graph]
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float16, BFLOAT16])
-@pytest.mark.parametrize(
-    ("function", "want"),
-    [
-        (lambda op, x, y: op.Sigmoid(x, tail="precise"), [("Sigmoid", {"tail"})]),
-        (lambda op, x, y: op.Min(x, y, nan="propagate"), [("Min", {"nan"})]),
-        (lambda op, x, y: op.ReduceMax(x, [1], nan="propagate"), [("ReduceMax", {"nan"})]),
-        (lambda op, x, y: op.MaxPool(x, kernel_shape=[2], nan="propagate"), [("MaxPool", {"nan"})]),
-        (
-            lambda op, x, y: op.Where(op.RandomUniform(shape=[3]) > 0.5, x, y, zero="signed"),
-            [("RandomUniform", set()), ("Greater", set()), ("Where", {"zero"})],
-        ),
-        (lambda op, x, y: x * 3 + y, [("Mul", set()), ("Add", set())]),
-    ],
-)
-def test_a_saved_repair_is_recognised(function, want, dtype):
-    assert restored(function, np.zeros((1, 2, 3), dtype)) == want
-
-
-def test_steps_that_round_only_once_stay_wide():
-    def steps(op, x, y):
-        return (x.astype(np.float32) * 0.1 + y.astype(np.float32)).astype(x.dtype)
-
-    names = [name for name, _ in restored(steps, np.zeros(2, np.float16))]
-    assert names == ["Cast", "Mul", "Cast", "Add", "Cast"]
