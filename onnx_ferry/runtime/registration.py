@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from onnx_ferry.ops.compiler.codegen import compile_program
+from onnx_ferry.ops.compiler.codegen import compile_module
 from onnx_ferry.ops.compiler.control import return_, when
 from onnx_ferry.ops.compiler.cpuid import features_present
 from onnx_ferry.ops.compiler.functions import c_function, call_c, call_void, external
@@ -43,7 +43,7 @@ def registration_code(
             api.do(Slot.CUSTOM_OP_DOMAIN_ADD, ops, op.start)
         return api.status(Slot.ADD_CUSTOM_OP_DOMAIN, options, ops)
 
-    return compile_program(
+    return compile_module(
         lambda: c_function(register, address, address, export="RegisterCustomOps"),
         Processor(processor.triple, "generic"),
     )

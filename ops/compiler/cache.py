@@ -79,9 +79,9 @@ def _checksum(entry: Path, compiled: bytes) -> bytes:
 
 
 def _compile(code: Staged, processor: Processor) -> bytes:
-    from onnx_ferry.ops.compiler.codegen import compile_program, stage_entry
+    from onnx_ferry.ops.compiler.codegen import compile_module, stage_entry
 
-    return compile_program(lambda: stage_entry(code), processor)
+    return compile_module(lambda: stage_entry(code), processor)
 
 
 def _remove_unused(folder: Path) -> None:

@@ -9,24 +9,24 @@ from onnx_ferry.ops.compiler.code import Staged
 from onnx_ferry.ops.compiler.functions import c_function
 from onnx_ferry.ops.compiler.lock import LOCK
 from onnx_ferry.ops.compiler.memory import Pointer
+from onnx_ferry.ops.compiler.module import staging
 from onnx_ferry.ops.compiler.processor import Processor, optimize, targeting
-from onnx_ferry.ops.compiler.program import staging
 from onnx_ferry.ops.compiler.types import address
 
 
 def optimized_module(stage: Callable[[], object], processor: Processor) -> llvm.ModuleRef:
     """The functions that `stage` exports. Print it to read the IR."""
     machine = processor.checked().machine()
-    with targeting(processor), staging() as program:
+    with targeting(processor), staging() as staged:
         stage()
     header = f'target triple = "{processor.triple}"\ntarget datalayout = "{machine.target_data}"'
-    module = llvm.parse_assembly(f"{header}\n{program}", llvm.create_context())
+    module = llvm.parse_assembly(f"{header}\n{staged}", llvm.create_context())
     module.verify()
     optimize(module, machine)
     return module
 
 
-def compile_program(stage: Callable[[], object], processor: Processor) -> bytes:
+def compile_module(stage: Callable[[], object], processor: Processor) -> bytes:
     with LOCK, optimized_module(stage, processor) as module:
         return bytes(processor.machine().emit_object(module))
 

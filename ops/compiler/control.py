@@ -6,7 +6,7 @@ Python's own `if` and `for` act while staging, and so specialize and unroll.
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from onnx_ferry.ops.compiler.program import current_function, current_program
+from onnx_ferry.ops.compiler.module import current_function, current_module
 from onnx_ferry.ops.compiler.types import boolean, i64
 from onnx_ferry.ops.compiler.values import Index, Value, as_value, compute, variable
 
@@ -96,7 +96,7 @@ def _branch(condition: Value | bool, earlier_ends: list[int]) -> Iterator[None]:
 def _repeat(
     condition: Callable[[], Value | bool], advance: Callable[[], None], widen: bool
 ) -> Iterator[None]:
-    function, program = current_function(), current_program()
+    function, module = current_function(), current_module()
     test, body, latch, rest = (function.label() for _ in range(4))
     function.jump(f"br label %{test}", test)
     function.jump(f"br {as_value(condition(), boolean).typed}, label %{body}, label %{rest}", body)
@@ -104,8 +104,8 @@ def _repeat(
         yield
     function.jump(f"br label %{latch}", latch)
     advance()
-    hints = f"!{next(program.numbers)}"
-    program.definitions.append(
+    hints = f"!{next(module.numbers)}"
+    module.definitions.append(
         f"{hints} = distinct !{{{hints}{f', {_LEAVE_NARROW}' * (not widen)}}}"
     )
     function.jump(f"br label %{test}, !llvm.loop {hints}", rest)

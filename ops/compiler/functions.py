@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar, cast
 
 from onnx_ferry.ops.compiler.control import return_
 from onnx_ferry.ops.compiler.memory import Pointer, stack
-from onnx_ferry.ops.compiler.program import Function, current_function, current_program
+from onnx_ferry.ops.compiler.module import Function, current_function, current_module
 from onnx_ferry.ops.compiler.types import Type, address, i64, u8
 from onnx_ferry.ops.compiler.values import Operand, Value, as_value, compute
 
@@ -34,17 +34,17 @@ def subroutine(body: Callable[_Parameters, _Result]) -> Callable[_Parameters, _R
             values.append(value)
             return value.type
 
-        program, key = current_program(), (body, repr(_replace_values(given, note)))
-        if key not in program.specializations:
+        module, key = current_module(), (body, repr(_replace_values(given, note)))
+        if key not in module.specializations:
             function = Function(
-                program.new_name(body.__name__.strip("<>")), [x.type for x in values]
+                module.new_name(body.__name__.strip("<>")), [x.type for x in values]
             )
-            with program.define(function):
+            with module.define(function):
                 parameters = iter(_parameters(function))
                 staged: Callable[..., _Result] = body
                 return_(staged(*_replace_values(given, lambda _: next(parameters))))
-            program.specializations[key] = function
-        function = program.specializations[key]
+            module.specializations[key] = function
+        function = module.specializations[key]
         return cast(_Result, _call(function.result, f"@{function.name}", values))
 
     return call
@@ -54,9 +54,9 @@ def c_function(
     body: Callable[..., Value | int | None], *parameters: Type, export: str | None = None
 ) -> Pointer:
     """The address of a C function that runs `body` on its arguments, under the symbol `export`."""
-    program = current_program()
-    function = Function(export or program.new_name("callback"), parameters)
-    with program.define(function, exported=export is not None):
+    module = current_module()
+    function = Function(export or module.new_name("callback"), parameters)
+    with module.define(function, exported=export is not None):
         return_(body(*_parameters(function)))
     return Pointer(Value(address, f"@{function.name}"))
 
@@ -74,9 +74,9 @@ class Closure:
     @contextmanager
     def body(self) -> Iterator[Value]:
         """Stage the body, given its index. Afterwards `function` and `data` are set."""
-        program = current_program()
-        function = Function(program.new_name("closure"), (address, i64), self._capture)
-        with program.define(function):
+        module = current_module()
+        function = Function(module.new_name("closure"), (address, i64), self._capture)
+        with module.define(function):
             yield _parameters(function)[1]
             return_()
         self.function = Pointer(Value(address, f"@{function.name}"))
@@ -103,7 +103,7 @@ def external(symbol: str, *, hidden: bool = False) -> Pointer:
 
     A `hidden` one is linked into the same library, which then doesn't export it.
     """
-    current_program().declarations[symbol] = f"declare {'hidden ' * hidden}void @{symbol}(...)"
+    current_module().declarations[symbol] = f"declare {'hidden ' * hidden}void @{symbol}(...)"
     return Pointer(Value(address, f"@{symbol}"))
 
 

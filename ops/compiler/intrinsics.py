@@ -3,7 +3,7 @@
 from functools import reduce
 from typing import Literal
 
-from onnx_ferry.ops.compiler.program import current_program
+from onnx_ferry.ops.compiler.module import current_module
 from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.compiler.values import Index, Operand, Value, as_value, compute, unify
 
@@ -16,7 +16,7 @@ def intrinsic(name: str, result: Type, *arguments: Operand) -> Value:
     values = [as_value(argument) for argument in arguments]
     if name.startswith("x86."):  # Signatures change; LLVM upgrades an old one that is declared.
         types = ", ".join(value.type.llvm for value in values)
-        current_program().declarations[name] = f"declare {result.llvm} @llvm.{name}({types})"
+        current_module().declarations[name] = f"declare {result.llvm} @llvm.{name}({types})"
     operands = ", ".join(value.typed for value in values)
     return compute(result, f"call {result.llvm} @llvm.{name}({operands})")
 

@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from onnx_ferry.ops.compiler.intrinsics import intrinsic
-from onnx_ferry.ops.compiler.program import current_function, current_program
+from onnx_ferry.ops.compiler.module import current_function, current_module
 from onnx_ferry.ops.compiler.types import Type, address, i64, u8
 from onnx_ferry.ops.compiler.values import Index, Operand, Value, as_value, compute, constant
 
@@ -115,7 +115,7 @@ def stack(element: Type, count: Index = 1) -> Pointer:
 
 
 def table(array: npt.NDArray[Any]) -> Pointer:
-    """A constant array in the program itself."""
+    """A constant array in the module itself."""
     escaped = "".join(f"\\{byte:02x}" for byte in array.tobytes())
     memory = _global(f'constant [{array.nbytes} x i8] c"{escaped}"')
     return memory.view(Type.of(array.dtype))
@@ -166,7 +166,7 @@ def fence() -> None:
 
 
 def _global(definition: str) -> Pointer:
-    program = current_program()
-    name = "@" + program.new_name("data")
-    program.definitions.append(f"{name} = private {definition}, align {CACHE_LINE}")
+    module = current_module()
+    name = "@" + module.new_name("data")
+    module.definitions.append(f"{name} = private {definition}, align {CACHE_LINE}")
     return Pointer(Value(address, name))

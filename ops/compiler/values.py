@@ -12,7 +12,7 @@ from typing import NoReturn, TypeAlias
 
 import numpy as np
 
-from onnx_ferry.ops.compiler.program import EMPTY_METADATA, Scope, current_function
+from onnx_ferry.ops.compiler.module import EMPTY_METADATA, Scope, current_function
 from onnx_ferry.ops.compiler.types import Type, boolean, f64, i32, i64
 
 _Operator: TypeAlias = Callable[["Value", "Operand"], "Value"]

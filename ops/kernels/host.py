@@ -20,7 +20,7 @@ from onnx_ferry.ops.compiler.functions import (
 )
 from onnx_ferry.ops.compiler.intrinsics import ceil_div, minimum
 from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, Record, string
-from onnx_ferry.ops.compiler.program import current_function
+from onnx_ferry.ops.compiler.module import current_function
 from onnx_ferry.ops.compiler.types import Type, address, i64
 from onnx_ferry.ops.compiler.values import Index, Value, as_value, select, variable
 from onnx_ferry.ops.kernels.abi import CALL, MESSAGE_BYTES, TENSOR

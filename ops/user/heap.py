@@ -11,7 +11,7 @@ from onnx_ferry.ops.compiler.control import otherwise, return_, when, while_
 from onnx_ferry.ops.compiler.functions import c_function, call_c, call_void, external, subroutine
 from onnx_ferry.ops.compiler.intrinsics import minimum
 from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, Record, clear, memcpy, stack, static
-from onnx_ferry.ops.compiler.program import current_function
+from onnx_ferry.ops.compiler.module import current_function
 from onnx_ferry.ops.compiler.types import Type, address, i32, i64, u8
 from onnx_ferry.ops.compiler.values import Value, as_value, compute
 from onnx_ferry.ops.kernels.abi import words

@@ -11,7 +11,7 @@ from numba.core import cgutils
 from numba.np import ufunc_db
 
 from onnx_ferry.ops.compiler.functions import c_function
-from onnx_ferry.ops.compiler.program import staging
+from onnx_ferry.ops.compiler.module import staging
 from onnx_ferry.ops.compiler.types import f32
 from onnx_ferry.ops.compiler.values import Value
 from onnx_ferry.ops.kernels import elementary

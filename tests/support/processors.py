@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from onnx_ferry.ops.compiler.code import Compiled
-from onnx_ferry.ops.compiler.codegen import compile_program, stage_entry
+from onnx_ferry.ops.compiler.codegen import compile_module, stage_entry
 from onnx_ferry.ops.compiler.processor import Processor, default_processor
 from onnx_ferry.ops.compiler.types import i8, i16, i32, u8
 
@@ -60,7 +60,7 @@ def compiled_for(launch, processor):
 @cache
 def _compile(code, processor):
     """Under a symbol of its own, since the loader knows code by that."""
-    object_code = compile_program(lambda: stage_entry(_Renamed(code, processor)), processor)
+    object_code = compile_module(lambda: stage_entry(_Renamed(code, processor)), processor)
     return Compiled(_Renamed(code, processor).symbol, object_code)
 
 

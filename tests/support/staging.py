@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 
 from onnx_ferry.ops.compiler.code import Compiled
-from onnx_ferry.ops.compiler.codegen import compile_program
+from onnx_ferry.ops.compiler.codegen import compile_module
 from onnx_ferry.ops.compiler.functions import c_function
 from onnx_ferry.ops.compiler.loader import address_of
 from onnx_ferry.ops.compiler.memory import Pointer
@@ -26,7 +26,7 @@ def compiled(body, *types, processor=None):
 
         c_function(function, *[address] * len(types), export=symbol)
 
-    return Compiled(symbol, compile_program(stage, processor or default_processor()))
+    return Compiled(symbol, compile_module(stage, processor or default_processor()))
 
 
 def execute(body, *arrays, processor=None):

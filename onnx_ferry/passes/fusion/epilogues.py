@@ -18,7 +18,7 @@ _MOST_NODES: Final = 24
 
 
 @dataclass(frozen=True)
-class Epilogue:
+class GrownEpilogue:
     """Use it as in `plan.replace([layer, *nodes], [kernel_node, *reshapes])`."""
 
     nodes: list[Node]
@@ -40,7 +40,7 @@ def grow_epilogue(
     within: Range | None = None,
     held_as: Type | None = None,
     takes_tensors: bool = True,
-) -> Epilogue:
+) -> GrownEpilogue:
     """As many readers of `source` as can follow its layer; perhaps none. It changes no node.
 
     `within` is the range of an integer `source`, and makes rescaling cheaper. `held_as` is the type
@@ -72,7 +72,7 @@ def grow_epilogue(
             sources[index] = np.ravel(origin)
         elif operand.kind == "tensor":
             sources[index] = in_layer_shape(str(origin))
-    return Epilogue(nodes, program, sources, in_layer_shape(result, is_result=True), reshapes)
+    return GrownEpilogue(nodes, program, sources, in_layer_shape(result, is_result=True), reshapes)
 
 
 def _kind(term: Term) -> Kind:

@@ -1,6 +1,6 @@
 """Convolutions of every kind, and products with a constant matrix.
 
-Variant: a `Convolution`. Settings: a `CONVOLUTION`. Inputs: the image; each block's panel of
+Variant: a `Patching`. Settings: a `CONVOLUTION`. Inputs: the image; each block's panel of
 weights; each one's `BLOCK`; each run's row and offset in a window.
 
 A *job* is a rectangle of the output, times some *blocks* of its channels. For each block, *tiles*
@@ -17,12 +17,12 @@ from onnx_ferry.ops.kernels.host import Call, entry_point
 from onnx_ferry.ops.kernels.layers.epilogues import make_output
 from onnx_ferry.ops.kernels.layers.jobs import Job
 from onnx_ferry.ops.kernels.layers.patches import Image, Patch, copy_block, copy_group
-from onnx_ferry.ops.kernels.layers.variants import BLOCK, CONVOLUTION, UNIT_BYTES, Convolution
+from onnx_ferry.ops.kernels.layers.variants import BLOCK, CONVOLUTION, UNIT_BYTES, Patching
 from onnx_ferry.ops.kernels.layers.windows import image_axes
 
 
 @entry_point
-def main(call: Call, layer: Convolution) -> None:
+def main(call: Call, layer: Patching) -> None:
     x, panels, blocks, places = map(call.input, range(4))
     settings, callee = (
         Record(call.parameters, CONVOLUTION),

@@ -21,7 +21,7 @@ def likely_shape(x: TensorType) -> list[int]:
 
 
 @dataclass(frozen=True)
-class Window:
+class Geometry:
     """Down, then across. An image with one axis is one row. A kernel of 0 is the whole axis."""
 
     kernel: Pair = (1, 1)
@@ -40,7 +40,7 @@ class Window:
         dilations: Sequence[int] | None = None,
         pads: Sequence[int] | None = None,
         same_padding: bool = False,
-    ) -> "Window":
+    ) -> "Geometry":
         """From a node's attributes, for one image axis or two."""
 
         def pair(sizes: Sequence[int] | None, default: int) -> Pair:
@@ -49,7 +49,7 @@ class Window:
 
         rank, pads = len(kernel), pads or ()
         before, after = pair(pads[:rank], 0), pair(pads[rank:], 0)
-        return Window(
+        return Geometry(
             pair(kernel, 1), pair(strides, 1), pair(dilations, 1), before, after, same_padding
         )
 

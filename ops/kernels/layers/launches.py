@@ -9,8 +9,8 @@ import numpy as np
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.ops.compiler.types import Type, f32, i16, i32
 from onnx_ferry.ops.kernels.abi import Launch, launch
-from onnx_ferry.ops.kernels.layers.filters import Filter, reach
-from onnx_ferry.ops.kernels.layers.geometry import Window, likely_shape
+from onnx_ferry.ops.kernels.layers.convolutions import Convolution, reach
+from onnx_ferry.ops.kernels.layers.geometry import Geometry, likely_shape
 from onnx_ferry.ops.kernels.layers.tiling import (
     MOST_PATCH_BYTES,
     WIDEST_BLOCK,
@@ -40,7 +40,7 @@ MOST_TERMS: Final = MOST_PATCH_BYTES // (4 * WIDEST_BLOCK)
 class Pool:
     x: TensorType
     reduction: Literal["max", "mean"]
-    window: Window
+    window: Geometry
     keeps_axes: bool = True
     input_zero: int = 0
     output_zero: int = 0
@@ -173,6 +173,6 @@ class Product:
         return with_tiles(kernel, Arithmetic(factor, factor, self.held_as, tile), epilogue), []
 
 
-Layer: TypeAlias = Filter | Pool | Resize | Product
+Layer: TypeAlias = Convolution | Pool | Resize | Product
 """Each has the `bound` of its integer results, the type that they are `held_as`, its likely `work`
 in products or elements, and a `launch` with the constants that follow its tensors."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.ops.compiler.types import Type
-from onnx_ferry.ops.kernels.layers.geometry import Pair, Window
+from onnx_ferry.ops.kernels.layers.geometry import Geometry, Pair
 from onnx_ferry.ops.kernels.layers.variants import UNIT_BYTES, Arithmetic
 
 _TERMS_OF_INT16: Final = 256
@@ -22,7 +22,7 @@ def centred(weights: Array, zero: int) -> Array:
 
 
 def dense_runs(
-    weights: Array, window: Window, terms: int, row_step: int, is_wide: bool
+    weights: Array, window: Geometry, terms: int, row_step: int, is_wide: bool
 ) -> tuple[Array, list[Pair]]:
     """[outputs, runs, whole units], and each run's row and offset in a window."""
     outputs, height, width, channels = weights.shape
@@ -40,7 +40,7 @@ def dense_runs(
 
 
 def depthwise_runs(
-    weights: Array, window: Window, terms: int, row_step: int, pixel_pitch: int
+    weights: Array, window: Geometry, terms: int, row_step: int, pixel_pitch: int
 ) -> tuple[Array, list[Pair]]:
     """A run is one unit, whose terms lie below each other."""
     outputs, height, width, _ = weights.shape

@@ -109,7 +109,7 @@ class Arithmetic:
 
 
 @dataclass(frozen=True)
-class Convolution:
+class Patching:
     source: Type
     factor: Type
     depthwise: Tile | None

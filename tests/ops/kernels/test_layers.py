@@ -12,8 +12,8 @@ from onnx_ferry.ops.compiler.codegen import optimized_module, stage_entry
 from onnx_ferry.ops.compiler.processor import Processor, default_processor, targeting
 from onnx_ferry.ops.kernels import arrays
 from onnx_ferry.ops.kernels.layers import products
-from onnx_ferry.ops.kernels.layers.filters import Filter, transposed
-from onnx_ferry.ops.kernels.layers.geometry import Window
+from onnx_ferry.ops.kernels.layers.convolutions import Convolution, transposed
+from onnx_ferry.ops.kernels.layers.geometry import Geometry
 from onnx_ferry.ops.kernels.layers.launches import Pool, Product, Resize, Taps
 from onnx_ferry.ops.kernels.layers.variants import Epilogue
 from onnx_ferry.ops.kernels.programs import Operand, Program, Step
@@ -86,10 +86,12 @@ def check_random_convolution(
     weights, same = sample(rng, w_type, outputs, *kernel, inputs), rng.random() < 0.3
     bias = sample(rng, "f4" if x_type == "f4" else "i2", outputs)
     x_zero, w_zero = zero_point(rng, x_type), zero_point(rng, w_type) * (w_type == "u1")
-    window = Window.of(kernel, strides, dilations, None if same else pads.T.ravel().tolist(), same)
+    window = Geometry.of(
+        kernel, strides, dilations, None if same else pads.T.ravel().tolist(), same
+    )
     # The tile follows from a guess at the sizes, so that the cases share kernels.
     stated = TensorType(x.dtype, (None, None, None, x.shape[-1]))
-    layer = Filter(stated, weights, window, groups, bias, x_zero, w_zero)
+    layer = Convolution(stated, weights, window, groups, bias, x_zero, w_zero)
     padding = "same" if same else pads.tolist()
     sums = layers.convolution(wide(x) - x_zero, wide(weights) - w_zero, strides, dilations, padding)
     check(layer, [x], sums + bias, processor)
@@ -153,7 +155,7 @@ def test_vnni_is_used_where_there_is_any(name, groups, instruction, register):
     x, weights = np.ones((1, 8, 8, 32), np.int8), np.ones((32, 1, 1, 32 // groups), np.int8)
     processor = Processor.named(name)
     with targeting(processor):
-        launch, _ = launch_of(Filter(type_of(x), weights, Window(), groups))
+        launch, _ = launch_of(Convolution(type_of(x), weights, Geometry(), groups))
     module = optimized_module(lambda: stage_entry(*launch.callees), processor)
     lines = processor.machine().emit_assembly(module).splitlines()
     assert sum(instruction in line and register in line for line in lines) >= 12
@@ -175,7 +177,7 @@ def test_products_with_a_constant(rng, dtype, rows, terms, columns):
     weights = sample(rng, "f4" if dtype == "f4" else "i1", columns, terms)
     if dtype == "i2":
         x[0], weights[0] = -32768, -128
-    layer = Filter(type_of(x), weights[:, None, None], Window(), x_zero=x_zero)
+    layer = Convolution(type_of(x), weights[:, None, None], Geometry(), x_zero=x_zero)
     check(layer, [x], (wide(x) - x_zero) @ wide(weights).T)
 
 
@@ -199,10 +201,10 @@ def test_transposed_convolutions(rng, dtype):
         after = (kernel - before) % strides - strides * rng.integers(0, 2, 2)
         x, weights = sample(rng, dtype, 2, 5, 4, 3), sample(rng, dtype, 8, *kernel, 3)
         zeros = zero_point(rng, dtype), zero_point(rng, dtype)
-        window = Window.of(
+        window = Geometry.of(
             kernel.tolist(), strides.tolist(), None, [*before.tolist(), *after.tolist()]
         )
-        layer = transposed(Filter(type_of(x), weights, window, 1, None, *zeros))
+        layer = transposed(Convolution(type_of(x), weights, window, 1, None, *zeros))
         flipped, pads = (
             np.swapaxes(wide(weights) - zeros[1], 0, -1),
             zip(before, after, strict=True),
@@ -226,14 +228,14 @@ def test_pools(rng, dtype, reduction):
         y = layers.pool(reduce, x.astype(np.float64) - zeros[0], kernel, strides, pads.T.tolist())
         if dtype == "i1":
             y = np.clip(np.trunc(y + np.copysign(0.5, y)) + zeros[1], -128, 127)
-        window = Window.of(kernel, strides, None, pads.ravel().tolist())
+        window = Geometry.of(kernel, strides, None, pads.ravel().tolist())
         check(Pool(type_of(x), reduction, window, True, *zeros), [x], y)
 
 
 def test_a_maximum_keeps_nan_and_infinity(rng):
     x = rng.choice([np.nan, -np.inf, -np.inf, -np.inf, 1], (1, 8, 8, 16)).astype(np.float32)
     expected = x.reshape(1, 4, 2, 4, 2, 16).max((2, 4))
-    check(Pool(type_of(x), "max", Window((2, 2), (2, 2))), [x], expected)
+    check(Pool(type_of(x), "max", Geometry((2, 2), (2, 2))), [x], expected)
 
 
 def test_resizing(rng):
@@ -255,6 +257,6 @@ def test_resizing(rng):
 )
 def test_an_image_that_does_not_fit_is_an_error(rng, shape, message):
     stated = TensorType(np.dtype(np.int8), (None, None, None, 3))
-    layer = Filter(stated, sample(rng, "i1", 24, 3, 3, 3), Window((3, 3)))
+    layer = Convolution(stated, sample(rng, "i1", 24, 3, 3, 3), Geometry((3, 3)))
     with pytest.raises(FerryError, match=message):
         check(layer, [sample(rng, "i1", *shape)], np.empty(1))

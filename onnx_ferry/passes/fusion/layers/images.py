@@ -6,8 +6,8 @@ from typing import Any, Final, Literal
 import numpy as np
 
 from onnx_ferry.graphs.types.tensor_type import TensorType, static
-from onnx_ferry.ops.kernels.layers.filters import Filter, transposed
-from onnx_ferry.ops.kernels.layers.geometry import Window
+from onnx_ferry.ops.kernels.layers.convolutions import Convolution, transposed
+from onnx_ferry.ops.kernels.layers.geometry import Geometry
 from onnx_ferry.ops.kernels.layers.launches import Pool
 from onnx_ferry.passes.fusion.layers.matching import (
     Match,
@@ -32,7 +32,7 @@ def image_type(plan: Plan, name: str) -> TensorType | None:
     return TensorType(x.dtype, (batch, *image, channels))
 
 
-def _window(node: Node, x: TensorType, kernel: Any) -> Window | None:
+def _window(node: Node, x: TensorType, kernel: Any) -> Geometry | None:
     rank, padding = len(x.shape or ()) - 2, node.attributes.get("auto_pad", b"NOTSET")
     strides, dilations = (
         node.attributes.get(name, [1] * rank) for name in ("strides", "dilations")
@@ -42,7 +42,7 @@ def _window(node: Node, x: TensorType, kernel: Any) -> Window | None:
         return None
     if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0 or node.attributes.get("ceil_mode"):
         return None
-    window = Window.of(kernel, strides, dilations, pads, padding == b"SAME_UPPER")
+    window = Geometry.of(kernel, strides, dilations, pads, padding == b"SAME_UPPER")
     if padding == b"NOTSET":
         return window
     # onnxruntime's own SAME rejects dilation, and crops at long strides.
@@ -66,7 +66,7 @@ def _conv(plan: Plan, node: Node) -> Match | None:
     if window.is_padded and not np.isfinite(weights).all():  # Some kernels skip the padding.
         return None
     weights = as_image_weights(np.moveaxis(weights, 1, -1))
-    layer = Filter(x, weights, window, node.attributes.get("group", 1), bias)
+    layer = Convolution(x, weights, window, node.attributes.get("group", 1), bias)
     return Match([node], [name], layer, True) if usable(layer) else None
 
 
@@ -83,7 +83,9 @@ def _conv_transpose(plan: Plan, node: Node) -> Match | None:
         return None
     if attributes.get("kernel_shape", kernel) != kernel or not np.isfinite(weights).all():
         return None
-    layer = transposed(Filter(x, as_image_weights(np.moveaxis(weights, 0, -1)), window, 1, bias))
+    layer = transposed(
+        Convolution(x, as_image_weights(np.moveaxis(weights, 0, -1)), window, 1, bias)
+    )
     return Match([node], [name], layer, True) if layer and usable(layer) else None
 
 
@@ -117,7 +119,7 @@ def _global_mean(plan: Plan, node: Node) -> Match | None:
         if axes is None or sorted(np.ravel(axes) % rank) != list(range(2, rank)):
             return None
     keeps_axes = bool(node.attributes.get("keepdims", 1))
-    return Match([node], [name], Pool(x, "mean", Window.of([0] * (rank - 2)), keeps_axes), True)
+    return Match([node], [name], Pool(x, "mean", Geometry.of([0] * (rank - 2)), keeps_axes), True)
 
 
 def _repaired_max_pool(plan: Plan, node: Node) -> Match | None:
@@ -134,10 +136,10 @@ def _repaired_max_pool(plan: Plan, node: Node) -> Match | None:
     if not maximum or not mean or marks.attributes != {"alpha": 0.5, "beta": _LARGEST}:
         return None
     assert isinstance(maximum.layer, Pool)
-    assert isinstance(mean.layer, Pool | Filter)
+    assert isinstance(mean.layer, Pool | Convolution)
     if mean.layer.window != maximum.layer.window:
         return None
-    if isinstance(mean.layer, Filter):
+    if isinstance(mean.layer, Convolution):
         weights, one_each = mean.layer.weights, mean.layer.weights.shape[-1] == 1
         if not one_each or mean.layer.groups != len(weights) or mean.layer.bias is not None:
             return None

@@ -11,8 +11,8 @@ from onnx_ferry.graphs.types.tensor_type import Array, TensorType, static
 from onnx_ferry.ops.integer_average_pool import IntegerAveragePool, has_short_sums
 from onnx_ferry.ops.integer_conv import IntegerConv
 from onnx_ferry.ops.integer_conv_transpose import IntegerConvTranspose
-from onnx_ferry.ops.kernels.layers.filters import Filter, transposed
-from onnx_ferry.ops.kernels.layers.geometry import Pair, Window
+from onnx_ferry.ops.kernels.layers.convolutions import Convolution, transposed
+from onnx_ferry.ops.kernels.layers.geometry import Geometry, Pair
 from onnx_ferry.ops.kernels.layers.launches import MOST_TERMS, Layer, Pool, Product
 from onnx_ferry.ops.windows import Pool as PoolOperator
 from onnx_ferry.passes.fusion.plan import Node, Plan
@@ -47,7 +47,7 @@ def sole_source(plan: Plan, name: str, *op_types: str) -> Node | None:
     return node if node and node.inputs and node.op_type in op_types else None
 
 
-def usable(layer: Filter) -> bool:
+def usable(layer: Convolution) -> bool:
     outputs, inputs = layer.outputs, layer.weights.shape[-1]
     if not layer.weights.size or layer.groups < 1 or outputs % layer.groups or not layer.fits:
         return False
@@ -77,15 +77,15 @@ def _integer_conv(plan: Plan, node: Node) -> Match | None:
     if weights is None or zeros is None or weights.ndim > 4:
         return None
 
-    def filter_of(window: Window, groups: int = 1) -> Filter:
-        return Filter(plan.types[x], as_image_weights(weights), window, groups, None, *zeros)
+    def filter_of(window: Geometry, groups: int = 1) -> Convolution:
+        return Convolution(plan.types[x], as_image_weights(weights), window, groups, None, *zeros)
 
     kernel, layer = weights.shape[1:-1], None
     if isinstance(operator, IntegerConv):
         steps = operator.strides, operator.dilations, operator.pads
-        layer = filter_of(Window.of(kernel, *steps, bool(operator.same_padding)), operator.groups)
+        layer = filter_of(Geometry.of(kernel, *steps, bool(operator.same_padding)), operator.groups)
     elif isinstance(operator, IntegerConvTranspose):
-        layer = transposed(filter_of(Window.of(kernel, operator.strides, None, operator.pads)))
+        layer = transposed(filter_of(Geometry.of(kernel, operator.strides, None, operator.pads)))
     return Match([node], [x], layer) if layer and usable(layer) else None
 
 
@@ -100,7 +100,7 @@ def _integer_pool(plan: Plan, node: Node) -> Match | None:
         is_mean and not (area and has_short_sums(area, plan.types[x].dtype))
     ):
         return None
-    window = Window.of(
+    window = Geometry.of(
         kernel or [0] * (len(shape) - 2),
         operator.strides,
         None,
@@ -122,7 +122,7 @@ def _matrix_product(plan: Plan, node: Node) -> Match | None:
     matrix = plan.constant(b)
     if matrix is not None and matrix.dtype != np.int16 and _is_one_matrix(matrix, left):
         weights = matrix.reshape(matrix.shape[-2:]).T[:, None, None]
-        layer = Filter(left, weights, Window(), 1, None, *zeros)
+        layer = Convolution(left, weights, Geometry(), 1, None, *zeros)
         return Match([node], [a], layer) if usable(layer) else None
     return Match([node], [a, b], Product(left, right, *zeros)) if _are_stacks(left, right) else None
 
@@ -158,7 +158,7 @@ def _gemm(plan: Plan, node: Node) -> Match | None:
     weights = matrix if node.attributes.get("transB") else matrix.T
     if bias is not None and bias.shape[:-1] == (1,):
         bias = bias[0]
-    layer = Filter(left, weights[:, None, None], Window(), 1, bias)
+    layer = Convolution(left, weights[:, None, None], Geometry(), 1, bias)
     return Match([node], [a], layer) if usable(layer) else None
 
 

@@ -6,7 +6,7 @@ from typing import Final
 
 import numpy as np
 
-from onnx_ferry.ops.kernels.layers.filters import Filter
+from onnx_ferry.ops.kernels.layers.convolutions import Convolution
 from onnx_ferry.ops.kernels.layers.launches import Layer, Pool, Resize
 from onnx_ferry.ops.kernels.layers.variants import Epilogue
 from onnx_ferry.ops.rescale import Rescale
@@ -67,7 +67,7 @@ def _hoist_side_branches(plan: Plan, layers: Mapping[Node, Layer]) -> None:
 
 def _launch(plan: Plan, node: Node, layer: Layer) -> None:
     (source,) = node.outputs
-    if isinstance(layer, Filter):
+    if isinstance(layer, Convolution):
         layer = _with_next_bias(plan, source, layer)
     elif isinstance(layer, Resize) and layer.x.dtype.kind == "i":
         if producer := plan.producer(node.inputs[0]):
@@ -93,7 +93,7 @@ def _launch(plan: Plan, node: Node, layer: Layer) -> None:
     plan.replace([node, *pads.values(), *grown.nodes], [kernel, *grown.reshapes])
 
 
-def _with_next_bias(plan: Plan, source: str, layer: Filter) -> Filter:
+def _with_next_bias(plan: Plan, source: str, layer: Convolution) -> Convolution:
     """A Rescale's bias costs nothing as the sums' first value."""
     node = plan.only_reader(source)
     if node is None or not isinstance(node.operator, Rescale) or node.inputs[0] != source:

@@ -6,7 +6,7 @@ from typing import Final
 
 from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import f32
-from onnx_ferry.ops.kernels.layers.filters import Filter
+from onnx_ferry.ops.kernels.layers.convolutions import Convolution
 from onnx_ferry.ops.kernels.layers.geometry import likely_shape
 from onnx_ferry.ops.kernels.layers.launches import Layer, Product
 from onnx_ferry.passes.fusion.layers.layouts import Stretches
@@ -30,9 +30,9 @@ def is_worth_compiling(layers: Iterable[Layer]) -> bool:
 
 def takes_layer(layer: Layer) -> bool:
     """Of those that have the channels last, all but matrix products of floats that may be large."""
-    if not isinstance(layer, Filter | Product) or layer.held_as != f32:
+    if not isinstance(layer, Convolution | Product) or layer.held_as != f32:
         return True
-    rows = layer.x if isinstance(layer, Filter) else layer.a
+    rows = layer.x if isinstance(layer, Convolution) else layer.a
     return rows.size is not None and layer.work < _LARGE_PRODUCT
 
 
@@ -44,7 +44,7 @@ def takes_stretches(plan: Plan, stretches: Stretches, layers: Iterable[Layer]) -
             count * _PASS * math.prod(likely_shape(plan.types[name])) if name in plan.types else 0
         )
 
-    filters = [layer for layer in layers if isinstance(layer, Filter)]
+    filters = [layer for layer in layers if isinstance(layer, Convolution)]
     saving = sum(_NODE / 2 + layer.work * (_idling(layer) - 1 - _OUR_HANDICAP) for layer in filters)
     for node in stretches.followers():
         if node.op_type not in _STAY_BLOCKED:
@@ -54,7 +54,7 @@ def takes_stretches(plan: Plan, stretches: Stretches, layers: Iterable[Layer]) -
     return bool(filters) and saving > 0
 
 
-def _idling(layer: Filter) -> float:
+def _idling(layer: Convolution) -> float:
     """onnxruntime's time over its best. With few outputs, it has too few sums under way."""
     vectors = -(-layer.outputs * f32.size // target().vector_bytes)
     return 1 if layer.is_depthwise or vectors > 2 else 1.3 if vectors == 2 else 2

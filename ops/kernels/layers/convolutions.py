@@ -11,7 +11,7 @@ from onnx_ferry.graphs.types.tensor_type import Array, DType, TensorType
 from onnx_ferry.ops.compiler.types import Type, f32, i8, i16, i32, i64, u8
 from onnx_ferry.ops.kernels.abi import Launch, launch
 from onnx_ferry.ops.kernels.layers import packing
-from onnx_ferry.ops.kernels.layers.geometry import Pair, Window
+from onnx_ferry.ops.kernels.layers.geometry import Geometry, Pair
 from onnx_ferry.ops.kernels.layers.tiling import (
     MOST_PATCH_BYTES,
     WIDEST_BLOCK,
@@ -27,8 +27,8 @@ from onnx_ferry.ops.kernels.layers.variants import (
     CONVOLUTION,
     UNIT_BYTES,
     Arithmetic,
-    Convolution,
     Epilogue,
+    Patching,
     parameters,
     with_tiles,
 )
@@ -42,13 +42,13 @@ _SPARSE_ROWS: Final = 4
 
 
 @dataclass(frozen=True)
-class Filter:
+class Convolution:
     """`y = bias + the sum of (x - x_zero) * (weights - weight_zero)` over each window."""
 
     x: TensorType
     weights: Array
     """[outputs, height, width, channels / groups]."""
-    window: Window
+    window: Geometry
     groups: int = 1
     bias: Array | None = None
     x_zero: int = 0
@@ -157,7 +157,7 @@ class Filter:
         zero = self.x_zero + 128 * (source == i8 and arithmetic.factor == u8)
         bias = None if self.bias is None else np.tile(self.bias, len(self.phases))
         initial = packing.initial_sums(weights, bias, zero, arithmetic.sums)
-        variant = Convolution(
+        variant = Patching(
             source, arithmetic.factor, tile if self.is_depthwise else None, in_place, window.spread
         )
         tables = [np.array(table, np.int64) for table in (blocks, places)]
@@ -194,8 +194,8 @@ class Filter:
         return firsts, blocks
 
 
-def transposed(layer: Filter) -> Filter | None:
-    """The filter that computes the transpose of `layer`, whose pads are then cut off the result.
+def transposed(layer: Convolution) -> Convolution | None:
+    """What computes the transpose of `layer`, whose pads are then cut off the result.
 
     The pixels that lie alike between strides are a plain convolution. None unless there are as many
     of each kind.
@@ -220,7 +220,7 @@ def transposed(layer: Filter) -> Filter | None:
     weights = padded[:, taps[0][:, None, :, None], taps[1][None, :, None, :]]
     weights = np.moveaxis(weights, 0, 2).reshape(-1, *weights.shape[3:])
     spans, befores, afters = zip(*margins, strict=True)
-    plain = Window(spans, before=befores, after=afters, spread=window.strides)
+    plain = Geometry(spans, before=befores, after=afters, spread=window.strides)
     return replace(layer, weights=weights, window=plain, phases=tuple(itertools.product(*shifts)))
 
 

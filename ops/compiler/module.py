@@ -67,7 +67,7 @@ class Function:
 
 
 @dataclass
-class Program:
+class Module:
     definitions: list[str] = field(default_factory=list)
     declarations: dict[str, str] = field(default_factory=dict)
     specializations: dict[Hashable, Function] = field(default_factory=dict)
@@ -98,20 +98,20 @@ class Program:
         return "\n".join([*self.declarations.values(), *self.definitions])
 
 
-_current: ContextVar[Program] = ContextVar("program")
+_current: ContextVar[Module] = ContextVar("module")
 
 
 @contextmanager
-def staging() -> Iterator[Program]:
+def staging() -> Iterator[Module]:
     """Collect what staged code writes."""
-    token = _current.set(program := Program())
+    token = _current.set(module := Module())
     try:
-        yield program
+        yield module
     finally:
         _current.reset(token)
 
 
-def current_program() -> Program:
+def current_module() -> Module:
     return _current.get()
 
 
