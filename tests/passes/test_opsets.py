@@ -62,6 +62,25 @@ def test_what_opset_13_lacks_is_built_from_what_it_has(nodes, x):
     np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-6, strict=True)
 
 
+@pytest.mark.parametrize("new", [13, 17, 19, 21])
+@pytest.mark.parametrize(
+    ("node", "old", "axis"),
+    [("DFT(x)", 17, 1), ("DFT(x)", 20, 2), ("DFT<axis = -2>(x)", 19, 2), ("DFT(x, , one)", 21, 1)],
+)
+def test_a_transform_keeps_its_axis(node, old, axis, new):
+    text = f"g (float[2, 3, 4, 1] x) => (float[2, 3, 4, 2] y) <int64 one = {{1}}> {{ y = {node} }}"
+    x = np.stack([X, X[::-1] ** 2])
+    (got,) = run(lowered(parse(text, old), new), x[..., None], route="portable")
+    np.testing.assert_allclose(got @ [1, 1j], np.fft.fft(x, axis=axis), atol=1e-4)
+
+
+def test_an_old_batch_normalization_that_trains_is_refused():
+    with pytest.raises(ferry.FerryError, match="something else"):
+        ferry.lower(
+            model_of("y, m, v, a, b = BatchNormalization(x, w, w, w, w)", opset=9), opset=14
+        )
+
+
 @pytest.mark.parametrize("declared", ["?, ?, ?", "2, ?, 3"])
 def test_a_zero_in_a_reshape_still_means_zero(declared):
     text = f"""g (float[a, b] x, int64[3] s) => (float[{declared}] y) {{

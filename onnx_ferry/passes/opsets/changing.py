@@ -9,7 +9,7 @@ from onnx_ferry.errors import located
 from onnx_ferry.graphs.operator import OPSET
 from onnx_ferry.graphs.rewriting.driver import Rewrites
 from onnx_ferry.graphs.rewriting.inspection import describe
-from onnx_ferry.passes.opsets.spelling import respell
+from onnx_ferry.passes.opsets.spelling import respell, state_defaults
 from onnx_ferry.passes.opsets.substitutes import BEFORE, FOR_OLD_RUNTIMES, NEWER_RUNTIMES_OPSET
 
 
@@ -20,6 +20,8 @@ def change_opset(model: ir.Model, opset: int) -> None:
         return
     originals = set(model.graph.all_nodes())
     if opset < old:
+        for node in originals:  # The substitutes read a node with the defaults of our own opset.
+            state_defaults(node, old, OPSET)
         substitutes = (rewrites for version, rewrites in BEFORE.items() if version > opset)
         Rewrites(*substitutes, opset=OPSET)(model)
         if opset < NEWER_RUNTIMES_OPSET:

@@ -46,6 +46,17 @@ def respell(node: ir.Node, old: int, new: int) -> None:
         raise FerryError(f"opset {new} can't express it: {error}") from None
 
 
+def state_defaults(node: ir.Node, old: int, new: int) -> None:
+    """Write out the defaults of opset `old` that `new` has changed or dropped."""
+    source, target = _schema(node.op_type, old), _schema(node.op_type, new)
+    if node.domain or source is None or target is None or source is target:
+        return
+    for name in source.attributes.keys() - node.attributes.keys():
+        default, later = _default(source, name), _default(target, name)
+        if default is not None and (later is None or later.value != default.value):
+            node.attributes.add(default)
+
+
 @cache
 def _schema(op_type: str, opset: int) -> OpSchema | None:
     if not onnx.defs.has(op_type, opset):
@@ -187,6 +198,12 @@ def _dropout_ratio(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
     _became_inputs(node, source, target, ratio=1)
 
 
+def _batch_statistics(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
+    """Before opset 14, more outputs than one meant training."""
+    if len(node.outputs) > 1:
+        _refuse(node, source, target)
+
+
 def _float_modulo(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
     dtype = node.outputs[0].dtype
     if not node.attributes.get_int("fmod") and dtype and dtype.is_floating_point():
@@ -204,6 +221,7 @@ _CROSSINGS: Final[Mapping[str, Mapping[int, _Crossing]]] = {
     **{op_type: {13: _AXES} for op_type in ("ReduceSum", "Squeeze", "Unsqueeze")},
     **{op_type: {13: _softmax} for op_type in ("Hardmax", "LogSoftmax", "Softmax")},
     **{op_type: {LAST_WINDOW_OPSET: _last_window} for op_type in POOLS},
+    "BatchNormalization": {14: _batch_statistics},
     "Clip": {11: partial(_became_inputs, min=1, max=2)},
     "DFT": {20: _dft_axis},
     "Dropout": {12: _dropout_ratio},

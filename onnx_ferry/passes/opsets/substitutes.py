@@ -84,11 +84,15 @@ def _keep_low_bits(node: Node, x: Value, mask: Value) -> Replacement:
 
 @BEFORE[17].add(like.DFT("x", ...))
 def _fourier_matrix(node: Node, x: Value) -> Replacement:
-    """For a short last axis of a known size, whose transform is one matrix."""
+    """For a short axis of a known size, whose transform is one matrix."""
     length, axis = [*node.inputs[1:], None, None][:2]
     along = node.attributes.get("axis", -2) if axis is None else axis.constant
-    if length is not None or along is None or x.type.shape is None or along not in (-2, x.ndim - 2):
+    if length is not None or along is None or x.type.shape is None:
         return None
+    swap = list(range(x.ndim))
+    swap[int(along)], swap[-2] = swap[-2], swap[int(along)]
+    if is_inner := swap != sorted(swap):
+        x = node.op.Transpose(x, perm=swap)
     size, parts = x.shape[-2:]
     inverse, onesided = node.attributes["inverse"], node.attributes["onesided"]
     if not isinstance(size, int) or not 0 < size <= 2048 or not isinstance(parts, int):
@@ -100,7 +104,8 @@ def _fourier_matrix(node: Node, x: Value) -> Replacement:
     matrix = np.stack([waves.real, waves.imag], -1).reshape(size * parts, -1).astype(x.dtype)
     batch = [axis_size(x, axis) for axis in range(x.ndim - 2)]
     y = node.op.MatMul(x.reshape([*batch, size * parts]), matrix)
-    return y.reshape([*batch, waves.shape[-1], 2])
+    y = y.reshape([*batch, waves.shape[-1], 2])
+    return node.op.Transpose(y, perm=swap) if is_inner else y
 
 
 @BEFORE[17].add(like.LayerNormalization("x", "scale", ...))
