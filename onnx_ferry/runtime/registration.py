@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 from onnx_ferry.ops.compiler.codegen import compile_module
 from onnx_ferry.ops.compiler.control import return_, when
-from onnx_ferry.ops.compiler.cpuid import features_present
 from onnx_ferry.ops.compiler.functions import c_function, call_c, call_void, external
 from onnx_ferry.ops.compiler.memory import Pointer, Record, static, string
 from onnx_ferry.ops.compiler.processor import Processor
@@ -29,7 +28,7 @@ def registration_code(
             return_(api.error(string(f"these kernels need onnxruntime 1.{OLDEST_API} or later")))
         if not node_types:
             return as_value(0)
-        for feature, present in features_present(processor):
+        for feature, present in processor.isa.features_present():
             with when(~present):
                 return_(api.error(string(_lacks(processor, feature))))
 
@@ -58,7 +57,7 @@ def _api_version(release: Pointer) -> Value:
 def _lacks(processor: Processor, feature: str) -> str:
     return (
         f"these kernels were compiled for {processor.name}, and this processor lacks {feature}; "
-        "compile them again with a --cpu that it has, such as x86-64-v2"
+        f"compile them again with a --cpu that it has, such as {processor.isa.common_processor}"
     )
 
 

@@ -1,5 +1,6 @@
 """How a kernel becomes machine code. docs/kernels.md describes the language.
 
 The language: `types`, `values`, `intrinsics`, `memory`, `control` and `functions`, which write into
-a `module`. The tools: `processor`, `codegen`, `cache`, `loader` and `linker`, which act on `code`.
+a `module`. The tools: `processor` with `isa`, `codegen`, `cache`, `loader` and `linker`,
+which act on `code`.
 """

@@ -9,16 +9,19 @@ from onnx_ferry.ops.compiler.values import Index, Operand, Value, as_value, comp
 
 
 def intrinsic(name: str, result: Type, *arguments: Operand) -> Value:
-    """Call `llvm.<name>`, such as "sqrt" or "x86.avx2.pmadd.wd", with no suffix for its types.
-
-    Ask `target().has(...)` before using a processor's own: LLVM aborts on one that it lacks.
-    """
-    values = [as_value(argument) for argument in arguments]
-    if name.startswith("x86."):  # Signatures change; LLVM upgrades an old one that is declared.
-        types = ", ".join(value.type.llvm for value in values)
-        current_module().declarations[name] = f"declare {result.llvm} @llvm.{name}({types})"
-    operands = ", ".join(value.typed for value in values)
+    """Call `llvm.<name>`, such as "sqrt", with no suffix for its types."""
+    operands = ", ".join(as_value(argument).typed for argument in arguments)
     return compute(result, f"call {result.llvm} @llvm.{name}({operands})")
+
+
+def declared_intrinsic(name: str, result: Type, *arguments: Value) -> Value:
+    """One of a processor's own, for `isa`: LLVM aborts on one that the target lacks.
+
+    Their signatures change, and LLVM upgrades an old one that is declared.
+    """
+    types = ", ".join(value.type.llvm for value in arguments)
+    current_module().declarations[name] = f"declare {result.llvm} @llvm.{name}({types})"
+    return intrinsic(name, result, *arguments)
 
 
 def lanewise(name: str, *operands: Operand) -> Value:

@@ -1,16 +1,19 @@
 """The processor that code is compiled for: this one, unless the user names another."""
 
+import importlib.util
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import llvmlite.binding as llvm
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.ops.compiler import isa
+from onnx_ferry.ops.compiler.isa.generic import InstructionSet
 from onnx_ferry.ops.compiler.lock import LOCK
 
 
@@ -30,29 +33,17 @@ class Processor:
         return host if flags is None else Processor(host.triple, host.name, flags)
 
     @property
-    def is_x86(self) -> bool:
-        return self.triple.startswith("x86_64")
-
-    def has(self, feature: str) -> bool:
-        """By LLVM's name for it, such as "avx2", "avxvnni" or "avx512vnni"."""
-        return _has(self, feature)
-
-    @property
-    def vector_bytes(self) -> int:
-        """The width of a register that takes integers of every size, and floats."""
-        return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
-
-    @property
-    def vector_registers(self) -> int:
-        return 16 if self.is_x86 and not self.has("avx512f") else 32
+    def isa(self) -> InstructionSet:
+        return _instruction_set(self)
 
     def checked(self) -> "Processor":
         """Refuse a name that LLVM would ignore, with a warning: it implies no feature at all."""
+        family, bare = _family(self.triple), Processor(self.triple, self.name)
         plain = re.fullmatch(r"[\w.+,-]+", self.name + self.flags, re.ASCII)
-        if not plain or (self.is_x86 and not _implies(Processor(self.triple, self.name), "cx8")):
+        if not plain or (family.universal_feature and not _implies(bare, family.universal_feature)):
             raise FerryError(
                 f"no processor is named {self.name!r}; "
-                "use 'host', or a name that LLVM knows, such as 'x86-64-v3'"
+                f"use 'host', or a name that LLVM knows, such as {family.common_processor!r}"
             )
         return self
 
@@ -65,8 +56,7 @@ class Processor:
         )
 
     def flags_with(self, *more: str) -> str:
-        wide = "+64bit" * self.is_x86  # LLVM aborts without it.
-        return ",".join(filter(None, [self.flags, wide, *more]))
+        return ",".join(filter(None, [self.flags, _family(self.triple).required_flags, *more]))
 
 
 _chosen: ContextVar[Processor] = ContextVar("processor")
@@ -106,9 +96,20 @@ def _host() -> Processor:
 
 
 @cache
-def _has(processor: Processor, feature: str) -> bool:
-    known = feature in {flag[1:] for flag in _host().flags.split(",")}  # With + or -.
-    return known and _implies(processor.checked(), feature)
+def _family(triple: str) -> type[InstructionSet]:
+    with LOCK:
+        name = f"{isa.__name__}.{llvm.get_triple_parts(triple).Arch}"
+    found: type[InstructionSet] = InstructionSet
+    if importlib.util.find_spec(name):
+        found = importlib.import_module(name).InstructionSet
+    return found
+
+
+@cache
+def _instruction_set(processor: Processor) -> InstructionSet:
+    if processor != _host():  # The check would start LLVM's optimizer on a warm cache.
+        processor.checked()
+    return _family(processor.triple)(partial(_implies, processor))
 
 
 @cache

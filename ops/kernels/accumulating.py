@@ -54,7 +54,7 @@ def pieces(width: Index, element: Type) -> Iterator[tuple[Value, int]]:
     if isinstance(width, int):
         yield as_value(0), width
         return
-    lanes = target().vector_bytes // element.size
+    lanes = target().isa.vector_bytes // element.size
     for start in loop(0, width & -lanes, lanes):
         yield start, lanes
     while lanes := lanes // 2:

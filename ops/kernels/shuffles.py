@@ -41,5 +41,4 @@ def interleave(planes: Sequence[Value]) -> Value:
 
 def max_ways(unit: int) -> int:
     """The most channels for which a shuffle of their own beats a partly empty tile."""
-    shuffles_bytes = target().has("ssse3") or not target().is_x86
-    return 8 if unit <= 2 and shuffles_bytes else 4
+    return 8 if unit <= 2 and target().isa.shuffles_bytes else 4

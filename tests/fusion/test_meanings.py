@@ -73,7 +73,7 @@ def test_exact_operators(dtype):
 @pytest.mark.parametrize("source", ["bool", "int8", "uint32", "int64", "float32", "float64"])
 def test_casts(source):
     targets = ["bool", "int8", "uint8", "int16", "int32", "int64", "float32", "float64"]
-    targets += ["float16"] * (source == "float32" and target().has("f16c"))
+    targets += ["float16"] * (source == "float32" and target().isa.converts_float16)
     check(lambda op, x: [op.Cast(x, to=code(to)) for to in targets], *samples(source))
 
 

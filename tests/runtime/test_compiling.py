@@ -19,7 +19,8 @@ import onnxruntime
 import pytest
 
 import onnx_ferry as ferry
-from onnx_ferry.ops.compiler.processor import Processor, target
+from onnx_ferry.ops.compiler.processor import Processor
+from tests.support.processors import IS_X86
 from tests.support.running import assert_identical, build, run, run_session
 
 pytestmark = pytest.mark.skipif(
@@ -124,13 +125,13 @@ def test_models_that_differ_only_in_their_weights_share_options(tmp_path):
         assert_identical(run_session(session, [IDS]), [table[IDS]])
 
 
-@pytest.mark.skipif(not target().is_x86, reason="names x86 processors")
+@pytest.mark.skipif(not IS_X86, reason="names x86 processors")
 def test_a_processor_that_lacks_a_feature_is_told_so(tmp_path):
     model = build(lookup, IDS, IDS)
     ferry.compile(model, tmp_path / "least", cpu="x86-64")
     assert run_session(load(tmp_path / "least"), [IDS, IDS % 2])[0].tolist() == [3] * 5
     # No processor has both AVX-512 and XOP.
-    cpu = "bdver2" if Processor.named("host").has("avx512f") else "x86-64-v4"
+    cpu = "bdver2" if Processor.named("host").isa.vector_registers == 32 else "x86-64-v4"
     ferry.compile(model, tmp_path / "other", cpu=cpu)
     with pytest.raises(Exception, match=f"compiled for {cpu}, and this processor lacks"):
         load(tmp_path / "other")

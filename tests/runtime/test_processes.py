@@ -97,7 +97,7 @@ def test_a_warm_start_imports_neither_the_compiler_nor_the_graph_library(model_p
     code = """
         import sys, onnx_ferry
         session = onnx_ferry.session(sys.argv[1])
-        slow = {"numba", "onnx_ferry.ops.compiler.values", "onnx_ir", "sympy"}
+        slow = {"numba", "onnx_ferry.ops.compiler.codegen", "onnx_ir", "sympy"}
         print(sorted(slow & sys.modules.keys()))
     """
     assert script(code, model_path).stdout == "[]\n"

@@ -1,29 +1,33 @@
 """Running on this processor the kernels that are made for another."""
 
+import copy
 import platform
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 from onnx_ferry.ops.compiler.code import Compiled
 from onnx_ferry.ops.compiler.codegen import compile_module, stage_entry
+from onnx_ferry.ops.compiler.isa import generic
 from onnx_ferry.ops.compiler.processor import Processor, default_processor
-from onnx_ferry.ops.compiler.types import i8, i16, i32, u8
+from onnx_ferry.ops.compiler.types import i8, i32
 
 IS_X86 = platform.machine() in ("x86_64", "AMD64")
-_FEATURES = ("avx2", "avxvnni", "avx512bw", "avx512vl", "avx512vnni")
 
 
 @dataclass(frozen=True)
 class Pretended(Processor):
-    """Has the features of its name, so it gets that one's tiles and packing; but the code is for
-    this processor. With the name "generic", it is no x86 at all."""
+    """Has the instruction set of its name, so it gets that one's tiles and packing; but the code is
+    for this processor. "generic" has no file in `isa`; "signed" multiplies bytes as Arm does."""
 
-    @property
-    def is_x86(self):
-        return self.name != "generic"
-
-    def has(self, feature):
-        return self.is_x86 and Processor.named(self.name).has(feature)
+    @cached_property
+    def isa(self):
+        if self.name in ("generic", "signed"):
+            isa = generic.InstructionSet(lambda _: False)
+            isa.dot_products = [generic.DotProduct(i8, i8, 4, None)] * (self.name == "signed")
+        else:
+            isa = copy.copy(Processor.named(self.name).isa)
+        isa.dot_products = [replace(x, add=_by_definition(x)) for x in isa.dot_products]
+        return isa
 
     def checked(self):
         return self
@@ -34,20 +38,29 @@ class Pretended(Processor):
 
 def runnable(name):
     """The processor itself if this one has all its instructions, or else a pretence of it."""
-    if name != "generic":
-        named = Processor.named(name)
-        if all(default_processor().has(x) for x in _FEATURES if named.has(x)):
+    if name not in ("generic", "signed"):
+        named, here = Processor.named(name), default_processor()
+        if named.isa.vector_bytes <= here.isa.vector_bytes and not named.isa.dot_product(1, 4):
             return named
+        if _products(named) == _products(here):
+            return here
     return Pretended(default_processor().triple, name)
 
 
-def by_definition(name, result, *operands):
-    """In place of `intrinsic`: a product of units, as Intel's manual defines it."""
-    *start, x, y = operands
-    left, right = (u8, i8) if "vpdpbusd" in name else (i16, i16)
-    terms = 4 // left.size
-    x, y = x.view(left * (terms * result.lanes)), y.view(right * (terms * result.lanes))
-    return sum((x[term::terms].to(i32) * y[term::terms].to(i32) for term in range(terms)), *start)
+def _products(processor):
+    return [(x.factor, x.lanes) for x in processor.isa.dot_products]
+
+
+def _by_definition(product):
+    def add(sums, x, y):
+        terms = 4 // product.factor.size
+        x, y = (
+            x.view(product.factor * (terms * product.lanes)),
+            y.view(product.weight * (terms * product.lanes)),
+        )
+        return sum((x[i::terms].to(i32) * y[i::terms].to(i32) for i in range(terms)), sums)
+
+    return add
 
 
 def compiled_for(launch, processor):

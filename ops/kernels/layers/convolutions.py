@@ -8,7 +8,8 @@ from typing import Final
 import numpy as np
 
 from onnx_ferry.graphs.types.tensor_type import Array, DType, TensorType
-from onnx_ferry.ops.compiler.types import Type, f32, i8, i16, i32, i64, u8
+from onnx_ferry.ops.compiler.processor import target
+from onnx_ferry.ops.compiler.types import Type, f32, i8, i16, i32, i64
 from onnx_ferry.ops.kernels.abi import Launch, launch
 from onnx_ferry.ops.kernels.layers import packing
 from onnx_ferry.ops.kernels.layers.geometry import Geometry, Pair
@@ -19,7 +20,6 @@ from onnx_ferry.ops.kernels.layers.tiling import (
     block_steps,
     choose_patch,
     choose_tile,
-    has_vnni,
     jobs_per_task,
     share_blocks,
 )
@@ -29,6 +29,7 @@ from onnx_ferry.ops.kernels.layers.variants import (
     Arithmetic,
     Epilogue,
     Patching,
+    byte_offset,
     parameters,
     with_tiles,
 )
@@ -154,7 +155,7 @@ class Convolution:
             jobs_per_task=jobs_per_task(steps * blocks_per_job),
         )
         source = Type.of(self.x.dtype)
-        zero = self.x_zero + 128 * (source == i8 and arithmetic.factor == u8)
+        zero = self.x_zero + byte_offset(source, arithmetic.factor)
         bias = None if self.bias is None else np.tile(self.bias, len(self.phases))
         initial = packing.initial_sums(weights, bias, zero, arithmetic.sums)
         variant = Patching(
@@ -175,8 +176,8 @@ class Convolution:
         tile = choose_tile(self._side_by_side, pixels, sums == f32, depthwise)
         factor = weight = f32 if sums == f32 else i16
         if weights.dtype == np.int8 and not depthwise:
-            if self.x.dtype.itemsize == 1 and has_vnni(tile.lanes):
-                factor, weight = u8, i8
+            if self.x.dtype.itemsize == 1 and (dot := target().isa.dot_product(1, tile.lanes)):
+                factor, weight = dot.factor, dot.weight
             elif pixels <= _FEW_PIXELS and weights.size >= _MANY_WEIGHTS:
                 weight = i8
         return Arithmetic(factor, weight, sums, tile, depthwise)

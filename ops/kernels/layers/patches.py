@@ -7,9 +7,9 @@ from onnx_ferry.ops.compiler.control import loop, otherwise, when
 from onnx_ferry.ops.compiler.intrinsics import clamp, minimum
 from onnx_ferry.ops.compiler.memory import Pointer, stack
 from onnx_ferry.ops.compiler.processor import target
-from onnx_ferry.ops.compiler.types import f32, i8, u8
+from onnx_ferry.ops.compiler.types import f32
 from onnx_ferry.ops.compiler.values import Value, as_value, select, shuffle
-from onnx_ferry.ops.kernels.layers.variants import Tile
+from onnx_ferry.ops.kernels.layers.variants import Tile, byte_offset
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,11 @@ class Patch:
 def copy_group(patch: Patch, image: Image, channels: Value) -> None:
     """Each pixel's first `channels` factors. The patch needs a vector of slack."""
     (first, end), factor = patch.inside(image), patch.memory.element
-    lanes = target().vector_bytes // factor.size
+    lanes = target().isa.vector_bytes // factor.size
 
     def as_factors(x: Value) -> Value:
-        """VNNI wants one side unsigned, so signed bytes are raised by 128."""
-        return x.to(factor) ^ 0x80 if (x.type.element, factor) == (i8, u8) else x.to(factor)
+        offset = byte_offset(x.type.element, factor)
+        return x.to(factor) ^ offset if offset else x.to(factor)
 
     fill = as_value(as_factors(image.fill), factor * lanes)
     whole = channels == image.channels
@@ -105,7 +105,7 @@ def convert(
     def move(place: Value, lanes: int) -> None:
         (line + place).store(conversion((source + place).load(lanes)))
 
-    lanes = target().vector_bytes // line.element.size
+    lanes = target().isa.vector_bytes // line.element.size
     with when(length >= lanes):
         for place in loop(0, length - lanes, lanes):
             move(place, lanes)

@@ -14,7 +14,6 @@ from onnx_ferry.ops.compiler.types import f32, i16, i32, i64
 from onnx_ferry.ops.compiler.values import Value, as_value, variable
 from onnx_ferry.ops.kernels.layers.epilogues import OUTPUT, Finisher
 from onnx_ferry.ops.kernels.layers.jobs import JOB
-from onnx_ferry.ops.kernels.layers.products import add_products
 from onnx_ferry.ops.kernels.layers.variants import UNIT_BYTES, Arithmetic, Epilogue
 
 
@@ -33,7 +32,7 @@ def main(argument: Pointer, arithmetic: Arithmetic, epilogue: Epilogue) -> None:
     sources, targets = job.pointer("sources", i64), job.pointer("targets", i64)
     pitch = tile.vectors * tile.lanes
     results, together = stack(arithmetic.sums, tile.rows * pitch), 1
-    most = 1 if is_float else target().vector_bytes // pitch  # They fill a register with bytes.
+    most = 1 if is_float else target().isa.vector_bytes // pitch  # They fill a register with bytes.
     while 2 * together <= most and tile.rows % (2 * together) == 0:
         together *= 2
     for first in loop(0, job["pixels"], tile.rows):
@@ -67,7 +66,7 @@ def _sum_tile(
         for (row, v), lanes in sums.items():
             units = (windows[row] + offset).view(vector if arithmetic.depthwise else vector.element)
             x = units[v] if arithmetic.depthwise else as_value(units[0], vector)
-            lanes.set(add_products(lanes, x, factors[v], factor))
+            lanes.set(target().isa.add_products(lanes, x, factors[v], factor))
 
     if is_wide:
         for row, v in sums:

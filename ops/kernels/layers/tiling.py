@@ -22,29 +22,22 @@ _ENOUGH_JOBS: Final = 8
 WIDEST_BLOCK: Final = 64
 
 
-def has_vnni(lanes: int) -> bool:
-    """Whether one instruction adds the products of so many units of integers."""
-    processor = target()
-    evex = processor.has("avx512vnni") and processor.has("avx512vl")
-    return evex or (lanes <= 8 and processor.has("avxvnni"))
-
-
 def block_width(channels: int, element_bytes: int) -> int:
     """For a layer with no products: two registers, or the largest power of two that fits."""
-    return min(2 * target().vector_bytes // element_bytes, 1 << channels.bit_length() - 1)
+    return min(2 * target().isa.vector_bytes // element_bytes, 1 << channels.bit_length() - 1)
 
 
 def choose_tile(channels: int, pixels: int, is_float: bool, depthwise: bool = False) -> Tile:
     """Few shapes are on offer, since each is a kernel to compile."""
-    processor = target()
-    most = processor.vector_bytes // UNIT_BYTES
+    isa = target().isa
+    most = isa.vector_bytes // UNIT_BYTES
     lanes = next((n for n in (4, 8) if channels <= n < most), most)
     is_vector = pixels == 1 and not depthwise
     if channels <= lanes:
         return Tile(1 if is_vector else MOST_ROWS, 1, lanes, channels)
     if is_vector:
         shapes = [(1, 4), (1, 1)]
-    elif processor.vector_registers == 32:
+    elif isa.vector_registers == 32:
         shapes = [(6, 4), (8, 3), (8, 2), (8, 1)]
     else:  # An integer product needs a register of its own before it is added.
         shapes = [(6, 2), (4 if is_float else 3, 3), (8, 1)]

@@ -126,5 +126,10 @@ class Pooling:
     epilogue: Epilogue
 
 
+def byte_offset(source: Type, factor: Type) -> int:
+    """What is added to bytes of one sign, for a dot product that wants the other."""
+    return factor.limits[0] - source.limits[0] if factor.size == 1 else 0
+
+
 def with_tiles(kernel: Launch, arithmetic: Arithmetic, epilogue: Epilogue) -> Launch:
     return replace(kernel, callees=(launch("layers.tiles", (arithmetic, epilogue)).kernel,))

@@ -13,6 +13,7 @@ from onnx_ferry.ops.compiler.code import Loaded, Staged
 from onnx_ferry.ops.compiler.functions import call_void, external
 from onnx_ferry.ops.compiler.loader import address_of
 from onnx_ferry.ops.compiler.processor import Processor, target
+from tests.support.processors import IS_X86
 from tests.support.staging import compiled
 
 KERNEL = Staged("onnx_ferry.ops.kernels.gather", (4,))
@@ -103,7 +104,7 @@ def test_entries_that_nothing_uses_are_removed(compilations, tmp_path):
 
 def test_a_later_process_stages_nothing_until_a_source_changes(python, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("print('hello')")
-    code = "print(answer(7), 'onnx_ferry.ops.compiler.values' in sys.modules)"
+    code = "print(answer(7), 'onnx_ferry.ops.compiler.codegen' in sys.modules)"
     assert python(code) == ["hello", "staging", "7", "True"]
     assert python(code) == ["hello", "7", "False"]
     (tmp_path / "tiny.py").write_text(TINY.format(1))
@@ -125,7 +126,7 @@ else:
     assert python(code) == ["staging", "staging", "1", "2"]
 
 
-@pytest.mark.skipif(not target().is_x86, reason="names x86 processors")
+@pytest.mark.skipif(not IS_X86, reason="names x86 processors")
 @pytest.mark.parametrize("name", ["no-such-chip", 'x" y'])
 def test_an_unknown_processor_is_a_refusal(name):
     with pytest.raises(FerryError, match="no processor is named"):

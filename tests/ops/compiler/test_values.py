@@ -11,6 +11,7 @@ from onnx_ferry.ops.compiler.memory import table
 from onnx_ferry.ops.compiler.processor import Processor, target
 from onnx_ferry.ops.compiler.types import Type, f32, i32, u8
 from onnx_ferry.ops.compiler.values import concatenate, constant, select, shuffle
+from tests.support.processors import IS_X86
 from tests.support.staging import execute
 
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
@@ -114,18 +115,17 @@ def test_masks_and_gathers():
     assert got.tolist() == [13, 11, 10, 10, 2, 3, -1, -1, 7, 8, 6, 5]
 
 
-@pytest.mark.skipif(not target().is_x86, reason="names x86 processors")
+@pytest.mark.skipif(not IS_X86, reason="names x86 processors")
 def test_a_processor_is_asked_for_its_features_and_intrinsics():
     names = ("x86-64", "x86-64-v3", "x86-64-v4", "alderlake")
     processors = [Processor.named(name) for name in names]
-    assert [x.vector_bytes for x in processors] == [16, 32, 64, 32]
-    assert [x.has("avxvnni") for x in processors] == [False, False, False, True]
-    assert not Processor.named("x86-64-v3", "-avx").has("avx2")
-    assert not processors[3].has("no-such-feature")
+    assert [x.isa.vector_bytes for x in processors] == [16, 32, 64, 32]
+    assert [bool(x.isa.dot_product(1, 8)) for x in processors] == [False, False, False, True]
+    assert Processor.named("x86-64-v3", "-avx").isa.vector_bytes == 16
 
     def body(x, y):
         assert target() == processors[0]
-        y.store(intrinsics.intrinsic("x86.sse2.pmadd.wd", i32 * 4, x.load(8), x.load(8)))
+        y.store(intrinsics.declared_intrinsic("x86.sse2.pmadd.wd", i32 * 4, x.load(8), x.load(8)))
 
     got = execute(
         body, np.arange(8, dtype=np.int16), np.zeros(4, np.int32), processor=processors[0]

@@ -11,7 +11,6 @@ from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.ops.compiler.codegen import optimized_module, stage_entry
 from onnx_ferry.ops.compiler.processor import Processor, default_processor, targeting
 from onnx_ferry.ops.kernels import arrays
-from onnx_ferry.ops.kernels.layers import products
 from onnx_ferry.ops.kernels.layers.convolutions import Convolution, transposed
 from onnx_ferry.ops.kernels.layers.geometry import Geometry
 from onnx_ferry.ops.kernels.layers.launches import Pool, Product, Resize, Taps
@@ -127,6 +126,7 @@ def test_groups(rng, dtype):
     "name",
     [
         "generic",
+        "signed",
         *(
             pytest.param(x, marks=x86_only)
             for x in ("x86-64", "x86-64-v3", "alderlake", "x86-64-v4", "icelake-server")
@@ -134,12 +134,11 @@ def test_groups(rng, dtype):
     ],
 )
 @pytest.mark.parametrize("depthwise", [False, True])
-def test_every_processor_gives_the_same_bits(rng, monkeypatch, name, depthwise):
+def test_every_processor_gives_the_same_bits(rng, name, depthwise):
     processor = processors.runnable(name)
-    if isinstance(processor, processors.Pretended):
-        monkeypatch.setattr(products, "intrinsic", processors.by_definition)
     for _ in range(5):
-        check_random_convolution(rng, "i1", "i1", 30, depthwise, processor=processor)
+        x_type = "u1" if name == "signed" else "i1"  # The sign that its bytes must change from.
+        check_random_convolution(rng, x_type, "i1", 30, depthwise, processor=processor)
 
 
 @x86_only

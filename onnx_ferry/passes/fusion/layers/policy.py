@@ -56,5 +56,5 @@ def takes_stretches(plan: Plan, stretches: Stretches, layers: Iterable[Layer]) -
 
 def _idling(layer: Convolution) -> float:
     """onnxruntime's time over its best. With few outputs, it has too few sums under way."""
-    vectors = -(-layer.outputs * f32.size // target().vector_bytes)
+    vectors = -(-layer.outputs * f32.size // target().isa.vector_bytes)
     return 1 if layer.is_depthwise or vectors > 2 else 1.3 if vectors == 2 else 2

@@ -1,0 +1,87 @@
+"""What kernels may ask of a processor, and the answers that hold on any."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from onnx_ferry.ops.compiler.intrinsics import fma, intrinsic
+from onnx_ferry.ops.compiler.memory import Pointer
+from onnx_ferry.ops.compiler.types import Type, f32, i32, i64, unsigned
+from onnx_ferry.ops.compiler.values import Value
+
+
+@dataclass(frozen=True)
+class DotProduct:
+    """An instruction that adds to each int32 lane the products of 32 bits of `factor`s and
+    `weight`s. It must not saturate. Layers pack their patches and weights as these types."""
+
+    factor: Type
+    weight: Type
+    lanes: int
+    add: Callable[[Value, Value, Value], Value]
+    """From the sums, the factors and the weights, all viewed as int32 lanes, to the new sums."""
+
+
+class InstructionSet:
+    """Each method stages code. An override gives the same bits, unless its docstring allows."""
+
+    required_flags: ClassVar[str] = ""
+    """Features without which LLVM aborts."""
+    universal_feature: ClassVar[str | None] = None
+    """One that every processor has, and so tells a known name from a misspelt one."""
+    common_processor: ClassVar[str] = "generic"
+    """The name to suggest for code that should run nearly anywhere."""
+
+    vector_bytes = 16
+    """The width of a register that takes integers of every size, and floats."""
+    vector_registers = 32
+    dot_products: Sequence[DotProduct] = ()
+    """The best first."""
+    shuffles_bytes = True
+    """Whether any shuffle of a vector's bytes is cheap."""
+    converts_float16 = True
+    """Without calling a library."""
+
+    def __init__(self, has: Callable[[str], bool]) -> None:
+        self._has = has
+        """Whether the processor has a feature, by LLVM's name for it."""
+
+    def dot_product(self, factor_bytes: int, lanes: int) -> DotProduct | None:
+        fitting = (
+            x for x in self.dot_products if (x.factor.size, x.lanes) == (factor_bytes, lanes)
+        )
+        return next(fitting, None)
+
+    def add_products(self, sums: Value, x: Value, weights: Value, factor: Type) -> Value:
+        """Each lane of `x` and `weights` holds 32 bits of factors. Floats may round either way."""
+        if factor == f32:
+            return fma(x, weights, sums)
+        if instruction := self.dot_product(factor.size, sums.type.lanes):
+            return instruction.add(sums, x, weights)
+        terms = 32 // factor.bits
+        left, right = (y.view(factor * (terms * sums.type.lanes)).to(i32) for y in (x, weights))
+        products = left * right
+        return sum((products[term::terms] for term in range(terms)), sums)
+
+    def multiply_shift(self, x: Value, multiplier: Value, nudge: Value, places: Value) -> Value:
+        """The low half of `(x * multiplier + nudge) >> places`, of int32s. `nudge` is not negative,
+        and `places` is under 32."""
+        return ((x.to(i64) * multiplier.to(i64) + nudge.to(i64)) >> places.to(i64)).to(i32)
+
+    def truncate(self, x: Value, type: Type) -> Value:
+        """To signed integers. Out of range, floats give what C does there, as in onnxruntime."""
+        return intrinsic("fptosi.sat", type * x.type.lanes, x)
+
+    def look_up(self, table: Pointer, index: Value) -> Value:
+        """Each lane's entry. It may read four bytes at any, or all 256 of a table of bytes."""
+        element, lanes = table.element, index.type.lanes
+        if lanes == 1:
+            return table[index]
+        if element.size >= 4:
+            return table.gather(index.to(i32))
+        words = table.gather(index.to(i32), i32)
+        return words.to(unsigned(element.size)).view(element * lanes)
+
+    def features_present(self) -> Iterator[tuple[str, Value]]:
+        """Each of its features, and whether the processor that runs this code has it too."""
+        return iter(())
