@@ -22,6 +22,7 @@ RESULT: Final = words(
     "dropped",  # A bit for each axis that the output lacks.
     "initial",  # The bits from which a reduction starts.
     "is_mean",
+    "adds_floats",  # A mean does too.
 )
 BLOCK: Final = words("scalars", "starts", "steps", "rows", "length")
 """What a region passes to its callee: each tensor's first address, and bytes from row to row."""

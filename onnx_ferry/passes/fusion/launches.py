@@ -96,6 +96,7 @@ def _parameters(
         initial = bits_of(np.array(x.identity(type), DTYPES[type])) if x else 0
         dropped = 0 if piece.keeps_axes else reduced
         words += type.size, sources, bool(x), dropped, initial, piece.reduction == "mean"
+        words.append(type.kind == "f" and piece.reduction in ("add", "mean"))
     return words
 
 

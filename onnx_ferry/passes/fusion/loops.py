@@ -14,6 +14,9 @@ _KERNEL: Final = Staged("onnx_ferry.ops.kernels.repeat")
 _MOST_BYTES: Final = 1 << 14
 """Of a turn's results. Larger turns outweigh onnxruntime's cost for one, and may want threads."""
 _ALIGNMENT: Final = 64
+_MOST_WORK: Final = 1 << 28
+"""In elements read and written. A kernel can't see `RunOptions.terminate`, so it must end soon."""
+_NODE_WORK: Final = 64
 
 
 def fuse_loops(plan: Plan) -> None:
@@ -27,6 +30,8 @@ def _repeat(plan: Plan, loop: Node, body: Plan) -> Node | None:
     turns, states = as_count(plan.constant(loop.inputs[0])), len(loop.inputs) - 2
     kernels = [node for node in body.nodes() if node.op_type != "Identity"]
     if not turns or not plan.trusts_sizes or len(kernels) != 1 or not kernels[0].launch:
+        return None
+    if _KERNEL in kernels[0].launch.codes or turns * _work(body, kernels[0]) > _MOST_WORK:
         return None
     if (len(body.inputs), len(body.outputs)) != (2 + states, 1 + len(loop.outputs)):
         return None
@@ -83,6 +88,12 @@ def _repeat(plan: Plan, loop: Node, body: Plan) -> Node | None:
         _KERNEL, (*header, *words, *sizes, *kernel.launch.parameters), kernel.launch.codes
     )
     return Node("Sequence", inputs, loop.outputs, launch=launch, parts=[loop, kernel])
+
+
+def _work(body: Plan, node: Node) -> int:
+    tensors = (body.types[name] for name in (*node.inputs, *node.outputs) if name in body.types)
+    own = _NODE_WORK + sum(_MOST_WORK if x.size is None else x.size for x in tensors)
+    return own + sum(_work(body, part) for part in node.parts if part.launch or part.operator)
 
 
 def _origin(body: Plan, name: str) -> str:

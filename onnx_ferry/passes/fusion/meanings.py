@@ -89,7 +89,7 @@ def decides_integers(plan: Plan, name: str) -> bool:
 
 def _type(plan: Plan, name: str) -> object:
     type = TYPES.get(plan.types[name].dtype)
-    return None if type == f16 and target().is_x86 and not target().has("f16c") else type
+    return None if type == f16 and not target().isa.converts_float16 else type
 
 
 def _ours(plan: Plan, node: Node) -> Term | None:
@@ -151,7 +151,7 @@ def _cast(x: Term, *, to: int, saturate: int = 1) -> Term | None:
     type = TYPES.get(as_dtype(to))
     if type is None or (f16 in (type, x.type) and f32 not in (type, x.type)):
         return None
-    if type == f16 and target().is_x86 and not target().has("f16c"):
+    if type == f16 and not target().isa.converts_float16:
         return None
     if type == boolean and x.type != boolean:
         return ~x.equals(0)
@@ -173,11 +173,17 @@ def _clip(x: Term, low: Term | None = None, high: Term | None = None) -> Term | 
 
 
 def _extreme(op: str) -> _Meaning:
+    """Of two zeros, onnxruntime's vector loops give a scalar operand, or else the second."""
+
     def pair(a: Term, b: Term) -> Term:
-        y = a.apply(op, b)
-        if b.type.kind != "f" or (b.op == "constant" and not np.isnan(b.leaf).any()):
-            return y
-        return b.equals(b).select(y, b)
+        if b.type.kind != "f":
+            return a.apply(op, b)
+        a, b = (b, a) if a.op == "constant" and a.leaf.size == 1 else (a, b)
+        is_number = b.op == "constant" and not np.isnan(b.leaf).any()
+        if is_number and b.leaf.all():
+            return a.apply(op, b)
+        y = (a <= b if op == "max" else a >= b).select(b, a)
+        return y if is_number else b.equals(b).select(y, b)
 
     return lambda *operands: reduce(pair, operands)
 

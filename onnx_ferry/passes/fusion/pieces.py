@@ -142,7 +142,7 @@ class _Steps:
 
 
 def _softmax(steps: _Steps, x: Term) -> None:
-    powers = steps.add((x - steps.add(x, "max")).apply("flushed_exp"))
+    powers = steps.add((x - steps.add(x, "max")).apply("exp"))
     steps.add(powers * (1.0 / steps.add(powers, "add")), output=steps.node.outputs[0])
 
 

@@ -64,7 +64,8 @@ def _take(layer: Pooling, total: Value, x: Value) -> None:
     if layer.reduction == "mean":
         total.set(total + x.to(total.type))
     elif layer.source == f32:
-        total.set(select(x != x, x, select(x > total, x, total)))
+        # Of two zeros, the later wins, as in onnxruntime.
+        total.set(select(total != total, total, select(total > x, total, x)))
     else:
         total.set(maximum(total, x))
 
