@@ -42,19 +42,18 @@ def resolve_locations(model: onnx.ModelProto, path: str | os.PathLike[str]) -> P
 
 def embed_data(model: onnx.ModelProto, folder: Path, most_bytes: int) -> None:
     """Read the external data into `model`, if it is all there and has at most `most_bytes`."""
-    tensors, spans = external_tensors(model), []
-    for tensor in tensors:
-        fields = {field.key: field.value for field in tensor.external_data}
-        file = folder / fields.get("location", "")
-        offset, length = fields.get("offset", "0"), fields.get("length", "")
-        if not (offset.isdecimal() and length.isdecimal() and file.is_file()):
-            return
-        if not int(offset) < int(offset) + int(length) <= file.stat().st_size:
-            return
-        spans.append((file, int(offset), int(length)))
-    if sum(size for _, _, size in spans) > most_bytes:
+    try:
+        size = sum(_span(tensor, folder)[2] for tensor in external_tensors(model))
+    except FerryError:
         return
-    for tensor, (file, start, size) in zip(tensors, spans, strict=True):
+    if size <= most_bytes:
+        read_data(model, folder)
+
+
+def read_data(model: onnx.ModelProto, folder: Path) -> None:
+    """Read all the external data into `model`, which then depends on no file."""
+    for tensor in external_tensors(model):
+        file, start, size = _span(tensor, folder)
         try:
             with file.open("rb") as stream:
                 stream.seek(start)
@@ -65,10 +64,32 @@ def embed_data(model: onnx.ModelProto, folder: Path, most_bytes: int) -> None:
         del tensor.external_data[:]
 
 
+def _span(tensor: onnx.TensorProto, folder: Path) -> tuple[Path, int, int]:
+    """The file, offset and length of its bytes. Without a length, the shape tells."""
+    fields = {field.key: field.value for field in tensor.external_data}
+    file = folder / fields.get("location", "")
+    offset, length = fields.get("offset", "0"), fields.get("length", "0")
+    if offset.isdecimal() and length.isdecimal() and file.is_file():
+        size = int(length) or _byte_count(tensor)
+        if 0 <= size <= file.stat().st_size - int(offset):
+            return file, int(offset), size
+    raise FerryError(f"the data of {tensor.name!r} is missing from {file}")
+
+
+def _byte_count(tensor: onnx.TensorProto) -> int:
+    import onnx_ir as ir  # Few files need it, and a session opens faster without.
+
+    try:
+        return ir.serde.deserialize_tensor(tensor).nbytes
+    except (ir.serde.SerdeError, TypeError):
+        raise FerryError(f"{tensor.name!r} has a type that can't be external") from None
+
+
 def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     for root in (model.graph.node, *(function.node for function in model.functions)):
         for node in all_nodes(root):
             yield from (item.t for item in node.attribute if item.HasField("t"))
+            yield from (tensor for item in node.attribute for tensor in item.tensors)
     for graph in all_graphs(model):
         yield from graph.initializer
         yield from (

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.files.external_data import resolve_locations
+from onnx_ferry.graphs.files.external_data import read_data, resolve_locations
 from onnx_ferry.graphs.files.maps import from_proto
 from onnx_ferry.graphs.files.protos import copy_model, read_model
 
@@ -37,6 +37,17 @@ def load_proto(source: ModelSource) -> onnx.ModelProto:
         return copy_model(source)
     with located(source):
         return read_model(source)
+
+
+def with_weights(result: onnx.ModelProto, source: ModelSource) -> onnx.ModelProto:
+    """`result`, which was made of `load_proto(source)`, with the external data of that file.
+
+    Locations are relative, so in another folder they would name the weights of another model.
+    """
+    if not isinstance(source, onnx.ModelProto):
+        with located(source):
+            read_data(result, resolve_locations(result, source))
+    return result
 
 
 @refusing_invalid_models()

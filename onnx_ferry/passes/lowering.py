@@ -13,6 +13,7 @@ from onnx_ferry.graphs.files.loading import (
     load_model,
     load_proto,
     refusing_invalid_models,
+    with_weights,
 )
 from onnx_ferry.graphs.files.maps import to_proto
 from onnx_ferry.graphs.files.versions import ir_version_for, require_ir_version
@@ -37,12 +38,12 @@ _OPSET_FOR_ALL_BODIES: Final = 18
 def lower(model: ModelSource, *, opset: int | None = None) -> onnx.ModelProto:
     """A copy of `model` with standard operators in place of our nodes, and with no functions.
 
-    `model` is a ModelProto or a path. External data stays where it is, so save the result in the
-    same folder. It keeps its opset, unless `opset` names one from 13 up.
+    `model` is a ModelProto or a path. A path's external data is read into the result, as
+    `onnx.load` reads it. It keeps its opset, unless `opset` names one from 13 up.
     """
     result = load_model(load_proto(model))
     lower_model(result, opset)
-    return to_proto(result)
+    return with_weights(to_proto(result), model)
 
 
 @refusing_invalid_models()

@@ -21,9 +21,8 @@ def test_external_data_stays_external(tmp_path, opset):
     model.graph.initializer.append(numpy_helper.from_array(table, "w"))
     onnx.save(model, tmp_path / "in.onnx", save_as_external_data=True, location="weights")
 
-    result = ferry.optimize(tmp_path / "in.onnx")
+    result = ferry.optimize(onnx.load(tmp_path / "in.onnx", load_external_data=False))
     assert result.graph.initializer[0].external_data[0].value == "weights"
-    assert ferry.optimize(onnx.load(tmp_path / "in.onnx", load_external_data=False)) == result
     onnx.save(result, tmp_path / "beside.onnx")
 
     in_memory = load_model(tmp_path / "in.onnx")
@@ -33,6 +32,36 @@ def test_external_data_stays_external(tmp_path, opset):
     for path in (tmp_path / "beside.onnx", tmp_path / "other" / "moved.onnx"):
         assert path.stat().st_size < table.nbytes
         assert_identical(run(onnx.load(path), IDS), [table[[2, 5, 7]]])
+
+
+@pytest.mark.parametrize(
+    ("function", "node"),
+    [("optimize", "Unique(x)"), ("optimize", "Reshape(x, s)"), ("lower", "Reshape(x, s)")],
+)
+@pytest.mark.parametrize("has_length", [True, False])
+def test_a_result_keeps_its_weights_beside_another_model(tmp_path, function, node, has_length):
+    text = (
+        f"g (int32[2, 3] x) => (float[k] y) <int64[1] s = {{6}}> {{ i = {node} y = Gather(w, i) }}"
+    )
+    for name, factor in (("a", 1), ("b", -1)):
+        model = parse(text)
+        table = np.arange(2000, dtype=np.float32) * factor
+        model.graph.initializer.append(numpy_helper.from_array(table, "w"))
+        (tmp_path / name).mkdir()
+        onnx.save(model, tmp_path / name / "m.onnx", save_as_external_data=True, location="weights")
+        if not has_length:
+            del model.graph.initializer[1].external_data[1:]
+            onnx.save(model, tmp_path / name / "m.onnx")
+
+    onnx.save(getattr(ferry, function)(tmp_path / "a" / "m.onnx"), tmp_path / "b" / "new.onnx")
+    ids = np.unique(IDS) if "Unique" in node else IDS.ravel()
+    assert_identical(run(onnx.load(tmp_path / "b" / "new.onnx"), IDS), [ids.astype(np.float32)])
+
+    (tmp_path / "a" / "weights").write_bytes(b"cut short")
+    with pytest.raises(
+        ferry.FerryError, match=r"m.onnx: the data of 'w' is missing from .*weights"
+    ):
+        getattr(ferry, function)(tmp_path / "a" / "m.onnx")
 
 
 def test_what_would_be_lost_is_refused():

@@ -14,6 +14,7 @@ from onnx_ferry.graphs.files.loading import (
     load_model,
     load_proto,
     refusing_invalid_models,
+    with_weights,
 )
 from onnx_ferry.graphs.files.maps import to_proto
 from onnx_ferry.graphs.files.protos import OVERRIDABLE_IR_VERSION
@@ -58,11 +59,11 @@ _log = logging.getLogger("onnx_ferry")
 def optimize(model: ModelSource) -> onnx.ModelProto:
     """A copy of `model` with our nodes where the standard ones are wrong, or ours are faster.
 
-    `model` is a ModelProto or a path. External data stays where it is, so save the result in the
-    same folder.
+    `model` is a ModelProto or a path. A path's external data is read into the result, as
+    `onnx.load` reads it.
     """
     result = load_model(load_proto(model))
-    return to_proto(result) if optimize_model(result) else load_proto(model)
+    return with_weights(to_proto(result) if optimize_model(result) else load_proto(model), model)
 
 
 @refusing_invalid_models()
