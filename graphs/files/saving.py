@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.files.suffixes import ONNX, refuse_misleading_name
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -117,7 +118,7 @@ def save_model(model: ir.Model, path: str | os.PathLike[str]) -> None:
 
     from onnx_ferry.graphs.files.maps import restore_maps_in_file
 
-    path = Path(path)
+    refuse_misleading_name(path := Path(path), ONNX)
     large = sum(tensor.nbytes for tensor in _tensors(model)) > MAX_EMBEDDED_BYTES
     data = f"{path.name}.data" if large or external_files(model) else None
     with staged(path.parent, last=path.name) as scratch:

@@ -23,6 +23,7 @@ from onnx_ferry.graphs.files.saving import (
     save_model,
     staged,
 )
+from onnx_ferry.graphs.files.suffixes import ONNX, TOSA, format_named_by, refuse_misleading_name
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -56,11 +57,13 @@ def convert(
 
     A source that is refused doesn't stop the others, but makes the exit status 1.
     """
-    kind = kind or ("tosa" if output.suffix.casefold() == ".tosa" else "onnx")
+    kind = kind or ("tosa" if format_named_by(output) == TOSA else "onnx")
     if kind == "tosa" and (standard or options.opset is not None):
         raise FerryError("--standard and --opset are for writing ONNX")
     write = _write_tosa if kind == "tosa" else partial(_write_onnx, standard=standard)
     targets = [output]
+    if not output.is_dir():
+        refuse_misleading_name(output, kind.upper())
     if len(sources) > 1 or output.is_dir():
         targets = [output / f"{_model_name(source)}.{kind}" for source in sources]
         if clashes := [target for target, count in Counter(targets).items() if count > 1]:
@@ -148,6 +151,7 @@ def lower(model: Path, output: Path, opset: int | None) -> None:
 def _rewrite(source: Path, target: Path, rewrite: Callable[[ir.Model], list[str]]) -> None:
     from onnx_ferry.graphs.files.loading import load_model
 
+    refuse_misleading_name(target, ONNX)
     aside = is_standard_output(target)
     with working(f"Rewriting {source}"):
         with located(source):

@@ -139,3 +139,29 @@ def test_optimize_and_lower_name_what_is_not_onnx(command, rewrite):
 def test_a_path_that_the_system_refuses_is_one_message(command):
     for arguments in (["inspect", "n" * 300], ["convert", "dedup.ms", "-o", "n" * 300]):
         assert "too long" in command(*arguments, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "convert lookup.tosa -o b.tflite",
+        "convert lookup.tosa -o B.TFLite",
+        "convert lookup.tosa dedup.ms -o b.ms",
+        "convert lookup.tosa --to tosa -o b.onnx",
+        "convert lookup.tosa --to onnx -o b.tosa",
+        "optimize m.onnx -o b.tosa",
+        "lower m.onnx -o b.onnx.gz",
+    ],
+)
+def test_a_name_that_promises_another_format_is_refused(command, arguments):
+    onnx.save(ferry.convert("lookup.tosa"), "m.onnx")
+    assert "its suffix stands for" in command(*arguments.split(), status=1).stderr
+    assert not Path(arguments.split()[-1]).exists()
+
+
+def test_so_it_is_when_a_graph_is_saved(tmp_path):
+    g = ferry.Graph()
+    g.output("y", g.input("x", np.float32, [1]))
+    with pytest.raises(ferry.FerryError, match="stands for JSON, and this writes ONNX"):
+        g.save(tmp_path / "model.JSON")
+    assert not list(tmp_path.iterdir())
