@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from types import EllipsisType
-from typing import TYPE_CHECKING, SupportsIndex, TypeAlias
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -16,6 +16,7 @@ from onnx_ferry.graphs.types.tensor_type import (
     Shape,
     TensorType,
     ValueType,
+    as_array,
     as_dtype,
     static,
 )
@@ -28,10 +29,22 @@ if TYPE_CHECKING:
 
 def _binary(op_type: str, *, reflected: bool = False) -> Callable[[Value, Operand], Value]:
     def method(self: Value, other: Operand) -> Value:
+        if self.builder.is_users and op_type in ("Add", "Sub", "Mul", "Div"):
+            _refuse_float_beside_integers(self, other)
         operands = (other, self) if reflected else (self, other)
         return self.builder.op[op_type](*operands)
 
     return method
+
+
+def _refuse_float_beside_integers(value: Value, other: Operand) -> None:
+    """255.0 fits uint8, but NumPy would compute in floats."""
+    is_float = isinstance(other, (float, list, tuple)) and as_array(other).dtype.kind == "f"
+    if is_float and value.dtype.kind in "iu":
+        raise FerryError(
+            f"{other!r} does not fit the element type {value.dtype}; "
+            "to compute in floats, call astype first"
+        )
 
 
 def _ufunc(name: str, *, reflected: bool = False) -> Callable[[Value, Operand], Value]:
@@ -43,10 +56,29 @@ def _ufunc(name: str, *, reflected: bool = False) -> Callable[[Value, Operand], 
     return method
 
 
+class SymbolicSize(str):
+    """The name of a size. It is text only beside other text, so `"n" * 2` can't pass for a size."""
+
+    def _only_text(self, other: object = None) -> Any:
+        if type(other) is str:
+            return NotImplemented
+        raise FerryError(
+            f"the size {self!r} is known only at run time; compute with g.op.Shape(x)[axis]"
+        )
+
+    def __add__(self, other: object) -> str:
+        self._only_text(other)
+        return f"{self}{other}"
+
+    __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __mod__ = __rmod__ = _only_text
+    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __pow__ = __rpow__ = _only_text
+    __lt__ = __le__ = __gt__ = __ge__ = __neg__ = __int__ = __float__ = _only_text
+
+
 class Value:
     """A graph's input, constant or node output.
 
-    `+ - * /`, `< <= > >=` and, for bool, `& | ~` add the standard node, with ONNX's meaning: both
+    `+ - * /`, `< <= > >=` and, for bool, `& | ^ ~` add the standard node, with ONNX's meaning: both
     sides have one type, and integer division truncates. `==` and `!=` add nodes too,
     so use `is` to tell whether two values are the same.
 
@@ -86,6 +118,8 @@ class Value:
         """An int, a name or None for each dimension. Refused where the rank is unknown."""
         if self.type.shape is None:
             raise FerryError(f"the rank of {self.ir.name!r} is unknown")
+        if self.builder.is_users:
+            return tuple(SymbolicSize(x) if isinstance(x, str) else x for x in self.type.shape)
         return self.type.shape
 
     @property
@@ -120,7 +154,11 @@ class Value:
     __matmul__, __rmatmul__ = _ufunc("matmul"), _ufunc("matmul", reflected=True)
     __lt__, __le__ = _binary("Less"), _binary("LessOrEqual")
     __gt__, __ge__ = _binary("Greater"), _binary("GreaterOrEqual")
-    __and__, __or__ = _binary("And"), _binary("Or")
+    __and__, __or__, __xor__ = _binary("And"), _binary("Or"), _binary("Xor")
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+    __lshift__ = __rlshift__ = _ufunc("left_shift")
+    __rshift__ = __rrshift__ = _ufunc("right_shift")
+    __divmod__ = __rdivmod__ = _ufunc("divmod")
 
     def __eq__(self, other: Operand | None) -> Value:  # type: ignore[override]
         return NotImplemented if other is None else self.builder.op.Equal(self, other)
@@ -137,6 +175,12 @@ class Value:
 
     def __neg__(self) -> Value:
         return self.builder.op.Neg(self)
+
+    def __pos__(self) -> Value:
+        return self
+
+    def __abs__(self) -> Value:
+        return self.builder.op.Abs(self)
 
     def __invert__(self) -> Value:
         return self.builder.op.Not(self)

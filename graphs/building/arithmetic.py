@@ -20,6 +20,8 @@ _NEGATIVE_POWER: Final = "an integer has no negative powers"
 
 def apply_ufunc(builder: Builder, name: str, *operands: Operand) -> Value:
     """NumPy's function of that name, with its promotion of types."""
+    if name not in _UFUNCS:
+        raise FerryError(f"graph values have no {name}; use the standard operators in g.op")
     typed = [x if type(x) in (int, float) else builder.value(x) for x in operands]
     kinds = [x.dtype if isinstance(x, Value) else type(x) for x in typed]
     if STRING in kinds:

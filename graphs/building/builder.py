@@ -92,6 +92,8 @@ class Builder:
 
     admits_meanings = False
     """Whether nodes may say what `meanings` lists, so that the graph must be legalised."""
+    is_users = False
+    """Whether a user's code is building, which may expect of values what arrays do."""
 
     def __init__(self, name: str, opset: int = OPSET) -> None:
         self.opset = opset

@@ -26,6 +26,7 @@ class Graph:
 
     def __init__(self, name: str = "graph") -> None:
         self._builder = Builder(name or "graph")
+        self._builder.is_users = True
 
     @property
     def op(self) -> StandardOps:

@@ -65,7 +65,7 @@ def _is_integer(tensor: Any) -> bool:
 
 
 def _slice(x: Value, slices: dict[int, slice]) -> Value:
-    shape, ranges = list(x.shape), {}
+    shape, ranges = list(x.type.shape or ()), {}
     for axis, item in slices.items():
         bounds, shape[axis] = _range(x, axis, item)
         if bounds is not None:
@@ -79,7 +79,7 @@ def _slice(x: Value, slices: dict[int, slice]) -> Value:
 
 def _range(x: Value, axis: int, item: slice) -> tuple[_Range | None, Dim]:
     """What Slice must be told, or None if it would change nothing; and the size that is left."""
-    size, step = x.shape[axis], 1 if item.step is None else _integer(item.step)
+    size, step = (x.type.shape or ())[axis], 1 if item.step is None else _integer(item.step)
     if isinstance(step, int) and step == 0:
         raise FerryError("a stride must not be zero")
     op, backwards = x.builder.op, step < 0

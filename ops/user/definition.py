@@ -94,8 +94,13 @@ class UserOperator(FerryOperator):
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         if self.definition.body is None:
             raise FerryError(f"{self.domain}::{self.op_type} has no portable body")
-        result = self.definition.body(*inputs, **self.settings)
-        results = list(map(inputs[0].builder.value, listed(result, self.output_count)))
+        builder = inputs[0].builder
+        was_users, builder.is_users = builder.is_users, True
+        try:
+            result = self.definition.body(*inputs, **self.settings)
+        finally:
+            builder.is_users = was_users
+        results = list(map(builder.value, listed(result, self.output_count)))
         check_results([x.type for x in results], self.infer([x.type for x in inputs]))
         return results
 

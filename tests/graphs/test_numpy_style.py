@@ -1,6 +1,8 @@
 """Indexing and arithmetic on graph values, against NumPy."""
 
 import operator
+from contextlib import suppress
+from itertools import product
 
 import numpy as np
 import pytest
@@ -203,3 +205,55 @@ def test_a_node_of_another_domain():
 def test_gathering_along_the_first_axis_has_no_batch(axis):
     table, ids = np.arange(6).reshape(3, 2), np.int32([[2, 0]])
     assert_identical(on_runtime(lambda *x: ferry.gather(*x, axis=axis), table, ids), [table[ids]])
+
+
+OPERATORS = "add sub mul truediv lt le gt ge eq ne and_ or_ xor lshift rshift"
+KINDS = [np.bool_, np.uint8, np.int8, np.uint32, np.int64, np.uint64, np.float16, np.float32]
+
+
+@np.errstate(all="ignore")
+@pytest.mark.parametrize("dtype", KINDS)
+def test_every_mix_of_types_gives_numpys_answer_or_is_refused(dtype):
+    x = np.array([[0], [1], [3], [-1], [127]]).astype(dtype)
+    others = [True, 3, 127.0, 0.5, *(np.array([2, -3]).astype(other) for other in KINDS)]
+    g, wanted = ferry.Graph(), []
+    value = g.input("x", dtype, ["n", 1])
+    for name, other, order in product(OPERATORS.split(), others, (1, -1)):
+        function = getattr(operator, name)
+        if name == "truediv" and x.dtype.kind in "iu" and not isinstance(other, float):
+            continue  # Of two integers, it truncates.
+        with suppress(ferry.FerryError):
+            g.output(f"y{len(wanted)}", function(*[value, other][::order]))
+            wanted.append(function(*[x, other][::order]))
+    assert len(wanted) >= 20
+    for got, want in zip(run(g.model(), x, route="portable"), wanted, strict=True):
+        np.testing.assert_array_equal(got, want, strict=dtype != np.bool_)
+
+
+def test_a_float_is_not_taken_for_an_integer_in_a_body_either():
+    @ferry.operator(domain="tests", shape=lambda x: (x.dtype, x.shape), body=lambda x: x / 255.0)
+    def darken(x):
+        return x
+
+    for function in (darken, lambda x: x / 255.0, lambda x: [2.0] * x):
+        with pytest.raises(ferry.FerryError, match="uint8; to compute in floats, call astype"):
+            build(function, np.uint8([0, 51, 255]))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.shape[0] * 2,
+        lambda x: 2 * x.shape[0],
+        lambda x: x.shape[0] + x.shape[1],
+        lambda x: x.shape[0] // 2,
+        lambda x: max(x.shape[:2]),
+        lambda x: x.reshape([x.shape[0], -1]),
+        lambda x: x / x.shape[0],
+    ],
+)
+def test_a_named_size_is_no_number(function):
+    x = ferry.Graph().input("x", np.float32, ["n", "m", 3])
+    assert (x.shape, x.shape[2] * 2, x.shape[0] + "_half") == (("n", "m", 3), 6, "n_half")
+    with pytest.raises(ferry.FerryError, match=r"'[nm]'"):
+        function(x)
