@@ -18,7 +18,9 @@ LAYERS = [
     "cli",
     "__main__",
 ]
-DIALECTS = {"acl", "nnacl", "tfjs", "tosa"}
+# Every package of the converters but the shared one, and ACL, which has no format to read.
+PACKAGES = {path.parent.name for path in ROOT.glob("converters/*/__init__.py")}
+DIALECTS = PACKAGES - {"common"} | {"acl"}
 
 
 def source_files():

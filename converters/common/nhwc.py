@@ -15,16 +15,8 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import pad_image
 from onnx_ferry.graphs.types.tensor_type import static
 from onnx_ferry.graphs.value import Value
-
-
-def channels_first(x: Value) -> Value:
-    """[N, *image, C] as [N, C, *image]."""
-    return x.builder.op.Transpose(x, perm=[0, x.ndim - 1, *range(1, x.ndim - 1)])
-
-
-def channels_last(x: Value) -> Value:
-    """[N, C, *image] as [N, *image, C]."""
-    return x.builder.op.Transpose(x, perm=[0, *range(2, x.ndim), 1])
+from onnx_ferry.ops.windows import channels_first as channels_first
+from onnx_ferry.ops.windows import channels_last as channels_last
 
 
 def depthwise_weights(weights: Value) -> Value:

@@ -2,7 +2,7 @@
 
 import math
 
-from onnx_ferry.converters.common import namesakes
+from onnx_ferry.converters.common import tensorflow_ops
 from onnx_ferry.converters.common.elementwise import binary, promote
 from onnx_ferry.converters.nnacl.activations import fused
 from onnx_ferry.converters.rules import Context, RuleTable
@@ -49,7 +49,7 @@ def logical(context: Context, first: Value, *others: Value) -> Value:
     """Numbers stay numbers, and the runtime's "and" of integers is bitwise."""
     if context.node.op == "LogicalAnd" and first.dtype.kind == "i":
         return context.op.BitwiseAnd(first, *others)
-    return namesakes.RULES[context.node.op](context, [first, *others])[0].astype(first.dtype)
+    return tensorflow_ops.RULES[context.node.op](context, [first, *others])[0].astype(first.dtype)
 
 
 def _affine(x: Value, scale: float, shift: float) -> Value:
@@ -67,7 +67,7 @@ def _floor_mod(a: Value, b: Value) -> Value:
 
 
 for _op, _rule in {
-    **{op: rule.lowering for op, rule in namesakes.RULES.items() if op not in RULES},
+    **{op: rule.lowering for op, rule in tensorflow_ops.RULES.items() if op not in RULES},
     "BiasAdd": binary("Add"),
     # The runtime never reads the activation of DivFusion, nor that of SubFusion.
     "DivFusion": binary("Div"),

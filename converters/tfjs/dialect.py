@@ -1,6 +1,6 @@
 """TensorFlow.js graph models: the reader and every rule."""
 
-from onnx_ferry.converters.common import namesakes
+from onnx_ferry.converters.common import tensorflow_ops
 from onnx_ferry.converters.driver import Dialect
 from onnx_ferry.converters.rules import RuleTable
 from onnx_ferry.converters.tfjs import (
@@ -35,7 +35,7 @@ _FAMILIES = (
     layers,
     lists,
     matrices,
-    namesakes,
+    tensorflow_ops,
     reductions,
     sampling,
     shaping,

@@ -1,4 +1,4 @@
-"""Rules for operators with one name and one meaning in TensorFlow.js and MindSpore Lite."""
+"""Rules for the operators that TensorFlow.js and MindSpore Lite both take over from TensorFlow."""
 
 import functools
 
