@@ -6,13 +6,14 @@ DequantizeLinear, whose folding would undo a model's quantization.
 """
 
 import functools
-import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
 
 import numpy as np
 
+from onnx_ferry.graphs.decompositions import attributes_for
+from onnx_ferry.graphs.decompositions.formulas import FORMULAS
 from onnx_ferry.graphs.types.families import RESHAPES
 from onnx_ferry.graphs.types.tensor_type import FLOATS, Array, TensorType, as_dtype, static
 
@@ -31,14 +32,16 @@ def evaluate(
     shape = static(types[0].shape)
     if op_type in RESHAPES and inputs[0] is not None and shape is not None:
         return [inputs[0].reshape(shape)]
-    function = _FUNCTIONS.get(op_type)
+    function = _FUNCTIONS.get(op_type) or FORMULAS.get(op_type)
     if function is None or any(x.dtype.kind not in "biu" and x.dtype not in FLOATS for x in types):
         return None
-    available = {**attributes, "output_count": len(types)}
-    named = {name: available[name] for name in _keywords(function) if name in available}
+    named = attributes_for(function, {**attributes, "output_count": len(types)})
+    operands: Sequence[Any] = inputs
+    if op_type not in _FUNCTIONS:
+        operands = [_OnArrays(), *(_wide(x) for x in inputs if x is not None)]
     try:
         with np.errstate(all="ignore"):
-            results = function(*inputs, **named)
+            results = function(*operands, **named)
             results = results if isinstance(results, list) else [results]
             arrays = [np.asarray(x, t.dtype) for x, t in zip(results, types, strict=True)]
     except (IndexError, TypeError, ValueError):  # Unfolded, the node fails only if it is run.
@@ -47,11 +50,12 @@ def evaluate(
     return arrays if fits else None
 
 
-@functools.cache
-def _keywords(function: Callable[..., Any]) -> list[str]:
-    """A function's keyword-only parameters are the attributes that it reads."""
-    parameters = inspect.signature(function).parameters if inspect.isfunction(function) else {}
-    return [name for name, item in parameters.items() if item.kind is item.KEYWORD_ONLY]
+class _OnArrays:
+    """The `op` on which a formula computes its result at once."""
+
+    def __getattr__(self, op_type: str) -> Callable[..., Any]:
+        function = _FUNCTIONS.get(op_type) or functools.partial(FORMULAS[op_type], self)
+        return lambda *inputs, **attributes: function(*map(np.asarray, inputs), **attributes)
 
 
 def _require(condition: Any) -> None:
@@ -101,10 +105,6 @@ def _shift(x: Array, bits: Array, *, direction: str) -> Any:
 def _clip(x: Array, low: Array | None = None, high: Array | None = None) -> Any:
     x = x if low is None else np.maximum(x, low.reshape(()))
     return x if high is None else np.minimum(x, high.reshape(()))
-
-
-def _is_inf(x: Array, *, detect_negative: int, detect_positive: int) -> Any:
-    return np.isinf(x) & np.where(x < 0, bool(detect_negative), bool(detect_positive))
 
 
 def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -190,21 +190,6 @@ def _top_k(x: Array, k: Array, *, axis: int, largest: int) -> Any:
     return [np.take_along_axis(x, places, axis), places]
 
 
-def _hard_sigmoid(x: Array, *, alpha: float, beta: float) -> Any:
-    return np.clip(_wide(x) * alpha + beta, 0, 1)
-
-
-def _elu(x: Array, *, alpha: float, gamma: float = 1) -> Any:
-    return gamma * np.where(x < 0, alpha * np.expm1(_wide(x)), _wide(x))
-
-
-def _gelu(x: Array, *, approximate: str) -> Any:
-    x = _wide(x)
-    if approximate == "tanh":
-        return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
-    return x / 2 * np.vectorize(math.erfc, "d")(-x / math.sqrt(2))
-
-
 _TRANSCENDENTAL: Final = "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Log Sin Sinh Tan Tanh"
 _FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
     **{name: _rounded_once(getattr(np, name.lower())) for name in _TRANSCENDENTAL.split()},
@@ -220,13 +205,11 @@ _FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
     "BitwiseXor": np.bitwise_xor,
     "Cast": _cast,
     "Ceil": np.ceil,
-    "Celu": lambda x, *, alpha: _elu(_wide(x) / alpha, alpha=1, gamma=alpha),
     "Clip": _clip,
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "ConstantOfShape": lambda shape, *, value=(0,): np.full(shape, np.ravel(value)[0]),
     "CumSum": _running_sum,
     "Div": _divide,
-    "Elu": _elu,
     "Equal": np.equal,
     "Erf": _rounded_once(np.vectorize(math.erf, "d")),
     "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, shape)).copy(),
@@ -234,19 +217,10 @@ _FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
     "Gather": lambda x, indices, *, axis: x.take(indices, axis),
     "GatherElements": _gather_elements,
     "GatherND": _gather_nd,
-    "Gelu": _gelu,
     "Greater": np.greater,
     "GreaterOrEqual": np.greater_equal,
-    "HardSigmoid": _hard_sigmoid,
-    "HardSwish": lambda x: _wide(x) * _hard_sigmoid(x, alpha=1 / 6, beta=0.5),
-    "IsInf": _is_inf,
-    "IsNaN": np.isnan,
-    "LeakyRelu": lambda x, *, alpha: np.where(x < 0, _wide(x) * alpha, _wide(x)),
-    "Less": np.less,
-    "LessOrEqual": np.less_equal,
     "Max": lambda *operands: functools.reduce(np.maximum, operands),
     "Min": lambda *operands: functools.reduce(np.minimum, operands),
-    "Mish": _rounded_once(lambda x: x * np.tanh(np.logaddexp(0, x))),
     "Mod": _modulo,
     "Mul": np.multiply,
     "Neg": np.negative,
@@ -255,7 +229,6 @@ _FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
     "Or": np.logical_or,
     "Pad": _pad,
     "Pow": _power,
-    "PRelu": lambda x, slope: np.where(x < 0, x * slope, x),
     "Range": _range,
     "Reciprocal": np.reciprocal,
     "ReduceMax": _reduction(np.max),
@@ -265,14 +238,11 @@ _FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
     "ReduceSum": _reduction(np.sum),
     "Relu": lambda x: np.maximum(x, np.zeros((), x.dtype)),
     "Round": np.rint,
-    "Selu": _elu,
     "Shape": lambda x, *, start, end=None: np.array(x.shape[start:end], np.int64),
     "Sigmoid": _rounded_once(lambda x: 1 / (1 + np.exp(-x))),
     "Sign": np.sign,
     "Size": lambda x: x.size,
     "Slice": _slice,
-    "Softplus": _rounded_once(lambda x: np.logaddexp(0, x)),
-    "Softsign": _rounded_once(lambda x: x / (1 + np.abs(x))),
     "Split": _split,
     "Sqrt": np.sqrt,
     "Sub": np.subtract,

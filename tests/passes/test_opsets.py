@@ -44,6 +44,7 @@ def lowered(model, opset):
         ("y = Mish(x)", X),
         ("y = HardSwish(x)", X),
         ("y = LayerNormalization(x, w, w)", X),
+        ("y = GroupNormalization<num_groups = 1>(x, w, w)", X),
         ("y = Trilu(x, one)", X),
         ("y = Trilu<upper = 0>(x)", X),
         ("y = ReduceMean(x, one)", X),
@@ -79,6 +80,17 @@ def test_an_old_batch_normalization_that_trains_is_refused():
         ferry.lower(
             model_of("y, m, v, a, b = BatchNormalization(x, w, w, w, w)", opset=9), opset=14
         )
+
+
+@pytest.mark.parametrize(("opset", "axis"), [(17, 1), (19, 1), (20, 2)])
+@pytest.mark.parametrize("target", [13, 18, 21])
+def test_a_fourier_transform_keeps_the_default_axis_of_its_opset(opset, axis, target):
+    x = np.random.default_rng(0).standard_normal((2, 3, 5, 1)).astype(np.float32)
+    model = parse("g (float[n, 3, 5, 1] x) => (float[n, 3, 5, 2] y) { y = DFT(x) }", opset)
+    (y,) = run(lowered(model, target), x, route="portable")
+    np.testing.assert_allclose(
+        y[..., 0] + 1j * y[..., 1], np.fft.fft(x[..., 0], axis=axis), 0, 1e-5
+    )
 
 
 @pytest.mark.parametrize("declared", ["?, ?, ?", "2, ?, 3"])

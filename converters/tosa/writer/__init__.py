@@ -1,7 +1,7 @@
 """Writing the middle graph as a TOSA 1.0 flatbuffer.
 
-1. `ARRANGE` rules turn layers into TOSA's channels-last operators between transposes, and break up
-   the nodes that the layout planner can't move a transpose through.
+1. `ARRANGE` rules turn layers into TOSA's channels-last operators between transposes. What TOSA
+   lacks comes from the table of decompositions.
 2. The planner cancels those transposes.
 3. `FUSE` rules find the operators that ONNX needs several nodes for, and `SELECT` rules lower the
    rest. Any rule may build standard nodes, which are lowered in turn.
@@ -20,12 +20,10 @@ from onnx_ferry.converters.tosa.writer import (
     casts,
     control,
     convolutions,
-    functions,
     indexing,
     movement,
     pooling,
     products,
-    recurrent,
     reductions,
     rescaling,
     resize,
@@ -36,8 +34,10 @@ from onnx_ferry.converters.tosa.writer.elements import narrow
 from onnx_ferry.converters.tosa.writer.emitter import emit
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings
 from onnx_ferry.converters.tosa.writer.obstacles import has_fixed_shapes, refuse_obstacles
+from onnx_ferry.graphs.decompositions import DECOMPOSITIONS
 from onnx_ferry.graphs.rewriting.driver import Rewrites, run_passes
 from onnx_ferry.graphs.rewriting.editor import WARNINGS_KEY, Node
+from onnx_ferry.graphs.rewriting.targets import add_decompositions
 from onnx_ferry.graphs.rewriting.transposes import CancelTransposes
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
@@ -47,32 +47,31 @@ from onnx_ferry.passes.quantized import compute_in_integers
 from onnx_ferry.passes.quantized.operators import AS_QDQ
 from onnx_ferry.passes.simplifying import RULES as SIMPLIFYING
 
-_ARRANGE: Final = Rewrites(
+_LAYERS: Final = Rewrites(
     unsigned.ARRANGE,
     casts.ARRANGE,
     convolutions.ARRANGE,
-    functions.ARRANGE,
     indexing.ARRANGE,
-    movement.ARRANGE,
     pooling.ARRANGE,
     products.ARRANGE,
-    recurrent.ARRANGE,
     rescaling.ARRANGE,
     resize.ARRANGE,
 )
 _FUSE: Final = Rewrites(bits.FUSE, casts.FUSE, convolutions.FUSE, rescaling.FUSE)
-_SELECT: Final = Rewrites(
-    _ARRANGE,
+_INSTRUCTIONS: Final = Rewrites(
     casts.SELECT,
     arithmetic.SELECT,
     bits.SELECT,
     control.SELECT,
-    functions.SELECT,
     indexing.SELECT,
     movement.SELECT,
     reductions.SELECT,
     rescaling.SELECT,
 )
+_TABLE: Final = Lowerings()
+add_decompositions(_TABLE, DECOMPOSITIONS.keys() - (_INSTRUCTIONS.operators - {"Pad"}))
+_ARRANGE: Final = Rewrites(_LAYERS, _TABLE)
+_SELECT: Final = Rewrites(_ARRANGE, _INSTRUCTIONS)
 _BODIES: Final = Lowerings()
 _MOST_ROUNDS: Final = 16
 

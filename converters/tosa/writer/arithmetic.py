@@ -30,7 +30,6 @@ _NAMESAKES: Final = {
     "GreaterOrEqual": "GREATER_EQUAL",
     "Where": "SELECT",
 }
-_MIRRORED: Final = {"Less": "GREATER", "LessOrEqual": "GREATER_EQUAL"}
 _ON_THE_WAY: Final = ("Add", "Clip", "Sub")
 _ROUNDED_WITHIN: Final = 2
 _MOST_FACTORS: Final = 64
@@ -41,21 +40,10 @@ def namesake(node: Node) -> Value:
     return elementwise(_NAMESAKES[node.ir.op_type], *node.operands, dtype=node.output.dtype)
 
 
-@SELECT.add(*_MIRRORED)
-def mirrored(node: Node) -> Value:
-    return elementwise(_MIRRORED[node.ir.op_type], *node.operands[::-1], dtype=np.bool_)
-
-
 @SELECT.add("Max", "Min")
 def extremum(node: Node) -> Value:
     pair = functools.partial(elementwise, f"{node.ir.op_type.upper()}IMUM", nan_mode=nan_mode(node))
     return functools.reduce(pair, node.operands)
-
-
-@SELECT.add("Sum", "Mean")
-def total(node: Node) -> Value:
-    y = functools.reduce(node.op.Add, node.operands)
-    return y if node.op_type == "Sum" else y / len(node.operands)
 
 
 @SELECT.add("Mul")

@@ -11,14 +11,11 @@ from onnx_ferry.converters.tosa.writer.instructions import (
     is_int48,
     made_by,
     marked,
-    padded,
-    reshaped,
-    sliced,
     tosa,
-    transposed,
 )
-from onnx_ferry.converters.tosa.writer.windows import Axis, covered
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.decompositions.steps import padded, reshaped, sliced, transposed
+from onnx_ferry.graphs.decompositions.windows import Axis
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import like
 from onnx_ferry.graphs.types.tensor_type import FLOATS
@@ -139,6 +136,23 @@ def _spread(operands: Operands, axes: Sequence[Axis], groups: int) -> Value:
         weights = sliced(weights, index, -1, -axis.kernel - 1, -1)
         plain.append(Axis(axis.count, axis.kernel, 1, axis.dilation, max(before, 0)))
     return reshaped(convolve(Operands(x, weights, bias, zeros), plain, groups), result)
+
+
+def covered(x: Value, axes: Sequence[Axis]) -> tuple[Value, list[Axis], dict[str, list[int]]]:
+    """TOSA's windows must end where the padded image does, and it has no images of one axis.
+
+    Gives the image without what no window reaches, its axes, and the attributes pad and stride.
+    """
+    if len(axes) == 1:
+        batch, width, channels = x.static_shape
+        x, axes = reshaped(x, [batch, 1, width, channels]), [Axis(), *axes]
+    pad = []
+    for index, axis in enumerate(axes, 1):
+        size = x.static_shape[index]
+        x = sliced(x, index, 0, size + min(axis.after(size), 0))
+        pad += [axis.before, max(axis.after(size), 0)]
+    stride = np.where([axis.count > 1 for axis in axes], [axis.stride for axis in axes], 1).tolist()
+    return x, list(axes), {"pad": pad, "stride": stride}
 
 
 def _layer(name: str, operands: Operands, shape: Sequence[int], window: dict[str, Any]) -> Value:

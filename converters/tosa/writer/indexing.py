@@ -6,15 +6,9 @@ from typing import Final
 
 import numpy as np
 
-from onnx_ferry.converters.tosa.writer.instructions import (
-    Lowerings,
-    known,
-    reshaped,
-    sliced,
-    tosa,
-    transposed,
-)
+from onnx_ferry.converters.tosa.writer.instructions import Lowerings, tosa
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.decompositions.steps import known, reshaped, sliced, transposed
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.batch_gather import BatchGather
@@ -106,28 +100,6 @@ def _combined(rows: Value, places: Value, updates: Value, reduction: str) -> Val
     own = rows.reshape([count, 1, -1])
     name, neutral = {"add": ("Sum", 0), "mul": ("Prod", 1)}.get(reduction, (reduction.title(), own))
     return op[f"Reduce{name}"](op.Concat(own, op.Where(is_hit, updates, neutral), axis=1), [1])
-
-
-@ARRANGE.add("OneHot")
-def one_hot(node: Node) -> Value:
-    op, (indices, _, values), shape = node.op, node.operands, node.output.static_shape
-    axis = node.attributes["axis"] % len(shape)
-    indices = op.Unsqueeze(indices.astype(np.int64), [axis])
-    classes = np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - 1 - axis))
-    is_hot = (indices == classes) | (indices == classes - shape[axis])
-    return op.Where(is_hot, op.Gather(values, 1), op.Gather(values, 0))
-
-
-@ARRANGE.add("ReverseSequence")
-def reverse_sequence(node: Node) -> Value:
-    op, (x, lengths), axis = node.op, node.operands, node.attributes["time_axis"]
-    times = np.arange(x.static_shape[axis])
-    lengths = lengths.reshape([-1, 1])
-    sources = op.Where(lengths > times, lengths - (times + 1), times)
-    perm = [1 - axis, axis, *range(2, x.ndim)]
-    return transposed(
-        op.GatherND(transposed(x, perm), op.Unsqueeze(sources, [2]), batch_dims=1), perm
-    )
 
 
 def _take(x: Value, indices: Value, axis: int, batch_dims: int) -> Value:

@@ -10,10 +10,11 @@ import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.decompositions.steps import reshaped
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import Pattern
-from onnx_ferry.graphs.types.tensor_type import Array, TensorType, as_dtype
+from onnx_ferry.graphs.types.tensor_type import TensorType, as_dtype
 from onnx_ferry.graphs.value import Operand, Value
 
 DOMAIN: Final = "tosa"
@@ -77,26 +78,6 @@ def with_rank(x: Value, rank: int) -> Value:
     return reshaped(x, (1,) * (rank - x.ndim) + x.static_shape)
 
 
-def reshaped(x: Value, shape: Sequence[int]) -> Value:
-    return x if x.shape == tuple(shape) else x.reshape([int(size) for size in shape])
-
-
-def transposed(x: Value, perm: Sequence[int]) -> Value:
-    return x if list(perm) == sorted(perm) else x.builder.op.Transpose(x, perm=list(perm))
-
-
-def sliced(x: Value, axis: int, start: int, stop: int, step: int = 1) -> Value:
-    if (start, stop, step) == (0, x.shape[axis], 1):
-        return x
-    return x.builder.op.Slice(x, [start], [stop], [axis], [step])
-
-
-def padded(x: Value, axis: int, before: int, after: int, fill: Operand | None = None) -> Value:
-    pads = np.zeros((2, x.ndim), np.int64)
-    pads[:, axis] = before, after
-    return x.builder.op.Pad(x, pads.ravel(), fill) if pads.any() else x
-
-
 def shape_operand(builder: Builder, numbers: npt.ArrayLike) -> Value:
     return marked(builder.constant(np.array(numbers, np.int64).ravel()), "SHAPE")
 
@@ -116,12 +97,6 @@ def made_by(x: Value, *names: str) -> list[Value]:
     if node is None or node.domain != DOMAIN or node.op_type not in names:
         return []
     return [x.builder.lookup(item) for item in node.inputs if item is not None]
-
-
-def known(x: Value | None, role: str) -> Array:
-    if x is None or x.constant is None:
-        raise FerryError(f"{role} must be constant")
-    return x.constant
 
 
 def nan_mode(node: Node) -> str:

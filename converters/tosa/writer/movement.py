@@ -1,6 +1,5 @@
 """Operators that move elements to places that are known beforehand."""
 
-import itertools
 import math
 from collections.abc import Sequence
 
@@ -9,24 +8,20 @@ import numpy as np
 from onnx_ferry.converters.tosa.signatures import MAX_RANK
 from onnx_ferry.converters.tosa.writer.instructions import (
     Lowerings,
-    known,
     made_by,
-    padded,
-    reshaped,
     shape_operand,
-    sliced,
     tosa,
-    transposed,
     with_rank,
 )
 from onnx_ferry.converters.tosa.writer.obstacles import MAX_TENSOR_LIST
+from onnx_ferry.graphs.decompositions.steps import known, padded, reshaped, sliced, transposed
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.inspection import permutation_of
 from onnx_ferry.graphs.types.families import RESHAPES
 from onnx_ferry.graphs.types.permutations import moves_data
 from onnx_ferry.graphs.value import Value
 
-ARRANGE, SELECT = Lowerings(), Lowerings()
+SELECT = Lowerings()
 
 
 @SELECT.add("Identity")
@@ -43,17 +38,12 @@ def reshape(node: Node) -> Value:
     return tosa("RESHAPE", x, shape_operand(node.builder, shape), shape=shape)
 
 
-@ARRANGE.add("Permute")
-def permute(node: Node) -> Value:
-    return transposed(node.operands[0], permutation_of(node.ir) or ())
-
-
 @SELECT.add("Transpose")
 def transpose(node: Node) -> Value:
     (x,), perm, shape = node.operands, permutation_of(node.ir) or (), node.output.static_shape
     if not moves_data(x.shape, perm):
         return reshaped(x, shape)
-    runs = _runs(perm, steps=(1,))
+    runs = _runs(perm)
     if x.ndim > MAX_RANK >= len(runs):  # Axes that stay neighbours move as one.
         stored = sorted(runs, key=min)
         merged = x.reshape([math.prod(x.static_shape[axis] for axis in run) for run in stored])
@@ -61,14 +51,10 @@ def transpose(node: Node) -> Value:
     return tosa("TRANSPOSE", x, shape=shape, perms=perm)
 
 
-@ARRANGE.add("Split", "Unstack")
-def split(node: Node) -> Sequence[Value]:
-    x, shapes = node.operands[0], [y.static_shape for y in node.outputs]
-    axis = node.attributes["axis"] % x.ndim
-    sizes = [shape[axis] if node.op_type == "Split" else 1 for shape in shapes]
-    spans = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    parts = [sliced(x, axis, *span) for span in spans]
-    return parts if node.op_type == "Split" else [node.op.Squeeze(y, [axis]) for y in parts]
+def _runs(perm: Sequence[int]) -> list[list[int]]:
+    """`perm`, cut where it doesn't count up."""
+    cuts = np.flatnonzero(np.diff(perm) != 1) + 1
+    return [run.tolist() for run in np.split(np.array(perm), cuts)]
 
 
 @SELECT.add("Concat")
@@ -122,45 +108,6 @@ def _strided(x: Value, axis: int, start: int, count: int, step: int) -> Value:
     return sliced(rows, 2, start - first, start - first + 1).reshape([*before, count, *after])
 
 
-@ARRANGE.add("Pad")
-def pad_otherwise(node: Node) -> Value | None:
-    """Cropping, padding with the tensor's own elements, and padding of named axes."""
-    op, mode = node.op, node.attributes["mode"]
-    x, pads, fill, axes = (*node.inputs, None, None)[:4]
-    assert x is not None
-    amounts = np.zeros((2, x.ndim), np.int64)
-    amounts[:, slice(None) if axes is None else known(axes, "axes")] = known(pads, "pads").reshape(
-        2, -1
-    )
-    if mode == "constant" and axes is None and (amounts >= 0).all():
-        return None
-    if mode == "constant":
-        x = op.Pad(x, np.maximum(amounts, 0).ravel(), fill)
-    for axis, (before, after) in enumerate(amounts.T.tolist()):
-        x = sliced(x, axis, max(-before, 0), x.static_shape[axis] - max(-after, 0))
-        if mode != "constant" and max(before, after) > 0:
-            places = np.pad(np.arange(x.static_shape[axis]), np.maximum([before, after], 0), mode)
-            x = op.Concat(*(_run(x, axis, run) for run in _runs(places.tolist())), axis=axis)
-    return x
-
-
-def _runs(places: Sequence[int], steps: Sequence[int] = (1, -1)) -> list[range]:
-    """`places`, cut into runs that count by one of `steps`."""
-    runs: list[range] = []
-    for place in places:
-        step = place - runs[-1][-1] if runs else 0
-        if step in steps and (len(runs[-1]) == 1 or step == runs[-1].step):
-            runs[-1] = range(runs[-1].start, place + step, step)
-        else:
-            runs.append(range(place, place + 1))
-    return runs
-
-
-def _run(x: Value, axis: int, run: range) -> Value:
-    stop = run.stop if run.stop >= 0 else -x.static_shape[axis] - 1
-    return sliced(x, axis, run.start, stop, run.step)
-
-
 @SELECT.add("Pad")
 def pad(node: Node) -> Value:
     x, pads, *fill = node.operands
@@ -180,41 +127,3 @@ def tile(node: Node) -> Value:
         return x
     multiples = [new // max(old, 1) for new, old in zip(shape, x.static_shape, strict=True)]
     return tosa("TILE", x, shape_operand(node.builder, multiples), shape=shape)
-
-
-@ARRANGE.add("ConstantOfShape")
-def fill(node: Node) -> Value:
-    value = node.attributes.get("value", np.zeros(1, np.float32))
-    return node.op.Expand(value.reshape(()), node.output.static_shape)
-
-
-@ARRANGE.add("Range")
-def count_up(node: Node) -> Value:
-    start, _, step = (known(x, "the bounds") for x in node.operands)
-    steps = np.arange(node.output.static_shape[0]).astype(start.dtype)
-    return node.builder.constant(start + steps * step)
-
-
-@ARRANGE.add("Trilu")
-def triangle(node: Node) -> Value:
-    x, *k = node.operands
-    rows, columns = np.indices(x.static_shape[-2:])
-    diagonal = known(k[0], "k").item() if k else 0
-    above = columns - rows
-    kept = above >= diagonal if node.attributes["upper"] else above <= diagonal
-    return node.op.Where(kept, x, np.zeros((), x.dtype))
-
-
-@ARRANGE.add("DepthToSpace", "SpaceToDepth")
-def move_blocks(node: Node) -> Value:
-    """Channels last, like the layers around it."""
-    (x,), block = node.operands, node.attributes["blocksize"]
-    (batch, _, rows, columns), (_, depth, height, width) = x.static_shape, node.output.static_shape
-    if node.op_type == "SpaceToDepth":
-        cut, perm = [batch * height, block, width, block, -1], [0, 2, 1, 3, 4]
-    elif node.attributes["mode"] == "DCR":
-        cut, perm = [batch * rows, columns, block, block, depth], [0, 2, 1, 3, 4]
-    else:
-        cut, perm = [batch * rows, columns, depth, block, block], [0, 3, 1, 4, 2]
-    y = transposed(transposed(x, [0, 2, 3, 1]).reshape(cut), perm)
-    return transposed(y.reshape([batch, height, width, depth]), [0, 3, 1, 2])

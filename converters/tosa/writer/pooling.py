@@ -7,17 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnx_ferry.converters.tosa.writer.convolutions import zero_points
-from onnx_ferry.converters.tosa.writer.instructions import (
-    Lowerings,
-    nan_mode,
-    padded,
-    reshaped,
-    sliced,
-    tosa,
-)
-from onnx_ferry.converters.tosa.writer.windows import Axis, covered
+from onnx_ferry.converters.tosa.writer.convolutions import covered, zero_points
+from onnx_ferry.converters.tosa.writer.instructions import Lowerings, nan_mode, tosa
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.decompositions.steps import padded, reshaped
+from onnx_ferry.graphs.decompositions.windows import Axis, by_taps
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Operand, Value
@@ -25,12 +19,6 @@ from onnx_ferry.ops.integer_average_pool import has_short_sums
 from onnx_ferry.ops.windows import channels_first, channels_last
 
 ARRANGE = Lowerings()
-
-
-@ARRANGE.add("GlobalAveragePool", "GlobalMaxPool")
-def global_pool(node: Node) -> Value:
-    (x,) = node.operands
-    return node.op["ReduceMax" if "Max" in node.ir.op_type else "ReduceMean"](x, range(2, x.ndim))
 
 
 @ARRANGE.add("MaxPool")
@@ -61,22 +49,11 @@ def average_pool(node: Node) -> Value:
             after = min(after, stated[len(axes) + index]) if stated else after * _is_same(node)
             x, axes[index] = padded(x, index + 1, axis.before, after), replace(axis, before=0)
     if any(axis.dilation > 1 for axis in axes):
-        ones = node.builder.constant(np.ones([1, *x.static_shape[1:-1], 1], np.float32))
-        sums, counts = (_by_taps(node.op.Sum, y, axes, 0) for y in (x.astype(np.float32), ones))
+        ones = node.op.Expand(np.float32(1), [1, *x.static_shape[1:-1], 1])
+        sums, counts = (by_taps(node.op.Sum, y, axes, 0) for y in (x.astype(np.float32), ones))
         return channels_first((sums / counts).astype(x.dtype))
     zeros = [np.zeros(1, x.dtype)] * 2
     return channels_first(_axis_by_axis(functools.partial(_average, zeros), x, axes))
-
-
-@ARRANGE.add("GlobalLpPool", "LpPool")
-def norm_pool(node: Node) -> Value:
-    op, (x,), p = node.op, node.operands, node.attributes["p"]
-    powers = op.Pow(op.Abs(channels_last(x).astype(np.float32)), float(p))
-    if node.op_type == "LpPool":
-        sums = _by_taps(op.Sum, powers, _axes(node, powers, node.output.static_shape[2:]), 0)
-    else:
-        sums = op.ReduceSum(powers, range(1, x.ndim - 1))
-    return channels_first(op.Pow(sums, 1 / p).astype(x.dtype))
 
 
 def _is_same(node: Node) -> bool:
@@ -118,20 +95,7 @@ def _maximum(node: Node, x: Value, axes: Sequence[Axis]) -> Value:
         return _pool("MAX_POOL2D", x, axes, nan_mode=nan_mode(node))
     least = -np.inf if x.dtype in FLOATS else np.iinfo(x.dtype).min
     nan = node.attributes.get("nan")
-    return _by_taps(lambda *taps: node.op.Max(*taps, nan=nan), x, axes, least)
-
-
-def _by_taps(combine: Callable[..., Value], x: Value, axes: Sequence[Axis], fill: float) -> Value:
-    """A pool of any window, from one slice for each place in it."""
-    for index, (axis, size) in enumerate(_sized(x, axes), 1):
-        x = padded(x, index, axis.before, max(axis.after(size), 0), fill)
-        starts, length = (
-            range(0, axis.kernel * axis.dilation, axis.dilation),
-            (axis.count - 1) * axis.stride + 1,
-        )
-        taps = (sliced(x, index, start, start + length, axis.stride) for start in starts)
-        x = combine(*taps)
-    return x
+    return by_taps(lambda *taps: node.op.Max(*taps, nan=nan), x, axes, least)
 
 
 def _average(zeros: Sequence[Operand], x: Value, axes: Sequence[Axis]) -> Value:

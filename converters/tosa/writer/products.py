@@ -1,41 +1,19 @@
 """Matrix products. TOSA's MATMUL takes one batch axis, which doesn't broadcast."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from onnx_ferry.converters.tosa.writer.convolutions import Operands, convolve, zero_points
-from onnx_ferry.converters.tosa.writer.instructions import (
-    Lowerings,
-    known,
-    marked,
-    reshaped,
-    tosa,
-    transposed,
-)
-from onnx_ferry.converters.tosa.writer.windows import Axis
-from onnx_ferry.errors import FerryError
+from onnx_ferry.converters.tosa.writer.instructions import Lowerings, marked, tosa
+from onnx_ferry.graphs.decompositions.steps import reshaped, transposed
+from onnx_ferry.graphs.decompositions.windows import Axis
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.types.tensor_type import BFLOAT16, FLOATS
 from onnx_ferry.graphs.value import Value
 
 ARRANGE = Lowerings()
-
-
-@ARRANGE.add("Gemm")
-def gemm(node: Node) -> Value:
-    (a, b, *bias), settings = node.operands, node.attributes
-    a, b = (
-        transposed(x, [1, 0]) if settings[f"trans{name}"] else x
-        for name, x in zip("AB", (a, b), strict=True)
-    )
-    y = node.op.MatMul(a, b)
-    y = y if settings["alpha"] == 1 else y * settings["alpha"]
-    if not bias or not settings["beta"]:
-        return y
-    return y + (bias[0] if settings["beta"] == 1 else bias[0] * settings["beta"])
 
 
 @ARRANGE.add("MatMul", "IntegerMatMul")
@@ -111,90 +89,3 @@ def _product(a: Value, b: Value, zeros: Sequence[Value]) -> Value:
     )
     points = [np.zeros(1, np.int16)] * 2
     return marked(tosa("MATMUL", a, b, *points, shape=shape, dtype=np.int64), "INT48")
-
-
-@ARRANGE.add("Einsum")
-def einsum(node: Node) -> Value:
-    """From left to right, one product for each further operand."""
-    terms, result = _subscripts(node.attributes["equation"], [x.ndim for x in node.operands])
-    x, labels = node.operands[0], terms[0]
-    for index, other in enumerate(node.operands[1:], 1):
-        needed = {*result, *"".join(terms[index + 1 :])}
-        x, labels = _contract(x, labels, other, terms[index], needed)
-    x, labels = _summed(x, labels, {*result})
-    return transposed(x, [labels.index(label) for label in result])
-
-
-def _subscripts(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
-    """The operands' labels and the result's. Digits stand for the axes of an ellipsis."""
-    left, arrow, result = equation.replace(" ", "").partition("->")
-    terms = left.split(",")
-    extra = [
-        rank - len(term) + 3 if "..." in term else 0
-        for term, rank in zip(terms, ranks, strict=True)
-    ]
-    digits = "0123456789"[: max(extra)]
-    if not arrow:
-        counts = Counter(filter(str.isalpha, left))
-        result = "..." + "".join(sorted(label for label in counts if counts[label] == 1))
-    terms = [
-        term.replace("...", digits[len(digits) - n :]) for term, n in zip(terms, extra, strict=True)
-    ]
-    if any(len({*term}) < len(term) for term in terms):
-        raise FerryError(f"{equation!r} takes a diagonal")
-    return terms, result.replace("...", digits)
-
-
-def _summed(x: Value, labels: str, needed: set[str]) -> tuple[Value, str]:
-    axes = [axis for axis, label in enumerate(labels) if label not in needed]
-    kept = "".join(label for label in labels if label in needed)
-    return x.builder.op.ReduceSum(x, axes, keepdims=0) if axes else x, kept
-
-
-def _contract(a: Value, left: str, b: Value, right: str, needed: set[str]) -> tuple[Value, str]:
-    (a, left), (b, right) = _summed(a, left, needed | {*right}), _summed(b, right, needed | {*left})
-    batch = [label for label in left if label in right and label in needed]
-    inner = [label for label in left if label in right and label not in needed]
-    rows, columns = ([x for x in own if x not in batch + inner] for own in (left, right))
-
-    def matrices(
-        x: Value, labels: str, first: list[str], second: list[str]
-    ) -> tuple[Value, list[int]]:
-        size = dict(zip(labels, x.static_shape, strict=True))
-        x = transposed(x, [labels.index(label) for label in batch + first + second])
-        sides = (math.prod(size[label] for label in side) for side in (first, second))
-        free = [size[label] for label in first + second if label not in inner]
-        return x.reshape([*(size[label] for label in batch), *sides]), free
-
-    (a, row_sizes), (b, column_sizes) = (
-        matrices(a, left, rows, inner),
-        matrices(b, right, inner, columns),
-    )
-    y = a.builder.op.MatMul(a, b)
-    y = y.reshape([*y.static_shape[:-2], *row_sizes, *column_sizes])
-    return y, "".join(batch + rows + columns)
-
-
-@ARRANGE.add("DFT")
-def fourier_transform(node: Node) -> Value:
-    """As a product with the matrix of the transform, so for any length."""
-    x, length, axis = (*node.inputs, None, None)[:3]
-    assert x is not None
-    index = (-2 if axis is None else known(axis, "axis").item()) % x.ndim
-    size, bins, is_inverse = (
-        x.static_shape[index],
-        node.output.static_shape[index],
-        node.attributes["inverse"],
-    )
-    if is_inverse and node.attributes["onesided"]:
-        raise FerryError("the inverse of a one-sided transform has no lowering")
-    count = size if length is None else known(length, "dft_length").item()
-    turns = np.outer(np.arange(size), np.arange(bins)) % count / count
-    roots = np.exp(2j * np.pi * turns) / count if is_inverse else np.exp(-2j * np.pi * turns)
-    roots[count:] = 0
-    parts = np.stack([roots, 1j * roots][: x.static_shape[-1]], axis=1)
-    matrix = np.stack([parts.real, parts.imag], axis=-1).reshape(-1, 2 * bins).astype(x.dtype)
-    others = [i for i in range(x.ndim - 1) if i != index]
-    rows = transposed(x, [*others, index, x.ndim - 1]).reshape([-1, len(matrix)])
-    y = node.op.MatMul(rows, matrix).reshape([*(x.static_shape[i] for i in others), bins, 2])
-    return transposed(y, np.argsort([*others, index, x.ndim - 1]).tolist())

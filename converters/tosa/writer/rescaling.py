@@ -12,14 +12,11 @@ from onnx_ferry.converters.tosa.writer.instructions import (
     Lowerings,
     elementwise,
     is_int48,
-    known,
     marked,
-    reshaped,
-    sliced,
     tosa,
-    transposed,
 )
 from onnx_ferry.converters.tosa.writer.unsigned import halves_swapped
+from onnx_ferry.graphs.decompositions.steps import known, reshaped, sliced, transposed
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import constant, like
 from onnx_ferry.graphs.types.permutations import inverse

@@ -7,14 +7,9 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from onnx_ferry.converters.tosa.writer.instructions import (
-    Lowerings,
-    reshaped,
-    shape_operand,
-    tosa,
-    transposed,
-)
+from onnx_ferry.converters.tosa.writer.instructions import Lowerings, shape_operand, tosa
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.decompositions.steps import reshaped, transposed
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import constant, like
 from onnx_ferry.graphs.rewriting.sampling import Sampling, samplings

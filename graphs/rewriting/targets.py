@@ -1,0 +1,84 @@
+"""A target states the operators and types that it has. These rewrites give it the rest."""
+
+import functools
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Final
+
+import numpy as np
+
+from onnx_ferry.graphs.decompositions import DECOMPOSITIONS, ROUNDING, attributes_for
+from onnx_ferry.graphs.rewriting.driver import Rewrites
+from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.types.tensor_type import BFLOAT16, FLOATS, DType
+from onnx_ferry.graphs.value import Value
+
+
+def dtypes(codes: str) -> list[DType]:
+    """NumPy's codes: `f4` is float32, `?` bool and `O` string."""
+    return [BFLOAT16 if code == "bf2" else np.dtype(code) for code in codes.split()]
+
+
+def types_by_operator(rows: Mapping[str, str]) -> dict[str, list[DType]]:
+    """From rows such as `"f4 i4": "Add Mul"`."""
+    return {op: dtypes(codes) for codes, ops in rows.items() for op in ops.split()}
+
+
+WIDER: Final = {
+    dtypes(narrow)[0]: dtypes(wider)
+    for narrow, wider in {
+        "?": "u1 i4 i8",
+        "bf2": "f4",
+        "f2": "f4",
+        "i1": "i4 i8",
+        "i2": "i4 i8",
+        "i4": "i8",
+        "u1": "i4 u4 i8",
+        "u2": "i4 u4 i8",
+        "u4": "i8",
+    }.items()
+}
+"""The types that hold every value of another, the cheapest first."""
+
+
+def add_decompositions(rewrites: Rewrites, operators: Iterable[str]) -> None:
+    """For those of the table that a target lacks. They come after the rewrites that it has."""
+    for op_type in operators:  # A rewrite skips what it made, so each operator gets its own.
+        rewrites.add(op_type)(functools.partial(decompose))
+
+
+def decompose(node: Node) -> Sequence[Value] | None:
+    entry, inputs = DECOMPOSITIONS[node.ir.op_type], node.inputs
+    if node.op_type in ROUNDING:
+        inputs = [x if x is None else _at_least_float32(x) for x in inputs]
+    available = {**node.attributes, "results": [y.value_type for y in node.outputs]}
+    results = entry(node.op, *inputs, **attributes_for(entry, available))
+    if results is None:
+        return None
+    results = [results] if isinstance(results, Value) else results
+    return _like_outputs(node, results[: len(node.outputs)])
+
+
+def widen(node: Node, has: Collection[DType]) -> Sequence[Value] | None:
+    """The rewrite for an operator that a target `has` in some types only.
+
+    It computes in one that holds every value, and rounds or wraps the results.
+    """
+    first = int(node.op_type == "Where")
+    if not node.operands[first].is_tensor or (narrow := node.operands[first].dtype) in has:
+        return None
+    if (wide := next((x for x in WIDER.get(narrow, ()) if x in has), None)) is None:
+        return None
+    inputs = node.inputs
+    inputs[first:] = [
+        x.astype(wide) if x is not None and x.dtype == narrow else x for x in inputs[first:]
+    ]
+    return _like_outputs(node, node.again(*inputs))
+
+
+def _like_outputs(node: Node, results: Sequence[Value]) -> list[Value]:
+    pairs = zip(results, node.outputs, strict=True)
+    return [y.astype(old.dtype) if old.is_tensor else y for y, old in pairs]
+
+
+def _at_least_float32(x: Value) -> Value:
+    return x.astype(np.float32) if x.dtype in FLOATS and x.dtype.itemsize == 2 else x
