@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import shutil
-import signal
 import stat
 import tempfile
-import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,40 +22,24 @@ if TYPE_CHECKING:
 # Protocol buffers end at 2 GiB; the difference is room for the nodes.
 MAX_EMBEDDED_BYTES = 2**31 - 2**26
 _MAX_SIZES_BYTES = 2**15
-# These end a process with no unwinding. Windows lacks the second.
-_ENDING_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
-_scratch_folders: set[Path] = set()
+SCRATCH_PREFIX = ".onnx-ferry-"
+
+scratch_guard: ContextVar[Callable[[Path], AbstractContextManager[object]]] = ContextVar(
+    "scratch_guard", default=nullcontext
+)
+"""Entered for the life of each scratch folder. Signals are the program's, so it sets this."""
 
 
 @contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """A temporary folder that goes even if the process is told to end.
-
-    Only meanwhile are the signals ours, since a handler must wait for native code to return.
-    A program that handles or ignores them itself keeps them.
-    """
-    folder = Path(parent or tempfile.gettempdir(), f".onnx-ferry-{os.urandom(8).hex()}")
-    may_handle = threading.current_thread() is threading.main_thread()
-    taken = [n for n in _ENDING_SIGNALS if may_handle and signal.getsignal(n) is signal.SIG_DFL]
-    _scratch_folders.add(folder)
-    try:
-        for number in taken:
-            signal.signal(number, _clean_up_and_end)
-        folder.mkdir(0o700)
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-        _scratch_folders.remove(folder)
-        for number in taken:
-            signal.signal(number, signal.SIG_DFL)
-
-
-def _clean_up_and_end(number: int, frame: object) -> None:
-    for folder in list(_scratch_folders):
-        shutil.rmtree(folder, ignore_errors=True)
-    signal.signal(number, signal.SIG_DFL)
-    signal.raise_signal(number)
-    raise SystemExit(128 + number)  # A container's first process outlives the signal.
+    """A temporary folder that only its owner can read."""
+    folder = Path(parent or tempfile.gettempdir(), SCRATCH_PREFIX + os.urandom(8).hex())
+    with scratch_guard.get()(folder):
+        try:
+            folder.mkdir(0o700)
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager

@@ -11,7 +11,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from onnx_ferry.cli.signals import removed_if_ended
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.files.saving import scratch_guard
 
 _INTERRUPTED = 130
 
@@ -70,6 +72,7 @@ class FerryGroup(click.Group):
         log, notices = logging.getLogger("onnx_ferry"), _Notices()
         log.setLevel(logging.INFO)
         log.addHandler(notices)
+        guard = scratch_guard.set(removed_if_ended)
         try:
             return super().invoke(ctx)
         except FerryError as error:
@@ -90,4 +93,5 @@ class FerryGroup(click.Group):
             exec("")
             ctx.exit(_INTERRUPTED)
         finally:
+            scratch_guard.reset(guard)
             log.removeHandler(notices)

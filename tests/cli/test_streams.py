@@ -14,6 +14,7 @@ import onnx
 import pytest
 
 import onnx_ferry as ferry
+from onnx_ferry.cli.signals import removed_if_ended
 from onnx_ferry.graphs.files import saving
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX files and signals")
@@ -113,15 +114,19 @@ def test_a_piped_onnx_model_is_refused_as_that(command):
 
 WAIT_WHILE_WRITING = """
 import pathlib, sys
+from onnx_ferry.cli import main
 from onnx_ferry.graphs.files.saving import scratch_folder, staged
-with scratch_folder(pathlib.Path()), staged(pathlib.Path(), "m.onnx") as scratch:
-    (scratch / "m.onnx").write_text("half")
-    print(flush=True)
-    sys.stdin.read()
+@main.command()
+def wait():
+    with scratch_folder(pathlib.Path()), staged(pathlib.Path(), "m.onnx") as scratch:
+        (scratch / "m.onnx").write_text("half")
+        print(flush=True)
+        sys.stdin.read()
+main(["wait"])
 """
 
 
-def test_a_terminated_process_leaves_the_old_file_and_no_folder(tmp_path):
+def test_a_terminated_command_leaves_the_old_file_and_no_folder(tmp_path):
     (tmp_path / "m.onnx").write_text("old")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(
@@ -135,10 +140,10 @@ def test_a_terminated_process_leaves_the_old_file_and_no_folder(tmp_path):
 
 
 @pytest.mark.parametrize("handler", [signal.SIG_DFL, signal.SIG_IGN, print])
-def test_saving_leaves_a_programs_handlers_as_they_were(handler):
+def test_a_command_leaves_handlers_as_they_were(handler, tmp_path):
     before = signal.signal(signal.SIGTERM, handler)
     try:
-        with saving.scratch_folder():
+        with removed_if_ended(tmp_path):
             assert (signal.getsignal(signal.SIGTERM) is handler) != (handler is signal.SIG_DFL)
         assert signal.getsignal(signal.SIGTERM) is handler
     finally:
