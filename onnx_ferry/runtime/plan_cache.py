@@ -38,7 +38,7 @@ def bind_with_cache(model: onnx.ModelProto, planners: Sequence[Planner]) -> onnx
     staged = {code.symbol: code.module for code in kernels.values() if isinstance(code, Staged)}
     if name and kernels and len(staged) == len(kernels):
         entry = json.dumps(staged).encode() + b"\n" + bound.SerializeToString()
-        cache.write(name, entry, private=True)  # It holds the weights.
+        cache.write(name, entry)  # It holds the weights.
     return bound
 
 

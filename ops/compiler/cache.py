@@ -1,10 +1,15 @@
-"""Object code, compiled on first use and kept on disk."""
+"""Object code, compiled on first use and kept on disk.
+
+An entry is run, so only one that nobody else could have written is read. None may hold weights.
+"""
 
 import contextlib
 import hashlib
 import importlib.util
 import logging
 import os
+import shutil
+import stat
 import time
 from functools import cache
 from pathlib import Path
@@ -13,8 +18,7 @@ import llvmlite
 import llvmlite.binding as llvm
 import platformdirs
 
-from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.files.saving import staged
+from onnx_ferry.graphs.files.saving import SCRATCH_PREFIX, scratch_folder
 from onnx_ferry.ops.compiler.code import Staged
 from onnx_ferry.ops.compiler.processor import Processor
 
@@ -22,6 +26,8 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _MOST_BYTES = 1 << 29
 _KEPT_SECONDS = 30 * 24 * 3600
 """Entries go by age, since another installation may share the folder and still use its own."""
+_FIRST_FORMAT = "*-" + "[0-9a-f]" * 16 + ".o"
+"""Those entries may hold weights, and others could read some of them."""
 
 _log = logging.getLogger("onnx_ferry")
 
@@ -36,46 +42,71 @@ def object_code(code: Staged, processor: Processor) -> bytes:
 
 def entry_name(symbol: str, module: str, processor: Processor) -> str:
     """For code that the sources beside `module` shape."""
-    return f"{symbol}-{fingerprint(module, processor)}.o"
+    return f"{symbol}.{fingerprint(module, processor)}.o"
 
 
 def announce(kernel: object) -> None:
     _log.info("compiling %s for this processor; later runs reuse it", kernel)
 
 
-def write(name: str, compiled: bytes, *, private: bool = False) -> None:
-    """Only its owner can read a `private` entry."""
-    folder = _folder()
+def write(name: str, compiled: bytes) -> None:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if private:  # Replacing a file would keep its permissions and its owner.
-            (folder / name).unlink(missing_ok=True)
-        with staged(folder) as scratch:
-            (scratch / name).touch(0o600 if private else 0o666)
-            (scratch / name).write_bytes(_checksum(folder / name, compiled) + compiled)
+        folder = _private_folder()
+        with scratch_folder(folder) as scratch:
+            (scratch / name).touch(0o600)
+            (scratch / name).write_bytes(_checksum(name, compiled) + compiled)
+            (scratch / name).replace(folder / name)
         _remove_unused(folder)
-    except (FerryError, OSError):
-        _log.info("cannot cache it in %s; set NUMBA_CACHE_DIR to a writable folder", folder)
+    except OSError as error:
+        _log.info("cannot cache it (%s); set NUMBA_CACHE_DIR to a folder of your own", error)
 
 
 def read(name: str) -> bytes | None:
-    entry = _folder() / name
     try:
-        stored = entry.read_bytes()
+        with (entry := _private_folder() / name).open("rb") as file:
+            if _others_may_write(os.fstat(file.fileno())):
+                return None
+            checksum, compiled = file.read(_CHECKSUM_BYTES), file.read()
     except OSError:
         return None
     with contextlib.suppress(OSError):
         os.utime(entry)
-    checksum, compiled = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-    return compiled if checksum == _checksum(entry, compiled) else None
+    return compiled if checksum == _checksum(name, compiled) else None
 
 
-def _folder() -> Path:
-    return Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir(), "onnx-ferry")
+def _private_folder() -> Path:
+    folder = Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir(), "onnx-ferry")
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    if not _is_own(facts := folder.stat()):
+        raise PermissionError(f"{folder} is another user's")
+    if facts.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+        folder.chmod(0o700)
+    _remove_leftovers(folder)
+    return folder
 
 
-def _checksum(entry: Path, compiled: bytes) -> bytes:
-    return hashlib.sha256(entry.name.encode() + compiled).digest()
+def _is_own(facts: os.stat_result) -> bool:
+    """Windows has neither owners nor modes here; its cache folder is in the user's profile."""
+    return os.name == "nt" or facts.st_uid == os.geteuid()
+
+
+def _others_may_write(facts: os.stat_result) -> bool:
+    is_shared = os.name != "nt" and facts.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return bool(is_shared) or not _is_own(facts)
+
+
+@cache
+def _remove_leftovers(folder: Path) -> None:
+    """Once in a process. A write that is not killed but under way only loses its entry."""
+    for scratch in folder.glob(f"{SCRATCH_PREFIX}*"):
+        shutil.rmtree(scratch, ignore_errors=True)
+    for entry in folder.glob(_FIRST_FORMAT):
+        with contextlib.suppress(OSError):
+            entry.unlink()
+
+
+def _checksum(name: str, compiled: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + compiled).digest()
 
 
 def _compile(code: Staged, processor: Processor) -> bytes:

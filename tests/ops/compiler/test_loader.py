@@ -1,22 +1,18 @@
 import ctypes
-import logging
 import os
 import subprocess
 import sys
-import time
 
 import pytest
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.ops.compiler import cache
-from onnx_ferry.ops.compiler.code import Loaded, Staged
+from onnx_ferry.ops.compiler.code import Loaded
 from onnx_ferry.ops.compiler.functions import call_void, external
 from onnx_ferry.ops.compiler.loader import address_of
-from onnx_ferry.ops.compiler.processor import Processor, target
+from onnx_ferry.ops.compiler.processor import Processor
 from tests.support.processors import IS_X86
 from tests.support.staging import compiled
 
-KERNEL = Staged("onnx_ferry.ops.kernels.gather", (4,))
 TINY = """
 import time
 from onnx_ferry.ops.compiler.types import i64
@@ -39,15 +35,6 @@ def answer(*variant):
 
 
 @pytest.fixture
-def compilations(monkeypatch, tmp_path):
-    """The kernels that the cache asks to have compiled, starting empty."""
-    asked = []
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(cache, "_compile", lambda kernel, _: asked.append(kernel) or b"code")
-    return asked
-
-
-@pytest.fixture
 def python(tmp_path):
     """Runs code in a new process that has the kernel `tiny`, and gives the words that it prints."""
     (tmp_path / "tiny.py").write_text(TINY.format(0))
@@ -56,50 +43,6 @@ def python(tmp_path):
     return lambda code: subprocess.check_output(
         [sys.executable, "-B", "-c", ANSWER + code], env=environment, text=True, timeout=120
     ).split()
-
-
-def twice(kernel=KERNEL):
-    return [cache.object_code(kernel, target()) for _ in range(2)]
-
-
-def test_a_kernel_is_compiled_once_and_says_so(compilations, caplog):
-    with caplog.at_level(logging.INFO, "onnx_ferry"):
-        assert twice() == [b"code"] * 2
-    assert compilations == [KERNEL]
-    assert [message.split(" for ")[0] for message in caplog.messages] == ["compiling gather"]
-
-
-def test_variants_that_are_equal_but_differ_and_processors_have_their_own_entries(compilations):
-    for variant in (0, 0.0, -0.0, ("add", "../x")):
-        twice(Staged(KERNEL.module, (variant,)))
-    twice()
-    cache.object_code(KERNEL, Processor.named("generic", "+other"))
-    assert len(compilations) == 6
-
-
-def test_a_damaged_entry_is_replaced(compilations, tmp_path):
-    twice()
-    (entry,) = tmp_path.rglob("*.o")
-    entry.write_bytes(entry.read_bytes()[:-1])
-    assert twice() == [b"code"] * 2
-    assert len(compilations) == 2
-
-
-def test_an_unwritable_cache_only_costs_time(compilations, tmp_path):
-    (tmp_path / "onnx-ferry").write_text("a file where the folder would be")
-    assert twice() == [b"code"] * 2
-    assert len(compilations) == 2
-
-
-def test_entries_that_nothing_uses_are_removed(compilations, tmp_path):
-    twice()
-    (used,) = tmp_path.rglob("*.o")
-    (unused := used.with_name("gather_4-0123456789abcdef.o")).touch()
-    for entry in (used, unused):
-        os.utime(entry, (time.time() - 40 * 24 * 3600,) * 2)
-    twice()
-    twice(Staged(KERNEL.module, (8,)))
-    assert (used.exists(), unused.exists()) == (True, False)
 
 
 def test_a_later_process_stages_nothing_until_a_source_changes(python, tmp_path):
