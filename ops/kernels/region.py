@@ -3,14 +3,19 @@
 Variant: none. Parameters: a `REGION`. Neighbouring axes along which the same tensors vary are
 walked as one *group*, and the innermost is a *row*. If shapes belie what the callee takes to vary
 along a row, a row is one element: slow, but right.
+
+The callee adds floats one after another, which loses digits as a sum grows. So a long sum is made
+in short parts, and each is *carried* into a total with its rounding error kept (Kahan's method).
 """
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onnx_ferry.ops.compiler.control import cases, continue_, loop, return_, when, while_
-from onnx_ferry.ops.compiler.functions import call_void
+from onnx_ferry.ops.compiler.functions import call_void, subroutine
 from onnx_ferry.ops.compiler.intrinsics import ceil_div, maximum, minimum
-from onnx_ferry.ops.compiler.memory import Pointer, Record, stack
+from onnx_ferry.ops.compiler.memory import Pointer, Record, clear, stack
 from onnx_ferry.ops.compiler.types import Type, i64, signed, u8
 from onnx_ferry.ops.compiler.values import Value, select, variable
 from onnx_ferry.ops.kernels.abi import MAX_RANK
@@ -18,6 +23,10 @@ from onnx_ferry.ops.kernels.fused_layouts import BLOCK, OPERAND, REGION, RESULT,
 from onnx_ferry.ops.kernels.host import Call, entry_point
 
 _MOST_TENSORS = 64
+_PART_ROWS = 256
+"""How many rows a part of a sum takes,"""
+_PART_WIDTH = 1 << 14
+"""and how much of each. The callee's lanes share that."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,14 @@ class _Tensors:
     data: Pointer
     element_sizes: Pointer
     count: Value
+    totals: Pointer
+    """For each long sum, the address of what has been carried; otherwise zero."""
+
+    def floats(self, bit: Value) -> Iterator[tuple[Pointer, Pointer]]:
+        """A result and its totals, staged for each type."""
+        for size in cases(self.element_sizes[bit], (4, 8)):
+            element = Type("f", 8 * size)
+            yield Pointer.at(self.data[bit], element), Pointer.at(self.totals[bit], element)
 
 
 @entry_point
@@ -49,7 +66,8 @@ def main(call: Call) -> None:
     operands = Record((region + 1).start, OPERAND)
     results = Record((operands + call.input_count).start, RESULT)
     count = call.input_count + call.output_count
-    tensors = _Tensors(stack(i64, _MOST_TENSORS), stack(i64, _MOST_TENSORS), count)
+    data, element_sizes, totals = (stack(i64, _MOST_TENSORS) for _ in range(3))
+    tensors = _Tensors(data, element_sizes, count, totals)
     axes = _broadcast(call, region["rank"], operands, tensors)
     total = axes.product(-1)
     for index in loop(call.output_count):
@@ -57,7 +75,7 @@ def main(call: Call) -> None:
     with when(total == 0):
         return_()
 
-    groups, rows, inseparable = _group(axes, region)
+    groups, rows, inseparable, summed = _group(axes, region)
     length, scalars = groups.sizes[0], (results + call.output_count).start
     callee = Pointer.at(call.record.pointer("callees", i64)[0])
     width, height, across, down = variable(length), variable(rows), variable(1), variable(1)
@@ -66,18 +84,49 @@ def main(call: Call) -> None:
         height.set(ceil_div(region["task_size"], width * inseparable) * inseparable)
         across.set(ceil_div(length, width))
         down.set(ceil_div(rows, height))
+    is_long, kept = variable(False), variable(1)
+    for index in loop(call.output_count):
+        bit = call.input_count + index
+        has_long_rows = (groups.varying[0] >> bit & 1 == 0) & (length > _PART_WIDTH)
+        totals[bit] = 0
+        with when(
+            ((results + index)["adds_floats"] != 0) & (has_long_rows | (summed > _PART_ROWS))
+        ):
+            size = axes.product(1 << bit) * element_sizes[bit]
+            clear(memory := call.scratch(u8, size), size)
+            totals[bit] = memory.word
+            is_long.set(True)
+            kept.set(inseparable // summed)
+    run_rows, part_rows = (
+        select(is_long, inseparable, height),
+        select(is_long, kept * _PART_ROWS, height),
+    )
+    part_width, first_result = select(is_long, _PART_WIDTH, width), call.input_count
+
     for task in call.parallel(across * down):
         block = Record(stack(u8, BLOCK.itemsize), BLOCK)
         top, left = variable(0), variable(0)
         with when(task != 0):
             top.set(task // across * height)
             left.set(task % across * width)
-        block["scalars"], block["length"] = scalars, minimum(width, length - left)
-        _run_blocks(callee, block, groups, tensors, top, minimum(top + height, rows), left)
+        block["scalars"], right = scalars, minimum(left + width, length)
+        for run in loop(top, minimum(top + height, rows), run_rows):
+            end = minimum(run + run_rows, rows)
+            for row in loop(run, end, part_rows):
+                for column in loop(left, right, part_width):
+                    block["length"] = columns = minimum(part_width, right - column)
+                    _run_blocks(
+                        callee, block, groups, tensors, row, minimum(row + part_rows, end), column
+                    )
+                    with when(is_long):
+                        part = run // inseparable * kept, kept.get(), column, columns
+                        _carry(tensors, first_result, groups, *part)
 
     for index in loop(call.output_count):
-        with when((results + index)["is_mean"] != 0):
-            _divide(tensors, call.input_count + index, axes, total)
+        bit, is_mean = first_result + index, (results + index)["is_mean"] != 0
+        with when(is_mean | (totals[bit] != 0)):
+            size = axes.product(1 << bit)
+            _finish(tensors, bit, size, select(is_mean, total // size, 1))
 
 
 def _broadcast(call: Call, rank: Value, operands: Record, tensors: _Tensors) -> _Axes:
@@ -133,11 +182,12 @@ def _add_output(
                 data.view(type)[position] = initial
 
 
-def _group(axes: _Axes, region: Record) -> tuple[_Axes, Value, Value]:
-    """Two or more groups, innermost first; the rows; and how many in a run share their results."""
+def _group(axes: _Axes, region: Record) -> tuple[_Axes, Value, Value, Value]:
+    """Two or more groups, innermost first; the rows; how many make a *run*, which shares no
+    result with another; and how many go into each result."""
     sizes, varying = stack(i64, MAX_RANK + 2), stack(i64, MAX_RANK + 2)
     sizes[0], sizes[1], varying[0], varying[1] = 1, 1, region["along_rows"], 0
-    last, rows, inseparable = variable(0), variable(1), variable(1)
+    last, rows, inseparable, summed = variable(0), variable(1), variable(1), variable(1)
     for index in loop(axes.count):
         axis = axes.count - 1 - index
         size = axes.sizes[axis]
@@ -147,8 +197,11 @@ def _group(axes: _Axes, region: Record) -> tuple[_Axes, Value, Value]:
                 sizes[last], varying[last] = 1, axes.varying[axis]
             sizes[last] *= size
             rows *= select(last > 0, size, 1)
-            inseparable.set(select(region["reduced"] >> axis & 1 != 0, rows, inseparable))
-    return _Axes(sizes, varying, maximum(last + 1, 2)), rows.get(), inseparable.get()
+            with when((region["reduced"] >> axis & 1 != 0) & (last > 0)):
+                inseparable.set(rows)
+                summed *= size
+    groups = _Axes(sizes, varying, maximum(last + 1, 2))
+    return groups, rows.get(), inseparable.get(), summed.get()
 
 
 def _run_blocks(
@@ -156,13 +209,13 @@ def _run_blocks(
     block: Record,
     groups: _Axes,
     tensors: _Tensors,
-    row: Value,
+    top: Value,
     end: Value,
     left: Value,
 ) -> None:
     """A block's rows are evenly spaced, so it ends with the second group."""
     starts, steps, strides = (stack(i64, _MOST_TENSORS) for _ in range(3))
-    block["starts"], block["steps"] = starts, steps
+    block["starts"], block["steps"], row = starts, steps, variable(top)
     with while_(lambda: row < end):
         for bit in loop(tensors.count):
             size, varies = tensors.element_sizes[bit], groups.varying[0] >> bit & 1
@@ -184,10 +237,35 @@ def _run_blocks(
         row += block["rows"]
 
 
-def _divide(tensors: _Tensors, bit: Value, axes: _Axes, total: Value) -> None:
-    size = axes.product(1 << bit)
-    for element_size in cases(tensors.element_sizes[bit], (4, 8)):
-        sums = Pointer.at(tensors.data[bit], Type("f", 8 * element_size))
-        count = (total // size).to(sums.element)
-        for position in loop(size, widen=True):
-            sums[position] /= count
+@subroutine
+def _carry(
+    tensors: _Tensors,
+    first: Value,
+    groups: _Axes,
+    top: Value,
+    rows: Value,
+    left: Value,
+    width: Value,
+) -> None:
+    """Move a rectangle of each long sum into its totals. What those can't hold stays behind."""
+    for bit in loop(first, tensors.count):
+        with when(tensors.totals[bit] == 0):
+            continue_()
+        varies = groups.varying[0] >> bit & 1 != 0
+        for sums, totals in tensors.floats(bit):
+            for row in loop(top, top + rows):
+                start = select(varies, row * groups.sizes[0] + left, row)
+                for place in loop(start, start + select(varies, width, 1), widen=True):
+                    old, part = totals[place], sums[place]
+                    totals[place] = new = old + part
+                    sums[place] = select(abs(new) < math.inf, part - (new - old), 0.0)
+
+
+def _finish(tensors: _Tensors, bit: Value, size: Value, divisor: Value) -> None:
+    for sums, totals in tensors.floats(bit):
+        with when(totals.word != 0):
+            for place in loop(size):
+                sums[place] += totals[place]
+        with when(divisor != 1):
+            for place in loop(size, widen=True):
+                sums[place] /= divisor.to(sums.element)

@@ -30,6 +30,7 @@ from onnx_ferry.ops.kernels.layers.variants import (
     Epilogue,
     Patching,
     byte_offset,
+    needs_parts,
     parameters,
     with_tiles,
 )
@@ -180,7 +181,8 @@ class Convolution:
                 factor, weight = dot.factor, dot.weight
             elif pixels <= _FEW_PIXELS and weights.size >= _MANY_WEIGHTS:
                 weight = i8
-        return Arithmetic(factor, weight, sums, tile, depthwise)
+        in_parts = needs_parts(sums, weights[0].size)
+        return Arithmetic(factor, weight, sums, tile, depthwise, in_parts)
 
     def _blocks(self, width: int) -> tuple[list[int], list[list[int]]]:
         """Each block's first row of weights, and its `BLOCK`."""

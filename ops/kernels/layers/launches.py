@@ -28,12 +28,13 @@ from onnx_ferry.ops.kernels.layers.variants import (
     Arithmetic,
     Epilogue,
     Pooling,
+    needs_parts,
     parameters,
     with_tiles,
 )
 
 MOST_TERMS: Final = MOST_PATCH_BYTES // (4 * WIDEST_BLOCK)
-"""Of a `Product`, which packs a block of its second factor on the stack."""
+"""Of a `Product`, which packs a block of its second factor as a patch."""
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,12 @@ class Pool:
     def launch(self, epilogue: Epilogue) -> tuple[Launch, list[Array]]:
         shape = likely_shape(self.x)
         lane_bytes = self.x.dtype.itemsize if self.reduction == "max" else UNIT_BYTES
-        variant = Pooling(
-            self.held_as, self.reduction, block_width(shape[-1], lane_bytes), epilogue
+        area = math.prod(self.window.kernel) or math.prod(
+            size if isinstance(size, int) else math.inf for size in (self.x.shape or ())[1:-1]
         )
+        in_parts = self.reduction == "mean" and needs_parts(self.held_as, area)
+        width = block_width(shape[-1], lane_bytes)
+        variant = Pooling(self.held_as, self.reduction, width, in_parts, epilogue)
         settings = parameters(
             POOLING,
             epilogue,
@@ -170,7 +174,10 @@ class Product:
         )
         variant = Type.of(self.a.dtype), Type.of(self.b.dtype), factor, tile
         kernel = launch("layers.multiply", variant, *settings)
-        return with_tiles(kernel, Arithmetic(factor, factor, self.held_as, tile), epilogue), []
+        arithmetic = Arithmetic(
+            factor, factor, self.held_as, tile, in_parts=needs_parts(factor, terms)
+        )
+        return with_tiles(kernel, arithmetic, epilogue), []
 
 
 Layer: TypeAlias = Convolution | Pool | Resize | Product

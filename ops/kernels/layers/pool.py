@@ -7,12 +7,12 @@ import math
 
 from onnx_ferry.ops.compiler.control import loop
 from onnx_ferry.ops.compiler.intrinsics import bit_length, clamp, maximum, minimum
-from onnx_ferry.ops.compiler.memory import Record, stack
-from onnx_ferry.ops.compiler.types import f32, i32, i64
+from onnx_ferry.ops.compiler.memory import Pointer, Record, stack
+from onnx_ferry.ops.compiler.types import f32, f64, i32, i64
 from onnx_ferry.ops.compiler.values import Value, select, variable
 from onnx_ferry.ops.kernels.host import TASK_BYTES, Call, entry_point
 from onnx_ferry.ops.kernels.layers.epilogues import Finisher, make_output
-from onnx_ferry.ops.kernels.layers.variants import POOLING, Pooling
+from onnx_ferry.ops.kernels.layers.variants import PART_TERMS, POOLING, Pooling
 from onnx_ferry.ops.kernels.layers.windows import Axis, image_axes
 
 
@@ -35,15 +35,11 @@ def main(call: Call, layer: Pooling) -> None:
                 channel = minimum(start, channels - layer.width)
                 finisher = Finisher(layer.epilogue, output, channel, layer.width)
                 for window in loop(across.windows):
-                    (left, right), total = _covered(across, window), _start(layer)
+                    left, right = _covered(across, window)
+                    total = _start(layer, is_wide=layer.in_parts)
                     for row in loop(top, bottom):
                         pixels = image + (row * across.size * channels + channel)
-                        # Sums of rows round less than one long sum.
-                        partial = _start(layer) if layer.reduction == "mean" else total
-                        for column in loop(left, right):
-                            _take(layer, partial, (pixels + column * channels).load(layer.width))
-                        if partial is not total:
-                            total += partial
+                        _take_row(layer, total, pixels, channels, left, right)
                     result = _result(layer, total, (bottom - top) * (right - left), settings)
                     finisher.finish([result], [line * across.windows + window])
 
@@ -53,9 +49,21 @@ def _covered(axis: Axis, window: Value) -> tuple[Value, Value]:
     return maximum(start, 0), minimum(start + axis.span, axis.size)
 
 
-def _start(layer: Pooling) -> Value:
+def _take_row(
+    layer: Pooling, total: Value, pixels: Pointer, channels: Value, left: Value, right: Value
+) -> None:
+    """Sums of rows, or of parts of them, round less than one long sum."""
+    for start in loop(left, right, PART_TERMS) if layer.in_parts else [left]:
+        part = _start(layer) if layer.reduction == "mean" else total
+        for column in loop(start, minimum(start + PART_TERMS, right) if layer.in_parts else right):
+            _take(layer, part, (pixels + column * channels).load(layer.width))
+        if part is not total:
+            total += part.to(total.type)
+
+
+def _start(layer: Pooling, is_wide: bool = False) -> Value:
     if layer.reduction == "mean":
-        return variable(0, (f32 if layer.source == f32 else i32) * layer.width)
+        return variable(0, (f64 if is_wide else f32 if layer.source == f32 else i32) * layer.width)
     least = -math.inf if layer.source == f32 else layer.source.limits[0]
     return variable(least, layer.source * layer.width)
 
@@ -74,7 +82,7 @@ def _result(layer: Pooling, total: Value, count: Value, settings: Record) -> Val
     if layer.reduction == "max":
         return total.get()
     if layer.source == f32:
-        return total / count.to(f32)
+        return total.to(f32) / count.to(f32)
     power = bit_length(count - 1)
     centred = (total - (count * settings["input_zero"]).to(i32)).to(i64)
     mean = (centred * (((2**30 + 1) << power) // count) + (1 << (29 + power))) >> (30 + power)

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onnx_ferry.ops.compiler.control import break_, loop, when, while_
+from onnx_ferry.ops.compiler.intrinsics import minimum
 from onnx_ferry.ops.compiler.memory import Pointer, Record, stack
 from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import f32, i16, i32, i64
 from onnx_ferry.ops.compiler.values import Value, as_value, variable
 from onnx_ferry.ops.kernels.layers.epilogues import OUTPUT, Finisher
 from onnx_ferry.ops.kernels.layers.jobs import JOB
-from onnx_ferry.ops.kernels.layers.variants import UNIT_BYTES, Arithmetic, Epilogue
+from onnx_ferry.ops.kernels.layers.variants import PART_TERMS, UNIT_BYTES, Arithmetic, Epilogue
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,9 @@ def _sum_tile(
 ) -> None:
     tile, factor, is_wide = arithmetic.tile, arithmetic.factor, arithmetic.sums == i64
     vectors, vector = range(tile.vectors), (f32 if factor == f32 else i32) * tile.lanes
-    initial = panel.view(results.element)
+    initial, is_emptied = panel.view(results.element), is_wide or arithmetic.in_parts
     sums = {
-        (row, v): variable(0, vector) if is_wide else variable(initial[v])
+        (row, v): variable(0, vector) if is_emptied else variable(initial[v])
         for row in range(tile.rows)
         for v in vectors
     }
@@ -68,18 +69,34 @@ def _sum_tile(
             x = units[v] if arithmetic.depthwise else as_value(units[0], vector)
             lanes.set(target().isa.add_products(lanes, x, factors[v], factor))
 
-    if is_wide:
+    def empty() -> None:
+        for (row, v), lanes in sums.items():
+            results[row * tile.vectors + v] += lanes.to(results.element)
+            lanes.set(0)
+
+    if is_emptied:
         for row, v in sums:
             results[row * tile.vectors + v] = initial[v]
+    terms = variable(0)
     for run in _nonempty(runs.count):
         start = runs.offsets[run]
-        for index in [0] if arithmetic.depthwise else _nonempty(runs.units):
-            step(start + index * UNIT_BYTES)
+        if arithmetic.in_parts:
+            for first in loop(0, runs.units, PART_TERMS):
+                count = minimum(runs.units - first, PART_TERMS)
+                for index in [0] if arithmetic.depthwise else _nonempty(count):
+                    step(start + (first + index) * UNIT_BYTES)
+                terms += count
+                with when(terms > PART_TERMS // 2):
+                    empty()
+                    terms.set(0)
+        else:
+            for index in [0] if arithmetic.depthwise else _nonempty(runs.units):
+                step(start + index * UNIT_BYTES)
         if is_wide:
-            for (row, v), lanes in sums.items():
-                results[row * tile.vectors + v] += lanes.to(i64)
-                lanes.set(0)
-    if not is_wide:
+            empty()
+    if arithmetic.in_parts:
+        empty()
+    elif not is_wide:
         for (row, v), lanes in sums.items():
             results[row * tile.vectors + v] = lanes
 

@@ -17,6 +17,8 @@ UNIT_BYTES: Final = 4
 """A lane of sums takes one *unit* of each factor at a step: a float, two int16 or four bytes."""
 MOST_PATCH_PIXELS: Final = 512
 MOST_ROWS: Final = 8
+PART_TERMS: Final = 256
+"""A long sum of floats is made in parts of about so many terms, so as to lose fewer digits."""
 
 _EPILOGUE: Final = ("tensors", "narrow")
 """How many "tensor" operands it has, and a bit for each that is narrow."""
@@ -106,6 +108,8 @@ class Arithmetic:
     tile: Tile
     depthwise: bool = False
     """Whether each lane has a unit of its own, or else all share one."""
+    in_parts: bool = False
+    """Whether the lanes are emptied after `PART_TERMS`."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +127,12 @@ class Pooling:
     source: Type
     reduction: Literal["max", "mean"]
     width: int
+    in_parts: bool
     epilogue: Epilogue
+
+
+def needs_parts(sums: Type, terms: float) -> bool:
+    return sums.kind == "f" and terms >= 2 * PART_TERMS
 
 
 def byte_offset(source: Type, factor: Type) -> int:

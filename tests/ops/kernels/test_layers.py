@@ -37,14 +37,14 @@ def launch_of(layer):
     )
 
 
-def check(layer, inputs, expected, processor=None):
+def check(layer, inputs, expected, processor=None, rtol=1e-4):
     with targeting(processor or default_processor()):
         launch, constants = launch_of(layer)
     result = np.empty(expected.shape, f"{layer.held_as.kind}{layer.held_as.size}")
     launch = processors.compiled_for(launch, processor or default_processor())
     arrays.run_kernel(launch, [*inputs, *constants], [result])
     if result.dtype.kind == "f":
-        np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose(result, expected, rtol=rtol, atol=rtol)
     else:
         np.testing.assert_array_equal(result, expected.astype(result.dtype))
     assert result.shape == expected.shape
@@ -229,6 +229,20 @@ def test_pools(rng, dtype, reduction):
             y = np.clip(np.trunc(y + np.copysign(0.5, y)) + zeros[1], -128, 127)
         window = Geometry.of(kernel, strides, None, pads.ravel().tolist())
         check(Pool(type_of(x), reduction, window, True, *zeros), [x], y)
+
+
+def test_long_sums_of_floats_keep_their_digits(rng):
+    """Summed one term after another, each is off by 20 to 100 last bits."""
+    x, rtol = rng.random((1, 6, 6, 2001), np.float32), 8 * 2.0**-24
+    weights = rng.random((28, 3, 3, 2001), np.float32)
+    sums = layers.convolution(wide(x), wide(weights), (1, 1), (1, 1), "valid")
+    check(Convolution(type_of(x), weights, Geometry((3, 3))), [x], sums, rtol=rtol)
+    a, b = rng.random((96, 1023), np.float32), rng.random((1023, 30), np.float32)
+    check(Product(type_of(a), type_of(b)), [a, b], wide(a) @ wide(b), rtol=rtol)
+    for image in [(1, 40_001), (40_001, 1)]:
+        x = 1000 * rng.random((1, *image, 16), np.float32)
+        means = wide(x).mean((1, 2), keepdims=True)
+        check(Pool(type_of(x), "mean", Geometry(image)), [x], means, rtol=rtol)
 
 
 def test_a_maximum_keeps_nan_and_infinity(rng):
