@@ -3,18 +3,34 @@
 Every callback is compiled code. onnxruntime never enters Python, so a run needs no GIL and an
 interrupt can't be swallowed. A node names its kernel by a key into a list of loaded ones, never
 by address, so a bound model that strays into another process gets an error.
+
+With IOBinding, an output may be the memory of an input. No kernel has to know: it gets other memory
+to write, which is copied to the output when it has finished.
 """
 
 import inspect
 from collections.abc import Callable
 
+import numpy as np
+import onnx
+
 from onnx_ferry.ops.compiler.control import loop, otherwise, return_, when, while_
 from onnx_ferry.ops.compiler.functions import c_function, call_c, call_void, external, subroutine
-from onnx_ferry.ops.compiler.memory import Pointer, Record, clear, memcpy, stack, string
-from onnx_ferry.ops.compiler.types import i64, u8
-from onnx_ferry.ops.compiler.values import Value, as_value, variable
+from onnx_ferry.ops.compiler.intrinsics import minimum
+from onnx_ferry.ops.compiler.memory import (
+    CACHE_LINE,
+    Pointer,
+    Record,
+    clear,
+    memcpy,
+    stack,
+    string,
+    table,
+)
+from onnx_ferry.ops.compiler.types import i32, i64, u8
+from onnx_ferry.ops.compiler.values import Value, as_value, select, variable
 from onnx_ferry.ops.kernels.abi import CALL, MAX_RANK, MESSAGE_BYTES, TENSOR, words
-from onnx_ferry.ops.kernels.host import fail
+from onnx_ferry.ops.kernels.host import Tensor, fail, local_memory
 from onnx_ferry.runtime.custom_op_layout import CUSTOM_OP, CUSTOM_OP_VERSION, LINK
 from onnx_ferry.runtime.ort_api import SHAPE_REFERENCE_API, Api, Slot
 
@@ -22,7 +38,14 @@ _VARIADIC = 2
 _NOT_LOADED = "this node's kernel is not loaded: call onnx_ferry.bind in this process"
 
 _NODE = words("api", "api_version", "kernels", "allocator", "parameter_count")  # Parameters follow.
-_RUN = words("api", "allocator", "context", "status")
+_RUN = words("api", "api_version", "allocator", "context", "status", "input_ends", "detours")
+_DETOUR = words("next", "output", "size")
+"""In the cache line before the memory that stands in for an output."""
+_ELEMENT_BYTES = np.array(
+    [1, *(onnx.helper.tensor_dtype_to_np_dtype(code).itemsize for code in range(1, 17)), 1],
+    np.uint8,
+)
+"""By ONNX's code for a type. The later ones have a byte or less."""
 
 
 def main(argument: Pointer) -> None:
@@ -47,35 +70,29 @@ def _callback(body: Callable[..., Value | int | None]) -> Pointer:
     return c_function(body, *[i64] * len(inspect.signature(body).parameters))
 
 
-def _create(op_address: Value, table: Value, info: Value, result: Value) -> Value:
-    op, api = Record(Pointer.at(op_address), CUSTOM_OP), Api(table)
+def _create(op_address: Value, functions: Value, info: Value, result: Value) -> Value:
+    op, api = Record(Pointer.at(op_address), CUSTOM_OP), Api(functions)
     read_keys, read_parameters = (
         (Slot.KERNEL_INFO_GET_ATTRIBUTE_ARRAY_INT64, info, string(name))
         for name in ("kernels", "parameters")
     )
     kernel_count, count = stack(i64), stack(i64)
     api.do(*read_keys, 0, kernel_count)
-    kernels = stack(i64, kernel_count[0])
-    api.do(*read_keys, kernels, kernel_count)
+    api.do(*read_parameters, 0, count)
     with when(kernel_count[0] == 0):
         return_(api.error(string(_NOT_LOADED)))
-    for index in loop(kernel_count[0]):
-        link = Record(Pointer(variable(op.pointer("kernels").address)), LINK)
-        with while_(lambda: link["key"] != kernels[index]):  # noqa: B023
-            with when(link["next"] == 0):
-                return_(api.error(string(_NOT_LOADED)))
-            link.start.address.set(link.pointer("next").address)
-        kernels[index] = link["kernel"]
-
-    api.do(*read_parameters, 0, count)
     memory = call_c(external("malloc"), _NODE.itemsize + 8 * (count[0] + kernel_count[0]))
     with when(memory == 0):
         return_(api.error(string("out of memory")))
     node = Record(Pointer.at(memory), _NODE)
-    node["api"], node["api_version"] = table, op["api_version"]
-    node["parameter_count"], node["kernels"] = count[0], (node + 1).start + 8 * count[0]
-    memcpy(node.pointer("kernels"), kernels, 8 * kernel_count[0])
-    status = variable(api.status(*read_parameters, (node + 1).start, count))
+    kernels = (node + 1).start.view(i64) + count[0]
+    node["api"], node["api_version"] = api.table, op["api_version"]
+    node["parameter_count"], node["kernels"] = count[0], kernels
+    status = variable(api.status(*read_keys, kernels, kernel_count))
+    with when(status == 0), when(~_find_kernels(op, kernels, kernel_count[0])):
+        status.set(api.error(string(_NOT_LOADED)))
+    with when(status == 0):
+        status.set(api.status(*read_parameters, (node + 1).start, count))
     with when(status == 0):
         status.set(api.status(Slot.KERNEL_INFO_GET_ALLOCATOR, info, 0, node.field("allocator")))
     with when(status == 0):
@@ -83,6 +100,19 @@ def _create(op_address: Value, table: Value, info: Value, result: Value) -> Valu
     with otherwise():
         call_void(external("free"), memory)
     return status
+
+
+@subroutine
+def _find_kernels(op: Record, kernels: Pointer, count: Value) -> Value:
+    """Turn keys into addresses. Gives whether all are loaded."""
+    for index in loop(count):
+        link = Record(Pointer(variable(op.pointer("kernels").address)), LINK)
+        with while_(lambda: link["key"] != kernels[index]):  # noqa: B023
+            with when(link["next"] == 0):
+                return_(False)
+            link.start.address.set(link.pointer("next").address)
+        kernels[index] = link["kernel"]
+    return as_value(True)
 
 
 def _destroy(memory: Value) -> None:
@@ -97,7 +127,8 @@ def _compute(memory: Value, context: Value) -> Value:
     call, run = (Record(stack(u8, layout.itemsize), layout) for layout in (CALL, _RUN))
     clear(call.start, CALL.itemsize)
     run["api"], run["allocator"] = api.table, node["allocator"]
-    run["context"], run["status"] = context, 0
+    run["api_version"], run["context"] = node["api_version"], context
+    run["status"] = run["detours"] = 0
     call["host"], call["message"] = run.start, message
     call["parameters"], call["parameter_count"] = (node + 1).start, node["parameter_count"]
     call["allocate_output"] = _callback(_allocate_output)
@@ -105,37 +136,59 @@ def _compute(memory: Value, context: Value) -> Value:
     call["parallel_for"] = _callback(_parallel_for)
     call["output_count"] = api.get(Slot.KERNEL_CONTEXT_GET_OUTPUT_COUNT, context)
     call["input_count"] = count = api.get(Slot.KERNEL_CONTEXT_GET_INPUT_COUNT, context)
-    call["inputs"] = inputs = stack(u8, count * TENSOR.itemsize)
+    # Before `SHAPE_REFERENCE_API`, shapes are copied.
+    shape_words = select(node["api_version"] < SHAPE_REFERENCE_API, MAX_RANK, 0)
+    inputs, ends, shapes = local_memory(
+        call,
+        [count * TENSOR.itemsize, count * 8, count * shape_words * 8],
+        lambda: return_(api.error(message)),
+    )
+    call["inputs"], run["input_ends"] = inputs, ends
     for index in loop(count):
-        tensor = Record(inputs, TENSOR) + index
+        tensor, code = Record(inputs, TENSOR) + index, stack(i32)
         value = api.get(Slot.KERNEL_CONTEXT_GET_INPUT, context, index)
         with when(value == 0):
             fail(call, "input {} is missing", index)
             return_(api.error(message))
-        _read_tensor(api, node["api_version"], value, tensor)
+        tensor["shape"] = shapes.view(i64) + index * shape_words
+        _read_tensor(run, value, tensor, code)
         with when(tensor["rank"] > MAX_RANK):
             fail(call, "takes at most {} axes, got {}", MAX_RANK, tensor["rank"])
             return_(api.error(message))
+        ends.view(i64)[index] = tensor["data"] + _bytes(tensor, code[0])
 
     kernels = node.pointer("kernels", i64)
     call["callees"] = kernels + 1
     call_void(Pointer.at(kernels[0]), call.start)
+    with while_(lambda: run["detours"] != 0):
+        detour = Record(run.pointer("detours"), _DETOUR)
+        run["detours"] = detour["next"]
+        with when(call["failed"] == 0):
+            memcpy(detour.pointer("output"), detour.start + CACHE_LINE, detour["size"])
+        api.status(Slot.ALLOCATOR_FREE, run["allocator"], detour.start)
     with when((call["failed"] != 0) & (run["status"] == 0)):
         return_(api.error(message))
     return run["status"]
 
 
-def _read_tensor(api: Api, version: Value, value: Value, tensor: Record) -> None:
+def _read_tensor(run: Record, value: Value, tensor: Record, code: Pointer) -> None:
+    """With the `code` of its type. The tensor's shape must start as room for `MAX_RANK` sizes."""
+    api = Api(run["api"])
     tensor["data"] = api.get(Slot.GET_TENSOR_MUTABLE_DATA, value)
-    with when(version >= SHAPE_REFERENCE_API):
-        answers = stack(i64), tensor.field("shape"), tensor.field("rank")
+    with when(run["api_version"] >= SHAPE_REFERENCE_API):
+        answers = code, tensor.field("shape"), tensor.field("rank")
         api.do(Slot.GET_TENSOR_TYPE_AND_SHAPE_REFERENCE, value, *answers)
     with otherwise():
         info = api.get(Slot.GET_TENSOR_TYPE_AND_SHAPE, value)
+        api.do(Slot.GET_TENSOR_ELEMENT_TYPE, info, code)
         tensor["rank"] = rank = api.get(Slot.GET_DIMENSIONS_COUNT, info)
-        tensor["shape"] = shape = stack(i64, rank)
-        api.do(Slot.GET_DIMENSIONS, info, shape, rank)
+        api.do(Slot.GET_DIMENSIONS, info, tensor["shape"], minimum(rank, MAX_RANK))
         api.release(Slot.RELEASE_TENSOR_TYPE_AND_SHAPE_INFO, info)
+
+
+def _bytes(tensor: Record, code: Value) -> Value:
+    element_bytes = table(_ELEMENT_BYTES)[minimum(code, len(_ELEMENT_BYTES) - 1)]
+    return Tensor.of(tensor).size() * element_bytes.to(i64)
 
 
 def _open(call_address: Value) -> tuple[Record, Record, Api]:
@@ -151,18 +204,31 @@ def _note(call: Record, run: Record, status: Value) -> None:
 
 
 def _allocate_output(call_address: Value, index: Value, shape: Value, rank: Value) -> Value:
-    (call, run, api), data = _open(call_address), stack(i64)
+    (call, run, _), data = _open(call_address), stack(i64)
     data[0] = 0
-    _note(call, run, _get_output(api, run["context"], index, shape, rank, data))
+    _note(call, run, _get_output(call, run, index, shape, rank, data))
     return data[0]
 
 
 @subroutine
 def _get_output(
-    api: Api, context: Value, index: Value, shape: Value, rank: Value, data: Pointer
+    call: Record, run: Record, index: Value, shape: Value, rank: Value, data: Pointer
 ) -> Value:
-    value = api.get(Slot.KERNEL_CONTEXT_GET_OUTPUT, context, index, shape, rank)
-    api.do(Slot.GET_TENSOR_MUTABLE_DATA, value, data)
+    api, output, code = Api(run["api"]), Record(stack(u8, TENSOR.itemsize), TENSOR), stack(i32)
+    value = api.get(Slot.KERNEL_CONTEXT_GET_OUTPUT, run["context"], index, shape, rank)
+    output["shape"] = stack(i64, MAX_RANK)
+    _read_tensor(run, value, output, code)
+    output["shape"], start = shape, output["data"]
+    size, overlaps = _bytes(output, code[0]), variable(False)
+    for number in loop(call["input_count"]):
+        first = (Record(call.pointer("inputs"), TENSOR) + number)["data"]
+        overlaps |= (first < start + size) & (start < run.pointer("input_ends", i64)[number])
+    data[0] = start
+    with when(overlaps):
+        memory = api.get(Slot.ALLOCATOR_ALLOC, run["allocator"], CACHE_LINE + size)
+        detour = Record(Pointer.at(memory), _DETOUR)
+        detour["next"], detour["output"], detour["size"] = run["detours"], start, size
+        run["detours"], data[0] = memory, memory + CACHE_LINE
     return as_value(0)
 
 

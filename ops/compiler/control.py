@@ -69,12 +69,21 @@ def break_() -> None:
 def return_(result: Index | None = None) -> None:
     """Leave the compiled function, whichever Python function is staging this part of it."""
     function = current_function()
-    if result is None:
+    value = None if result is None else as_value(result, function.result).get()
+    for action in reversed(function.deferred):
+        action()
+    if value is None:
         function.jump("ret void")
     else:
-        value = as_value(result, function.result)
         function.result = value.type
         function.jump(f"ret {value.typed}")
+
+
+def defer(action: Callable[[], None]) -> None:
+    """Stage `action` wherever the compiled function returns from here on."""
+    if len(current_function().scopes) > 1:
+        raise TypeError("nothing can be deferred inside a loop or a branch")
+    current_function().deferred.append(action)
 
 
 @contextmanager

@@ -44,7 +44,7 @@ def subroutine(body: Callable[_Parameters, _Result]) -> Callable[_Parameters, _R
                 staged: Callable[..., _Result] = body
                 return_(staged(*_replace_values(given, lambda _: next(parameters))))
             module.specializations[key] = function
-        function = module.specializations[key]
+        current_function().may_call(function := module.specializations[key])
         return cast(_Result, _call(function.result, f"@{function.name}", values))
 
     return call

@@ -102,15 +102,11 @@ class Record:
         return Record(self.start.view(u8) + count * self.layout.itemsize, self.layout)
 
 
-def stack(element: Type, count: Index = 1) -> Pointer:
-    """Uninitialized memory, on a cache line, until the function returns.
-
-    With a constant `count` it is the same memory each time around a loop; otherwise it is new.
-    """
-    function, size = current_function(), as_value(count * element.size)
-    name = function.compute(
-        f"alloca i8, {size.typed}, align {CACHE_LINE}", in_prologue=isinstance(count, int)
-    )
+def stack(element: Type, count: int = 1) -> Pointer:
+    """Uninitialized memory, on a cache line, that is the same each time around a loop."""
+    function, size = current_function(), count * element.size
+    function.stack_bytes += size + -size % CACHE_LINE
+    name = function.compute(f"alloca i8, i64 {size:d}, align {CACHE_LINE}", in_prologue=True)
     return Pointer(Value(address, name, function.scopes[-1]), element)
 
 

@@ -12,6 +12,9 @@ from typing import Any, Final
 from onnx_ferry.ops.compiler.types import Type
 
 EMPTY_METADATA: Final = "!{}"
+MOST_STACK_BYTES: Final = 16 << 10
+"""For a function and those that it calls. A host, a sequence, a kernel and its callee then leave
+most of a 64 KiB stack to onnxruntime and to spilled registers."""
 
 
 @dataclass(eq=False)
@@ -36,6 +39,10 @@ class Function:
     scopes: list[Scope] = field(default_factory=list)
     branch_ends: list[int] = field(default_factory=list)
     """The lines that leave the branches just staged, as long as an `otherwise` may follow."""
+    deferred: list[Callable[[], None]] = field(default_factory=list)
+    stack_bytes: int = 0
+    callee_bytes: int = 0
+    """The most stack that a function which it calls takes, as far as this module shows."""
     numbers: Iterator[int] = field(default_factory=itertools.count)
 
     def compute(self, instruction: str, *, in_prologue: bool = False) -> str:
@@ -48,6 +55,9 @@ class Function:
         """Add an instruction that has no result."""
         self.lines.append(line)
         self.branch_ends = []
+
+    def may_call(self, callee: Function) -> None:
+        self.callee_bytes = max(self.callee_bytes, callee.stack_bytes + callee.callee_bytes)
 
     def label(self) -> str:
         return f"b{next(self.numbers)}"
@@ -84,11 +94,16 @@ class Module:
         with function.scope():
             yield
         self.unfinished.pop()
+        if (depth := function.stack_bytes + function.callee_bytes) > MOST_STACK_BYTES:
+            raise TypeError(f"{function.name} takes {depth} bytes of stack; use Call.local")
+        if self.unfinished:
+            self.unfinished[-1].may_call(function)
         result = function.result.llvm if function.result else "void"
         parameters = ", ".join(f"{x.llvm} %p{i}" for i, x in enumerate(function.parameters))
         header = f"{'' if exported else 'internal '}{result} @{function.name}({parameters})"
         self.definitions += [
-            f"define {header} noinline nounwind {{",
+            # With probes, a stack that is too small after all ends at its guard page.
+            f'define {header} noinline nounwind "probe-stack"="inline-asm" {{',
             *function.prologue,
             *function.lines,
             "unreachable }",

@@ -50,6 +50,7 @@ def group(call: Call, slices: Slices, groups: Groups) -> Value:
     total, least = slices.length, select(as_value(slices.outer) > 1, 64, 1)
     step = maximum(ceil_div(_TASK_ELEMENTS, maximum(slices.elements, 1)), least)
     missing = call.scratch(i32, minimum(total, _ROUND_TASKS * step))
+    homes = call.scratch(u32, minimum(total, step) + AHEAD)
     missing_counts, table = stack(i64, _ROUND_TASKS), Table.empty()
     groups.loners[0] = 0
     start, count, surveyed = variable(0), variable(0), variable(False)
@@ -76,7 +77,8 @@ def group(call: Call, slices: Slices, groups: Groups) -> Value:
                     later = _survey(call, slices, groups, end, step)
                     expected.set(maximum(expected, later + coming))
                 table.resize(call, minimum(expected, total))
-            added.set(_insert(slices, groups, table, missing + task * step, coming, count) - count)
+            listed = missing + task * step
+            added.set(_insert(slices, groups, table, listed, homes, coming, count) - count)
             count += added
         start.set(end)
     return count.get()
@@ -89,7 +91,7 @@ def _survey(call: Call, slices: Slices, groups: Groups, start: Value, step: Valu
     """
     length = slices.length - start
     share = maximum(ceil_div(length, _ROUND_TASKS), step)
-    least = stack(u32, _ROUND_TASKS * _BINS)
+    least = call.scratch(u32, _ROUND_TASKS * _BINS)
     for low, high in call.parallel_ranges(length, share):
         bins = least + low // share * _BINS
         for index in loop(_BINS, widen=True):
@@ -183,10 +185,16 @@ def _set_bits(byte: Value) -> Value:
 
 @subroutine
 def _insert(
-    slices: Slices, groups: Groups, table: Table, missing: Pointer, length: Value, known: Value
+    slices: Slices,
+    groups: Groups,
+    table: Table,
+    missing: Pointer,
+    homes: Pointer,
+    length: Value,
+    known: Value,
 ) -> Value:
     """Number the `missing` slices, after the `known` groups. Returns how many groups there are."""
-    homes, count = stack(u32, _TASK_ELEMENTS + AHEAD), variable(known)
+    count = variable(known)
     for entry in loop(length):
         homes[entry] = table.home(groups.numbers[missing[entry]]).to(u32)
     (homes + length).store(constant(0, u32 * AHEAD))

@@ -1,14 +1,15 @@
 """A kernel's side of a call: its inputs, outputs, scratch memory, threads and errors.
 
 Whatever fails ends the kernel there and then. So only the kernel's own function may use a `Call`,
-not a task or a subroutine.
+not a task or a subroutine; but a task may take `local` memory.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Concatenate, ParamSpec
 
-from onnx_ferry.ops.compiler.control import loop, otherwise, return_, when, while_
+from onnx_ferry.ops.compiler.control import defer, loop, otherwise, return_, when, while_
 from onnx_ferry.ops.compiler.functions import (
     Closure,
     c_function,
@@ -19,14 +20,15 @@ from onnx_ferry.ops.compiler.functions import (
     subroutine,
 )
 from onnx_ferry.ops.compiler.intrinsics import ceil_div, minimum
-from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, Record, string
+from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, Record, stack, string
 from onnx_ferry.ops.compiler.module import current_function
-from onnx_ferry.ops.compiler.types import Type, address, i64
+from onnx_ferry.ops.compiler.types import Type, address, i64, u8
 from onnx_ferry.ops.compiler.values import Index, Value, as_value, select, variable
 from onnx_ferry.ops.kernels.abi import CALL, MESSAGE_BYTES, TENSOR
 
 TASK_BYTES = 1 << 17
 """Enough work to be worth handing to another thread."""
+_LOCAL_BYTES = 1 << 11
 
 _Variant = ParamSpec("_Variant")
 
@@ -36,6 +38,10 @@ class Tensor:
     data: Pointer
     rank: Value
     shape: Pointer
+
+    @staticmethod
+    def of(tensor: Record) -> "Tensor":
+        return Tensor(tensor.pointer("data"), tensor["rank"], tensor.pointer("shape", i64))
 
     def size(self, start: Index = 0, end: Index | None = None) -> Value:
         """The number of elements in the axes from `start` to `end`."""
@@ -60,8 +66,7 @@ class Call:
         self.input_count, self.output_count = record["input_count"], record["output_count"]
 
     def input(self, index: Index) -> Tensor:
-        tensor = Record(self.record.pointer("inputs"), TENSOR) + index
-        return Tensor(tensor.pointer("data"), tensor["rank"], tensor.pointer("shape", i64))
+        return Tensor.of(Record(self.record.pointer("inputs"), TENSOR) + index)
 
     def output(self, index: Index, shape: Pointer, rank: Index) -> Pointer:
         """Make an output, and return its data."""
@@ -74,6 +79,10 @@ class Call:
         data = new_scratch(self.record, as_value(count * element.size))
         self._end_if_failed()
         return Pointer.at(data, element)
+
+    def local(self, *sizes: Index) -> list[Pointer]:
+        """So many bytes each, on cache lines, until the task or the kernel's function ends."""
+        return local_memory(self.record, sizes, return_)
 
     def require(self, condition: Value, message: str, *numbers: Index) -> None:
         """End with an error unless `condition` holds. `message` has a `{}` for each number."""
@@ -137,6 +146,28 @@ def entry_point(
                 call_void(external("free"), block)
 
     return main
+
+
+def local_memory(call: Record, sizes: Sequence[Index], leave: Callable[[], None]) -> list[Pointer]:
+    """What a stack of any size would give. Without memory, it fails the call and stages `leave`.
+
+    Unlike the host's arena, `malloc` gives a thread back the block that is still in its cache.
+    """
+    *starts, total = accumulate(((x + CACHE_LINE - 1) & -CACHE_LINE for x in sizes), initial=0)
+    memory, block = variable(stack(u8, _LOCAL_BYTES).word), variable(0)
+    with when(total > _LOCAL_BYTES):
+        block.set(call_c(external("malloc"), total + CACHE_LINE))
+        with when(block == 0):
+            fail(call, "out of memory for {} bytes", total)
+            leave()
+        memory.set((block + CACHE_LINE - 1) & -CACHE_LINE)
+
+    def free() -> None:
+        with when(block != 0):
+            call_void(external("free"), block)
+
+    defer(free)
+    return [Pointer.at(memory) + start for start in starts]
 
 
 def fail(call: Record, message: str, *numbers: Index) -> None:

@@ -6,7 +6,7 @@ fills the first output, or -1, and how many; and `MOVE`s to the end.
 
 from onnx_ferry.ops.compiler.control import cases, loop, otherwise, when
 from onnx_ferry.ops.compiler.functions import call_void, external
-from onnx_ferry.ops.compiler.memory import Pointer, Record, memcpy, stack
+from onnx_ferry.ops.compiler.memory import Pointer, Record, memcpy
 from onnx_ferry.ops.compiler.types import i32, i64
 from onnx_ferry.ops.compiler.values import Value, variable
 from onnx_ferry.ops.kernels.copying import copy
@@ -16,7 +16,7 @@ from onnx_ferry.ops.kernels.host import Call, entry_point
 
 @entry_point
 def main(call: Call) -> None:
-    place, outputs = variable(0), stack(i64, call.output_count)
+    place, outputs = variable(0), call.local(8 * call.output_count)[0].view(i64)
     for index in loop(call.input_count):
         call.require_shape(call.input(index), call.parameters + place)
         place += 1 + call.parameters[place]

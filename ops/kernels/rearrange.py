@@ -96,6 +96,15 @@ def rearrange(call: Call, layout: Layout) -> None:
     pieces, down = ceil_div(unit, _PIECE), ceil_div(layout.rows.size, block_rows)
     across = ceil_div(layout.columns.size, block_columns)
 
+    # Only some methods have tables, and fewer a buffer.
+    row_count = select(method == _Method.SPLIT, 0, block_rows + blocks.ROW_PADDING)
+    column_count = 0 if layout.column_targets else select(method == _Method.MERGE, 0, block_columns)
+    buffer_bytes = select(
+        (method == _Method.TILES) | (method == _Method.UNITS),
+        (block_columns + LANE_BYTES // unit) * blocks.buffer_pitch(block_rows, unit),
+        0,
+    )
+
     for task in call.parallel(pieces * down * across * ceil_div(layout.outer.size, outer_step)):
         skipped, row = task % pieces * _PIECE, task // pieces % down * block_rows
         column = task // (pieces * down) % across * block_columns
@@ -104,7 +113,8 @@ def rearrange(call: Call, layout: Layout) -> None:
         columns = minimum(block_columns, layout.columns.size - column)
 
         source, target = variable(column * unit + skipped), variable(row * unit + skipped)
-        row_offsets = stack(i64, _MAX_SIDE + blocks.ROW_PADDING)
+        *tables, buffer = call.local(8 * row_count, 8 * column_count, buffer_bytes)
+        row_offsets, column_offsets = (table.view(i64) for table in tables)
         with when(method == _Method.SPLIT):
             source += row * columns * unit
         with otherwise():
@@ -114,14 +124,13 @@ def rearrange(call: Call, layout: Layout) -> None:
         if layout.column_targets:
             column_offsets = layout.column_targets + column
         else:
-            column_offsets = stack(i64, _MAX_SIDE)
             with when(method == _Method.MERGE):
                 target += column * rows * unit
             with otherwise():
                 _fill_table(column_offsets, layout.columns, column, columns, "target_stride")
 
         farthest_row = blocks.largest(row_offsets, select(method == _Method.TILES, rows, 0))
-        buffer, streaming = stack(u8, _BUFFER_BYTES), total_bytes >= STREAMING_BYTES
+        streaming = total_bytes >= STREAMING_BYTES
         for outer in loop(first, minimum(first + outer_step, layout.outer.size)):
             source_offset, target_offset = _offsets(layout.outer, outer)
             start = source + source_offset

@@ -23,8 +23,10 @@ def main(call: Call) -> None:
     sources = (repeat + 1).start.view(i64)
     results = Record(sources + repeat["body_inputs"], CARRIED)
     outputs = results + repeat["body_outputs"]
-    memory, turn = call.scratch(u8, repeat["bytes"]), stack(i64)
-    targets = stack(i64, call.output_count)
+    memory, addresses, inputs = call.local(
+        repeat["bytes"], 8 * call.output_count, repeat["body_inputs"] * TENSOR.itemsize
+    )
+    targets, turn = addresses.view(i64), stack(i64)
     for index in loop(call.output_count):
         shape = call.parameters + (outputs + index)["shape"]
         targets[index] = call.output(index, shape + 1, shape[0]).word
@@ -35,7 +37,7 @@ def main(call: Call) -> None:
     inner, state = (Record(stack(u8, x.itemsize), x) for x in (CALL, _STATE))
     state["results"], state["memory"], state["parameters"] = results.start, memory, call.parameters
     clear(inner.start, CALL.itemsize)
-    inner["inputs"] = stack(u8, repeat["body_inputs"] * TENSOR.itemsize)
+    inner["inputs"] = inputs
     for index in loop(repeat["body_inputs"]):
         tensor, source = Record(inner.pointer("inputs"), TENSOR) + index, sources[index]
         with when(source == TURN):

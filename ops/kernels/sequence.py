@@ -20,20 +20,24 @@ _STATE = words("outer", "slots", "shapes", "most_axes", "buffers", "memory", "ou
 def main(call: Call) -> None:
     header = Record(call.parameters, SEQUENCE)
     slot_count, buffer_bytes = header["slots"], header["buffers"] * BUFFER.itemsize
-    slots = Record(stack(u8, slot_count * TENSOR.itemsize), TENSOR)
+    tensors, shapes, buffers, inputs, callees = call.local(
+        slot_count * TENSOR.itemsize,
+        slot_count * header["most_axes"] * 8,
+        buffer_bytes,
+        header["most_inputs"] * TENSOR.itemsize,
+        header["kernels"] * 8,
+    )
+    slots, kernels = Record(tensors, TENSOR), callees.view(i64)
     memcpy(slots.start, call.record.pointer("inputs"), call.input_count * TENSOR.itemsize)
     state, inner = (Record(stack(u8, x.itemsize), x) for x in (_STATE, CALL))
     state["outer"], state["slots"] = call.record.start, slots.start
-    state["most_axes"] = header["most_axes"]
-    state["shapes"] = stack(i64, slot_count * header["most_axes"])
-    state["memory"], state["buffers"] = call.scratch(u8, header["bytes"]), stack(u8, buffer_bytes)
-    memcpy(state.pointer("buffers"), (header + 1).start, buffer_bytes)
+    state["most_axes"], state["shapes"] = header["most_axes"], shapes
+    state["memory"], state["buffers"] = call.scratch(u8, header["bytes"]), buffers
+    memcpy(buffers, (header + 1).start, buffer_bytes)
 
     clear(inner.start, CALL.itemsize)
     inner["host"], inner["message"] = state.start, stack(u8, MESSAGE_BYTES)
-    inner["inputs"] = stack(u8, header["most_inputs"] * TENSOR.itemsize)
-    kernels = stack(i64, header["kernels"])
-    inner["callees"] = kernels + 1
+    inner["inputs"], inner["callees"] = inputs, kernels + 1
     inner["allocate_output"] = c_function(_allocate_output, *[i64] * 4)
     for field, function in (
         ("reallocate", c_function(_reallocate, *[i64] * 3)),

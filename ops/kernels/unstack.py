@@ -3,12 +3,10 @@
 from onnx_ferry.ops.compiler.control import loop, return_, when
 from onnx_ferry.ops.compiler.memory import Pointer, stack
 from onnx_ferry.ops.compiler.types import i64
-from onnx_ferry.ops.compiler.values import select, variable
+from onnx_ferry.ops.compiler.values import select
 from onnx_ferry.ops.kernels.abi import MAX_RANK
 from onnx_ferry.ops.kernels.host import Call, entry_point
 from onnx_ferry.ops.kernels.rearrange import Group, Layout, new_axes, rearrange, set_axis
-
-_FEW_OUTPUTS = 256
 
 
 @entry_point
@@ -23,9 +21,7 @@ def main(call: Call, element_size: int) -> None:
     shape = stack(i64, MAX_RANK)
     for index in loop(x.rank - 1):
         shape[index] = x.shape[select(index < axis, index, index + 1)]
-    targets = Pointer(variable(stack(i64, _FEW_OUTPUTS).address), i64)
-    with when(count > _FEW_OUTPUTS):
-        targets.address.set(call.scratch(i64, count).address)
+    targets = call.local(8 * count)[0].view(i64)
     for index in loop(count):
         targets[index] = call.output(index, shape, x.rank - 1).word
     with when(x.size() == 0):

@@ -61,6 +61,7 @@ static void check(void kernel(word), word call, char *got, char *want, word size
 void *memset(char *to, int byte, word n) { while (n--) to[n] = byte; return to; }
 void *memcpy(char *to, char *from, word n) { while (n--) to[n] = from[n]; return to; }
 void snprintf() {} void free() {}
+void *malloc(word size) { static word n; return (void *)(0x30000000 + (n++ % 128 << 20)); }
 __attribute__((section(".start"))) void _start() { CHECKS say(0x8900, "Shutdown"); }
 """
 LAYOUT = f"""SECTIONS {{

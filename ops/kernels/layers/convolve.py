@@ -53,7 +53,7 @@ def main(call: Call, layer: Patching) -> None:
         return (row * pitch + column * patch_channels) * factor_bytes
 
     run_count = places.shape[0]
-    runs = stack(i64, run_count)
+    runs = call.local(8 * run_count)[0].view(i64)
     for run in loop(run_count):
         row, offset = (places.data.view(i64)[2 * run + side] for side in (0, 1))
         runs[run] = (row * pitch + offset) * factor_bytes
@@ -88,7 +88,8 @@ def main(call: Call, layer: Patching) -> None:
         job = Job(callee, output, runs, run_count, settings["run_units"])
         if not layer.in_place:
             slack = run_count * UNIT_BYTES + CACHE_LINE
-            memory = stack(layer.factor, patch_rows(height) * pitch + slack)
+            (room,) = call.local((patch_rows(height) * pitch + slack) * factor_bytes)
+            memory = room.view(layer.factor)
         for number in loop(*jobs):
             part, strip, band, index = _digits(number, parts, strips, bands)
             top, left = band * height, strip * width

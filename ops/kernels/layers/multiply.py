@@ -43,10 +43,11 @@ def main(call: Call, a_type: Type, b_type: Type, factor: Type, tile: Tile) -> No
     runs[0] = 0
     for jobs in call.parallel_ranges(batch * bands, settings["jobs_per_task"]):
         job = Job(callee, output, runs, 1, units)
-        panel = stack(factor * (tile.vectors * tile.lanes * UNIT_BYTES // factor.size), units + 1)
+        line = factor * (tile.vectors * tile.lanes * UNIT_BYTES // factor.size)
+        centred_bytes = 0 if factor == f32 else (job_rows * terms + 1) * factor.size
+        packed, centred = call.local((units + 1) * line.size, centred_bytes)
+        panel, memory = packed.view(line), centred.view(factor)
         clear(panel, 1)
-        if factor != f32:
-            memory = stack(factor, job_rows * terms + 1)
         for number in loop(*jobs):
             index, band = divmod(number, bands)
             first, rows = (

@@ -10,7 +10,7 @@ from onnx_ferry.ops.kernels.layers.variants import MOST_PATCH_PIXELS, MOST_ROWS,
 _PATCH_BYTES: Final = 24 << 10
 """With the weights and the results, about what the first cache holds."""
 MOST_PATCH_BYTES: Final = 256 << 10
-"""A patch is on the stack, of which a thread has half a megabyte or more."""
+"""What the second cache surely holds."""
 _ENOUGH_PIXELS: Final = 96
 """For the weights to be worth fetching from beyond the second cache."""
 _OVERHEAD: Final = 32

@@ -5,11 +5,17 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 
+import onnx_ferry as ferry
 from onnx_ferry.ops.compiler import cache
 from onnx_ferry.ops.compiler.code import Staged
 from onnx_ferry.ops.compiler.processor import Processor, target
+from onnx_ferry.ops.integer_conv import IntegerConv
+from onnx_ferry.ops.rescale import Rescale
+from onnx_ferry.runtime import direct
+from tests.support.running import build
 
 KERNEL = Staged("onnx_ferry.ops.kernels.gather", (4,))
 
@@ -96,6 +102,7 @@ def test_the_first_use_makes_an_old_cache_private_and_drops_its_weights(compilat
 def write_in_a_new_process(before="", after=""):
     code = f"""
 import faulthandler, os, pathlib, signal
+import onnx_ferry as ferry
 from onnx_ferry.ops.compiler import cache
 {before}
 cache.write("entry.o", b"code")
@@ -118,3 +125,28 @@ def test_a_write_keeps_the_handlers_that_c_code_installed(compilations):
     after = f"for number in {numbers}: signal.raise_signal(number)"
     assert write_in_a_new_process(before, after) == 0
     assert cache.read("entry.o") == b"code"
+
+
+def test_models_that_differ_only_in_their_numbers_have_the_same_entries():
+    def entries(seed):
+        random = np.random.default_rng(seed)
+
+        def floats(*shape):
+            return random.uniform(1, 2, shape).astype(np.float32)
+
+        def network(x):
+            op, weights = x.builder.op, random.integers(-100, 100, (16, 3, 3, 16), np.int8)
+            (x,) = IntegerConv()(x, weights, np.int8(seed), np.int8(0))
+            multiplier, bias = random.integers([[2**30], [1]], [[2**31], [99]], (2, 16), np.int32)
+            (x,) = Rescale(output_zero_point=seed)(x, multiplier, np.int8([40 + seed]), bias)
+            x = op.Transpose(x.astype(np.float32) * floats() + floats(16), perm=[0, 3, 1, 2])
+            x = op.PRelu(op.Conv(x, floats(8, 16, 3, 3), floats(8)), floats(8, 1, 1))
+            x = op.LeakyRelu(op.Clip(x, -floats(), floats()), alpha=float(floats()))
+            return op.HardSigmoid(op.ReduceSum(x / floats(), [2]), beta=float(floats()))
+
+        with direct.collected() as kernels:
+            ferry.bind(build(network, np.zeros((1, 64, 64, 16), np.int8)))
+        return {code.symbol for code in kernels.values()}
+
+    assert {symbol.split("_")[0] for symbol in entries(1)} >= {"tiles", "rows"}
+    assert entries(1) == entries(2) == entries(3)

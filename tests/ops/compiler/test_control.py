@@ -8,6 +8,7 @@ from onnx_ferry.ops.compiler.control import (
     break_,
     cases,
     continue_,
+    defer,
     loop,
     otherwise,
     return_,
@@ -121,15 +122,26 @@ def test_closures_read_the_values_around_them():
     assert got.tolist() == [110, 110, 110, 111, 112, 113]
 
 
-def test_a_stack_of_a_size_that_the_run_decides():
+def test_deferred_actions_run_at_every_return_and_the_latest_first():
     def body(x):
-        copy = stack(i64, x[0])
-        for i in loop(x[0]):
-            copy[i] = x[i]
-        for i in loop(copy[0]):
-            x[i] = copy[copy[0] - 1 - i]
+        for digit in (1, 2):
+            defer(lambda digit=digit: x.store(x[0] * 10 + digit))
+            with when(x[0] == digit):
+                return_()
 
-    assert execute(body, np.int64([3, 4, 5, 6])).tolist() == [5, 4, 3, 6]
+    assert [execute(body, np.int64([start]))[0] for start in (1, 2, 3)] == [11, 221, 321]
+
+
+def test_a_frame_of_several_pages_touches_each_in_turn():
+    def body(x):
+        call_void(Pointer.at(x), stack(i64, 1500))
+
+    module = optimized_module(lambda: c_function(body, i64, export="f"), target())
+    assert '"probe-stack"="inline-asm"' in str(module)
+
+
+def outgrows_the_stack_with_its_callee(x):
+    subroutine(lambda first: first.store(stack(i64, 1500)[0]))(stack(i64, 1500))
 
 
 def rebinds_in_a_loop(x):
@@ -173,6 +185,7 @@ def sets_an_outer_variable(x):
         (sets_an_outer_variable, "not set it"),
         (lambda x: subroutine(lambda: x[0])(), "pass it as an argument"),
         (lambda x: break_(), "no loop"),
+        (outgrows_the_stack_with_its_callee, "bytes of stack"),
     ],
 )
 def test_mistakes_are_caught_while_staging(mistake, words):
