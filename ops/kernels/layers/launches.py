@@ -6,7 +6,7 @@ from typing import Final, Literal, TypeAlias
 
 import numpy as np
 
-from onnx_ferry.graphs.types.tensor_type import Array, TensorType
+from onnx_ferry.graphs.types.tensor_type import Array, TensorType, static
 from onnx_ferry.ops.compiler.types import Type, f32, i16, i32
 from onnx_ferry.ops.kernels.abi import Launch, launch
 from onnx_ferry.ops.kernels.layers.convolutions import Convolution, reach
@@ -59,9 +59,8 @@ class Pool:
     def launch(self, epilogue: Epilogue) -> tuple[Launch, list[Array]]:
         shape = likely_shape(self.x)
         lane_bytes = self.x.dtype.itemsize if self.reduction == "max" else UNIT_BYTES
-        area = math.prod(self.window.kernel) or math.prod(
-            size if isinstance(size, int) else math.inf for size in (self.x.shape or ())[1:-1]
-        )
+        image = static(self.x.shape and self.x.shape[1:-1])
+        area = math.prod(self.window.kernel) or (math.prod(image) if image else math.inf)
         in_parts = self.reduction == "mean" and needs_parts(self.held_as, area)
         width = block_width(shape[-1], lane_bytes)
         variant = Pooling(self.held_as, self.reduction, width, in_parts, epilogue)
