@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
+from onnx_ferry.graphs.rewriting.sampling import position, spans
 from onnx_ferry.graphs.value import Value
 
 ONE: Final = 1024
@@ -19,15 +20,17 @@ class Neighbours(NamedTuple):
     share: Value
 
 
-def ratio(old: Value, new: Value, align_corners: bool) -> Value:
-    """The distance between two new pixels, in float32."""
-    old, new = _spans(old, new, align_corners)
-    return old.astype(np.float32) / new.astype(np.float32)
+def in_float32(index: Value, old: Value, new: Value, aligned: bool, centred: bool = False) -> Value:
+    """The position of a new pixel, as TensorFlow Lite's kernels round it."""
+    operands = (item.astype(np.float32) for item in (index, old, new))
+    place: Value = position(*operands, aligned=aligned, centred=centred)
+    return place
 
 
 def ratio_in_steps(old: Value, new: Value, align_corners: bool) -> Value:
-    covered, steps = _spans(old, new, align_corners)
-    return (covered * ONE + steps / 2) / steps
+    covered, steps = spans(old, new, align_corners)
+    ratio: Value = (covered * ONE + steps / 2) / steps
+    return ratio
 
 
 def in_steps(axes: Sequence[Neighbours]) -> list[Neighbours] | None:
@@ -44,10 +47,3 @@ def weighted_sums(x: Value, axes: Sequence[Neighbours]) -> Value:
         share = share.astype(y.dtype).reshape([-1, *[1] * (3 - axis)])
         y = op.Gather(y, low, axis=axis) * (ONE - share) + op.Gather(y, high, axis=axis) * share
     return y
-
-
-def _spans(old: Value, new: Value, align_corners: bool) -> tuple[Value, Value]:
-    if not align_corners:
-        return old, new
-    corners = (new > 1).astype(np.int64)
-    return old - corners, new - corners

@@ -8,6 +8,7 @@ import numpy as np
 from onnx_ferry.converters.common.nhwc import channels_first, channels_last
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import axis_size
+from onnx_ferry.graphs.rewriting.sampling import position
 from onnx_ferry.graphs.value import Value
 
 Coordinates: TypeAlias = Literal["asymmetric", "align_corners", "half_pixel"]
@@ -46,9 +47,10 @@ def tensorflow_picker(coordinates: Coordinates) -> Picker:
 
     def pick(positions: Value, old: Value, new: Value) -> Value:
         positions, old, new = (item.astype(np.float64) for item in (positions, old, new))
-        if coordinates == "align_corners":
-            return (old - 1) / old.builder.op.Max(new - 1, 1) * positions + 0.5
-        return old / new * (positions + 0.5 if coordinates == "half_pixel" else positions)
+        aligned = coordinates == "align_corners"
+        centres = positions + 0.5 if coordinates == "half_pixel" else positions
+        place: Value = position(centres, old, new, aligned=aligned)
+        return place + 0.5 if aligned else place
 
     return pick
 

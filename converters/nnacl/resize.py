@@ -10,6 +10,7 @@ from onnx_ferry.converters.nnacl.layers import check_images
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import axis_size
+from onnx_ferry.graphs.rewriting.sampling import position
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
@@ -67,13 +68,10 @@ def _rounded(positive: Value) -> Value:
 
 def _source(coordinates: Coordinates, positions: Value, old: Value, new: Value) -> Value:
     """Where new pixels lie among the old. The float32 rounding decides which is nearest."""
-    op = positions.builder.op
-    positions, old, new = (item.astype(np.float32) for item in (positions, old, new))
-    if coordinates == "align_corners":
-        return positions / (op.Max(new - 1, 1) / (old - 1))
-    if coordinates == "half_pixel":
-        return op.Max((positions + 0.5) / (new / old) - 0.5, 0)
-    return positions / (new / old)
+    aligned, centred = coordinates == "align_corners", coordinates == "half_pixel"
+    operands = (item.astype(np.float32) for item in (positions, old, new))
+    place: Value = position(*operands, aligned=aligned, centred=centred, first="scale")
+    return place.builder.op.Max(place, 0) if centred else place
 
 
 def _nearest(coordinates: Coordinates, positions: Value, old: Value, new: Value) -> Value:

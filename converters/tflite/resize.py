@@ -21,9 +21,8 @@ def resize_nearest(
     context: Context, x: Value, size: Value, *, align_corners: bool, half_pixel: bool
 ) -> Value:
     def pick(positions: Value, old: Value, new: Value) -> Value:
-        source = (positions.astype(np.float32) + half_pixel / 2) * bilinear.ratio(
-            old, new, align_corners
-        )
+        centres = positions.astype(np.float32) + half_pixel / 2
+        source = bilinear.in_float32(centres, old, new, align_corners)
         return nearest_int32(source) if align_corners else source
 
     return nhwc_resize.resize_nearest(x, _size(x, size), pick)
@@ -65,9 +64,8 @@ def _size(x: Value, size: Value) -> list[Int]:
 
 
 def _in_floats(old: Value, new: Value, align_corners: bool, half_pixel: bool) -> Neighbours:
-    op, offset = old.builder.op, half_pixel / 2
-    positions = op.Range(0, new, 1).astype(np.float32)
-    source = (positions + offset) * bilinear.ratio(old, new, align_corners) - offset
+    op = old.builder.op
+    source = bilinear.in_float32(op.Range(0, new, 1), old, new, align_corners, half_pixel)
     low = op.Max(op.Floor(source), 0)
     high = op.Min(op.Ceil(source).astype(np.int64), old - 1)
     return Neighbours(op.Min(low.astype(np.int64), old - 1), high, source - low)

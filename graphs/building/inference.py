@@ -1,7 +1,7 @@
 """Holding a standard node against its schema, which also gives its output types."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -73,6 +73,8 @@ def checked_call(signature: Signature, inputs: Sequence[Value | None]) -> Call:
         call = _call(signature, tuple(None if x is None else _known(x, op_type) for x in inputs))
         if op_type in ("Div", "Mod") and inputs[1] is not None:
             _check_divisor(inputs[1])
+        if op_type == "Resize":
+            call = _scaled_in_float32(call, *inputs)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         operands = ", ".join(repr(x) for x in inputs if x is not None)
         raise FerryError(f"{op_type}({operands}): {error}") from None
@@ -173,6 +175,21 @@ def _check_same_rank(source: TensorType, transposed: onnx.TypeProto) -> None:
     """onnx's own rule takes a perm that is too short, which then fails at run time."""
     if source.shape and len(source.shape) != len(transposed.tensor_type.shape.dim):
         raise ValueError(f"perm must have one entry for each axis of {source}")
+
+
+def _scaled_in_float32(call: Call, x: Value | None = None, *others: Value | None) -> Call:
+    """onnxruntime resizes 10 pixels by 0.7 to 7. onnx's own rule, in doubles, gives 6."""
+    (result,), scales = call.types, (*others, None, None)[1]
+    if x is None or x.type.shape is None or scales is None or scales.constant is None:
+        return call
+    assert isinstance(result, TensorType)
+    shape = list(result.shape or ())
+    for axis, scale in zip(call.values.get("axes") or range(x.ndim), scales.constant, strict=False):
+        if not 0 < scale < 2**62:
+            raise ValueError(f"a scale must be positive and finite, got {scale}")
+        if isinstance(size := x.shape[axis], int):
+            shape[axis] = int(np.float32(size) * scale)
+    return replace(call, types=[TensorType(result.dtype, tuple(shape))])
 
 
 def _check_divisor(divisor: Value) -> None:

@@ -1,23 +1,57 @@
-"""Where a Resize node of fixed shapes samples its input."""
+"""Where a resize samples its input, for every reader and every target."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Final
+from typing import Any, Final, Literal, Self
 
 import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.types.tensor_type import Array
+from onnx_ferry.graphs.value import Value
 
+_TIE: Final = 1e-6  # onnxruntime takes a position this near to a half for one.
 _ROUNDINGS: Final[dict[str, Callable[[Array], Any]]] = {
     "ceil": np.ceil,
     "floor": np.floor,
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + (0.5 + _TIE)),
+    "round_prefer_floor": lambda x: np.ceil(x - (0.5 + _TIE)),
 }
+
+
+def spans(old: Any, new: Any, aligned: bool) -> tuple[Any, Any]:
+    """The lengths that are laid over each other: between the corner pixels, if `aligned`."""
+    if not aligned:
+        return old, new
+    corner = (new > 1).astype(new.dtype) if isinstance(new, Value) else int(new > 1)
+    return old - corner, new - corner
+
+
+def position(
+    index: Any,
+    old: Any,
+    new: Any,
+    *,
+    aligned: bool = False,
+    centred: bool = False,
+    first: Literal["step", "scale", "product"] = "step",
+) -> Any:
+    """Where new pixel `index` lies among the old, in fractions, arrays or values of one type.
+
+    Runtimes differ in what they work out `first`, whose rounding may decide which is nearest.
+    """
+    old, new = spans(old, new, aligned)
+    half = Fraction(1, 2) if isinstance(index, Fraction) else 0.5
+    index = index + half if centred else index
+    if first == "product":
+        place = index * old / new
+    else:
+        place = index * (old / new) if first == "step" else index / (new / old)
+    return place - half if centred else place
 
 
 @dataclass(frozen=True)
@@ -26,75 +60,106 @@ class Sampling:
 
     size: int
     count: int
-    scale: Fraction
     start: Fraction
     step: Fraction
-    positions: Array
-    """The same in float32, as a runtime works them out, which decides what is nearest."""
+    scale: Fraction = Fraction(1)
+    """That of an ONNX node, which sets the width of its antialiasing."""
+    in_float32: Callable[[Array], Array] | None = None
+    """The positions of float32 indices, if the runtime doesn't work them out exactly."""
+
+    @classmethod
+    def of_onnx(cls, coordinates: str, size: int, count: int, scale: Fraction) -> Self:
+        locate = functools.partial(_onnx_position, coordinates, size, count)
+        start, second = (locate(scale, Fraction(i)) for i in (0, 1))
+        in_float32 = functools.partial(locate, np.float32(scale))
+        return cls(size, count, start, second - start, scale, in_float32)
 
     @property
     def unit(self) -> int:
         """Every position is a whole number of such parts of a pixel."""
         return math.lcm(self.start.denominator, self.step.denominator)
 
+    def in_parts(self, unit: int) -> Array:
+        """The exact positions times a multiple of `unit`."""
+        return np.arange(self.count) * int(self.step * unit) + int(self.start * unit)
+
+    @property
+    def positions(self) -> Array:
+        """As the runtime has them."""
+        if self.in_float32 is None:
+            return self.in_parts(self.unit) / self.unit
+        return self.in_float32(np.arange(self.count, dtype=np.float32))
+
     def nearest(self, rounding: str) -> Array:
+        if rounding not in _ROUNDINGS:
+            raise FerryError(f"the nearest_mode {rounding!r} is not supported")
         picks: Array = _ROUNDINGS[rounding](self.positions.astype(np.float64))
         return picks.clip(0, self.size - 1).astype(np.int64)
 
+    def tap_count(self, attributes: Mapping[str, Any]) -> int:
+        return 2 * math.ceil(self._width(attributes) * (1 + (attributes["mode"] == "cubic")))
+
     def taps(self, attributes: Mapping[str, Any]) -> tuple[Array, Array]:
         """For each output pixel, the pixels that it interpolates and their weights."""
-        is_cubic, a = attributes["mode"] == "cubic", attributes["cubic_coeff_a"]
-        width = max(1 / float(self.scale), 1) if attributes["antialias"] else 1
-        reach = math.ceil(width * (1 + is_cubic))
-        centres = float(self.start) + float(self.step) * np.arange(self.count)[:, None]
+        a, reach = attributes["cubic_coeff_a"], self.tap_count(attributes) // 2
+        centres = self.positions.astype(np.float64)[:, None]
         pixels = np.floor(centres).astype(np.int64) + np.arange(1 - reach, 1 + reach)
-        d = np.abs(pixels - centres) / width
+        d = np.abs(pixels - centres) / self._width(attributes)
         weights = np.maximum(1 - d, 0)
-        if is_cubic:
+        if attributes["mode"] == "cubic":
             far = np.where(d < 2, a * (d - 1) * (d - 2) ** 2, 0)
             weights = np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, far)
         if attributes["exclude_outside"]:
             weights *= (pixels >= 0) & (pixels < self.size)
         return pixels.clip(0, self.size - 1), weights / weights.sum(1, keepdims=True)
 
+    def _width(self, attributes: Mapping[str, Any]) -> float:
+        return max(1 / float(self.scale), 1) if attributes["antialias"] else 1
+
 
 def samplings(node: Node) -> dict[int, Sampling]:
-    """By axis, for those that change."""
+    """Those of a Resize, by axis, for the axes that change. Only they need fixed sizes."""
     x, _, scales, *_ = (*node.inputs, None, None)
     assert x is not None
-    settings, sizes, counts = node.attributes, x.static_shape, node.output.static_shape
+    settings, stated = node.attributes, {}
     if settings["keep_aspect_ratio_policy"] != "stretch":
         raise FerryError("keep_aspect_ratio_policy must be stretch")
-    ratios = [Fraction(count, size) for count, size in zip(counts, sizes, strict=True)]
-    if scales is not None and scales.constant is not None:
-        for axis, scale in zip(
-            settings.get("axes") or range(x.ndim), scales.constant, strict=False
-        ):
-            short = Fraction(float(scale)).limit_denominator(1024)  # 0.4 is meant to be 2 / 5.
-            ratios[axis] = short if np.float32(short) == scale else Fraction(float(scale))
-    mode = settings["coordinate_transformation_mode"]
-    return {
-        axis: _sampling(mode, size, count, scale)
-        for axis, (size, count, scale) in enumerate(zip(sizes, counts, ratios, strict=True))
-        if scale != 1
-    }
+    if scales is not None and scales.type.size != 0:
+        if scales.constant is None:
+            raise FerryError("scales must be constant")
+        axes = [axis % x.ndim for axis in settings.get("axes") or range(x.ndim)]
+        stated = dict(zip(axes, map(_as_meant, scales.constant), strict=True))
+    coordinates, found = settings["coordinate_transformation_mode"], {}
+    for axis, (size, count) in enumerate(zip(x.shape, node.output.shape, strict=True)):
+        if stated.get(axis) == 1 or (axis not in stated and size is not None and size == count):
+            continue
+        if not (isinstance(size, int) and isinstance(count, int) and size and count):
+            raise FerryError(f"needs fixed sizes, but turns {x.type} into {node.output.type}")
+        scale = stated.get(axis, Fraction(count, size))
+        found[axis] = Sampling.of_onnx(coordinates, size, count, scale)
+    # Whatever the scales, onnxruntime copies an image that keeps its size; antialiased, an axis.
+    resized = {axis: item for axis, item in found.items() if item.size != item.count}
+    return found if resized and not settings["antialias"] else resized
 
 
-def _sampling(mode: str, size: int, count: int, scale: Fraction) -> Sampling:
-    def position(i: Any, scale: Any, half: Any) -> Any:
-        if count == 1 and mode in ("align_corners", "pytorch_half_pixel"):
-            return i * 0
-        match mode:
-            case "asymmetric":
-                return i / scale
-            case "align_corners":
-                return i * (size - 1) / (count - 1)
-            case "half_pixel" | "pytorch_half_pixel":
-                return (i + half) / scale - half
-            case "half_pixel_symmetric":
-                return (size - count / scale) / 2 + (i + half) / scale - half
-        raise FerryError(f"the coordinate_transformation_mode {mode!r} is not supported")
+def _as_meant(scale: np.float32) -> Fraction:
+    """0.4 is meant to be 2 / 5."""
+    short = Fraction(float(scale)).limit_denominator(1024)
+    return short if np.float32(short) == scale else Fraction(float(scale))
 
-    start, second = (position(Fraction(i), scale, Fraction(1, 2)) for i in (0, 1))
-    positions = position(np.arange(count, dtype=np.float32), np.float32(scale), 0.5)
-    return Sampling(size, count, scale, start, second - start, positions)
+
+def _onnx_position(coordinates: str, size: int, count: int, scale: Any, index: Any) -> Any:
+    match coordinates:
+        case "align_corners":
+            return position(index, size, count, aligned=True, first="product")
+        case "pytorch_half_pixel" if count == 1:
+            return index * 0
+        case "asymmetric" | "half_pixel" | "pytorch_half_pixel":
+            return position(index, 1, scale, centred=coordinates != "asymmetric", first="scale")
+        case "half_pixel_symmetric" if isinstance(index, Fraction):
+            return (size - count / scale) / 2 + position(index, 1, scale, centred=True)
+        case "half_pixel_symmetric":  # onnxruntime adds this one up in doubles.
+            margin = np.float32(size / 2) * (1 - np.float32(count) / (scale * np.float32(size)))
+            place = position(index.astype(np.float64), 1, float(scale), centred=True, first="scale")
+            return (place + float(margin)).astype(np.float32)
+    raise FerryError(f"the coordinate_transformation_mode {coordinates!r} is not supported")

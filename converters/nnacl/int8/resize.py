@@ -18,6 +18,7 @@ from onnx_ferry.converters.nnacl.int8.operands import (
 from onnx_ferry.converters.nnacl.layers import check_images
 from onnx_ferry.converters.nnacl.resize import new_size
 from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.graphs.rewriting.sampling import spans
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
@@ -46,9 +47,9 @@ def resize(
 
 
 def _nearest(aligned: bool, positions: Value, old: Value, new: Value) -> Value:
-    if aligned:
-        return (positions * (old - 1) + (new - 1) / 2) / old.builder.op.Max(new - 1, 1)
-    return positions * old / new
+    covered, steps = spans(old, new, aligned)
+    picks: Value = (positions * covered + (steps / 2 if aligned else 0)) / steps
+    return picks
 
 
 def _in_steps(old: Value, new: Value, aligned: bool) -> Neighbours:
@@ -58,7 +59,7 @@ def _in_steps(old: Value, new: Value, aligned: bool) -> Neighbours:
 
 def _in_floats(old: Value, new: Value, aligned: bool) -> Neighbours:
     op = old.builder.op
-    source = op.Range(0, new, 1).astype(np.float32) * bilinear.ratio(old, new, aligned)
+    source = bilinear.in_float32(op.Range(0, new, 1), old, new, aligned)
     return _around(source.astype(np.int64), old, source - op.Floor(source))
 
 

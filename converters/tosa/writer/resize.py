@@ -41,7 +41,7 @@ def integer_interpolation(node: Node, x: Value, factor: Value) -> Value | None:
     number, axes = node.number(factor), samplings(node)
     if x.dtype != np.int8 or node.output.dtype != np.int32 or number is None:
         return None
-    grids = {axis: _grid(item, item.step, item.start) for axis, item in axes.items()}
+    grids = {axis: _grid(item) for axis, item in axes.items()}
     units = math.prod(grid.unit for grid in grids.values() if grid)
     y = None if number % units else _resize(x, axes, grids, "BILINEAR")
     if y is None:
@@ -63,7 +63,7 @@ def resize(node: Node) -> Value:
         raise FerryError(f"the rounding of interpolated {x.dtype} is not defined")
     blurs = settings["antialias"] and any(item.scale < 1 for item in axes.values())
     if settings["mode"] == "linear" and not blurs:
-        grids = {axis: _grid(item, item.step, item.start) for axis, item in axes.items()}
+        grids = {axis: _grid(item) for axis, item in axes.items()}
         if (y := _resize(x, axes, grids, "BILINEAR")) is not None:
             return y
     for axis, item in axes.items():
@@ -82,16 +82,14 @@ def _picking(sampling: Sampling, picks: Array) -> Iterator[_Grid]:
     )
     centred = (sampling.step - 1) / 2
     for start in (centred, *(sampling.start + by for by in (0, -half, -tiny, half - tiny))):
-        if grid := _grid(sampling, sampling.step, start):
-            positions = np.arange(sampling.count) * grid.step + grid.offset
-            nearest = (2 * positions + grid.unit) // (2 * grid.unit)
-            if np.array_equal(nearest.clip(0, sampling.size - 1), picks):
-                yield grid
+        exact = Sampling(sampling.size, sampling.count, start, sampling.step)
+        if (grid := _grid(exact)) and np.array_equal(exact.nearest("round_prefer_ceil"), picks):
+            yield grid
 
 
-def _grid(sampling: Sampling, step: Fraction, start: Fraction) -> _Grid | None:
-    unit = math.lcm(step.denominator, start.denominator)
-    stride, offset = max(int(step * unit), 1), int(start * unit)
+def _grid(sampling: Sampling) -> _Grid | None:
+    unit, step = sampling.unit, sampling.step
+    stride, offset = max(int(step * unit), 1), int(sampling.start * unit)
     border = (sampling.count - 1) * stride + offset - (sampling.size - 1) * unit
     fits = (
         (step > 0 or sampling.count == 1)
