@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnx_ferry.converters.limits import MAX_NAME_LENGTH, LimitedBuilder
-from onnx_ferry.converters.notes import Notes, as_metadata
+from onnx_ferry.converters.notes import Notes, as_metadata, quantization_notes
 from onnx_ferry.converters.options import ConversionOptions
 from onnx_ferry.converters.ports import Ports
 from onnx_ferry.converters.rules import Context, RuleTable
@@ -98,6 +98,9 @@ def build_graph(dialect: Dialect, source: SourceModel, options: ConversionOption
         ports.add_output(name, value)
     noted = dialect.port_notes(graph)
     notes = {name: noted[key] for name, key in (*graph.inputs, *graph.outputs) if key in noted}
+    notes |= quantization_notes(
+        map(builder.lookup, (*builder.graph.inputs, *builder.graph.outputs))
+    )
     types = {key: value.type for key, value in values.items() if value.is_tensor}
     return TypedGraph(builder, types, ports.defaults, notes)
 
@@ -139,6 +142,9 @@ def _lower_nodes(
     if len(arguments) != len(graph.inputs):
         raise FerryError(f"{graph.name!r} takes {len(graph.inputs)} inputs, got {len(arguments)}")
     values = {key: value for (_, key), value in zip(graph.inputs, arguments, strict=True)}
+    for key, value in values.items():
+        if not value.is_quantized:
+            value.quantization = graph.tensor(key).quantization
 
     def lookup(key: TensorKey) -> Value:
         if key not in values:
@@ -146,6 +152,7 @@ def _lower_nodes(
             if tensor is None or tensor.data is None:
                 raise FerryError(f"nothing produces the tensor {_name(graph, key)!r}")
             values[key] = builder.constant(tensor.data, tensor.name)
+            values[key].quantization = tensor.quantization
         return values[key]
 
     lower_body = partial(_lower_body, dialect, builder)
@@ -162,8 +169,22 @@ def _lower_nodes(
         for key, value in zip(node.outputs, results, strict=False):
             if value.is_tensor:
                 builder.suggest_name(value, _name(graph, key))
-            values[key] = value
+            values[key] = _quantized_as(graph.tensor(key), value, inputs)
     return values | {key: lookup(key) for _, key in graph.outputs}
+
+
+def _quantized_as(tensor: SourceTensor, value: Value, inputs: Sequence[Value | None]) -> Value:
+    """A node may give its input's integers another scale. They are another value then."""
+    if (
+        tensor.quantization
+        and value.is_tensor
+        and (record := tensor.quantization.fitted(value.type))
+    ):
+        if any(value is x for x in inputs) and value.quantization != record:
+            builder, known = value.builder, value.constant
+            value = builder.copy(value) if known is None else builder.constant(known, tensor.name)
+        value.quantization = record
+    return value
 
 
 def _name(graph: SourceGraph, key: TensorKey) -> str:

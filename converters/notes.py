@@ -1,17 +1,28 @@
 """What a model's metadata says of its inputs and outputs, where their ONNX types can't."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Final, TypeAlias
+
+from onnx_ferry.graphs.value import Value
 
 Notes: TypeAlias = Mapping[str, Mapping[str, str]]
 """By port, then by subject."""
 
 UNSIGNED: Final = "unsigned"
 """The subject that says that a signed type holds the bits of unsigned numbers."""
-SCALE: Final = "scale"
-ZERO_POINT: Final = "zero_point"
-"""A quantized port holds `real / scale + zero_point`."""
 _PREFIX = "onnx_ferry."
+
+
+def quantization_notes(ports: Iterable[Value]) -> Notes:
+    """A quantized port holds `real / scale + zero_point`."""
+    return {
+        port.ir.name or "": {
+            "scale": ",".join(map(str, record.scales)),
+            "zero_point": ",".join(map(str, record.zero_points)),
+        }
+        for port in ports
+        if (record := port.quantization)
+    }
 
 
 def as_metadata(notes: Notes) -> dict[str, str]:

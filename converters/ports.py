@@ -39,6 +39,7 @@ class Ports:
             port = self._builder.input(
                 name, TensorType(tensor.dtype, permuted(tensor.shape, order))
             )
+        port.quantization = tensor.quantization and tensor.quantization.transposed(order)
         if tensor.default is not None:
             self.defaults[name] = tensor.default.transpose(order) if order else tensor.default
         if not order:

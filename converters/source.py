@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array, DType, Shape
 
 TensorKey: TypeAlias = str | int | tuple[str, int]
@@ -27,6 +28,7 @@ class SourceTensor:
     """The name under which a variable keeps its value from run to run."""
     stored_shape: tuple[int, ...] = ()
     """With a number for each free size too, if the file has those."""
+    quantization: Quantization | None = None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.quantization import QUANTIZATION_KEY, Quantization
 from onnx_ferry.graphs.types.tensor_type import (
     Array,
     DType,
@@ -108,6 +109,22 @@ class Value:
     def type(self) -> TensorType:
         known = self.value_type
         return known if isinstance(known, TensorType) else TensorType.from_proto(known)
+
+    @property
+    def quantization(self) -> Quantization | None:
+        """What its integers stand for, if that is known. A record that doesn't fit is not kept."""
+        found: Quantization | None = self.ir.meta.get(QUANTIZATION_KEY)
+        return found
+
+    @quantization.setter
+    def quantization(self, record: Quantization | None) -> None:
+        if record and self.is_tensor and (fitted := record.fitted(self.type)):
+            self.ir.meta[QUANTIZATION_KEY] = fitted
+
+    @property
+    def is_quantized(self) -> bool:
+        """Unlike `quantization`, this gives no constant its place in the graph."""
+        return "ir" in vars(self) and self.quantization is not None
 
     @property
     def dtype(self) -> DType:

@@ -1,79 +1,31 @@
-"""Integers that stand for real numbers, and the ways from one scale to another."""
+"""The ways from one scale to another, as the source runtimes round them."""
 
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
-from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.tensor_type import Array, DType, element_code, normalize_axis
+from onnx_ferry.graphs.types.quantization import Bounds, Quantization
+from onnx_ferry.graphs.types.tensor_type import Array, element_code
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.rescale import Rescale, fixed_point
 
-Bounds: TypeAlias = tuple[int, int]
 Rounding: TypeAlias = Literal["twice", "short", "doubles"]
 """How a real factor is applied: as 31 bits, rounding at bit 31 and again at the end; as 15 bits,
 rounding once; or in double precision, with ties away from zero."""
-
-
-@dataclass(frozen=True, eq=False)
-class Quantization:
-    """`real = scale * (integer - zero_point)`, with one pair or one for each index along `axis`."""
-
-    dtype: DType
-    scales: Array
-    zero_points: Array
-    axis: int = 0
-
-    @classmethod
-    def of(cls, dtype: npt.DTypeLike, scale: float, zero_point: int = 0) -> "Quantization":
-        return cls(np.dtype(dtype), np.array([scale], np.float32), np.array([zero_point]))
-
-    @property
-    def scale(self) -> np.float32:
-        """The one scale. Arithmetic on it is in float32, as a runtime's is."""
-        if (self.scales != self.scales[0]).any() or not self.scales[0] > 0:
-            raise FerryError(f"needs one positive scale, got {self.scales[:4].tolist()}")
-        return np.float32(self.scales[0])
-
-    @property
-    def step(self) -> float:
-        """`scale` for arithmetic in doubles."""
-        return float(self.scale)
-
-    @property
-    def zero(self) -> int:
-        """The one zero point."""
-        if (self.zero_points != self.zero_points[0]).any():
-            raise FerryError(f"needs one zero point, got {self.zero_points[:4].tolist()}")
-        return int(self.zero_points[0])
-
-    @property
-    def limits(self) -> Bounds:
-        return int(np.iinfo(self.dtype).min), int(np.iinfo(self.dtype).max)
-
-    def bounds(self, low: float, high: float) -> Bounds:
-        """The integers nearest to two real numbers, within the type's limits."""
-        steps = round_away(np.array([low, high], np.float32) / self.scale)
-        least, most = np.clip(steps + self.zero, *self.limits).astype(int).tolist()
-        return least, most
-
-    def spread(self, x: Value) -> tuple[Array, Array]:
-        """The scales and the zero points, shaped to broadcast against `x`."""
-        if self.scales.size == 1:
-            return self.scales.reshape(()), self.zero_points.reshape(())
-        axis = normalize_axis(self.axis, x.ndim)
-        if x.shape[axis] != self.scales.size:
-            raise FerryError(f"{self.scales.size} scales do not fit axis {axis} of {x.type}")
-        shape = (-1, *[1] * (x.ndim - 1 - axis))
-        return self.scales.reshape(shape), self.zero_points.reshape(shape)
 
 
 def round_away(x: npt.ArrayLike) -> Array:
     """The nearest whole numbers, with ties away from zero."""
     rest, whole = np.modf(x)
     return np.asarray(whole + np.trunc(rest + rest))
+
+
+def nearest_bounds(target: Quantization, low: float, high: float) -> Bounds:
+    """The integers nearest to two real numbers, within the type's limits."""
+    steps = round_away(np.array([low, high], np.float32) / target.scale)
+    least, most = np.clip(steps + target.zero, *target.limits).astype(int).tolist()
+    return least, most
 
 
 def nearest_int32(x: Value) -> Value:
@@ -83,7 +35,7 @@ def nearest_int32(x: Value) -> Value:
 
 def quantize(x: Value, target: Quantization) -> Value:
     """Unlike QuantizeLinear, this rounds ties away from zero."""
-    op, (scale, zero), (low, high) = x.builder.op, target.spread(x), target.limits
+    op, (scale, zero), (low, high) = x.builder.op, target.spread(x.type), target.limits
     steps = op.Clip(x / scale, low - int(zero.max()), high - int(zero.min()))
     shifted = nearest_int32(steps) + zero.astype(np.int32)
     return (op.Clip(shifted, low, high) if zero.ndim else shifted).astype(target.dtype)
@@ -91,7 +43,7 @@ def quantize(x: Value, target: Quantization) -> Value:
 
 def dequantize(x: Value, source: Quantization) -> Value:
     """Unlike DequantizeLinear, this folds, and onnxruntime fuses it into no layer."""
-    scale, zero = source.spread(x)
+    scale, zero = source.spread(x.type)
     real = x.astype(np.float32)
     return (real - zero.astype(np.float32) if zero.any() else real) * scale
 

@@ -27,7 +27,7 @@ def read_tensor(table: Table, name: str, *, constant: bool, room: int) -> Tensor
     code, dims = table.scalar(1, "i32"), table.vector(2, "i32")
     if len(dims) > _MAX_RANK:
         raise FerryError(f"has rank {len(dims)}, and the format allows {_MAX_RANK}")
-    quantization, sizes = _quantization(table.tables(7)), dims.tolist()
+    quantization, sizes = _quantization(table.tables(7), code), dims.tolist()
     return Tensor(
         name,
         TYPES.get(code),
@@ -44,13 +44,13 @@ def dequantized(tensor: Tensor, axis: int) -> Tensor:
     assert tensor.quantization is not None
     data, stored = tensor.data, tensor.quantization
     with np.errstate(all="ignore"):
-        if len(stored.scale) == 1:
-            real = (data - stored.zero_point[0]) * stored.scale[0]
+        if len(stored.scales) == 1:
+            real = (data - stored.zero_points[0]) * stored.scales[0]
         else:
             rows = np.moveaxis(data, checked_channel_axis(tensor, axis), -1)
-            factor = stored.variance_correction
+            factor = stored.variance
             factor = np.where((factor < 0) | (factor > 10), 1, factor)
-            real = (rows - stored.zero_point) * stored.scale * factor + stored.mean_correction
+            real = (rows - stored.zero_points) * stored.scales * factor + stored.mean
             real = np.moveaxis(real, -1, axis)
         data = np.array(real, np.float32, order="C")
     return replace(tensor, dtype=data.dtype, data=data, quantization=None)
@@ -78,18 +78,26 @@ def channel_axis(
 
 def checked_channel_axis(tensor: Tensor, axis: int) -> int:
     assert tensor.quantization is not None
-    shape, count = tensor.shape or (), len(tensor.quantization.scale)
+    shape, count = tensor.shape or (), len(tensor.quantization.scales)
     if shape[normalize_axis(axis, len(shape))] != count:
         raise FerryError(f"{tensor.name!r} has {count} scales for axis {axis} of {list(shape)}")
     return axis % len(shape)
 
 
-def _quantization(channels: list[Table]) -> Encoding | None:
+def _quantization(channels: list[Table], code: int) -> Encoding | None:
     if not channels:
         return None
     layout = "scale:f64=1 zero_point:i32 _ _ _ _ _ variance:f32=1 mean:f32 type:i32=32"
     rows = [channel.record(layout).values() for channel in channels]
-    return Encoding(*map(np.array, zip(*rows, strict=True)))
+    scales, zeros, variance, mean, original = map(np.array, zip(*rows, strict=True))
+    return Encoding(
+        TYPES.get(code, np.dtype(np.int8)),
+        scales,
+        zeros,
+        variance=variance,
+        mean=mean,
+        original_type=original,
+    )
 
 
 def _contents(
@@ -121,7 +129,7 @@ def _elements(table: Table, dtype: DType, count: int, quantization: Encoding | N
         case Packing.INDEXED if 0 < width <= 16:
             return compression.decode_indexed(data, count, width).astype(dtype)
         case Packing.SPARSE if quantization and 0 < width <= 16:
-            return compression.decode_sparse(data, count, width, quantization.zero_point).astype(
+            return compression.decode_sparse(data, count, width, quantization.zero_points).astype(
                 dtype
             )
         case Packing.NONE | Packing.BITS:

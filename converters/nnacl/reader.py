@@ -109,6 +109,7 @@ def _settle_constants(
             continue
         if tensor.data.dtype == np.float16:
             tensors[key] = replace(tensor, data=tensor.data.astype(np.float32))
-        elif weights_only and tensor.quantization and tensor.data.dtype.kind == "i":
-            last_input = tensors[keys[-1]].data
-            tensors[key] = dequantized(tensor, channel_axis(node, position, last_input, version))
+        elif tensor.quantization and tensor.data.dtype.kind == "i":
+            axis = channel_axis(node, position, tensors[keys[-1]].data, version)
+            placed = replace(tensor, quantization=replace(tensor.quantization, axis=axis))
+            tensors[key] = dequantized(tensor, axis) if weights_only else placed

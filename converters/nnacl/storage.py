@@ -66,7 +66,9 @@ def _real(context: Context, position: int, x: Value) -> Value:
     if node.op in _WITH_BIAS and position == 2 and x.dtype == np.int32:
         scales = _product_scales(context)
         zeros = np.zeros(len(scales), np.int64)
-        products = Encoding(scales, zeros, zeros + 1, zeros, zeros)
+        products = Encoding(
+            x.dtype, scales, zeros, variance=zeros + 1, mean=zeros, original_type=zeros
+        )
         return _dequantize(x, replace(tensor, quantization=products), 0)
     if x.dtype.kind == "f" or tensor.dtype != _INT8 or tensor.quantization is None:
         return x
@@ -91,7 +93,7 @@ def _product_scales(context: Context) -> Array:
 
 
 def _dequantize(x: Value, tensor: Tensor, axis: int) -> Value:
-    if tensor.data is not None and tensor.quantization and np.ptp(tensor.quantization.zero_point):
+    if tensor.data is not None and tensor.quantization and np.ptp(tensor.quantization.zero_points):
         label = f"real_along_{axis}"  # The fused kernels reject zero points that differ.
         return x.builder.derived(x, label, lambda: np.asarray(dequantized(tensor, axis).data))
     scale, zero = _parameters(tensor, x.dtype)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnx_ferry.converters.common.quantization import Quantization
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array, DType
 
 TYPES: dict[int, DType] = {
@@ -25,14 +25,13 @@ def element_type(code: int) -> DType:
     return TYPES[code]
 
 
-@dataclass(frozen=True)
-class Encoding:
-    """The meaning of a tensor's integers. Each array has one entry, or one for each channel."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Encoding(Quantization):
+    """With what only this format has. Each array has one entry, or one for each channel."""
 
-    scale: Array
-    zero_point: Array
-    variance_correction: Array
-    mean_correction: Array
+    variance: Array
+    mean: Array
+    """Corrections of weights: a factor, and a term."""
     original_type: Array
     """The converter makes int8 of uint8, and notes it here."""
 
@@ -53,9 +52,9 @@ def quantization_of(tensor: SourceTensor, held: DType) -> Quantization:
     stored = declared(tensor).quantization
     if stored is None:
         raise FerryError(f"{tensor.name!r} has no scale and zero point")
-    if not np.array_equal(stored.zero_point.astype(held), stored.zero_point):
+    if not np.array_equal(stored.zero_points.astype(held), stored.zero_points):
         raise FerryError(f"a zero point of {tensor.name!r} does not fit {tensor.dtype}")
     floats = np.finfo(np.float32)
-    if not np.all((stored.scale >= floats.smallest_subnormal) & (stored.scale <= floats.max)):
+    if not np.all((stored.scales >= floats.smallest_subnormal) & (stored.scales <= floats.max)):
         raise FerryError(f"the scales of {tensor.name!r} must be positive and finite")
-    return Quantization(held, stored.scale, stored.zero_point)
+    return Quantization(held, stored.scales, stored.zero_points)

@@ -10,7 +10,7 @@ from onnx_ferry.converters.common import activations, gemmlowp
 from onnx_ferry.converters.common.elementwise import square, unary
 from onnx_ferry.converters.common.integer_arithmetic import centred
 from onnx_ferry.converters.common.lookups import Function, from_c_library, hard_swish, tabulated
-from onnx_ferry.converters.common.quantization import Quantization, requantize
+from onnx_ferry.converters.common.quantization import requantize
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tflite import lookups
 from onnx_ferry.converters.tflite.lookups import sampled
@@ -22,6 +22,7 @@ from onnx_ferry.converters.tflite.operands import (
     is_quantized,
     output_quantization,
 )
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import fixed_point

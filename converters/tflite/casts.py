@@ -6,7 +6,7 @@ import numpy as np
 
 from onnx_ferry.converters.common import quantization
 from onnx_ferry.converters.common.creation import full_like
-from onnx_ferry.converters.common.quantization import Quantization, nearest_int32, round_away
+from onnx_ferry.converters.common.quantization import nearest_int32, round_away
 from onnx_ferry.converters.common.shaping import expand_dims
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tflite.operands import (
@@ -16,6 +16,7 @@ from onnx_ferry.converters.tflite.operands import (
 )
 from onnx_ferry.converters.tflite.tensors import Tensor
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING, normalize_axis
 from onnx_ferry.graphs.value import Value
 
@@ -65,7 +66,7 @@ def _saturated(context: Context, x: Value) -> Value:
 def _standard(op_type: str, x: Value, given: Quantization) -> Value:
     if given.scales.size > 1 and x.ndim == 1:  # Older files give a bias the axis of its weights.
         given = Quantization(given.dtype, given.scales, given.zero_points)
-    scale, zero = (item.ravel() if item.ndim else item for item in given.spread(x))
+    scale, zero = (item.ravel() if item.ndim else item for item in given.spread(x.type))
     axis = normalize_axis(given.axis, x.ndim) if scale.ndim else None
     # Held as uint8, since onnxruntime's int8 layers saturate on some processors.
     exact = "exact" if given.dtype == np.int8 else None

@@ -7,13 +7,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from onnx_ferry.converters.common import dense
-from onnx_ferry.converters.common.quantization import Quantization
 from onnx_ferry.converters.common.shaping import concat
 from onnx_ferry.converters.common.slicing import split
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.converters.tflite import hybrid
 from onnx_ferry.converters.tflite.operands import activated, quantization
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 

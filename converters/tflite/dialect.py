@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from onnx_ferry.converters.driver import Dialect, constant_outputs
-from onnx_ferry.converters.notes import SCALE, ZERO_POINT
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.source import SourceGraph, SourceModel, TensorKey
+from onnx_ferry.converters.source import SourceModel
 from onnx_ferry.converters.tflite import (
     activations,
     arithmetic,
@@ -30,7 +29,6 @@ from onnx_ferry.converters.tflite import (
 )
 from onnx_ferry.converters.tflite.qdq import as_qdq
 from onnx_ferry.converters.tflite.run_time_axes import AXES_INPUT, for_any_axes
-from onnx_ferry.converters.tflite.tensors import quantization_of
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import type_name
 from onnx_ferry.graphs.value import Value
@@ -79,17 +77,4 @@ def _check_types(context: Context, results: Sequence[Value]) -> None:
             )
 
 
-def _port_notes(graph: SourceGraph) -> dict[TensorKey, dict[str, str]]:
-    return {
-        key: {
-            SCALE: ",".join(map(str, quantization.scales)),
-            ZERO_POINT: ",".join(map(str, quantization.zero_points)),
-        }
-        for _, key in (*graph.inputs, *graph.outputs)
-        if (quantization := quantization_of(graph.tensor(key)))
-    }
-
-
-DIALECT: Dialect = Dialect(
-    "TensorFlow Lite", _read, _rules(), _check_types, port_notes=_port_notes, as_qdq=as_qdq
-)
+DIALECT: Dialect = Dialect("TensorFlow Lite", _read, _rules(), _check_types, as_qdq=as_qdq)

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx_ferry.converters.common import integer_layers
-from onnx_ferry.converters.common.quantization import Quantization, nearest_int32
+from onnx_ferry.converters.common.quantization import nearest_int32
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.value import Value
 
 
@@ -29,7 +30,7 @@ def rounded_images(x: Value, asymmetric: bool) -> Value:
 
 
 def real_weights(weights: Value, scales: Quantization) -> Value:
-    return signed(weights).astype(np.float32) * scales.spread(weights)[0]
+    return signed(weights).astype(np.float32) * scales.spread(weights.type)[0]
 
 
 def signed(weights: Value) -> Value:

@@ -54,7 +54,7 @@ def embedding_lookup(context: Context, indices: Value, table: Value) -> Value:
     rows, dtype = batch_gather.gather(table, indices, 0, 0), output_dtype(context)
     if table.dtype == dtype:
         return rows
-    scales = context.builder.constant(input_quantization(context, 1).spread(table)[0])
+    scales = context.builder.constant(input_quantization(context, 1).spread(table.type)[0])
     if scales.ndim not in (0, table.ndim):
         raise FerryError("the table must have one scale, or one for each row")
     scales = context.op.Gather(scales, indices) if scales.ndim else scales

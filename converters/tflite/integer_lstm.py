@@ -10,13 +10,14 @@ import numpy as np
 
 from onnx_ferry.converters.common import gemmlowp, integer_layers
 from onnx_ferry.converters.common.lookups import tabulated
-from onnx_ferry.converters.common.quantization import Quantization, requantize, rescale
+from onnx_ferry.converters.common.quantization import requantize, rescale
 from onnx_ferry.converters.common.shaping import concat
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.converters.tflite.cells import Given, LstmWeights, by_column, joined, limited
 from onnx_ferry.converters.tflite.lookups import power_of_two
 from onnx_ferry.converters.tflite.operands import quantization
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import fixed_point

@@ -5,7 +5,8 @@ from typing import Final
 import numpy as np
 
 from onnx_ferry.converters.common.lookups import Function, saturated, tabulated
-from onnx_ferry.converters.common.quantization import Quantization, rescale, round_away
+from onnx_ferry.converters.common.quantization import rescale, round_away
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.interpolated_lookup import InterpolatedLookup

@@ -9,7 +9,7 @@ import numpy as np
 from onnx_ferry.converters.common import gemmlowp, integer_softmax, nhwc
 from onnx_ferry.converters.common.integer_arithmetic import centred
 from onnx_ferry.converters.common.integer_softmax import as_rows, below_largest, shaped_like
-from onnx_ferry.converters.common.quantization import Quantization, requantize, rescale
+from onnx_ferry.converters.common.quantization import requantize, rescale
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tflite import lookups
 from onnx_ferry.converters.tflite.operands import (
@@ -18,6 +18,7 @@ from onnx_ferry.converters.tflite.operands import (
     output_dtype,
 )
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import fixed_point

@@ -4,11 +4,11 @@ from typing import Final
 
 import numpy as np
 
-from onnx_ferry.converters.common.quantization import Bounds, Quantization
+from onnx_ferry.converters.common.quantization import nearest_bounds
 from onnx_ferry.converters.rules import Context
 from onnx_ferry.converters.source import SourceTensor
-from onnx_ferry.converters.tflite.tensors import quantization_of
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.quantization import Bounds, Quantization
 from onnx_ferry.graphs.types.tensor_type import DType
 from onnx_ferry.graphs.value import Value
 
@@ -23,12 +23,12 @@ CLAMPS: Final = {
 
 def is_quantized(context: Context, index: int = 0) -> bool:
     """Whether an input is an activation or weight with a scale. Wider integers are plain."""
-    quantization = quantization_of(context.declared_input(index))
+    quantization = context.declared_input(index).quantization
     return quantization is not None and quantization.dtype.itemsize <= 2
 
 
 def quantization(tensor: SourceTensor) -> Quantization:
-    if (found := quantization_of(tensor)) is None:
+    if (found := tensor.quantization) is None:
         raise FerryError(f"the tensor {tensor.name!r} must be quantized")
     return found
 
@@ -49,7 +49,7 @@ def output_dtype(context: Context, index: int = 0) -> DType:
 
 def real_zero(context: Context) -> int:
     """The result's element that stands for 0."""
-    found = quantization_of(context.declared_output())
+    found = context.declared_output().quantization
     return found.zero if found else 0
 
 
@@ -61,7 +61,7 @@ def activated(x: Value, activation: str) -> Value:
 
 
 def activation_bounds(target: Quantization, activation: str) -> Bounds:
-    return target.bounds(*_clamp(activation))
+    return nearest_bounds(target, *_clamp(activation))
 
 
 def clamped(x: Value, bounds: Bounds) -> Value:

@@ -7,7 +7,6 @@ from typing import Final
 import numpy as np
 
 from onnx_ferry.converters.source import SourceGraph, SourceNode, SourceTensor, TensorKey
-from onnx_ferry.converters.tflite.tensors import quantization_of
 
 _ON_RAW_INTEGERS: Final = frozenset(
     """
@@ -30,7 +29,7 @@ def as_qdq(graph: SourceGraph) -> SourceGraph:
     def real(key: TensorKey | None, label: str, wide: bool = False) -> TensorKey | None:
         """A new float tensor that stands for `key`, if that is quantized."""
         tensor = graph.tensor(key) if key is not None else SourceTensor("")
-        quantization = quantization_of(tensor)
+        quantization = tensor.quantization
         if quantization is None or (quantization.dtype.itemsize > 2 and not wide):
             return None
         tensors[f"{key} {label}"] = SourceTensor(
@@ -85,4 +84,4 @@ def _has_hybrid_weights(graph: SourceGraph, node: SourceNode) -> bool:
     """Such a layer has no scales for its activations, so there is nothing to write."""
     given = [graph.tensor(key) for key in node.outputs[:1]]
     is_layer = "asymmetric" in node.attributes or "CONV" in node.op
-    return is_layer and all(quantization_of(tensor) is None for tensor in given)
+    return is_layer and all(tensor.quantization is None for tensor in given)

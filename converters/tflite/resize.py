@@ -7,9 +7,10 @@ import numpy as np
 from onnx_ferry.converters.common import bilinear, nhwc_resize
 from onnx_ferry.converters.common.bilinear import ONE, Neighbours
 from onnx_ferry.converters.common.operands import Int, entries, size_of
-from onnx_ferry.converters.common.quantization import Quantization, nearest_int32, requantize
+from onnx_ferry.converters.common.quantization import nearest_int32, requantize
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 

@@ -7,7 +7,7 @@ import numpy as np
 from onnx_ferry.converters.common import creation, shaping
 from onnx_ferry.converters.common.lookups import tabulated
 from onnx_ferry.converters.common.operands import entries, integer, integers, sizes_of
-from onnx_ferry.converters.common.quantization import Quantization, round_away
+from onnx_ferry.converters.common.quantization import round_away
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tflite.operands import (
     input_quantization,
@@ -17,6 +17,7 @@ from onnx_ferry.converters.tflite.operands import (
     real_zero,
 )
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 

@@ -15,7 +15,6 @@ import numpy as np
 from onnx_ferry.converters.limits import SPARE_ELEMENTS
 from onnx_ferry.converters.scopes import close_main
 from onnx_ferry.converters.source import SourceGraph, SourceNode, SourceTensor, TensorKey
-from onnx_ferry.converters.tflite.tensors import quantization_of
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import unique_name
 from onnx_ferry.graphs.types.tensor_type import Array
@@ -157,6 +156,6 @@ def _zeros(tensor: SourceTensor, room: int) -> Array:
     shape = tensor.stored_shape
     if tensor.dtype is None or tensor.dtype.kind not in "biuf" or np.prod(shape) > room:
         raise FerryError(f"can't make zeros for the variable {tensor.name!r} of shape {shape}")
-    quantization = quantization_of(tensor)
+    quantization = tensor.quantization
     zero = quantization.zero if quantization and tensor.dtype == np.int8 else 0
     return np.full(shape, zero, tensor.dtype)

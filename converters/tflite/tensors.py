@@ -8,12 +8,12 @@ from typing import Any, Final
 
 import numpy as np
 
-from onnx_ferry.converters.common.quantization import Bounds, Quantization
 from onnx_ferry.converters.flatbuffer import Table
 from onnx_ferry.converters.limits import check_shape
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.converters.tflite import schema
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.quantization import Bounds, Quantization
 from onnx_ferry.graphs.types.tensor_type import BFLOAT16, STRING, Array, DType
 
 _PACKED_BITS: Final = {"int4": 4, "uint4": 4, "int2": 2}
@@ -29,15 +29,10 @@ _INDEX_KINDS: Final = {1: "i32", 2: "u16", 3: "u8"}
 
 @dataclass(frozen=True, kw_only=True)
 class Tensor(SourceTensor):
-    quantization: Quantization | None = None
     sparse: bool = False
     """Whether the file stores `data` so. A layer then runs another kernel."""
     packed_limits: Bounds | None = None
     """The range of a type that is narrower than the byte in which we hold it."""
-
-
-def quantization_of(tensor: SourceTensor) -> Quantization | None:
-    return tensor.quantization if isinstance(tensor, Tensor) else None
 
 
 def read_tensor(fields: dict[str, Any], name: str, buffers: Sequence[Table], room: int) -> Tensor:

@@ -165,7 +165,9 @@ class Builder:
 
     def copy(self, value: Value) -> Value:
         """An Identity node, for where ONNX needs a value of its own."""
-        return self.append(ir.Node("", "Identity", [self.use(value)]), [value.value_type])[0]
+        (copy,) = self.append(ir.Node("", "Identity", [self.use(value)]), [value.value_type])
+        copy.quantization = value.quantization
+        return copy
 
     def apply(self, operator: Operator, inputs: Sequence[Value]) -> tuple[Value, ...]:
         """Add a custom node."""

@@ -10,7 +10,8 @@ from onnx_ferry.graphs.building.inference import Call
 from onnx_ferry.graphs.operator import Operator
 from onnx_ferry.graphs.rewriting.evaluator import evaluate
 from onnx_ferry.graphs.types import shape_arithmetic
-from onnx_ferry.graphs.types.families import RESHAPES
+from onnx_ferry.graphs.types.families import RESHAPES, SELECTIONS
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import STRING, Array, TensorType, static
 from onnx_ferry.graphs.value import Value
 
@@ -21,6 +22,7 @@ _MAX_TOTAL_GROWTH = 1 << 20
 # Folding as a whole reads and writes this many times as much; later nodes stay, unless tiny.
 _MAX_PASSES = 16
 _VIEWS = RESHAPES | {"Transpose"}
+_MOVES = _VIEWS | SELECTIONS
 # Where inference finds no size for one of these, it may be any.
 _SIZED_BY_NUMBERS = frozenset({"ConstantOfShape", "Expand", "Pad", "Range", "Resize", "Tile"})
 
@@ -29,7 +31,7 @@ class FoldingBuilder(Builder):
     """Folds constants, and follows symbolic sizes through the arithmetic of shapes.
 
     Reshapes and transposes of a constant are views of it. Our operators fold through their
-    portable bodies.
+    portable bodies. Integers that are only moved keep their quantization.
     """
 
     admits_meanings = True
@@ -42,13 +44,27 @@ class FoldingBuilder(Builder):
         return value
 
     def apply(self, operator: Operator, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        outputs = self._apply(operator, inputs)
+        rank = len(inputs[0].type.shape or ()) if inputs and inputs[0].is_quantized else 0
+        if rank and (perm := operator.permutation(rank)):
+            outputs[0].quantization = _moved(inputs[0], outputs[0], "Transpose", perm)
+        return outputs
+
+    def add_standard(self, call: Call, inputs: Sequence[Value | None]) -> tuple[Value, ...]:
+        outputs = self._add_standard(call, inputs)
+        if call.op_type in _MOVES and inputs[0] is not None and inputs[0].is_quantized:
+            for y in outputs:
+                y.quantization = _moved(inputs[0], y, call.op_type, call.values.get("perm"))
+        return outputs
+
+    def _apply(self, operator: Operator, inputs: Sequence[Value]) -> tuple[Value, ...]:
         if all(x.constant is not None or x.dims is not None for x in inputs):
             types = self._infer(operator, inputs)
             if all(result.size is not None for result in types) and self._worthwhile(inputs, types):
                 return tuple(operator.body(inputs))
         return super().apply(operator, inputs)
 
-    def add_standard(self, call: Call, inputs: Sequence[Value | None]) -> tuple[Value, ...]:
+    def _add_standard(self, call: Call, inputs: Sequence[Value | None]) -> tuple[Value, ...]:
         results = [result for result in call.types if isinstance(result, TensorType)]
         if len(results) < len(call.types) or not all(x is None or x.is_tensor for x in inputs):
             return super().add_standard(call, inputs)
@@ -92,3 +108,13 @@ class FoldingBuilder(Builder):
         produced = sum(result.size or 0 for result in results)
         consumed = sum(x.type.size or 0 for x in inputs)
         return produced <= min(consumed + _MAX_GROWTH, self._given_elements + _MAX_TOTAL_GROWTH)
+
+
+def _moved(x: Value, y: Value, op_type: str, perm: Sequence[int] | None) -> Quantization | None:
+    """Scales by channel follow their axis, where it stays whole."""
+    if (record := x.quantization) is None or record.channels == 1:
+        return record
+    if op_type == "Transpose":
+        return record.transposed(perm or range(x.ndim)[::-1])
+    old, new = static(x.type.shape), static(y.type.shape)
+    return record.reshaped(old, new) if op_type in RESHAPES and old and new else None

@@ -4,13 +4,16 @@ onnxruntime fuses the layers between such nodes into uint8 x int8 products, whic
 processors. Its optimizer also breaks a model in which a reshape follows DequantizeLinear on int8.
 """
 
-from typing import NamedTuple
+from contextlib import suppress
 
 import numpy as np
 
+from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import Match, like
+from onnx_ferry.graphs.rewriting.qdq import stated_quantization
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.value import Value
 
 REPAIRS = Rewrites()
@@ -35,36 +38,27 @@ def dequantize(node: Node, x: Value, scale: Value, zero: Value) -> Replacement:
 def integer_product(node: Node, a: Value, b: Value) -> Replacement:
     """Release 1.18 would fuse this into a QLinearMatMul, which it lacks at our opset."""
     left, right = _integers_behind(node, a), _integers_behind(node, b)
-    if left is None or right is None or left.axis is not None:
+    if left is None or right is None:
         return None
-    if right.axis is not None and (right.axis, b.ndim) != (1, 2):
+    (x, first), (w, second) = left, right
+    if first.channels > 1 or (second.channels > 1 and (second.axis, b.ndim) != (-1, 2)):
         return None
-    sums = node.op.MatMulInteger(left.integers, right.integers, left.zero, right.zero)
-    return sums.astype(a.dtype) * (left.scale * right.scale)
+    zeros = (item.zero_points.astype(np.uint8).squeeze() for item in (first, second))
+    scale = first.scales.astype(np.float32) * second.scales.astype(np.float32)
+    return node.op.MatMulInteger(x, w, *zeros).astype(a.dtype) * scale.squeeze()
 
 
-class _Quantized(NamedTuple):
-    integers: Value
-    scale: Value
-    zero: Value
-    axis: int | None
-
-
-def _integers_behind(reader: Node, x: Value) -> _Quantized | None:
+def _integers_behind(reader: Node, x: Value) -> tuple[Value, Quantization] | None:
     """What `x` is dequantized from, if that is uint8."""
     node = reader.producer(x)
     if node and node.op_type == "Transpose" and (perm := node.attributes.get("perm")):
-        if (found := _integers_behind(node, node.operands[0])) is None:
-            return None
-        axis = None if found.axis is None else list(perm).index(found.axis)
-        return found._replace(integers=node.again(found.integers)[0], axis=axis)
-    if node is None or node.op_type != "DequantizeLinear" or len(node.operands) < 3:
-        return None
-    integers, scale, zero = node.operands
-    if integers.dtype != np.uint8 or x.dtype != np.float32 or node.attributes["block_size"]:
-        return None
-    axis = node.attributes["axis"] % x.ndim if scale.ndim else None
-    return _Quantized(integers, scale, zero, axis)
+        found = _integers_behind(node, node.operands[0])
+        return found and (node.again(found[0])[0], found[1].transposed(perm))
+    if node and node.op_type == "DequantizeLinear" and x.dtype == np.float32:
+        with suppress(FerryError):
+            if node.operands[0].dtype == np.uint8:
+                return node.operands[0], stated_quantization(node)
+    return None
 
 
 def _unsigned(reader: Node, x: Value) -> Value:

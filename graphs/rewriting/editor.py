@@ -157,6 +157,8 @@ class Editor(FoldingBuilder):
             old.ir.name = f"{old.ir.name}/replaced"
         if old.ir.is_graph_output():  # What the model promises its callers stays.
             new.ir.type, new.ir.shape = old.ir.type, old.ir.shape
+        if old.ir.is_graph_output() or not new.is_quantized:
+            new.quantization = old.quantization
         old.ir.replace_all_uses_with(self.use(new), replace_graph_outputs=True)
         self._replaced.append(old.ir)
 

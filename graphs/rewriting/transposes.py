@@ -12,7 +12,8 @@ from onnx_ferry.graphs.rewriting.commuting import adapt
 from onnx_ferry.graphs.rewriting.editor import Editor, bodies_of
 from onnx_ferry.graphs.rewriting.inspection import permutation_of
 from onnx_ferry.graphs.rewriting.layouts import LayoutPlan, Root, View
-from onnx_ferry.graphs.types.permutations import Perm, between, moves_data, permuted
+from onnx_ferry.graphs.types.permutations import Perm, between, inverse, moves_data, permuted
+from onnx_ferry.graphs.types.quantization import QUANTIZATION_KEY
 from onnx_ferry.graphs.types.tensor_type import Shape, static
 from onnx_ferry.graphs.value import Value
 
@@ -56,10 +57,15 @@ class _Rewrite:
         }
         self._found = {plan.views[node.outputs[0]]: node for node in reversed(plan.transposes)}
         self._made: dict[View, ir.Value] = {}
+        self._quantizations = {
+            root: record.transposed(inverse(order))
+            for value, (root, order) in reversed(plan.views.items())
+            if (record := value.meta.get(QUANTIZATION_KEY))
+        }
 
     def run(self) -> None:
         editor, graph, plan = self._editor, self._graph, self._plan
-        outputs = [(value, value.name, value.shape) for value in graph.outputs]
+        outputs = [(value, value.name, value.shape, dict(value.meta)) for value in graph.outputs]
         for root in dict.fromkeys(root for root, _ in plan.views.values()):
             self._restamp(root)
         anchor = None
@@ -69,12 +75,13 @@ class _Rewrite:
             with editor.before(anchor, self._scopes):
                 self._rewire(node)
         graph.outputs.clear()
-        for value, name, shape in outputs:
+        for value, name, shape, meta in outputs:
             with editor.before(None, self._scopes):
                 result = self._value(plan.view(value))
                 if result.is_graph_output() or not (result is value or self._is_computed(result)):
                     result = editor.copy(editor.lookup(result)).ir
             result.name, result.shape = name, shape
+            result.meta.update(meta)
             graph.outputs.append(result)
         for node in reversed(plan.transposes):
             if not node.outputs[0].uses() and not node.outputs[0].is_graph_output():
@@ -85,7 +92,7 @@ class _Rewrite:
 
     def _restamp(self, root: Root) -> None:
         value, view = root.value, View(root, root.stored)
-        self._made[view] = value
+        self._keep(view, value)
         if root.stored:
             value.shape = ir.Shape(permuted(root.shape, root.stored) or ())
             value.name = self._names.get(view) or self._editor.fresh_name(
@@ -103,8 +110,13 @@ class _Rewrite:
 
     def _value(self, view: View) -> ir.Value:
         if view not in self._made:
-            self._made[view] = self._make(view)
+            self._keep(view, self._make(view))
         return self._made[view]
+
+    def _keep(self, view: View, value: ir.Value) -> None:
+        self._made[view] = value
+        if record := self._quantizations.get(view.root):
+            value.meta[QUANTIZATION_KEY] = record.transposed(view.order)
 
     def _make(self, view: View) -> ir.Value:
         root, order = view

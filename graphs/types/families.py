@@ -19,3 +19,10 @@ REDUCTIONS: Final = frozenset(
 )
 RESHAPES: Final = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 """Their result has the elements of their first input, in the same order."""
+SELECTIONS: Final = frozenset(
+    """
+    DepthToSpace Expand Gather GatherElements GatherND ReduceMax ReduceMin Slice SpaceToDepth Split
+    Tile
+    """.split()
+)
+"""Each element of their results is one of their first input."""

@@ -9,7 +9,6 @@ from onnx_ferry.converters.common.quantization import dequantize, nearest_int32,
 from onnx_ferry.converters.nnacl.int8.operands import (
     INT8,
     activation_bounds,
-    double,
     multiply_add,
     require,
     source_of,
@@ -29,16 +28,18 @@ _UINT8 = np.dtype(np.uint8)
 @RULES.add("AddFusion", "BiasAdd")
 def add(context: Context, a: Value, b: Value, *, activation_type: str = "none") -> Value:
     first, second, target = source_of(context, a), source_of(context, b, 1), target_of(context)
-    a, b, unit = on_one_scale(a, b, (double(first), double(second)), (first.zero, second.zero), 20)
+    a, b, unit = on_one_scale(a, b, (first.step, second.step), (first.zero, second.zero), 20)
     bounds = activation_bounds(target, activation_type)
-    return requantize(a + b, unit / double(target), target, bounds)
+    return requantize(a + b, unit / target.step, target, bounds)
 
 
 @RULES.add("SubFusion")
 def subtract(context: Context, a: Value, b: Value) -> Value:
     first, second, target = source_of(context, a), source_of(context, b, 1), target_of(context)
-    a, b, unit = on_one_scale(a, b, (first.step, second.step), (first.zero, second.zero), 20)
-    return requantize(a - b, unit / target.step, target)
+    a, b, unit = on_one_scale(
+        a, b, (float(first.scale), float(second.scale)), (first.zero, second.zero), 20
+    )
+    return requantize(a - b, unit / float(target.scale), target)
 
 
 @RULES.add("MulFusion")
@@ -63,11 +64,11 @@ def scale_fusion(
     first, second, target = source_of(context, x), source_of(context, scale, 1), target_of(context)
     require(activation_type == "none" and (offset is not None or first.zero == second.zero == 0))
     product = centred(x, first.zero) * centred(lined_up(scale, x, scale, axis), second.zero)
-    factor = double(first) * double(second) / double(target)
+    factor = first.step * second.step / target.step
     if offset is None:
         return requantize(product, factor, target)
     third = source_of(context, offset, 2)
-    shift = widened(lined_up(offset, x, scale, axis), third.zero, 0, double(third) / double(target))
+    shift = widened(lined_up(offset, x, scale, axis), third.zero, 0, third.step / target.step)
     return requantize(rescale(product, *fixed_point(factor), double_round=1) + shift, 1, target)
 
 
@@ -88,7 +89,7 @@ def quant_dtype_cast(context: Context, x: Value) -> Value:
     assert result.quantization is not None
     lift = 0
     if result.dtype == _UINT8:
-        steps = x.astype(np.float64) / target.step + target.zero
+        steps = x.astype(np.float64) / float(target.scale) + target.zero
     else:  # Ties round away from the zero of the type that the model was made for.
         lift = 128 * (TYPES.get(result.quantization.original_type[0], INT8) == _UINT8)
         steps = multiply_add(x, 1 / target.scale, target.zero + lift)

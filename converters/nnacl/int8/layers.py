@@ -122,7 +122,7 @@ def _layer(
         sums = sums - add_up(x, ones, (source.zero, 0)) * zeros.astype(np.int32)
     if bias is not None:
         sums = sums + per_channel(bias)
-    factors = (source.scale * stored.scales.astype(np.float32)).astype(np.float64) / target.step
+    factors = (source.scale * stored.scales.astype(np.float32)).astype(np.float64) / target.scale
     bounds = activation_bounds(target, context.node.attributes["activation_type"])
     return requantize(sums, factors, target, bounds)
 

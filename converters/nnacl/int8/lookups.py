@@ -7,10 +7,9 @@ import numpy as np
 
 from onnx_ferry.converters.common import gemmlowp, lookups
 from onnx_ferry.converters.common.lookups import Function, from_c_library, tabulated
-from onnx_ferry.converters.common.quantization import Quantization, round_away
+from onnx_ferry.converters.common.quantization import round_away
 from onnx_ferry.converters.nnacl.int8.operands import (
     INT8,
-    double,
     multiply_add,
     nearest,
     require,
@@ -18,6 +17,7 @@ from onnx_ferry.converters.nnacl.int8.operands import (
     target_of,
 )
 from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import fixed_point
@@ -104,18 +104,18 @@ def _sigmoid(q: Array, source: Quantization, target: Quantization) -> Array:
 
 def _tanh(q: Array, source: Quantization, target: Quantization) -> Array:
     """Lambert's continued fraction, cut after seven terms."""
-    x = ((q - source.zero) * double(source)).astype(np.float32)
+    x = ((q - source.zero) * source.step).astype(np.float32)
     square = x * x
     above = multiply_add(multiply_add(square + 378, square, 17325), square, 135135) * x
     below = multiply_add(
         multiply_add(multiply_add(square, 28, 3150), square, 62370), square, 135135
     )
     y = np.where(np.abs(x) > 5, np.sign(x), above / below).astype(np.float64)
-    return round_away(y / double(target) + target.zero)
+    return round_away(y / target.step + target.zero)
 
 
 def _hard_swish(q: Array, source: Quantization, target: Quantization) -> Array:
-    scales = np.float64(double(source)), np.float64(double(target))
+    scales = np.float64(source.step), np.float64(target.step)
     require(scales[0] < 127 * scales[1])  # Beyond, the kernel's shift is undefined.
     y = lookups.hard_swish(q - source.zero, *scales, lambda product: np.floor(product + 0.5))
     return y + target.zero

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx_ferry.converters.common import gemmlowp
-from onnx_ferry.converters.common.quantization import Quantization, round_away
+from onnx_ferry.converters.common.quantization import round_away
 from onnx_ferry.converters.common.shaping import PadMode, pad
 from onnx_ferry.converters.nnacl import arithmetic, indexing, shaping
 from onnx_ferry.converters.nnacl.int8.lookups import Kernel, affine, looked_up
 from onnx_ferry.converters.nnacl.int8.operands import (
     alike,
-    double,
     multiply_add,
     nearest,
     require,
@@ -19,6 +18,7 @@ from onnx_ferry.converters.nnacl.int8.operands import (
     target_of,
 )
 from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import fixed_point
@@ -52,7 +52,7 @@ def _product_first(q: Array, source: Quantization, target: Quantization) -> Arra
 
 
 def _in_doubles(q: Array, source: Quantization, target: Quantization) -> Array:
-    return round_away((q - source.zero) * (double(source) / double(target))) + target.zero
+    return round_away((q - source.zero) * (source.step / target.step)) + target.zero
 
 
 def _copied(q: Array, source: Quantization, target: Quantization) -> Array:

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from onnx_ferry.converters.common.quantization import Bounds, Quantization, round_away
+from onnx_ferry.converters.common.quantization import round_away
 from onnx_ferry.converters.nnacl.activations import check_fusable
 from onnx_ferry.converters.nnacl.tensor import declared, quantization_of
 from onnx_ferry.converters.rules import Context
 from onnx_ferry.converters.source import SourceTensor
+from onnx_ferry.graphs.types.quantization import Bounds, Quantization
 from onnx_ferry.graphs.value import Value
 
 INT8 = np.dtype(np.int8)
@@ -39,11 +40,6 @@ def target_of(context: Context, position: int = 0) -> Quantization:
     tensor = declared(context.declared_output(position))
     require(tensor.dtype == INT8)
     return _single(tensor if tensor.quantization else context.declared_input())
-
-
-def double(quantization: Quantization) -> float:
-    """The scale as the file has it. Most kernels first round it to float32."""
-    return float(quantization.scales[0])
 
 
 def alike(first: Quantization, second: Quantization) -> bool:

@@ -8,12 +8,13 @@ import numpy as np
 from onnx_ferry.converters.common import gemmlowp, integer_softmax, reductions
 from onnx_ferry.converters.common.integer_arithmetic import centred
 from onnx_ferry.converters.common.operands import distinct_axes
-from onnx_ferry.converters.common.quantization import Quantization, requantize, rescale
+from onnx_ferry.converters.common.quantization import requantize, rescale
 from onnx_ferry.converters.nnacl.int8.lookups import looked_up
 from onnx_ferry.converters.nnacl.int8.movers import in_fixed_point
-from onnx_ferry.converters.nnacl.int8.operands import INT8, double, require, source_of, target_of
+from onnx_ferry.converters.nnacl.int8.operands import INT8, require, source_of, target_of
 from onnx_ferry.converters.nnacl.reductions import reduced_axes
 from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array, normalize_axis
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import fixed_point
@@ -50,14 +51,14 @@ def reduce(
             total = reductions.reduce(y, "Sum", [axis], keep_dims=True)
             y = rescale(total, *fixed_point(1 / _size(y, axis)), double_round=1)
         y = y if keep_dims else context.op.Squeeze(y, distinct_axes(axes, x.ndim))
-    return requantize(y, double(source) / double(target), target)
+    return requantize(y, source.step / target.step, target)
 
 
 @RULES.add("Softmax")
 def softmax(context: Context, x: Value, *, axes: list[int]) -> Value:
     """The result counts in 256ths from -128, whatever the file says of it."""
     source, _ = source_of(context, x), target_of(context)
-    multiplier, shift = fixed_point(source.step * 2**26)
+    multiplier, shift = fixed_point(float(source.scale) * 2**26)
     require(len(axes) == 1)
 
     def exponential(below: Array) -> Array:
@@ -74,8 +75,8 @@ def softmax(context: Context, x: Value, *, axes: list[int]) -> Value:
 def _mean_of_image(x: Value, keep_dims: bool, source: Quantization, target: Quantization) -> Value:
     """The kernel scales the raw sum, and makes up for both zero points with one whole number."""
     total = reductions.reduce(x.astype(np.int32), "Sum", [1, 2], keep_dims)
-    factor = double(source) / (double(target) * _size(x, 1) * _size(x, 2))
-    offset = np.clip(target.zero - source.zero * double(source) / double(target), -(2**30), 2**30)
+    factor = source.step / (target.step * _size(x, 1) * _size(x, 2))
+    offset = np.clip(target.zero - source.zero * source.step / target.step, -(2**30), 2**30)
     return requantize(total, factor, replace(target, zero_points=np.array([math.trunc(offset)])))
 
 

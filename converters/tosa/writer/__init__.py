@@ -45,6 +45,7 @@ from onnx_ferry.ops import OPERATORS
 from onnx_ferry.passes.pipeline import simplify
 from onnx_ferry.passes.quantized import compute_in_integers
 from onnx_ferry.passes.quantized.operators import AS_QDQ
+from onnx_ferry.passes.quantized.target import IntegerTarget
 from onnx_ferry.passes.simplifying import RULES as SIMPLIFYING
 
 _LAYERS: Final = Rewrites(
@@ -74,6 +75,10 @@ _ARRANGE: Final = Rewrites(_LAYERS, _TABLE)
 _SELECT: Final = Rewrites(_ARRANGE, _INSTRUCTIONS)
 _BODIES: Final = Lowerings()
 _MOST_ROUNDS: Final = 16
+_INTEGERS: Final = IntegerTarget(
+    has_bilinear=lambda axis: axis.unit <= 2048 and 1 / 256 <= axis.step < 8,
+    averages_by_reciprocal=True,
+)
 
 
 @_BODIES.add(*OPERATORS.keys() - _SELECT.operators)
@@ -95,7 +100,7 @@ def write(model: ir.Model, state: Mapping[str | None, Array]) -> tuple[bytes, li
     if not has_fixed_shapes(model.graph):
         refuse_obstacles(model.graph, LOWERED)
     run_passes(model, [_DOUBLES, common.RemoveUnusedNodesPass()])
-    compute_in_integers(model)
+    compute_in_integers(model, _INTEGERS)
     simplify(model)
     run_passes(
         model,

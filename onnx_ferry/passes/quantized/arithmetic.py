@@ -10,9 +10,10 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.passes.quantized.fixed import WIDE, Fixed, Grid
+from onnx_ferry.passes.quantized.fixed import WIDE, Fixed
 from onnx_ferry.passes.quantized.movement import movable
 from onnx_ferry.passes.quantized.tracing import Rule, Tracer, interpolated
 
@@ -21,25 +22,25 @@ _EXP_RANGE: Final = 22
 """Below the negative of this, the exponential is less than half of `_ONE**-2`."""
 
 
-def add(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+def add(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
     combine = operator.sub if node.op_type == "Sub" else operator.add
     total: Fixed = functools.reduce(combine, map(tracer.fixed, node.operands))
     return total
 
 
-def multiply(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+def multiply(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
     a, b = sorted(map(tracer.fixed, node.operands), key=lambda x: x.real is not None)
     return a * b if (factor := b.real) is None else _times(a, factor)
 
 
-def square(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+def square(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
     if (tracer.real(node.operands[1]) != 2).any():
         raise FerryError("only a square has an integer form")
     x = tracer.fixed(node.operands[0]).within(_ONE)
     return x * x
 
 
-def divide(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+def divide(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
     a, b = map(tracer.fixed, node.operands)
     if (divisor := b.real) is not None and divisor.all():
         return _times(a, 1 / divisor)
@@ -50,16 +51,14 @@ def divide(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
     is_zero = b.values == 0
     infinite = node.op.Clip(a.values, -1, 1) * 2**30
     quotient = node.op.Where(is_zero, infinite, a.values / node.op.Where(is_zero, 1, b.values))
-    scale = a.grid.scale / b.grid.scale
-    return Fixed(quotient, scale, 0, 2**30 * scale, a.error / b.grid.scale + scale)
+    scale = a.grid.step / b.grid.step
+    return Fixed.centred(quotient, scale, 2**30 * scale, a.error / b.grid.step + scale)
 
 
 def _times(x: Fixed, factor: Array) -> Fixed:
     """Positive factors along one axis only change the scale."""
-    sizes, shape = (
-        x.values.static_shape,
-        np.broadcast_shapes(factor.shape, np.shape(x.scale), np.shape(x.zero)),
-    )
+    sizes = x.values.static_shape
+    shape = np.broadcast_shapes(factor.shape, x.scale.shape, x.zero.shape)
     if (
         (factor > 0).all()
         and sum(size > 1 for size in shape) <= 1
@@ -69,7 +68,7 @@ def _times(x: Fixed, factor: Array) -> Fixed:
     return x * Fixed.constant(x.values.builder, factor)
 
 
-def prelu(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+def prelu(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
     x = tracer.fixed(node.operands[0]).within(WIDE)
     slope = (
         tracer.real(node.operands[1]) if node.operands[1:] else np.array(node.attributes["alpha"])
@@ -78,7 +77,7 @@ def prelu(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
     return positive + negative * Fixed.constant(y.builder, slope)
 
 
-def reduction(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+def reduction(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
     operand, *given = node.operands
     axes = range(2, operand.ndim) if "Pool" in node.ir.op_type else range(operand.ndim)
     stated = [int(axis) for item in given for axis in tracer.real(item)]
@@ -100,34 +99,34 @@ def _sum(x: Fixed, axes: Sequence[int]) -> Fixed:
     return x.holding(total, limit=x.limit * count, error=x.error * count)
 
 
-def softmax(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+def softmax(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
     op, axes = node.op, [node.attributes["axis"]]
     x = tracer.fixed(node.operands[0]).within(WIDE)
-    half = math.ceil(min(_EXP_RANGE / x.grid.scale / 2, WIDE))
+    half = math.ceil(min(_EXP_RANGE / x.grid.step / 2, WIDE))
     below = op.Max(x.values - op.ReduceMax(x.values, axes), -2 * half)
     # The table spans the differences that matter, from -2 * half to 0.
-    span = Grid(half * x.grid.scale / (_ONE - 1), 0, np.dtype(np.int16))
+    span = Quantization.of(np.int16, half * x.grid.step / (_ONE - 1))
     places = x.holding(below, zero=-half).on(span)
-    exponents = (np.linspace(-_ONE, _ONE, 513) - (_ONE - 1)) * span.scale
+    exponents = (np.linspace(-_ONE, _ONE, 513) - (_ONE - 1)) * span.step
     # Its root is tabulated, because a long tail of small powers adds up.
     roots = interpolated(places.values, np.exp(exponents.clip(max=1) / 2)).within(_ONE)
     powers = roots * roots
     # The coarser the total, the more bits the quotient has, which a flat distribution needs.
-    step = min(grid.scale, 2**-8) if grid else 2**-8
+    step = min(grid.step, 2**-8) if grid else 2**-8
     unit = min(max(2**-23 / step, y.static_shape[axes[0]] / WIDE), 2**-6)
-    shares = powers.values / _sum(powers, axes).on(Grid(unit)).values
-    scale = powers.scale / unit
-    return Fixed(shares, scale, 0, 1.0, x.error * step * 2**8 + scale)
+    shares = powers.values / _sum(powers, axes).on(Quantization.of(np.int32, unit)).values
+    scale = powers.grid.step / unit
+    return Fixed.centred(shares, scale, 1.0, x.error * step * 2**8 + scale)
 
 
 def _standardized(x: Fixed, axes: Sequence[int], epsilon: float) -> Fixed:
     """Each group is first divided by its largest deviation, so that any variance keeps its bits."""
     op, count = x.values.builder.op, math.prod(x.values.static_shape[axis] for axis in axes)
     mean = _sum(x, axes).scaled(1 / count)
-    is_coarse = x.is_uniform and x.limit / x.grid.scale <= _ONE // 2
+    is_coarse = x.is_uniform and x.limit / x.grid.step <= _ONE // 2
     x = x.filling(_ONE // 2 if is_coarse else WIDE)
     centred = x.values - mean.on(x.grid).values
-    noise = math.sqrt(epsilon) / x.grid.scale
+    noise = math.sqrt(epsilon) / x.grid.step
     if noise > (_ONE if is_coarse else 2 * WIDE):
         raise FerryError("its epsilon outweighs every variance")
     largest = op.Max(op.ReduceMax(op.Abs(centred), axes), max(math.ceil(noise), 1))
@@ -137,16 +136,16 @@ def _standardized(x: Fixed, axes: Sequence[int], epsilon: float) -> Fixed:
         step = largest / _ONE + 1
         largest /= step
         unit, floor = centred / step * _ONE / largest, round(noise) / step * _ONE / largest
-    squares = Fixed(unit * unit, 1.0, 0, _ONE**2).on(Grid(2.0 * count))
+    squares = Fixed.centred(unit * unit, 1, _ONE**2).on(Quantization.of(np.int32, 2 * count))
     variance = op.ReduceSum(squares.values, axes) + floor * floor / 2  # Half of it, to fit.
     root = variance / _ONE + _ONE // 2
     for _ in range(min(count.bit_length() // 2 + 3, 13)):  # Newton's steps, which stay above 0.
         root = (root + variance / root) / 2
     limit = math.sqrt(count)
-    return Fixed(unit * _ONE / root, math.sqrt(0.5) / _ONE, 0, limit, limit / _ONE)
+    return Fixed.centred(unit * _ONE / root, math.sqrt(0.5) / _ONE, limit, limit / _ONE)
 
 
-def normalization(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+def normalization(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
     (operand, *parameters), settings = node.operands, node.attributes
     if y is not node.output or settings.get("training_mode"):
         raise FerryError("its statistics have no integer form")

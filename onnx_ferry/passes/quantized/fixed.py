@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Final, NamedTuple, Self
+from typing import Any, Final, Self
 
 import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import Builder
-from onnx_ferry.graphs.types.tensor_type import Array, DType, element_code
+from onnx_ferry.graphs.types.quantization import Quantization
+from onnx_ferry.graphs.types.tensor_type import Array, DType, TensorType, element_code
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import Rescale, fixed_point
 
@@ -19,42 +20,43 @@ WIDE: Final = 2**27
 _INT32: Final = np.dtype(np.int32)
 
 
-class Grid(NamedTuple):
-    """The numbers that a quantized tensor can hold."""
-
-    scale: float
-    zero: int = 0
-    dtype: DType = _INT32
-
-
-def quantize(real: Array, scale: Any, zero: Any, dtype: DType) -> Array:
+def quantize(real: Array, target: Quantization) -> Array:
     """As QuantizeLinear does."""
+    scale, zero = target.spread(TensorType(target.dtype, real.shape))
     with np.errstate(over="ignore"):
-        steps = np.rint(real.astype(np.float32) / np.float32(scale))
-    limits, moved = np.iinfo(dtype), np.nan_to_num(steps.astype(np.float64)) + zero
-    return np.asarray(moved.clip(limits.min, limits.max).astype(dtype))
+        steps = np.rint(real.astype(np.float32) / scale.astype(np.float32))
+    moved = np.nan_to_num(steps.astype(np.float64)) + zero
+    return np.asarray(moved.clip(*target.limits).astype(target.dtype))
 
 
 @dataclass(frozen=True)
 class Fixed:
-    """`(values - zero) * scale`. Those two are numbers, or vary along one axis of `values`."""
+    """Integers, what they stand for, and how well."""
 
     values: Value
-    scale: Any
-    zero: Any
+    grid: Quantization
+    """Not always that of `values`, since a positive factor changes only this."""
     limit: float
     """No magnitude exceeds this."""
     error: float = 0
     """How far it may be from the tensor that it stands for."""
 
+    def __post_init__(self) -> None:
+        if not self.values.is_quantized:
+            self.values.quantization = self.grid
+
     @classmethod
-    def of(cls, values: Value, scale: Any, zero: Any = 0) -> Self:
-        known, limits = values.constant, np.iinfo(values.dtype)
-        if known is not None and np.size(scale) + np.size(zero) > 2:
-            return cls(values, scale, zero, float(np.abs((known - zero) * scale).max()))
-        ends = (limits.min, limits.max) if known is None else (known.min(), known.max())
-        limit = max(float(np.abs((int(end) - zero) * scale).max()) for end in ends)
-        return cls(values, scale, zero, limit)
+    def of(cls, values: Value, grid: Quantization) -> Self:
+        known, (scale, zero) = values.constant, grid.spread(values.type)
+        if known is not None and grid.channels > 1:
+            return cls(values, grid, float(np.abs((known - zero) * scale).max()))
+        ends = grid.limits if known is None else (known.min(), known.max())
+        return cls(values, grid, max(float(np.abs((int(x) - zero) * scale).max()) for x in ends))
+
+    @classmethod
+    def centred(cls, values: Value, scale: Any, limit: float, error: float = 0) -> Self:
+        """Without a zero point."""
+        return cls(values, Quantization.of(values.dtype, scale), limit, error)
 
     @classmethod
     def constant(cls, builder: Builder, real: Array) -> Self:
@@ -63,17 +65,20 @@ class Fixed:
         limit = float(np.abs(real).max(initial=0))
         scale = (limit or 1) / WIDE
         values = np.rint(real.astype(np.float64) / scale).astype(np.int32)
-        return cls(builder.constant(values), scale, 0, limit, scale / 2)
+        return cls.centred(builder.constant(values), scale, limit, scale / 2)
 
     @property
     def is_uniform(self) -> bool:
-        return np.size(self.scale) == np.size(self.zero) == 1
+        return self.grid.channels == 1
 
     @property
-    def grid(self) -> Grid:
-        if not self.is_uniform:
-            raise FerryError("its scale varies along an axis")
-        return Grid(np.asarray(self.scale).item(), np.asarray(self.zero).item(), self.values.dtype)
+    def scale(self) -> Array:
+        """Ready to broadcast, like `zero`."""
+        return self.grid.spread(self.values.type)[0]
+
+    @property
+    def zero(self) -> Array:
+        return self.grid.spread(self.values.type)[1]
 
     @property
     def real(self) -> Array | None:
@@ -83,53 +88,55 @@ class Fixed:
             None if known is None else np.asarray((known.astype(np.int64) - self.zero) * self.scale)
         )
 
-    def holding(self, values: Value, **changes: Any) -> Self:
-        return replace(self, values=values, **changes)
+    def holding(
+        self, values: Value, *, scale: Any = None, zero: Any = None, **changes: Any
+    ) -> Self:
+        grid = replace(self.grid, dtype=values.dtype)
+        if scale is not None or zero is not None:
+            scale, zero = (
+                self.scale if scale is None else scale,
+                self.zero if zero is None else zero,
+            )
+            grid = Quantization.of(values.dtype, scale, zero)
+        return replace(self, values=values, grid=grid, **changes)
 
     def transposed(self, perm: Sequence[int]) -> Self:
-        scale, zero = (
-            np.reshape(item, (1,) * (len(perm) - np.ndim(item)) + np.shape(item)).transpose(perm)
-            for item in (self.scale, self.zero)
-        )
         values = self.values.builder.op.Transpose(self.values, perm=list(perm))
-        return self.holding(values, scale=scale, zero=zero)
+        return replace(self, values=values, grid=self.grid.transposed(perm))
 
-    def on(self, grid: Grid) -> Fixed:
+    def on(self, grid: Quantization) -> Fixed:
         """Rounded to `grid`, and saturated."""
-        builder, x = self.values.builder, self.values
-        if self.is_uniform and self.grid == grid:
+        builder, x, (low, high) = self.values.builder, self.values, grid.limits
+        if self.grid == grid:
             return self
-        ratio = np.asarray(self.scale / grid.scale, np.float64)
+        ratio = np.asarray(self.scale / grid.step, np.float64)
         is_exact = bool((ratio == np.rint(ratio)).all())
-        error = self.error + (0 if is_exact else grid.scale / 2)
+        error = self.error + (0 if is_exact else grid.step / 2)
         if (real := self.real) is not None:
-            steps = np.rint(real / grid.scale) + grid.zero
-            limits = np.iinfo(grid.dtype)
-            y = builder.constant(steps.clip(limits.min, limits.max).astype(grid.dtype))
+            steps = np.rint(real / grid.step) + grid.zero
+            y = builder.constant(steps.clip(low, high).astype(grid.dtype))
         else:
-            y = _rescaled(x, ratio, np.asarray(self.zero), grid)
-        reach = np.iinfo(grid.dtype).max - np.iinfo(grid.dtype).min
-        limit = min(self.limit + error, reach * grid.scale)
-        return Fixed(y, grid.scale, grid.zero, limit, error)
+            y = _rescaled(x, ratio, self.zero, grid)
+        return Fixed(y, grid, min(self.limit + error, (high - low) * grid.step), error)
 
     def within(self, largest: int, dtype: DType = _INT32) -> Fixed:
         """With one scale and no zero point, in integers up to `largest`; exactly, if they fit."""
         scale = (self.limit or 1) / min(largest, 2 * WIDE)
-        is_exact = self.is_uniform and self.grid.scale >= scale
-        return self.on(Grid(self.grid.scale if is_exact else scale, 0, dtype))
+        is_exact = self.is_uniform and self.grid.step >= scale
+        return self.on(Quantization.of(dtype, self.grid.step if is_exact else scale))
 
     def filling(self, largest: int, dtype: DType = _INT32) -> Fixed:
         """Like `within`, but with all the fractional bits that fit."""
         scale = (self.limit or 1) / min(largest, 2 * WIDE)
-        if self.is_uniform and self.grid.scale >= scale:
-            scale = self.grid.scale / 2 ** int(np.log2(self.grid.scale / scale))
-        return self.on(Grid(scale, 0, dtype))
+        if self.is_uniform and self.grid.step >= scale:
+            scale = self.grid.step / 2 ** int(np.log2(self.grid.step / scale))
+        return self.on(Quantization.of(dtype, scale))
 
     def scaled(self, factor: Any) -> Fixed:
         """Times positive numbers."""
         most = float(np.max(factor))
-        return replace(
-            self, scale=self.scale * factor, limit=self.limit * most, error=self.error * most
+        return self.holding(
+            self.values, scale=self.scale * factor, limit=self.limit * most, error=self.error * most
         )
 
     def __add__(self, other: Fixed) -> Fixed:
@@ -149,11 +156,11 @@ class Fixed:
         a = a.within(2**15)
         b = b.within(2**30 // max(int(np.ceil(a.limit / a.scale)), 1))
         error = a.error * b.limit + b.error * a.limit
-        return Fixed(a.values * b.values, a.scale * b.scale, 0, a.limit * b.limit, error)
+        return Fixed.centred(a.values * b.values, a.scale * b.scale, a.limit * b.limit, error)
 
     def _moved(self, offset: Array, error: float) -> Fixed | None:
         """Plus a bias, which for sums is only another zero point."""
-        shape = np.broadcast_shapes(offset.shape, np.shape(self.scale), np.shape(self.zero))
+        shape = np.broadcast_shapes(offset.shape, self.scale.shape, self.zero.shape)
         sizes = self.values.static_shape
         if self.values.dtype != _INT32 or sum(size > 1 for size in shape) > 1:
             return None
@@ -162,20 +169,17 @@ class Fixed:
             return None
         error += self.error + float(np.abs((steps - np.rint(steps)) * self.scale).max())
         zero = self.zero - np.rint(steps).astype(np.int64)
-        return replace(self, zero=zero, limit=limit, error=error)
+        return self.holding(self.values, zero=zero, limit=limit, error=error)
 
 
 def aligned(*parts: Fixed) -> list[Fixed]:
     """On one grid of int32, with room for their sum."""
-    grid = Grid((sum(part.limit for part in parts) or 1) / WIDE)
+    grid = Quantization.of(_INT32, (sum(part.limit for part in parts) or 1) / WIDE)
     return [part.on(grid) for part in parts]
 
 
-def _rescaled(x: Value, ratio: Array, zero: Array, grid: Grid) -> Value:
-    shape = np.broadcast_shapes(ratio.shape, zero.shape)
-    varying = [axis - len(shape) for axis, size in enumerate(shape) if size > 1]
-    if len(varying) > 1:
-        raise FerryError("its scale varies along several axes")
+def _rescaled(x: Value, ratio: Array, zero: Array, grid: Quantization) -> Value:
+    axis = -max(ratio.ndim, zero.ndim, 1)
     if x.dtype == grid.dtype == _INT32 and ratio.max() >= 0.5:
         # Whole factors come first, so that no target has to provide for saturation.
         is_whole = (ratio == np.rint(ratio)).all() and not grid.zero
@@ -190,7 +194,7 @@ def _rescaled(x: Value, ratio: Array, zero: Array, grid: Grid) -> Value:
         x, zero = x + (op.Min(op.BitwiseAnd(x, round(1 / ratio.item())), 1)), np.array(1)
     multiplier, shift = fixed_point(ratio.ravel())
     operator = Rescale(
-        axis=varying[0] if varying else -1,
+        axis=axis,
         input_zero_point=zero.item() if zero.size == 1 else 0,
         output_zero_point=grid.zero,
         output_type=element_code(grid.dtype),

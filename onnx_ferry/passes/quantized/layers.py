@@ -8,7 +8,8 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.rewriting.sampling import Sampling, samplings
+from onnx_ferry.graphs.rewriting.sampling import samplings
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import FerryOperator
@@ -18,7 +19,7 @@ from onnx_ferry.ops.integer_conv_transpose import IntegerConvTranspose
 from onnx_ferry.ops.integer_mat_mul import IntegerMatMul
 from onnx_ferry.ops.integer_max_pool import IntegerMaxPool
 from onnx_ferry.ops.windows import channels_first, channels_last
-from onnx_ferry.passes.quantized.fixed import Fixed, Grid
+from onnx_ferry.passes.quantized.fixed import Fixed
 from onnx_ferry.passes.quantized.movement import movable, moved
 from onnx_ferry.passes.quantized.tracing import Rule, Tracer
 
@@ -43,18 +44,18 @@ def integer_convolution(node: Node) -> FerryOperator:
     return IntegerConvTranspose(strides=strides, pads=tuple(cut.ravel().tolist()))
 
 
-def convolution(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+def convolution(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
     x, w = (_bytes(tracer, item) for item in node.operands[:2])
     if node.op_type == "Conv":
         weights = w.transposed([0, *range(2, y.ndim), 1])
     else:
         w = _undilated(w, node.attributes.get("dilations") or [1])
         weights = _ungrouped(w, node.attributes["group"]).transposed([*range(1, y.ndim), 0])
-    sums = _sums(integer_convolution(node), x.holding(channels_last(x.values)), weights, 0)
-    column = (-1, *[1] * (y.ndim - 2))
-    result = sums.holding(channels_first(sums.values), scale=np.reshape(sums.scale, column))
+    image = x.transposed([0, *range(2, y.ndim), 1])
+    sums = _sums(integer_convolution(node), image, weights, 0)
+    result = sums.transposed([0, y.ndim - 1, *range(1, y.ndim - 1)])
     for bias in node.operands[2:]:
-        result += Fixed.constant(y.builder, tracer.real(bias).reshape(column))
+        result += Fixed.constant(y.builder, tracer.real(bias).reshape(-1, *[1] * (y.ndim - 2)))
     return result
 
 
@@ -88,7 +89,7 @@ def _ungrouped(w: Fixed, groups: int) -> Fixed:
     return w.holding(values, scale=scale[:, 0].reshape(-1, *[1] * len(kernel)))
 
 
-def product(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+def product(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
     (a, b), settings = (_bytes(tracer, item) for item in node.operands[:2]), node.attributes
     a, b = (
         x.transposed([1, 0]) if settings.get(f"trans{name}") else x
@@ -112,7 +113,9 @@ def _bytes(tracer: Tracer, operand: Value) -> Fixed:
 def _sums(operator: FerryOperator, x: Fixed, w: Fixed, axis: int) -> Fixed:
     """The layer, whose channels come last. They are `axis` of the weights."""
     builder, shape = x.values.builder, w.values.static_shape
-    scale, zero = (_by_channel(item, len(shape), axis) for item in (w.scale, w.zero))
+    if not w.is_uniform and w.grid.axis % len(shape) != axis:
+        raise FerryError("the weights' scale varies along an axis that is summed")
+    zero = w.grid.zero_points
 
     def layer(weights: Value, zero: int) -> Value:
         zeros = np.array(x.grid.zero, x.values.dtype), np.array(zero, weights.dtype)
@@ -126,14 +129,7 @@ def _sums(operator: FerryOperator, x: Fixed, w: Fixed, axis: int) -> Fixed:
         gain = float(np.abs(np.moveaxis(real, axis, 0)).reshape(shape[axis], -1).sum(1).max())
     else:
         gain = w.limit * (shape[-2] if axis else math.prod(shape[1:]))
-    return Fixed(sums, x.grid.scale * scale, 0, x.limit * gain)
-
-
-def _by_channel(parameter: Any, rank: int, axis: int) -> Array:
-    shape = (1,) * (rank - np.ndim(parameter)) + np.shape(parameter)
-    if np.size(parameter) != shape[axis]:
-        raise FerryError("the weights' scale varies along an axis that is summed")
-    return np.ravel(parameter)
+    return Fixed.centred(sums, x.grid.step * w.grid.scales, x.limit * gain)
 
 
 def _pads(node: Node, spans: Any) -> tuple[int, ...]:
@@ -156,14 +152,14 @@ def _window(node: Node, y: Value) -> dict[str, Any]:
     return {"kernel_shape": kernel, "strides": strides, "pads": _pads(node, kernel)}
 
 
-def max_pool(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+def max_pool(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
     x = movable(tracer, node.operands[0], grid)
     x = x if x.values.dtype in (np.int8, np.uint8, _INT16) else x.within(2**15 - 1, _INT16)
     (pooled,) = y.builder.apply(IntegerMaxPool(**_window(node, y)), [channels_last(x.values)])
     return x.holding(channels_first(pooled))
 
 
-def average_pool(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+def average_pool(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
     builder, x, window = y.builder, tracer.fixed(node.operands[0]), _window(node, y)
     has_ties = math.prod(window["kernel_shape"]) % 2 == 0
     if has_ties or not (x.is_uniform and x.grid == grid and x.values.dtype.itemsize == 1):
@@ -176,31 +172,29 @@ def average_pool(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fix
             counted = np.minimum(counted, node.attributes.get("pads", 0))
         image = node.op.Pad(image, np.pad(counted.reshape(2, -1), [(0, 0), (1, 1)]).ravel(), zero)
         window["pads"] = tuple((window["pads"] - counted).tolist())
-    (pooled,) = builder.apply(IntegerAveragePool(**window, reciprocal=1), [image, zero, zero])
-    return x.holding(channels_first(pooled), error=x.error + x.grid.scale / 2)
+    reciprocal = int(tracer.target.averages_by_reciprocal)
+    (pooled,) = builder.apply(
+        IntegerAveragePool(**window, reciprocal=reciprocal), [image, zero, zero]
+    )
+    return x.holding(channels_first(pooled), error=x.error + x.grid.step / 2)
 
 
-def resize(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+def resize(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
     if node.attributes["mode"] == "nearest":
         return moved(tracer, node, y, grid)
     x, axes = tracer.fixed(node.operands[0]), samplings(node)
     unit = math.prod(item.unit for item in axes.values())
     is_bilinear = node.attributes["mode"] == "linear" and not node.attributes["antialias"]
-    is_modest = 1 < unit <= 2**20 and len(axes) <= 2 and all(map(_is_modest, axes.values()))
-    if is_bilinear and is_modest and x.values.dtype.itemsize == 1:
+    is_bilinear &= len(axes) <= 2 and all(map(tracer.target.has_bilinear, axes.values()))
+    if is_bilinear and 1 < unit <= 2**20 and x.values.dtype.itemsize == 1:
         # In this unit every weight is whole, so the Resize of integers is exact.
         zero = x.grid.zero - 128 * (x.values.dtype == np.uint8)
-        x = x.on(Grid(x.grid.scale, zero, np.dtype(np.int8)))
+        x = x.on(Quantization.of(np.int8, x.grid.step, zero))
         (sums,) = node.again(x.values.astype(np.int32) * unit, *node.inputs[1:])
-        return x.holding(sums, scale=x.grid.scale / unit, zero=zero * unit)
+        return x.holding(sums, scale=x.grid.step / unit, zero=zero * unit)
     for axis, item in axes.items():
         x = _weighted(x.within(2**15), axis, *item.taps(node.attributes))
     return x
-
-
-def _is_modest(axis: Sampling) -> bool:
-    """Whether hardware takes such a scale."""
-    return axis.unit <= 2048 and 1 / 256 <= axis.step < 8
 
 
 def _weighted(x: Fixed, axis: int, pixels: Array, weights: Array) -> Fixed:
@@ -210,7 +204,7 @@ def _weighted(x: Fixed, axis: int, pixels: Array, weights: Array) -> Fixed:
     first, *others = (op.Gather(x.values, tap, axis=axis) * share for tap, share in taps)
     gain = float(np.abs(weights).sum(1).max())
     error = x.error * gain + x.limit * len(shares) / 2**15
-    return Fixed(sum(others, first), x.scale / 2**14, 0, x.limit * gain, error)
+    return Fixed.centred(sum(others, first), x.scale / 2**14, x.limit * gain, error)
 
 
 RULES: Final[dict[str | None, Rule]] = {

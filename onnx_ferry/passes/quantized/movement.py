@@ -6,19 +6,16 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.types.families import RESHAPES
+from onnx_ferry.graphs.types.families import RESHAPES, SELECTIONS
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.passes.quantized.fixed import WIDE, Fixed, Grid, aligned, quantize
+from onnx_ferry.passes.quantized.fixed import WIDE, Fixed, aligned, quantize
 from onnx_ferry.passes.quantized.tracing import Rule, Tracer
 
-_MOVING: Final = """
-    DepthToSpace Expand Gather GatherElements GatherND ReduceMax ReduceMin Slice SpaceToDepth Split
-    Tile
-""".split()
 _CHOOSING: Final = "Clip Concat Max Min Pad Relu ScatterElements ScatterND Where".split()
 
 
-def movable(tracer: Tracer, operand: Value, grid: Grid | None) -> Fixed:
+def movable(tracer: Tracer, operand: Value, grid: Quantization | None) -> Fixed:
     """With one scale, and in few bits if that is known to be enough."""
     x = tracer.fixed(operand, grid)
     if x.is_uniform and (grid is None or x.values.dtype.itemsize == 1):
@@ -26,18 +23,18 @@ def movable(tracer: Tracer, operand: Value, grid: Grid | None) -> Fixed:
     return x.within(WIDE) if grid is None else tracer.quantized(operand, grid)
 
 
-def moved(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+def moved(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
     x = movable(tracer, node.operands[0], grid)
     return x.holding(node.again(x.values, *node.inputs[1:])[y.ir.index() or 0])
 
 
-def transposed(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+def transposed(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
     """Scales by channel follow their axis."""
     x = tracer.fixed(node.operands[0], grid)
     return x.transposed(node.attributes.get("perm") or range(y.ndim)[::-1])
 
 
-def chosen(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
+def chosen(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
     """Every float operand comes to one grid."""
     inputs, builder = node.inputs, y.builder
     if node.attributes.get("reduction", "none") != "none":
@@ -54,7 +51,7 @@ def chosen(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
         parts = [
             tracer.quantized(x, grid)
             if x.constant is None
-            else Fixed.of(builder.constant(quantize(x.constant, *grid)), grid.scale, grid.zero)
+            else Fixed.of(builder.constant(quantize(x.constant, grid)), grid)
             for x in floats
         ]
     integers = {x: part.values for x, part in zip(floats, parts, strict=True)}
@@ -64,7 +61,7 @@ def chosen(tracer: Tracer, node: Node, y: Value, grid: Grid | None) -> Fixed:
     return parts[0].holding(values, limit=limit, error=error)
 
 
-def _shared_grid(tracer: Tracer, operands: list[Value]) -> Grid | None:
+def _shared_grid(tracer: Tracer, operands: list[Value]) -> Quantization | None:
     """The grid of bytes that they are all on, if any. Zero is on every grid."""
     parts = [tracer.fixed(x) for x in operands if x.constant is None or x.constant.any()]
     grids = {x.grid if x.is_uniform and x.values.dtype.itemsize == 1 else None for x in parts}
@@ -72,7 +69,7 @@ def _shared_grid(tracer: Tracer, operands: list[Value]) -> Grid | None:
 
 
 RULES: Final[dict[str | None, Rule]] = {
-    **dict.fromkeys((*RESHAPES, *_MOVING), moved),
+    **dict.fromkeys((*RESHAPES, *SELECTIONS), moved),
     **dict.fromkeys(_CHOOSING, chosen),
     "Transpose": transposed,
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Final, TypeAlias
 
 import numpy as np
@@ -10,14 +11,17 @@ import numpy as np
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.inspection import layer_name
+from onnx_ferry.graphs.rewriting.qdq import stated_quantization
 from onnx_ferry.graphs.types.families import ELEMENTWISE
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.interpolated_lookup import InterpolatedLookup
 from onnx_ferry.ops.table_lookup import TableLookup
-from onnx_ferry.passes.quantized.fixed import Fixed, Grid, quantize
+from onnx_ferry.passes.quantized.fixed import Fixed, quantize
+from onnx_ferry.passes.quantized.target import IntegerTarget
 
-Rule: TypeAlias = Callable[["Tracer", Node, Value, Grid | None], Fixed]
+Rule: TypeAlias = Callable[["Tracer", Node, Value, Quantization | None], Fixed]
 """Gives one output of a node in integers. If it has a grid, the result will be rounded to that."""
 
 _MOST_NODES: Final = 128
@@ -27,20 +31,20 @@ _TOLERATED_STEPS: Final = 1.5
 class Tracer:
     """Builds the integers for one tensor, and for those on the way to it."""
 
-    def __init__(self, node: Node, rules: Mapping[str | None, Rule]) -> None:
-        self._node, self._rules = node, rules
-        self._fixed: dict[tuple[Value, Grid | None], Fixed] = {}
+    def __init__(self, node: Node, rules: Mapping[str | None, Rule], target: IntegerTarget) -> None:
+        self._node, self._rules, self.target = node, rules, target
+        self._fixed: dict[tuple[Value, Quantization | None], Fixed] = {}
         self._columns: dict[Value, tuple[Value, Array] | None] = {}
         self._visits = 0
 
-    def quantized(self, y: Value, grid: Grid) -> Fixed:
+    def quantized(self, y: Value, grid: Quantization) -> Fixed:
         """`y` on `grid`, which no step before may be too coarse for."""
         x = self.fixed(y, grid)
-        if x.error > _TOLERATED_STEPS * grid.scale:
+        if x.error > _TOLERATED_STEPS * grid.step:
             raise FerryError("32 bits are too few for the range of its operands")
         return x.on(grid)
 
-    def fixed(self, y: Value, grid: Grid | None = None) -> Fixed:
+    def fixed(self, y: Value, grid: Quantization | None = None) -> Fixed:
         if (y, grid) not in self._fixed:
             self._fixed[y, grid] = self._trace(y, grid)
         return self._fixed[y, grid]
@@ -51,7 +55,7 @@ class Tracer:
             raise FerryError("its parameters must be constant")
         return np.asarray(found, np.float64)
 
-    def _trace(self, y: Value, grid: Grid | None) -> Fixed:
+    def _trace(self, y: Value, grid: Quantization | None) -> Fixed:
         node, self._visits = self._node.producer(y), self._visits + 1
         if y.constant is not None:
             return Fixed.constant(y.builder, y.constant)
@@ -98,7 +102,7 @@ class Tracer:
             if x.values.dtype.itemsize > 1 or not x.is_uniform or x.values.constant is not None:
                 return None
             steps = np.arange(256).astype(x.values.dtype).astype(np.float32) - x.grid.zero
-            return x.values, (steps * np.float32(x.grid.scale)).astype(y.dtype)
+            return x.values, (steps * x.grid.scale).astype(y.dtype)
         if node.op_type not in ELEMENTWISE:
             return None
         roots, inputs = set(), []
@@ -113,17 +117,18 @@ class Tracer:
         results = node.again(*inputs)[0].constant if len(roots) == 1 else None
         return None if results is None else (roots.pop(), results)
 
-    def _tabulated(self, x: Value, results: Array, y: Value, grid: Grid | None) -> Fixed:
+    def _tabulated(self, x: Value, results: Array, y: Value, grid: Quantization | None) -> Fixed:
         builder = x.builder
         x = x if x.shape == y.shape else x.reshape(y.static_shape)
         if grid is not None and grid.dtype.itemsize == 1:
-            entries = builder.constant(quantize(results, *grid))
-            table = Fixed.of(entries, grid.scale, grid.zero)
+            entries = builder.constant(quantize(results, grid))
+            table = Fixed.of(entries, grid)
             return table.holding(builder.apply(TableLookup(), [entries, x])[0])
         # Each byte gets a point of its own, in the middle of the table.
         ordered = np.roll(results, 128) if x.dtype == np.int8 else results
         centre = 0 if x.dtype == np.int8 else 128
-        places = Fixed.of(x, 1.0, centre).on(Grid(1 / 128, 0, np.dtype(np.int16)))
+        places = Fixed.of(x, Quantization.of(x.dtype, 1, centre))
+        places = places.on(Quantization.of(np.int16, 1 / 128))
         return interpolated(places.values, np.pad(ordered.astype(np.float64), (128, 129), "edge"))
 
 
@@ -135,23 +140,14 @@ def interpolated(places: Value, points: Array) -> Fixed:
     scale = (max(limit, np.abs(np.diff(points)).max()) or 1) / (2**15 - 2)
     entries = places.builder.constant(np.rint(points / scale).astype(np.int16))
     (y,) = places.builder.apply(InterpolatedLookup(), [entries, places])
-    return Fixed(y, scale / 128, 0, limit, scale / 2)
+    return Fixed.centred(y, scale / 128, limit, scale / 2)
 
 
-def parameters(node: Node) -> tuple[Array, Array]:
-    """The scale and zero point of a QuantizeLinear or DequantizeLinear, ready to broadcast."""
-    x, *given = node.operands
-    if node.attributes["block_size"] or any(item.constant is None for item in given):
-        raise FerryError("its scales are not constant, or go by blocks")
-    behind = max(x.ndim - 1 - node.attributes["axis"] % max(x.ndim, 1), 0)
-    arrays = [np.asarray(item.constant).astype(np.float64).ravel() for item in given]
-    scale, zero = (
-        item[0, ...] if (item == item[0]).all() else item.reshape(-1, *[1] * behind)
-        for item in (*arrays, np.zeros(1))[:2]
-    )
-    if not (np.isfinite(scale) & (scale > 0)).all():
+def checked_quantization(node: Node) -> Quantization:
+    grid = stated_quantization(node)
+    if not (np.isfinite(grid.scales) & (grid.scales > 0)).all():
         raise FerryError("a scale is not positive")
-    return scale, zero.astype(np.int64)
+    return grid
 
 
 def _dequantized(node: Node) -> Fixed:
@@ -160,4 +156,4 @@ def _dequantized(node: Node) -> Fixed:
         x = x.astype(np.int8)
     if x.dtype.kind not in "iu":
         raise FerryError(f"{x.dtype} is no integer")
-    return Fixed.of(x, *parameters(node))
+    return Fixed.of(x, replace(checked_quantization(node), dtype=x.dtype))
