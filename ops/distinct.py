@@ -14,12 +14,13 @@ from onnx_ferry.graphs.building.idioms import (
     axes_size,
     axis_size,
     flatten,
+    ordinals,
     scatter_add,
+    slices_as_rows,
 )
 from onnx_ferry.graphs.operator import DATA_DEPENDENT, attribute
 from onnx_ferry.graphs.types.tensor_type import (
     FLOATS,
-    STRING,
     Array,
     TensorType,
     as_dtype,
@@ -133,43 +134,23 @@ class Distinct(FerryOperator):
         return scatter_add(rows, positions, outer * size).reshape(op.Shape(x))
 
     def _element_keys(self, flat: Value) -> Value:
-        keys = _ordinals(flat)
+        keys = ordinals(flat)
         if self.equal_nan or flat.dtype not in FLOATS:
             return keys
         return keys + _numbered_where(flat.builder.op.IsNaN(flat))
 
     def _slice_keys(self, x: Value, axis: int) -> Value:
         """One row of keys a slice, with a last column that sets apart the rows unequal to all."""
-        op = x.builder.op
-        outer, size = axes_size(x, 0, axis), axis_size(x, axis)
-        inner = axes_size(x, after(axis), None)
-
-        def as_rows(flat: Value) -> Value:
-            slices = op.Transpose(flat.reshape([outer, size, inner]), perm=[1, 0, 2])
-            return slices.reshape([size, outer * inner])
-
-        flat = flatten(x)
+        op, flat = x.builder.op, flatten(x)
         # Even a column of zeros is needed: onnxruntime aborts on rows of no elements.
-        marks = op.Expand(np.int64(0), x.builder.vector(size, 1))
+        marks = op.Expand(np.int64(0), x.builder.vector(axis_size(x, axis), 1))
         if not self.equal_nan and x.dtype in FLOATS:
-            nans = op.Concat(as_rows(op.IsNaN(flat).astype(np.int64)), marks, axis=1)
+            nans = op.Concat(
+                slices_as_rows(op.IsNaN(flat).astype(np.int64), x, axis), marks, axis=1
+            )
             has_nan = op.ReduceMax(nans, [1], keepdims=0) > 0
             marks = op.Unsqueeze(_numbered_where(has_nan), [1])
-        return op.Concat(as_rows(_ordinals(flat)), marks, axis=1)
-
-
-def _ordinals(flat: Value) -> Value:
-    """An int64 for each element, ordered and equal as the elements are. NaNs share the largest."""
-    op = flat.builder.op
-    if flat.dtype == STRING:
-        return op.Unique(flat, sorted=1, outputs=3)[2]
-    if flat.dtype in FLOATS:
-        nan = op.IsNaN(flat)
-        ranks = op.Unique(op.Where(nan, 0, flat), sorted=1, outputs=3)[2]
-        return op.Where(nan, op.Size(ranks), ranks)
-    if flat.dtype == np.uint64:
-        return op.BitwiseXor(flat, 2**63).astype(np.int64)
-    return flat.astype(np.int64)
+        return op.Concat(slices_as_rows(ordinals(flat), x, axis), marks, axis=1)
 
 
 def _numbered_where(flags: Value) -> Value:

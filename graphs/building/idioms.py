@@ -6,7 +6,7 @@ that onnxruntime runs as they are.
 
 import numpy as np
 
-from onnx_ferry.graphs.types.tensor_type import STRING, DType
+from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING, DType
 from onnx_ferry.graphs.value import Operand, Value
 
 
@@ -26,14 +26,39 @@ def axis_size(x: Value, axis: int) -> Value:
 
 def axes_size(x: Value, start: int, end: int | None) -> Value:
     """The product of the sizes `x.shape[start:end]`, as an int64 scalar."""
-    op = x.builder.op
-    # The 1 keeps the reduction from being empty.
-    return op.ReduceProd(op.Concat(op.Shape(x, start=start, end=end), [1], axis=0), keepdims=0)
+    return product(x.builder.op.Shape(x, start=start, end=end))
+
+
+def product(sizes: Value) -> Value:
+    """As a scalar. The 1 keeps the reduction from being empty."""
+    op = sizes.builder.op
+    return op.ReduceProd(op.Concat(sizes, [1], axis=0), keepdims=0)
 
 
 def flatten(x: Value) -> Value:
     """`x` as a vector. Size has no kernel for the 16-bit floats, and -1 fails on empty tensors."""
     return x.reshape([axes_size(x, 0, None)])
+
+
+def slices_as_rows(flat: Value, x: Value, axis: int) -> Value:
+    """`flat`, which has an element for each of `x`, with a row for each slice along `axis`."""
+    outer, size, inner = axes_size(x, 0, axis), axis_size(x, axis), axes_size(x, after(axis), None)
+    slices = x.builder.op.Transpose(flat.reshape([outer, size, inner]), perm=[1, 0, 2])
+    return slices.reshape([size, outer * inner])
+
+
+def ordinals(flat: Value) -> Value:
+    """An int64 for each element, ordered and equal as the elements are. NaNs share the largest."""
+    op = flat.builder.op
+    if flat.dtype == STRING:
+        return op.Unique(flat, sorted=1, outputs=3)[2]
+    if flat.dtype in FLOATS:
+        nan = op.IsNaN(flat)
+        ranks = op.Unique(op.Where(nan, 0, flat), sorted=1, outputs=3)[2]
+        return op.Where(nan, op.Size(ranks), ranks)
+    if flat.dtype == np.uint64:
+        return op.BitwiseXor(flat, 2**63).astype(np.int64)
+    return flat.astype(np.int64)
 
 
 def pad_image(x: Value, before: Value, after: Value, fill: Operand | None = None) -> Value:

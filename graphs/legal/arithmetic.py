@@ -4,15 +4,18 @@ import numpy as np
 import onnx
 
 from onnx_ferry.graphs.building.idioms import zeros
+from onnx_ferry.graphs.legal.bounds import bounds
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import like
-from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING
+from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING, as_dtype
 from onnx_ferry.graphs.value import Value
 
 SUBSTITUTES = Rewrites()
 """Other operators in place of a missing kernel."""
 REPAIRS = Rewrites()
+FAULTS = Rewrites()
+"""Repairs that suit any model."""
 
 
 @SUBSTITUTES.add("Relu")
@@ -50,18 +53,28 @@ def compare_uint64(node: Node) -> Replacement:
 @REPAIRS.add("Div", "Mod")
 def divide_by_minus_one(node: Node) -> Replacement:
     """Dividing the lowest integer by -1 kills the process, so both signs are flipped there."""
+    return with_signs_flipped(node) if may_overflow(node) else None
+
+
+def may_overflow(division: Node) -> bool:
+    a, b = division.operands
+    if not (a.is_tensor and b.is_tensor) or a.dtype not in (np.int32, np.int64):
+        return False
+    divisors = bounds(division, b) if b.constant is None else b.constant
+    return -1 in divisors and np.iinfo(a.dtype).min in bounds(division, a)
+
+
+def with_signs_flipped(node: Node) -> Value:
     a, b = node.operands
-    if a.dtype not in (np.int32, np.int64) or (b.constant is not None and -1 not in b.constant):
-        return None
     flip = 1 - 2 * node.op.Equal(b, -1).astype(b.dtype)
-    return node.again(a * flip if node.op_type == "Div" else a, b * flip)
+    return node.again(a * flip if node.op_type == "Div" else a, b * flip)[0]
 
 
-@REPAIRS.add(like.Cast(like.Cast("x", to=onnx.TensorProto.INT64).called("first")), shared=True)
+@FAULTS.add(like.Cast(like.Cast("x", to=onnx.TensorProto.INT64).called("first")), shared=True)
 def wrap_after_truncating(node: Node, x: Value, first: Node) -> Replacement:
     """From a float to int64 and on to fewer bits. Unless a node parts them, one Cast is dropped."""
-    dtype = node.output.dtype
-    if x.dtype not in FLOATS or dtype.kind not in "iu" or dtype.itemsize == 8:
+    dtype = as_dtype(node.attributes["to"])
+    if not x.is_tensor or x.dtype not in FLOATS or dtype.kind not in "iu" or dtype.itemsize == 8:
         return None
     return node.op.BitwiseAnd(first.output, 2**32 - 1).astype(dtype)
 

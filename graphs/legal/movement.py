@@ -2,20 +2,25 @@
 
 import numpy as np
 
-from onnx_ferry.graphs.building.idioms import axes_size, flatten
+from onnx_ferry.graphs.building.idioms import axis_size, flatten, product
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.patterns import like
 from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING
 from onnx_ferry.graphs.value import Value
 
 REPAIRS = Rewrites()
+FAULTS = Rewrites()
+"""Repairs that suit any model."""
 
 
-@REPAIRS.add("Gather")
+@FAULTS.add("Gather")
 def gather_strings(node: Node) -> Replacement:
     """The kernel copies only the first string of each slice."""
     op, (x, indices) = node.op, node.operands
-    if x.dtype != STRING or len(x.type.shape or ()) == 1:
+    if not (x.is_tensor and indices.is_tensor) or x.dtype != STRING:
+        return None
+    if node.attributes["axis"] in (-1, len(x.type.shape or ()) - 1):
         return None
     places = op.Range(0, op.Size(x), 1).reshape(op.Shape(x))
     return op.Gather(flatten(x), node.again(places, indices)[0])
@@ -39,12 +44,10 @@ def scalar_coordinates(node: Node) -> Replacement:
     return node.op.Slice(node.op.NonZero(x.reshape([1])), [0], [0], [0])
 
 
-@REPAIRS.add("ScatterND")
-def scatter_in_order(node: Node) -> Replacement:
+@REPAIRS.add(*(like.ScatterND(reduction=name) for name in ("add", "max", "min", "mul")))
+def scatter_in_order(node: Node) -> Value:
     """The kernel's threads race where a reduction meets an index twice."""
     op, (x, indices, updates), reduction = node.op, node.operands, node.attributes["reduction"]
-    if reduction == "none" or not isinstance(indices.shape[-1], int):
-        return None
     target, positions, rows = scattered_rows(x, indices, updates)
     spread = op.Expand(op.Unsqueeze(positions, [1]), op.Shape(rows))
     y = op.ScatterElements(target, spread, rows, reduction=reduction)
@@ -53,22 +56,27 @@ def scatter_in_order(node: Node) -> Replacement:
 
 def scattered_rows(x: Value, indices: Value, updates: Value) -> tuple[Value, Value, Value]:
     """ScatterND's inputs as a matrix, a vector of its row numbers, and a row for each."""
-    op, depth = x.builder.op, indices.shape[-1]
-    assert isinstance(depth, int)
-    places = op.Range(0, axes_size(x, 0, depth), 1).reshape(op.Shape(x, end=depth))
-    positions = flatten(op.GatherND(places, indices.astype(np.int64)))
-    width = axes_size(x, depth, None)
-    return (
-        x.reshape([op.Size(places), width]),
-        positions,
-        updates.reshape([op.Size(positions), width]),
-    )
+    op, (positions, row_count) = x.builder.op, row_numbers(x, indices)
+    width = product(op.Slice(op.Shape(x), op.Shape(indices, start=-1), [np.iinfo(np.int32).max]))
+    return x.reshape([row_count, width]), positions, updates.reshape([op.Size(positions), width])
 
 
-@REPAIRS.add("ScatterElements")
+def row_numbers(x: Value, indices: Value) -> tuple[Value, Value]:
+    """Which slices of `x` ScatterND's `indices` name, and how many slices there are."""
+    op = x.builder.op
+    if (indices.type.shape or [None])[-1] == 1:
+        return flatten(indices.astype(np.int64)), axis_size(x, 0)
+    sizes = op.Slice(op.Shape(x), [0], op.Shape(indices, start=-1))
+    places = op.Range(0, count := product(sizes), 1).reshape(sizes)
+    return flatten(op.GatherND(places, indices.astype(np.int64))), count
+
+
+@FAULTS.add("ScatterElements")
 def scatter_half_floats(node: Node) -> Replacement:
     """The kernel moves 16-bit floats, but computes with none."""
     x, indices, updates = node.operands
-    if node.attributes["reduction"] == "none" or x.dtype not in FLOATS or x.dtype.itemsize > 2:
+    if node.attributes["reduction"] == "none" or not all(n.is_tensor for n in node.operands):
+        return None
+    if x.dtype not in FLOATS or x.dtype.itemsize > 2:
         return None
     return node.again(x.astype(np.float32), indices, updates.astype(np.float32))[0].astype(x.dtype)

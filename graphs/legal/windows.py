@@ -46,12 +46,13 @@ def skip_padding(node: Node, x: Value, weights: Value) -> Replacement:
 @REPAIRS.add(*(like[name](auto_pad="SAME_UPPER") for name in ("Conv", *_POOLS)))
 def pad_same(node: Node) -> Replacement:
     """The kernels' own SAME rejects dilation, and crops where a stride exceeds the window."""
-    op, (kernel, strides, dilations) = node.op, _window(node)
+    op, (kernel, strides, dilations) = node.op, window_sizes(node)
     if max(dilations) == 1 and all(kernel >= strides):
         return None
     last_window = op.Mod(op.Shape(node.operands[0], start=2) - 1, strides) + 1
     total = op.Max((kernel - 1) * dilations + 1 - last_window, 0)
-    return _padded_first(node, total / 2, total - total / 2)
+    before = total / 2 if node.attributes["auto_pad"] == "SAME_UPPER" else total - total / 2
+    return _padded_first(node, before, total - before, ceil_mode=None)
 
 
 @REPAIRS.add(*_POOLS)
@@ -60,7 +61,7 @@ def pad_beyond_window(node: Node) -> Replacement:
     if "pads" not in node.attributes:
         return None
     amounts = np.array(node.attributes["pads"], np.int64).reshape(2, -1)
-    if np.all(amounts < _window(node)[0]):
+    if np.all(amounts < window_sizes(node)[0]):
         return None
     return _padded_first(node, *map(node.builder.constant, amounts))
 
@@ -68,7 +69,7 @@ def pad_beyond_window(node: Node) -> Replacement:
 @REPAIRS.add(*(like[name]("x", windows="whole") for name in _POOLS))
 def whole_windows(node: Node, x: Value) -> Replacement:
     """Where an image is smaller than the window by less than a stride, the kernels pool it."""
-    kernel, strides, _ = (sizes.tolist() for sizes in _window(node))
+    kernel, strides, _ = (sizes.tolist() for sizes in window_sizes(node))
     counts = {
         axis: node.op.Max(axis_size(x, axis) + (stride - span), 0) / stride
         for axis, (span, stride) in enumerate(zip(kernel, strides, strict=True), 2)
@@ -80,7 +81,7 @@ def whole_windows(node: Node, x: Value) -> Replacement:
     return node.op.Slice(y, [0] * len(counts), node.builder.vector(*counts.values()), list(counts))
 
 
-def _window(node: Node) -> tuple[Array, Array, Array]:
+def window_sizes(node: Node) -> tuple[Array, Array, Array]:
     """The kernel's sizes, the strides and the dilations."""
     kernel = np.array(node.attributes.get("kernel_shape") or node.operands[1].static_shape[2:])
     strides, dilations = (
@@ -90,9 +91,9 @@ def _window(node: Node) -> tuple[Array, Array, Array]:
     return kernel, strides, dilations
 
 
-def _padded_first(node: Node, before: Value, after: Value) -> Value:
+def _padded_first(node: Node, before: Value, after: Value, **changes: Any) -> Value:
     op, (x, *others) = node.op, node.operands
-    unpadded: dict[str, Any] = {"auto_pad": None, "pads": None}
+    unpadded = {"auto_pad": None, "pads": None, **changes}
 
     def slide(x: Value) -> Value:
         fill = -np.inf if node.op_type == "MaxPool" else None

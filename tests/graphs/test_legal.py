@@ -217,6 +217,18 @@ def test_same_padding_with_a_stride_beyond_the_window(runtime):
     np.testing.assert_allclose(got.transpose(0, 2, 3, 1), want)
 
 
+@pytest.mark.parametrize("symbolic", [False, True])
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize(("op_type", "function"), [("ReduceSum", np.sum), ("ReduceProd", np.prod)])
+def test_integer_reductions_keep_their_low_bits(runtime, op_type, function, dtype, symbolic):
+    for x, axis in [(integers(dtype, 60).reshape(3, 20) | 1, 1), (np.ones((0, 2), dtype), 0)]:
+
+        def reduce(op, x, axis=axis):
+            return op[op_type](x, [axis], keepdims=0, overflow="wrap")
+
+        assert_identical(runtime(reduce, x, symbolic=symbolic), function(x, axis, dtype))
+
+
 def test_any_and_all_of_nothing(runtime):
     x = np.zeros((2, 0), bool)
     assert runtime(lambda op, x: op.ReduceMax(x, [1], keepdims=0), x).tolist() == [False] * 2
