@@ -122,7 +122,7 @@ def _axes(node: Node) -> list[int] | None:
     stated = axes.ravel().tolist()
     if not stated and not node.attributes["noop_with_empty_axes"]:
         return list(range(x.ndim))
-    return sorted({axis % x.ndim for axis in stated})
+    return sorted({int(axis) % x.ndim for axis in stated})
 
 
 def _count(node: Node) -> int:
