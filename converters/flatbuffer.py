@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from onnx_ferry.converters.limits import READS_PER_BYTE, SPARE_READS
+from onnx_ferry.converters.source import unhandled_reason
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import Array
 
@@ -109,9 +110,24 @@ class Table:
         """Read the fields that `layout` lists in slot order: "axis:i32 pads:i64[] eps:f32=0.1".
 
         A kind is a scalar's, `str` or `table`; `[]` makes it a list. `bytes` is a view of the
-        file. `_` skips a slot.
+        file. A layout accounts for every slot, since a field that nothing reads may change the
+        result: `_` is one that can't, and the others are `unhandled`, which is an error here.
         """
-        return {name: self._field(*field) for name, field in parse_layout(layout).items()}
+        if names := self.unhandled(layout):
+            raise FerryError(unhandled_reason(names))
+        return self.fields(layout)
+
+    def fields(self, layout: str) -> dict[str, Any]:
+        """`record`, for a caller that reports what is `unhandled` by itself."""
+        fields = parse_layout(layout).items()
+        return {name: self._field(*field) for name, field in fields if name[0] != "!"}
+
+    def unhandled(self, layout: str) -> list[str]:
+        """The fields that are set, among those that `layout` marks with `!` or doesn't reach."""
+        fields, later = parse_layout(layout).items(), range(len(layout.split()), len(self._offsets))
+        marked = [name[1:] for name, field in fields if name[0] == "!" and self._field(*field)]
+        unknown = [f"field {slot} of a later schema" for slot in later if self._offsets[slot]]
+        return marked + unknown[:1]
 
     def _field(self, slot: int, kind: str, default: float) -> Any:
         match kind:

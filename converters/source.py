@@ -96,6 +96,15 @@ class SourceModel:
     """What reads each of the file's entry points, by name."""
 
 
+def unhandled_reason(names: Sequence[str]) -> str:
+    return f"sets {', '.join(name[:60] for name in names[:8])}, which is not converted"
+
+
+def unhandled(node: SourceNode, names: Sequence[str]) -> list[Obstacle]:
+    """For the fields or options of a node that may change its result, but that no rule reads."""
+    return [Obstacle(f"{node}: {unhandled_reason(names)}", node.outputs)] if names else []
+
+
 def reachable(starts: Iterable[TensorKey | None], edges: Edges) -> set[TensorKey]:
     """`starts`, and every tensor to which `edges` lead from them."""
     found: set[TensorKey] = set()

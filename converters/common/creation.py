@@ -27,7 +27,18 @@ def full_like(x: Value, number: int) -> Value:
 def arange(start: Value, limit: Value, delta: Value) -> Value:
     if delta.constant is not None and not delta.constant.all():
         raise FerryError("the step must not be zero")
-    return start.builder.op.Range(*(scalar(x).astype(start.dtype) for x in (start, limit, delta)))
+    op = start.builder.op
+    start, limit, delta = (scalar(x).astype(start.dtype) for x in (start, limit, delta))
+    if start.dtype.kind != "f":
+        return op.Range(start, limit, delta)
+    # ONNX's Range divides in doubles, and so takes 101 steps of float32's 0.01 to reach 1.
+    return stepped(start, delta, op.Ceil((limit - start) / delta).astype(np.int64))
+
+
+def stepped(start: Value, step: Value, count: Value) -> Value:
+    """Each element is the one before plus the step, so rounding errors add up."""
+    op = start.builder.op
+    return op.CumSum(op.Where(op.Range(0, count, 1) == 0, start, step), 0)
 
 
 def one_hot(indices: Value, depth: Int, on: Value, off: Value, axis: int = -1) -> Value:

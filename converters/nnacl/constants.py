@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import replace
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,14 @@ from onnx_ferry.graphs.types.tensor_type import Array, DType, normalize_axis
 
 _NCHW = 0
 _MAX_RANK = 8
+_TENSOR = (
+    "_ type:i32 dims:i32[] format:i32 _ _ data:bytes channels:table[] clusters:f32[] _ "
+    "huffman:bool packing:i32 external:table[]"
+)
+_CHANNEL = (
+    "scales:f64=1 zero_points:i32 _ _ _ bits:i32=8 _ variance:f32=1 mean:f32 original_type:i32=32 "
+    "_ multiplier_type:i32=1"
+)
 
 
 class Packing(IntEnum):
@@ -24,16 +33,17 @@ class Packing(IntEnum):
 
 def read_tensor(table: Table, name: str, *, constant: bool, room: int) -> Tensor:
     """`room` is how many elements a constant may have."""
-    code, dims = table.scalar(1, "i32"), table.vector(2, "i32")
+    fields = table.record(_TENSOR)
+    dims = fields["dims"]
     if len(dims) > _MAX_RANK:
         raise FerryError(f"has rank {len(dims)}, and the format allows {_MAX_RANK}")
-    quantization, sizes = _quantization(table.tables(7), code), dims.tolist()
+    quantization = _quantization(fields["channels"], fields["type"])
     return Tensor(
         name,
-        TYPES.get(code),
-        tuple(f"{name}_{axis}" if size < 0 else size for axis, size in enumerate(sizes)),
-        _contents(table, element_type(code), sizes, quantization, room) if constant else None,
-        channels_first=table.scalar(3, "i32") == _NCHW,
+        TYPES.get(fields["type"]),
+        tuple(f"{name}_{axis}" if size < 0 else size for axis, size in enumerate(dims)),
+        _contents(fields, quantization, room) if constant else None,
+        channels_first=fields["format"] == _NCHW,
         quantization=quantization,
     )
 
@@ -87,40 +97,36 @@ def checked_channel_axis(tensor: Tensor, axis: int) -> int:
 def _quantization(channels: list[Table], code: int) -> Encoding | None:
     if not channels:
         return None
-    layout = "scale:f64=1 zero_point:i32 _ _ _ _ _ variance:f32=1 mean:f32 type:i32=32"
-    rows = [channel.record(layout).values() for channel in channels]
-    scales, zeros, variance, mean, original = map(np.array, zip(*rows, strict=True))
-    return Encoding(
-        TYPES.get(code, np.dtype(np.int8)),
-        scales,
-        zeros,
-        variance=variance,
-        mean=mean,
-        original_type=original,
-    )
+    rows = [channel.record(_CHANNEL) for channel in channels]
+    columns: dict[str, Any] = {key: np.array([row[key] for row in rows]) for key in rows[0]}
+    columns |= {key: rows[0][key] for key in ("bits", "multiplier_type")}
+    return Encoding(TYPES.get(code, np.dtype(np.int8)), **columns)
 
 
-def _contents(
-    table: Table, dtype: DType, dims: list[int], quantization: Encoding | None, room: int
-) -> Array:
-    data, count = table.vector(6, "u8"), math.prod(dims)
+def _contents(fields: dict[str, Any], quantization: Encoding | None, room: int) -> Array:
+    data, dims, dtype = fields["data"], fields["dims"], element_type(fields["type"])
+    count = math.prod(dims)
     if not len(data):
-        if table.tables(12):
+        if fields["external"]:
             raise FerryError("its data is in an external file, which is not read")
         if dims and count:
             raise FerryError("nothing produces it, and it has no data")
         return np.zeros(0, dtype)
     if min(dims, default=1) < 1 or count > room:
         raise FerryError(f"{len(data)} bytes cannot hold the shape {dims}")
-    elements = _elements(table, dtype, count, quantization).reshape(dims)
-    if len(clusters := table.vector(8, "f32")) and dtype == np.int8 and quantization is None:
-        return compression.look_up(clusters, elements.astype(np.int64) + 128)
+    elements = _elements(fields, dtype, count, quantization).reshape(dims)
+    if fields["clusters"] and dtype == np.int8 and quantization is None:
+        return compression.look_up(
+            np.array(fields["clusters"], np.float32), elements.astype(np.int64) + 128
+        )
     return elements
 
 
-def _elements(table: Table, dtype: DType, count: int, quantization: Encoding | None) -> Array:
-    data, packing = table.vector(6, "u8"), table.scalar(11, "i32")
-    width = table.tables(7)[0].scalar(5, "i32", 8) if quantization else 0
+def _elements(
+    fields: dict[str, Any], dtype: DType, count: int, quantization: Encoding | None
+) -> Array:
+    data, packing = fields["data"], fields["packing"]
+    width = quantization.bits if quantization else 0
     match packing:
         case Packing.FSE | Packing.FSE_AT_RUN_TIME:
             return compression.decode_fse(data, count, np.dtype("<f4"))
@@ -133,7 +139,7 @@ def _elements(table: Table, dtype: DType, count: int, quantization: Encoding | N
                 dtype
             )
         case Packing.NONE | Packing.BITS:
-            if table.scalar(10, "bool"):
+            if fields["huffman"]:
                 raise FerryError("Huffman-coded weights are not read")
             if 0 < width < 16 and width != 8:
                 return compression.unpack_bits(data, count, width).astype(dtype)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onnx_ferry.converters.flatbuffer import Table
+from onnx_ferry.converters.flatbuffer import Table, parse_layout
 from onnx_ferry.errors import FerryError
 
 NAMES = """
@@ -45,12 +45,13 @@ _POOL = f"kernel_size:i64[] strides:i64[] pad:i64[] pad_mode:i8 round_mode:i8 _ 
 LAYOUTS = {
     **dict.fromkeys(["AddFusion", "MulFusion"], _FUSED),
     **dict.fromkeys(["AvgPoolFusion", "MaxPoolFusion"], _POOL),
-    **dict.fromkeys(["BatchNorm", "InstanceNorm"], "epsilon:f32"),
+    **dict.fromkeys(["BiasAdd", "DivFusion", "PReLUFusion", "SubFusion"], "_"),
     **dict.fromkeys(["Concat", "LogSoftmax", "OneHot", "Stack", "Unstack"], "axis:i64"),
     **dict.fromkeys(["SliceFusion", "Softmax", "Squeeze", "TileFusion", "Unsqueeze"], "axes:i64[]"),
     "Activation": f"{_FUSED} alpha:f32 min_val:f32 max_val:f32 approximate:bool",
     "ArgMaxFusion": "axis:i64 top_k:i64=1 keep_dims:bool out_max_value:bool",
     "ArgMinFusion": "axis:i64 top_k:i64 keep_dims:bool out_max_value:bool",
+    "BatchNorm": "epsilon:f32 _ _",
     "BroadcastTo": "shape:i64[]",
     "Clip": "max_val:f32 min_val:f32",
     "ConstantOfShape": "data_type:i64 value:f32[]",
@@ -59,16 +60,20 @@ LAYOUTS = {
         f"{_WINDOW} _ pad_list:i64[] _ group:i64 _ _ {_FUSED} output_paddings:i64[]"
     ),
     "Crop": "axis:i64 offsets:i64[]",
-    "Custom": "type:str",
+    "Custom": "type:str _",
     "DepthToSpace": "block_size:i64 _ mode:str",
     "Eltwise": "eltwise_mode:i8",
     "ExpFusion": "base:f32=-1 scale:f32=1 shift:f32",
     "Flatten": "axis:i64=1",
     "FullConnection": f"_ use_axis:bool axis:i64 {_FUSED}",
-    "FusedBatchNorm": "epsilon:f32=0.0001",
+    "FusedBatchNorm": "epsilon:f32=0.0001 _ _",
+    "InstanceNorm": "epsilon:f32",
     "L2NormalizeFusion": f"axes:i64[] epsilon:f32 {_FUSED}",
     "LayerNormFusion": "begin_norm_axis:i64 epsilon:f32=0.00001 _ begin_params_axis:i64",
-    "LSTM": "bidirectional:bool has_bias:bool _ _ _ _ _ zoneout_cell:f32 zoneout_hidden:f32",
+    "LSTM": (
+        "bidirectional:bool has_bias:bool _ _ _ _ _ zoneout_cell:f32 zoneout_hidden:f32 "
+        "!proj_size:i64"
+    ),
     "MatMulFusion": f"transpose_a:bool transpose_b:bool {_FUSED}",
     "PadFusion": "_ padding_mode:i8 constant_value:f32",
     "PowFusion": "scale:f32=1 shift:f32",
@@ -77,17 +82,17 @@ LAYOUTS = {
     "ReduceFusion": "keep_dims:bool reduce_mode:i8 reduce_to_end:bool coeff:f32",
     "Resize": (
         "_ method:i8 new_height:i64 new_width:i64 preserve_aspect_ratio:bool coordinates:i8 "
-        "cubic_coeff:f32"
+        "cubic_coeff:f32 _ _ _"
     ),
     "ScaleFusion": f"axis:i64 {_FUSED}",
-    "SpaceToDepth": "block_size:i64",
+    "SpaceToDepth": "block_size:i64 _",
     "Split": "_ size_splits:i64[] axis:i64",
     "StridedSlice": (
         "begin_mask:i64 end_mask:i64 ellipsis_mask:i64 new_axis_mask:i64 shrink_axis_mask:i64"
     ),
-    "TopKFusion": "by_value:bool=1 axis:i64",
+    "TopKFusion": "by_value:bool=1 axis:i64 _",
 }
-"""The attributes in slot order. A `_` is one that the runtime ignores, or that shapes imply."""
+"""All the attributes in slot order. A `_` is one that the runtime ignores, or that shapes imply."""
 
 CHOICES = {
     "activation_type": (
@@ -105,19 +110,19 @@ CHOICES = {
 """Our names for the values 0, 1, ... of each enumerated attribute."""
 
 
-def read_primitive(primitive: Table | None) -> tuple[str, dict[str, Any]]:
-    """The primitive's name and attributes."""
+def read_primitive(primitive: Table | None) -> tuple[str, dict[str, Any], list[str]]:
+    """The primitive's name, its attributes, and the names of those that are unhandled."""
     code = primitive.scalar(0, "u8") if primitive else 0
     name = NAMES[code] if code < len(NAMES) else f"primitive {code}"
-    if primitive is None or name not in LAYOUTS:
-        return name, {}
-    table = primitive.table(1)
+    layout, table = LAYOUTS.get(name, ""), primitive.table(1) if primitive else None
     if table is None:
-        raise FerryError(f"{name} has no attributes")
-    attributes = table.record(LAYOUTS[name])
+        if parse_layout(layout):
+            raise FerryError(f"{name} has no attributes")
+        return name, {}, []
+    attributes = table.fields(layout)
     for key in attributes.keys() & CHOICES.keys():
         choices = CHOICES[key].split()
         if not 0 <= attributes[key] < len(choices):
             raise FerryError(f"{name} has the unknown {key} {attributes[key]}")
         attributes[key] = choices[attributes[key]]
-    return name, attributes
+    return name, attributes, table.unhandled(layout)

@@ -11,9 +11,21 @@ from onnx_ferry.converters.limits import ELEMENTS_PER_BYTE, SPARE_ELEMENTS
 from onnx_ferry.converters.nnacl.constants import channel_axis, dequantized, read_tensor
 from onnx_ferry.converters.nnacl.primitives import read_primitive
 from onnx_ferry.converters.nnacl.tensor import Tensor
-from onnx_ferry.converters.source import Obstacle, SourceGraph, SourceModel, SourceNode, TensorKey
+from onnx_ferry.converters.source import (
+    Obstacle,
+    SourceGraph,
+    SourceModel,
+    SourceNode,
+    TensorKey,
+    unhandled,
+)
 from onnx_ferry.errors import FerryError, located
 
+_GRAPH = (
+    "name:str version:str _ inputs:u32[] outputs:u32[] _ nodes:table[] tensors:table[] "
+    "subgraphs:table[] obfuscated:bool _"
+)
+_NODE = "name:str _ primitive:table inputs:u32[] outputs:u32[] quantized:i32 _"
 # Nodes of these quantization types compute in floats, on weights that were stored as integers.
 _WEIGHTS_ONLY = (2, 4, 6)
 _CONTROL_FLOW = {"Call", "PartialFusion", "Switch", "SwitchLayer"}
@@ -23,16 +35,23 @@ _INFERENCE_OUTPUTS = {"BatchNorm": 1, "FusedBatchNorm": 1, "LSTM": 3}
 
 
 def read(data: bytes, path: Path) -> SourceModel:
-    root = Table.root(data)
-    version, node_tables, tensor_tables = root.string(1), root.tables(6), root.tables(7)
-    if root.scalar(9, "bool"):  # Its primitives and edges are scrambled, so nothing more is known.
+    root = Table.root(data).record(_GRAPH)
+    if root["obfuscated"]:  # Its primitives and edges are scrambled, so nothing more is known.
         raise FerryError("the model is obfuscated")
-    inputs, outputs = _keys(root, 3), _keys(root, 4)
-    nodes = [_node(table, index) for index, table in enumerate(node_tables)]
-    obstacles = list(_obstacles(nodes, len(root.tables(8))))
+    version, inputs, outputs = root["version"], root["inputs"], root["outputs"]
+    records, tensor_tables = [table.record(_NODE) for table in root["nodes"]], root["tensors"]
+    nodes, obstacles = [], []
+    for index, record in enumerate(records):
+        name = record["name"] or f"node_{index}"
+        with located(f"node {name!r}"):
+            op, attributes, unread = read_primitive(record["primitive"])
+        results = record["outputs"][: _INFERENCE_OUTPUTS.get(op)]
+        nodes.append(SourceNode(op, name, record["inputs"], results, attributes))
+        obstacles += unhandled(nodes[-1], unread)
+    obstacles[:0] = _obstacles(nodes, len(root["subgraphs"]))
 
-    computed = {*inputs, *(key for table in node_tables for key in _keys(table, 4))}
-    used = {*computed, *outputs, *(key for table in node_tables for key in _keys(table, 3))}
+    computed = {*inputs, *(key for record in records for key in record["outputs"])}
+    used = {*computed, *outputs, *(key for record in records for key in record["inputs"])}
     if max(used, default=-1) >= len(tensor_tables):
         raise FerryError(f"refers to tensor {max(used)}, but has {len(tensor_tables)} tensors")
     tensors: dict[TensorKey, Tensor] = {}
@@ -49,28 +68,15 @@ def read(data: bytes, path: Path) -> SourceModel:
             tensors[key] = tensor
             room -= 0 if tensor.data is None else tensor.data.size
 
-    for node, table in zip(nodes, node_tables, strict=True):
+    for node, record in zip(nodes, records, strict=True):
         if unreadable.isdisjoint(node.inputs):
             with located(node):
-                _settle_constants(node, tensors, version, table.scalar(5, "i32") in _WEIGHTS_ONLY)
+                _settle_constants(node, tensors, version, record["quantized"] in _WEIGHTS_ONLY)
     named_inputs, named_outputs = (
         [(tensors[key].name, key) for key in dict.fromkeys(keys)] for keys in (inputs, outputs)
     )
-    graph = SourceGraph(root.string(0), named_inputs, named_outputs, nodes, tensors)
+    graph = SourceGraph(root["name"], named_inputs, named_outputs, nodes, tensors)
     return SourceModel(version, graph, obstacles)
-
-
-def _keys(table: Table, slot: int) -> list[int]:
-    """The tensors that a graph or a node reads (slot 3) or writes (slot 4)."""
-    return list(table.vector(slot, "u32").tolist())
-
-
-def _node(table: Table, index: int) -> SourceNode:
-    name = table.string(0) or f"node_{index}"
-    with located(f"node {name!r}"):
-        op, attributes = read_primitive(table.table(2))
-    outputs = _keys(table, 4)[: _INFERENCE_OUTPUTS.get(op)]
-    return SourceNode(op, name, _keys(table, 3), outputs, attributes)
 
 
 def _obstacles(nodes: Sequence[SourceNode], subgraph_count: int) -> Iterator[Obstacle]:

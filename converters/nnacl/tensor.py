@@ -34,6 +34,9 @@ class Encoding(Quantization):
     """Corrections of weights: a factor, and a term."""
     original_type: Array
     """The converter makes int8 of uint8, and notes it here."""
+    bits: int = 8
+    multiplier_type: int = 1
+    """How a convolution that reads the tensor derives its multiplier: 1 is from a double."""
 
 
 @dataclass(frozen=True)

@@ -75,13 +75,7 @@ def broadcast_shape(context: Context, first: Value, second: Value) -> Value:
 def spaced(context: Context, start: Value, stop: Value, count: Value) -> Value:
     start, stop, count = (creation.scalar(x).astype(np.float64) for x in (start, stop, count))
     step = (stop - start) / (count - 1)
-    return _stepped(context.op.Range(0, count.astype(np.int64), 1), start, step)
-
-
-def _stepped(places: Value, start: Value, step: Value) -> Value:
-    """Each element is the one before plus the step, so rounding errors add up."""
-    op = places.builder.op
-    return op.CumSum(op.Where(op.Equal(places, 0), start, step).astype(FLOAT32), 0)
+    return creation.stepped(start.astype(FLOAT32), step.astype(FLOAT32), count.astype(np.int64))
 
 
 @RULES.add("Range")
@@ -95,10 +89,9 @@ def arange(
     count = op.Where(empty, 0, op.Abs(op.Ceil((stop - start) / step))).astype(np.int64)
     count = required(count, [~op.Equal(step, 0)], "the step must not be zero")
     step = op.Where((stop < start) & op.Equal(step, 1), -step, step)
-    places = op.Range(0, count, 1)
     if working_type(index_type) != FLOAT32:
-        return cast(start + places.astype(np.float64) * step, index_type)
-    return _stepped(places, start, step)
+        return cast(start + op.Range(0, count, 1).astype(np.float64) * step, index_type)
+    return creation.stepped(start.astype(FLOAT32), step.astype(FLOAT32), count)
 
 
 @RULES.add("OneHot")

@@ -17,7 +17,7 @@ from onnx_ferry.converters.tflite.operands import (
 from onnx_ferry.converters.tflite.tensors import Tensor
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.quantization import Quantization
-from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING, normalize_axis
+from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING, DType, normalize_axis
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
@@ -32,7 +32,8 @@ def cast(context: Context, x: Value, imaginary: Value | None = None) -> list[Val
     if STRING in (dtype, x.dtype):
         raise FerryError("can't cast strings")
     if len(context.node.outputs) == 1:
-        return [_saturated(context, x).astype(dtype)]
+        truncates = x.dtype in FLOATS and dtype.kind in "iu"
+        return [_saturated(context, _truncated(x, dtype) if truncates else x).astype(dtype)]
     return [x.astype(dtype), (full_like(x, 0) if imaginary is None else imaginary).astype(dtype)]
 
 
@@ -61,6 +62,14 @@ def _saturated(context: Context, x: Value) -> Value:
     result = context.declared_output()
     limits = result.packed_limits if isinstance(result, Tensor) else None
     return x if limits is None else context.op.Clip(x, *limits)
+
+
+def _truncated(x: Value, dtype: DType) -> Value:
+    """It saturates, and a NaN gives the largest integer."""
+    op, limits = x.builder.op, np.iinfo(dtype)
+    x = x if x.dtype == np.float64 else x.astype(np.float32)
+    integers = op.Max(x, float(limits.min)).astype(dtype)
+    return op.Where(x < float(limits.max + 1), integers, np.array(limits.max, dtype))
 
 
 def _standard(op_type: str, x: Value, given: Quantization) -> Value:

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from flatbuffers import flexbuffers
 
-from onnx_ferry.converters.tflite.schema import named
+from onnx_ferry.converters.tflite.schema import Options, named
 from onnx_ferry.errors import FerryError
 
 _POOL: Final = "padding stride_w stride_h width height activation"
@@ -29,22 +29,24 @@ _MAPS: Final = {  # The whole numbers, then the real ones.
 _LONGEST_MAP: Final = 4096
 
 
-def read_custom_options(op: str, data: bytes) -> dict[str, Any]:
+def read_custom_options(op: str, data: bytes) -> Options:
     if op in _STRUCTURES:
-        return _structure(_STRUCTURES[op].split(), data)
+        return _structure(_STRUCTURES[op].split(), data), []
     if op not in _MAPS:
-        return {}
+        return {}, []
     whole, real = (names.split() for names in _MAPS[op])
     try:
         entries = flexbuffers.GetRoot(data[-_LONGEST_MAP:]).AsMap
         keys = entries.Keys
         given = {keys[index].AsKey for index in range(min(len(keys), _LONGEST_MAP))}
-        return {
+        options = {
             **{key: int(entries[key].AsFloat) for key in whole if key in given},
             **{key: float(entries[key].AsFloat) for key in real if key in given},
         }
     except Exception:  # The library verifies nothing, so damage can raise anything.
         raise FerryError("its options are damaged") from None
+    # TensorFlow's own notes on a node begin with an underscore.
+    return options, sorted(key for key in given - options.keys() if key[:1] != "_")
 
 
 def _structure(names: list[str], data: bytes) -> dict[str, Any]:

@@ -6,7 +6,16 @@ import numpy as np
 
 from onnx_ferry.converters.common import scattering, shaping, slicing
 from onnx_ferry.converters.common.elementwise import true_coordinates
-from onnx_ferry.converters.common.operands import integer, integers, sizes_of
+from onnx_ferry.converters.common.operands import (
+    Int,
+    entries,
+    integer,
+    integers,
+    known,
+    required,
+    size_of,
+    sizes_of,
+)
 from onnx_ferry.converters.limits import check_output_count
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tflite import hybrid
@@ -91,11 +100,55 @@ def split(context: Context, axis: Value, x: Value) -> Sequence[Value]:
 
 @RULES.add("STRIDED_SLICE")
 def strided_slice(
-    context: Context, x: Value, begin: Value, end: Value, strides: Value, *, offset: bool
+    context: Context,
+    x: Value,
+    begin: Value,
+    end: Value,
+    strides: Value,
+    *,
+    begin_mask: int,
+    end_mask: int,
+    ellipsis_mask: int,
+    new_axis_mask: int,
+    shrink_axis_mask: int,
+    offset: bool,
 ) -> Value:
-    """With `offset`, each end counts from its beginning."""
-    masks = {key: mask for key, mask in context.node.attributes.items() if key.endswith("_mask")}
-    return slicing.strided_slice(x, begin, begin + end if offset else end, strides, **masks)
+    """Unlike in TensorFlow, `begin_mask` also moves an axis that is dropped."""
+    steps = entries(strides, "strides")
+    starts, stops = entries(begin, "begin", len(steps)), entries(end, "end", len(steps))
+    for index, step in enumerate(steps):
+        if begin_mask >> index & 1:
+            starts[index] = known(-context.builder.value(step < 0).astype(np.int64))
+    if offset:
+        if ellipsis_mask or new_axis_mask or len(steps) != x.ndim:
+            raise FerryError("with offset, LiteRT needs one plain index for each axis of the input")
+        for axis, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
+            length = 0 if shrink_axis_mask >> axis & 1 else stop
+            starts[axis], stops[axis] = _from_offset(context, size_of(x, axis), start, length, step)
+    return slicing.strided_slice(
+        x,
+        starts,
+        stops,
+        steps,
+        begin_mask=begin_mask,
+        end_mask=0 if offset else end_mask,
+        ellipsis_mask=ellipsis_mask,
+        new_axis_mask=new_axis_mask,
+        shrink_axis_mask=shrink_axis_mask,
+    )
+
+
+def _from_offset(
+    context: Context, size: Int, begin: Int, length: Int, step: Int
+) -> tuple[Int, Int]:
+    """The bounds of a slice whose end counts from its beginning, once that lies in the axis."""
+    op, value = context.op, context.builder.value
+    start, backwards = value(begin), value(step < 0).astype(np.int64)
+    start = op.Min(op.Max(op.Where(start < 0, start + size, start), 0), size - backwards)
+    last = start + (value(length) + 2 * backwards - 1) / step * step
+    inside = (value(length * step) <= 0) | (last >= 0) & (last < size)
+    stop = required(start + length, [inside], "with offset, the slice must lie inside the tensor")
+    return known(start), known(op.Where(stop < 0, stop - size, stop))
 
 
 @RULES.add("REVERSE_SEQUENCE")

@@ -59,7 +59,7 @@ def convolution(
     if not is_quantized(context):
         return activated(nhwc.convolution(x, weights, bias, **geometry), activation)
     sums = integer_layers.convolution(x, weights, _zero_points(context, 0), **geometry)
-    return _requantized(context, sums, bias, activation, _rounding(x, sum_type))
+    return _requantized(context, sums, bias, activation, _rounding(x, sum_type, bias))
 
 
 @RULES.add("TRANSPOSE_CONV")
@@ -82,7 +82,8 @@ def transposed_convolution(
         sums = integer_layers.transposed_convolution(
             x, weights, _zero_points(context, 2), **geometry
         )
-        return _requantized(context, sums, bias, activation, _rounding(x, sum_type), source=2)
+        rounding = _rounding(x, sum_type, bias)
+        return _requantized(context, sums, bias, activation, rounding, source=2)
     if _is_hybrid(x, weights):
         x = hybrid.rounded_images(x, asymmetric=True)
         weights = hybrid.real_weights(weights, input_quantization(context, 1))
@@ -168,7 +169,7 @@ def batch_matmul(
     if not is_quantized(context):
         return dense.matmul(a, b)
     sums = integer_layers.matmul(a, b, _zero_points(context, 0))
-    return _requantized(context, sums, None, "none", _rounding(a, "int64"))
+    return _requantized(context, sums, None, "none", _rounding(a, "int64", None))
 
 
 @RULES.add("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D")
@@ -204,8 +205,10 @@ def _zero_points(context: Context, source: int) -> tuple[int, int]:
     return input_quantization(context, source).zero, input_quantization(context, 1).zero
 
 
-def _rounding(x: Value, sum_type: str) -> Rounding:
-    return "short" if x.dtype == np.int16 and sum_type != "int32" else "twice"
+def _rounding(x: Value, sum_type: str, bias: Value | None) -> Rounding:
+    """An int16 layer's sums have the type of its bias, if it has one."""
+    narrow = sum_type == "int32" if bias is None else bias.dtype == np.int32
+    return "short" if x.dtype == np.int16 and not narrow else "twice"
 
 
 def _vector(bias: Value) -> Value:

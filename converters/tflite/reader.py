@@ -15,6 +15,7 @@ from onnx_ferry.converters.source import (
     SourceNode,
     SourceTensor,
     TensorKey,
+    unhandled,
 )
 from onnx_ferry.converters.tflite import schema
 from onnx_ferry.converters.tflite.complex_numbers import in_parts
@@ -25,6 +26,12 @@ from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import unique_name
 
 _VERSION: Final = 3
+_WITH_SYMMETRIC_WEIGHTS: Final = (
+    "CONV_2D",
+    "DEPTHWISE_CONV_2D",
+    "FULLY_CONNECTED",
+    "TRANSPOSE_CONV",
+)
 _ADVICE: Final = {  # By the start of a custom operator's name.
     "edgetpu-custom-op": "it is compiled for an Edge TPU; start from the file before that step",
     "ethos-u": "it is compiled for an Ethos-U by Vela; start from the file before that step",
@@ -39,7 +46,7 @@ def read(data: bytes, evaluate: Evaluate, signature: str | None = None) -> Sourc
     main = (entry for entry in file.signatures if entry["subgraph"] == 0)
     entry: Mapping[str, Any] = next(main, {}) if signature is None else entries[signature]
     graph = _with_ports(file.graph(entry.get("subgraph", 0)), entry)
-    obstacles = [*file.obstacles, *_advice(graph)]
+    obstacles = [*file.obstacles, *_advice(graph), *_ignored_zero_points(graph)]
     try:
         graph = in_parts(with_explicit_state(graph, evaluate))
     except FerryError as error:
@@ -78,7 +85,8 @@ class _File:
         for number, table in enumerate(fields["operators"]):
             with located(f"operator {number} of subgraph {index}"):
                 operator = table.record(schema.OPERATOR)
-                op, attributes = self._meaning(table, operator)
+                op = schema.named("operator code", operator["code"], self._operators)
+                attributes, unread = _options(op, table, operator)
                 operands = [None if item == -1 else key_of(item) for item in operator["inputs"]]
                 while op not in STATE_INPUTS and operands[-1:] == [None]:
                     operands.pop()
@@ -94,16 +102,8 @@ class _File:
                 attributes["combiner"] = " and ".join(node.op for node in body.nodes)
             name = self._tensors[results[0]].name if results else f"operator_{number}"
             nodes.append(SourceNode(op, name, operands, results, attributes))
+            self.obstacles += unhandled(nodes[-1], unread)
         return SourceGraph(fields["name"], inputs, outputs, nodes, self._tensors)
-
-    def _meaning(self, table: Table, operator: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-        op = schema.named("operator code", operator["code"], self._operators)
-        if op in schema.LAYOUTS:
-            return op, schema.read_options(op, operator["options"] or operator["newer_options"])
-        custom = table.vector(schema.CUSTOM_OPTIONS_SLOT, "u8")
-        if operator["custom_offset"] > 1:
-            custom = table.bytes_at(operator["custom_offset"], operator["custom_size"])
-        return op, read_custom_options(op, custom.tobytes())
 
     def _tensor(self, subgraph: int, tables: Sequence[Table], index: int) -> TensorKey:
         if not 0 <= index < len(tables):
@@ -111,7 +111,8 @@ class _File:
         key = (str(subgraph), index)
         if key in self._tensors:
             return key
-        fields = tables[index].record(schema.TENSOR)
+        with located(f"tensor {index}"):
+            fields = tables[index].record(schema.TENSOR)
         name = unique_name(fields["name"] or f"tensor_{index}", self._names)
         try:
             tensor = read_tensor(fields, name, self._buffers, self._room)
@@ -122,6 +123,15 @@ class _File:
             self._room -= tensor.data.size
         self._tensors[key] = replace(tensor, variable=name) if fields["is_variable"] else tensor
         return key
+
+
+def _options(op: str, table: Table, operator: Mapping[str, Any]) -> schema.Options:
+    if op in schema.OPERATORS:
+        return schema.read_options(op, operator)
+    custom = operator["custom"]
+    if operator["custom_offset"] > 1:
+        custom = table.bytes_at(operator["custom_offset"], operator["custom_size"])
+    return read_custom_options(op, custom.tobytes())
 
 
 def _operator_name(short_code: int, custom: str, code: int) -> str:
@@ -158,3 +168,18 @@ def _advice(graph: SourceGraph) -> Iterator[Obstacle]:
     for start, advice in _ADVICE.items():
         if nodes := [node for node in graph.all_nodes() if node.op.startswith(start)]:
             yield Obstacle(advice, [key for node in nodes for key in node.outputs])
+
+
+def _ignored_zero_points(graph: SourceGraph) -> Iterator[Obstacle]:
+    """LiteRT's back ends drop, apply or reject these, so the file has no one meaning."""
+    for node in graph.all_nodes():
+        if node.op in _WITH_SYMMETRIC_WEIGHTS and len(node.inputs) > 1 and node.outputs:
+            weights, y = (graph.tensor(key or "") for key in (node.inputs[1], node.outputs[0]))
+            stated = weights.quantization
+            if not stated or stated.dtype.kind == "u" or not y.quantization:
+                continue
+            if stated.zero_points.any() and (
+                node.op != "FULLY_CONNECTED" or stated.scales.size > 1
+            ):
+                reason = f"the weights {weights.name!r} have a zero point, which LiteRT ignores"
+                yield Obstacle(f"{node}: {reason}", node.outputs)

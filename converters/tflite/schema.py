@@ -1,9 +1,13 @@
 """The numbers by which a file names operators, element types, options and their values."""
 
-from typing import Any, Final
+from collections.abc import Mapping
+from typing import Any, Final, TypeAlias
 
 from onnx_ferry.converters.flatbuffer import Table
 from onnx_ferry.errors import FerryError
+
+Options: TypeAlias = tuple[dict[str, Any], list[str]]
+"""An operator's options, and the names of those that are set but unhandled."""
 
 OPERATORS: Final = """
     ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE
@@ -43,87 +47,98 @@ ELEMENTS: Final = """
     resource variant uint32 uint16 int4 bfloat16 int2 uint4 float8_e4m3fn float8_e5m2
 """.split()
 
+# Each layout accounts for all the slots of LiteRT 2.4.1.
 MODEL: Final = (
-    "version:u32 codes:table[] subgraphs:table[] _ buffers:table[] _ _ signatures:table[]"
+    "version:u32 codes:table[] subgraphs:table[] _ buffers:table[] _ _ signatures:table[] _ _"
 )
 OPERATOR_CODE: Final = "short_code:i8 custom:str _ code:i32"
-SUBGRAPH: Final = "tensors:table[] inputs:i32[] outputs:i32[] operators:table[] name:str"
+SUBGRAPH: Final = "tensors:table[] inputs:i32[] outputs:i32[] operators:table[] name:str _"
 SIGNATURE: Final = "inputs:table[] outputs:table[] name:str _ subgraph:u32"
 OPERATOR: Final = (
-    "code:u32 inputs:i32[] outputs:i32[] _ options:table _ _ _ intermediates:i32[] "
-    "custom_offset:u64 custom_size:u64 _ newer_options:table"
+    "code:u32 inputs:i32[] outputs:i32[] options_type:u8 options:table custom:bytes _ _ "
+    "intermediates:i32[] custom_offset:u64 custom_size:u64 newer_type:u8 newer_options:table _"
 )
-CUSTOM_OPTIONS_SLOT: Final = 5
 TENSOR: Final = (
     "shape:i32[] type:i8 buffer:u32 name:str quantization:table is_variable:bool sparsity:table "
     "signature:i32[] _ _ external:u32"
 )
+QUANTIZATION: Final = "_ _ scales:f32[] zeros:i64[] details:u8 _ axis:i32"
+BUFFER: Final = "data:bytes offset:u64 size:u64"
 
 _FUSED = "activation:i8"
 _HYBRID = "asymmetric:bool"
 _STRIDES = "padding:i8 stride_w:i32 stride_h:i32"
+_STRIDES_3D = "padding:i8 stride_d:i32 stride_w:i32 stride_h:i32"
+_MASKS = "begin_mask:i32 end_mask:i32 ellipsis_mask:i32 new_axis_mask:i32 shrink_axis_mask:i32"
+_SLIDING = "window:i64[] strides:i64[] spacings:i64[] dilations:i64[] paddings:i64[]"
 _DILATIONS = "dilation_w:i32=1 dilation_h:i32=1"
 _CLIPS = f"{_FUSED} cell_clip:f32 projection_clip:f32"
 _WINDOWS = "window_axes:i64[] dropped:i64[] indexed:i64[] vector_axis:i64"
-_LAYOUTS = {
-    "ADD SUB": f"{_FUSED} powers_of_two:bool=1",
-    "AVERAGE_POOL_2D L2_POOL_2D MAX_POOL_2D": f"{_STRIDES} width:i32 height:i32 {_FUSED}",
-    "BATCH_MATMUL": f"transpose_a:bool transpose_b:bool {_HYBRID}",
-    "BIDIRECTIONAL_SEQUENCE_LSTM": f"{_CLIPS} merge:bool time_major:bool=1 {_HYBRID}",
-    "BIDIRECTIONAL_SEQUENCE_RNN": f"time_major:bool {_FUSED} merge:bool {_HYBRID}",
-    "BUCKETIZE": "boundaries:f32[]",
-    "CALL_ONCE": "body_graph:i32",
-    "CONCATENATION": f"axis:i32 {_FUSED}",
-    "CONV_2D": f"{_STRIDES} {_FUSED} {_DILATIONS} sum_type:i8",
-    "CONV_3D CONV_3D_TRANSPOSE": (
-        f"padding:i8 stride_d:i32 stride_w:i32 stride_h:i32 {_FUSED} dilation_d:i32=1 {_DILATIONS}"
-    ),
-    "CUMSUM": "exclusive:bool reverse:bool",
-    "DEPTH_TO_SPACE SPACE_TO_DEPTH": "block:i32",
-    "DEPTHWISE_CONV_2D": f"{_STRIDES} _ {_FUSED} {_DILATIONS}",
-    "DIV L2_NORMALIZATION MUL": _FUSED,
-    "FAKE_QUANT": "low:f32 high:f32 bits:i32 narrow:bool",
-    "FULLY_CONNECTED": f"{_FUSED} shuffled:bool keep_dims:bool {_HYBRID}",
-    "GATHER": "axis:i32 batch_dims:i32",
-    "GELU": "approximate:bool",
-    "HASHTABLE": "table:i32",
-    "IF": "then_graph:i32 else_graph:i32",
-    "LEAKY_RELU": "alpha:f32",
-    "LOCAL_RESPONSE_NORMALIZATION": "radius:i32 bias:f32 alpha:f32 beta:f32",
-    "LSTM": f"{_CLIPS} basic:bool {_HYBRID}",
-    "MEAN SUM REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD": "keep_dims:bool",
-    "MIRROR_PAD": "mode:i8",
+_NEWER = 256
+_OPTIONS = [  # The operators, their options' code in the first or the newer union, and the fields.
+    ("ADD", 11, f"{_FUSED} powers_of_two:bool=1"),
+    ("ARG_MAX", 40, "_"),
+    ("ARG_MIN", 57, "_"),
+    ("AVERAGE_POOL_2D L2_POOL_2D MAX_POOL_2D", 5, f"{_STRIDES} width:i32 height:i32 {_FUSED}"),
+    ("BATCH_MATMUL", 101, f"transpose_a:bool transpose_b:bool {_HYBRID}"),
+    ("BIDIRECTIONAL_SEQUENCE_LSTM", 69, f"{_CLIPS} merge:bool time_major:bool=1 {_HYBRID}"),
+    ("BIDIRECTIONAL_SEQUENCE_RNN", 70, f"time_major:bool {_FUSED} merge:bool {_HYBRID}"),
+    ("BUCKETIZE", 115, "boundaries:f32[]"),
+    ("CALL_ONCE", 103, "body_graph:i32"),
+    ("CAST", 37, "_ _"),
+    ("CONCATENATION", 10, f"axis:i32 {_FUSED}"),
+    ("CONV_2D", 1, f"{_STRIDES} {_FUSED} {_DILATIONS} sum_type:i8"),
+    ("CONV_3D CONV_3D_TRANSPOSE", 106, f"{_STRIDES_3D} {_FUSED} dilation_d:i32=1 {_DILATIONS}"),
+    ("CUMSUM", 102, "exclusive:bool reverse:bool"),
+    ("DEPTH_TO_SPACE", 94, "block:i32"),
+    ("DEPTHWISE_CONV_2D", 2, f"{_STRIDES} _ {_FUSED} {_DILATIONS}"),
+    ("DIV", 29, _FUSED),
+    ("FAKE_QUANT", 58, "low:f32 high:f32 bits:i32 narrow:bool"),
+    ("FULLY_CONNECTED", 8, f"{_FUSED} shuffled:bool keep_dims:bool {_HYBRID} _ !quant_spec:u8[]"),
+    ("GATHER", 23, "axis:i32 batch_dims:i32"),
+    ("GELU", 116, "approximate:bool"),
+    ("HASHTABLE", 107, "table:i32 _ _"),
+    ("IF", 92, "then_graph:i32 else_graph:i32"),
+    ("L2_NORMALIZATION", 12, _FUSED),
+    ("LEAKY_RELU", 75, "alpha:f32"),
+    ("LOCAL_RESPONSE_NORMALIZATION", 13, "radius:i32 bias:f32 alpha:f32 beta:f32"),
+    ("LSTM", 14, f"{_CLIPS} basic:bool {_HYBRID}"),
+    ("MEAN SUM REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD", 27, "keep_dims:bool"),
+    ("MIRROR_PAD", 77, "mode:i8"),
+    ("MUL", 21, _FUSED),
     # The runtime keeps only the low half of each seed.
-    "MULTINOMIAL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM": "seed:i32 seed2:i32",
-    "ONE_HOT": "axis:i32",
-    "PACK UNPACK": "_ axis:i32",
-    "RESHAPE": "new_shape:i32[]",
-    "RESIZE_BILINEAR": "_ _ align_corners:bool half_pixel:bool",
-    "RESIZE_NEAREST_NEIGHBOR": "align_corners:bool half_pixel:bool",
-    "REVERSE_SEQUENCE": "axis:i32 batch_axis:i32",
-    "RNN": f"{_FUSED} {_HYBRID}",
-    "SOFTMAX": "beta:f32",
-    "SQUEEZE": "axes:i32[]",
-    "STABLEHLO_COMPOSITE": "_ body_graph:i32",
-    "STABLEHLO_GATHER": f"{_WINDOWS} window:i64[]",
-    "STABLEHLO_PAD": "before:i64[] after:i64[] between:i64[]",
-    "STABLEHLO_REDUCE_WINDOW": (
-        "window:i64[] strides:i64[] spacings:i64[] dilations:i64[] paddings:i64[] combiner:i32"
-    ),
-    "STABLEHLO_SCATTER": f"_ {_WINDOWS} _ combiner:i32",
-    "STRIDED_SLICE": (
-        "begin_mask:i32 end_mask:i32 ellipsis_mask:i32 new_axis_mask:i32 shrink_axis_mask:i32 "
-        "offset:bool"
-    ),
-    "SVDF": f"rank:i32 {_FUSED} {_HYBRID}",
-    "TRANSPOSE_CONV": f"{_STRIDES} {_FUSED} sum_type:i8",
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": f"{_CLIPS} time_major:bool {_HYBRID} diagonal:bool",
-    "UNIDIRECTIONAL_SEQUENCE_RNN": f"time_major:bool {_FUSED} {_HYBRID}",
-    "VAR_HANDLE": "container:str name:str",
-    "WHILE": "cond_graph:i32 body_graph:i32",
-}
-LAYOUTS: Final = {op: layout for ops, layout in _LAYOUTS.items() for op in ops.split()}
-"""The options in slot order. A `_` is one that the tensors imply."""
+    ("MULTINOMIAL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM", 114, "seed:i32 seed2:i32"),
+    ("ONE_HOT", 61, "axis:i32"),
+    ("PACK", 59, "_ axis:i32"),
+    ("RESHAPE", 17, "new_shape:i32[]"),
+    ("RESIZE_BILINEAR", 15, "_ _ align_corners:bool half_pixel:bool"),
+    ("RESIZE_NEAREST_NEIGHBOR", 74, "align_corners:bool half_pixel:bool"),
+    ("REVERSE_SEQUENCE", 87, "axis:i32 batch_axis:i32"),
+    ("RNN", 7, f"{_FUSED} {_HYBRID}"),
+    ("SHAPE", 55, "_"),
+    ("SOFTMAX", 9, "beta:f32"),
+    ("SPACE_TO_DEPTH", 19, "block:i32"),
+    ("SPARSE_TO_DENSE", 50, "_"),
+    ("SPLIT", 35, "_"),
+    ("SPLIT_V", 79, "_"),
+    ("SQUEEZE", 30, "axes:i32[]"),
+    ("STABLEHLO_COMPOSITE", _NEWER + 21, "_ body_graph:i32 _ _ _"),
+    ("STABLEHLO_GATHER", _NEWER + 16, f"{_WINDOWS} window:i64[] _"),
+    ("STABLEHLO_PAD", _NEWER + 10, "before:i64[] after:i64[] between:i64[]"),
+    ("STABLEHLO_REDUCE_WINDOW", _NEWER + 13, f"{_SLIDING} combiner:i32"),
+    ("STABLEHLO_SCATTER", _NEWER + 7, f"_ {_WINDOWS} _ combiner:i32"),
+    ("STRIDED_SLICE", 32, f"{_MASKS} offset:bool"),
+    ("SUB", 28, f"{_FUSED} powers_of_two:bool=1"),
+    ("SVDF", 6, f"rank:i32 {_FUSED} {_HYBRID}"),
+    ("TRANSPOSE_CONV", 49, f"{_STRIDES} {_FUSED} sum_type:i8"),
+    ("UNIDIRECTIONAL_SEQUENCE_LSTM", 71, f"{_CLIPS} time_major:bool {_HYBRID} _"),
+    ("UNIDIRECTIONAL_SEQUENCE_RNN", 31, f"time_major:bool {_FUSED} {_HYBRID}"),
+    ("UNIQUE", 80, "_"),
+    ("UNPACK", 64, "_ axis:i32"),
+    ("VAR_HANDLE", 111, "container:str name:str"),
+    ("WHILE", 93, "cond_graph:i32 body_graph:i32"),
+]
+_LAYOUTS = {op: (code, layout) for ops, code, layout in _OPTIONS for op in ops.split()}
 
 _CHOICES = {
     "activation": ["none", "relu", "relu_n1_to_1", "relu6", "tanh", "sign_bit"],
@@ -134,14 +149,20 @@ _CHOICES = {
 _EMPTY_TABLE = b"\x08\0\0\0\x04\0\x04\0\x04\0\0\0"
 
 
-def read_options(op: str, table: Table | None) -> dict[str, Any]:
-    """A builtin operator's options, with names for enumerated values."""
-    options = (table or Table.root(_EMPTY_TABLE)).record(LAYOUTS.get(op, ""))
-    if table is None and "powers_of_two" in options:  # LiteRT zeroes options that are absent.
-        options["powers_of_two"] = False
+def read_options(op: str, operator: Mapping[str, Any]) -> Options:
+    """Of a builtin operator, with names for enumerated values."""
+    tables: dict[int, Table | None] = {
+        operator["options_type"]: operator["options"],
+        operator["newer_type"] + _NEWER: operator["newer_options"],
+    }
+    own = operator["newer_type"] + _NEWER if operator["newer_type"] else operator["options_type"]
+    code, layout = _LAYOUTS.get(op, (own, ""))
+    if not (table := tables.get(code)):  # LiteRT zeroes absent options, and another operator's.
+        table, layout = Table.root(_EMPTY_TABLE), layout.replace("bool=1", "bool")
+    options = table.fields(layout)
     for key in options.keys() & _CHOICES.keys():
         options[key] = named(key, options[key], _CHOICES[key])
-    return options
+    return options, table.unhandled(layout)
 
 
 def named(role: str, code: int, names: list[str]) -> str:

@@ -71,11 +71,9 @@ def _bytes(buffers: Sequence[Table], index: int) -> Array:
         return np.zeros(0, np.uint8)
     if index >= len(buffers):
         raise FerryError(f"refers to buffer {index}, but there are {len(buffers)}")
-    buffer = buffers[index]
-    offset = buffer.scalar(1, "u64")  # Large models keep their weights behind the flatbuffer.
-    return (
-        buffer.bytes_at(offset, buffer.scalar(2, "u64")) if offset > 1 else buffer.vector(0, "u8")
-    )
+    data, offset, size = buffers[index].record(schema.BUFFER).values()
+    # Large models keep their weights behind the flatbuffer.
+    return buffers[index].bytes_at(offset, size) if offset > 1 else np.asarray(data)
 
 
 def _elements(raw: Array, element: str, dtype: DType, count: int) -> Array:
@@ -108,9 +106,10 @@ def _strings(raw: Array, count: int) -> Array:
 def _quantization(table: Table | None, dtype: DType, constant: bool) -> Quantization | None:
     if table is None or dtype.kind not in "iu":
         return None
-    if table.scalar(4, "u8") > 1:
+    scales, zeros, details, axis = table.record(schema.QUANTIZATION).values()
+    if details > 1:
         raise FerryError("it is quantized in blocks or along several axes, which is not converted")
-    scales, zeros = table.vector(2, "f32"), table.vector(3, "i64")
+    scales, zeros = np.array(scales, np.float32), np.array(zeros, np.int64)
     if constant and scales.tolist() == [0]:  # As the old converter wrote a tensor of zeros.
         scales = np.finfo(np.float32).tiny.reshape(1)
     if scales.tolist() in ([], [0]) or (dtype.itemsize > 2 and not np.isfinite(scales).all()):
@@ -121,7 +120,7 @@ def _quantization(table: Table | None, dtype: DType, constant: bool) -> Quantiza
         raise FerryError("has a scale that is negative or not finite")
     if (zeros.astype(dtype) != zeros).any():
         raise FerryError(f"has a zero point that does not fit {dtype}")
-    return Quantization(dtype, scales, np.broadcast_to(zeros, scales.shape), table.scalar(6, "i32"))
+    return Quantization(dtype, scales, np.broadcast_to(zeros, scales.shape), axis)
 
 
 def _densified(

@@ -8,7 +8,14 @@ from typing import Any, Final
 from onnx_ferry.converters.flatbuffer import Table
 from onnx_ferry.converters.limits import check_nesting
 from onnx_ferry.converters.scopes import close_main
-from onnx_ferry.converters.source import Obstacle, SourceGraph, SourceModel, SourceNode, TensorKey
+from onnx_ferry.converters.source import (
+    Obstacle,
+    SourceGraph,
+    SourceModel,
+    SourceNode,
+    TensorKey,
+    unhandled,
+)
 from onnx_ferry.converters.tosa import schema
 from onnx_ferry.converters.tosa.signatures import check_signature
 from onnx_ferry.converters.tosa.tensors import TosaTensor, read_shape, read_tensor
@@ -95,12 +102,15 @@ class _Reader:
             fields["inputs"],
             fields["outputs"],
         )
-        attributes = _attributes(op, fields)
+        own = fields["attribute"] if fields["attribute_type"] == fields["op"] else None
+        layout = schema.ATTRIBUTES.get(op, "")
+        attributes = _with_names(own.fields(layout)) if own else {}
         if op == "CUSTOM":  # No rule has this name, so the refusal lists it.
             op = f"CUSTOM {attributes.get('operator_name', '')!r}"
         elif op == "VARIABLE":  # The tensor says all that the declaration does.
             inputs = outputs = []
         node = SourceNode(op, outputs[0] if outputs else place, inputs, outputs, attributes)
+        self._invalid += unhandled(node, own.unhandled(layout) if own else [])
         with located(node):
             _check_declared(inputs + outputs, tensors)
             for role in [role for role in attributes if role.endswith("_graph")]:
@@ -132,13 +142,10 @@ def _keys(tensors: list[TosaTensor]) -> list[str]:
     return [] if any(x.variable for x in tensors) else [x.name for x in tensors]
 
 
-def _attributes(op: str, fields: Mapping[str, Any]) -> dict[str, Any]:
-    table = fields["attribute"]
-    if op not in schema.ATTRIBUTES or table is None or fields["attribute_type"] != fields["op"]:
-        return {}
+def _with_names(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: schema.name_of(value, names) if (names := schema.ENUMERATIONS.get(name)) else value
-        for name, value in table.record(schema.ATTRIBUTES[op]).items()
+        for name, value in attributes.items()
     }
 
 

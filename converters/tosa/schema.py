@@ -56,10 +56,10 @@ REGION: Final = "name:str blocks:table[]"
 BLOCK: Final = (
     "name:str operators:table[] tensors:table[] inputs:str[] outputs:str[] shapes:table[]"
 )
-OPERATOR: Final = "op:u32 attribute_type:u8 attribute:table inputs:str[] outputs:str[]"
+OPERATOR: Final = "op:u32 attribute_type:u8 attribute:table inputs:str[] outputs:str[] _"
 TENSOR: Final = (
     "name:str shape:i32[] type:u32 data:bytes variable:bool is_unranked:bool variable_name:str "
-    "offset:u64 size:u64 scale_type:u32"
+    "offset:u64 size:u64 scale_type:u32 _ _ _ _"
 )
 SHAPE: Final = "name:str rank:u32 data:bytes"
 
@@ -75,12 +75,13 @@ ATTRIBUTES: Final = {
     "CAST": "input_unsigned:bool",
     "CLAMP": "min_val:u8[] max_val:u8[] nan_mode:u32",
     "COND_IF": "then_graph:str else_graph:str",
-    "CUSTOM": "operator_name:str",
-    "FFT2D": "inverse:bool",
+    "CUSTOM": "operator_name:str _ _",
+    "FFT2D": "inverse:bool _",
     "MAX_POOL2D": "kernel:i32[] stride:i32[] pad:i32[] nan_mode:u32",
     "RESCALE": "scale32:bool rounding_mode:u32 per_channel:bool input_unsigned:bool "
     "output_unsigned:bool",
     "RESIZE": "mode:u32",
+    "RFFT2D": "_",
     "TRANSPOSE": "perms:i32[]",
     "TRANSPOSE_CONV2D": "out_pad:i32[] stride:i32[] local_bound:bool acc_type:u32",
     "WHILE_LOOP": "cond_graph:str body_graph:str",

@@ -130,7 +130,7 @@ def test_one_format_under_the_identifier_of_another(tmp_path):
     tosa, ms = tosa_samples(tmp_path)[0], nnacl_samples(tmp_path)[0]
     assert isinstance(outcome(tmp_path, tosa.replace(b"TOSA", b"MSL2", 1)), str)
     # Which field fails first depends on where the writer happened to put it.
-    assert re.search("TOSA|damaged", outcome(tmp_path, ms.replace(b"MSL2", b"TOSA", 1)))
+    assert re.search("TOSA|damaged|schema", outcome(tmp_path, ms.replace(b"MSL2", b"TOSA", 1)))
     assert "not a TensorFlow.js model" in outcome(tmp_path, b'{"name": "a-package"}')
 
 

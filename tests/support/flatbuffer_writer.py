@@ -1,7 +1,7 @@
 """Writes flatbuffers from nested `(table name, values)` pairs, with no code of the product's.
 
 A table's fields are `name:kind` in slot order. A kind is a NumPy type code, `str` or `table`, and
-`[]` makes it a vector.
+`[]` makes it a vector. Any table may also have the field `later`, in a slot that no schema has yet.
 """
 
 import flatbuffers
@@ -31,7 +31,7 @@ def serialized(tables, root, identifier):
     builder.ForceDefaults(True)
 
     def table(name, values):
-        fields = tables.get(name, {})
+        fields = tables.get(name, {}) | ({"later": (40, "i4")} if "later" in values else {})
         written = [(*fields[key], payload(fields[key][1], x)) for key, x in values.items()]
         builder.StartObject(max((slot + 1 for slot, _ in fields.values()), default=0))
         for slot, kind, item in written:

@@ -64,10 +64,11 @@ TABLES = spread(
         ),
         "LSTM": (
             "bidirectional:? has_bias:? input_size:i8 hidden_size:i8 _ _ _ zoneout_cell:f4 "
-            "zoneout_hidden:f4"
+            "zoneout_hidden:f4 proj_size:i8"
         ),
         "MatMulFusion": f"transpose_a:? transpose_b:? {_ACT}",
         "PadFusion": "_ padding_mode:i1 constant_value:f4",
+        "PReLUFusion": "channel_shared:?",
         "PowFusion": "scale:f4 shift:f4",
         "QuantDTypeCast": "src_t:i8 dst_t:i8 axis:i8",
         "Range": "d_type:i8 start:i8 limit:i8 delta:i8",
@@ -98,7 +99,8 @@ TABLES = spread(
             "clusters:f4[] name:str huffman:? packing:i4 external:table[]"
         ),
         "QuantParam": (
-            "scale:f8 zero_point:i4 _ _ _ bits:i4 inited:? var_corr:f4 mean_corr:f4 dst_dtype:i4"
+            "scale:f8 zero_point:i4 _ _ _ bits:i4 inited:? var_corr:f4 mean_corr:f4 dst_dtype:i4 "
+            "round_type:i4 multiplier:i4"
         ),
         "ExternalData": "_ location:str",
     }

@@ -21,6 +21,7 @@ from onnx_ferry.converters.nnacl.int8.operands import (
     target_of,
 )
 from onnx_ferry.converters.nnacl.layers import check_images, on_rows
+from onnx_ferry.converters.nnacl.tensor import declared
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import pad_image
@@ -111,6 +112,12 @@ def _layer(
     """The result's channels are last, and the weights may have a scale and zero point for each."""
     require(bias is None or bias.dtype == np.int32)
     source, target = source_of(context, x), target_of(context)
+    encoding = declared(context.declared_input()).quantization
+    if "Conv" in context.node.op and encoding and encoding.multiplier_type != 1:
+        raise FerryError(
+            "its input asks for a single-precision multiplier, with which the runtime's results "
+            "are corrupt; --qdq converts what the layer means"
+        )
     stored = int8_scales(context.declared_input(1))
     zeros = stored.zero_points
     sums = add_up(x, weights, (source.zero, 0 if np.ptp(zeros) else stored.zero))

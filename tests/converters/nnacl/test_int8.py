@@ -45,6 +45,15 @@ def test_transposed_convolutions_that_the_runtime_corrupts(outputs, group, seed,
     assert np.abs(got.astype(int) - close).max() <= 1 < len(np.unique(got))
 
 
+def test_a_multiplier_that_the_runtime_corrupts_converts_only_as_qdq(convert):
+    case = drawn("conv")
+    want = run(convert(case, qdq=True), *case.feeds, route="portable")
+    case.operands[0].fields["quant"][0][1]["multiplier"] = 0
+    with pytest.raises(ferry.FerryError, match=r"single-precision multiplier.*--qdq"):
+        convert(case)
+    assert_identical(run(convert(case, qdq=True), *case.feeds, route="portable"), want)
+
+
 def test_a_large_average_does_not_overflow(convert):
     x = Stored(np.full((1, 40, 40, 16), 120, np.int8), quant=channels(0.1, 3))
     case = node("AvgPoolFusion", [x], x, global_=True)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 import onnx_ferry as ferry
 from onnx_ferry import FerryError
@@ -207,6 +208,19 @@ def test_a_batch_that_does_not_fit_the_state_is_refused(convert):
         convert(graph, {"g0t0": [7, x.shape[1]]})
 
 
+def test_an_unhandled_option_is_no_obstacle_if_it_is_empty_or_cut_off(convert):
+    graph = Graph()
+    y = graph.add("FULLY_CONNECTED", fed(X), X, out=Tensor("float32", name="y"), quant_spec=b"")
+    graph.add("NEG", y, later=1)
+    assert_identical(run(convert(graph, outputs=["y"]), X, route="portable"), [X @ X.T])
+
+
+def _with_zero_points(op, zero):
+    x = fed(np.ones((1, 1, 1, 3), np.int8), scale=1)
+    shape = (2, 1, 1, 3) if op == "CONV_2D" else (2, 3)
+    return single(op, x, constant(np.ones(shape, np.int8), scale=np.ones_like(zero), zero=zero))
+
+
 def _recursive():
     graph = Graph(fed(X))
     graph.add("IF", [True], *graph.inputs, out=Tensor("float32"), then=graph, otherwise=graph)
@@ -233,6 +247,21 @@ def _recursive():
         (single("EXP", fed(np.complex64(X))), "not converted for complex numbers"),
         (single("TFLite_Detection_PostProcess", fed(X), custom=b"\1\2"), "options are damaged"),
         (single("MaxUnpooling2D", fed(X), custom=b"\1"), "options are cut short"),
+        (
+            single("FULLY_CONNECTED", fed(X), X, quant_spec=b"\1"),
+            r"FULLY_CONNECTED\): sets quant_spec",
+        ),
+        (single("ADD", fed(X), X, later=1), r"ADD\): sets field 40 of a later schema"),
+        (single("NEG", fed(X), later=1), r"NEG\): sets field 40"),
+        (single("NEG", fed(X, fields={"later": 1})), "tensor 0: sets field 40"),
+        (single("Mfcc", fed(X), custom=flexbuffers.Dumps({"_T": 1, "mel": 2})), "sets mel, which"),
+        (_with_zero_points("CONV_2D", 3), "zero point, which LiteRT ignores"),
+        (_with_zero_points("FULLY_CONNECTED", [0, 3]), "zero point, which LiteRT ignores"),
+        (
+            single("STRIDED_SLICE", fed(X), [0], [1], [1], offset=True, new_axis=1),
+            "one plain index",
+        ),
+        (single("STRIDED_SLICE", fed(X[0]), [2], [2], [1], offset=True), "must lie inside"),
         (serialize(single("ABS", fed(X)), version=2), "schema version 2"),
     ],
     ids=lambda item: item if isinstance(item, str) else "",

@@ -46,6 +46,15 @@ def test_unknown_features_are_refused():
         convert(single("ABS", X, out=X), features=1 << 9)
 
 
+def test_fields_of_a_later_schema_are_refused():
+    block = single("ABS", X, out=X)
+    block.operators[0]["attribute"][1]["later"] = 1
+    with pytest.raises(FerryError, match=r"\(ABS\): sets field 40 of a later schema"):
+        convert(block)
+    with pytest.raises(FerryError, match="sets field 40"):
+        convert(constant_block(data=X.tobytes(), later=1))
+
+
 def test_one_refusal_names_all_that_is_unsupported():
     block = Block()
     x = block.input(X, element="FP8E4M3")

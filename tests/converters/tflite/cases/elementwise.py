@@ -153,6 +153,24 @@ def cast(draw, source, target):
     return single("CAST", draw.input(source, 16, span=60), out=Tensor(target))
 
 
+@cases("float16 float32 float64", "int8 uint8 int16 uint16 int32 uint32 int64")
+def cast_beyond(draw, source, target):
+    limits = np.iinfo(target)
+    edges = [
+        limits.min,
+        limits.max,
+        limits.min - 1.5,
+        limits.max + 1.0,
+        -0.9,
+        np.inf,
+        -np.inf,
+        np.nan,
+    ]
+    spread = draw.rng.uniform(-1, 1, 4 * draw.many) * 2.0 ** draw.rng.integers(0, 70, 4 * draw.many)
+    with np.errstate(over="ignore"):
+        return single("CAST", fed(np.array([*edges, *spread]).astype(source)), out=Tensor(target))
+
+
 @cases(["float32"], ["int32", "uint8"])
 @cases(["int32", "uint8"], ["float32", "int16"])
 def bitcast(draw, source, target):

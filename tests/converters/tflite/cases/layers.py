@@ -39,6 +39,16 @@ def convolution(draw, kind):
     return single("CONV_2D", x, w, b, out=draw.scaled(dtype, 30), **options)
 
 
+@cases("CONV_2D TRANSPOSE_CONV FULLY_CONNECTED", "int32 int64")
+def unstated_bias_type(draw, op, dtype):
+    x = draw.input("int16", 1, 8, 4 * draw.many, 4)
+    w = draw.weights("int8", 4, *[1, 1] * ("CONV" in op), 4)
+    options = {"stride_h": 1, "stride_w": 1} if "CONV" in op else {"fused": "NONE"}
+    options |= {"dilation_h": 1, "dilation_w": 1} if "2D" in op else {}
+    inputs = [list(x.shape), w, x] if op == "TRANSPOSE_CONV" else [x, w]
+    return single(op, *inputs, draw.bias(x, w, 4, dtype), out=draw.scaled("int16", 20), **options)
+
+
 @cases(KINDS)
 def depthwise(draw, kind):
     (dtype, stored), multiplier = types(kind), draw.number(1, 2)

@@ -69,6 +69,30 @@ def from_shapes(draw):
     return g.returning(g.add("FILL", both, 2.5, out=x.like()), counted, hot, where)
 
 
+@cases([False, True], ["constant", "fed"])
+def masked_slices(draw, offset, bounds):
+    """With `offset`, LiteRT fills its result only if that lies inside the input."""
+    g, x, results = Graph(), draw.input("float32", 5, 6), []
+    for _ in range(12):
+        masks = {key: draw.number(0, 3) for key in ["begin", "shrink", "end"][: 3 - offset]}
+        steps = [1 if masks["shrink"] >> axis & 1 else draw.pick(1, 2, -1, -2) for axis in (0, 1)]
+        begin = [draw.pick(2, -3) for _ in steps]
+        end = [
+            np.sign(step) * 2 if offset else draw.pick(4, -1, 9) if step > 0 else 0
+            for step in steps
+        ]
+        given = [fed(np.int32(begin)) if bounds == "fed" else begin, np.int32(end)]
+        results.append(g.add("STRIDED_SLICE", x, *given, steps, offset=offset, **masks))
+    return g.returning(*results)
+
+
+@cases()
+def float_ranges(draw):
+    g, ranges = Graph(), [(0, 1, 0.01), (1, -0.2, -0.1), (0, draw.number(1, 9) * 0.3, 0.3)]
+    g.tolerance = 0
+    return g.returning(*(g.add("RANGE", a, fed(b), c) for a, b, c in np.float32(ranges)))
+
+
 @cases(["float32", "int8", "int64"])
 def unique(draw, dtype):
     x, index = draw.input(dtype, 30), draw.pick("int32", "int64")
