@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Final, Self
 import onnx
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.ranges import Range
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -124,6 +125,10 @@ class Operator(ABC):
     ) -> Value | Sequence[Value | None]:
         """The first input's gradient or each input's, given each output's. None is zero."""
         raise FerryError(f"{self.op_type} has no gradient")
+
+    def result_range(self, inputs: Sequence[Value], ranges: Sequence[Range]) -> Range:
+        """What the outputs hold before they wrap around, if the inputs lie in `ranges`."""
+        return Range()
 
     def pointwise_input(self, inputs: Sequence[TensorType]) -> int | None:
         """The input, if any, that the outputs follow place by place, and so can be transposed."""

@@ -17,6 +17,7 @@ from onnx_ferry.graphs.building.idioms import (
     zeros,
 )
 from onnx_ferry.graphs.operator import attribute
+from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType, intersect_shapes, normalize_axis
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.base import (
@@ -91,6 +92,9 @@ class BatchGather(FerryOperator):
             self.wrap_negative,
             self.out_of_range == "zero",
         )
+
+    def result_range(self, inputs: Sequence[Value], ranges: Sequence[Range]) -> Range:
+        return Range.hull([ranges[0], 0]) if self.out_of_range == "zero" else ranges[0]
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         values, indices = inputs

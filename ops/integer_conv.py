@@ -11,6 +11,7 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.operator import attribute
+from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import TensorType, static
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import AttrType, Port
@@ -24,6 +25,7 @@ from onnx_ferry.ops.integer_sums import (
     byte_by_byte,
     centred,
     check_scalars,
+    sum_range,
     sum_type,
 )
 from onnx_ferry.ops.windows import Sizes, SlidingWindow, channels_first, channels_last, per_axis
@@ -76,6 +78,9 @@ class IntegerConv(SlidingWindow):
 
     def seen_by_body(self, inputs: Sequence[TensorType]) -> list[TensorType]:
         return with_weight_shape(inputs)
+
+    def result_range(self, inputs: Sequence[Value], ranges: Sequence[Range]) -> Range:
+        return sum_range(inputs, ranges, range(1, inputs[1].ndim))
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         x, w, x_zero, w_zero = inputs

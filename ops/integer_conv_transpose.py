@@ -8,11 +8,12 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.operator import attribute
+from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import AttrType, FerryOperator, Port
 from onnx_ferry.ops.integer_conv import IntegerConv, weight_shape, with_weight_shape
-from onnx_ferry.ops.integer_sums import check_scalars, sum_type
+from onnx_ferry.ops.integer_sums import check_scalars, sum_range, sum_type
 from onnx_ferry.ops.windows import Sizes, image_of, per_axis
 
 _END: Final = np.iinfo(np.int64).max
@@ -68,6 +69,9 @@ class IntegerConvTranspose(FerryOperator):
 
     def seen_by_body(self, inputs: Sequence[TensorType]) -> list[TensorType]:
         return with_weight_shape(inputs)
+
+    def result_range(self, inputs: Sequence[Value], ranges: Sequence[Range]) -> Range:
+        return sum_range(inputs, ranges, range(1, inputs[1].ndim))
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         """The pixels of `y` that lie alike between strides are a plain convolution of `x`.

@@ -8,6 +8,7 @@ from typing import ClassVar, Final
 import numpy as np
 
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import Dim, TensorType, intersect_shapes
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import FerryOperator, Port
@@ -20,6 +21,7 @@ from onnx_ferry.ops.integer_sums import (
     byte_by_byte,
     centred,
     check_scalars,
+    sum_range,
     sum_type,
 )
 
@@ -63,6 +65,9 @@ class IntegerMatMul(FerryOperator):
         if sum_type(*inputs) == np.int64 and b.shape and isinstance(terms := b.shape[-2], int):
             seen[1] = TensorType(b.dtype, (*[None] * (len(b.shape) - 2), terms, None))
         return seen
+
+    def result_range(self, inputs: Sequence[Value], ranges: Sequence[Range]) -> Range:
+        return sum_range(inputs, ranges, [-2])
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         a, b, a_zero, b_zero = inputs

@@ -4,6 +4,7 @@ onnxruntime's uint8 x int8 products saturate on x86 without VNNI, and its int8 x
 slow there. That leaves uint8 x uint8, and floats for as long as no sum can outgrow their digits.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Final
 
@@ -11,7 +12,8 @@ import numpy as np
 import numpy.typing as npt
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.tensor_type import DType, TensorType
+from onnx_ferry.graphs.types.ranges import Range
+from onnx_ferry.graphs.types.tensor_type import DType, TensorType, static
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import Port
 
@@ -26,6 +28,19 @@ TERMS_IN_INT32: Final = 2**31 // 255**2
 
 def sum_type(*factors: TensorType) -> DType:
     return np.dtype(np.int32 if all(x.dtype in BYTES for x in factors) else np.int64)
+
+
+def sum_range(inputs: Sequence[Value], ranges: Sequence[Range], axes: Sequence[int]) -> Range:
+    """Of a layer of `x`, `w` and their zero points, which sums along these axes of `w`."""
+    (_, w, _, w_zero), x = inputs, ranges[0] - ranges[2]
+    if w.constant is not None and w_zero.constant is not None:
+        sizes = np.abs(np.subtract(w.constant, w_zero.constant, dtype=np.int32))
+        gain = int(sizes.sum(tuple(axes), np.int64).max(initial=0))
+    elif w.type.shape and (terms := static([w.shape[axis] for axis in axes])) is not None:
+        gain = (ranges[1] - ranges[3]).magnitude * math.prod(terms)
+    else:
+        return Range()
+    return x * Range(-gain, gain)
 
 
 def check_scalars(ports: Sequence[Port], inputs: Sequence[TensorType]) -> None:

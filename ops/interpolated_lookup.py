@@ -6,6 +6,7 @@ from typing import ClassVar, Final
 
 import numpy as np
 
+from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import FerryOperator, Port
@@ -39,6 +40,9 @@ class InterpolatedLookup(FerryOperator):
 
     def pointwise_input(self, inputs: Sequence[TensorType]) -> int:
         return 1
+
+    def result_range(self, inputs: Sequence[Value], ranges: Sequence[Range]) -> Range:
+        return ranges[0] * _STEPS
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         """A runtime works out all 65,536 results of a constant table once, as it loads."""

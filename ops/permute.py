@@ -8,6 +8,7 @@ import numpy.typing as npt
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.operator import attribute
+from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.base import ELEMENT_TYPES, AttrType, FerryOperator, Port, as_int
@@ -53,6 +54,9 @@ class Permute(FerryOperator):
     def launch(self, inputs: Sequence[TensorType]) -> Launch:
         order = (1,) if self.axes is None else (0, *self.axes)
         return launch("permute", (inputs[0].dtype.itemsize,), *order)
+
+    def result_range(self, inputs: Sequence[Value], ranges: Sequence[Range]) -> Range:
+        return ranges[0]
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         (x,) = inputs

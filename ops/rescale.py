@@ -1,5 +1,6 @@
 """Rescale: the fixed-point multiplication between the layers of a quantized network."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Final, Self
@@ -11,6 +12,7 @@ from onnx import TensorProto
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import after
 from onnx_ferry.graphs.operator import attribute
+from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import (
     Array,
     DType,
@@ -137,6 +139,26 @@ class Rescale(FerryOperator):
 
     def transposed(self, perm: tuple[int, ...]) -> Self:
         return replace(self, axis=perm.index(self.axis % len(perm)))
+
+    def result_range(self, inputs: Sequence[Value], ranges: Sequence[Range]) -> Range:
+        x, (multiplier, shift, bias) = (
+            inputs[0],
+            (
+                np.array([[known.low], [known.high]]) if v.constant is None else v.constant[None]
+                for v, known in zip(inputs[1:], ranges[1:], strict=True)
+            ),
+        )
+        centred = ranges[0] - self.input_zero_point
+        if not (centred + ranges[3]).fits(np.promote_types(x.dtype, np.int32)):
+            return Range(*self.bounds)
+        # By channel, at each corner of what is not constant.
+        v = np.add.outer(np.array([centred.low, centred.high], float), bias)[..., None, None, :]
+        products = v * multiplier[:, None]
+        if not np.abs(products).max(initial=0) < 2**62:
+            return Range(*self.bounds)
+        y = Range.of_array(products * _HALVINGS[shift.clip(0, MAX_SHIFT)])
+        rounded = Range(math.floor(y.low), math.ceil(y.high)) + self.output_zero_point
+        return rounded.within(Range(*self.bounds))
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         x, *vectors = inputs

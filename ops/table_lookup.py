@@ -7,6 +7,7 @@ from typing import ClassVar, Final
 import numpy as np
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import STRING, TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import ELEMENT_TYPES, FerryOperator, Port
@@ -44,6 +45,9 @@ class TableLookup(FerryOperator):
 
     def pointwise_input(self, inputs: Sequence[TensorType]) -> int:
         return 1
+
+    def result_range(self, inputs: Sequence[Value], ranges: Sequence[Range]) -> Range:
+        return ranges[0]
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         table, x = inputs

@@ -97,7 +97,7 @@ class Sampling:
         return picks.clip(0, self.size - 1).astype(np.int64)
 
     def tap_count(self, attributes: Mapping[str, Any]) -> int:
-        return 2 * math.ceil(self._width(attributes) * (1 + (attributes["mode"] == "cubic")))
+        return 2 * math.ceil(self._width(attributes) * (2 if attributes["mode"] == "cubic" else 1))
 
     def taps(self, attributes: Mapping[str, Any]) -> tuple[Array, Array]:
         """For each output pixel, the pixels that it interpolates and their weights."""
@@ -121,7 +121,7 @@ def samplings(node: Node) -> dict[int, Sampling]:
     """Those of a Resize, by axis, for the axes that change. Only they need fixed sizes."""
     x, _, scales, *_ = (*node.inputs, None, None)
     assert x is not None
-    settings, stated = node.attributes, {}
+    settings, stated = node.attributes, dict[int, Fraction]()
     if settings["keep_aspect_ratio_policy"] != "stretch":
         raise FerryError("keep_aspect_ratio_policy must be stretch")
     if scales is not None and scales.type.size != 0:

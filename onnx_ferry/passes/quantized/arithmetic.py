@@ -10,7 +10,9 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.range_analysis import assume
 from onnx_ferry.graphs.types.quantization import Quantization
+from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.passes.quantized.fixed import WIDE, Fixed
@@ -52,7 +54,7 @@ def divide(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> F
     infinite = node.op.Clip(a.values, -1, 1) * 2**30
     quotient = node.op.Where(is_zero, infinite, a.values / node.op.Where(is_zero, 1, b.values))
     scale = a.grid.step / b.grid.step
-    return Fixed.centred(quotient, scale, 2**30 * scale, a.error / b.grid.step + scale)
+    return Fixed.centred(quotient, scale, a.error / b.grid.step + scale)
 
 
 def _times(x: Fixed, factor: Array) -> Fixed:
@@ -96,7 +98,7 @@ def _sum(x: Fixed, axes: Sequence[int]) -> Fixed:
     count = math.prod(x.values.static_shape[axis] for axis in axes)
     x = x.within(2**30 // count)
     total = x.values.builder.op.ReduceSum(x.values, axes)
-    return x.holding(total, limit=x.limit * count, error=x.error * count)
+    return x.holding(total, error=x.error * count)
 
 
 def softmax(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
@@ -116,7 +118,7 @@ def softmax(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> 
     unit = min(max(2**-23 / step, y.static_shape[axes[0]] / WIDE), 2**-6)
     shares = powers.values / _sum(powers, axes).on(Quantization.of(np.int32, unit)).values
     scale = powers.grid.step / unit
-    return Fixed.centred(shares, scale, 1.0, x.error * step * 2**8 + scale)
+    return Fixed.centred(shares, scale, x.error * step * 2**8 + scale).bounded(1)
 
 
 def _standardized(x: Fixed, axes: Sequence[int], epsilon: float) -> Fixed:
@@ -136,13 +138,14 @@ def _standardized(x: Fixed, axes: Sequence[int], epsilon: float) -> Fixed:
         step = largest / _ONE + 1
         largest /= step
         unit, floor = centred / step * _ONE / largest, round(noise) / step * _ONE / largest
-    squares = Fixed.centred(unit * unit, 1, _ONE**2).on(Quantization.of(np.int32, 2 * count))
+    unit, floor = (assume(item, Range(-_ONE, _ONE)) for item in (unit, floor))
+    squares = Fixed.centred(unit * unit, 1).on(Quantization.of(np.int32, 2 * count))
     variance = op.ReduceSum(squares.values, axes) + floor * floor / 2  # Half of it, to fit.
     root = variance / _ONE + _ONE // 2
     for _ in range(min(count.bit_length() // 2 + 3, 13)):  # Newton's steps, which stay above 0.
         root = (root + variance / root) / 2
     limit = math.sqrt(count)
-    return Fixed.centred(unit * _ONE / root, math.sqrt(0.5) / _ONE, limit, limit / _ONE)
+    return Fixed.centred(unit * _ONE / root, math.sqrt(0.5) / _ONE, limit / _ONE).bounded(limit)
 
 
 def normalization(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:

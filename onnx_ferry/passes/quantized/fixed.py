@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Final, Self
@@ -10,7 +11,9 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.rewriting.range_analysis import assume, range_of
 from onnx_ferry.graphs.types.quantization import Quantization
+from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import Array, DType, TensorType, element_code
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import Rescale, fixed_point
@@ -36,8 +39,6 @@ class Fixed:
     values: Value
     grid: Quantization
     """Not always that of `values`, since a positive factor changes only this."""
-    limit: float
-    """No magnitude exceeds this."""
     error: float = 0
     """How far it may be from the tensor that it stands for."""
 
@@ -46,26 +47,31 @@ class Fixed:
             self.values.quantization = self.grid
 
     @classmethod
-    def of(cls, values: Value, grid: Quantization) -> Self:
-        known, (scale, zero) = values.constant, grid.spread(values.type)
-        if known is not None and grid.channels > 1:
-            return cls(values, grid, float(np.abs((known - zero) * scale).max()))
-        ends = grid.limits if known is None else (known.min(), known.max())
-        return cls(values, grid, max(float(np.abs((int(x) - zero) * scale).max()) for x in ends))
-
-    @classmethod
-    def centred(cls, values: Value, scale: Any, limit: float, error: float = 0) -> Self:
+    def centred(cls, values: Value, scale: Any, error: float = 0) -> Self:
         """Without a zero point."""
-        return cls(values, Quantization.of(values.dtype, scale), limit, error)
+        return cls(values, Quantization.of(values.dtype, scale), error)
 
     @classmethod
     def constant(cls, builder: Builder, real: Array) -> Self:
         if not np.isfinite(real).all():
             raise FerryError("a constant is not finite")
-        limit = float(np.abs(real).max(initial=0))
-        scale = (limit or 1) / WIDE
+        scale = (float(np.abs(real).max(initial=0)) or 1) / WIDE
         values = np.rint(real.astype(np.float64) / scale).astype(np.int32)
-        return cls.centred(builder.constant(values), scale, limit, scale / 2)
+        return cls.centred(builder.constant(values), scale, scale / 2)
+
+    @property
+    def limit(self) -> float:
+        """No magnitude exceeds this."""
+        if (real := self.real) is None:
+            steps = range_of(self.values)
+            real = np.maximum(steps.high - self.zero, self.zero - steps.low) * self.scale
+        return float(np.abs(real).max(initial=0))
+
+    def bounded(self, limit: float) -> Self:
+        """For a `limit` that ranges alone don't show. The steps before may have rounded upward."""
+        steps = math.ceil(limit / self.grid.step * (1 + 2**-4))
+        assume(self.values, Range(-steps, steps) + self.grid.zero)
+        return self
 
     @property
     def is_uniform(self) -> bool:
@@ -117,7 +123,7 @@ class Fixed:
             y = builder.constant(steps.clip(low, high).astype(grid.dtype))
         else:
             y = _rescaled(x, ratio, self.zero, grid)
-        return Fixed(y, grid, min(self.limit + error, (high - low) * grid.step), error)
+        return Fixed(y, grid, error)
 
     def within(self, largest: int, dtype: DType = _INT32) -> Fixed:
         """With one scale and no zero point, in integers up to `largest`; exactly, if they fit."""
@@ -134,21 +140,19 @@ class Fixed:
 
     def scaled(self, factor: Any) -> Fixed:
         """Times positive numbers."""
-        most = float(np.max(factor))
-        return self.holding(
-            self.values, scale=self.scale * factor, limit=self.limit * most, error=self.error * most
-        )
+        error = self.error * float(np.max(factor))
+        return self.holding(self.values, scale=self.scale * factor, error=error)
 
     def __add__(self, other: Fixed) -> Fixed:
         for a, b in ((self, other), (other, self)):
             if (offset := b.real) is not None and (moved := a._moved(offset, b.error)) is not None:
                 return moved
         a, b = aligned(self, other)
-        return a.holding(a.values + b.values, limit=a.limit + b.limit, error=a.error + b.error)
+        return a.holding(a.values + b.values, error=a.error + b.error)
 
     def __sub__(self, other: Fixed) -> Fixed:
         a, b = aligned(self, other)
-        return a.holding(a.values - b.values, limit=a.limit + b.limit, error=a.error + b.error)
+        return a.holding(a.values - b.values, error=a.error + b.error)
 
     def __mul__(self, other: Fixed) -> Fixed:
         """The 30 bits go half to each side, or else what one doesn't need goes to the other."""
@@ -156,7 +160,7 @@ class Fixed:
         a = a.within(2**15)
         b = b.within(2**30 // max(int(np.ceil(a.limit / a.scale)), 1))
         error = a.error * b.limit + b.error * a.limit
-        return Fixed.centred(a.values * b.values, a.scale * b.scale, a.limit * b.limit, error)
+        return Fixed.centred(a.values * b.values, a.scale * b.scale, error)
 
     def _moved(self, offset: Array, error: float) -> Fixed | None:
         """Plus a bias, which for sums is only another zero point."""
@@ -164,12 +168,12 @@ class Fixed:
         sizes = self.values.static_shape
         if self.values.dtype != _INT32 or sum(size > 1 for size in shape) > 1:
             return None
-        steps, limit = offset / self.scale, self.limit + float(np.abs(offset).max())
+        steps = offset / self.scale
         if np.broadcast_shapes(shape, sizes) != sizes or np.abs(steps).max() > 2**30:
             return None
         error += self.error + float(np.abs((steps - np.rint(steps)) * self.scale).max())
         zero = self.zero - np.rint(steps).astype(np.int64)
-        return self.holding(self.values, zero=zero, limit=limit, error=error)
+        return self.holding(self.values, zero=zero, error=error)
 
 
 def aligned(*parts: Fixed) -> list[Fixed]:

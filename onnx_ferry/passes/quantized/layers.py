@@ -125,11 +125,12 @@ def _sums(operator: FerryOperator, x: Fixed, w: Fixed, axis: int) -> Fixed:
     if zero.size > 1:  # The layer takes one zero point; the others differ by the sum of `x`.
         ones = builder.constant(np.ones(shape, np.int8))
         sums -= layer(ones, 0) * (zero - zero[0]).astype(np.int32)
-    if (real := w.real) is not None and (axis == 0 or real.ndim == 2):
-        gain = float(np.abs(np.moveaxis(real, axis, 0)).reshape(shape[axis], -1).sum(1).max())
-    else:
-        gain = w.limit * (shape[-2] if axis else math.prod(shape[1:]))
-    return Fixed.centred(sums, x.grid.step * w.grid.scales, x.limit * gain)
+    scales = w.grid.scales
+    if (real := w.real) is not None and scales.size > 1:
+        # A channel without weights fits any scale, and quantizers give it a huge one.
+        is_used = np.moveaxis(real, axis, 0).reshape(scales.size, -1).any(1)
+        scales = np.where(is_used, scales, scales.min())
+    return Fixed.centred(sums, x.grid.step * scales)
 
 
 def _pads(node: Node, spans: Any) -> tuple[int, ...]:
@@ -204,7 +205,7 @@ def _weighted(x: Fixed, axis: int, pixels: Array, weights: Array) -> Fixed:
     first, *others = (op.Gather(x.values, tap, axis=axis) * share for tap, share in taps)
     gain = float(np.abs(weights).sum(1).max())
     error = x.error * gain + x.limit * len(shares) / 2**15
-    return Fixed.centred(sum(others, first), x.scale / 2**14, x.limit * gain, error)
+    return Fixed.centred(sum(others, first), x.scale / 2**14, error).bounded(x.limit * gain)
 
 
 RULES: Final[dict[str | None, Rule]] = {

@@ -51,14 +51,13 @@ def chosen(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> F
         parts = [
             tracer.quantized(x, grid)
             if x.constant is None
-            else Fixed.of(builder.constant(quantize(x.constant, grid)), grid)
+            else Fixed(builder.constant(quantize(x.constant, grid)), grid)
             for x in floats
         ]
     integers = {x: part.values for x, part in zip(floats, parts, strict=True)}
     inputs = [x if x is None else integers.get(x, x) for x in inputs]
     values = node.op.Clip(*inputs) if node.op_type == "Relu" else node.again(*inputs)[0]
-    limit, error = max(part.limit for part in parts), max(part.error for part in parts)
-    return parts[0].holding(values, limit=limit, error=error)
+    return parts[0].holding(values, error=max(part.error for part in parts))
 
 
 def _shared_grid(tracer: Tracer, operands: list[Value]) -> Quantization | None:

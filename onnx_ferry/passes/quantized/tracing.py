@@ -122,12 +122,11 @@ class Tracer:
         x = x if x.shape == y.shape else x.reshape(y.static_shape)
         if grid is not None and grid.dtype.itemsize == 1:
             entries = builder.constant(quantize(results, grid))
-            table = Fixed.of(entries, grid)
-            return table.holding(builder.apply(TableLookup(), [entries, x])[0])
+            return Fixed(builder.apply(TableLookup(), [entries, x])[0], grid)
         # Each byte gets a point of its own, in the middle of the table.
         ordered = np.roll(results, 128) if x.dtype == np.int8 else results
         centre = 0 if x.dtype == np.int8 else 128
-        places = Fixed.of(x, Quantization.of(x.dtype, 1, centre))
+        places = Fixed(x, Quantization.of(x.dtype, 1, centre))
         places = places.on(Quantization.of(np.int16, 1 / 128))
         return interpolated(places.values, np.pad(ordered.astype(np.float64), (128, 129), "edge"))
 
@@ -140,7 +139,7 @@ def interpolated(places: Value, points: Array) -> Fixed:
     scale = (max(limit, np.abs(np.diff(points)).max()) or 1) / (2**15 - 2)
     entries = places.builder.constant(np.rint(points / scale).astype(np.int16))
     (y,) = places.builder.apply(InterpolatedLookup(), [entries, places])
-    return Fixed.centred(y, scale / 128, limit, scale / 2)
+    return Fixed.centred(y, scale / 128, scale / 2)
 
 
 def checked_quantization(node: Node) -> Quantization:
@@ -156,4 +155,4 @@ def _dequantized(node: Node) -> Fixed:
         x = x.astype(np.int8)
     if x.dtype.kind not in "iu":
         raise FerryError(f"{x.dtype} is no integer")
-    return Fixed.of(x, replace(checked_quantization(node), dtype=x.dtype))
+    return Fixed(x, replace(checked_quantization(node), dtype=x.dtype))

@@ -27,6 +27,9 @@ CONSTANTS = {
     "c2": normal(4) ** 2 + 0.1,
     "column": normal(4, 1, 1),
     "row": normal(12),
+    "deep": np.float32([[[[0.7]]]]),
+    "p8": integers(np.int8, 12, 4) * np.int8([1, 0, 1, 1]),
+    "ps": np.float32([2e-7, 1, 1e-7, 4e-7]),
     "two": np.float32(2),
     "six": np.float32(1.3),
     "level": np.float32(5000),
@@ -40,7 +43,7 @@ CONSTANTS = {
 WEIGHTS = """
     w = DequantizeLinear<axis=0>(w8, ws) t = DequantizeLinear<axis=1>(w8, ws)
     u = DequantizeLinear<axis=0>(u8, ws, uz) g = DequantizeLinear(half8, one)
-    m = DequantizeLinear<axis=1>(m8, ws)
+    m = DequantizeLinear<axis=1>(m8, ws) pruned = DequantizeLinear<axis=1>(p8, ps)
 """
 CASES = [
     "r = Conv<pads=[1,0,1,2],strides=[2,2]>(a, w, c)",
@@ -53,6 +56,8 @@ CASES = [
     "p = Add(a, b) q = Add(p, level) r = LayerNormalization(q, row)",
     "p = MatMul(a, m) r = Add(p, c)",
     "p = Transpose<perm=[0,1,3,2]>(b) q = MatMul(a, p) r = Div(q, six)",
+    "s = Add(a, b) p = Mul(s, deep) q = Flatten(p) o = Transpose(q) r = Mul(o, o)",
+    "p = MatMul(a, pruned) r = Add(p, p)",
     "r = Add(a, b)",
     "p = Sub(a, b) r = Mul(p, column)",
     "r = Mul(a, b)",
