@@ -155,7 +155,7 @@ class FerryOperator(Operator):
         from onnx_ferry.graphs.legal import legalise
 
         builder = Builder(self.op_type)
-        builder.admits_meanings = True
+        builder.admits_semantics = True
         names = [port.name for port in self.input_ports]
         for index, result in enumerate(self.body(list(map(builder.input, names, types)))):
             builder.output(f"output{index}", result)

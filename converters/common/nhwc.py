@@ -97,11 +97,11 @@ def max_pool(
     strides: Sequence[int] | None = None,
     dilations: Sequence[int] | None = None,
     padding: Padding = "valid",
-    **meanings: Any,
+    **semantics: Any,
 ) -> Value:
     """The largest element of each window. Padding never wins."""
     attributes = Window.of(x, kernel, strides, dilations).over(x, padding)
-    return channels_last(x.builder.op.MaxPool(channels_first(x), **attributes, **meanings))
+    return channels_last(x.builder.op.MaxPool(channels_first(x), **attributes, **semantics))
 
 
 def average_pool(
@@ -110,11 +110,11 @@ def average_pool(
     *,
     strides: Sequence[int] | None = None,
     padding: Padding = "valid",
-    **meanings: Any,
+    **semantics: Any,
 ) -> Value:
     """The mean of each window. Padding is not counted."""
     attributes = Window.of(x, kernel, strides, None).over(x, padding)
-    return channels_last(x.builder.op.AveragePool(channels_first(x), **attributes, **meanings))
+    return channels_last(x.builder.op.AveragePool(channels_first(x), **attributes, **semantics))
 
 
 def _known_finite(x: Value) -> bool:

@@ -13,7 +13,7 @@ Reduction = Literal["Sum", "Mean", "Prod", "Max", "Min", "SumSquare", "L1", "L2"
 
 
 def reduce(
-    x: Value, kind: Reduction, axes: Sequence[int] | None, keep_dims: bool = False, **meanings: Any
+    x: Value, kind: Reduction, axes: Sequence[int] | None, keep_dims: bool = False, **semantics: Any
 ) -> Value:
     """Reduce over `axes`: None means all, and an empty list none."""
     if kind in ("All", "Any"):
@@ -21,16 +21,16 @@ def reduce(
     axes = distinct_axes(range(x.ndim) if axes is None else axes, x.ndim)
     if not axes:
         x, axes, keep_dims = x.builder.op.Unsqueeze(x, [0]), [0], False
-    y: Value = x.builder.op[f"Reduce{kind}"](x, axes, keepdims=int(keep_dims), **meanings)
+    y: Value = x.builder.op[f"Reduce{kind}"](x, axes, keepdims=int(keep_dims), **semantics)
     return y
 
 
 def arg_extreme(
-    x: Value, kind: Literal["Max", "Min"], axis: int, keep_dims: bool = False, **meanings: Any
+    x: Value, kind: Literal["Max", "Min"], axis: int, keep_dims: bool = False, **semantics: Any
 ) -> Value:
     """The int64 position of the first largest or smallest element."""
     axis = normalize_axis(axis, x.ndim)
-    y: Value = x.builder.op[f"Arg{kind}"](x, axis=axis, keepdims=int(keep_dims), **meanings)
+    y: Value = x.builder.op[f"Arg{kind}"](x, axis=axis, keepdims=int(keep_dims), **semantics)
     return y
 
 

@@ -23,14 +23,14 @@ def _number(x: Value) -> Value:
 @RULES.add("All", "Any", "Max", "Mean", "Min", "Prod", "Sum")
 def reduction(context: Context, x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
     kind: Any = context.node.op
-    meanings = {}
+    semantics = {}
     if kind == "Mean":  # It divides first.
-        x, meanings = x.astype(FLOAT32), {"overflow": "avoid"}
+        x, semantics = x.astype(FLOAT32), {"overflow": "avoid"}
     elif kind in ("Prod", "Sum") and (x := _number(x)).dtype == INT32:
-        meanings = {"overflow": "wrap"}
+        semantics = {"overflow": "wrap"}
     elif kind in ("Max", "Min") and x.dtype == FLOAT32:
-        meanings = {"nan": "propagate"}
-    return reduce(x, kind, integers(axes, "axes"), keep_dims, **meanings)
+        semantics = {"nan": "propagate"}
+    return reduce(x, kind, integers(axes, "axes"), keep_dims, **semantics)
 
 
 @RULES.add("EuclideanNorm")

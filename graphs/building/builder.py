@@ -90,8 +90,8 @@ class _Constant(Value):
 class Builder:
     """Adds nodes to `graph`, or to the If or Loop body that is open at the time."""
 
-    admits_meanings = False
-    """Whether nodes may say what `meanings` lists, so that the graph must be legalised."""
+    admits_semantics = False
+    """Whether nodes may say what `semantics` lists, so that the graph must be legalised."""
     is_users = False
     """Whether a user's code is building, which may expect of values what arrays do."""
 

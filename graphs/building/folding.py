@@ -34,7 +34,7 @@ class FoldingBuilder(Builder):
     portable bodies. Integers that are only moved keep their quantization.
     """
 
-    admits_meanings = True
+    admits_semantics = True
     _given_elements = 0
     _folded_elements = 0
 

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from onnx.defs import OpSchema
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.building.meanings import EXTRA_TYPES, MEANINGS
+from onnx_ferry.graphs.building.semantics import EXTRA_TYPES, SEMANTICS
 from onnx_ferry.graphs.types.families import ELEMENTWISE
 from onnx_ferry.graphs.types.tensor_type import (
     STRING,
@@ -117,7 +117,7 @@ def _call(signature: Signature, inputs: tuple[_Known | None, ...]) -> Call:
         op_type=op_type,
         input=["" if x is None else f"input{i}" for i, x in enumerate(inputs)],
         output=[f"output{i}" for i in range(output_count)],
-        attribute=[item for item in attributes if item.name not in MEANINGS],
+        attribute=[item for item in attributes if item.name not in SEMANTICS],
     )
     known = {name: x for name, x in zip(node.input, inputs, strict=True) if x is not None}
     if admits_extra_types and (extra := _extra_type(schema, known.get("input0"))) is not None:

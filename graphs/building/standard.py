@@ -13,7 +13,7 @@ from onnx.defs import OpSchema
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.inference import Signature, checked_call, schema_of
-from onnx_ferry.graphs.building.meanings import MEANINGS
+from onnx_ferry.graphs.building.semantics import SEMANTICS
 from onnx_ferry.graphs.types.tensor_type import (
     FLOATS,
     STRING,
@@ -69,10 +69,10 @@ class StandardOps:
             **named: Any,
         ) -> Any:
             inputs = self._inputs(op_type, operands)
-            extended = self._builder.admits_meanings
+            extended = self._builder.admits_semantics
             attributes = tuple(
                 _statement(key, value).SerializeToString()
-                if extended and key in MEANINGS
+                if extended and key in SEMANTICS
                 else _serialized(schema, key, value)
                 for key, value in named.items()
                 if value is not None
@@ -186,7 +186,7 @@ def _attribute(schema: OpSchema, name: str, value: Any) -> onnx.AttributeProto:
 
 
 def _statement(name: str, value: str) -> onnx.AttributeProto:
-    assert value in MEANINGS[name], value
+    assert value in SEMANTICS[name], value
     return helper.make_attribute(name, value)
 
 

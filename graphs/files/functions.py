@@ -56,7 +56,7 @@ def portable_function(
 ) -> ir.Function:
     """The body of `operator` for such inputs. `rewrites` see it as a model with every type."""
     builder = _BodyBuilder(name, opset)
-    builder.admits_meanings = True
+    builder.admits_semantics = True
     parameters = [builder.input(f"input{i}", item) for i, item in enumerate(inputs)]
     for index, result in enumerate(operator.body(parameters)):
         builder.output(f"output{index}", result)

@@ -1,4 +1,4 @@
-"""The stated meanings of NaN, from kernels that keep or drop one by where it stands."""
+"""The stated semantics of NaN, from kernels that keep or drop one by where it stands."""
 
 import math
 from collections.abc import Callable

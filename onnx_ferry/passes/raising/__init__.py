@@ -33,15 +33,15 @@ from onnx_ferry.passes.preparing import (
     our_nodes,
     user_functions,
 )
-from onnx_ferry.passes.raising import bags, gathers, namesakes, scatters, unstacking
+from onnx_ferry.passes.raising import bags, gathers, one_to_one, scatters, unstacking
 from onnx_ferry.passes.raising.judge import Raise
 from onnx_ferry.passes.raising.neighbors import Neighbors
 from onnx_ferry.passes.raising.origins import origin
 from onnx_ferry.passes.raising.policy import is_better
 
 PATTERNS: Final[dict[str, tuple[int, Raise]]] = {
-    "Unique": (11, namesakes.unique),
-    "Transpose": (1, namesakes.transpose),
+    "Unique": (11, one_to_one.unique),
+    "Transpose": (1, one_to_one.transpose),
     "Split": (1, unstacking.split),
     "Slice": (10, unstacking.slices),
     "GatherND": (11, gathers.gather_nd),

@@ -24,7 +24,7 @@ _LOOKUP: Final = like.Gather("table", "indices", axis=0)
 _VECTORS: Final = ("indices", "weights", "starts", "ends", "offsets")
 
 
-class _Plan(NamedTuple):
+class _Operands(NamedTuple):
     table: Value
     indices: Value
     weights: Value | None
@@ -44,12 +44,14 @@ def loop(node: Node, judge: Judge) -> Replacement:
         return None
     if "rows" not in values:
         starts, ends = (values[x][: values["count"]].astype(np.int64) for x in ("starts", "ends"))
-        plan = _Plan(values["table"], values["indices"], values.get("weights"), starts, ends)
+        operands = _Operands(
+            values["table"], values["indices"], values.get("weights"), starts, ends
+        )
     elif values["offsets"].dtype != np.int64:
         return None
     else:
-        plan = _unpadded(node, values) if "padding" in values else _appended(node, mode, values)
-    table, indices, weights, starts, ends, is_blank, divisors = plan
+        operands = _unpadded(node, values) if "padding" in values else _appended(node, mode, values)
+    table, indices, weights, starts, ends, is_blank, divisors = operands
     if rank_of(table.ir) != 2 or table.dtype not in WIDE_FLOATS or indices.dtype not in INDICES:
         return None
 
@@ -72,20 +74,20 @@ def loop(node: Node, judge: Judge) -> Replacement:
     return [None] * len(node.outputs)
 
 
-def _appended(node: Node, mode: str, values: Mapping[str, Value]) -> _Plan:
+def _appended(node: Node, mode: str, values: Mapping[str, Value]) -> _Operands:
     op, offsets, count = node.op, values["offsets"], values["count"]
     starts, ends = offsets[:count], offsets[1 : count + 1]
-    plan = _Plan(*_lookup(node, values["rows"]), starts, ends, is_blank=starts == ends)
+    operands = _Operands(*_lookup(node, values["rows"]), starts, ends, is_blank=starts == ends)
     if mode == "sum":
-        return plan
+        return operands
     # The last bag reaches to the end of the indices, whatever its offset says.
     is_last = op.Range(0, count, 1) == values["last"]
     if mode == "max":
-        return plan._replace(ends=op.Where(is_last & (starts != ends), values["total"], ends))
-    return plan._replace(divisors=(is_last, values["total"] - starts))
+        return operands._replace(ends=op.Where(is_last & (starts != ends), values["total"], ends))
+    return operands._replace(divisors=(is_last, values["total"] - starts))
 
 
-def _unpadded(node: Node, values: Mapping[str, Value]) -> _Plan:
+def _unpadded(node: Node, values: Mapping[str, Value]) -> _Operands:
     """The padding is taken out of the indices, and the offsets move up with the rest."""
     op, given, count = node.op, values["indices"], values["count"]
     is_kept = given + (given < 0).astype(given.dtype) * values["size"] != values["padding"]
@@ -96,7 +98,9 @@ def _unpadded(node: Node, values: Mapping[str, Value]) -> _Plan:
     offsets = checked(offsets, offsets >= 0, "an offset is negative")
     moved = op.Gather(op.CumSum(op.Concat([0], is_kept.astype(np.int64), axis=0), 0), offsets)
     starts, ends = moved[:-1], moved[1:]
-    return _Plan(table, op.Gather(indices, places), weights, starts, ends, is_blank=starts >= ends)
+    return _Operands(
+        table, op.Gather(indices, places), weights, starts, ends, is_blank=starts >= ends
+    )
 
 
 def _lookup(node: Node, rows: Value) -> tuple[Value, Value, Value | None]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from onnx_ferry.graphs.types.tensor_type import BFLOAT16
 
-MEANINGS: Final = {
+SEMANTICS: Final = {
     # On Max, Min, Clip, MaxPool, ReduceMax, ReduceMin, ArgMax and ArgMin. A NaN beats every number
     # ("propagate"), loses to each ("ignore"), or wins only as the first element ("first").
     "nan": ("propagate", "ignore", "first"),

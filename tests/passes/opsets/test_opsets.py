@@ -17,7 +17,7 @@ from onnx_ferry.passes.lowering import set_opset
 from tests.support.running import assert_identical, open_session, run, run_session
 from tests.support.standard_models import op_types, parse, run_reference
 
-MODELS = Path(__file__).parents[2] / "models"
+MODELS = Path(__file__).parents[3] / "models"
 CONSTANTS = "int64[1] one = {1}, float[4] w = {1, -2, 3, 4}, int8 top = {-128}, int8 low = {15}"
 X = np.random.default_rng(0).standard_normal((3, 4)).astype(np.float32) * 3
 BYTES = np.arange(-128, 128).astype(np.int8).reshape(-1, 4)
