@@ -10,10 +10,10 @@ from functools import partial
 from onnx_ferry.ops.compiler.control import loop, otherwise, return_, when, while_
 from onnx_ferry.ops.compiler.intrinsics import ceil_div, clamp, maximum, minimum
 from onnx_ferry.ops.compiler.memory import Pointer, memcpy, stack
-from onnx_ferry.ops.compiler.types import Type, i8, i32, i64, signed, unsigned
+from onnx_ferry.ops.compiler.processor import target
+from onnx_ferry.ops.compiler.types import Type, i8, i32, i64, signed, u64, unsigned
 from onnx_ferry.ops.compiler.values import Value, select, variable
 from onnx_ferry.ops.kernels.host import Call, entry_point
-from onnx_ferry.ops.kernels.scaling import scale_narrow, scale_wide
 
 _LANES = 16
 _TASK_ELEMENTS = 1 << 17
@@ -74,7 +74,7 @@ def main(call: Call, input_size: int, is_signed: bool, output_size: int) -> None
         select(shared, 1, count), select(shared, total, x.size(axis + 1)), *vectors
     )
     source = x.data.view((signed if is_signed else unsigned)(input_size))
-    target = call.output(0, x.shape, x.rank).view(signed(output_size))
+    result = call.output(0, x.shape, x.rank).view(signed(output_size))
     with when(total == 0):
         return_()
 
@@ -83,11 +83,11 @@ def main(call: Call, input_size: int, is_signed: bool, output_size: int) -> None
         value = x.to(wide) + (bias.to(wide) - input_zero.to(wide))
         y = arithmetic(value, multiplier, shift, double_round != 0)
         zero, least, largest = (number.to(y.type) for number in (output_zero, low, high))
-        return clamp(y + zero, least, largest).to(target.element)
+        return clamp(y + zero, least, largest).to(result.element)
 
     def run(arithmetic: Callable[..., Value]) -> None:
         for start, end in call.parallel_ranges(total, _TASK_ELEMENTS):
-            scale = partial(_map_vectors, partial(scaled, arithmetic), source, target, end)
+            scale = partial(_map_vectors, partial(scaled, arithmetic), source, result, end)
             with when((channels.run >= _LONG_RUN) | (channels.count == 1)):
                 _scale_runs(scale, channels, start, end)
             with otherwise():
@@ -95,9 +95,36 @@ def main(call: Call, input_size: int, is_signed: bool, output_size: int) -> None
 
     if input_size < 8:
         with when(_is_narrow(channels, (1 << 8 * input_size) + abs(input_zero), output_zero)):
-            run(scale_narrow)
+            run(_scale_narrow)
             return_()
-    run(scale_wide)
+    run(_scale_wide)
+
+
+def _scale_wide(value: Value, multiplier: Value, shift: Value, double_round: Value) -> Value:
+    """`value * multiplier / 2**shift` as the operator defines it, in int64. `shift` is in 0..63."""
+    value, multiplier, shift = (operand.to(i64) for operand in (value, multiplier, shift))
+    half = ((1 << shift).to(u64) >> 1).to(i64)
+    nudge = _rounds_twice(shift, double_round) << 30
+    return (value * multiplier + select(value < 0, half - nudge, half + nudge)) >> shift
+
+
+def _scale_narrow(value: Value, multiplier: Value, shift: Value, double_round: Value) -> Value:
+    """The same on int32 lanes, provided that no shift is 0, no multiplier is negative, and
+    twice each result fits int32.
+
+    It takes three steps, of which only the first, by up to 31 places, needs 64 bits. Rounding half
+    up is shifting by one place less, then halving upwards. Double rounding's -2**30 is 2**30 before
+    the first step and -1 after it.
+    """
+    twice, first = _rounds_twice(shift, double_round), minimum(shift - 1, 31)
+    y = target().isa.multiply_shift(value, multiplier, twice << 30, first)
+    y = (y - (twice & (value < 0).to(i32))) >> (shift - 1 - first)
+    return y - (y >> 1)
+
+
+def _rounds_twice(shift: Value, double_round: Value) -> Value:
+    """1 or 0. A comparison would pass through a mask, which takes shuffles to widen."""
+    return double_round.to(shift.type.element) & shift >> 5
 
 
 def _vector(call: Call, index: int, element: Type, channels: Value) -> _Vector:
@@ -112,7 +139,7 @@ def _vector(call: Call, index: int, element: Type, channels: Value) -> _Vector:
 
 
 def _is_narrow(channels: _Channels, largest_input: Value, output_zero: Value) -> Value:
-    """Whether the provisos of `scale_narrow` hold, whatever the elements are."""
+    """Whether the provisos of `_scale_narrow` hold, whatever the elements are."""
     shift, multiplier, bias = variable(63), variable(0), variable(0)
     for entry in channels.shift.each():
         shift.set(minimum(shift, entry))
@@ -127,7 +154,7 @@ def _is_narrow(channels: _Channels, largest_input: Value, output_zero: Value) ->
 def _map_vectors(
     function: Callable[[Value, Sequence[Value]], Value],
     source: Pointer,
-    target: Pointer,
+    result: Pointer,
     end: Value,
     start: Value,
     stop: Value,
@@ -137,14 +164,14 @@ def _map_vectors(
     position, last = variable(start), minimum(stop, end - _LANES + 1)
     with while_(lambda: position < last):
         x = (source + position).load(_LANES)
-        (target + position).store(function(x, constants_at(position - start)))
+        (result + position).store(function(x, constants_at(position - start)))
         position += _LANES
     with when(position < stop):
         buffer = stack(i64, _LANES)
         memcpy(buffer, source + position, (end - position) * source.element.size)
         y = function(buffer.view(source.element).load(_LANES), constants_at(position - start))
-        buffer.view(target.element).store(y)
-        memcpy(target + position, buffer, (end - position) * target.element.size)
+        buffer.view(result.element).store(y)
+        memcpy(result + position, buffer, (end - position) * result.element.size)
 
 
 def _scale_runs(scale: _Scale, channels: _Channels, start: Value, end: Value) -> None:

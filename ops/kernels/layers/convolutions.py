@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Final
 
 import numpy as np
@@ -81,7 +82,7 @@ class Convolution:
         batch, windows = self.window.likely_windows(self.x)
         return batch * math.prod(windows) * self.weights.size
 
-    @property
+    @cached_property
     def bound(self) -> int | None:
         """On the magnitude of integer sums. It doesn't read the weights."""
         if self.x.dtype.kind == "f":
