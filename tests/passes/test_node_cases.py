@@ -11,7 +11,7 @@ from tests.support.standard_models import op_types, run_reference
 NEWEST_OPSET, NEWEST_IR_VERSION = 28, 13  # That onnxruntime loads.
 
 
-def stamped_down(case):
+def within_supported_opsets(case):
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     model.opset_import[0].version = min(model.opset_import[0].version, NEWEST_OPSET)
@@ -31,7 +31,7 @@ def test_node_cases(cases, op_type, always, monkeypatch):
     chosen = [case for case in chosen if "mean" not in case.name]
     assert len(chosen) >= 3
     for case in chosen:
-        optimized = ferry.optimize(stamped_down(case))
+        optimized = ferry.optimize(within_supported_opsets(case))
         lowered = ferry.lower(optimized)
         for model in (optimized, lowered):
             onnx.checker.check_model(model, full_check=True)

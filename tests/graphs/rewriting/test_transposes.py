@@ -29,16 +29,16 @@ def transposes(model):
     return operators(model)["Transpose"] + operators(model)["Permute"]
 
 
-def assert_stamps_hold(model, arrays):
+def assert_declared_types_hold(model, arrays):
     exposed = onnx.ModelProto()
     exposed.CopyFrom(model)
-    stamps = [*model.graph.output, *model.graph.value_info]
+    infos = [*model.graph.output, *model.graph.value_info]
     del exposed.graph.output[:], exposed.graph.value_info[:]
-    exposed.graph.output.extend(onnx.ValueInfoProto(name=info.name) for info in stamps)
-    for info, array in zip(stamps, run(exposed, *arrays, route="portable"), strict=True):
-        stamp = TensorType.from_proto(info.type)
-        assert stamp.dtype == array.dtype
-        for dim, size in zip(stamp.shape or array.shape, array.shape, strict=True):
+    exposed.graph.output.extend(onnx.ValueInfoProto(name=info.name) for info in infos)
+    for info, array in zip(infos, run(exposed, *arrays, route="portable"), strict=True):
+        declared = TensorType.from_proto(info.type)
+        assert declared.dtype == array.dtype
+        for dim, size in zip(declared.shape or array.shape, array.shape, strict=True):
             assert dim == size or not isinstance(dim, int), info.name
 
 
@@ -52,7 +52,7 @@ def check(builder, arrays):
     results = (run(model, *arrays, route="portable") for model in (after, before))
     for got, want in zip(*results, strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-5, strict=True)
-    assert_stamps_hold(after, arrays)
+    assert_declared_types_hold(after, arrays)
     return after
 
 

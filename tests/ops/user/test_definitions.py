@@ -43,8 +43,8 @@ def foreign_model(op_type, **attributes):
 
 def test_onnx_infers_and_checks_through_the_shape_rule():
     define(scaled)
-    (stamp,) = onnx.shape_inference.infer_shapes(foreign_model("scaled")).graph.value_info
-    assert helper.printable_type(stamp.type) == "FLOAT, nx3"
+    (info,) = onnx.shape_inference.infer_shapes(foreign_model("scaled")).graph.value_info
+    assert helper.printable_type(info.type) == "FLOAT, nx3"
     with pytest.raises(onnx.checker.ValidationError, match="Unrecognized attribute: times"):
         onnx.checker.check_model(foreign_model("scaled", times=1.0))
     define(scaled, lambda x, by: (np.int8, x.shape))

@@ -132,7 +132,7 @@ def test_the_ir_version_follows(opset, ir_version):
     )
 
 
-def test_a_model_straight_from_the_builder_has_constants_without_stamps():
+def test_a_model_straight_from_the_builder_has_constants_without_value_info():
     builder = Builder("g")
     x = builder.input("x", TensorType(np.dtype(np.int8), (1, 64, 1, 4)))
     (sums,) = IntegerConv()(x, np.ones((300, 1, 1, 4), np.int8), np.int8(0), np.int8(0))

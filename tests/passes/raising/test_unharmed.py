@@ -1,6 +1,6 @@
 """`optimize` and `lower` never change or break a model that ran.
 
-Each of onnx's own tests is stamped with old opsets, and given a Unique and a large Transpose.
+Each of onnx's own tests is declared with old opsets, and given a Unique and a large Transpose.
 One in `STRIDE` is tried; `--hypothesis-profile thorough` tries them all.
 """
 
