@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from onnx_ferry.converters.source import (
     TensorKey,
     reachable,
 )
-from onnx_ferry.converters.tfjs.keras.weights import WeightNames, weight_roles
+from onnx_ferry.converters.tfjs.keras.weights import WeightNames, unused_weights, weight_roles
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import unique_name
 from onnx_ferry.graphs.types.tensor_type import Array, DType, Shape
@@ -70,7 +70,22 @@ class Assembly:
     ) -> list[TensorKey | None]:
         roles = weight_roles(kind, options)
         present = [role for role in roles if role]
-        return [role and self._weight(scopes, role, present.index(role)) for role in roles]
+        keys = [role and self._weight(scopes, role, present.index(role)) for role in roles]
+        # Some ways of saving add the low-rank update to the weight, and store only the sum.
+        if roles and options.get("lora_rank"):
+            factors = [f"lora_{roles[0]}_{side}" for side in "ab"]
+            if self.weight_names.has(scopes, factors[0]):
+                parts = [keys[0], *(self._weight(scopes, role, len(roles)) for role in factors)]
+                keys[:1] = self.node("Layer.lora", f"{scopes[0]}/{roles[0]}", parts, options)
+        return keys
+
+    def unused_weights(self, has_other_owners: bool) -> Iterator[Obstacle]:
+        """`has_other_owners` says that one outside the converted layers may be another layer's."""
+        used = {x.name for x in self._tensors.values() if x.data is not None}
+        for name, siblings in unused_weights(self._weights or (), used):
+            if siblings or not has_other_owners:
+                reason = f"no layer uses the weight {name!r}, which may change the result"
+                yield Obstacle(reason, [(sibling, 0) for sibling in siblings[:1]])
 
     def _weight(self, scopes: Sequence[str], role: str, number: int) -> TensorKey:
         if self._weights is None:  # The model is refused for its shards already.

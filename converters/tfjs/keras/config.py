@@ -27,6 +27,19 @@ _UNREAD = {
 """The options that Keras writes and TensorFlow.js never reads."""
 
 
+_STRUCTURE = """
+    activation backward_layer batch_input_shape batch_shape cell cells dtype input_length
+    input_shape layer name recurrent_activation
+""".split()
+"""What is read without a decoder."""
+_INERT = re.compile(
+    r"\w+_(constraint|initializer|regularizer)|renorm\w*|\w*dropout|autocast|fill_mode|fill_value"
+    r"|implementation|momentum|seed|shared_axes|sparse|synchronized|trainable|unit_forget_bias"
+    r"|unroll"
+)
+"""What changes no prediction, or shows again in a weight's shape."""
+
+
 class Activation(NamedTuple):
     """A function's name, or the class and options of a layer that serves as one."""
 
@@ -63,6 +76,12 @@ def options_of(kind: str, config: Json, as_keras: bool) -> dict[str, Any]:
             with located(name):
                 options[name] = _activation(config[name], as_keras)
     return options
+
+
+def unknown_options(config: Json) -> list[str]:
+    """Keras gives a new option a default that is null, false or zero, so those mean nothing."""
+    given = (name for name, value in config.items() if value and not _INERT.fullmatch(name))
+    return [name for name in given if name not in _DECODERS and name not in _STRUCTURE]
 
 
 def plain(value: Any) -> Any:
@@ -137,10 +156,12 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     for decode, names in [
         (_count, "depth_multiplier filters groups height input_dim n num_tokens output_dim"),
         (_count, "units width"),
+        (_integer, "lora_rank"),
         (_several(_count), "dilation_rate dims kernel_size pool_size size strides"),
         (_several(_integer), "axes axis output_padding"),
         (_several(lambda size: -1 if size is None else _integer(size)), "target_shape"),
         (real_number, "alpha epsilon mask_value max_value negative_slope theta threshold"),
+        (real_number, "lora_alpha"),
         (_flag, "center crop_to_aspect_ratio go_backwards keepdims mask_zero normalize"),
         (_flag, "pad_to_aspect_ratio reset_after return_sequences return_state rms_scaling"),
         (_flag, "antialias stateful time_major use_bias zero_output_for_mask"),

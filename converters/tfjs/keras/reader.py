@@ -1,19 +1,20 @@
 """A Layers model as a source graph: one node for each call of a layer, nested models unfolded."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from onnx_ferry.converters.source import Obstacle, SourceModel, TensorKey
+from onnx_ferry.converters.source import Obstacle, SourceModel, TensorKey, unhandled_reason
 from onnx_ferry.converters.tfjs.fields import Json, expect, field, items, whole_number
 from onnx_ferry.converters.tfjs.keras.assembly import Assembly
 from onnx_ferry.converters.tfjs.keras.cells import RECURRENT_LAYERS, add_recurrent, is_stateful
-from onnx_ferry.converters.tfjs.keras.config import options_of, plain
+from onnx_ferry.converters.tfjs.keras.config import options_of, plain, unknown_options
 from onnx_ferry.converters.tfjs.keras.masking import Flow, mask_after
 from onnx_ferry.converters.tfjs.keras.rules import LAYERS, SEVERAL_INPUTS
+from onnx_ferry.converters.tfjs.keras.rules.core import TRAINING_ONLY
 from onnx_ferry.converters.tfjs.keras.topology import Layer, Network, Parser, Reference
 from onnx_ferry.converters.tfjs.weights import read_weights
 from onnx_ferry.errors import FerryError, located
@@ -43,15 +44,19 @@ def read_layers_model(document: Json, path: Path) -> LayersModel:
     model = parser.layer(topology.get("model_config") or topology)
     if model.network is None:
         raise FerryError(f"the class {model.kind!r} is neither a Sequential nor a Model")
-    weights: Mapping[str, Array] | None
+    weights: dict[str, Array] | None
     try:
-        weights, shards = read_weights(items(document, "weightsManifest", dict), path)
+        weights, shards = read_weights(manifest := items(document, "weightsManifest", dict), path)
+        for entry in (entry for group in manifest for entry in items(group, "weights", dict)):
+            if entry.get("group") == "optimizer":
+                del weights[field(entry, "name", str)]
         faults = []
     except FerryError as error:
         weights, shards, faults = None, [], [Obstacle(str(error))]
     assembly = Assembly(weights)
     tracer = _Tracer(assembly, parser, str(topology.get("keras_version")))
     graph, obstacles = assembly.finish(model.name, tracer.model(model.name, model.network))
+    obstacles += assembly.unused_weights(tracer.skips_layers)
     version = field(document, "generatedBy", str) or "unknown"
     return LayersModel(version, graph, [*faults, *obstacles], shards)
 
@@ -76,8 +81,11 @@ class _Tracer:
     def __init__(self, assembly: Assembly, parser: Parser, keras_version: str) -> None:
         self._assembly, self._as_keras = assembly, parser.keras_3
         self._budget = self._most = _SPARE_CALLS + _UNFOLDING * parser.size
-        # Keras 3.10 passes a mask on behind a recurrent layer, and 3.16 doesn't.
-        self._masks_in_doubt = parser.keras_3 and not re.match(r"3\.(\d|10)\.", keras_version)
+        # Keras 3.10 passes a mask on behind a recurrent layer and overrides a call's `training`
+        # when it predicts. 3.16 does neither.
+        self._after_3_10 = parser.keras_3 and not re.match(r"3\.(\d|10)\.", keras_version)
+        self.skips_layers = False
+        """Whether the model has layers that no output needs, or of classes that we don't know."""
         self._batch: int | None = None
         self._mask: TensorKey | None = None
         """TensorFlow.js passes the last mask that it met to every later layer."""
@@ -118,7 +126,7 @@ class _Tracer:
 
         self._spend(len(arguments) + len(network.outputs))
         for key in network.in_order():
-            layer, references, names_mask = network.calls[key]
+            layer, references, names_mask, settings = network.calls[key]
             inputs = [flow(reference) for reference in references]
             if self._as_keras or any(x.mask for x in inputs):
                 self._mask = inputs[0].mask if inputs else None
@@ -131,6 +139,12 @@ class _Tracer:
                 results[key] = self._call(layer, inputs, place, merged)
                 if network.sequential and len(results[key]) > 1:
                     raise FerryError("a Sequential's layers must have one output each")
+            unread = [x for x in settings if x != "training" or self._after_3_10]
+            if self._as_keras and (unread := [*unread, *_unknown_options(layer)]):
+                refused = self._assembly.refused(layer.name, unhandled_reason(unread))
+                results[key] = [Flow(refused) for _ in results[key]]
+        skipped = (x.layer for key, x in network.calls.items() if key not in results)
+        self.skips_layers |= any(layer.kind != "InputLayer" for layer in skipped)
         return [flow(reference) for reference in network.outputs]
 
     def _spend(self, count: int) -> None:
@@ -147,6 +161,7 @@ class _Tracer:
         if layer.network:
             return self._nested(layer, layer.network, arguments, place, merged)
         if kind not in LAYERS:  # The driver names it. Its config, and any code there, stays unread.
+            self.skips_layers = True
             op = kind if kind.isidentifier() else repr(kind)
             return [Flow(assembly.node(op, layer.name, inputs)[0])]
         if not arguments or (len(arguments) > 1 and kind not in SEVERAL_INPUTS):
@@ -173,7 +188,7 @@ class _Tracer:
         results = add_recurrent(
             self._assembly, layer, scopes, arguments, self._mask, self._batch, self._as_keras
         )
-        if self._masks_in_doubt and results[0].mask:
+        if self._after_3_10 and results[0].mask:
             reason = "Keras after 3.10 may or may not pass its mask on to the layers behind it"
             return [Flow(x.floats, self._assembly.refused(layer.name, reason)) for x in results]
         return results
@@ -212,6 +227,14 @@ class _Tracer:
             raise FerryError(f"{inner} must have one output")
         self._mask = outer
         return [Flow(assembly.node(layer.kind, layer.name, [y.floats, x.floats])[0], x.mask)]
+
+
+def _unknown_options(layer: Layer) -> Iterator[str]:
+    """TensorFlow.js ignores these, but the Keras that wrote them doesn't."""
+    if layer.kind not in TRAINING_ONLY and (layer.kind in LAYERS or "Cell" in layer.kind):
+        yield from unknown_options(layer.config)
+        for inner in layer.inner:
+            yield from _unknown_options(inner)
 
 
 def _has_state(network: Network) -> bool:

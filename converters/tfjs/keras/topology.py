@@ -44,6 +44,8 @@ class Call(NamedTuple):
     layer: Layer
     arguments: Sequence[Reference]
     names_mask: bool = False
+    settings: Sequence[str] = ()
+    """The keyword arguments that are set, and hold no tensor."""
 
 
 @dataclass(frozen=True)
@@ -167,7 +169,8 @@ class Parser:
             node = [node.get("args"), *(x for key, x in keywords.items() if key != "mask")]
         arguments = _references(node)
         self.size += len(arguments)
-        return Call(layer, arguments, bool(_references(keywords.get("mask"))))
+        settings = [key for key, value in keywords.items() if value and not _references(value)]
+        return Call(layer, arguments, bool(_references(keywords.get("mask"))), settings)
 
 
 def _references(value: Any) -> list[Reference]:

@@ -1,6 +1,6 @@
 """Which weights a layer has, and their names in the manifest, which differ between writers."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from onnx_ferry.converters.limits import MAX_NESTING
@@ -21,6 +21,23 @@ _ROLES = {
     for kind in kinds.split()
 }
 _SWITCHES = {"beta": "center", "bias": "use_bias", "gamma": "scale"}
+_FOR_TRAINING = """
+    StateVar moving_stddev renorm_mean renorm_mean_weight renorm_stddev renorm_stddev_weight
+    seed_generator_state
+""".split()
+
+
+def unused_weights(names: Iterable[str], used: Collection[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each weight that may change a prediction but isn't `used`, and its layer's that are."""
+    by_scope: dict[str, list[str]] = {}
+    for name in used:
+        by_scope.setdefault(name.rpartition("/")[0], []).append(name)
+    for name in names:
+        scope, _, role = name.removesuffix(":0").rpartition("/")
+        # An optimizer names its own after a weight, as in `dense/kernel/m`.
+        is_slot = any(scope.rpartition("/")[2] in roles for roles in _ROLES.values())
+        if name not in used and not is_slot and role not in _FOR_TRAINING:
+            yield name, by_scope.get(scope, [])
 
 
 def weight_roles(kind: str, options: Mapping[str, Any]) -> list[str | None]:
@@ -47,6 +64,9 @@ class WeightNames:
 
     def __contains__(self, scope: str) -> bool:
         return scope in self._scopes
+
+    def has(self, scopes: Sequence[str], role: str) -> bool:
+        return any(role in self._scopes.get(scope, ()) for scope in scopes)
 
     def find(self, scopes: Sequence[str], role: str, number: int) -> str:
         """The name of a layer's `number`th weight, under the longest of `scopes` with just one.

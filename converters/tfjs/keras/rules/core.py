@@ -7,7 +7,7 @@ import numpy as np
 
 from onnx_ferry.converters.common import nhwc
 from onnx_ferry.converters.common.creation import one_hot
-from onnx_ferry.converters.common.operands import size_of, sizes_of
+from onnx_ferry.converters.common.operands import required, size_of, sizes_of
 from onnx_ferry.converters.common.reductions import reduce
 from onnx_ferry.converters.common.shaping import expand_dims, tile
 from onnx_ferry.converters.rules import Context, RuleTable
@@ -20,12 +20,14 @@ from onnx_ferry.graphs.types.tensor_type import DType, static
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
+TRAINING_ONLY = """
+    ActivityRegularization AlphaDropout Dropout GaussianDropout GaussianNoise RandomBrightness
+    RandomContrast RandomFlip RandomHeight RandomRotation RandomTranslation RandomWidth RandomZoom
+    SpatialDropout1D SpatialDropout2D SpatialDropout3D
+""".split()
 
 
-@RULES.add("ActivityRegularization", "AlphaDropout", "Dropout", "GaussianDropout", "GaussianNoise")
-@RULES.add("SpatialDropout1D", "SpatialDropout2D", "SpatialDropout3D")
-@RULES.add("RandomBrightness", "RandomContrast", "RandomFlip", "RandomHeight", "RandomRotation")
-@RULES.add("RandomTranslation", "RandomWidth", "RandomZoom")
+@RULES.add(*TRAINING_ONLY)
 def training_only(context: Context, x: Value) -> Value:
     return x
 
@@ -33,6 +35,22 @@ def training_only(context: Context, x: Value) -> Value:
 @RULES.add("InputLayer.cast")
 def converted(context: Context, x: Value, *, dtype: DType) -> Value:
     return cast(x, dtype)
+
+
+@RULES.add("Layer.lora")
+def low_rank_update(
+    context: Context,
+    weight: Value,
+    a: Value,
+    b: Value,
+    *,
+    lora_rank: int,
+    lora_alpha: float | None = None,
+) -> Value:
+    check_rank(weight, 2, or_more=True)
+    check_weight(a, "the first LoRA factor", *weight.shape[:-1], lora_rank)
+    check_weight(b, "the second LoRA factor", lora_rank, weight.shape[-1])
+    return weight + context.op.MatMul(a, b) * (1 if lora_alpha is None else lora_alpha / lora_rank)
 
 
 @RULES.add("Dense")
@@ -57,10 +75,14 @@ def dense(
 
 @RULES.add("Embedding")
 def embedding(
-    context: Context, x: Value, table: Value, *, input_dim: int, output_dim: int
+    context: Context, x: Value, table: Value, *, input_dim: int, output_dim: int, as_keras: bool
 ) -> Value:
     check_weight(table, "embeddings", input_dim, output_dim)
-    return context.op.Gather(table, x if x.dtype == np.int32 else x.astype(np.int64))
+    rows = x if x.dtype == np.int32 else x.astype(np.int64)
+    # To TensorFlow.js, a negative index is out of range.
+    return context.op.Gather(
+        table, rows if as_keras else context.op.Where(rows < 0, input_dim, rows)
+    )
 
 
 @RULES.add("Embedding.mask")
@@ -80,10 +102,13 @@ def masking_mask(context: Context, x: Value, *, mask_value: float = 0) -> Value:
 
 @RULES.add("CategoryEncoding")
 def category_encoding(
-    context: Context, x: Value, *, num_tokens: int, output_mode: str = "multi_hot"
+    context: Context, x: Value, *, num_tokens: int, output_mode: str = "multi_hot", as_keras: bool
 ) -> Value:
     if output_mode not in ("count", "multi_hot", "one_hot"):
         raise FerryError(f"unsupported output_mode {output_mode!r:.40}")
+    if not as_keras:
+        x = x.astype(np.int64)
+        x = required(x, [(x >= 0) & (x < num_tokens)], "a token must lie below num_tokens")
     on, off = (context.builder.constant(np.float32(number)) for number in (1, 0))
     hot = one_hot(x, num_tokens, on, off)
     if output_mode == "one_hot" and x.shape[-1] != 1:

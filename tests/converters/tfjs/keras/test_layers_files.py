@@ -125,8 +125,8 @@ def test_a_bidirectional_layer_is_one_standard_node(kind, gates, tmp_path):
     )
     model = ferry.convert(write(tmp_path, sequential(both, shape=[None, None, 3]), weights))
     standard = kind.removeprefix("Simple")
-    assert op_types(model) == ["Transpose", standard, "Gather", "Gather", "Concat"]
-    assert model.graph.node[1].name == f"both/{standard}"
+    recurrences = [x.name for x in model.graph.node if x.op_type in (standard, "Loop")]
+    assert recurrences == [f"both/{standard}"]
 
 
 @pytest.mark.parametrize(("name", "want"), [("backward_a", [2, 2]), ("backward_b", [2, 0])])
@@ -219,7 +219,7 @@ def nested(depth, calls=1):
 )
 def test_refuses_with_the_cause(topology, message, tmp_path):
     with pytest.raises(ferry.FerryError, match=message):
-        ferry.convert(write(tmp_path, topology, WEIGHTS))
+        ferry.convert(write(tmp_path, topology, WEIGHTS if "Dense" in str(topology) else None))
 
 
 @pytest.mark.parametrize(
@@ -233,6 +233,70 @@ def test_refuses_an_operation_between_layers(kind, call, tmp_path):
     topology = functional((SOURCE,), (layer(kind, "y"), call), inputs=["x"], outputs=["y", 0, 0])
     with pytest.raises(ferry.FerryError, match=f"unsupported operators: .*{kind}"):
         ferry.convert(write(tmp_path, topology))
+
+
+def in_keras_3(folder, entry, weights=None, version="3.16.0", shape=(None, 3), **keywords):
+    entry["config"]["trainable"] = True
+    call = {"args": [{"config": {"keras_history": ["x", 0, 0]}}], "kwargs": keywords}
+    source = layer("InputLayer", "x", batch_shape=shape)
+    model = functional((source,), (entry, call), inputs=["x"], outputs=["d", 0, 0])
+    return ferry.convert(write(folder, {"keras_version": version, "model_config": model}, weights))
+
+
+@pytest.mark.parametrize(("options", "factor"), [({}, 1), ({"lora_alpha": 3}, 1.5)])
+@pytest.mark.parametrize("kind", ["Dense", "Conv1D", "Embedding"])
+def test_a_low_rank_update_joins_its_weight(kind, options, factor, tmp_path):
+    a, b, role, x = floats(3, 2), floats(2, 3), "kernel", X[None]
+    weights, want = KERNEL, x @ (KERNEL + factor * a @ b)
+    if kind == "Conv1D":
+        weights, a = KERNEL[None], a[None]
+    elif kind == "Embedding":
+        role, x, want = "embeddings", np.float32([[0, 1, 2]]), (KERNEL + factor * a @ b)[None]
+    sizes = dict.fromkeys(("units", "filters", "input_dim", "output_dim"), 3)
+    entry = layer(kind, "d", kernel_size=1, use_bias=False, lora_rank=2, **sizes, **options)
+    stored = {f"d/{role}": weights, f"d/lora_{role}_a": a, f"d/lora_{role}_b": b}
+    model = in_keras_3(tmp_path, entry, stored, shape=x.shape)
+    assert_close(run(model, x, route="portable")[0], want)
+
+
+def test_a_low_rank_update_may_be_merged_already(tmp_path):
+    model = in_keras_3(tmp_path, layer("Dense", "d", units=3, lora_rank=2), WEIGHTS)
+    assert_close(run(model, X, route="portable")[0], X @ KERNEL + BIAS)
+
+
+@pytest.mark.parametrize("name", ["d/kernel_scale", "d/lora_kernel_a", "d/2", "other/kernel"])
+def test_a_weight_that_no_layer_uses_is_refused(name, tmp_path):
+    path = write(tmp_path, sequential(DENSE, shape=[None, 3]), WEIGHTS | {name: BIAS})
+    with pytest.raises(ferry.FerryError, match=f"no layer uses the weight '{name}'"):
+        ferry.convert(path)
+    document = json.loads(path.read_text())
+    document["weightsManifest"][0]["weights"][-1]["group"] = "optimizer"
+    path.write_text(json.dumps(document))
+    assert_close(run(ferry.convert(path), X, route="portable")[0], X @ KERNEL + BIAS)
+
+
+@pytest.mark.parametrize("outputs", [["d", 0, 0], ["e", 0, 0]])
+def test_a_layer_that_is_not_converted_may_have_weights(outputs, tmp_path):
+    layers = (SOURCE,), (DENSE, [["x", 0, 0]]), (layer("Mine", "e"), [["d", 0, 0]])
+    path = write(tmp_path, functional(*layers, inputs=["x"], outputs=outputs), WEIGHTS | {"w": 1})
+    assert_close(run(ferry.convert(path, outputs=["d"]), X, route="portable")[0], X @ KERNEL + BIAS)
+
+
+def test_an_unknown_option_counts_only_where_keras_gives_the_meaning(tmp_path):
+    entry = layer("Dense", "d", units=3, gain=2, later=None)
+    model = ferry.convert(write(tmp_path, sequential(entry, shape=[None, 3]), WEIGHTS))
+    assert_close(run(model, X, route="portable")[0], X @ KERNEL + BIAS)
+    for outer in (entry, layer("TimeDistributed", "d", layer=entry)):
+        with pytest.raises(ferry.FerryError, match="'d': sets gain, which"):
+            in_keras_3(tmp_path, outer, WEIGHTS)
+
+
+def test_a_call_in_training_mode_is_refused_where_keras_predicts_with_it(tmp_path):
+    entry = layer("Dropout", "d", rate=0.5)
+    model = in_keras_3(tmp_path, entry, version="3.10.0", training=True)
+    assert_close(run(model, X, route="portable")[0], X)
+    with pytest.raises(ferry.FerryError, match="'d': sets training"):
+        in_keras_3(tmp_path, entry, training=True)
 
 
 def test_a_long_chain_needs_no_deep_stack(tmp_path):
