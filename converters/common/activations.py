@@ -1,5 +1,6 @@
 """Activations that several dialects have."""
 
+from onnx_ferry.graphs.decompositions.formulas import FORMULAS
 from onnx_ferry.graphs.value import Value
 
 
@@ -21,14 +22,11 @@ def sigmoid(x: Value) -> Value:
     return x.builder.op.Sigmoid(x, tail="precise")
 
 
-def swish(x: Value) -> Value:
-    return x * x.builder.op.Sigmoid(x)
+def swish(x: Value, alpha: float = 1) -> Value:
+    """The operator itself is newer than our opset."""
+    return FORMULAS["Swish"](x.builder.op, x, alpha=alpha)
 
 
 def hard_sigmoid(x: Value) -> Value:
     """relu6(x + 3) / 6."""
     return x.builder.op.HardSigmoid(x, alpha=1 / 6, beta=0.5)
-
-
-def hard_swish(x: Value) -> Value:
-    return x * hard_sigmoid(x)

@@ -37,7 +37,9 @@ def binary(function: str | Callable[[Value, Value], Value]) -> Lowering:
 
 def select(condition: Value, a: Value, b: Value) -> Value:
     """`a` where `condition` holds and `b` elsewhere, all three broadcast."""
-    return a.builder.op.Where(condition.astype(bool), a, b)
+    return a.builder.op.Where(
+        condition.astype(bool), a, b, zero="signed" if a.dtype in FLOATS else None
+    )
 
 
 def true_coordinates(condition: Value) -> Value:

@@ -4,9 +4,8 @@ import numpy as np
 
 from onnx_ferry.converters.common import gemmlowp
 from onnx_ferry.converters.common.lookups import Function, tabulated
-from onnx_ferry.converters.common.operands import size_of
 from onnx_ferry.converters.common.quantization import rescale
-from onnx_ferry.errors import FerryError
+from onnx_ferry.converters.common.shaping import as_rows, shaped_like
 from onnx_ferry.graphs.types.tensor_type import DType
 from onnx_ferry.graphs.value import Value
 
@@ -32,14 +31,3 @@ def below_largest(x: Value) -> Value:
     """As rows of int32."""
     rows = as_rows(x)
     return rows.astype(np.int32) - x.builder.op.ReduceMax(rows, [1]).astype(np.int32)
-
-
-def as_rows(x: Value) -> Value:
-    if not x.ndim:
-        raise FerryError("needs at least one axis, got a scalar")
-    return x if x.ndim == 2 else x.reshape([-1, size_of(x, -1)])
-
-
-def shaped_like(x: Value, rows: Value) -> Value:
-    builder = x.builder
-    return rows if x.ndim == 2 else builder.refine(rows.reshape(builder.op.Shape(x)), x.shape)

@@ -184,3 +184,14 @@ def transpose_at_run_time(x: Value, perm: Value) -> Value:
     for size, stride in zip(sizes, strides, strict=True):
         places = op.Unsqueeze(places, [-1]) + op.Range(0, size, 1) * stride
     return op.Gather(flatten(x), places)
+
+
+def as_rows(x: Value) -> Value:
+    if not x.ndim:
+        raise FerryError("needs at least one axis, got a scalar")
+    return x if x.ndim == 2 else x.reshape([-1, size_of(x, -1)])
+
+
+def shaped_like(x: Value, rows: Value) -> Value:
+    builder = x.builder
+    return rows if x.ndim == 2 else builder.refine(rows.reshape(builder.op.Shape(x)), x.shape)

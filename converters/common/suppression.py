@@ -31,12 +31,13 @@ def select_boxes(
     paired = op.Equal(op.Shape(boxes, end=1), op.Shape(scores))
     turns = required(limit, [paired], "each box needs a score")
     candidates = op.Squeeze(op.NonZero(scores > least_score), [0])
-    places = op.Range(0, op.Size(candidates), 1)
+    places, initial = op.Range(0, op.Size(candidates), 1), op.Gather(scores, candidates)
     geometry = _Boxes(op.Gather(boxes, candidates))
     decay = None if sigma is None else op.Where(sigma > 0, -0.5 / sigma, 0)
 
     def select_best(_: Value, scores: Value) -> list[Value]:
-        best = op.ArgMax(scores, keepdims=0)
+        # Decay raises a negative score, but a box waits its turn under the one that it had.
+        best = op.ArgMax(scores if decay is None else op.Min(scores, initial), keepdims=0)
         overlap = geometry.overlap(best)
         out = op.Equal(places, best) | (overlap >= most_overlap)
         decayed = scores if decay is None else scores * op.Exp(decay * overlap * overlap)
@@ -46,7 +47,7 @@ def select_boxes(
     _, chosen, chosen_scores = loop(
         builder,
         select_best,
-        [op.Gather(scores, candidates)],
+        [initial],
         turns,
         lambda scores: op.ReduceMax(scores > least_score, keepdims=0),
     )

@@ -18,9 +18,9 @@ _FUSABLE: dict[str, Callable[[Value], Value]] = {
     "relu6": activations.relu6,
 }
 _PLAIN = _FUSABLE | {
-    "fast_gelu": lambda x: x * x.builder.op.Sigmoid(x * 1.702),
+    "fast_gelu": lambda x: activations.swish(x, 1.702),
     "hsigmoid": activations.hard_sigmoid,
-    "hswish": activations.hard_swish,
+    "hswish": lambda x: x.builder.op.HardSwish(x),
     "linear": lambda x: x,
     "relu1": lambda x: x.builder.op.Clip(x, -1, 1),
     "swish": activations.swish,

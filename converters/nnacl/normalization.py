@@ -94,8 +94,7 @@ def layer_norm(
 def l2_normalize(
     context: Context, x: Value, *, axes: list[int], epsilon: float, activation_type: str
 ) -> Value:
-    squares = reduce(x, "SumSquare", axes or None, keep_dims=True)
-    return fused(x / context.op.Sqrt(context.op.Max(squares, max(epsilon, 1e-6))), activation_type)
+    return fused(dense.unit_length(x, axes or None, max(epsilon, 1e-6)), activation_type)
 
 
 @RULES.add("ScaleFusion")

@@ -25,6 +25,10 @@ def _is_zero(x: Value) -> Value:
     return x.builder.op.Equal(x, 0)
 
 
+def _is_finite_constant(x: Value) -> bool:
+    return x.constant is not None and bool(np.isfinite(x.constant).all())
+
+
 def _floor_div(a: Value, b: Value) -> Value:
     if a.dtype.kind == "f":  # The cpu backend gives int32 even so.
         return cast(floor_div(a.astype(np.float64), b.astype(np.float64)), INT32)
@@ -32,7 +36,10 @@ def _floor_div(a: Value, b: Value) -> Value:
 
 
 def _floor_mod(a: Value, b: Value) -> Value:
-    return floor_mod(a, b) if b.dtype.kind == "f" else a % b
+    if b.dtype.kind != "f":
+        return a % b
+    y = floor_mod(a, b)
+    return y if _is_finite_constant(b) else y.builder.op.Where(y.builder.op.IsInf(y), np.nan, y)
 
 
 def _div(a: Value, b: Value) -> Value:
@@ -42,7 +49,10 @@ def _div(a: Value, b: Value) -> Value:
 def _pow(a: Value, b: Value) -> Value:
     op = a.builder.op
     if a.dtype.kind == "f":
-        return op.Pow(a, b)
+        if _is_finite_constant(b):
+            return op.Pow(a, b)
+        # Unlike C's, JavaScript's power of ±1 is NaN where the exponent isn't finite.
+        return op.Where(op.Equal(op.Abs(a), 1) & ~(op.Abs(b) < np.inf), np.nan, op.Pow(a, b))
     return cast(op.Pow(a.astype(np.float64), b.astype(np.float64)), a.dtype)
 
 

@@ -20,6 +20,8 @@ def cast(x: Value, declared: DType) -> Value:
     """A float truncates and wraps, and gives 0 if it isn't finite, as in an Int32Array."""
     op, dtype = x.builder.op, working_type(declared)
     if x.dtype.kind == "f" and dtype.kind == "i":
+        if x.dtype == np.float64 and dtype == INT32:  # Beyond int64, it still has low bits.
+            x = op.Mod(x, 2.0**32, fmod=1)
         x = op.Where(op.Abs(x) < 2.0**63, x, 0).astype(INT64)
     return x.astype(dtype)
 

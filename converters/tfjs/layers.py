@@ -173,13 +173,7 @@ def local_response_norm(
     alpha: float = 1,
     beta: float = 0.5,
 ) -> Value:
-    size = 2 * depth_radius + 1
-    if x.ndim != 4 or not 0 < size < 2**31 or not (alpha > 0 and beta > 0):
-        raise FerryError(f"needs rank 4 and a positive size, alpha and beta, got {x.type}")
-    x = nhwc.channels_first(x)
-    return nhwc.channels_last(
-        context.op.LRN(x, size=size, bias=bias, alpha=alpha * size, beta=beta)
-    )
+    return dense.local_response_norm(x, radius=depth_radius, bias=bias, alpha=alpha, beta=beta)
 
 
 def centred(

@@ -30,6 +30,8 @@ def reduction(context: Context, x: Value, axes: Value, *, keep_dims: bool = Fals
         semantics = {"overflow": "wrap"}
     elif kind in ("Max", "Min") and x.dtype == FLOAT32:
         semantics = {"nan": "propagate"}
+    elif kind == "Prod" and x.dtype == FLOAT32:  # A partial product soon leaves float32's range.
+        return reduce(x.astype(np.float64), kind, integers(axes, "axes"), keep_dims).astype(FLOAT32)
     return reduce(x, kind, integers(axes, "axes"), keep_dims, **semantics)
 
 

@@ -22,6 +22,7 @@ from onnx_ferry.converters.tflite.operands import (
     is_quantized,
     output_quantization,
 )
+from onnx_ferry.graphs.decompositions.formulas import GELU_CUBIC
 from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
@@ -115,7 +116,7 @@ for _op, _rule in {
     "ABS": _either("Abs", _abs),
     "ELU": _either("Elu", _sampling(lambda x: np.where(x < 0, _expm1(x), x))),
     "EXP": _either("Exp", _sampling(_exp)),
-    "HARD_SWISH": _either(activations.hard_swish, _hard_swish),
+    "HARD_SWISH": _either("HardSwish", _hard_swish),
     "LOG": _either("Log", _logarithm),
     "LOGICAL_NOT": unary("Not"),
     "LOGISTIC": _either(activations.sigmoid, _logistic),
@@ -133,8 +134,9 @@ def gelu(context: Context, x: Value, *, approximate: bool) -> Value:
         return context.op.Gelu(x, approximate="tanh" if approximate else "none")
 
     def function(x: Array) -> Array:
+        """In LiteRT's order of operations, on which a rare entry of the table depends."""
         if approximate:
-            inner = math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
+            inner = math.sqrt(2 / math.pi) * (x + GELU_CUBIC * x * x * x)
             return np.asarray(0.5 * x * (1 + _tanh(inner)))
         return np.asarray(0.5 * x * _erfc(x * -math.sqrt(0.5)))
 

@@ -6,10 +6,11 @@ logarithm of each row is computed in fixed point as the model runs.
 
 import numpy as np
 
-from onnx_ferry.converters.common import gemmlowp, integer_softmax, nhwc
+from onnx_ferry.converters.common import dense, gemmlowp, integer_softmax
 from onnx_ferry.converters.common.integer_arithmetic import centred
-from onnx_ferry.converters.common.integer_softmax import as_rows, below_largest, shaped_like
+from onnx_ferry.converters.common.integer_softmax import below_largest
 from onnx_ferry.converters.common.quantization import requantize, rescale
+from onnx_ferry.converters.common.shaping import as_rows, shaped_like
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tflite import lookups
 from onnx_ferry.converters.tflite.operands import (
@@ -76,16 +77,8 @@ def l2_normalization(context: Context, x: Value, *, activation: str) -> Value:
 def local_response_normalization(
     context: Context, x: Value, *, radius: int, bias: float, alpha: float, beta: float
 ) -> Value:
-    """The window reaches `radius` to each side, as in every kernel but the reference one.
-
-    ONNX's LRN keeps a running sum, which loses small squares behind large ones.
-    """
-    if x.ndim != 4 or not 0 <= radius < 2**16:
-        raise FerryError(f"needs rank 4 and a radius from 0 up, got {x.type} and {radius}")
-    columns = context.op.Unsqueeze(as_rows(x * x), [2])
-    window = context.builder.constant(np.ones((1, 2 * radius + 1, 1), x.dtype))
-    sums = shaped_like(x, nhwc.convolution(columns, window, padding="same"))
-    return x * context.op.Pow(sums * alpha + bias, np.array(-beta, x.dtype))
+    """The window reaches `radius` to each side, as in every kernel but the reference one."""
+    return dense.local_response_norm(x, radius=radius, bias=bias, alpha=alpha, beta=beta)
 
 
 class _Exponent:

@@ -138,7 +138,7 @@ _OPTIONS = [  # The operators, their options' code in the first or the newer uni
     ("VAR_HANDLE", 111, "container:str name:str"),
     ("WHILE", 93, "cond_graph:i32 body_graph:i32"),
 ]
-_LAYOUTS = {op: (code, layout) for ops, code, layout in _OPTIONS for op in ops.split()}
+LAYOUTS: Final = {op: (code, layout) for ops, code, layout in _OPTIONS for op in ops.split()}
 
 _CHOICES = {
     "activation": ["none", "relu", "relu_n1_to_1", "relu6", "tanh", "sign_bit"],
@@ -156,7 +156,7 @@ def read_options(op: str, operator: Mapping[str, Any]) -> Options:
         operator["newer_type"] + _NEWER: operator["newer_options"],
     }
     own = operator["newer_type"] + _NEWER if operator["newer_type"] else operator["options_type"]
-    code, layout = _LAYOUTS.get(op, (own, ""))
+    code, layout = LAYOUTS.get(op, (own, ""))
     if not (table := tables.get(code)):  # LiteRT zeroes absent options, and another operator's.
         table, layout = Table.root(_EMPTY_TABLE), layout.replace("bool=1", "bool")
     options = table.fields(layout)

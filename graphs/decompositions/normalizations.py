@@ -9,9 +9,9 @@ from onnx_ferry.graphs.decompositions.steps import Entries, along, padded, posit
 from onnx_ferry.graphs.value import Value
 
 
-def _softmax(op: StandardOps, x: Value, *, axis: int) -> Value:
-    powers = op.Exp(x - op.ReduceMax(x, [axis]))
-    return powers / op.ReduceSum(powers, [axis])
+def softmax_over(op: StandardOps, x: Value, axes: Sequence[int]) -> Value:
+    powers = op.Exp(x - op.ReduceMax(x, axes))
+    return powers / op.ReduceSum(powers, axes)
 
 
 def _log_softmax(op: StandardOps, x: Value, *, axis: int) -> Value:
@@ -86,5 +86,5 @@ ENTRIES: Final[Entries] = {
     "LogSoftmax": _log_softmax,
     "LpNormalization": _by_norm,
     "LRN": _by_neighbors,
-    "Softmax": _softmax,
+    "Softmax": lambda op, x, *, axis: softmax_over(op, x, [axis]),
 }

@@ -234,6 +234,25 @@ def functions(g, feed):
     return recurrence(Functions(g), feed)
 
 
+def extremes(g, feed):
+    a, zero = feed(np.float32([1, -1, -3, 3, 2])), feed(np.float32([0, 0, -0.0, -0.0, 0]))
+    infinite = g.node("RealDiv", a, zero)
+    negative_zero = g.node("Select", g.node("Greater", a, zero), zero, a)
+    factors = feed(np.float32([[1e-30, 1e-30, 1e30, 2e30], [1e30, 1e30, 1e-30, 1e-30]]))
+    peaked = feed(np.float32([[[[1e5, 1, 1, 2]]]]))
+    boxes = feed(np.float32([[0, 0, 2, 2], [0, 0, 2, 1.5], [5, 5, 6, 6], [5, 5, 6, 5.5]]))
+    soft = g.node("NonMaxSuppressionV5", boxes, np.float32([-1, -3, -2, -2.5]), 4, 0.9, -9.0, 0.5)
+    return [
+        g.node("Pow", a, infinite),
+        g.node("FloorMod", a, infinite),
+        g.node("FloorDiv", feed(np.float32([3e20, -7e22])), np.float32(7)),
+        g.node("Prod", factors, [1]),
+        g.node("Reciprocal", negative_zero),
+        g.node("LRN", peaked, depth_radius=1, bias=0.25, alpha=1.0, beta=0.5),
+        *outputs(g, soft, 2),
+    ]
+
+
 def outputs(g, node, count):
     return [g.node("Identity", f"{node}:{index}") for index in range(count)]
 
@@ -242,7 +261,7 @@ MODELS = {
     model.__name__: model
     for model in (
         *(layers, resizing, numbers, indexing, suppression, scattering, sampling, spectra),
-        *(rarities, lists, frames, functions),
+        *(rarities, lists, frames, functions, extremes),
     )
 }
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from onnx_ferry.converters.common import activations
 from onnx_ferry.converters.common.operands import distinct_axes
-from onnx_ferry.converters.common.reductions import reduce
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs.keras.config import ACTIVATION_LAYERS, Activation
 from onnx_ferry.converters.tfjs.keras.rules.operands import check_weight
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.decompositions.normalizations import softmax_over
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
@@ -19,6 +19,8 @@ _STANDARD = {
     "elu": "Elu",
     "exponential": "Exp",
     "gelu": "Gelu",
+    "hard_silu": "HardSwish",
+    "hard_swish": "HardSwish",
     "log_softmax": "LogSoftmax",
     "mish": "Mish",
     "relu": "Relu",
@@ -33,8 +35,6 @@ _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "gelu_new": lambda x: x.builder.op.Gelu(x, approximate="tanh"),
     "hard_sigmoid": lambda x: x.builder.op.HardSigmoid(x, alpha=0.2, beta=0.5),
     "hard_sigmoid_of_keras_3": activations.hard_sigmoid,
-    "hard_silu": activations.hard_swish,
-    "hard_swish": activations.hard_swish,
     "leaky_relu": lambda x: x.builder.op.LeakyRelu(x, alpha=0.2),
     "linear": lambda x: x,
     "relu6": activations.relu6,
@@ -96,7 +96,7 @@ def elu(context: Context, x: Value, *, alpha: float = 1.0) -> Value:
 
 @RULES.add("ThresholdedReLU")
 def thresholded_relu(context: Context, x: Value, *, theta: float = 1.0) -> Value:
-    return context.op.ThresholdedRelu(x, alpha=theta)
+    return x * (x > theta).astype(x.dtype)  # Unlike ThresholdedRelu, this keeps a NaN.
 
 
 @RULES.add("Softmax")
@@ -108,5 +108,4 @@ def softmax(
     axes = distinct_axes(axis, x.ndim)
     if len(axes) == 1:
         return context.op.Softmax(x, axis=axes[0])
-    powers = context.op.Exp(x - reduce(x, "Max", axes, keep_dims=True))
-    return powers / reduce(powers, "Sum", axes, keep_dims=True)
+    return softmax_over(context.op, x, axes)

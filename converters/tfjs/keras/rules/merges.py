@@ -5,7 +5,7 @@ from functools import partial, reduce
 
 from onnx_ferry.converters.common import reductions
 from onnx_ferry.converters.common.creation import full_like
-from onnx_ferry.converters.common.dense import matmul
+from onnx_ferry.converters.common.dense import matmul, unit_length
 from onnx_ferry.converters.common.elementwise import extremum
 from onnx_ferry.converters.common.shaping import concat, expand_dims, squeeze
 from onnx_ferry.converters.rules import Context, RuleTable
@@ -75,14 +75,9 @@ def dot(
         raise FerryError(f"takes ranks 2 and 3 and keeps the batch, got {a.type} and {b.type}")
     if normalize:
         least = 1e-14 if as_keras else 1e-7
-        a, b = _unit_length(a, first, least), _unit_length(b, second, least)
+        a, b = unit_length(a, [first], least), unit_length(b, [second], least)
     if a.ndim == b.ndim == 2:
         return reductions.reduce(a * b, "Sum", [1], keep_dims=True)
     left, right = (x if x.ndim == 3 else expand_dims(x, 2) for x in (a, b))
     y = matmul(left, right, transpose_a=first == 1, transpose_b=second == 2)
     return y if a.ndim == b.ndim else squeeze(y, [a.ndim - 1])
-
-
-def _unit_length(x: Value, axis: int, least: float) -> Value:
-    op = x.builder.op
-    return x / op.Sqrt(op.Max(reductions.reduce(x, "SumSquare", [axis], keep_dims=True), least))

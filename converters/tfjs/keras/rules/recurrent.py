@@ -36,10 +36,10 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "hard_sigmoid": ("HardSigmoid", 0.2, 0.5),
     "hard_sigmoid_of_keras_3": ("HardSigmoid", 1 / 6, 0.5),
     "linear": ("Affine", 1.0, 0.0),
-    "softplus": ("Softplus",),
     "softsign": ("Softsign",),
 }
-"""Each with its alpha and beta. onnxruntime's RNN takes only the plain ones."""
+"""Each with its alpha and beta. onnxruntime's RNN takes only the plain ones, and its softplus
+overflows from 89 on."""
 _MERGES: dict[str, Callable[[Value, Value], Value]] = {
     "ave": lambda a, b: (a + b) * 0.5,
     "concat": lambda a, b: concat([a, b], -1),
@@ -184,7 +184,16 @@ def _standard_node(
         axis = result.ndim - 3
         return op.Gather(result, side, axis=axis) if len(runs) > 1 else op.Squeeze(result, [axis])
 
-    return [[part(result, side) for result in results] for side in range(len(runs))]
+    # The kernels turn a NaN into a number, where it should reach every later output and state.
+    nans = op.ReduceSum(op.Clip(steps, 0, 0), [2])
+    in_any_step = op.ReduceSum(nans, [0], keepdims=0)
+    return [
+        [
+            part(results[0], side) + op.CumSum(nans, 0, reverse=int(run.cell.backwards)),
+            *(part(state, side) + in_any_step for state in results[1:]),
+        ]
+        for side, run in enumerate(runs)
+    ]
 
 
 def _swapped(x: Value) -> Value:

@@ -151,6 +151,13 @@ def suppression(draw, op):
     return single(op, boxes, scores, draw.pick(4, 25), 0.3, 0.1, *soft, out=out)
 
 
+@cases()
+def soft_suppression_of_negative_scores(draw):
+    boxes, scores = draw.input("float32", 20, 4), draw.input("float32", 20, span=2)
+    out = [Tensor("int32"), Tensor("float32"), Tensor("int32")]
+    return single("NON_MAX_SUPPRESSION_V5", boxes, scores, 20, 0.9, -2.0, 0.05, out=out)
+
+
 @cases(["float32", "uint8"], ["fast", "regular", "two_classes"])
 def detection(draw, dtype, mode):
     """The fast modes leave what they don't fill undefined, so there they get enough boxes."""

@@ -1,0 +1,40 @@
+"""Each attribute that a reader takes from a file must reach a rule."""
+
+import inspect
+
+import pytest
+
+from onnx_ferry.converters.flatbuffer import parse_layout
+from onnx_ferry.converters.nnacl import dialect as nnacl
+from onnx_ferry.converters.nnacl.primitives import LAYOUTS as NNACL_LAYOUTS
+from onnx_ferry.converters.rules import RuleTable
+from onnx_ferry.converters.tflite import dialect as tflite
+from onnx_ferry.converters.tflite.schema import LAYOUTS as TFLITE_LAYOUTS
+from onnx_ferry.converters.tosa import dialect as tosa
+from onnx_ferry.converters.tosa.schema import ATTRIBUTES as TOSA_LAYOUTS
+
+# Beside each dialect's layouts, the operators whose helpers read the node's attributes themselves.
+DIALECTS = {
+    nnacl: (
+        NNACL_LAYOUTS,
+        "AvgPoolFusion Conv2DFusion Conv2dTransposeFusion FullConnection MaxPoolFusion Resize",
+    ),
+    tflite: (
+        {op: layout for op, (_, layout) in TFLITE_LAYOUTS.items()},
+        "CALL_ONCE CONV_3D CONV_3D_TRANSPOSE HASHTABLE MULTINOMIAL RANDOM_STANDARD_NORMAL "
+        "RANDOM_UNIFORM VAR_HANDLE",
+    ),
+    tosa: (TOSA_LAYOUTS, ""),
+}
+
+
+@pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.DIALECT.name)
+def test_every_attribute_is_a_parameter_of_its_rule(dialect):
+    layouts, exceptions = DIALECTS[dialect]
+    rules, unread = RuleTable(*(family.RULES for family in dialect._FAMILIES)), set()
+    for op in rules.keys() & layouts.keys():
+        # TOSA's local_bound only loosens the bound on the error.
+        names = {name for name in parse_layout(layouts[op]) if name[0] != "!"} - {"local_bound"}
+        if names - inspect.signature(rules[op].lowering).parameters.keys():
+            unread.add(op)
+    assert unread == set(exceptions.split())
