@@ -1,8 +1,11 @@
 """Run the corpus's models, as they are saved, on other runtimes and after other tools.
 
-Usage: python portability.py --ort118 PYTHON --onnxslim PYTHON --ort115 PYTHON FOLDER ...
+Usage: python portability.py --ort118 PYTHON --onnxslim PYTHON --ort115 PYTHON
+                             --openvino PYTHON FOLDER ...
 
 Each PYTHON is the interpreter of an environment with that tool, and without this package.
+On OpenVINO a model may also fail, but must not give wrong numbers. Install it with `--no-deps`
+beside numpy and packaging, so that it has no telemetry to send.
 """
 
 import argparse
@@ -13,7 +16,6 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +26,13 @@ from onnx_ferry import FerryError, lower
 from onnx_ferry.converters.formats import convert_file
 from onnx_ferry.passes.lowering import set_opset
 
-# The file that each tool gets.
-TOOLS = {"ort118": "saved.onnx", "onnxslim": "slimmable.onnx", "ort115": "opset13.onnx"}
+# The files that each tool gets.
+TOOLS = {
+    "ort118": ["saved.onnx"],
+    "onnxslim": ["slimmable.onnx"],
+    "ort115": ["opset13.onnx"],
+    "openvino": ["saved.onnx", "standard.onnx"],
+}
 # Beside models, there are cases of single operators. Opset 13 lacks some of those.
 SINGLE_OPERATORS = "_ops"
 
@@ -63,9 +70,9 @@ def prepare(case, folder):
         saved = save("saved.onnx")
         # onnxslim recurses without end where a model has both functions and control flow.
         branches = any(node.op_type in ("If", "Loop") for node in saved.graph.node)
-        onnx.save(
-            lower(saved) if branches and saved.functions else saved, folder / "slimmable.onnx"
-        )
+        standard = lower(saved) if saved.functions else saved
+        onnx.save(standard, folder / "standard.onnx")
+        onnx.save(standard if branches else saved, folder / "slimmable.onnx")
         feeds = check.feeds(saved, recorded(case, "input")).values()
         np.savez(folder / "inputs", *(x.astype(str) if x.dtype == object else x for x in feeds))
         set_opset(model, 13)
@@ -77,25 +84,37 @@ def prepare(case, folder):
     return []
 
 
-def try_tool(tool, python, cases):
-    cases = {case: folder for case, folder in cases.items() if (folder / TOOLS[tool]).exists()}
-    runner = Path(__file__).with_name("run_saved.py")
-    start = time.monotonic()
-    subprocess.run([python, "-I", runner, tool, TOOLS[tool], *cases.values()], check=True)
-    faults = [
-        f"{folder.name} on {tool}: {fault}"
-        for case, folder in cases.items()
-        if (fault := fault_of(case, folder / f"{tool}.npz"))
-    ]
-    seconds = time.monotonic() - start
-    print(f"{tool}: {len(cases) - len(faults)} passed, {len(faults)} failed, in {seconds:.0f} s")
-    return faults
+def try_tool(python, tool, name, cases):
+    cases = {case: folder for case, folder in cases.items() if (folder / name).exists()}
+    if tool == "openvino":  # Its own operators drop NaNs, whoever wrote the model.
+        cases = {case: folder for case, folder in cases.items() if not holds_nan(folder)}
+    runner, result = Path(__file__).with_name("run_saved.py"), f"{name}.{tool}.npz"
+    start, pending = time.monotonic(), list(cases.values())
+    while pending:
+        status = subprocess.run([python, "-I", runner, tool, name, *pending]).returncode
+        if pending := [folder for folder in pending if not (folder / result).exists()]:
+            np.savez(pending.pop(0) / result, error=f"the process ended with status {status}")
+    faults, failures = [], []
+    for case, folder in cases.items():
+        results = np.load(folder / result)
+        if fault := str(results["error"]) if "error" in results else fault_of(case, results):
+            is_allowed = tool == "openvino" and "error" in results
+            (failures if is_allowed else faults).append(f"{folder.name} on {tool}: {fault}")
+    right, seconds = len(cases) - len(faults) - len(failures), time.monotonic() - start
+    print(
+        f"{name} on {tool}: {right} right, {len(failures)} allowed to fail, {len(faults)} faults, "
+        f"in {seconds:.0f} s"
+    )
+    return faults if right else faults + failures  # A tool that runs nothing is broken.
 
 
-def fault_of(case, file):
-    check, spec, results = corpus_check(case), spec_of(case), np.load(file)
-    if "error" in results:
-        return str(results["error"])
+def holds_nan(folder):
+    inputs = np.load(folder / "inputs.npz").values()
+    return any(x.dtype.kind == "f" and np.isnan(x).any() for x in inputs)
+
+
+def fault_of(case, results):
+    check, spec = corpus_check(case), spec_of(case)
     got = [x.astype(object) if x.dtype.kind == "U" else x for x in results.values()]
     want = recorded(case, "output")
     if len(got) != len(want):
@@ -123,9 +142,9 @@ def main():
         cases = {case: Path(scratch, f"{case.parent.name}.{case.name}") for case in found}
         with ProcessPoolExecutor() as pool:
             faults = list(pool.map(prepare, cases, cases.values()))
-        pythons = {tool: arguments[tool] for tool in TOOLS if arguments[tool]}
+        runs = [(arguments[x], x, name) for x in TOOLS if arguments[x] for name in TOOLS[x]]
         with ThreadPoolExecutor() as pool:
-            faults += pool.map(partial(try_tool, cases=cases), pythons, pythons.values())
+            faults += pool.map(lambda run: try_tool(*run, cases), runs)
     for fault in (fault for group in faults for fault in group):
         print(" ".join(fault.split())[:400])
     return int(any(faults) or not found)

@@ -29,6 +29,7 @@ from onnx_ferry.graphs.legal import legalise
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.passes.lowering import set_opset
+from onnx_ferry.passes.openvino_guard import guard
 from onnx_ferry.passes.pipeline import simplify, tabulate
 
 _LISTED_OBSTACLES = 20
@@ -119,6 +120,7 @@ def finish_model(dialect: Dialect, typed: TypedGraph, options: ConversionOptions
     model = export(builder, [simplify, tabulate, legalise], copy=False)
     if options.opset is not None:
         set_opset(model, options.opset)
+    guard(model)
     # Only now, so that no pass takes a default for a constant.
     for port in model.graph.inputs:
         if port.name in typed.defaults:

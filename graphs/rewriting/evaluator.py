@@ -209,6 +209,7 @@ _FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "ConstantOfShape": lambda shape, *, value=(0,): np.full(shape, np.ravel(value)[0]),
     "CumSum": _running_sum,
+    "Det": _rounded_once(np.linalg.det),
     "Div": _divide,
     "Equal": np.equal,
     "Erf": _rounded_once(np.vectorize(math.erf, "d")),

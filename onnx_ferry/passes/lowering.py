@@ -20,6 +20,7 @@ from onnx_ferry.graphs.files.versions import ir_version_for, require_ir_version
 from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, OPSET, known_operator, operator_name
 from onnx_ferry.graphs.rewriting.inspection import describe
 from onnx_ferry.passes.bodies import build_bodies, needs_new_body, recognize
+from onnx_ferry.passes.openvino_guard import guard
 from onnx_ferry.passes.opsets.changing import change_opset
 from onnx_ferry.passes.opsets.spelling import NEWEST_OPSET
 from onnx_ferry.passes.preparing import (
@@ -59,8 +60,13 @@ def lower_model(model: ir.Model, opset: int | None = None) -> list[str]:
         set_opset(model, opset)
     _renew_bodies(model)
     called = {node.op_identifier() for node in our_nodes(model)}
+    is_foreign = model.producer_name != "onnx-ferry"
+    callers_own = set(model.graph.all_nodes()) if is_foreign else ()
     inline(model, [function for key, function in model.functions.items() if key in called])
     model.functions.clear()
+    if counts:
+        with inferred_types(model):
+            guard(model, callers_own)
     used = {"", *(node.domain for node in model.graph.all_nodes())}
     for domain in model.opset_imports.keys() - used:
         del model.opset_imports[domain]

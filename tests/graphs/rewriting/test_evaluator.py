@@ -56,6 +56,7 @@ FLOATS = [
     *named(f"{UNARY} {FLOAT_UNARY}", 1),
     *named("Pow Sum", 2),
     lambda op, x, y: op.Mod(x, y, fmod=1),
+    lambda op, x, y: op.Det(op.Clip(x, -2, 2)[:, :2, :2].astype(np.float32)),
     lambda op, x, y: op.PRelu(op.Clip(x, -9, 9), op.Clip(y, -9, 9)),
     lambda op, x, y: op.Clip(x, -9, 9).astype(np.int8),
     lambda op, x, y: [op[f"Reduce{name}"](x, [1]) for name in ("Mean", "Prod", "Sum")],
