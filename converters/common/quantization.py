@@ -109,19 +109,26 @@ def short_multiplier(multiplier: Array, shift: Array) -> tuple[Array, Array]:
 
 
 def nearest_multipliers(factors: Array, low: int, high: int) -> tuple[Array, Array, bool]:
-    """The multipliers and shifts nearest to doubles, and whether they agree in `low..high`.
-
-    Both forms only ever rise, so they are equal if they agree around each step of one.
-    """
+    """The multipliers and shifts nearest to doubles, and whether they agree in `low..high`."""
     multipliers, shifts = fixed_point(factors)
-    steps = np.arange(max(low, -(2**16)), min(high, 2**16)) + 0.5
-    is_exact = len(steps) == high - low and bool(((factors > 2**-23) & (factors < 2**20)).all())
+    is_exact = bool(((factors > 2**-23) & (factors < 2**20)).all())
     for channel in np.flatnonzero(multipliers):
-        factor, shift = factors[channel], shifts[channel]
-        x = np.add.outer(np.rint(steps / factor), [-1, 0, 1]).ravel().clip(-(2**31), 2**31)
         candidates = np.minimum(multipliers[channel] + np.array([0, 1, -1]), 2**31 - 1)
-        results = (x.astype(np.int64) * candidates[:, None] + (1 << shift >> 1)) >> shift
-        errors = (results.clip(low, high) != round_away(x * factor).clip(low, high)).sum(axis=1)
-        multipliers[channel] = candidates[errors.argmin()]
-        is_exact &= not errors.min()
+        errors = [
+            misrounded(factors[channel], multiplier, shifts[channel], low, high).size
+            for multiplier in candidates
+        ]
+        multipliers[channel] = candidates[np.argmin(errors)]
+        is_exact &= not min(errors)
     return multipliers.astype(np.int32), shifts.astype(np.int8), is_exact
+
+
+def misrounded(factor: float, multiplier: int, shift: int, low: int, high: int) -> Array:
+    """The int32 for which a multiplier doesn't give what doubles do, in `low..high`.
+
+    Both forms only ever rise, so they can differ only around a step of one.
+    """
+    around = np.add.outer(np.rint((np.arange(low, high) + 0.5) / factor), [-1, 0, 1])
+    x = around.ravel().clip(-(2**31), 2**31 - 1).astype(np.int64)
+    results = (x * int(multiplier) + (1 << int(shift) >> 1)) >> int(shift)
+    return np.unique(x[results.clip(low, high) != round_away(x * factor).clip(low, high)])

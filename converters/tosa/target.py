@@ -5,10 +5,13 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
+from onnx_ir.passes import PassError
+
 from onnx_ferry.converters.middle import read_middle
 from onnx_ferry.converters.options import ConversionOptions, InputShapes
 from onnx_ferry.converters.tosa.writer import write
-from onnx_ferry.errors import located
+from onnx_ferry.converters.tosa.writer.elements import InputRanges
+from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.loading import ModelSource
 
 
@@ -19,22 +22,38 @@ class TosaFile(NamedTuple):
     """Every file that was read for it."""
 
 
-def to_tosa(source: ModelSource, input_shapes: InputShapes | None = None) -> bytes:
+def to_tosa(
+    source: ModelSource,
+    input_shapes: InputShapes | None = None,
+    *,
+    input_ranges: InputRanges | None = None,
+) -> bytes:
     """The contents of a TOSA 1.0 file that computes what `source` does.
 
     `source` is an ONNX ModelProto, or any model file that we read. `input_shapes` gives the
     shapes of inputs by name; TOSA needs every size. A QDQ model becomes one of integers.
 
-    A `UserWarning` names each node that stays float between quantized ones or can't keep its
-    rounding, and each input or output whose type TOSA lacks.
+    `input_ranges` gives the least and the largest number of inputs by name, as in
+    `{"mask": (0, 1)}`. A model that TOSA can't compute for all inputs is refused without them.
+
+    A `UserWarning` names each node that stays float between quantized ones, and each input or
+    output whose type TOSA lacks.
     """
-    result = tosa_file(source, ConversionOptions(input_shapes=input_shapes or {}))
+    result = tosa_file(
+        source, ConversionOptions(input_shapes=input_shapes or {}), input_ranges or {}
+    )
     for text in result.warnings:
         warnings.warn(text, stacklevel=2)
     return result.data
 
 
-def tosa_file(source: ModelSource, options: ConversionOptions) -> TosaFile:
+def tosa_file(source: ModelSource, options: ConversionOptions, ranges: InputRanges) -> TosaFile:
     middle = read_middle(source, options)
     with located(source if isinstance(source, (str, os.PathLike)) else "the model"):
-        return TosaFile(*write(middle.model, middle.state), middle.files)
+        try:
+            return TosaFile(*write(middle.model, middle.state, ranges), middle.files)
+        except PassError as error:
+            cause: BaseException = error
+            while isinstance(cause, PassError) and cause.__cause__ is not None:
+                cause = cause.__cause__
+            raise FerryError(f"could not be written, by a fault of ours: {cause!r}") from cause

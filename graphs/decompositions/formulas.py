@@ -60,6 +60,10 @@ def _hyperbolic_cosine(op: StandardOps, x: Value) -> Value:
     return root * 0.5 * root + op.Exp(-op.Abs(x)) * 0.5
 
 
+def truncated(op: StandardOps, x: Value) -> Value:
+    return op.Where(x < 0, op.Ceil(x), op.Floor(x))
+
+
 def _shrink(op: StandardOps, x: Value, *, bias: float, lambd: float) -> Value:
     return op.Where(x < -lambd, x + bias, op.Where(x > lambd, x - bias, 0))
 

@@ -5,13 +5,15 @@ from typing import Final
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.standard import StandardOps
+from onnx_ferry.graphs.decompositions.allowance import unrolled
 from onnx_ferry.graphs.decompositions.steps import Entries, along, padded, positions, sliced
+from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.value import Value
 
 
 def softmax_over(op: StandardOps, x: Value, axes: Sequence[int]) -> Value:
     powers = op.Exp(x - op.ReduceMax(x, axes))
-    return powers / op.ReduceSum(powers, axes)
+    return powers / assume(op.ReduceSum(powers, axes), Range(0.5))  # One power is about 1.
 
 
 def _log_softmax(op: StandardOps, x: Value, *, axis: int) -> Value:
@@ -60,7 +62,8 @@ def _by_neighbors(
     op: StandardOps, x: Value, *, alpha: float, beta: float, bias: float, size: int
 ) -> Value:
     squares, channels = padded(x * x, 1, (size - 1) // 2, size // 2), x.static_shape[1]
-    total = op.Sum(*(sliced(squares, 1, start, start + channels) for start in range(size)))
+    starts = unrolled(x, size, "taps", nodes=2)
+    total = op.Sum(*(sliced(squares, 1, start, start + channels) for start in starts))
     return x * op.Pow(total * (alpha / size) + bias, -beta)
 
 

@@ -10,12 +10,10 @@ import numpy as np
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import axis_size
 from onnx_ferry.graphs.building.standard import StandardOps
+from onnx_ferry.graphs.decompositions.allowance import spend
 from onnx_ferry.graphs.decompositions.steps import Entries, known, transposed
 from onnx_ferry.graphs.types.permutations import inverse as undoing
 from onnx_ferry.graphs.value import Value
-
-MAX_FOURIER_TERMS: Final = 2**23
-"""A transform's length times the number of its results."""
 
 
 def _gemm(
@@ -114,8 +112,7 @@ def _fourier_transform(
         raise FerryError("the inverse of a one-sided transform has no lowering")
     count = size if length is None else known(length, "dft_length").item()
     bins = count // 2 + 1 if onesided else count
-    if size * bins > MAX_FOURIER_TERMS:
-        raise FerryError(f"its matrix of {size} by {bins} has over {MAX_FOURIER_TERMS} terms")
+    spend(x, f"matrix of {size} by {bins}", entries=2 * size * bins)
     turns = np.outer(np.arange(size), np.arange(bins)) % count / count
     roots = np.exp(2j * np.pi * turns) / count if inverse else np.exp(-2j * np.pi * turns)
     roots[count:] = 0

@@ -8,6 +8,7 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.standard import StandardOps
+from onnx_ferry.graphs.decompositions.allowance import unrolled
 from onnx_ferry.graphs.decompositions.steps import Entries, sliced, transposed
 from onnx_ferry.graphs.value import Value
 
@@ -124,7 +125,7 @@ def _run(
 ) -> list[Value]:
     """The [steps, batch, hidden] outputs, then the last states as [1, batch, hidden]."""
     op, outputs = inputs.builder.op, []
-    for time in range(inputs.static_shape[0])[::order]:
+    for time in unrolled(inputs, inputs.static_shape[0], "time steps", nodes=16)[::order]:
         new = step(sliced(inputs, 0, time, time + 1), *state)
         outputs.append(new[0])
         if lengths is not None:

@@ -7,6 +7,7 @@ from typing import Final
 import numpy as np
 
 from onnx_ferry.graphs.building.standard import StandardOps
+from onnx_ferry.graphs.decompositions.allowance import unrolled
 from onnx_ferry.graphs.decompositions.steps import (
     Entries,
     known,
@@ -37,7 +38,10 @@ def _reduction(formula: Callable[[StandardOps, Value, list[int]], Value]) -> Cal
     ) -> Value:
         if not (chosen := reduced_axes(x, axes, noop_with_empty_axes)):
             x, chosen, keepdims = op.Unsqueeze(x, [0]), [0], False
-        y = (_mean_of_shares if overflow == "avoid" else formula)(op, x, chosen)
+        if x.dtype == np.int32:  # Runtimes keep more bits until the end.
+            y = op.Clip(formula(op, x.astype(np.int64), chosen), -(2**31), 2**31 - 1)
+        else:
+            y = (_mean_of_shares if overflow == "avoid" else formula)(op, x, chosen)
         return y if keepdims else op.Squeeze(y, chosen)
 
     return entry
@@ -77,7 +81,7 @@ def _top_k(op: StandardOps, x: Value, k: Value, *, axis: int, largest: int) -> S
     best_of, worst_of = (op.ReduceMax, op.ReduceMin)[:: 1 if largest else -1]
     places, worst = positions(x, axis), worst_of(x, [axis], nan="ignore")
     left, found = x.builder.constant(np.True_), []
-    for _ in range(known(k, "k").item()):
+    for _ in unrolled(x, known(k, "k").item(), "results", nodes=16):
         best = best_of(op.Where(left, x, worst), [axis], nan="ignore")
         score = left.astype(np.int32) + (left & (x == best)).astype(np.int32)
         found.append(op.ArgMax(score.astype(np.int8), axis=axis))

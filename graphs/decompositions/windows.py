@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Final, Self
 
 from onnx_ferry.graphs.building.standard import StandardOps
+from onnx_ferry.graphs.decompositions.allowance import unrolled
 from onnx_ferry.graphs.decompositions.steps import Entries, padded, sizes_of, sliced
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Value
@@ -55,7 +56,7 @@ def by_taps(
     """A pool from one slice for each place in its window. The image starts at axis `first`."""
     for index, axis in enumerate(axes, first):
         x = padded(x, index, axis.before, max(axis.after(x.static_shape[index]), 0), fill)
-        starts = range(0, axis.kernel * axis.dilation, axis.dilation)
+        starts = (tap * axis.dilation for tap in unrolled(x, axis.kernel, "taps", nodes=4))
         length = (axis.count - 1) * axis.stride + 1
         x = combine(*(sliced(x, index, start, start + length, axis.stride) for start in starts))
     return x

@@ -18,12 +18,10 @@ import onnx_ir as ir
 from onnx_ferry.graphs.decompositions.reductions import reduced_axes
 from onnx_ferry.graphs.rewriting.editor import Editor, Node, bodies_of
 from onnx_ferry.graphs.types.families import RESHAPES
-from onnx_ferry.graphs.types.ranges import Bound, Range
-from onnx_ferry.graphs.types.tensor_type import FLOATS, DType, static
+from onnx_ferry.graphs.types.ranges import ASSUMED_KEY, RANGE_KEY, Bound, Range
+from onnx_ferry.graphs.types.tensor_type import FLOATS, static
 from onnx_ferry.graphs.value import Value
 
-_KEY: Final = "onnx_ferry.range"
-_ASSUMED_KEY: Final = "onnx_ferry.assumed_range"
 _MOST_ELEMENTS: Final = 2**63 - 1
 _ROUNDING: Final = Range(1 - 2**-20, 1 + 2**-20)
 """The factor by which a target's quotient or root may be off."""
@@ -37,27 +35,18 @@ def range_of(x: Value) -> Range:
     editor, pending = x.builder, [x]
     assert isinstance(editor, Editor)
     while pending:
-        if _KEY in (value := pending.pop()).ir.meta:
+        if RANGE_KEY in (value := pending.pop()).ir.meta:
             continue
         if _is_numeric(value) and value.constant is not None:
             _keep(value, Range.of_array(value.constant))
         elif (producer := value.ir.producer()) is None or not _is_numeric(value):
             _keep(value, Range())
-        elif unknown := [y for y in _sources(editor.node(producer)) if _KEY not in y.ir.meta]:
+        elif unknown := [y for y in _sources(editor.node(producer)) if RANGE_KEY not in y.ir.meta]:
             pending += [value, *unknown]
         else:
             _keep(value, unwrapped_range(editor.node(producer), value.ir.index() or 0))
-    found: Range = x.ir.meta[_KEY]
+    found: Range = x.ir.meta[RANGE_KEY]
     return found
-
-
-def assume(x: Value, known: Range) -> Value:
-    """Record what the analysis can't see, such as a user's word on an input. Gives `x`."""
-    if x.constant is None:
-        x.ir.meta[_ASSUMED_KEY] = x.ir.meta.get(_ASSUMED_KEY, Range()).within(known)
-        if _KEY in x.ir.meta:
-            _keep(x, x.ir.meta[_KEY])
-    return x
 
 
 def unwrapped_range(node: Node, index: int = 0) -> Range:
@@ -89,14 +78,14 @@ def analyse(model: ir.Model, most_trips: int = _MOST_ELEMENTS) -> None:
     """Start afresh, and bound the state of each Loop, which runs at most `most_trips` times."""
     editor = Editor(model)
     for x in model.graph.inputs:
-        x.meta.pop(_KEY, None)
+        x.meta.pop(RANGE_KEY, None)
     _refresh(editor, model.graph, most_trips, 0)
 
 
 def _refresh(editor: Editor, graph: ir.Graph, most_trips: int, depth: int) -> None:
     for node in graph:
         for y in node.outputs:
-            y.meta.pop(_KEY, None)
+            y.meta.pop(RANGE_KEY, None)
         if editor.node(node).op_type == "Loop":
             _bound_loop(editor.node(node), most_trips, depth)
         else:
@@ -160,16 +149,8 @@ def _is_numeric(x: Value) -> bool:
 
 
 def _keep(x: Value, found: Range) -> None:
-    assumed = x.ir.meta.get(_ASSUMED_KEY, Range())
-    x.ir.meta[_KEY] = _as_held(found, x.dtype).within(assumed) if _is_numeric(x) else Range()
-
-
-def _as_held(exact: Range, dtype: DType) -> Range:
-    """Rounding keeps the order of floats, and wrapping around loses that of integers."""
-    if dtype not in FLOATS:
-        return exact.wrapped(dtype)
-    with np.errstate(over="ignore"):
-        return Range(*map(float, np.array([exact.low, exact.high], float).astype(dtype)))
+    assumed = x.ir.meta.get(ASSUMED_KEY, Range())
+    x.ir.meta[RANGE_KEY] = found.held_as(x.dtype).within(assumed) if _is_numeric(x) else Range()
 
 
 def _length(x: Value, axis: int) -> int:
@@ -214,6 +195,11 @@ def _sum(node: Node, x: Range, *_: Range) -> Range:
     if node.output.dtype in FLOATS:  # Each addition at most doubles its term, by rounding.
         return x * Range(0, 2 * count)
     return x * Range(0 if count >= _MOST_ELEMENTS else count, count)
+
+
+def _spectrum(node: Node, x: Range, *_: Range) -> Range:
+    count = node.operands[0].type.size
+    return x * Range(-2, 2) * (_MOST_ELEMENTS if count is None else count)
 
 
 def _among_elements(node: Node, x: Range, *_: Range) -> Range:
@@ -282,6 +268,7 @@ _OF_NODE: Final[dict[str | None, Callable[..., Range]]] = {
     "BitShift": _shifted,
     "Cast": _cast,
     "Clip": _clipped,
+    "DFT": _spectrum,
     "Div": _quotient,
     "Mod": _remainder,
     "Mul": _product,

@@ -10,6 +10,7 @@ from typing import Any, Final, Literal, Self
 import numpy as np
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.decompositions.allowance import spend, unrolled
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
@@ -140,6 +141,17 @@ def samplings(node: Node) -> dict[int, Sampling]:
     # Whatever the scales, onnxruntime copies an image that keeps its size; antialiased, an axis.
     resized = {axis: item for axis, item in found.items() if item.size != item.count}
     return found if resized and not settings["antialias"] else resized
+
+
+def listed_samplings(node: Node) -> dict[int, Sampling]:
+    """For a lowering that may list every tap."""
+    axes = samplings(node)
+    is_nearest = node.attributes["mode"] == "nearest"
+    for item in axes.values():
+        taps = 1 if is_nearest else item.tap_count(node.attributes)
+        unrolled(node.output, taps, "taps", nodes=3)
+        spend(node.output, f"{item.count} pixels", entries=item.count * taps)
+    return axes
 
 
 def _as_meant(scale: np.float32) -> Fraction:

@@ -7,11 +7,18 @@ import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 import numpy as np
 
-from onnx_ferry.graphs.types.tensor_type import Array, DType
+from onnx_ferry.graphs.types.tensor_type import FLOATS, Array, DType
+
+if TYPE_CHECKING:
+    from onnx_ferry.graphs.value import Value
+
+RANGE_KEY: Final = "onnx_ferry.range"
+"""Where in `ir.Value.meta` the range analysis keeps what it found."""
+ASSUMED_KEY: Final = "onnx_ferry.assumed_range"
 
 Bound: TypeAlias = Any
 """An int, or a float, which may be infinite."""
@@ -61,6 +68,13 @@ class Range:
     def wrapped(self, dtype: DType) -> Range:
         """As an integer type holds it: all of that type, unless it fits."""
         return self if self.fits(dtype) else Range.of_type(dtype)
+
+    def held_as(self, dtype: DType) -> Range:
+        """Wrapped, or rounded to a float type, which keeps the order."""
+        if dtype not in FLOATS:
+            return self.wrapped(dtype)
+        with np.errstate(over="ignore"):
+            return Range(*map(float, np.array([self.low, self.high], float).astype(dtype)))
 
     def within(self, other: Range) -> Range:
         """Clamped to `other`, which is also what is left once that is known to hold."""
@@ -134,6 +148,16 @@ class Range:
         ends = [function(a, b) for a in (self.low, self.high) for b in (other.low, other.high)]
         is_defined = all(end == end for end in ends)  # inf - inf isn't.
         return Range(min(ends), max(ends)) if is_defined else Range()
+
+
+def assume(x: Value, known: Range) -> Value:
+    """Record what the analysis can't see, such as a user's word on an input. Gives `x`."""
+    if x.constant is None:
+        meta = x.ir.meta
+        meta[ASSUMED_KEY] = meta.get(ASSUMED_KEY, Range()).within(known)
+        if RANGE_KEY in meta:
+            meta[RANGE_KEY] = meta[RANGE_KEY].within(known)
+    return x
 
 
 def _range(x: Range | Bound) -> Range:

@@ -29,6 +29,20 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
 
+def _parse_ranges(_: object, __: object, texts: Sequence[str]) -> dict[str, tuple[float, float]]:
+    ranges = {}
+    for text in texts:
+        name, _, ends = text.rpartition("=")
+        try:
+            low, high = map(float, ends.split(",") if name else ())
+        except ValueError:
+            raise click.BadParameter(
+                f"expected NAME=LOW,HIGH as in mask=0,1, got {text!r}"
+            ) from None
+        ranges[name] = low, high
+    return ranges
+
+
 @conversion_options
 @click.command()
 @click.argument("sources", nargs=-1, required=True, type=PATH)
@@ -46,11 +60,20 @@ if TYPE_CHECKING:
     help="The format to write. By default TOSA if the output ends in .tosa, and otherwise ONNX.",
 )
 @click.option("--standard", is_flag=True, help="Write standard operators only, as `lower` does.")
+@click.option(
+    "--range",
+    "ranges",
+    multiple=True,
+    metavar="NAME=LOW,HIGH",
+    callback=_parse_ranges,
+    help="For TOSA: the least and the largest number that an input will hold. May be repeated.",
+)
 def convert(
     sources: Sequence[Path],
     output: Path,
     kind: str | None,
     standard: bool,
+    ranges: dict[str, tuple[float, float]],
     options: ConversionOptions,
 ) -> None:
     """Convert source models to ONNX, or those and ONNX models to TOSA.
@@ -60,7 +83,11 @@ def convert(
     kind = kind or ("tosa" if format_named_by(output) == TOSA else "onnx")
     if kind == "tosa" and (standard or options.opset is not None):
         raise FerryError("--standard and --opset are for writing ONNX")
-    write = _write_tosa if kind == "tosa" else partial(_write_onnx, standard=standard)
+    if kind != "tosa" and ranges:
+        raise FerryError("--range is for writing TOSA")
+    write = partial(_write_onnx, standard=standard)
+    if kind == "tosa":
+        write = partial(_write_tosa, ranges=ranges)
     targets = [output]
     if not output.is_dir():
         refuse_misleading_name(output, kind.upper())
@@ -96,10 +123,12 @@ def _write_onnx(source: Path, target: Path, options: ConversionOptions, standard
     save_model(model, target)
 
 
-def _write_tosa(source: Path, target: Path, options: ConversionOptions) -> None:
+def _write_tosa(
+    source: Path, target: Path, options: ConversionOptions, ranges: dict[str, tuple[float, float]]
+) -> None:
     from onnx_ferry.converters.tosa.target import tosa_file
 
-    result = tosa_file(source, options)
+    result = tosa_file(source, options, ranges)
     refuse_overwriting([target], result.sources)
     with staged(target.parent, last=target.name) as scratch:
         (scratch / target.name).write_bytes(result.data)

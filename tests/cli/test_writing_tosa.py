@@ -43,3 +43,14 @@ def test_warnings_go_to_standard_error(command):
 def test_flags_for_onnx_are_refused(command):
     result = command("convert", "lookup.tosa", "-o", "m.tosa", "--opset", 13, status=1)
     assert "for writing ONNX" in result.stderr
+
+
+def test_a_range_lets_an_int64_narrow(command):
+    x = np.array([[1, 0, 1]])
+    save("y = ReduceSum(x)", x)
+    arguments = "convert", "m.onnx", "--shape", "x=1,3", "-o"
+    assert "`--range x=LOW,HIGH`" in command(*arguments, "m.tosa", status=1).stderr
+    command(*arguments, "m.tosa", "--range", "x=-1,1")
+    assert run_file(Path("m.tosa").read_bytes(), x)[0].item() == 2
+    assert "NAME=LOW,HIGH" in command(*arguments, "m.tosa", "--range", "x=1", status=2).stderr
+    assert "writing TOSA" in command(*arguments, "n.onnx", "--range", "x=0,1", status=1).stderr

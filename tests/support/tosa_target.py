@@ -39,11 +39,11 @@ def unoptimized(model, *arrays):
     return run_session(onnxruntime.InferenceSession(model.SerializeToString(), options), arrays)
 
 
-def written(source, input_shapes=None):
+def written(source, input_shapes=None, **ranges):
     """The file, and the texts of its warnings."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        data = ferry.to_tosa(source, input_shapes)
+        data = ferry.to_tosa(source, input_shapes, input_ranges=ranges)
     return data, [str(item.message) for item in caught]
 
 
@@ -72,9 +72,9 @@ def elements(data):
     return {tensor.element for tensor in read(data, None).graph.tensors.values()}
 
 
-def assert_computes_alike(model, *arrays):
+def assert_computes_alike(model, *arrays, **ranges):
     """The file gives what onnxruntime gives for the model. Returns the file."""
-    data, _ = written(model)
+    data, _ = written(model, **ranges)
     for got, want in zip(run_file(data, *arrays), unoptimized(model, *arrays), strict=True):
         assert got.shape == want.shape
         if want.dtype.kind == "f":

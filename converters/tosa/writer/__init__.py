@@ -20,7 +20,9 @@ from onnx_ferry.converters.tosa.writer import (
     casts,
     control,
     convolutions,
+    division,
     indexing,
+    integers,
     movement,
     pooling,
     products,
@@ -30,13 +32,19 @@ from onnx_ferry.converters.tosa.writer import (
     unsigned,
 )
 from onnx_ferry.converters.tosa.writer.doubles import in_float32
-from onnx_ferry.converters.tosa.writer.elements import narrow
+from onnx_ferry.converters.tosa.writer.elements import (
+    InputRanges,
+    assume_ports,
+    assume_ranges,
+    narrow,
+)
 from onnx_ferry.converters.tosa.writer.emitter import emit
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings
-from onnx_ferry.converters.tosa.writer.obstacles import has_fixed_shapes, refuse_obstacles
+from onnx_ferry.converters.tosa.writer.obstacles import has_usable_shapes, refuse_obstacles
 from onnx_ferry.graphs.decompositions import DECOMPOSITIONS
 from onnx_ferry.graphs.rewriting.driver import Rewrites, run_passes
 from onnx_ferry.graphs.rewriting.editor import WARNINGS_KEY, Node
+from onnx_ferry.graphs.rewriting.range_analysis import analyse
 from onnx_ferry.graphs.rewriting.targets import add_decompositions
 from onnx_ferry.graphs.rewriting.transposes import CancelTransposes
 from onnx_ferry.graphs.types.tensor_type import Array
@@ -58,12 +66,15 @@ _LAYERS: Final = Rewrites(
     rescaling.ARRANGE,
     resize.ARRANGE,
 )
-_FUSE: Final = Rewrites(bits.FUSE, casts.FUSE, convolutions.FUSE, rescaling.FUSE)
+_FUSE: Final = Rewrites(bits.FUSE, casts.FUSE, convolutions.FUSE, integers.FUSE, rescaling.FUSE)
 _INSTRUCTIONS: Final = Rewrites(
+    integers.CHECK,
     casts.SELECT,
+    integers.SELECT,
     arithmetic.SELECT,
     bits.SELECT,
     control.SELECT,
+    division.SELECT,
     indexing.SELECT,
     movement.SELECT,
     reductions.SELECT,
@@ -75,6 +86,8 @@ _ARRANGE: Final = Rewrites(_LAYERS, _TABLE)
 _SELECT: Final = Rewrites(_ARRANGE, _INSTRUCTIONS)
 _BODIES: Final = Lowerings()
 _MOST_ROUNDS: Final = 16
+_MOST_TRIPS: Final = 2**30
+"""Of a loop, whose counter is an int32."""
 _INTEGERS: Final = IntegerTarget(
     has_bilinear=lambda axis: axis.unit <= 2048 and 1 / 256 <= axis.step < 8,
     averages_by_reciprocal=True,
@@ -95,27 +108,22 @@ _DOUBLES: Final = Lowerings()
 _DOUBLES.add(*filter(None, LOWERED - {*OPERATORS, "If", "Loop"}))(in_float32)
 
 
-def write(model: ir.Model, state: Mapping[str | None, Array]) -> tuple[bytes, list[str]]:
+def write(
+    model: ir.Model, state: Mapping[str | None, Array], ranges: InputRanges
+) -> tuple[bytes, list[str]]:
     """The file for a typed graph, which is used up, and the warnings that go with it."""
-    if not has_fixed_shapes(model.graph):
+    if not has_usable_shapes(model.graph):
         refuse_obstacles(model.graph, LOWERED)
+    assume_ranges(model, ranges)
     run_passes(model, [_DOUBLES, common.RemoveUnusedNodesPass()])
     compute_in_integers(model, _INTEGERS)
     simplify(model)
-    run_passes(
-        model,
-        [
-            _BODIES,
-            _until_done(_ARRANGE),
-            SIMPLIFYING,
-            CancelTransposes(),
-            SIMPLIFYING,
-            _FUSE,
-            _until_done(_SELECT),
-            common.RemoveUnusedNodesPass(),
-        ],
-    )
-    changed_ports = narrow(model.graph)
+    assume_ports(model)
+    arrange = [_BODIES, _until_done(_ARRANGE), SIMPLIFYING, CancelTransposes(), SIMPLIFYING]
+    for passes in (arrange, [_FUSE], [_until_done(_SELECT), common.RemoveUnusedNodesPass()]):
+        analyse(model, _MOST_TRIPS)
+        run_passes(model, passes)
+    changed_ports = narrow(model)
     refuse_obstacles(model.graph, {"Identity"})
     warnings = dict.fromkeys([*model.meta.get(WARNINGS_KEY, ()), *changed_ports])
     return emit(model.graph, state), list(warnings)

@@ -7,6 +7,8 @@ import numpy as np
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings, elementwise, tosa
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import Operand, Pattern, constant, like
+from onnx_ferry.graphs.rewriting.range_analysis import range_of
+from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.value import Value
 
 FUSE, SELECT = Lowerings(), Lowerings()
@@ -14,7 +16,16 @@ FUSE, SELECT = Lowerings(), Lowerings()
 
 @SELECT.add("BitShift")
 def shift(node: Node) -> Value:
-    return elementwise(f"LOGICAL_{node.attributes['direction']}_SHIFT", *node.operands)
+    return _shifted(f"LOGICAL_{node.attributes['direction']}_SHIFT", *node.operands)
+
+
+def _shifted(name: str, x: Value, bits: Value) -> Value:
+    """A shift by the type's width or more gives 0 in ONNX, and is unpredictable in TOSA."""
+    op, width = x.builder.op, 8 * x.dtype.itemsize
+    if range_of(bits) in Range(0, width - 1):
+        return elementwise(name, x, bits.astype(x.dtype))
+    y = elementwise(name, x, op.BitwiseAnd(bits.astype(x.dtype), width - 1))
+    return op.Where(op.BitwiseAnd(bits.astype(np.int32), -width) == 0, y, 0)
 
 
 def _cast(x: Operand) -> Pattern:
@@ -40,7 +51,7 @@ def arithmetic_right_shift(
     high: Value | None = None,
     again: Value | None = None,
 ) -> Value | None:
-    """`((x ^ sign) >> bits) - (sign >> bits)`, whose difference would overflow in TOSA."""
+    """`((x ^ sign) >> bits) - (sign >> bits)`."""
     top = 1 << (8 * x.dtype.itemsize - 1)
     if x.dtype.kind != "i" or sign.dtype != f"u{x.dtype.itemsize}" or sign.constant != top:
         return None
@@ -50,18 +61,9 @@ def arithmetic_right_shift(
         fits = high is not None and high.constant == top and again is bits
     if not fits or node.output.dtype.itemsize < x.dtype.itemsize:
         return None
-    y = elementwise("ARITHMETIC_RIGHT_SHIFT", x, bits.astype(x.dtype))
+    y = _shifted("ARITHMETIC_RIGHT_SHIFT", x, bits)
+    assume(y, Range.hull([range_of(x) >> range_of(bits), 0]))
     return y.astype(node.output.dtype)
-
-
-@FUSE.add(like.BitwiseAnd(_cast(_right(like.Add("x", "x"), "bits")), 1))
-def last_bit_shifted_out(node: Node, x: Value, bits: Value) -> Value | None:
-    """The doubling would overflow in TOSA."""
-    if x.dtype != np.int32 or node.output.dtype != np.uint32:
-        return None
-    doubled = elementwise("LOGICAL_LEFT_SHIFT", x, node.builder.constant(np.int32(1)))
-    shifted = node.op.BitShift(doubled.astype(np.uint32), bits.astype(np.uint32), direction="RIGHT")
-    return node.op.BitwiseAnd(shifted, 1)
 
 
 _LOGARITHM = like.Log(like.Add(like.Cast("x"), 0.75))

@@ -6,13 +6,20 @@ from typing import Final
 import numpy as np
 
 from onnx_ferry.converters.common.quantization import rescale
-from onnx_ferry.converters.tosa.writer.arithmetic import truncated
-from onnx_ferry.converters.tosa.writer.instructions import Lowerings, is_int48, tosa
+from onnx_ferry.converters.tosa.writer.instructions import (
+    INT32,
+    Lowerings,
+    is_int48,
+    low_bits,
+    tosa,
+)
 from onnx_ferry.converters.tosa.writer.rescaling import to_int32
 from onnx_ferry.converters.tosa.writer.unsigned import OFFSETS, signed
+from onnx_ferry.graphs.decompositions.formulas import truncated
 from onnx_ferry.graphs.decompositions.steps import known
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import constant, like
+from onnx_ferry.graphs.rewriting.range_analysis import range_of
 from onnx_ferry.graphs.rewriting.targets import types_by_operator, widen
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
@@ -20,9 +27,10 @@ from onnx_ferry.graphs.value import Value
 ARRANGE, FUSE, SELECT = Lowerings(), Lowerings(), Lowerings()
 
 _TYPES: Final = types_by_operator({
-    "bf2 f2 f4 i4 i8": "Abs Greater GreaterOrEqual Max Min Neg ReduceProd ReduceSum",
+    "bf2 f2 f4 i4 i8": "Abs Greater GreaterOrEqual Max Min Neg",
     "bf2 f2 f4 i4 i8 u4": "Add Equal Mul Sub",
-    "f4 i4 i8": "Div Mod Pow Round Sqrt",  # In 16-bit floats their steps would round too much.
+    # In 16-bit floats their steps would round too much.
+    "f4 i4 i8": "Div Mod Pow ReduceProd ReduceSum Round Sqrt",
 })  # fmt: skip
 _LARGEST_FRACTIONAL: Final = 2**23
 
@@ -49,16 +57,27 @@ def cast(node: Node) -> Value:
     if x.dtype in FLOATS and dtype.kind == "b":
         return x != 0
     if x.dtype in FLOATS and dtype.kind in "iu":  # TOSA's CAST rounds, and saturates.
-        if dtype == np.uint32:
-            x = x.astype(np.float32)
-            x = node.op.Where(x < 2**31, x, x - 2**32)
-        whole = np.int32 if dtype.itemsize <= 4 else np.int64
-        return tosa("CAST", truncated(x), dtype=whole).astype(dtype)
+        whole = truncated(node.op, x)
+        if range_of(node.output) not in INT32:
+            whole = _low_word(whole.astype(np.float32))
+        return low_bits(tosa("CAST", whole, dtype=np.int32), dtype)
     if x.dtype.kind == "b" and dtype in FLOATS:
         return x.astype(np.int8).astype(dtype)
     if x.dtype in FLOATS and x.dtype.itemsize == dtype.itemsize:
         return x.astype(np.float32).astype(dtype)
     return tosa("CAST", x, dtype=dtype)
+
+
+def _low_word(whole: Value) -> Value:
+    """The int32 with the same low bits. No step rounds."""
+    op = whole.builder.op
+    rest = whole - truncated(op, whole * 2**-32) * 2**32
+    return op.Where(rest >= 2**31, rest - 2**32, op.Where(rest < -(2**31), rest + 2**32, rest))
+
+
+@ARRANGE.add("Resize")
+def interpolate_in_float32(node: Node) -> Sequence[Value] | None:
+    return None if node.attributes["mode"] == "nearest" else widen(node, [np.dtype(np.float32)])
 
 
 @SELECT.add("Round")
@@ -87,7 +106,7 @@ def quantize_to_bytes(node: Node, x: Value, scale: Value) -> Value | None:
     zeros = [node.number(zero.reshape([-1] * (zero.type.size != 1))) for zero in node.operands[2:]]
     if dtype not in (np.int8, np.uint8) or scale.type.size != 1 or None in zeros:
         return None
-    steps = op.Round(x.astype(np.float32) * op.Reciprocal(scale.astype(np.float32).reshape([])))
+    steps = op.Round(x.astype(np.float32) / scale.astype(np.float32).reshape([]))
     whole = op.Clip(steps, -(2**15), 2**15 - 1).astype(np.int16)
     return rescale(whole, 1, 0, dtype, output_zero_point=int(sum(filter(None, zeros))))
 

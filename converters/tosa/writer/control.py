@@ -5,10 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from onnx_ferry.converters.tosa.writer.elements import TRIPS_KEY
-from onnx_ferry.converters.tosa.writer.instructions import DOMAIN, Lowerings
+from onnx_ferry.converters.tosa.writer.instructions import (
+    DOMAIN,
+    INT32,
+    Lowerings,
+)
 from onnx_ferry.graphs.building.builder import stamp
 from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.range_analysis import range_of
+from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.value import Value
 
 SELECT = Lowerings()
@@ -16,6 +21,8 @@ SELECT = Lowerings()
 
 @SELECT.add("If")
 def cond_if(node: Node) -> Sequence[Value]:
+    for y in node.outputs:
+        range_of(y)  # While it has its branches.
     branches = {f"{x}_graph": _taken(node, f"{x}_branch") for x in ("then", "else")}
     return _add(node, "COND_IF", node.operands, node.outputs, branches)
 
@@ -25,13 +32,13 @@ def while_loop(node: Node) -> Sequence[Value]:
     """The counter, the flag and a buffer for each stacked output join the state."""
     builder, op, body = node.builder, node.op, _taken(node, "body")
     count, flag, *state = node.inputs
-    trips = None if count is None else node.number(count)
-    if trips is not None and trips >= 2**31:  # How exporters say that there is no limit.
-        count = trips = None
+    if count is not None and range_of(count).low > INT32.high:  # Exporters say so for no limit.
+        count = None
     buffers = [op.Expand(np.zeros((), y.dtype), y.static_shape) for y in node.outputs[len(state) :]]
     initial = [builder.value(x) for x in (np.int64(0), flag, *state, *buffers) if x is not None]
 
     with builder.subgraph("condition", [x.type for x in initial]) as (condition, parameters):
+        assume(parameters[0], range_of(builder.lookup(body.inputs[0])) + Range(0, 1))
         proceed = parameters[1] if count is None else parameters[1] & (parameters[0] < count)
         condition.outputs.append(builder.copy(proceed).ir)
 
@@ -40,6 +47,7 @@ def while_loop(node: Node) -> Sequence[Value]:
     for index, buffer in enumerate(buffers, 1 + len(state)):
         body.inputs.append(ir.Value(name=f"{body.name}:buffer{index}"))
         stamp(body.inputs[-1], buffer.type)
+        assume(builder.lookup(body.inputs[-1]), Range.hull([range_of(results[index]), 0]))
         row = op.Unsqueeze(results[index], [0])
         results[index] = op.ScatterND(
             builder.lookup(body.inputs[-1]), iteration.reshape([1, 1]), row
@@ -48,12 +56,8 @@ def while_loop(node: Node) -> Sequence[Value]:
     body.outputs.extend(y.ir for y in (iteration + 1, *results))
     builder.open_graphs.pop()
 
-    outputs = _add(
-        node, "WHILE_LOOP", initial, initial, {"cond_graph": condition, "body_graph": body}
-    )
-    if trips is not None and (loop := outputs[0].ir.producer()):
-        loop.meta[TRIPS_KEY] = trips
-    return outputs[2:]
+    bodies = {"cond_graph": condition, "body_graph": body}
+    return _add(node, "WHILE_LOOP", initial, initial, bodies)[2:]
 
 
 def _taken(node: Node, name: str) -> ir.Graph:

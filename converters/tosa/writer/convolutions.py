@@ -7,17 +7,23 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 
 from onnx_ferry.converters.tosa.writer.instructions import (
+    INT32,
+    INT48,
     Lowerings,
+    RangeError,
     is_int48,
     made_by,
     marked,
     tosa,
 )
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.decompositions.allowance import spend, unrolled
 from onnx_ferry.graphs.decompositions.steps import padded, reshaped, sliced, transposed
 from onnx_ferry.graphs.decompositions.windows import Axis
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import like
+from onnx_ferry.graphs.rewriting.range_analysis import range_of, unwrapped_range
+from onnx_ferry.graphs.types.ranges import assume
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.windows import channels_first, channels_last
@@ -47,10 +53,17 @@ def convolution(node: Node) -> Value:
 
 @ARRANGE.add("IntegerConv")
 def integer_convolution(node: Node) -> Value:
+    require_short_sums(node)
     x, weights, *zeros = node.operands
     image, kernel, counts = (item.static_shape[1:-1] for item in (x, weights, node.output))
     axes = Axis.all_of(node.attributes, image, kernel, counts)
     return convolve(Operands(x, weights, None, zeros), axes, node.attributes["groups"])
+
+
+def require_short_sums(node: Node) -> None:
+    bits, held = (32, INT32) if node.output.dtype == np.int32 else (48, INT48)
+    if unwrapped_range(node) not in held:
+        raise RangeError(f"its sums may not fit {bits} bits, and TOSA's don't wrap around")
 
 
 def convolve(operands: Operands, axes: Sequence[Axis], groups: int = 1) -> Value:
@@ -68,7 +81,7 @@ def convolve(operands: Operands, axes: Sequence[Axis], groups: int = 1) -> Value
         depthwise = Operands(x, weights, bias, zeros)
         return reshaped(_layer("DEPTHWISE_CONV2D", depthwise, [*image, outputs], window), result)
     parts, width = [], outputs // groups
-    for group in range(groups):
+    for group in unrolled(x, groups, "groups", nodes=3):
         span = group * width, (group + 1) * width
         part = Operands(
             sliced(x, x.ndim - 1, group * inputs, (group + 1) * inputs),
@@ -101,6 +114,7 @@ def transposed_convolution(node: Node) -> Value:
 
 @ARRANGE.add("IntegerConvTranspose")
 def integer_transposed_convolution(node: Node) -> Value:
+    require_short_sums(node)
     x, weights, *zeros = node.operands
     image, kernel, counts = (item.static_shape[1:-1] for item in (x, weights, node.output))
     axes = Axis.all_of(node.attributes, image, kernel, counts)
@@ -159,7 +173,9 @@ def _layer(name: str, operands: Operands, shape: Sequence[int], window: dict[str
     x, weights, bias, zeros = operands
     element = {"int8": "INT32", "int16": "INT48"}.get(x.dtype.name, "FP32")
     dtype = x.dtype if x.dtype in FLOATS else np.dtype(np.int64 if element == "INT48" else np.int32)
-    bias = x.builder.constant(np.zeros(shape[-1], dtype)) if bias is None else bias
+    if bias is None:
+        spend(x, "bias", entries=shape[-1] * (weights.constant is None))
+        bias = x.builder.constant(np.zeros(shape[-1], dtype))
     points = zero_points(zeros) or [np.zeros(1, dtype)] * 2
     y = tosa(name, x, weights, bias, *points, shape=shape, dtype=dtype, acc_type=element, **window)
     if element == "INT48":
@@ -187,10 +203,14 @@ def with_bias(sums: Value, bias: Value) -> Value | None:
     x, weights, own, *points = operands
     if own.constant is None or own.constant.any() or (is_int48(sums) and bias.constant is None):
         return None
+    total = range_of(sums) + range_of(bias)
+    if x.dtype not in FLOATS and total not in (INT48 if is_int48(sums) else INT32):
+        return None
     bias = x.builder.op.Expand(bias.reshape([-1]).astype(sums.dtype), own.static_shape)
     window = {name: item.value for name, item in layer.attributes.items() if name != "acc_type"}
     zeros = [] if x.dtype in FLOATS else points
-    return _layer(layer.op_type, Operands(x, weights, bias, zeros), sums.static_shape, window)
+    y = _layer(layer.op_type, Operands(x, weights, bias, zeros), sums.static_shape, window)
+    return y if x.dtype in FLOATS else assume(y, total)
 
 
 @FUSE.add(like.Add("sums", "bias"))

@@ -6,10 +6,13 @@ from typing import Final
 
 import numpy as np
 
-from onnx_ferry.converters.tosa.writer.instructions import Lowerings, tosa
+from onnx_ferry.converters.tosa.writer.instructions import Lowerings, elementwise, tosa
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.decompositions.allowance import spend
 from onnx_ferry.graphs.decompositions.steps import known, reshaped, sliced, transposed
 from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.range_analysis import range_of
+from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.batch_gather import BatchGather
 
@@ -96,10 +99,12 @@ def _combined(rows: Value, places: Value, updates: Value, reduction: str) -> Val
     op, (_, count, _) = rows.builder.op, rows.static_shape
     if count * math.prod(updates.static_shape) > _MOST_PAIRS:
         raise FerryError(f"TOSA's SCATTER has no reduction, and this {reduction!r} is too large")
+    spend(rows, "rows", entries=count)
     is_hit = places.reshape([1, -1, 1]) == np.arange(count, dtype=np.int32).reshape(-1, 1, 1)
     own = rows.reshape([count, 1, -1])
     name, neutral = {"add": ("Sum", 0), "mul": ("Prod", 1)}.get(reduction, (reduction.title(), own))
-    return op[f"Reduce{name}"](op.Concat(own, op.Where(is_hit, updates, neutral), axis=1), [1])
+    terms = op.Concat(own, op.Where(is_hit, updates, neutral), axis=1)
+    return op[f"Reduce{name}"](terms, [1], overflow="wrap" if reduction == "add" else None)
 
 
 def _take(x: Value, indices: Value, axis: int, batch_dims: int) -> Value:
@@ -121,8 +126,14 @@ def _stored(x: Value) -> Value:
 
 def _wrapped(indices: Value, sizes: int | Sequence[int]) -> Value:
     """Counted from the front, in int32, which holds any index that is in range."""
+    is_signed = range_of(indices).low < 0
     indices, counts = indices.astype(np.int32), np.array(sizes, np.int32)
-    return indices.builder.op.Where(indices < 0, indices + counts, indices)
+    if not is_signed:
+        return indices
+    turns = indices.builder.op.Where(indices < 0, counts, np.int32(0))
+    if indices.constant is not None:
+        return indices + turns
+    return assume(elementwise("ADD", indices, turns), Range(0, int(counts.max()) - 1))
 
 
 def _row_numbers(coordinates: Value, sizes: Sequence[int]) -> Value:
@@ -134,6 +145,7 @@ def _element_places(x: Value, indices: Value, axis: int) -> Value:
     """Where in the flattened `x` each index points."""
     strides = [math.prod(x.static_shape[index + 1 :]) for index in range(x.ndim)]
     places = _wrapped(indices, x.static_shape[axis]) * strides[axis]
+    spend(x, "positions", entries=sum(indices.static_shape))
     for index, grid in enumerate(np.indices(indices.static_shape, np.int32, sparse=True)):
         if index != axis and grid.size > 1:
             places += grid * np.int32(strides[index])

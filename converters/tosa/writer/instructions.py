@@ -14,20 +14,39 @@ from onnx_ferry.graphs.decompositions.steps import reshaped
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import Pattern
-from onnx_ferry.graphs.types.tensor_type import TensorType, as_dtype
+from onnx_ferry.graphs.rewriting.range_analysis import range_of
+from onnx_ferry.graphs.types.families import RESHAPES
+from onnx_ferry.graphs.types.ranges import Range, assume
+from onnx_ferry.graphs.types.tensor_type import DType, TensorType, as_dtype
 from onnx_ferry.graphs.value import Operand, Value
 
 DOMAIN: Final = "tosa"
 ELEMENT_KEY: Final = "tosa.element"
 """In a value's `meta`: SHAPE or INT48, which are both held in int64."""
 OBSTACLE_KEY: Final = "tosa.obstacle"
-"""In a node's `meta`: why it could not be lowered."""
+"""In a node's `meta`: the error that says why it could not be lowered."""
+INT32: Final = Range(-(2**31), 2**31 - 1)
+INT48: Final = Range(-(2**47), 2**47 - 1)
+_WHOLE: Final = {*RESHAPES, "Concat", "Transpose"}
+"""Every element of their operands is in their result."""
 
 _RuleT = TypeVar("_RuleT", bound=Callable[..., Replacement])
 
 
+class RangeError(FerryError):
+    """The file would be right for only some inputs."""
+
+
+def require_int32(numbers: Range) -> None:
+    if numbers not in INT32:
+        raise RangeError("TOSA has no int64 or uint32, and the numbers here may not fit int32")
+
+
 class Lowerings(Rewrites):
-    """Rewrites whose refusals stay on their nodes, so that one message can list them all."""
+    """Rewrites whose refusals stay on their nodes, so that one message can list them all.
+
+    The range analysis knows no instruction, so each result takes over the range of the old one.
+    """
 
     def add(self, *patterns: Pattern | str, shared: bool = False) -> Callable[[_RuleT], _RuleT]:
         register = super().add(*patterns, shared=shared)
@@ -38,15 +57,29 @@ class Lowerings(Rewrites):
                 if OBSTACLE_KEY in node.ir.meta:
                     return None
                 try:
-                    return rule(node, **captured)
+                    results = rule(node, **captured)
                 except FerryError as error:
-                    node.ir.meta[OBSTACLE_KEY] = f"{node.op_type}: {error}"
+                    node.ir.meta[OBSTACLE_KEY] = type(error)(f"{node.op_type}: {error}")
                     return None
+                news = [results] if isinstance(results, Value) else results or ()
+                for old, new in zip(node.outputs, news, strict=False):
+                    if new is not None:
+                        _hand_down(node, new, range_of(old))
+                return results
 
             register(attempt)
             return rule
 
         return decorate
+
+
+def _hand_down(node: Node, result: Value, known: Range) -> None:
+    pending = [result] if known != Range() else []
+    while pending:
+        if range_of(x := pending.pop()) not in known:
+            step = node.producer(assume(x, known))
+            if step is not None and step.op_type in _WHOLE:
+                pending += step.operands if step.op_type == "Concat" else step.operands[:1]
 
 
 def tosa(
@@ -72,6 +105,11 @@ def elementwise(name: str, *operands: Value, extra: Sequence[Operand] = (), **na
     shape = np.broadcast_shapes(*(x.static_shape for x in operands))
     first, *others = (with_rank(x, len(shape)) for x in operands)
     return tosa(name, first, *others, *extra, shape=shape, **named)
+
+
+def low_bits(word: Value, dtype: DType) -> Value:
+    """The int32 `word` as all that is kept of an integer. A Cast would claim that it is small."""
+    return tosa("CAST", word, dtype=dtype) if dtype == np.int64 else word.astype(dtype)
 
 
 def with_rank(x: Value, rank: int) -> Value:

@@ -4,7 +4,12 @@ from typing import Final
 
 import numpy as np
 
-from onnx_ferry.converters.tosa.writer.instructions import elementwise
+from onnx_ferry.converters.tosa.writer.instructions import (
+    INT32,
+    elementwise,
+)
+from onnx_ferry.graphs.rewriting.range_analysis import range_of
+from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 
@@ -32,19 +37,21 @@ def shortened(multiplier: Array, shift: Array) -> tuple[Array, Array] | None:
 def product(v: Value, multiplier: Value, shift: Value, double_round: bool) -> Value:
     """`v * multiplier / 2**shift` of int32 tensors as Rescale rounds and saturates it."""
     op, bits = v.builder.op, shift.astype(np.int32)
-    if shift.constant is not None and shift.constant.min() == shift.constant.max():
-        count = int(shift.constant.max())
-        largest = (
-            2**31 if multiplier.constant is None else abs(multiplier.constant.astype(int)).max()
-        )
-        if multiplier.constant is not None and (multiplier.constant == 2**count).all():
+    if (count := range_of(shift).low) == range_of(shift).high:
+        if range_of(multiplier) == Range(2**count, 2**count):
             return v
-        if largest <= 2**count and (count <= 31 or not double_round):
-            return _multiply(v, multiplier, count)
+        known = (range_of(v) * range_of(multiplier) + (1 << count >> 1)) >> count
+        if known in INT32 and count <= (31 if double_round else _MAX_SHIFT):
+            return assume(_multiply(v, multiplier, count), known)
+    if INT32.low in range_of(v) and INT32.low in range_of(multiplier):
+        # That square is too large for MUL. One step less saturates or rounds alike.
+        v = op.Where(multiplier == INT32.low, op.Max(v, INT32.low + 1), v)
+    if range_of(shift) == Range(31, 31):
+        return _multiply(v, multiplier, 31)
 
     # The 64-bit product is `high * 2**31 + low`.
     rounded, low = _multiply(v, multiplier, 31), op.BitwiseAnd(v * multiplier, _LARGEST)
-    high = rounded - _shift_right(low, v.builder.value(np.int32(30)))
+    high = elementwise("SUB", rounded, _shift_right(low, v.builder.value(np.int32(30))))
     if shift.constant is None or shift.constant.max() > 31:
         whole = rounded - (v < 0).astype(np.int32) if double_round else high
         lowered = _shift_right(whole, op.Clip(bits - 31, 0, 31), round=True)
@@ -54,7 +61,8 @@ def product(v: Value, multiplier: Value, shift: Value, double_round: bool) -> Va
     right = op.Min(bits, 31)
     limit = _shift_right(v.builder.value(np.int32(_LARGEST)), 31 - right)
     base = elementwise("LOGICAL_LEFT_SHIFT", high, 31 - right)
-    total = base + op.Min(_shift_right(low, right, round=True), _LARGEST - op.Max(base, 0))
+    room = _LARGEST - op.Max(base, 0)
+    total = elementwise("ADD", base, op.Min(_shift_right(low, right, round=True), room))
     raised = op.Where(high > limit, _LARGEST, op.Where(high < -1 - limit, -1 - _LARGEST, total))
     if shift.constant is not None and shift.constant.max() <= 31:
         return raised

@@ -10,8 +10,12 @@ import onnx_ir as ir
 from onnx_ferry.converters.tosa.schema import DTYPES
 from onnx_ferry.converters.tosa.signatures import check_signature
 from onnx_ferry.converters.tosa.tensors import TosaTensor
-from onnx_ferry.converters.tosa.writer.elements import element_of
-from onnx_ferry.converters.tosa.writer.instructions import DOMAIN, OBSTACLE_KEY
+from onnx_ferry.converters.tosa.writer.elements import STATED_KEY, element_of
+from onnx_ferry.converters.tosa.writer.instructions import (
+    DOMAIN,
+    OBSTACLE_KEY,
+    RangeError,
+)
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.editor import bodies_of
 from onnx_ferry.graphs.rewriting.inspection import layer_name, op_type_of, shape_of, stamp_of
@@ -26,9 +30,10 @@ _DATA_DEPENDENT: Final = {"Compress", "Distinct", "NonMaxSuppression", "NonZero"
 _FOLDED: Final = {"Shape", "Size"}  # Once every size is known.
 
 
-def has_fixed_shapes(graph: ir.Graph) -> bool:
+def has_usable_shapes(graph: ir.Graph) -> bool:
+    """Whether rules may go to work, which count on sizes that are known and fit int32."""
     values = [*graph.inputs, *(y for node in graph.all_nodes() for y in node.outputs)]
-    return all(map(_is_fixed, values))
+    return all(_is_fixed(x) and _size(x) <= _MAX_BYTES for x in values)
 
 
 def refuse_obstacles(graph: ir.Graph, lowered: Collection[str | None]) -> None:
@@ -37,7 +42,9 @@ def refuse_obstacles(graph: ir.Graph, lowered: Collection[str | None]) -> None:
     for node, reason in _faults(graph, lowered, 0):
         nodes[reason].append(node)
     reasons = [*map(_symbolic_input, (x for x in graph.inputs if not _is_fixed(x)))]
-    reasons += [f"{_named(group)}: {reason}" for reason, group in nodes.items()]
+    reasons += [
+        f"{_named(group)}: {reason}{_cure(graph, group)}" for reason, group in nodes.items()
+    ]
     if len(reasons) > _LISTED:
         reasons[_LISTED:] = [f"{len(reasons) - _LISTED} more obstacles"]
     if reasons:
@@ -47,6 +54,21 @@ def refuse_obstacles(graph: ir.Graph, lowered: Collection[str | None]) -> None:
 def _named(nodes: Sequence[ir.Node]) -> str:
     names = list(dict.fromkeys(map(layer_name, nodes)))
     return f"node {names[0]!r}{f' and {len(names) - 1} more' * (len(names) > 1)}"
+
+
+def _cure(graph: ir.Graph, nodes: Sequence[ir.Node]) -> str:
+    """For nodes that would be right for only some inputs."""
+    if not isinstance(nodes[0].meta.get(OBSTACLE_KEY), RangeError):
+        return ""
+    read = {x for node in (*nodes, *_ancestors(nodes)) for x in node.inputs}
+    ports = [x for x in graph.inputs if x in read] or graph.inputs
+    names = [x.name for x in ports if STATED_KEY not in x.meta] or [x.name for x in ports]
+    if not names:
+        return ""
+    return (
+        f", unless the range of {' or '.join(map(repr, names[:_LISTED]))} rules that out: "
+        f"state it as in `--range {names[0]}=LOW,HIGH`, or in input_ranges"
+    )
 
 
 def _symbolic_input(port: ir.Value) -> str:
@@ -76,7 +98,7 @@ def _check(node: ir.Node, lowered: Collection[str | None], depth: int) -> None:
         name = "Unique" if name == "Distinct" else name
         raise FerryError(f"{name} gives a size that depends on the data, which TOSA can't express")
     if OBSTACLE_KEY in node.meta:
-        raise FerryError(node.meta[OBSTACLE_KEY])
+        raise FerryError(str(node.meta[OBSTACLE_KEY]))
     is_typed = all(isinstance(x.type, ir.TensorType) for x in inputs)
     if not is_typed and node.op_type in lowered:
         return  # It reads the result of an obstacle.
@@ -86,8 +108,12 @@ def _check(node: ir.Node, lowered: Collection[str | None], depth: int) -> None:
     inner = [y for body in bodies_of(node) for step in body.all_nodes() for y in step.inputs if y]
     outer = [x for x in inner if x.graph is node.graph]
     loses_size = all(map(_is_fixed, inputs + outer)) and not all(map(_is_fixed, node.outputs))
-    if loses_size and not _from_sizes(inputs):
+    # A size that is computed from a symbolic one is reported already.
+    if loses_size and not any(step.op_type in _FOLDED for step in _ancestors([node])):
         raise FerryError(f"{node.op_type} gives a size that depends on the data")
+    if node.domain != DOMAIN and max(map(_size, (*inputs, *node.outputs))) > _MAX_BYTES:
+        largest = shape_of(max((*inputs, *node.outputs), key=_size))
+        raise FerryError(f"a TOSA tensor has less than 2 GB, unlike one of {show_shape(largest)}")
     if node.domain == DOMAIN:
         _check_instruction(node, [*map(_tensor, inputs)], [*map(_tensor, node.outputs)])
         if bodies_of(node) and depth >= _MAX_NESTING:
@@ -96,16 +122,14 @@ def _check(node: ir.Node, lowered: Collection[str | None], depth: int) -> None:
             raise FerryError(f"TOSA passes at most {MAX_TENSOR_LIST} tensors to a body")
 
 
-def _from_sizes(values: Sequence[ir.Value]) -> bool:
-    """Whether one is computed from a symbolic size, which is reported already."""
-    pending, seen = list(values), set()
+def _ancestors(nodes: Sequence[ir.Node]) -> Iterator[ir.Node]:
+    pending, seen = list(nodes), set()
     while pending:
-        if (node := pending.pop().producer()) and node not in seen and node.domain != DOMAIN:
-            seen.add(node)
-            pending += filter(None, node.inputs)
-            if node.op_type in _FOLDED:
-                return True
-    return False
+        for x in filter(None, pending.pop().inputs):
+            if (node := x.producer()) and node not in seen:
+                seen.add(node)
+                pending.append(node)
+                yield node
 
 
 def _check_instruction(node: ir.Node, inputs: list[TosaTensor], outputs: list[TosaTensor]) -> None:
@@ -136,6 +160,10 @@ def _check_instruction(node: ir.Node, inputs: list[TosaTensor], outputs: list[To
 def _tensor(value: ir.Value) -> TosaTensor:
     element = element_of(value)
     return TosaTensor(value.name or "", DTYPES.get(element), shape_of(value), element=element)
+
+
+def _size(value: ir.Value) -> int:
+    return math.prod(static(shape_of(value)) or ())
 
 
 def _is_fixed(value: ir.Value) -> bool:

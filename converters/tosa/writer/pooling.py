@@ -15,7 +15,7 @@ from onnx_ferry.graphs.decompositions.windows import Axis, by_taps
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Operand, Value
-from onnx_ferry.ops.integer_average_pool import has_short_sums
+from onnx_ferry.ops.integer_average_pool import IntegerAveragePool, has_short_sums
 from onnx_ferry.ops.windows import channels_first, channels_last
 
 ARRANGE = Lowerings()
@@ -62,14 +62,17 @@ def _is_same(node: Node) -> bool:
 
 @ARRANGE.add("IntegerAveragePool")
 def integer_average_pool(node: Node) -> Value:
-    x, *zeros = node.operands
+    """TOSA averages two axes at most, adds in 32 bits, and multiplies by a reciprocal."""
+    (x, *zeros), operator = node.operands, node.operator
+    assert isinstance(operator, IntegerAveragePool)
     axes = _axes(node, x, node.output.static_shape[1:-1])
-    if not (node.attributes["reciprocal"] or has_short_sums([a.kernel for a in axes], x.dtype)):
-        node.warn("TOSA multiplies by a reciprocal, so the mean of so large a window may be 1 off")
-    if len(axes) > 2:
-        node.warn("TOSA averages two axes at most, so the mean of one after another may be 1 off")
-        if zeros[0].constant is None or zeros[0].constant != zeros[1].constant:
-            raise FerryError("TOSA averages two axes at most")
+    kernel = [axis.kernel for axis in axes]
+    is_short = has_short_sums(kernel, x.dtype)
+    fits = operator.reciprocal and math.prod(kernel) << 8 * x.dtype.itemsize <= 2**31
+    if len(axes) > 2 or not (is_short or fits):
+        return replace(operator, reciprocal=operator.reciprocal * (not is_short)).body(
+            node.operands
+        )[0]
     return _axis_by_axis(functools.partial(_average, zero_points(zeros)), x, axes)
 
 

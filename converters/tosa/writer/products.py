@@ -5,12 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx_ferry.converters.tosa.writer.convolutions import Operands, convolve, zero_points
+from onnx_ferry.converters.tosa.writer.convolutions import (
+    Operands,
+    convolve,
+    require_short_sums,
+    zero_points,
+)
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings, marked, tosa
 from onnx_ferry.graphs.decompositions.steps import reshaped, transposed
 from onnx_ferry.graphs.decompositions.windows import Axis
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.types.tensor_type import BFLOAT16, FLOATS
+from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 
 ARRANGE = Lowerings()
@@ -22,7 +27,9 @@ def matmul(node: Node) -> Value:
     a, b = a if a.ndim > 1 else a.reshape([1, -1]), b if b.ndim > 1 else b.reshape([-1, 1])
     if not zeros and a.dtype not in FLOATS:
         products = node.op.Unsqueeze(a, [-1]) * node.op.Unsqueeze(b, [-3])
-        return node.op.ReduceSum(products, [-2]).reshape(shape)
+        return node.op.ReduceSum(products, [-2], overflow="wrap").reshape(shape)
+    if zeros:
+        require_short_sums(node)
     terms, columns = b.static_shape[-2:]
     if math.prod(b.static_shape[:-2]) > 1:
         batch = np.broadcast_shapes(a.static_shape[:-2], b.static_shape[:-2])
@@ -78,8 +85,8 @@ def _batched(x: Value, batch: Sequence[int]) -> Value:
 def _product(a: Value, b: Value, zeros: Sequence[Value]) -> Value:
     shape = [*a.static_shape[:2], b.static_shape[2]]
     if not zeros:
-        dtype, zero = np.float32 if a.dtype == BFLOAT16 else a.dtype, np.zeros(1, a.dtype)
-        return tosa("MATMUL", a, b, zero, zero, shape=shape, dtype=dtype).astype(a.dtype)
+        zero = np.zeros(1, a.dtype)  # TOSA adds in the type of the result.
+        return tosa("MATMUL", a, b, zero, zero, shape=shape, dtype=np.float32).astype(a.dtype)
     points = zero_points(zeros)
     if a.dtype == b.dtype == np.int8:
         return tosa("MATMUL", a, b, *points, shape=shape, dtype=np.int32)

@@ -8,6 +8,7 @@ from onnx_ferry.converters.tosa.writer.instructions import Lowerings, nan_mode, 
 from onnx_ferry.graphs.decompositions.reductions import reduced_axes
 from onnx_ferry.graphs.decompositions.steps import positions, reshaped
 from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 
@@ -24,10 +25,6 @@ def reduction(node: Node) -> Value:
     axes = reduced_axes(x, given, node.attributes["noop_with_empty_axes"])
     name = (_LOGICAL if x.dtype.kind == "b" else _NAMES)[kind]
     settings = {"nan_mode": nan_mode(node)} if name in ("MAX", "MIN") else {}
-    if x.dtype == np.uint32 and settings and axes:  # Flipping the top bit gives int32's order.
-        flipped = node.op.BitwiseXor(x, 2**31).astype(np.int32)
-        x = node.op[node.ir.op_type](flipped, axes).astype(np.uint32)
-        x = node.op.BitwiseXor(x, 2**31)
     for axis in [axis for axis in axes if x.shape[axis] != 1]:
         shape = [1 if index == axis else size for index, size in enumerate(x.static_shape)]
         x = tosa(f"REDUCE_{name}", x, shape=shape, axis=axis, **settings)
@@ -49,4 +46,5 @@ def position_of_extreme(node: Node) -> Value:
         x = tosa("REVERSE", x, axis=axis)
     rest = shape[:axis] + shape[axis + 1 :]
     y = tosa("ARGMAX", x, shape=rest, dtype=np.int64, axis=axis, nan_mode=nan_mode(node))
+    assume(y, Range(0, shape[axis] - 1))
     return reshaped(shape[axis] - 1 - y if from_the_end else y, node.output.static_shape)

@@ -5,24 +5,29 @@ from typing import Final
 
 import numpy as np
 
-from onnx_ferry.converters.common.quantization import nearest_multipliers
+from onnx_ferry.converters.common.quantization import misrounded, nearest_multipliers, round_away
 from onnx_ferry.converters.tosa.writer import multipliers
 from onnx_ferry.converters.tosa.writer.convolutions import is_layer, with_bias
 from onnx_ferry.converters.tosa.writer.instructions import (
+    INT32,
     Lowerings,
-    elementwise,
     is_int48,
     marked,
+    require_int32,
     tosa,
 )
 from onnx_ferry.converters.tosa.writer.unsigned import halves_swapped
+from onnx_ferry.graphs.decompositions.allowance import spend, unrolled
 from onnx_ferry.graphs.decompositions.steps import known, reshaped, sliced, transposed
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import constant, like
+from onnx_ferry.graphs.rewriting.range_analysis import range_of
 from onnx_ferry.graphs.types.permutations import inverse
+from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.types.tensor_type import Array, DType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.batch_gather import BatchGather
+from onnx_ferry.ops.interpolated_lookup import InterpolatedLookup
 from onnx_ferry.ops.rescale import MAX_SHIFT, Rescale
 
 ARRANGE, FUSE, SELECT = Lowerings(), Lowerings(), Lowerings()
@@ -71,18 +76,12 @@ _PRODUCT = like.Mul(like.Cast("a"), like.Cast("b") | constant("b"))
 )
 def shifted_product(node: Node, a: Value, b: Value, shift: Value) -> Value | None:
     """An int64 product of two int32, which TOSA's MUL shifts back into 32 bits."""
-    operator, fits = node.operator, [_fits_int32(x) for x in (a, b)]
-    assert isinstance(operator, Rescale)
-    if node.operands[0].dtype != np.int64 or not all(fits) or not node.number(shift):
+    if node.operands[0].dtype != np.int64 or not 0 < (node.number(shift) or 0) < MAX_SHIFT:
         return None
-    y = elementwise("MUL", a.astype(np.int32), b.astype(np.int32), extra=[shift])
+    if not all(x.dtype.kind in "iu" and range_of(x) in INT32 for x in (a, b)):
+        return None
+    y = multipliers.product(a.astype(np.int32), b.astype(np.int32), _spread(shift), False)
     return node.again(y, node.operands[1], np.zeros(1, np.int8), node.operands[3])[0]
-
-
-def _fits_int32(x: Value) -> bool:
-    if x.constant is None:
-        return np.can_cast(x.dtype, np.int32)
-    return np.array_equal(x.constant, x.constant.astype(np.int32))
 
 
 @SELECT.add("Rescale")
@@ -97,29 +96,51 @@ def rescale(node: Node) -> Value:
 
     if x.dtype == np.int64 and x.ir.is_graph_input() and len(x.ir.uses()) == 1:
         marked(x, "INT48")
+    if multiplier.dtype == np.float64:
+        return _as_in_doubles(node, operator)
     x, input_zero = _biased(x, bias - operator.input_zero_point)
     dtype, zero = operator.output_dtype, operator.output_zero_point
     is_direct = zero == 0 or (dtype == np.int8 and -128 <= zero <= 127)
-    double_round = bool(operator.double_round)
-    if multiplier.dtype == np.float64:
-        scale = known(multiplier, "a real multiplier") * 0.5 ** known(shift, "its shift")
-        *found, is_exact = nearest_multipliers(scale, *(end - zero for end in operator.bounds))
-        multiplier, shift = map(node.builder.constant, found)
-        if not is_exact:
-            node.warn("no RESCALE rounds as its doubles do; a result near a tie may be 1 off")
     y = _scaled(
         x,
         input_zero,
         multiplier,
         node.op.Clip(shift, 0, MAX_SHIFT),
-        double_round,
+        bool(operator.double_round),
         *((dtype, zero) if is_direct else (_INT32, 0)),
     )
     low, high = operator.bounds
     if not is_direct:  # Clamped first, so that the sum can't overflow.
-        ends = np.clip([low - zero, high - zero], -(2**31), 2**31 - 1).astype(np.int32)
+        ends = np.clip([low - zero, high - zero], INT32.low, INT32.high).astype(np.int32)
         return (node.op.Clip(y, *ends) + zero).astype(dtype)
     return node.op.Clip(y, low, high)
+
+
+def _as_in_doubles(node: Node, operator: Rescale) -> Value:
+    """By the nearest multipliers, and a choice for each of the few sums that they miss."""
+    (x, reals, shift, bias), zero = node.operands, operator.output_zero_point
+    factors = known(reals, "a real multiplier") * 0.5 ** known(shift, "its shift").clip(
+        0, MAX_SHIFT
+    )
+    reach = range_of(node.output) - zero
+    spend(x, "steps to check", entries=(reach.high - reach.low) * factors.size)
+    found = nearest_multipliers(factors, reach.low, reach.high)[:2]
+    v, input_zero = _biased(x, bias - operator.input_zero_point)
+    misses = [
+        misrounded(*numbers, reach.low, reach.high) if numbers[1] else np.zeros(0, np.int64)
+        for numbers in zip(factors, *found, strict=True)
+    ]
+    count = max(map(len, misses))
+    v = _in_32_bits(v) if count or v.dtype == np.int64 else v
+    (y,) = node.again(v, *found, np.zeros(1, np.int32), input_zero_point=input_zero)
+    for index in unrolled(x, count, "near ties", nodes=2):
+        sums = np.array([item[index] if index < len(item) else 0 for item in misses])
+        right = (round_away(sums * factors) + zero).clip(*operator.bounds).astype(y.dtype)
+        places, results = (
+            _spread(node.builder.constant(item)) for item in (np.int32(sums + input_zero), right)
+        )
+        y = node.op.Where(v == places, results, y)
+    return y
 
 
 def _biased(x: Value, bias: Value) -> tuple[Value, int]:
@@ -130,28 +151,38 @@ def _biased(x: Value, bias: Value) -> tuple[Value, int]:
             return x, zero
     if (fused := with_bias(x, bias)) is not None:
         return fused, 0
+    if x.dtype == np.int64:
+        require_int32(range_of(x) + range_of(bias))
     return _in_32_bits(x) + _spread(bias), 0
 
 
 def _scaled(
     x: Value, x_zero: int, multiplier: Value, shift: Value, twice: bool, dtype: DType, zero: int
 ) -> Value:
-    """RESCALE is defined only while the result stays below 2**29 or so before it is clamped."""
+    """RESCALE takes an int32 only below `2**(shift - 1)`, and an INT48 if the result fits int32."""
+    op = x.builder.op
     if multiplier.constant is not None and shift.constant is not None:
-        form = multipliers.normalized(multiplier.constant, shift.constant, twice)
+        factors, bits = multipliers.normalized(multiplier.constant, shift.constant, twice)
         twice &= bool((shift.constant > 31).any())
-        if is_int48(x) and not twice and (short := multipliers.shortened(*form)) is not None:
+        size = (range_of(x) - x_zero).magnitude
+        short = multipliers.shortened(factors, bits) if is_int48(x) and not twice else None
+        if short is not None and (float(size) * factors * 0.5**bits).max() < INT32.high:
             return _rescale(x, *short, 0, dtype, zero)
-        least_shift = min(8 * x.dtype.itemsize + 1, 32) if dtype == _INT32 else 2
-        if form[1].min() >= least_shift and (form[0] >= 0).all():
-            x = _in_32_bits(x) if x.dtype == np.int64 else x
-            return _rescale(x, *form, x_zero, dtype, zero, twice)
+        x = _in_32_bits(x) if x.dtype == np.int64 else x
+        if bits.min() >= 2 and (factors >= 0).all():
+            limits = np.minimum(1 << bits - 1, 2**31) - 1
+            if size <= limits.min() or bits.min() > 31:
+                return _rescale(x, factors, bits, x_zero, dtype, zero, twice)
+            if dtype != _INT32 and ((factors >= 2**18) | (bits > 31)).all() and not twice:
+                limit = _spread(x.builder.constant(limits.astype(np.int32)))  # The rest saturates.
+                v = _in_32_bits(x) - x_zero if x_zero else _in_32_bits(x)
+                return _rescale(op.Min(op.Max(v, -1 - limit), limit), factors, bits, 0, dtype, zero)
     x = _in_32_bits(x)
     y = multipliers.product(x - x_zero if x_zero else x, _spread(multiplier), _spread(shift), twice)
     if dtype == _INT32:
         return y
-    limits = np.iinfo(dtype)
-    y = y.builder.op.Clip(y, limits.min - zero, limits.max - zero)
+    held = Range.of_type(dtype) - zero
+    y = op.Clip(y, held.low, held.high)
     return (y + zero if zero else y).astype(dtype)
 
 
@@ -180,13 +211,13 @@ def _rescale(
 
 
 def to_int32(sums: Value) -> Value:
-    """INT48 sums, which must fit."""
-    return _rescale(sums, np.array([4], np.int16), np.array([2]), 0, _INT32, 0)
+    require_int32(range_of(sums))
+    y = _rescale(sums, np.array([4], np.int16), np.array([2]), 0, _INT32, 0)
+    return assume(y, range_of(sums))
 
 
 def _in_32_bits(x: Value) -> Value:
-    if x.dtype == np.int64 and not is_int48(x):  # Unlike a Cast, this makes sure that it fits.
-        return x.builder.op.Max(x, -(2**31)).astype(np.int32)
+    require_int32(range_of(x))
     return x.astype(np.int32)
 
 
@@ -206,5 +237,11 @@ def table(node: Node) -> Value:
 
 @SELECT.add("InterpolatedLookup")
 def interpolated_table(node: Node) -> Value:
+    """TOSA's TABLE takes only neighbours whose difference fits int16."""
     entries, x = node.operands
+    slopes = range_of(entries) - range_of(entries)
+    if entries.constant is not None:
+        slopes = Range.of_array(np.diff(entries.constant.astype(np.int32)))
+    if not slopes.fits(entries.dtype):
+        return InterpolatedLookup().body(node.operands)[0]
     return tosa("TABLE", x, entries, dtype=np.int32)

@@ -12,7 +12,7 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.decompositions.steps import reshaped, transposed
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import constant, like
-from onnx_ferry.graphs.rewriting.sampling import Sampling, samplings
+from onnx_ferry.graphs.rewriting.sampling import Sampling, listed_samplings
 from onnx_ferry.graphs.types.permutations import inverse
 from onnx_ferry.graphs.types.tensor_type import FLOATS, Array
 from onnx_ferry.graphs.value import Value
@@ -38,7 +38,7 @@ class _Grid(NamedTuple):
 )
 def integer_interpolation(node: Node, x: Value, factor: Value) -> Value | None:
     """Of bytes, in a unit that makes every result whole."""
-    number, axes = node.number(factor), samplings(node)
+    number, axes = node.number(factor), listed_samplings(node)
     if x.dtype != np.int8 or node.output.dtype != np.int32 or number is None:
         return None
     grids = {axis: _grid(item) for axis, item in axes.items()}
@@ -51,7 +51,7 @@ def integer_interpolation(node: Node, x: Value, factor: Value) -> Value | None:
 
 @ARRANGE.add("Resize")
 def resize(node: Node) -> Value:
-    x, axes, settings = node.operands[0], samplings(node), node.attributes
+    x, axes, settings = node.operands[0], listed_samplings(node), node.attributes
     if settings["mode"] == "nearest":
         picks = {axis: item.nearest(settings["nearest_mode"]) for axis, item in axes.items()}
         grids = {axis: next(_picking(axes[axis], picks[axis]), None) for axis in axes}

@@ -74,6 +74,21 @@ def on_signed(node: Node) -> Sequence[Value] | None:
     return [_moved(y, old.dtype) for y, old in zip(results, node.outputs, strict=True)]
 
 
+@ARRANGE.add(*_ORDERING)
+def with_the_top_bit_flipped(node: Node) -> Sequence[Value] | None:
+    """That gives uint32 the order of int32."""
+    if node.operands[0].dtype != np.uint32:
+        return None
+
+    def flip(x: Value) -> Value:
+        return node.op.BitwiseXor(x, 2**31)
+
+    results = node.again(
+        *(x if x is None or x.dtype != np.uint32 else flip(x).astype(np.int32) for x in node.inputs)
+    )
+    return [flip(y.astype(np.uint32)) if y.dtype == np.int32 else y for y in results]
+
+
 @ARRANGE.add("Rescale")
 def rescale(node: Node) -> Value | None:
     (x, *vectors), operator, dtype = node.operands, node.operator, node.output.dtype

@@ -10,9 +10,8 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.rewriting.range_analysis import assume
 from onnx_ferry.graphs.types.quantization import Quantization
-from onnx_ferry.graphs.types.ranges import Range
+from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.passes.quantized.fixed import WIDE, Fixed

@@ -11,9 +11,9 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import Builder
-from onnx_ferry.graphs.rewriting.range_analysis import assume, range_of
+from onnx_ferry.graphs.rewriting.range_analysis import range_of
 from onnx_ferry.graphs.types.quantization import Quantization
-from onnx_ferry.graphs.types.ranges import Range
+from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.types.tensor_type import Array, DType, TensorType, element_code
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import Rescale, fixed_point

@@ -7,8 +7,9 @@ from typing import Any, Final
 import numpy as np
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.decompositions.allowance import spend
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.rewriting.sampling import samplings
+from onnx_ferry.graphs.rewriting.sampling import listed_samplings
 from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
@@ -67,6 +68,7 @@ def _undilated(w: Fixed, dilations: Sequence[int]) -> Fixed:
     if w.values.constant is None or math.prod(np.shape(w.zero)[-len(kernel) :]) > 1:
         raise FerryError("a dilation needs constant weights with one zero point a channel")
     spans = (np.array(kernel) - 1) * dilations + 1
+    spend(w.values, "dilated weights", entries=inputs * outputs * math.prod(spans.tolist()))
     dense = np.full((inputs, outputs, *spans), w.zero, w.values.dtype)
     dense[tuple(slice(None, None, step) for step in (1, 1, *dilations))] = w.values.constant
     return w.holding(w.values.builder.constant(dense))
@@ -79,6 +81,7 @@ def _ungrouped(w: Fixed, groups: int) -> Fixed:
     if w.values.constant is None or np.size(w.zero) > 1:
         raise FerryError("groups need constant weights with one zero point")
     inputs, outputs, *kernel = w.values.static_shape
+    spend(w.values, "ungrouped weights", entries=groups * w.values.constant.size)
     dense = np.full((groups, inputs // groups, groups, outputs, *kernel), w.zero, w.values.dtype)
     dense[range(groups), :, range(groups)] = w.values.constant.reshape(groups, -1, outputs, *kernel)
     scale = np.broadcast_to(w.scale, (inputs, outputs, *[1] * len(kernel)))
@@ -123,6 +126,7 @@ def _sums(operator: FerryOperator, x: Fixed, w: Fixed, axis: int) -> Fixed:
 
     sums = layer(w.values, zero[0])
     if zero.size > 1:  # The layer takes one zero point; the others differ by the sum of `x`.
+        spend(w.values, "zero points", entries=math.prod(shape) * (w.values.constant is None))
         ones = builder.constant(np.ones(shape, np.int8))
         sums -= layer(ones, 0) * (zero - zero[0]).astype(np.int32)
     scales = w.grid.scales
@@ -183,7 +187,7 @@ def average_pool(tracer: Tracer, node: Node, y: Value, grid: Quantization | None
 def resize(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
     if node.attributes["mode"] == "nearest":
         return moved(tracer, node, y, grid)
-    x, axes = tracer.fixed(node.operands[0]), samplings(node)
+    x, axes = tracer.fixed(node.operands[0]), listed_samplings(node)
     unit = math.prod(item.unit for item in axes.values())
     is_bilinear = node.attributes["mode"] == "linear" and not node.attributes["antialias"]
     is_bilinear &= len(axes) <= 2 and all(map(tracer.target.has_bilinear, axes.values()))

@@ -6,8 +6,8 @@ import pytest
 from onnx_ferry.converters.middle import read_middle
 from onnx_ferry.converters.options import DEFAULT_OPTIONS
 from onnx_ferry.graphs.rewriting.editor import Editor
-from onnx_ferry.graphs.rewriting.range_analysis import analyse, assume, range_of
-from onnx_ferry.graphs.types.ranges import Range
+from onnx_ferry.graphs.rewriting.range_analysis import analyse, range_of
+from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.ops.integer_mat_mul import IntegerMatMul
 from onnx_ferry.ops.rescale import Rescale
 from tests.support.running import build, run

@@ -52,20 +52,15 @@ def test_rescale_between_any_types(source, target, multiplier, shift):
     assert_identical(got.view(target), rescaled(x, multiplier, shift, True, (100, 7), target))
 
 
-def test_a_multiplier_in_doubles_is_exact_or_named():
-    x = np.arange(-3000, 3000, dtype=np.int32)
-
-    def write(scale):
-        vectors = np.float64([scale]), np.int8([0]), np.int32([0])
-        return written(build(lambda x: Rescale()(x, *vectors), x))
-
-    data, warnings = write(1 / 16)
-    want = (np.sign(x) * ((abs(x) + 8) // 16)).clip(-128, 127).astype(np.int8)
-    assert_identical(run_file(data, x), [want])
+@pytest.mark.parametrize("scales", [[1 / 16], [2**-22 / 3.0000001, 2**-21 / 7.1, 0.3]])
+def test_a_multiplier_in_doubles_is_exact(scales):
+    ties = np.rint(np.arange(-130.5, 130)[:, None] / scales)
+    x = np.concatenate([ties - 1, ties, ties + 1]).astype(np.int32)
+    vectors = np.float64(scales), np.int8([0]), np.int32([0])
+    data, warnings = written(build(lambda x: Rescale()(x, *vectors), x))
+    want = (np.sign(x) * np.floor(abs(x * np.float64(scales)) + 0.5)).clip(-128, 127)
+    assert_identical(run_file(data, x), [want.astype(np.int8)])
     assert not warnings
-    (warning,) = write(2**-22 / 3.0000001)[1]
-    assert "Rescale" in warning
-    assert "1 off" in warning
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32])

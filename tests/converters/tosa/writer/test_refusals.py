@@ -9,6 +9,7 @@ from tests.support.tosa_target import (
     elements,
     model_of,
     normal,
+    operators,
     run_file,
     written,
 )
@@ -16,9 +17,9 @@ from tests.support.tosa_target import (
 X, IDS = normal(2, 3), np.array([[0, 2], [1, -1]])
 
 
-def refusal(model):
+def refusal(model, **ranges):
     with pytest.raises(ferry.FerryError) as caught:
-        ferry.to_tosa(model)
+        ferry.to_tosa(model, input_ranges=ranges)
     return str(caught.value)
 
 
@@ -79,10 +80,30 @@ def test_indices_narrow_and_the_ports_are_named():
     ]
 
 
-def test_the_sum_of_a_mask_narrows_and_says_what_it_assumes():
-    model = model_of("s = ReduceSum(i) [c] y = Cast<to=1>(s)", {"i": IDS})
-    assert_computes_alike(model, IDS)
-    assert "'c' now computes in int32" in written(model)[1][0]
+def test_the_sum_of_a_mask_needs_its_range():
+    model = model_of(
+        "[s] s = ReduceSum(i) [c] y = Cast<to=1>(s) z = Relu(x)", {"x": X, "i": IDS}, outputs="yz"
+    )
+    assert refusal(model) == (
+        "the model: node 'c': Cast: TOSA has no int64 or uint32, and the numbers here may not fit "
+        "int32, unless the range of 'i' rules that out: state it as in `--range i=LOW,HIGH`, "
+        "or in input_ranges"
+    )
+    assert "ADD" not in operators(assert_computes_alike(model, X, IDS, i=(-1, 2)))
+    assert "may not fit" in refusal(model, i=(0, 2**29))
+
+
+@pytest.mark.parametrize(
+    ("ranges", "words"),
+    [
+        ({"j": (0, 1)}, "no input is called 'j'; the inputs are ['i']"),
+        ({"i": (0.2, 0.8)}, "holds no int64"),
+        ({"i": (0, 2**31)}, "the range of input 'i' exceeds"),
+        *(({"i": bad}, "must be two numbers") for bad in [(1, 0), (0, np.nan), 3, "01", (1, 2, 3)]),
+    ],
+)
+def test_a_bad_range(ranges, words):
+    assert words in refusal(model_of("y = Greater(i, i)", {"i": IDS}), **ranges)
 
 
 @pytest.mark.parametrize(
@@ -98,6 +119,8 @@ def test_the_sum_of_a_mask_narrows_and_says_what_it_assumes():
 def test_what_may_need_64_bits_is_refused(nodes):
     model = model_of(nodes, {"i": IDS, "n": IDS.astype(np.int32)}, {"large": 2**32})
     assert "may not fit int32" in refusal(model)
+    if "large" not in nodes:
+        assert_computes_alike(model, IDS, IDS.astype(np.int32), i=(-9, 9), n=(-9, 9))
 
 
 def test_a_clamped_cast_of_floats_narrows_without_a_risk():
@@ -116,16 +139,18 @@ def test_a_remainder_narrows_for_every_int32(divisor):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "risk"),
+    "nodes",
     [
-        ("w = Cast<to=7>(x) [k] y = Cast<to=6>(w)", "the floats cast to int64 fit int32"),
-        ("p = Mul(i, prime) [k] s = Add(p, i) y = Cast<to=6>(s)", "its sum fits int32"),
+        "w = Cast<to=7>(x) v = Sub(w, i) y = Cast<to=6>(v)",
+        "p = Mul(i, prime) s = Add(p, i) t = ReduceSum(s) y = Cast<to=6>(t)",
     ],
 )
-def test_low_bits_that_may_be_wrong_are_warned_of(nodes, risk):
-    first = written(model_of(nodes, {"x": X, "i": IDS}, {"prime": 805459861}))[1][0]
-    assert first.startswith("node 'k' now computes in int32")
-    assert risk in first
+def test_the_low_bits_of_any_int64_are_right(nodes):
+    inputs = {
+        "x": np.float32([3e9, -2.5, -7e15, 2**31]),
+        "i": np.array([2**31 - 1, 5, -(2**31), 9]),
+    }
+    assert_computes_alike(model_of(nodes, inputs, {"prime": 805459}), *inputs.values())
 
 
 def test_an_input_that_becomes_a_constant_is_named():
