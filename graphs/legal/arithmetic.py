@@ -119,6 +119,17 @@ def mean_of_shares(node: Node, x: Value, axes: Value) -> Replacement:
     return op.ReduceSum(x * (1 / count.astype(x.dtype)), axes, keepdims=node.attributes["keepdims"])
 
 
+@REPAIRS.add("LayerNormalization")
+def centred_first(node: Node) -> Replacement:
+    """Some kernels take the variance as a difference of squares, which a large mean ruins."""
+    x, *parameters = node.operands
+    if len(node.outputs) > 1:
+        return None
+    axis = node.attributes["axis"]
+    axes = range(axis, 0 if axis < 0 else x.ndim)
+    return node.again(x - node.op.ReduceMean(x, axes), *parameters)
+
+
 @REPAIRS.add(like.LayerNormalization("x", "scale"))
 def always_a_bias(node: Node, x: Value, scale: Value) -> Replacement:
     """Without one, the search for attention layers in release 1.18 kills the process."""

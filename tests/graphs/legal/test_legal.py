@@ -272,6 +272,16 @@ def test_a_layer_norm_without_a_bias_opens(runtime):
     np.testing.assert_allclose(runtime(block, x), [[[-7, 14], [7, -14]]], rtol=1e-6)
 
 
+@pytest.mark.parametrize(("batch", "axis"), [(2, -1), (2, 1), (0, -1)])
+def test_a_layer_norm_keeps_its_digits_beside_a_large_mean(runtime, batch, axis):
+    a, b = np.random.default_rng(0).normal(1500, 1, (2, batch, 3, 96)).astype(np.float32)
+    ones, axes = np.ones(a.shape[axis:], np.float32), tuple(range(axis % 3, 3))
+    x = (a + b).astype(float)
+    want = (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-5)
+    got = runtime(lambda op, a, b: op.LayerNormalization(a + b, ones, axis=axis), a, b)
+    np.testing.assert_allclose(got, want, atol=2e-5)
+
+
 def test_quantized_products_do_not_saturate(runtime):
     x, weights = np.full((1, 64), 127, np.int8), np.full((8, 64), 127, np.int8)
     zero, exact = np.int8(0), {"products": "exact"}
