@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Final
 
 from onnx_ferry.graphs.decompositions import (
+    indexing,
     movement,
     normalizations,
     products,
@@ -34,7 +35,12 @@ ROUNDING: Final[Entries] = {
     **windows.ENTRIES,
 }
 """Their steps would round and overflow too much in 16-bit floats, so they are given float32."""
-DECOMPOSITIONS: Final[Entries] = {**ROUNDING, **movement.ENTRIES, **quantization.ENTRIES}
+DECOMPOSITIONS: Final[Entries] = {
+    **ROUNDING,
+    **indexing.ENTRIES,
+    **movement.ENTRIES,
+    **quantization.ENTRIES,
+}
 
 
 def attributes_for(function: Callable[..., Any], available: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Operators in terms of MatMul."""
+"""Operators in terms of the MatMul of floats."""
 
 import math
 from collections import Counter
@@ -11,8 +11,9 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import axis_size
 from onnx_ferry.graphs.building.standard import StandardOps
 from onnx_ferry.graphs.decompositions.allowance import spend
-from onnx_ferry.graphs.decompositions.steps import Entries, known, transposed
+from onnx_ferry.graphs.decompositions.steps import Entries, known, sizes_of, transposed
 from onnx_ferry.graphs.types.permutations import inverse as undoing
+from onnx_ferry.graphs.types.tensor_type import FLOATS, TensorType
 from onnx_ferry.graphs.value import Value
 
 
@@ -30,6 +31,21 @@ def _gemm(
     y = op.MatMul(transposed(a, [1, 0]) if transA else a, transposed(b, [1, 0]) if transB else b)
     y = y if alpha == 1 else y * alpha
     return y if bias is None or not beta else y + (bias if beta == 1 else bias * beta)
+
+
+def as_matrices(a: Value, b: Value) -> tuple[Value, Value]:
+    """MatMul takes a vector as a row on the left, and as a column on the right."""
+    return a if a.ndim > 1 else a.reshape([1, -1]), b if b.ndim > 1 else b.reshape([-1, 1])
+
+
+def _integer_product(
+    op: StandardOps, a: Value, b: Value, *, results: Sequence[TensorType]
+) -> Value | None:
+    if a.dtype in FLOATS:
+        return None
+    a, b = as_matrices(a, b)
+    terms = op.Unsqueeze(a, [-1]) * op.Unsqueeze(b, [-3])
+    return op.ReduceSum(terms, [-2], overflow="wrap").reshape(sizes_of(results[0]))
 
 
 def _einsum(op: StandardOps, *operands: Value, equation: str) -> Value:
@@ -124,4 +140,9 @@ def _fourier_transform(
     return transposed(y.reshape([*batch, bins, 2]), undoing(tuple(perm)))
 
 
-ENTRIES: Final[Entries] = {"DFT": _fourier_transform, "Einsum": _einsum, "Gemm": _gemm}
+ENTRIES: Final[Entries] = {
+    "DFT": _fourier_transform,
+    "Einsum": _einsum,
+    "Gemm": _gemm,
+    "MatMul": _integer_product,
+}

@@ -1,8 +1,11 @@
 """Where a layer's windows lie on an image, and pools in terms of slices and reductions."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Final, Self
+
+import numpy as np
 
 from onnx_ferry.graphs.building.standard import StandardOps
 from onnx_ferry.graphs.decompositions.allowance import unrolled
@@ -48,6 +51,72 @@ class Axis:
                 before = (max(cls(*numbers).after(size), 0) + (same == "SAME_LOWER")) // 2
             axes.append(cls(*numbers, before))  # type: ignore[call-arg]
         return axes
+
+    @classmethod
+    def of_transposed(
+        cls,
+        attributes: Mapping[str, Any],
+        image: Sequence[int],
+        kernel: Sequence[int],
+        counts: Sequence[int],
+    ) -> list[Self]:
+        """Of a ConvTranspose, of whose result `before` pixels are cut off and `count` kept."""
+        axes = cls.all_of({**attributes, "auto_pad": ""}, image, kernel, counts)
+        if "output_shape" not in attributes and not attributes["auto_pad"].startswith("SAME"):
+            return axes
+        added = attributes.get("output_padding") or [0] * len(axes)
+        for index, axis in enumerate(axes):
+            excess = replace(axis, count=image[index], before=0).after(axis.count) + added[index]
+            before = (max(excess, 0) + (attributes["auto_pad"] != "SAME_UPPER")) // 2
+            axes[index] = replace(axis, before=before)
+        return axes
+
+
+def untransposed(
+    x: Value, weights: Value, axes: Sequence[Axis], zero: Value | None = None
+) -> tuple[Value, Value, list[Axis]]:
+    """A channels-last transposed convolution is one of pixels moved apart, by a reversed kernel."""
+    plain = []
+    for index, axis in enumerate(axes, 1):
+        apart = padded(x.builder.op.Unsqueeze(x, [index + 1]), index + 1, 0, axis.stride - 1, zero)
+        x = apart.reshape([*x.static_shape[:index], -1, *x.static_shape[index + 1 :]])
+        before = (axis.kernel - 1) * axis.dilation - axis.before
+        x = sliced(x, index, max(-before, 0), x.static_shape[index])
+        weights = sliced(weights, index, -1, -axis.kernel - 1, -1)
+        plain.append(Axis(axis.count, axis.kernel, 1, axis.dilation, max(before, 0)))
+    return x, weights, plain
+
+
+def with_counted_padding(
+    x: Value, axes: Sequence[Axis], attributes: Mapping[str, Any]
+) -> tuple[Value, list[Axis]]:
+    """A channels-last image with the zeros that an average counts: not those of ceil_mode."""
+    stated, is_same = attributes.get("pads"), attributes["auto_pad"].startswith("SAME")
+    for index, axis in enumerate(axes):
+        after = max(axis.after(x.static_shape[index + 1]), 0)
+        after = min(after, stated[len(axes) + index]) if stated else after * is_same
+        x = padded(x, index + 1, axis.before, after)
+    return x, [replace(axis, before=0) for axis in axes]
+
+
+def axis_by_axis(
+    pool: Callable[[Value, Sequence[Axis]], Value], x: Value, axes: Sequence[Axis]
+) -> Value:
+    """For a `pool` that takes channels-last images of at most two axes."""
+    if len(axes) <= 2:
+        return pool(x, axes)
+    for index, axis in enumerate(axes, 1):
+        before, (size, *after) = x.static_shape[:index], x.static_shape[index:]
+        pooled = pool(x.reshape([math.prod(before), size, math.prod(after)]), [axis])
+        x = pooled.reshape([*before, axis.count, *after])
+    return x
+
+
+def average_by_taps(x: Value, axes: Sequence[Axis]) -> Value:
+    op = x.builder.op
+    ones = op.Expand(np.float32(1), [1, *x.static_shape[1:-1], 1])
+    sums, counts = (by_taps(op.Sum, y, axes, 0) for y in (x.astype(np.float32), ones))
+    return (sums / counts).astype(x.dtype)
 
 
 def by_taps(

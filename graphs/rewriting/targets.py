@@ -6,11 +6,16 @@ from typing import Final
 
 import numpy as np
 
+from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.decompositions import DECOMPOSITIONS, ROUNDING, attributes_for
 from onnx_ferry.graphs.rewriting.driver import Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.types.tensor_type import BFLOAT16, FLOATS, DType
 from onnx_ferry.graphs.value import Value
+
+
+class RangeError(FerryError):
+    """The target would be right for only some inputs."""
 
 
 def dtypes(codes: str) -> list[DType]:

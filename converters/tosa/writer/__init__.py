@@ -9,6 +9,7 @@
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Final
 
 import onnx_ir as ir
@@ -31,7 +32,6 @@ from onnx_ferry.converters.tosa.writer import (
     resize,
     unsigned,
 )
-from onnx_ferry.converters.tosa.writer.doubles import in_float32
 from onnx_ferry.converters.tosa.writer.elements import (
     InputRanges,
     assume_ports,
@@ -42,6 +42,7 @@ from onnx_ferry.converters.tosa.writer.emitter import emit
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings
 from onnx_ferry.converters.tosa.writer.obstacles import has_usable_shapes, refuse_obstacles
 from onnx_ferry.graphs.decompositions import DECOMPOSITIONS
+from onnx_ferry.graphs.rewriting.doubles import in_float32
 from onnx_ferry.graphs.rewriting.driver import Rewrites, run_passes
 from onnx_ferry.graphs.rewriting.editor import WARNINGS_KEY, Node
 from onnx_ferry.graphs.rewriting.range_analysis import analyse
@@ -60,7 +61,6 @@ _LAYERS: Final = Rewrites(
     unsigned.ARRANGE,
     casts.ARRANGE,
     convolutions.ARRANGE,
-    indexing.ARRANGE,
     pooling.ARRANGE,
     products.ARRANGE,
     rescaling.ARRANGE,
@@ -81,7 +81,9 @@ _INSTRUCTIONS: Final = Rewrites(
     rescaling.SELECT,
 )
 _TABLE: Final = Lowerings()
-add_decompositions(_TABLE, DECOMPOSITIONS.keys() - (_INSTRUCTIONS.operators - {"Pad"}))
+_PARTLY: Final = {"Gather", "Pad", "ScatterND"}
+"""TOSA has their plain forms, which the table leaves."""
+add_decompositions(_TABLE, DECOMPOSITIONS.keys() - (_INSTRUCTIONS.operators - _PARTLY))
 _ARRANGE: Final = Rewrites(_LAYERS, _TABLE)
 _SELECT: Final = Rewrites(_ARRANGE, _INSTRUCTIONS)
 _BODIES: Final = Lowerings()
@@ -105,7 +107,9 @@ LOWERED: Final = Rewrites(_BODIES, _SELECT, AS_QDQ).operators
 """The operators that have a rule."""
 
 _DOUBLES: Final = Lowerings()
-_DOUBLES.add(*filter(None, LOWERED - {*OPERATORS, "If", "Loop"}))(in_float32)
+_DOUBLES.add(*filter(None, LOWERED - {*OPERATORS, "If", "Loop"}))(
+    partial(in_float32, target="TOSA")
+)
 
 
 def write(

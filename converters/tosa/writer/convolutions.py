@@ -10,7 +10,6 @@ from onnx_ferry.converters.tosa.writer.instructions import (
     INT32,
     INT48,
     Lowerings,
-    RangeError,
     is_int48,
     made_by,
     marked,
@@ -18,11 +17,12 @@ from onnx_ferry.converters.tosa.writer.instructions import (
 )
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.decompositions.allowance import spend, unrolled
-from onnx_ferry.graphs.decompositions.steps import padded, reshaped, sliced, transposed
-from onnx_ferry.graphs.decompositions.windows import Axis
+from onnx_ferry.graphs.decompositions.steps import reshaped, sliced, transposed
+from onnx_ferry.graphs.decompositions.windows import Axis, untransposed
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import like
 from onnx_ferry.graphs.rewriting.range_analysis import range_of, unwrapped_range
+from onnx_ferry.graphs.rewriting.targets import RangeError
 from onnx_ferry.graphs.types.ranges import assume
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
@@ -97,16 +97,9 @@ def convolve(operands: Operands, axes: Sequence[Axis], groups: int = 1) -> Value
 def transposed_convolution(node: Node) -> Value:
     (x, weights, *bias), settings = node.operands, node.attributes
     groups, (inputs, _, *kernel) = settings["group"], weights.static_shape
-    image, counts, rank = x.static_shape[2:], node.output.static_shape[2:], len(kernel)
-    strides, dilations = (settings.get(name) or [1] * rank for name in ("strides", "dilations"))
-    cut = (settings.get("pads") or [0] * rank)[:rank]
-    if "output_shape" in settings or settings["auto_pad"].startswith("SAME"):
-        spans = (np.array(kernel) - 1) * dilations + 1 + settings.get("output_padding", 0)
-        excess = np.maximum((np.array(image) - 1) * strides + spans - counts, 0)
-        cut = ((excess + (settings["auto_pad"] != "SAME_UPPER")) // 2).tolist()
+    axes = Axis.of_transposed(settings, x.static_shape[2:], kernel, node.output.static_shape[2:])
     grouped = weights.reshape([groups, inputs // groups, -1, math.prod(kernel)])
     weights = transposed(grouped, [0, 2, 3, 1]).reshape([-1, *kernel, inputs // groups])
-    axes = [Axis(*numbers) for numbers in zip(counts, kernel, strides, dilations, cut, strict=True)]
     return channels_first(
         _spread(Operands(channels_last(x), weights, next(iter(bias), None)), axes, groups)
     )
@@ -138,17 +131,7 @@ def _spread(operands: Operands, axes: Sequence[Axis], groups: int) -> Value:
         window = {"out_pad": added, "stride": [axis.stride for axis in axes]}
         layer = _layer("TRANSPOSE_CONV2D", Operands(x, weights, bias, zeros), shape, window)
         return reshaped(layer, result)
-    # Otherwise it is a convolution, with the kernel reversed, of the pixels moved apart.
-    plain = []
-    for index, axis in enumerate(axes, 1):
-        apart = padded(
-            x.builder.op.Unsqueeze(x, [index + 1]), index + 1, 0, axis.stride - 1, *zeros[:1]
-        )
-        x = apart.reshape([*x.static_shape[:index], -1, *x.static_shape[index + 1 :]])
-        before = (axis.kernel - 1) * axis.dilation - axis.before
-        x = sliced(x, index, max(-before, 0), x.static_shape[index])
-        weights = sliced(weights, index, -1, -axis.kernel - 1, -1)
-        plain.append(Axis(axis.count, axis.kernel, 1, axis.dilation, max(before, 0)))
+    x, weights, plain = untransposed(x, weights, axes, *zeros[:1])
     return reshaped(convolve(Operands(x, weights, bias, zeros), plain, groups), result)
 
 

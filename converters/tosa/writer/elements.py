@@ -15,13 +15,13 @@ from onnx_ferry.converters.tosa.writer.instructions import (
     INT32,
     INT48,
     OBSTACLE_KEY,
-    RangeError,
     require_int32,
 )
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.rewriting.editor import Editor
 from onnx_ferry.graphs.rewriting.inspection import shape_of
 from onnx_ferry.graphs.rewriting.range_analysis import range_of
+from onnx_ferry.graphs.rewriting.targets import RangeError
 from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.types.tensor_type import FLOATS, DType, TensorType, as_dtype, type_name
 

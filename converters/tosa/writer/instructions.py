@@ -15,6 +15,7 @@ from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import Pattern
 from onnx_ferry.graphs.rewriting.range_analysis import range_of
+from onnx_ferry.graphs.rewriting.targets import RangeError
 from onnx_ferry.graphs.types.families import RESHAPES
 from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.types.tensor_type import DType, TensorType, as_dtype
@@ -31,10 +32,6 @@ _WHOLE: Final = {*RESHAPES, "Concat", "Transpose"}
 """Every element of their operands is in their result."""
 
 _RuleT = TypeVar("_RuleT", bound=Callable[..., Replacement])
-
-
-class RangeError(FerryError):
-    """The file would be right for only some inputs."""
 
 
 def require_int32(numbers: Range) -> None:

@@ -14,11 +14,11 @@ from onnx_ferry.converters.tosa.writer.elements import STATED_KEY, element_of
 from onnx_ferry.converters.tosa.writer.instructions import (
     DOMAIN,
     OBSTACLE_KEY,
-    RangeError,
 )
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.editor import bodies_of
 from onnx_ferry.graphs.rewriting.inspection import layer_name, op_type_of, shape_of, stamp_of
+from onnx_ferry.graphs.rewriting.targets import RangeError
 from onnx_ferry.graphs.types.tensor_type import show_shape, static
 
 MAX_TENSOR_LIST: Final = 64

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +10,14 @@ import numpy as np
 from onnx_ferry.converters.tosa.writer.convolutions import covered, zero_points
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings, nan_mode, tosa
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.decompositions.steps import padded, reshaped
-from onnx_ferry.graphs.decompositions.windows import Axis, by_taps
+from onnx_ferry.graphs.decompositions.steps import reshaped
+from onnx_ferry.graphs.decompositions.windows import (
+    Axis,
+    average_by_taps,
+    axis_by_axis,
+    by_taps,
+    with_counted_padding,
+)
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Operand, Value
@@ -27,7 +33,7 @@ def max_pool(node: Node) -> Sequence[Value | None]:
         raise FerryError("TOSA's pool gives no indices")
     x = channels_last(node.operands[0])
     axes = _axes(node, x, node.output.static_shape[2:])
-    y = _axis_by_axis(functools.partial(_maximum, node), x, axes)
+    y = axis_by_axis(functools.partial(_maximum, node), x, axes)
     return [channels_first(y), None][: len(node.outputs)]
 
 
@@ -35,29 +41,19 @@ def max_pool(node: Node) -> Sequence[Value | None]:
 def integer_max_pool(node: Node) -> Value:
     (x,) = node.operands
     axes = _axes(node, x, node.output.static_shape[1:-1])
-    return _axis_by_axis(functools.partial(_maximum, node), x, axes)
+    return axis_by_axis(functools.partial(_maximum, node), x, axes)
 
 
 @ARRANGE.add("AveragePool")
 def average_pool(node: Node) -> Value:
     x = channels_last(node.operands[0])
     axes = _axes(node, x, node.output.static_shape[2:])
-    if node.attributes["count_include_pad"]:  # What ceil_mode adds is still not counted.
-        stated = node.attributes.get("pads")
-        for index, axis in enumerate(axes):
-            after = max(axis.after(x.static_shape[index + 1]), 0)
-            after = min(after, stated[len(axes) + index]) if stated else after * _is_same(node)
-            x, axes[index] = padded(x, index + 1, axis.before, after), replace(axis, before=0)
+    if node.attributes["count_include_pad"]:
+        x, axes = with_counted_padding(x, axes, node.attributes)
     if any(axis.dilation > 1 for axis in axes):
-        ones = node.op.Expand(np.float32(1), [1, *x.static_shape[1:-1], 1])
-        sums, counts = (by_taps(node.op.Sum, y, axes, 0) for y in (x.astype(np.float32), ones))
-        return channels_first((sums / counts).astype(x.dtype))
+        return channels_first(average_by_taps(x, axes))
     zeros = [np.zeros(1, x.dtype)] * 2
-    return channels_first(_axis_by_axis(functools.partial(_average, zeros), x, axes))
-
-
-def _is_same(node: Node) -> bool:
-    return bool(node.attributes["auto_pad"].startswith("SAME"))
+    return channels_first(axis_by_axis(functools.partial(_average, zeros), x, axes))
 
 
 @ARRANGE.add("IntegerAveragePool")
@@ -73,24 +69,12 @@ def integer_average_pool(node: Node) -> Value:
         return replace(operator, reciprocal=operator.reciprocal * (not is_short)).body(
             node.operands
         )[0]
-    return _axis_by_axis(functools.partial(_average, zero_points(zeros)), x, axes)
+    return axis_by_axis(functools.partial(_average, zero_points(zeros)), x, axes)
 
 
 def _axes(node: Node, x: Value, counts: Sequence[int]) -> list[Axis]:
     image = x.static_shape[1:-1]
     return Axis.all_of(node.attributes, image, node.attributes.get("kernel_shape") or image, counts)
-
-
-def _axis_by_axis(
-    pool: Callable[[Value, Sequence[Axis]], Value], x: Value, axes: Sequence[Axis]
-) -> Value:
-    if len(axes) <= 2:
-        return pool(x, axes)
-    for index, axis in enumerate(axes, 1):
-        before, (size, *after) = x.static_shape[:index], x.static_shape[index:]
-        pooled = pool(x.reshape([math.prod(before), size, math.prod(after)]), [axis])
-        x = pooled.reshape([*before, axis.count, *after])
-    return x
 
 
 def _maximum(node: Node, x: Value, axes: Sequence[Axis]) -> Value:

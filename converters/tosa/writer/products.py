@@ -12,9 +12,11 @@ from onnx_ferry.converters.tosa.writer.convolutions import (
     zero_points,
 )
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings, marked, tosa
+from onnx_ferry.graphs.decompositions.products import as_matrices
 from onnx_ferry.graphs.decompositions.steps import reshaped, transposed
 from onnx_ferry.graphs.decompositions.windows import Axis
 from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.flattening import in_stored_order
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 
@@ -22,12 +24,11 @@ ARRANGE = Lowerings()
 
 
 @ARRANGE.add("MatMul", "IntegerMatMul")
-def matmul(node: Node) -> Value:
+def matmul(node: Node) -> Value | None:
     (a, b, *zeros), shape = node.operands, node.output.static_shape
-    a, b = a if a.ndim > 1 else a.reshape([1, -1]), b if b.ndim > 1 else b.reshape([-1, 1])
     if not zeros and a.dtype not in FLOATS:
-        products = node.op.Unsqueeze(a, [-1]) * node.op.Unsqueeze(b, [-3])
-        return node.op.ReduceSum(products, [-2], overflow="wrap").reshape(shape)
+        return None
+    a, b = as_matrices(a, b)
     if zeros:
         require_short_sums(node)
     terms, columns = b.static_shape[-2:]
@@ -35,7 +36,7 @@ def matmul(node: Node) -> Value:
         batch = np.broadcast_shapes(a.static_shape[:-2], b.static_shape[:-2])
         a, b = (_batched(x, batch) for x in (a, b))
         return _product(a, b, zeros).reshape(shape)
-    a, b = _in_stored_order(node, a, b.reshape([terms, columns]))
+    a, b = in_stored_order(node, a, b.reshape([terms, columns]))
     rows = math.prod(a.static_shape) // terms
     if zeros and b.constant is not None and b.dtype == np.int8:  # An NPU packs such weights.
         weights = transposed(b, [1, 0]).reshape([columns, 1, 1, terms])
@@ -44,35 +45,6 @@ def matmul(node: Node) -> Value:
     return _product(a.reshape([1, rows, terms]), b.reshape([1, terms, columns]), zeros).reshape(
         shape
     )
-
-
-def _in_stored_order(node: Node, a: Value, b: Value) -> tuple[Value, Value]:
-    """Constant weights take over the transpose between an image and the layer that flattens it."""
-    step = node.producer(a)
-    if b.constant is None or step is None or step.op_type not in ("Flatten", "Reshape"):
-        return a, b
-    image = step.operands[0]
-    if image.ndim < 3 or a.ndim != 2 or a.shape[0] != image.shape[0]:
-        return a, b
-    if not _follows_layer(node, image):
-        return a, b
-    last = [*range(1, image.ndim - 1), 0, image.ndim - 1]
-    b = transposed(b.reshape([*image.static_shape[1:], -1]), last).reshape(b.static_shape)
-    return transposed(image, [0, *range(2, image.ndim), 1]), b
-
-
-def _follows_layer(node: Node, x: Value) -> bool:
-    """Whether `x` was channels last before the steps that kept its shape."""
-    while (step := node.producer(x)) is not None and step.op_type != "Transpose":
-        alike = [item for item in step.operands if item.shape == x.shape]
-        if not alike:
-            return False
-        x = alike[0]
-    return step is not None and step.attributes.get("perm") == [
-        0,
-        x.ndim - 1,
-        *range(1, x.ndim - 1),
-    ]
 
 
 def _batched(x: Value, batch: Sequence[int]) -> Value:

@@ -1,4 +1,4 @@
-"""TOSA has no float64. A stretch of it that only adds digits to smaller numbers is done in float32.
+"""For a target without float64: a stretch of it that only adds digits is done in float32.
 
 Each node is wrapped in a cast down and a cast up, and those between neighbours cancel. Where the
 digits or the range of float64 could decide the result, the node is refused.
@@ -9,15 +9,15 @@ from typing import Final
 
 import numpy as np
 
-from onnx_ferry.converters.tosa.writer.instructions import INT32, RangeError
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.range_analysis import range_of
+from onnx_ferry.graphs.rewriting.targets import RangeError
 from onnx_ferry.graphs.types.families import RESHAPES
 from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 
-_ROUNDED_KEY: Final = "tosa.rounded"
+_ROUNDED_KEY: Final = "onnx_ferry.rounded"
 _EXACT: Final = {
     *RESHAPES,
     *"""
@@ -42,13 +42,13 @@ _WHOLE: Final = Range(-(2**24), 2**24)
 _FINITE: Final = Range(-float(np.finfo(np.float32).max), float(np.finfo(np.float32).max))
 
 
-def in_float32(node: Node) -> Sequence[Value] | None:
+def in_float32(node: Node, *, target: str) -> Sequence[Value] | None:
     singles = {x: _single(node, x) for x in node.operands if x.dtype == np.float64}
     if not singles or any(x is None for x in singles.values()):
         return None
-    _require_harmless(node, [x for x in singles.values() if x is not None])
+    _require_harmless(node, target, [x for x in singles.values() if x is not None])
     if all(y.dtype != np.float64 for y in node.outputs):
-        node.warn("TOSA has no float64, so what leads to it is computed in float32")
+        node.warn(f"{target} has no float64, so what leads to it is computed in float32")
     results = node.again(*(None if x is None else singles.get(x, x) for x in node.inputs))
     for y in results:
         if y.constant is None and (
@@ -62,7 +62,7 @@ def _is_rounded(x: Value | None) -> bool:
     return x is not None and x.constant is None and _ROUNDED_KEY in x.ir.meta
 
 
-def _require_harmless(node: Node, operands: Sequence[Value]) -> None:
+def _require_harmless(node: Node, target: str, operands: Sequence[Value]) -> None:
     ranges = [*map(range_of, operands)]
     if node.op_type == "Sub":
         ranges[1] = -ranges[1]
@@ -71,15 +71,17 @@ def _require_harmless(node: Node, operands: Sequence[Value]) -> None:
         if is_pair and (any(x in _SMALL for x in ranges) or not any(map(_is_rounded, operands))):
             return
         if (whole := Range.hull(ranges)).low < 0 < whole.high:
-            raise RangeError("TOSA has no float64, and in float32 its terms may cancel")
+            raise RangeError(f"{target} has no float64, and in float32 its terms may cancel")
     elif node.op_type == "Cast" and node.output.dtype.kind in "iu":
-        is_too_large = ranges[0] not in (_WHOLE if _is_rounded(operands[0]) else INT32)
+        is_too_large = ranges[0] not in (
+            _WHOLE if _is_rounded(operands[0]) else Range.of_type(np.dtype(np.int32))
+        )
         if is_too_large and (_is_rounded(operands[0]) or node.output.dtype != np.int32):
-            raise RangeError("TOSA has no float64, and float32 has too few digits for its integers")
+            raise RangeError(f"{target} has no float64, and float32 has too few digits here")
     elif node.op_type not in _EXACT and any(
         _is_rounded(x) and range_of(x) not in _FINITE for x in operands
     ):
-        raise RangeError("TOSA has no float64, and in float32 its operand may overflow")
+        raise RangeError(f"{target} has no float64, and in float32 its operand may overflow")
 
 
 def _single(node: Node, x: Value) -> Value | None:
