@@ -83,6 +83,10 @@ class FerryOperator(Operator):
         """
         return None
 
+    def standalone_launch(self, inputs: Sequence[TensorType]) -> Launch | None:
+        """`launch` for a library, which can't turn to Python."""
+        return self.launch(inputs)
+
     def has_kernel_for(self, inputs: Sequence[TensorType]) -> bool:
         """Whether `launch` may be asked. If not, the body must serve."""
         return inputs[0].dtype != STRING

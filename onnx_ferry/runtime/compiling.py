@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -76,7 +77,7 @@ def _compile(
     if any(map(_is_bound, all_nodes(model.graph.node))):
         raise FerryError("this model is bound to kernels already; compile the original")
     with targeting(processor), direct.collected() as kernels:
-        model = bind_nodes(model, direct.kernel_nodes, PLANNERS)
+        model = bind_nodes(model, partial(direct.kernel_nodes, standalone=True), PLANNERS)
     if any(function.overload for function in model.functions):  # Some releases ignore those.
         model = lower(model)
     objects = [_object_code(code, processor) for code in kernels.values()]

@@ -66,10 +66,14 @@ def add_node_type(op_type: str) -> None:
 
 
 def kernel_nodes(
-    node: onnx.NodeProto, operator: FerryOperator, inputs: Sequence[TensorType]
+    node: onnx.NodeProto,
+    operator: FerryOperator,
+    inputs: Sequence[TensorType],
+    standalone: bool = False,
 ) -> list[onnx.NodeProto]:
     """What replaces `node`; nothing if it must run its portable body."""
-    if not operator.has_kernel_for(inputs) or (launch := operator.launch(inputs)) is None:
+    launch_for = operator.standalone_launch if standalone else operator.launch
+    if not operator.has_kernel_for(inputs) or (launch := launch_for(inputs)) is None:
         return []
     op_type = operator.op_type if operator.domain == DOMAIN else USER_TYPE
     return [launch_node(op_type, launch, node.input, node.output, node.name)]

@@ -22,6 +22,7 @@ from onnx_ferry.graphs.types.tensor_type import (
 from onnx_ferry.ops.base import ELEMENT_TYPES
 from onnx_ferry.ops.user import hosting
 from onnx_ferry.ops.user.definition import UserOperator
+from onnx_ferry.ops.user.launching import Launcher
 from onnx_ferry.runtime.pyop_ports import DOMAIN, IMPOSSIBLE_SHAPE, UNSAFE_TYPES, declare
 
 _BYTES, _SIZES = np.dtype(np.uint8), np.dtype(np.int64)
@@ -57,7 +58,7 @@ def kernel_nodes(
         add(f"Pack_{_carried(x.dtype).name}", cast(name, x.dtype, _carried(x.dtype)), domain=DOMAIN)
         for name, x in zip(node.input, inputs, strict=True)
     ]
-    key = str(operator.enroll(inputs))
+    key = str(Launcher(operator).enroll(inputs))
     results = add("Call", add("Concat", *packed, axis=0), domain=DOMAIN, name=node.name, key=key)
     for index, (target, result) in enumerate(zip(node.output, operator.infer(inputs), strict=True)):
         dtype = _carried(result.dtype)

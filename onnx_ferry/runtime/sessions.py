@@ -13,6 +13,7 @@ from google.protobuf.message import EncodeError
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.external_data import embed_data, external_tensors, resolve_locations
 from onnx_ferry.graphs.files.protos import all_nodes, copy_model, read_model
+from onnx_ferry.ops.user import hosting
 from onnx_ferry.passes.fusion.plan import Planner
 from onnx_ferry.passes.fusion.planners import PLANNERS
 from onnx_ferry.passes.fusion.sequences import join_sequences
@@ -37,6 +38,7 @@ _LOADED_TOO_EARLY = (
 _log = logging.getLogger("onnx_ferry")
 
 
+@hosting.owning
 def session(
     model: onnx.ModelProto | str | os.PathLike[str],
     options: onnxruntime.SessionOptions | None = None,

@@ -27,8 +27,12 @@ def optimized_module(stage: Callable[[], object], processor: Processor) -> llvm.
 
 
 def compile_module(stage: Callable[[], object], processor: Processor) -> bytes:
-    with LOCK, optimized_module(stage, processor) as module:
-        return bytes(processor.machine().emit_object(module))
+    def emitted() -> bytes:
+        with optimized_module(stage, processor) as module:
+            return bytes(processor.machine().emit_object(module))
+
+    with LOCK:  # Around freeing the module's context too, which is a call to LLVM.
+        return emitted()
 
 
 def stage_entry(code: Staged) -> None:

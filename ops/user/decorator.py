@@ -29,7 +29,7 @@ def operator(
     shape: Callable[..., Any],
     body: Callable[..., Any] | None = None,
     gradient: Callable[..., Any] | None = None,
-    compile: bool = True,
+    compile: bool | None = None,
     bounds_check: bool = True,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Make a function on NumPy arrays an operator of `domain`, under the function's name.
@@ -44,8 +44,9 @@ def operator(
     - `body(*inputs)`, of graph values, computes the same. It makes a saved model portable.
     - `gradient(*inputs, *outputs, *upstream)`, of graph values, gives each input's gradient.
 
-    numba compiles the function, and checks its indices if `bounds_check` is set. With
-    `compile=False` it may be any Python, and runs under the GIL.
+    The function is compiled if that gives NumPy's answer, and otherwise runs as Python, under the
+    GIL. `compile=True` refuses what it can't compile, and `compile=False` never compiles. Compiled
+    code checks its indices if `bounds_check` is set.
     """
 
     def define(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -54,12 +55,12 @@ def operator(
         with located(name):
             _check_names(domain, name)
             if compile and not inspect.isfunction(function):
-                raise FerryError("numba compiles only Python functions; pass compile=False")
+                raise FerryError("only Python functions can be compiled; leave out compile=True")
             inputs, attributes = _parameters(function)
             _check_callable("shape", shape, len(inputs), attributes)
             if body is not None:
                 _check_callable("body", body, len(inputs), attributes)
-        jits = compile and os.environ.get("NUMBA_DISABLE_JIT", "0") == "0"
+        jits = compile if os.environ.get("NUMBA_DISABLE_JIT", "0") == "0" else False
         definition = Definition(function, shape, body, gradient, jits, bounds_check, attributes)
         members = {
             "__doc__": function.__doc__ or "",

@@ -1,11 +1,8 @@
 """The `Operator` that stands for a user's function."""
 
 import dataclasses
-import importlib
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,10 +13,9 @@ from onnx_ferry.graphs.building.idioms import zeros
 from onnx_ferry.graphs.types.tensor_type import STRING, Array, TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import FerryOperator
-from onnx_ferry.ops.compiler.lock import LOCK
 from onnx_ferry.ops.kernels.abi import Launch
 from onnx_ferry.ops.user.attributes import Attribute, Setting
-from onnx_ferry.ops.user.results import check_results, checked_arrays, fits, listed
+from onnx_ferry.ops.user.results import check_results, fits, listed
 from onnx_ferry.ops.user.shapes import ShapeRule
 
 
@@ -31,9 +27,12 @@ class Definition:
     shape: Callable[..., Any]
     body: Callable[..., Any] | None
     gradient: Callable[..., Any] | None
-    compile: bool
+    compile: bool | None
     bounds_check: bool
     attributes: Mapping[str, Attribute]
+    entries: dict[str, bytes] = dataclasses.field(default_factory=dict)
+    """What has been compiled or refused so far, by symbol."""
+    logged: set[str] = dataclasses.field(default_factory=set)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -125,16 +124,14 @@ class UserOperator(FerryOperator):
         return shares
 
     def launch(self, inputs: Sequence[TensorType]) -> Launch:
-        from onnx_ferry.ops.user.hosting import hosted_launch
-        from onnx_ferry.ops.user.launching import standalone_launch
+        from onnx_ferry.ops.user.launching import Launcher
 
-        definition = self.definition
-        launch: Launch | str = "it is defined with compile=False"
-        if definition.compile:
-            launch = standalone_launch(
-                definition.function, definition.bounds_check, self.rule, inputs
-            )
-        return hosted_launch(self.enroll(inputs), launch) if isinstance(launch, str) else launch
+        return Launcher(self).in_process(inputs)
+
+    def standalone_launch(self, inputs: Sequence[TensorType]) -> Launch:
+        from onnx_ferry.ops.user.launching import Launcher
+
+        return Launcher(self).standalone(inputs)
 
     def has_kernel_for(self, inputs: Sequence[TensorType]) -> bool:
         if all(x.dtype != STRING for x in (*inputs, *self.infer(inputs))):
@@ -143,38 +140,8 @@ class UserOperator(FerryOperator):
             raise FerryError("in a session, only a portable body can take or give strings")
         return False
 
-    def enroll(self, inputs: Sequence[TensorType]) -> int:
-        """Make the function ready for a host to call with such inputs, and give its key."""
-        from onnx_ferry.ops.user.hosting import Hosted, enrolled
-
-        jitted, dtypes = self._jitted(), tuple(x.dtype for x in inputs)
-        if jitted and all(x.shape is not None for x in inputs):
-            jitted.compile(inputs, self.settings)  # So that what can't compile fails early.
-        hosted = Hosted(self.op_type, dtypes, partial(self._run, jitted, lru_cache(self.infer)))
-        return enrolled((self, dtypes, jitted), hosted)
-
     def compute(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
-        results = self._run(self._jitted(), self.infer, arrays)
+        from onnx_ferry.ops.user.launching import Launcher
+
         # A view of an input is read-only here, and the caller expects arrays of their own.
-        return tuple(np.require(x, requirements=["C", "W"]) for x in results)
-
-    def _jitted(self) -> Any:
-        if not self.definition.compile:
-            return None
-        if f"{__package__}.jit" not in sys.modules:
-            with LOCK:  # A fork must wait for numba's long import too.
-                importlib.import_module(f"{__package__}.jit")
-        from onnx_ferry.ops.user.jit import jitted
-
-        return jitted(self.definition.function, self.definition.bounds_check)
-
-    def _run(
-        self, jitted: Any, infer: Callable[..., list[TensorType]], arrays: Sequence[Array]
-    ) -> tuple[Array, ...]:
-        wanted = infer(tuple(TensorType(x.dtype, x.shape) for x in arrays))
-        views = [np.require(x, requirements=["C", "A"]).view() for x in arrays]
-        for view in views:
-            view.flags.writeable = False
-        if jitted:
-            return checked_arrays(jitted(views, self.settings, [x.dtype for x in wanted]), wanted)
-        return checked_arrays(self.definition.function(*views, **self.settings), wanted)
+        return tuple(np.require(x, requirements=["C", "W"]) for x in Launcher(self).run(arrays))

@@ -1,115 +1,208 @@
-"""The kernel around a function that numba compiled: it passes the tensors, and holds the results to
-the shape rule."""
+"""The kernel around a translated function: it passes the tensors, and holds the results to the
+shape rule."""
 
 import operator
 from collections.abc import Sequence
 from functools import reduce
-from typing import Final
+from itertools import count
+from typing import Any, Final
 
+import numpy as np
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.tensor_type import Array as NumPyArray
 from onnx_ferry.graphs.types.tensor_type import TensorType
+from onnx_ferry.ops.compiler.codegen import compile_module
 from onnx_ferry.ops.compiler.control import return_, when
-from onnx_ferry.ops.compiler.functions import Argument, call_c, call_void, external
-from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, Record, stack
-from onnx_ferry.ops.compiler.types import address, f64, i32, i64
+from onnx_ferry.ops.compiler.functions import c_function, call_c, call_void, external
+from onnx_ferry.ops.compiler.memory import Pointer, Record, clear, stack, table
+from onnx_ferry.ops.compiler.processor import Processor
+from onnx_ferry.ops.compiler.types import address, f64, i64, u8
 from onnx_ferry.ops.compiler.values import Value, as_value, select, variable
-from onnx_ferry.ops.kernels.abi import CALL, MESSAGE_BYTES, words
-from onnx_ferry.ops.kernels.host import Call, entry_point, fail
-from onnx_ferry.ops.user.exceptions import Messages
-from onnx_ferry.ops.user.heap import Heap
-from onnx_ferry.ops.user.plan import Plan
-from onnx_ferry.ops.user.reshaping import export_reshape
+from onnx_ferry.ops.kernels.abi import CALL, MESSAGE_BYTES, TENSOR
+from onnx_ferry.ops.kernels.host import Call, fail
+from onnx_ferry.ops.user.results import check_results, listed
+from onnx_ferry.ops.user.shapes import Output
 from onnx_ferry.ops.user.sizes import Expression
+from onnx_ferry.ops.user.snapshot import Snapshot
+from onnx_ferry.ops.user.specialization import Specialization, each_setting, unsized
+from onnx_ferry.ops.user.translation import arrays, library, scalars
+from onnx_ferry.ops.user.translation.interpreter import Interpreter
+from onnx_ferry.ops.user.translation.kernel import HEAP, Kernel, require, sweep
+from onnx_ferry.ops.user.translation.objects import (
+    Array,
+    Scalar,
+    Shaped,
+    UnsupportedError,
+    is_number,
+    kind_of,
+    numpy_kind,
+    register,
+)
 
-FUNCTION_SYMBOL: Final = "onnx_ferry_user_function"
-_ARRAY: Final = words("owner", "parent", "size", "itemsize", "data")
-"""numba's array. Its shape and then its strides follow."""
-_ARRAY_WORDS: Final = _ARRAY.itemsize // 8
-_ANY_SIZE: Final = -(2**63)
+_ANY_SIZE: Final = -1
+_MOST_EMBEDDED_BYTES: Final = 1 << 20
 
 
-def main(argument: Pointer, plan: Plan, results: Sequence[TensorType]) -> None:
-    heap = Heap()
-    export_reshape()
-    with when(~heap.open()):
-        fail(Record(argument, CALL), f"{plan.name}: this process has no thread-local keys left")
-        return_()
-    _run(argument, plan, results, heap, Messages(heap))
-    heap.close()
+def object_code(
+    snapshot: Snapshot, wanted: Specialization, symbol: str, processor: Processor
+) -> tuple[bytes, list[tuple[str, str]]]:
+    """The object file, and the loops of NumPy's that it calls. Raises `UnsupportedError`."""
+    loops: list[tuple[str, str]] = []
+
+    def run(argument: Value, heap: Value) -> None:
+        call, facts = Record(Pointer(argument), CALL), (wanted.bounds_check, wanted.exact, loops)
+        with (kernel := Kernel(wanted.name, call, Record(Pointer(heap), HEAP), *facts)).staging():
+            _Entry(kernel, snapshot, wanted).run()
+
+    def main(argument: Value) -> None:
+        clear(heap := stack(u8, HEAP.itemsize), HEAP.itemsize)
+        call_void(c_function(run, address, address), argument, heap)
+        sweep(Record(heap, HEAP), heap.view(i64), arrays.ZERO)
+
+    return compile_module(lambda: c_function(main, address, export=symbol), processor), loops
 
 
-@entry_point
-def _run(
-    call: Call, plan: Plan, results: Sequence[TensorType], heap: Heap, messages: Messages
-) -> None:
-    arguments = [x for index in range(len(plan.inputs)) for x in _array(call, plan, index)]
-    for index, kind in enumerate(plan.parameter_types):
-        arguments.append(call.parameters.view(f64 if kind is float else i64)[index])
-    ranks = [len(result.shape or ()) for result in results]
-    expected = _expected_shapes(call, plan, ranks)
+class _Entry:
+    def __init__(self, kernel: Kernel, snapshot: Snapshot, wanted: Specialization) -> None:
+        self._kernel, self._snapshot, self._wanted = kernel, snapshot, wanted
+        self._call, self._outputs = Call(kernel.call), _outputs(wanted)
+        self._embedded: dict[int, Array] = {}
+        self._misfits: list[str] = []
+        self._returns = False
 
-    # Only a single output is lent: of two, each result might land in the other's place.
-    state, shapes = heap.state(), [case.outputs[0].shape for case in plan.cases if case.outputs]
-    lends = len(results) == 1 and all(x is not None and None not in x for x in shapes)
-    if lends:
-        output = call.output(0, expected[0], ranks[0])
-        state["output"] = select(output.word % CACHE_LINE == 0, output.word, 0)
-        state["output_size"] = _product(expected[0], ranks[0]) * results[0].dtype.itemsize
+    def run(self) -> None:
+        function, numbers = self._snapshot.function, count()
 
-    returned, raised = stack(i64, sum(_ARRAY_WORDS + 2 * rank for rank in ranks)), stack(address)
-    raised[0] = 0
-    with when(call_c(external(FUNCTION_SYMBOL), returned, raised, *arguments, result=i32) != 0):
-        fail(call.record, f"{plan.name}: ")
-        with when(raised.view(i64)[0] != 0):
-            messages.write(Pointer(raised[0]), call.record.pointer("message"))
-        return_()
+        def setting(x: Any) -> Any:
+            if not isinstance(x, type):
+                return x
+            word = self._call.parameters[next(numbers)]
+            return Scalar(x, word.view(f64) if x is float else word.to(register(x)))
 
-    for index, (result, rank) in enumerate(zip(results, ranks, strict=True)):
-        array, shape = Record(returned, _ARRAY), returned + _ARRAY_WORDS
-        for axis in range(rank):
-            size = expected[index][axis]
-            call.require(
-                (size == _ANY_SIZE) | (size == shape[axis]),
-                f"{plan.name}: axis {axis} of output {index} has size {{}}, "
-                "but the shape rule says {}",
-                shape[axis],
-                size,
+        try:
+            inputs = [self._input(index, x) for index, x in enumerate(self._wanted.inputs)]
+            self._kinds = [numpy_kind(x.dtype) for x in self._outputs]
+        except UnsupportedError as error:
+            raise error.at(function.__code__, function.__code__.co_firstlineno) from None
+        self._expected = _expected_shapes(self._call, self._wanted)
+        self._lend_output(inputs)
+        settings = each_setting(self._wanted.settings, setting)
+        Interpreter(self._finish, self._global_array).run(function, *inputs, **settings)
+        if self._misfits and not self._returns:
+            raise UnsupportedError(self._misfits[0])
+
+    def _input(self, index: int, stated: TensorType, ordered: bool = True) -> Array:
+        tensor, dims = self._call.input(index), stated.shape or ()
+        misdeclared = f"{self._wanted.name}: the model misstates the shape of input {index}"
+        self._call.require(tensor.rank == len(dims), misdeclared)
+        shape = [tensor.shape[axis] for axis in range(len(dims))]
+        for size, dim in zip(shape, dims, strict=True):
+            if isinstance(dim, int):
+                self._call.require(size == dim, misdeclared)
+        return arrays.borrowed(numpy_kind(stated.dtype), shape, tensor.data, ordered)
+
+    def _global_array(self, x: NumPyArray) -> Array:
+        places = [index for index, other in enumerate(self._snapshot.arrays) if other is x]
+        kind, ordered = numpy_kind(x.dtype), x.flags.c_contiguous
+        if not self._wanted.embeds_arrays:
+            (stated,) = unsized([TensorType(x.dtype, x.shape)])
+            return self._input(len(self._wanted.inputs) + places[0], stated, ordered)
+        if x.nbytes > _MOST_EMBEDDED_BYTES:
+            raise UnsupportedError("a global array of over 1 MB, which belongs in an input")
+        if id(x) not in self._embedded:
+            shape = list(map(as_value, x.shape))
+            self._embedded[id(x)] = arrays.borrowed(kind, shape, table(x), ordered)
+        return self._embedded[id(x)]
+
+    def _lend_output(self, inputs: Sequence[Array]) -> None:
+        """Only a single output is lent: of two, each result might land in the other's place."""
+        shapes = [case.outputs[0].shape for case in self._wanted.cases if case.outputs]
+        self._output = None
+        if len(self._outputs) == 1 and all(x is not None and None not in x for x in shapes):
+            size = arrays.checked_size(self._expected[0]) * self._outputs[0].dtype.itemsize
+            self._output = self._new_output(0, self._expected[0], size)
+            start = self._output.word
+            is_apart = arrays.every(  # A host may bind one buffer as input and output.
+                (start + size <= x.pointer.word)
+                | ((x.pointer + arrays.product(x.shape)).word <= start)
+                for x in inputs
             )
-        target = output if lends else call.output(index, shape, rank)
-        size = array["size"] * result.dtype.itemsize
-        with when((target.word != array["data"]) & (size > 0)):
-            call_void(external("memmove"), target, array.pointer("data"), size)
-        returned = shape + 2 * rank
+            self._kernel.heap["output"] = select(is_apart, start, 0)
+            self._kernel.heap["output_size"] = size
+
+    def _new_output(self, index: int, shape: Sequence[Value], size: Value) -> Pointer:
+        """A host that makes no outputs is given memory to free."""
+        with when(self._kernel.call["allocate_output"] == 0):
+            tensor = Record(self._kernel.call.pointer("outputs"), TENSOR) + index
+            tensor["data"], tensor["rank"] = call_c(external("malloc"), size + 1), len(shape)
+            require(tensor["data"] != 0, "MemoryError")
+        sizes = stack(i64, len(shape))
+        for axis, length in enumerate(shape):
+            sizes[axis] = length
+        return self._call.output(index, sizes, len(shape))
+
+    def _finish(self, result: Any) -> None:
+        items = listed(result, len(self._outputs))
+        try:
+            if any(item is None for item in items):
+                raise FerryError("must return arrays or numbers, got None")
+            results = [self._result(index, item, len(items)) for index, item in enumerate(items)]
+            found = [TensorType(np.dtype(x.kind), (None,) * x.ndim) for x in results]
+            check_results(found, [TensorType(x.dtype, x.unsized) for x in self._outputs])
+        except UnsupportedError:
+            raise
+        except FerryError as error:  # Perhaps only on a way that is never taken.
+            self._misfits.append(str(error))
+            require(False, str(error))
+            return
+        self._returns = True
+        self._kernel.end_step([x.owner for x in results])
+        for index, (x, expected) in enumerate(zip(results, self._expected, strict=True)):
+            for axis, size in enumerate(expected):
+                self._call.require(
+                    (size == _ANY_SIZE) | (size == x.shape[axis]),
+                    f"{self._wanted.name}: axis {axis} of output {index} has size {{}}, "
+                    "but the shape rule says {}",
+                    x.shape[axis],
+                    size,
+                )
+        for index, x in enumerate(results):
+            size = arrays.product(x.shape) * np.dtype(x.kind).itemsize
+            target = self._output or self._new_output(index, x.shape, size)
+            with when((target.word != x.pointer.word) & (size > 0)):
+                call_void(external("memmove"), target, x.pointer, size)
+        return_()
+
+    def _result(self, index: int, item: Any, count: int) -> Array:
+        if is_number(item) and kind_of(item) in (int, float) and count == len(self._kinds):
+            kind = self._kinds[index]  # Python's own numbers have no width, and take the rule's.
+            if np.result_type(kind_of(item)(0), kind) == kind:
+                item = Scalar(kind, scalars.converted(item, kind))
+        x = item if isinstance(item, Shaped) else library.FUNCTIONS[np.asarray](item)
+        is_input = isinstance(x, Array) and not x.writable  # An earlier output may overwrite it.
+        return arrays.copy(x) if is_input and index else arrays.dense(x)
 
 
-def _array(call: Call, plan: Plan, index: int) -> list[Argument]:
-    """An input as numba passes an array."""
-    tensor, dims = call.input(index), plan.inputs[index].shape or ()
-    misdeclared = f"{plan.name}: the model misstates the shape of input {index}"
-    call.require(tensor.rank == len(dims), misdeclared)
-    shape = [tensor.shape[axis] for axis in range(len(dims))]
-    for size, dim in zip(shape, dims, strict=True):
-        if isinstance(dim, int):
-            call.require(size == dim, misdeclared)
-    itemsize, null = plan.inputs[index].dtype.itemsize, Pointer.at(0)
-    strides = [tensor.size(axis + 1) * itemsize for axis in range(len(dims))]
-    return [null, null, tensor.size(), itemsize, tensor.data, *shape, *strides]
+def _outputs(wanted: Specialization) -> tuple[Output, ...]:
+    return next(case.outputs for case in wanted.cases if case.outputs)
 
 
-def _expected_shapes(call: Call, plan: Plan, ranks: Sequence[int]) -> list[Pointer]:
-    shapes = [stack(i64, rank) for rank in ranks]
-    for case in plan.cases:
+def _expected_shapes(call: Call, wanted: Specialization) -> list[list[Value]]:
+    shapes = [[variable(_ANY_SIZE) for _ in x.shape or ()] for x in _outputs(wanted)]
+    for case in wanted.cases:
         met = (_evaluate(call, condition) == answer for condition, answer in case.conditions)
         with when(reduce(operator.and_, met, as_value(True))):
             if case.refusal:
-                text = f"{plan.name}: {case.refusal}".replace("{}", "{ }").encode()
+                text = f"{wanted.name}: {case.refusal}".replace("{}", "{ }").encode()
                 fail(call.record, text[: MESSAGE_BYTES - 1].decode(errors="ignore"))
                 return_()
-            for shape, output, rank in zip(shapes, case.outputs, ranks, strict=False):
-                for axis, size in enumerate(output.shape or (None,) * rank):
-                    shape[axis] = _ANY_SIZE if size is None else _evaluate(call, size)
+            for shape, output in zip(shapes, case.outputs, strict=False):
+                for slot, size in zip(shape, output.shape or (), strict=True):
                     if size is not None:
-                        message = f"{plan.name}: the shape rule gives the size {{}}"
-                        call.require(shape[axis] >= 0, message, shape[axis])
+                        slot.set(_evaluate(call, size))
+                        message = f"{wanted.name}: the shape rule gives the size {{}}"
+                        call.require(slot >= 0, message, slot)
     return shapes
 
 
@@ -120,17 +213,7 @@ def _evaluate(call: Call, expression: Expression) -> Value:
     if name == "size":
         return call.input(_evaluate(call, left)).shape[_evaluate(call, right)]
     a, b = _evaluate(call, left), _evaluate(call, right)
-    if name not in ("floordiv", "mod"):
-        result: Value = getattr(operator, name)(a, b)
-        return result
-    # Python rounds down. Cases that don't apply are evaluated too, so zero must not trap.
-    b = select(b == 0, 1, b)
-    quotient = a // b - ((a % b != 0) & (a ^ b < 0)).to(i64)
-    return quotient if name == "floordiv" else a - quotient * b
-
-
-def _product(sizes: Pointer, count: int) -> Value:
-    product = variable(1)
-    for index in range(count):
-        product *= sizes[index]
-    return product.get()
+    if name in ("floordiv", "mod"):  # Cases that don't apply are evaluated too, so none may trap.
+        return scalars.floor_divmod(a, b)[name == "mod"]
+    result: Value = getattr(operator, name)(a, b)
+    return result

@@ -2,12 +2,15 @@
 
 import ctypes
 import gc
+import logging
 import math
 import os
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any, Final
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import Any, Final, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -15,13 +18,18 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import Array, DType
 from onnx_ferry.ops.compiler.code import Loaded, Staged
 from onnx_ferry.ops.compiler.loader import address_of
-from onnx_ferry.ops.kernels.abi import CALL, MESSAGE_BYTES, TENSOR, Launch
+from onnx_ferry.ops.kernels.abi import CALL, MAX_RANK, MESSAGE_BYTES, TENSOR, Launch
+from onnx_ferry.ops.kernels.arrays import Entry
 
-_DOORWAY: Final = Staged(f"{__package__}.doorway")
+DECLINED: Final = "running Python, since the kernel stopped: %s"
+_FREE: Final = Staged(f"{__package__}.freeing")
 _COPIED_BYTES: Final = 1 << 18
 """An input up to this size is copied, which costs little, so a function may keep it."""
 
+_Parameters = ParamSpec("_Parameters")
+_Owner = TypeVar("_Owner")
 _Allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, *[ctypes.c_ssize_t] * 4)
+_log = logging.getLogger("onnx_ferry")
 
 
 def _structure(layout: DType) -> Any:
@@ -37,29 +45,80 @@ class Hosted:
     name: str
     dtypes: tuple[DType, ...]
     function: Callable[[Sequence[Array]], Sequence[Array]]
+    key: int = field(default_factory=lambda: int.from_bytes(os.urandom(7)))
 
 
-_hosted: dict[int, Hosted] = {}
-_keys: dict[Hashable, int] = {}
+_hosted: weakref.WeakValueDictionary[int, Hosted] = weakref.WeakValueDictionary()
+_pinned: dict[Hashable, Hosted] = {}
+_owned: ContextVar[dict[Hashable, Hosted]] = ContextVar("owned")
+
+
+def owning(make: Callable[_Parameters, _Owner]) -> Callable[_Parameters, _Owner]:
+    """The functions that `make` enrolls last as long as its result. Others last for ever."""
+
+    @wraps(make)
+    def made(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Owner:
+        token = _owned.set({})
+        try:
+            owner = make(*arguments, **keywords)
+            vars(owner)["_hosted_functions"] = _owned.get()
+            return owner
+        finally:
+            _owned.reset(token)
+
+    return made
 
 
 def enrolled(identity: Hashable, hosted: Hosted) -> int:
     """The key by which a bound node names `hosted`. No other process has it."""
-    key = _keys.setdefault(identity, int.from_bytes(os.urandom(7)))
-    _hosted.setdefault(key, hosted)
-    return key
+    hosted = _owned.get(_pinned).setdefault(identity, hosted)
+    _hosted[hosted.key] = hosted
+    return hosted.key
 
 
 def lookup(key: int) -> Hosted:
-    if key not in _hosted:
+    if (hosted := _hosted.get(key)) is None:
         raise FerryError("this node's kernel is not loaded: call onnx_ferry.bind in this process")
-    return _hosted[key]
+    return hosted
 
 
-def hosted_launch(key: int, reason: str) -> Launch:
-    return Launch(
-        Loaded(lookup(key).name, address_of(_DOORWAY), f"it needs Python: {reason}"), (key,)
+def hosted_launch(key: int, first: Launch | None = None) -> Launch:
+    """Python runs if there is no kernel to try `first`, or if that fails."""
+    trampoline = Staged(f"{__package__}.trampoline", (first is not None,))
+    kernel = Loaded(lookup(key).name, address_of(trampoline))
+    return (
+        Launch(kernel, (*first.parameters, key), first.codes) if first else Launch(kernel, (key,))
     )
+
+
+def run_compiled(launch: Launch, arrays: Sequence[Array], dtypes: Sequence[DType]) -> list[Array]:
+    """Run a user's kernel on contiguous arrays, without the GIL. It makes its own outputs."""
+    shapes = [_words(x.shape) for x in arrays] + [_words([0] * MAX_RANK) for _ in dtypes]
+    tensors = (_Tensor * len(shapes))(*((0, len(x), ctypes.addressof(x)) for x in shapes))
+    for tensor, array in zip(tensors, arrays, strict=False):
+        tensor.data = array.ctypes.data
+    parts = {
+        "inputs": tensors,
+        "outputs": tensors[len(arrays)],
+        "parameters": _words(launch.parameters),
+        "callees": _words([address_of(code) for code in launch.callees]),
+        "message": ctypes.create_string_buffer(MESSAGE_BYTES),
+    }
+    call = _Call(**{name: ctypes.addressof(x) for name, x in parts.items()})
+    Entry(address_of(launch.kernel))(ctypes.addressof(call))
+    results = []
+    for tensor, shape, dtype in zip(
+        tensors[len(arrays) :], shapes[len(arrays) :], dtypes, strict=True
+    ):
+        results.append(_view(tensor.data, dtype, [0] if call.failed else shape[: tensor.rank]))
+        weakref.finalize(results[-1], Entry(address_of(_FREE)), tensor.data).atexit = False
+    if call.failed:
+        raise FerryError(parts["message"].value.decode(errors="replace"))
+    return results
+
+
+def _words(numbers: Sequence[int]) -> Any:
+    return (ctypes.c_int64 * len(numbers))(*numbers)
 
 
 def error_text(error: BaseException) -> str:
@@ -69,12 +128,15 @@ def error_text(error: BaseException) -> str:
 
 
 def serve(address: int) -> None:
-    """Answer the `CALL` at `address`. The doorway deals with a KeyboardInterrupt."""
+    """Answer the `CALL` at `address`. The trampoline deals with a KeyboardInterrupt."""
     call = _Call.from_address(address)
     prefix = ""
     try:
-        hosted = lookup(ctypes.c_int64.from_address(call.parameters).value)
+        hosted = lookup((ctypes.c_int64 * call.parameter_count).from_address(call.parameters)[-1])
         prefix = f"{hosted.name}: "
+        if call.failed:
+            _log.info(DECLINED, ctypes.string_at(call.message).decode(errors="replace"))
+            call.failed = 0
         lent = _run(hosted, call)
         if _is_in_use(lent):
             gc.collect()
@@ -102,7 +164,7 @@ def _run(hosted: Hosted, call: Any) -> list[weakref.ref[Any]]:
             lent.append(weakref.ref(array))
         inputs.append(array)
     for index, result in enumerate(hosted.function(inputs)):
-        shape = (ctypes.c_int64 * result.ndim)(*result.shape)
+        shape = _words(result.shape)
         allocate = _Allocate(call.allocate_output)
         data = allocate(ctypes.addressof(call), index, ctypes.addressof(shape), result.ndim)
         if call.failed:

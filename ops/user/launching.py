@@ -1,91 +1,184 @@
-"""A kernel of machine code alone for a user's function, where there can be one."""
+"""Choosing how a user's function runs: as machine code, as Python, or as one and then the other."""
 
+import ctypes
 import hashlib
-import struct
-from collections.abc import Mapping, Sequence
-from types import FunctionType
-from typing import Any
+import inspect
+import json
+import logging
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Any, Final
 
-from onnx_ferry.graphs.types.tensor_type import TensorType
+import numpy as np
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.ops.compiler import cache
-from onnx_ferry.ops.compiler.code import Compiled
+from onnx_ferry.ops.compiler.code import Compiled, Loaded
 from onnx_ferry.ops.compiler.lock import LOCK
 from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.kernels.abi import Launch
-from onnx_ferry.ops.user.attributes import Setting
-from onnx_ferry.ops.user.plan import Plan
-from onnx_ferry.ops.user.shapes import ShapeRule, UntraceableError
-from onnx_ferry.ops.user.snapshot import identify
+from onnx_ferry.ops.user import hosting, specialization
+from onnx_ferry.ops.user.definition import UserOperator
+from onnx_ferry.ops.user.results import checked_arrays
+from onnx_ferry.ops.user.shapes import Case, UntraceableError
+from onnx_ferry.ops.user.snapshot import Snapshot
+from onnx_ferry.ops.user.specialization import Specialization
 
-_NEEDS_PYTHON = b"needs Python: "
-_built: dict[str, bytes] = {}
+_Signature = tuple[tuple[TensorType, ...], tuple[Case, ...]]
+_NOT_A_FUNCTION: Final = "only Python functions can be compiled"
 
-
-def standalone_launch(
-    function: FunctionType,
-    bounds_check: bool,
-    rule: ShapeRule,
-    inputs: Sequence[TensorType],
-) -> Launch | str:
-    """The launch of a kernel that needs no Python, or why there is none."""
-    plan = _plan(function.__name__, rule, inputs)
-    if isinstance(plan, str):
-        return plan
-    identity, processor = identify(function), target()
-    facts = repr((identity.digest, bounds_check, plan, processor))
-    symbol = f"user_{hashlib.sha256(facts.encode()).hexdigest()[:32]}"
-    entry = cache.entry_name(symbol, __name__, processor)
-    if not (code := _built.get(symbol) or (identity.lasting and cache.read(entry))):
-        cache.announce(plan.name)
-        with LOCK:
-            from onnx_ferry.ops.user import jit, standalone
-
-            jitted = jit.jitted(function, bounds_check)
-            made = standalone.object_code(jitted, plan, rule.settings, symbol, processor)
-        code = _NEEDS_PYTHON + made.encode() if isinstance(made, str) else made
-        if identity.lasting:
-            cache.write(entry, code)
-    _built[symbol] = code
-    if code.startswith(_NEEDS_PYTHON):
-        return code.removeprefix(_NEEDS_PYTHON).decode()
-    return Launch(Compiled(symbol, code), tuple(_parameters(rule.settings)))
+_log = logging.getLogger("onnx_ferry")
 
 
-def _plan(name: str, rule: ShapeRule, inputs: Sequence[TensorType]) -> Plan | str:
-    if any(x.shape is None for x in inputs):
-        return "the rank of an input is unknown until the run"
-    # One kernel serves every size if the rule allows.
-    for keeps_sizes in (False, True):
-        general = tuple(_general(x, keeps_sizes) for x in inputs)
+class _Ufunc(ctypes.Structure):
+    """What follows the object's header in `PyUFuncObject`, of NumPy's C interface."""
+
+    _fields_ = (
+        ("counts", ctypes.c_int * 4),
+        ("functions", ctypes.POINTER(ctypes.c_ssize_t)),
+        ("data", ctypes.POINTER(ctypes.c_ssize_t)),
+    )
+
+
+class Launcher:
+    def __init__(self, operator: UserOperator) -> None:
+        self._operator, self._definition = operator, operator.definition
+        self._infer = lru_cache(operator.infer)
+        self._launches: dict[Hashable, Launch | None] = {}
+
+    def standalone(self, inputs: Sequence[TensorType]) -> Launch:
+        found: Launch | str = "it is defined with compile=False"
         try:
-            cases = tuple(rule.cases(general))
+            if self._definition.compile is not False:
+                signature = specialization.traced(self._operator.rule, inputs)
+                found = self._compiled(self._snapshot(), signature, standalone=True)
         except UntraceableError as error:
-            reason = f"some sizes are unknown until the run, and for those {error}"
-            continue
-        kinds = {
-            tuple((x.dtype, x.unsized) for x in case.outputs) for case in cases if case.outputs
-        }
-        if len(kinds) == 1:
-            return Plan(name, general, tuple(map(_compiled_in, rule.settings.values())), cases)
-        reason = "the rank of an output depends on sizes that are unknown until the run"
-    return reason
+            found = str(error)
+        if isinstance(found, str):
+            return Launch(Loaded(self._operator.op_type, 0, f"it needs Python: {found}"), ())
+        return found
+
+    def in_process(self, inputs: Sequence[TensorType]) -> Launch:
+        snapshot = self._snapshot()
+        if snapshot and not snapshot.arrays:
+            with suppress(UntraceableError):
+                signature = specialization.traced(self._operator.rule, inputs)
+                launch = self._allowed(self._compiled(snapshot, signature))
+                function = snapshot.function if launch else self._definition.function
+                run = partial(self._run_python, function)
+                return hosting.hosted_launch(self._enroll(inputs, run, snapshot.digest), launch)
+        return hosting.hosted_launch(self.enroll(inputs))
+
+    def enroll(self, inputs: Sequence[TensorType]) -> int:
+        """Make the function ready for a host to call with such inputs, and give its key."""
+        run: Callable[..., Any] = self.run
+        knows_ranks = all(x.shape is not None for x in inputs)
+        if knows_ranks and not self._launch_for(self._snapshot(), tuple(inputs)):
+            run = partial(self._run_python, self._definition.function)
+        return self._enroll(inputs, run, run == self.run)
+
+    def run(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
+        """With the globals as they are now."""
+        inputs = tuple(TensorType(x.dtype, x.shape) for x in arrays)
+        wanted, snapshot = self._infer(inputs), self._snapshot()
+        if snapshot and (launch := self._launch_for(snapshot, inputs)):
+            given = [np.require(x, requirements=["C", "A"]) for x in (*arrays, *snapshot.arrays)]
+            try:
+                results = hosting.run_compiled(launch, given, [x.dtype for x in wanted])
+            except FerryError as error:
+                _log.info(hosting.DECLINED, error)
+            else:
+                return checked_arrays(tuple(results), wanted)
+        return self._run_python(self._definition.function, arrays)
+
+    def _run_python(self, function: Any, arrays: Sequence[Array]) -> tuple[Array, ...]:
+        wanted = self._infer(tuple(TensorType(x.dtype, x.shape) for x in arrays))
+        views = [np.require(x, requirements=["C", "A"]).view() for x in arrays]
+        for view in views:
+            view.flags.writeable = False
+        return checked_arrays(function(*views, **self._operator.settings), wanted)
+
+    def _enroll(self, inputs: Sequence[TensorType], run: Callable[..., Any], way: Hashable) -> int:
+        hosted = hosting.Hosted(self._operator.op_type, tuple(x.dtype for x in inputs), run)
+        return hosting.enrolled((self._operator, specialization.unsized(inputs), way), hosted)
+
+    def _snapshot(self) -> Snapshot | None:
+        function = self._definition.function
+        is_wanted = self._definition.compile is not False and inspect.isfunction(function)
+        return Snapshot(function) if is_wanted else None
+
+    def _launch_for(
+        self, snapshot: Snapshot | None, inputs: tuple[TensorType, ...]
+    ) -> Launch | None:
+        """For `run`: one kernel for all sizes."""
+        if self._definition.compile is False:
+            return None
+        general = specialization.unsized(inputs)
+        if (key := (snapshot and snapshot.digest, general)) not in self._launches:
+            try:
+                signature = specialization.traced(self._operator.rule, general)
+            except FerryError:
+                signature = general, specialization.untraced(self._infer(inputs))
+            self._launches[key] = self._allowed(self._compiled(snapshot, signature))
+        return self._launches[key]
+
+    def _allowed(self, found: Launch | str) -> Launch | None:
+        if isinstance(found, Launch):
+            return found
+        if self._definition.compile:
+            raise FerryError(f"{found}. With compile=None or compile=False it runs as Python")
+        if found not in self._definition.logged:
+            self._definition.logged.add(found)
+            _log.warning("%s runs as Python: %s", self._operator.op_type, found)
+        return None
+
+    def _compiled(
+        self, snapshot: Snapshot | None, signature: _Signature, standalone: bool = False
+    ) -> Launch | str:
+        """The launch, or why there is none."""
+        if not snapshot:
+            return _NOT_A_FUNCTION
+        (inputs, cases), definition = signature, self._definition
+        modes = definition.bounds_check, not (standalone or definition.compile), standalone
+        for settings, parameters in specialization.parameterized(self._operator.settings):
+            wanted = Specialization(self._operator.op_type, inputs, settings, cases, *modes)
+            symbol, entry = self._entry(snapshot, wanted)
+            header, _, code = entry.partition(b"\n")
+            found = json.loads(header)
+            if code:
+                loops = tuple(part for loop in found for part in _numpys_loop(*loop))
+                return Launch(Compiled(symbol, code), parameters, loops)
+        return str(found)
+
+    def _entry(self, snapshot: Snapshot, wanted: Specialization) -> tuple[str, bytes]:
+        """A symbol; and a line of NumPy's loops followed by the code, or a line of refusal."""
+        embedded = snapshot.arrays if wanted.embeds_arrays else []
+        digest = hashlib.sha256(repr((snapshot.digest, wanted, processor := target())).encode())
+        for array in embedded:
+            digest.update(repr(array.shape).encode() + array.tobytes())
+        symbol, entries = f"user_{digest.hexdigest()[:32]}", self._definition.entries
+        name = cache.entry_name(symbol, __name__, processor)
+        may_be_cached = not (embedded or snapshot.holds_data)
+        if not (entry := entries.get(symbol) or (may_be_cached and cache.read(name))):
+            cache.announce(wanted.name)
+            with LOCK:  # A fork must wait for numba's long import too.
+                from onnx_ferry.ops.user.entry import object_code
+                from onnx_ferry.ops.user.translation.objects import UnsupportedError
+
+                try:
+                    code, loops = object_code(snapshot, wanted, symbol, processor)
+                    entry = json.dumps(loops).encode() + b"\n" + code
+                except UnsupportedError as error:
+                    entry = json.dumps(str(error)).encode()
+            if may_be_cached:
+                cache.write(name, entry)
+        entries[symbol] = entry
+        return symbol, entry
 
 
-def _general(x: TensorType, keeps_sizes: bool) -> TensorType:
-    dims = (dim if keeps_sizes and isinstance(dim, int) else None for dim in x.shape or ())
-    return TensorType(x.dtype, tuple(dims))
-
-
-def _compiled_in(setting: Any) -> object:
-    if isinstance(setting, tuple):
-        return tuple(map(_compiled_in, setting))
-    return type(setting) if isinstance(setting, (int, float)) else setting
-
-
-def _parameters(settings: Mapping[str, Setting]) -> list[int]:
-    items = [x for item in settings.values() for x in (item if type(item) is tuple else [item])]
-    return [
-        struct.unpack("q", struct.pack("d", x))[0] if isinstance(x, float) else int(x)
-        for x in items
-        if isinstance(x, (int, float))
-    ]
+def _numpys_loop(name: str, types: str) -> tuple[Loaded, Loaded]:
+    ufunc = getattr(np, name)
+    found, at = _Ufunc.from_address(id(ufunc) + object.__basicsize__), ufunc.types.index(types)
+    return Loaded(name, found.functions[at]), Loaded(name, found.data[at] if found.data else 0)

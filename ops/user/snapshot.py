@@ -1,169 +1,145 @@
 """A function together with all that it reads, as it is now.
 
-numba compiles in the values of globals and closures, and its own cache sees only the source file's
-date. Here machine code goes by a digest of the bytecode and those values, so it is never stale, and
-a function needs no file.
+The values of globals and closures are compiled in. Machine code goes by a digest of the bytecode
+and those values, so it is never stale, and a function needs no file. Arrays are the exception: a
+kernel is given them as it runs, so their elements are in neither the digest nor the code.
 """
 
 import dis
 import hashlib
 import importlib.metadata
-import os
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections import namedtuple
 from functools import cache, lru_cache
-from types import CellType, CodeType, FunctionType, ModuleType
+from pathlib import PurePath
+from types import CellType, CodeType, EllipsisType, FunctionType, ModuleType, NoneType
 from typing import Any, Final
 
 import numpy as np
 
-_PLAIN: Final = (type(None), bool, int, float, complex, str, bytes, slice, np.generic, np.dtype)
-_LIBRARIES: Final = frozenset("builtins cmath math numba numpy operator _operator random".split())
+from onnx_ferry.graphs.types.tensor_type import Array
+
+_PLAIN: Final = (NoneType, EllipsisType, bool, int, float, str)
+_LIBRARIES: Final = frozenset("builtins math numpy operator _operator".split())
+_NAMED_TUPLE: Final = {*vars(namedtuple("Empty", "")), "__annotations__", "__orig_bases__"}
+_MOST_DEPTH: Final = 16
 
 
-@dataclass(frozen=True)
-class Identity:
-    digest: str
-    lasting: bool
-    """Whether the digest means the same in another process."""
+class Snapshot:
+    """`function` is a copy that later assignments don't reach."""
 
+    def __init__(self, function: FunctionType) -> None:
+        self.arrays: list[Array] = []
+        self.holds_data = False
+        """Whether a tuple from outside the function may end up in the code."""
+        self._hash = hashlib.sha256(_toolchain())
+        self._copies: dict[FunctionType, FunctionType] = {}
+        self.function = self._function(function, 0)
+        self.digest = self._hash.hexdigest()
 
-def identify(function: FunctionType) -> Identity:
-    walk = _Walk(None)
-    walk.function(function)
-    return Identity(walk.hash.hexdigest()[:32], walk.lasting)
-
-
-def copied(function: FunctionType, jit: Callable[[FunctionType, Any], Any]) -> FunctionType:
-    """A copy that later changes don't reach. `jit(copy, old)` makes a jitted helper anew; `old` is
-    None for a plain function."""
-    return _Walk(jit).function(function)
-
-
-def is_jitted(thing: object) -> bool:
-    return type(thing).__module__.startswith("numba.") and hasattr(thing, "py_func")
-
-
-class _Walk:
-    def __init__(self, jit: Callable[[FunctionType, Any], Any] | None) -> None:
-        self.hash, self.lasting = hashlib.sha256(_toolchain()), True
-        self._jit = jit
-        self._open: list[object] = []
-
-    def function(self, function: FunctionType) -> FunctionType:
-        code = function.__code__
-        digest, read, names = _summary(code)
-        self.hash.update(digest)
-        self._open.append(function)
-        scope = {"__name__": function.__module__} | self._members(function.__globals__, read, names)
-        cells = [self._cell(cell, names) for cell in function.__closure__ or ()]
-        defaults = self._value(function.__defaults__, names)
-        self._open.pop()
-        # numba names machine code after the function, and takes code of one name for the same.
-        name = f"{code.co_name}_{self.hash.hexdigest()[:32]}"
-        copy = FunctionType(code.replace(co_qualname=name), scope, None, defaults, tuple(cells))
-        copy.__kwdefaults__ = self._members(function.__kwdefaults__ or {}, code.co_varnames, names)
+    def _function(self, function: FunctionType, depth: int) -> FunctionType:
+        if function in self._copies:
+            self._note(list(self._copies).index(function))
+            return self._copies[function]
+        digest, read, names = _summary(function.__code__, function.__code__.co_filename)
+        self._note(digest)
+        cells = tuple(CellType() for _ in function.__closure__ or ())
+        scope = {"__name__": function.__module__}
+        copy = self._copies[function] = FunctionType(function.__code__, scope, closure=cells)
+        scope |= self._members(function.__globals__, read, names, depth)
+        for new, old in zip(cells, function.__closure__ or (), strict=True):
+            self._note(is_set := old != CellType())
+            if is_set:
+                new.cell_contents = self._value(old.cell_contents, names, depth)
+        if depth:  # The operator's own defaults are attributes.
+            defaults = function.__defaults__ or ()
+            copy.__defaults__ = tuple(self._value(x, names, depth) for x in defaults)
+            keywords = function.__kwdefaults__ or {}
+            copy.__kwdefaults__ = self._members(keywords, tuple(keywords), names, depth)
         return copy
 
-    def _cell(self, cell: CellType, names: tuple[str, ...]) -> CellType:
-        return cell if cell == CellType() else CellType(self._value(cell.cell_contents, names))
-
     def _members(
-        self, scope: dict[str, Any], read: tuple[str, ...], names: tuple[str, ...]
+        self, scope: dict[str, Any], read: tuple[str, ...], names: tuple[str, ...], depth: int
     ) -> dict[str, Any]:
-        present = [name for name in read if name in scope]
-        self._note(present)
-        return {name: self._value(scope[name], names) for name in present}
+        self._note(present := [name for name in read if name in scope])
+        return {name: self._value(scope[name], names, depth) for name in present}
 
-    def _value(self, thing: Any, names: tuple[str, ...]) -> Any:
+    def _value(self, thing: Any, names: tuple[str, ...], depth: int) -> Any:
         """`names` are the attributes that may be read from it."""
-        kind = type(thing)
-        if isinstance(thing, np.generic):
-            self._note(thing.dtype, thing.tobytes())
-        elif kind in _PLAIN or isinstance(thing, np.dtype):
-            self._note(thing)
-        elif kind is tuple:
-            self._note(kind, len(thing))
-            return tuple(self._value(item, names) for item in thing)
-        elif kind is np.ndarray:
-            self._note(thing.dtype, thing.shape, thing.strides)
-            self.hash.update(thing.tobytes())
-            return thing.copy("K") if self._jit else thing
-        elif name := _library_name(thing):
-            self._note(name)
-        elif isinstance(thing, ModuleType) and thing not in self._open:
-            self._open.append(thing)
+        self._note(type(thing).__name__)
+        if type(thing) is np.ndarray:
+            if not any(thing is x for x in self.arrays):
+                self.arrays.append(thing)
+            place = [thing is x for x in self.arrays].index(True)
+            self._note(place, thing.dtype.str, thing.ndim, thing.flags.c_contiguous)
+        elif not is_immutable(thing):
+            pass  # It is never translated.
+        elif depth > _MOST_DEPTH:
+            return object()
+        elif isinstance(thing, tuple):
+            self._note(len(thing), getattr(thing, "_fields", None))
+            self.holds_data |= not all(isinstance(x, (np.ndarray, tuple)) for x in thing)
+            return tuple.__new__(type(thing), [self._value(x, names, depth + 1) for x in thing])
+        elif is_helper(thing):
+            return self._function(thing, depth + 1)
+        elif isinstance(thing, ModuleType) and not _is_from_library(thing):
             copy = ModuleType(thing.__name__)
-            vars(copy).update(self._members(vars(thing), names, names))
-            self._open.pop()
+            # Modules may import each other in a ring.
+            vars(copy).update(self._members(vars(thing), names, names, depth + 4))
             return copy
-        elif is_jitted(thing) and thing._can_compile and thing.py_func not in self._open:
-            self._note(thing.targetoptions, thing.locals)
-            helper = self.function(thing.py_func)
-            return self._jit(helper, thing) if self._jit else thing
-        elif kind is FunctionType and thing not in self._open and not _is_overloaded(thing):
-            helper = self.function(thing)
-            return self._jit(helper, None) if self._jit else thing
-        else:  # The copy keeps it alive, so nothing else gets its `id`.
-            self._note(id(thing))
-            self.lasting = False
+        elif isinstance(thing, np.generic):
+            self._note(thing.tobytes())
+        else:
+            self._note(getattr(thing, "__module__", None), getattr(thing, "__name__", thing))
         return thing
 
     def _note(self, *facts: object) -> None:
-        self.hash.update(repr(facts).encode())
+        self._hash.update(repr(facts).encode())
 
 
-def _is_overloaded(function: FunctionType) -> bool:
-    """Whether numba has been given other code for it, which takes importing numba."""
-    templates = sys.modules.get("numba.core.typing.templates")
-    return bool(templates and any(x is function for x, _ in templates.builtin_registry.globals))
+def is_immutable(thing: Any) -> bool:
+    """Whether a digest can vouch for it, given that it does for any items and members."""
+    kind = type(thing)
+    if isinstance(thing, tuple):
+        is_named = kind.__bases__ == (tuple,) and hasattr(kind, "_fields")
+        special = {name for name in vars(kind) if name.endswith("__")}
+        return kind is tuple or (is_named and special <= _NAMED_TUPLE)
+    if kind is slice:
+        return all(type(x) in _PLAIN for x in (thing.start, thing.stop, thing.step))
+    if isinstance(thing, (np.number, np.bool_, np.dtype)):
+        return _is_from_library(kind)
+    is_exception = kind is type and issubclass(thing, Exception)
+    return kind in (*_PLAIN, FunctionType, ModuleType) or is_exception or _is_from_library(thing)
 
 
-def _library_name(thing: Any) -> str | None:
-    """The name of a library's module, function or type, which the library's version vouches for."""
+def is_helper(thing: object) -> bool:
+    return type(thing) is FunctionType and not _is_from_library(thing)
+
+
+def _is_from_library(thing: Any) -> bool:
+    """Whether it is a library's module, function or type, which the version vouches for."""
     if isinstance(thing, ModuleType):
-        return thing.__name__ if thing.__name__.partition(".")[0] in _LIBRARIES else None
-    home = str(getattr(thing, "__module__", None) or type(thing).__module__)
-    name = str(getattr(thing, "__name__", None) or getattr(thing, "name", None))
-    modules = (home, home.partition(".")[0]) if home.partition(".")[0] in _LIBRARIES else ()
-    if any(getattr(sys.modules.get(module), name, None) is thing for module in modules):
-        return f"{home}.{name}"
-    return None
+        return thing.__name__.partition(".")[0] in _LIBRARIES
+    if not callable(thing):
+        return False
+    home = "numpy" if type(thing) is np.ufunc else str(getattr(thing, "__module__", None))
+    found = getattr(sys.modules.get(home), str(getattr(thing, "__name__", None)), None)
+    return home.partition(".")[0] in _LIBRARIES and found is thing
 
 
 @lru_cache(maxsize=1024)
-def _summary(code: CodeType) -> tuple[bytes, tuple[str, ...], tuple[str, ...]]:
-    """Its digest, the globals that it reads, and every name in it; inner functions included."""
-    codes = list(_with_inner_code(code))
-    facts = [
-        (x.co_code, x.co_exceptiontable, x.co_names, x.co_varnames, x.co_freevars, x.co_argcount)
-        for x in codes
-    ]
-    constants = [[_constant(item) for item in x.co_consts] for x in codes]
-    steps = [step for x in codes for step in dis.get_instructions(x)]
-    read = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
-    names = {name for x in codes for name in x.co_names}
-    digest = hashlib.sha256(repr((facts, constants)).encode()).digest()
-    return digest, tuple(sorted(read)), tuple(sorted(names))
-
-
-def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for item in code.co_consts:
-        if isinstance(item, CodeType):
-            yield from _with_inner_code(item)
-
-
-def _constant(item: object) -> object:
-    if isinstance(item, frozenset):
-        return sorted(map(repr, item))
-    return CodeType if isinstance(item, CodeType) else item
+def _summary(code: CodeType, file: str) -> tuple[bytes, tuple[str, ...], tuple[str, ...]]:
+    """Its digest, the globals that it reads, and every name in it. Messages cite file and line."""
+    constants = [x if is_immutable(x) else type(x) for x in code.co_consts]
+    facts = (
+        (code.co_code, code.co_names, code.co_varnames, code.co_freevars, constants),
+        (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags),
+        (PurePath(file).name, code.co_firstlineno, code.co_linetable),
+    )
+    read = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    return hashlib.sha256(repr(facts).encode()).digest(), tuple(sorted(read)), code.co_names
 
 
 @cache
 def _toolchain() -> bytes:
-    settings = {key: x for key, x in os.environ.items() if key.startswith("NUMBA_")}
-    settings.pop("NUMBA_CACHE_DIR", None)
-    versions = sys.version, np.__version__, importlib.metadata.version("numba")
-    return repr((versions, sorted(settings.items()))).encode()
+    return repr((sys.version, np.__version__, importlib.metadata.version("numba"))).encode()

@@ -25,7 +25,7 @@ def picky(x):
     if x[0] == -1:
         raise ValueError("100% wrong")
     if x[0] in (-2, -3):
-        raise ValueError(TEXTS[int(-x[0]) - 2])
+        raise ValueError(TEXTS[0] if x[0] == -2 else TEXTS[1])
     if x[0] == -4:
         raise ValueError("got", x[1], "at", len(x))
     if x[0] == -5:
@@ -110,7 +110,7 @@ def test_a_kernel_checks_a_rule_that_computes_and_compares():
         assert run_session(session, [x, x])[0].tolist() == x[::2].tolist()
     with pytest.raises(Exception, match=r"halved: .*lengths differ"):
         run_session(session, [X, x])
-    with pytest.raises(Exception, match="has size 4, but the shape rule says 3"):
+    with pytest.raises(Exception, match=r"is float32\[4\], but the shape rule says float32\[3\]"):
         run_session(session, [np.ones(7, np.float32)] * 2)
 
 
@@ -137,15 +137,6 @@ def test_inputs_are_read_only(function, compiled):
         with pytest.raises(Exception, match="read-only"):
             call()
     assert x.tolist() == [1, 2]
-
-
-def test_what_numba_cannot_compile_suggests_python():
-    def parsed(x):
-        return x * int(time.strftime("2"))
-
-    for function, x in ((parsed, X), (picky, X.astype(np.float16))):
-        with pytest.raises(ferry.FerryError, match=rf"{function.__name__}.*compile=False"):
-            open_session(build(define(function), x))
 
 
 def test_python_may_keep_only_a_copied_input():

@@ -100,17 +100,33 @@ def test_bytes_wrap_and_a_result_may_be_a_view_of_the_lent_output():
     assert_identical(run(build(op, x, symbolic=True), x), [turned(x).copy()])
 
 
-def test_lists_helpers_and_types_that_only_numba_widens():
+def test_lists_and_helpers_under_numba_run_as_python_runs_them():
     @numba.njit
     def is_peak(x, i):
         return x[i - 1] < x[i] > x[i + 1]
 
     def peaks(x):
-        return np.array([max(x[i], 0.0) for i in range(1, len(x) - 1) if is_peak(x, i)])
+        return np.array([x[i] for i in range(1, len(x) - 1) if is_peak(x, i)])
 
     x = RANDOM.standard_normal(500).astype(np.float32)
     op = define(peaks, lambda x: (x.dtype, [None]))
-    assert_identical(run(build(op, x), x), [np.float32(peaks(x))])
+    assert_identical(run(build(op, x), x), [peaks(x)])
+
+
+def test_one_buffer_may_be_input_and_output():
+    def turned(x):
+        return x[::-1] + 1
+
+    x = np.arange(40, dtype=np.float32)
+    session, value = (
+        open_session(build(define(turned), x)),
+        onnxruntime.OrtValue.ortvalue_from_numpy(x.copy()),
+    )
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x0", value)
+    binding.bind_ortvalue_output("y0", value)
+    session.run_with_iobinding(binding)
+    assert_identical(value.numpy(), turned(x))
 
 
 def test_a_rank_unknown_until_the_run():

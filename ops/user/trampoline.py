@@ -1,9 +1,9 @@
-"""The way from a host into `hosting.serve`.
+"""The way from a host into `hosting.serve`, unless a compiled function answers first.
 
 A ctypes callback won't do: it swallows a KeyboardInterrupt that comes before its `try`.
 """
 
-from onnx_ferry.ops.compiler.control import when
+from onnx_ferry.ops.compiler.control import return_, when
 from onnx_ferry.ops.compiler.functions import Argument, call_c, call_void, external
 from onnx_ferry.ops.compiler.memory import Pointer, Record, string
 from onnx_ferry.ops.compiler.types import i32, i64
@@ -12,7 +12,14 @@ from onnx_ferry.ops.kernels.abi import CALL
 from onnx_ferry.ops.kernels.host import fail
 
 
-def main(argument: Pointer) -> None:
+def main(argument: Pointer, has_callee: bool) -> None:
+    record = Record(argument, CALL)
+    if has_callee:
+        callees = record.pointer("callees", i64)
+        record["callees"] = callees + 1
+        call_void(Pointer.at(callees[0]), argument)
+        with when(record["failed"] == 0):
+            return_()
     lock, result = call_c(external("PyGILState_Ensure"), result=i32), variable(0)
     module = _python("PyImport_AddModule", string(f"{__package__}.hosting"))
     serve = _python("PyObject_GetAttrString", module, string("serve"))
@@ -26,7 +33,7 @@ def main(argument: Pointer) -> None:
         call_void(external("PyErr_Clear"))
         with when(matches != 0):
             _python("PyThreadState_SetAsyncExc", _python("PyThread_get_thread_ident"), interrupt)
-        fail(Record(argument, CALL), "the kernel was interrupted")
+        fail(record, "the kernel was interrupted")
     for reference in (serve, call, result):
         call_void(external("Py_DecRef"), reference)
     call_void(external("PyGILState_Release"), lock)

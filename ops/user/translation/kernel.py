@@ -1,0 +1,135 @@
+"""The kernel that is being staged: how it fails, and the memory of its arrays."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Final
+
+from onnx_ferry.ops.compiler.control import loop, otherwise, return_, when, while_
+from onnx_ferry.ops.compiler.functions import (
+    call_c,
+    call_void,
+    external,
+    print_into,
+    subroutine,
+)
+from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, Record, stack, string
+from onnx_ferry.ops.compiler.types import i64
+from onnx_ferry.ops.compiler.values import Value, as_value, variable
+from onnx_ferry.ops.kernels.abi import MESSAGE_BYTES, words
+from onnx_ferry.ops.user.translation.objects import UnsupportedError
+
+HEAP: Final = words("newest", "output", "output_size", "lent")
+"""Each allocation begins with the address of the one before. The host's output serves as one while
+it is `lent`, so that a result is often built in place."""
+
+_current: ContextVar["Kernel"] = ContextVar("kernel")
+
+
+@dataclass
+class Kernel:
+    name: str
+    call: Record
+    heap: Record
+    bounds_check: bool
+    exact: bool
+    """Whether it must also match NumPy where NumPy's answer depends on the processor."""
+    loops: list[tuple[str, str]] = field(default_factory=list)
+    """NumPy's own that it calls, by ufunc and types. Each is two callees: code and data."""
+    line: int = 0
+    _troubled: Value = field(default_factory=lambda: variable(False))
+    _trouble: str = ""
+    _allocated: bool = False
+
+    @contextmanager
+    def staging(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def fail(self, template: str, *numbers: Value) -> None:
+        """`template` is `printf`'s."""
+        self.call["failed"] = 1
+        text = string(f"{self.name}: {template}")
+        print_into(self.call.pointer("message"), MESSAGE_BYTES, text, *numbers)
+        return_()
+
+    def note(self, condition: Value, message: str) -> None:
+        """Fail at the end of this step unless `condition` holds. A loop can still be vectorized."""
+        self._troubled |= ~condition
+        self._trouble = message
+
+    def allocate(self, size: Value) -> tuple[Value, Value]:
+        """The address of `size` bytes, and their owner."""
+        self._allocated = True
+        owner = _allocate(self.heap, size)
+        require(owner != 0, "MemoryError")
+        data = variable((owner + CACHE_LINE) & -CACHE_LINE)
+        with when(owner == self.heap["output"]):
+            data.set(owner)
+        return data.get(), owner
+
+    def end_step(self, owners: Sequence[Value]) -> None:
+        """Make the checks that were noted, and free all but the `owners`."""
+        if self._trouble:
+            require(~self._troubled, self._trouble)
+        if self._allocated:
+            kept = stack(i64, len(owners))
+            for index, owner in enumerate(owners):
+                kept[index] = owner
+            sweep(self.heap, kept, as_value(len(owners)))
+        self._trouble, self._allocated = "", False
+
+
+def kernel() -> Kernel:
+    return _current.get()
+
+
+def require(condition: Value | bool, message: str) -> None:
+    with when(~as_value(condition)):
+        kernel().fail(f"{message.replace('%', '%%')} (line {kernel().line})")
+
+
+def leave_to_numpy(condition: Value) -> None:
+    """Under `condition` several answers are right, and only NumPy knows which it gives."""
+    if kernel().exact:
+        kernel().note(~condition, "the answer depends on how NumPy was built")
+
+
+def approximate(thing: str) -> None:
+    if kernel().exact:
+        raise UnsupportedError(f"{thing}, whose last bits may differ (compile=True allows it)")
+
+
+@subroutine
+def _allocate(heap: Record, size: Value) -> Value:
+    with when((heap["output"] != 0) & (heap["lent"] == 0) & (size == heap["output_size"])):
+        heap["lent"] = 1
+        return_(heap["output"])
+    block = call_c(external("malloc"), size + CACHE_LINE)
+    with when(block != 0):
+        Pointer.at(block, i64)[0] = heap["newest"]
+        heap["newest"] = block
+    return block
+
+
+@subroutine
+def sweep(heap: Record, kept: Pointer, count: Value) -> None:
+    def is_kept(owner: Value) -> Value:
+        found = variable(False)
+        for index in loop(count):
+            found |= kept[index] == owner
+        return found
+
+    heap["lent"] = is_kept(heap["output"]).to(i64)
+    link = Pointer(variable(heap.field("newest").address), i64)
+    with while_(lambda: link[0] != 0):
+        block = Pointer.at(link[0], i64)
+        with when(is_kept(block.word)):
+            link.address.set(block.address)
+        with otherwise():
+            link[0] = block[0]
+            call_void(external("free"), block)

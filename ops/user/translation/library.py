@@ -1,0 +1,399 @@
+"""The allow-list: every function, operator and attribute that a translated function may use."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from types import ModuleType
+from typing import Any, Final
+
+import numpy as np
+
+from onnx_ferry.ops.compiler.control import loop
+from onnx_ferry.ops.compiler.intrinsics import maximum, minimum
+from onnx_ferry.ops.compiler.types import boolean
+from onnx_ferry.ops.compiler.values import Value
+from onnx_ferry.ops.user.translation import (
+    arrays,
+    bytecode,
+    indexing,
+    prelude,
+    reductions,
+    scalars,
+    sequences,
+    ufuncs,
+)
+from onnx_ferry.ops.user.translation.kernel import kernel, require
+from onnx_ferry.ops.user.translation.objects import (
+    NUMPY_KINDS,
+    PYTHON_KINDS,
+    Array,
+    Deferred,
+    Kind,
+    Message,
+    Scalar,
+    Shaped,
+    UnsupportedError,
+    described,
+    is_known,
+    is_number,
+    kind_of,
+    letter,
+    numpy_kind,
+    register,
+)
+
+_Function = Callable[..., Any]
+_ARITHMETIC: Final[dict[_Function, np.ufunc]] = {
+    operator.add: np.add,
+    operator.sub: np.subtract,
+    operator.mul: np.multiply,
+    operator.truediv: np.divide,
+    operator.floordiv: np.floor_divide,
+    operator.mod: np.remainder,
+    operator.pow: np.power,
+    operator.and_: np.bitwise_and,
+    operator.or_: np.bitwise_or,
+    operator.xor: np.bitwise_xor,
+    operator.lshift: np.left_shift,
+    operator.rshift: np.right_shift,
+}
+_OPERATORS: Final[dict[_Function, np.ufunc]] = {
+    **_ARITHMETIC,
+    **{function: ufunc for ufunc, function in ufuncs.COMPARISONS.items()},
+    operator.neg: np.negative,
+    operator.pos: np.positive,
+    operator.abs: np.absolute,
+    operator.invert: np.invert,
+}
+_UPDATES: Final = {getattr(operator, f"i{x.__name__.strip('_')}"): x for x in _ARITHMETIC}
+WRITERS: Final = (operator.setitem, *_UPDATES)
+"""Nothing else changes an array."""
+
+
+def _operate(function: _Function, *operands: Any) -> Any:
+    if is_known(operands):
+        with np.errstate(all="ignore"):
+            return function(*operands)
+    if all(isinstance(x, tuple) for x in operands):
+        return _operate_on_tuples(function, *operands)
+    if function is operator.add and all(isinstance(x, (str, Message)) for x in operands):
+        return Message(operands)
+    kinds = set(map(kind_of, operands))
+    if not kinds <= set(PYTHON_KINDS):
+        is_power = function is operator.pow
+        return (
+            ufuncs.power(*operands) if is_power else ufuncs.apply(_OPERATORS[function], *operands)
+        )
+    if function is operator.pow and float not in kinds:
+        return Deferred(prelude.integer_power, operands)
+    return scalars.python_operation(function, *operands)
+
+
+def _operate_on_tuples(function: _Function, a: tuple[Any, ...], b: tuple[Any, ...]) -> Any:
+    if function is operator.add:
+        return a + b
+    if function not in (operator.eq, operator.ne):
+        raise UnsupportedError(f"{function.__name__} of tuples")
+    same = len(a) == len(b) and Scalar(bool, arrays.every(map(_is_equal, a, b)))
+    return same if function is operator.eq else _negated(same)
+
+
+def _is_equal(a: Any, b: Any) -> Value:
+    if letter(kind_of(a)) == letter(kind_of(b)) == "f":  # Python asks first if they are one object.
+        raise UnsupportedError("looking for a float in a tuple")
+    return truth(_operate(operator.eq, scalars.scalar(a), b))
+
+
+def _contains(items: Any, x: Any) -> Any:
+    if is_known((items, x)):
+        return x in items
+    if not isinstance(items, (tuple, list)):
+        raise UnsupportedError(f"looking in {described(items)}")
+    return Scalar(bool, ~arrays.every(~_is_equal(x, item) for item in items))
+
+
+def _update(function: _Function, target: Any, operand: Any) -> Any:
+    if isinstance(target, list):
+        raise UnsupportedError("a change to a list")
+    result = _operate(function, target, operand)
+    if not isinstance(target, Shaped):
+        return result
+    if not np.can_cast(kind_of(result), target.kind, "same_kind"):
+        raise UnsupportedError(f"an update of {described(target)} by {described(operand)}")
+    arrays.assign(stored := arrays.stored(target), result)
+    return stored
+
+
+def truth(x: Any) -> Value:
+    if isinstance(x, Shaped):
+        x = _only_element(x)
+    return scalars.scalar(bool(x) if is_known(x) else x).value.to(boolean)
+
+
+def _negated(x: Any) -> Any:
+    return not x if is_known(x) else Scalar(bool, ~truth(x))
+
+
+def _is(a: Any, b: Any) -> bool:
+    if a is not None and b is not None:
+        raise UnsupportedError("`is` with anything but None")
+    return a is b
+
+
+def _only_element(a: Any) -> Scalar:
+    x = arrays.stored(a)
+    require(arrays.product(x.shape) == 1, "ValueError: the array has not just one element")
+    return Scalar(x.kind, arrays.load(x.pointer, x.kind))
+
+
+def _flat(x: Array) -> Array:
+    if not (x.dense and x.ordered):
+        raise UnsupportedError("flat of an array that may not be contiguous")
+    return indexing.reshape(x, -1)
+
+
+def _unflat(x: Any) -> Any:
+    """`a.flat` as a vector. It can only be indexed by an integer, or looped over."""
+    return _flat(*x.arguments) if isinstance(x, Deferred) and x.function is _flat else x
+
+
+def _indexed(x: Any, index: Any) -> tuple[Any, Any]:
+    return _unflat(x), Scalar(int, scalars.as_index(index)) if isinstance(x, Deferred) else index
+
+
+def _get(x: Any, index: Any) -> Any:
+    x, index = _indexed(x, index)
+    if isinstance(x, Shaped):
+        return indexing.get(x, index)
+    if not isinstance(x, (tuple, list)):
+        raise UnsupportedError(f"indexing {described(x)}")
+    if is_known(index):
+        return x[index]
+    return sequences.pick(x, indexing.position(scalars.as_index(index), sequences.length(x)))
+
+
+def _extreme(pick: _Function, *items: Any) -> Any:
+    if is_known(items):
+        return (max if pick is prelude.larger else min)(*items)
+    if len(items) in (2, 3) and items[-1] is not None:
+        return Deferred(prelude.pick_from_few, (pick, *items))
+    return Deferred(prelude.pick_from_many, (pick, items[0] if len(items) == 1 else items))
+
+
+def _folded(function: _Function, staged: _Function) -> _Function:
+    """Python itself computes what it can already."""
+    return lambda *x: function(*x) if is_known(x) else staged(*map(arrays.item, x))
+
+
+def _whole(rounding: str, x: Any) -> Scalar:
+    if kind_of(x) not in PYTHON_KINDS and letter(kind_of(x)) != "f":
+        raise UnsupportedError(f"rounding {described(x)}")
+    return scalars.to_int(x, rounding)
+
+
+def _classified(ufunc: np.ufunc, x: Any) -> Scalar:
+    return Scalar(bool, ufuncs.apply(ufunc, scalars.to_float(x)).value)
+
+
+def _construct(kind: Kind, x: Any, /) -> Any:
+    if is_number(x) or (isinstance(x, Shaped) and not x.ndim):
+        return Scalar(kind, scalars.converted(arrays.item(x), kind))
+    return _as_array(x, kind)
+
+
+def _as_array(x: Any, /, dtype: Any = None) -> Any:
+    kind = None if dtype is None else numpy_kind(dtype)
+    if isinstance(x, Shaped):
+        return x if kind in (None, x.kind) else arrays.lazy(x, kind)
+    if not isinstance(x, (tuple, list)):
+        return arrays.copy(x, kind)
+    if any(isinstance(item, (tuple, list, Shaped)) for item in x):
+        return replace(indexing.stack([_as_array(item, kind) for item in x]), ordered=True)
+    kind = kind or numpy_kind(np.result_type(*map(kind_of, x)) if x else float)
+    result = arrays.empty(kind, [sequences.length(x)])
+    for index, item in enumerate(x):
+        arrays.store(result.pointer + index, scalars.element(item, kind))
+    return result
+
+
+def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Array:
+    kind = numpy_kind(kind_of(fill_value) if dtype is None else dtype)
+    result = arrays.empty(kind, [scalars.as_index(size) for size in indexing.listed(shape)])
+    if fill_value is not None:
+        arrays.assign(result, fill_value)
+    return result
+
+
+def _blank(number: int | None, shape: Any, dtype: Any = None) -> Array:
+    return _full(shape, number, float if dtype is None else dtype)
+
+
+def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> Array:
+    x = arrays.lazy(a)
+    result = _full(_ATTRIBUTES["shape"](x), fill_value, x.kind if dtype is None else dtype)
+    return replace(result, ordered=x.ordered)
+
+
+def _arange(*ends: Any, dtype: Any = np.int64) -> Array:
+    if any(kind_of(x) not in (int, np.int64) for x in ends) or numpy_kind(dtype) is np.bool_:
+        raise UnsupportedError("arange of anything but Python's integers and int64")
+    steps, kind = sequences.make_range(*ends), numpy_kind(dtype)
+    most = 2**23 if kind is np.float32 else 2**51  # NumPy counts and steps in floats.
+    for x in map(scalars.as_index, ends):
+        require((x > -most) & (x < most), "OverflowError: an integer is too large")
+    result = arrays.empty(kind, [sequences.length(steps)])
+    for index in loop(steps.count, widen=True):
+        result.pointer[index] = scalars.converted(
+            Scalar(int, steps.start + index * steps.step), kind
+        )
+    return result
+
+
+def _argsort(a: Any, /, *, kind: Any = None) -> Deferred:
+    if arrays.lazy(a).ndim != 1 or kind not in (None, "stable", "mergesort"):
+        raise UnsupportedError("argsort, but of a vector by the default or the stable kind")
+    return Deferred(prelude.argsort, (a, kind is not None or not kernel().exact))
+
+
+def _view(a: Any, dtype: Any, /) -> Any:
+    kind = numpy_kind(dtype)
+    if register(kind).bits != register(kind_of(a)).bits:
+        raise UnsupportedError("a view as a type of another size")
+    if isinstance(a, Shaped):
+        return replace(arrays.stored(a), kind=kind)
+    return Scalar(kind, scalars.scalar(a).value.view(register(kind)))
+
+
+def _python_number(a: Any, /) -> Scalar:
+    x = _only_element(a)
+    if letter(x.kind) == "b":
+        return Scalar(bool, x.value)
+    return scalars.to_float(x) if letter(x.kind) == "f" else scalars.to_int(x)
+
+
+def _on_arrays(function: _Function) -> _Function:
+    """As a method, which gives a number if it is a number's."""
+
+    def method(a: Any, /, *arguments: Any) -> Any:
+        result = function(a, *arguments)
+        return result if isinstance(a, Shaped) else arrays.item(result)
+
+    return method
+
+
+FUNCTIONS: Final[dict[Any, _Function]] = {
+    **{x: partial(_operate, x) for x in _OPERATORS},
+    **{update: partial(_update, x) for update, x in _UPDATES.items()},
+    operator.not_: _negated,
+    operator.is_: _is,
+    operator.is_not: lambda a, b: not _is(a, b),
+    operator.contains: _contains,
+    operator.getitem: _get,
+    operator.setitem: lambda x, index, new: indexing.put(*_indexed(x, index), new),
+    bytecode.pack: lambda kind, *items: kind(items),
+    bytecode.unpack: sequences.unpack,
+    slice: slice,
+    iter: lambda x: sequences.iterate(_unflat(x)),
+    range: sequences.make_range,
+    zip: sequences.zipped,
+    enumerate: sequences.enumerated,
+    reversed: sequences.backwards,
+    len: lambda x: len(x) if isinstance(x, (tuple, list)) else Scalar(int, sequences.length(x)),
+    str: lambda x: Message((x,)),
+    bool: lambda x: bool(x) if is_known(x) else Scalar(bool, truth(x)),
+    int: _folded(int, scalars.to_int),
+    float: _folded(float, scalars.to_float),
+    round: lambda x: _whole("rint", x),
+    abs: partial(_operate, operator.abs),
+    max: partial(_extreme, prelude.larger),
+    min: partial(_extreme, prelude.smaller),
+    divmod: lambda a, b: Deferred(prelude.quotient_and_rest, (a, b)),
+    **{getattr(math, x): lambda a, x=x: _whole(x, a) for x in ("floor", "ceil")},
+    **{
+        getattr(math, x): partial(_classified, getattr(np, x))
+        for x in ("isnan", "isinf", "isfinite")
+    },
+    **{
+        getattr(math, name): lambda x, name=name: scalars.math_function(name, x)
+        for name in "sqrt fabs exp expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh "
+        "tanh erf erfc".split()
+    },
+    math.atan2: lambda y, x: scalars.math_function("atan2", y, x),
+    math.pow: lambda x, y: scalars.math_function("pow", x, y),
+    **{x: partial(ufuncs.apply, x) for x in ufuncs.UFUNCS},
+    **{x: _folded(x, partial(_construct, x)) for x in NUMPY_KINDS.values()},
+    np.finfo: lambda x: np.finfo(numpy_kind(x)),
+    np.iinfo: lambda x: np.iinfo(numpy_kind(x)),
+    np.where: ufuncs.where,
+    np.clip: ufuncs.clip,
+    np.round: ufuncs.rounded,
+    np.asarray: _as_array,
+    np.array: lambda x, /, dtype=None: arrays.copy(_as_array(x, dtype)),
+    np.copy: lambda a: arrays.copy(a),
+    np.arange: _arange,
+    np.full: _full,
+    np.full_like: _full_like,
+    **{x: partial(_blank, n) for x, n in ((np.empty, None), (np.zeros, 0), (np.ones, 1))},
+    **{
+        x: lambda a, /, dtype=None, *, _number=n: _full_like(a, _number, dtype)
+        for x, n in ((np.empty_like, None), (np.zeros_like, 0), (np.ones_like, 1))
+    },
+    np.reshape: indexing.reshape,
+    np.ravel: indexing.ravel,
+    np.transpose: indexing.transpose,
+    np.expand_dims: indexing.expand_dims,
+    np.concatenate: indexing.concatenate,
+    np.stack: indexing.stack,
+    np.take: indexing.take,
+    np.flatnonzero: indexing.flatnonzero,
+    np.argsort: _argsort,
+    **{x: partial(reductions.arithmetic, x) for x in (np.sum, np.prod)},
+    **{x: partial(reductions.logical, x) for x in (np.any, np.all)},
+    **{x: partial(reductions.running, x) for x in (np.cumsum, np.cumprod)},
+    **{x: partial(reductions.extreme, maximum) for x in (np.max, np.amax)},
+    **{x: partial(reductions.extreme, minimum) for x in (np.min, np.amin)},
+    np.argmax: partial(reductions.extreme_index, operator.gt),
+    np.argmin: partial(reductions.extreme_index, operator.lt),
+    np.mean: reductions.mean,
+    np.var: reductions.variance,
+    np.std: lambda *x, **options: ufuncs.apply(np.sqrt, reductions.variance(*x, **options)),
+}
+_METHODS: Final[dict[str, _Function]] = {
+    **{
+        name: FUNCTIONS[getattr(np, name)]
+        for name in "sum prod any all cumsum cumprod max min argmax argmin mean var std clip round "
+        "ravel take argsort".split()
+    },
+    "copy": _on_arrays(lambda a: replace(arrays.copy(a), ordered=True)),
+    "astype": _on_arrays(lambda a, dtype: arrays.lazy(a, numpy_kind(dtype))),
+    "reshape": lambda a, first, *x: indexing.reshape(a, (first, *x) if x else first),
+    "transpose": lambda a, *x: indexing.transpose(a, x[0] if len(x) == 1 else x or None),
+    "flatten": indexing.flatten,
+    "view": _view,
+    "item": _python_number,
+}
+_ATTRIBUTES: Final[dict[str, _Function]] = {
+    "dtype": lambda x: np.dtype(x.kind),
+    "ndim": lambda x: x.ndim,
+    "shape": lambda x: tuple(Scalar(int, size) for size in x.shape),
+    "size": lambda x: Scalar(int, arrays.product(x.shape)),
+}
+
+
+def attribute(x: Any, name: str) -> Any:
+    if isinstance(x, (ModuleType, np.finfo, np.iinfo)):
+        return getattr(x, name)
+    if isinstance(x, np.dtype) and name in ("type", "kind", "itemsize"):
+        return getattr(x, name)
+    if isinstance(x, tuple) and name in getattr(x, "_fields", ()):
+        return getattr(x, name)
+    if isinstance(x, Shaped) or (is_number(x) and kind_of(x) not in PYTHON_KINDS):
+        if name in _METHODS:
+            return Deferred(_METHODS[name], (x,))
+        if name in _ATTRIBUTES:
+            return _ATTRIBUTES[name](arrays.lazy(x))
+    if isinstance(x, Shaped) and name in ("T", "flat"):
+        return indexing.transpose(x) if name == "T" else Deferred(_flat, (arrays.stored(x),))
+    raise UnsupportedError(f"the attribute {name} of {described(x)}")

@@ -1,0 +1,147 @@
+"""What a function can loop over or unpack: arrays, tuples, ranges, and zips of those."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from onnx_ferry.ops.compiler.intrinsics import maximum, minimum
+from onnx_ferry.ops.compiler.memory import table
+from onnx_ferry.ops.compiler.types import i64
+from onnx_ferry.ops.compiler.values import Value, as_value, compute, select
+from onnx_ferry.ops.user.translation import arrays, indexing
+from onnx_ferry.ops.user.translation.arrays import ONE, ZERO
+from onnx_ferry.ops.user.translation.kernel import require
+from onnx_ferry.ops.user.translation.objects import (
+    Scalar,
+    Shaped,
+    Staged,
+    UnsupportedError,
+    described,
+    is_known,
+)
+from onnx_ferry.ops.user.translation.scalars import as_index, i256, scalar
+
+
+@dataclass(frozen=True, eq=False)
+class Range(Staged):
+    start: Value
+    step: Value
+    count: Value
+    """It may be negative."""
+
+
+@dataclass(frozen=True, eq=False)
+class Iterator(Staged):
+    """Over one source, or over several side by side. Using it up changes it, so it may have no
+    name: a second reference would not see that."""
+
+    sources: tuple[Any, ...]
+    is_zip: bool
+    position: Value
+
+
+def make_range(*arguments: Any) -> Range:
+    ends = [as_index(x) for x in arguments]
+    start, stop, step = {1: (ZERO, *ends, ONE), 2: (*ends, ONE)}.get(len(ends), ends)
+    return Range(start, step, indexing.step_count(start, stop, step))
+
+
+def iterate(x: Any, /) -> Iterator:
+    if isinstance(x, Iterator):
+        return x
+    length(x)
+    return Iterator((arrays.stored(x) if isinstance(x, Shaped) else x,), False, ZERO)
+
+
+def zipped(*sources: Any, strict: Any = False) -> Iterator:
+    result = Iterator(tuple(map(iterate, sources)), True, ZERO)
+    if strict is not False:
+        lengths = [maximum(_remaining(x), 0) for x in result.sources]
+        require(arrays.equal(lengths[1:], lengths[:-1]), "ValueError: zip's arguments differ")
+    return result
+
+
+def enumerated(x: Any, /, start: Any = 0) -> Iterator:
+    first = as_index(start)
+    require(first < 2**62, "OverflowError: an integer is too large")
+    return zipped(Range(first, ONE, as_value(2**62)), x)
+
+
+def backwards(x: Any, /) -> Iterator:
+    if isinstance(x, Range):
+        return iterate(Range(x.start + (x.count - 1) * x.step, -x.step, x.count))
+    return iterate(indexing.get(x, slice(None, None, -1)) if isinstance(x, Shaped) else x[::-1])
+
+
+def length(x: Any) -> Value:
+    if isinstance(x, (tuple, list)):
+        return as_value(len(x))
+    if isinstance(x, Range):
+        return maximum(x.count, 0)
+    if isinstance(x, Shaped) and x.ndim:
+        return x.shape[0]
+    raise UnsupportedError(f"{described(x)} as a sequence")
+
+
+def has_next(x: Iterator) -> Value:
+    return x.position < _remaining(x)
+
+
+def advance(x: Iterator) -> tuple[Any, Iterator]:
+    return _item(x, x.position), replace(x, position=_sum(x.position, ONE))
+
+
+def is_empty(x: Any) -> bool:
+    """Whether that is known already."""
+    return any(map(is_empty, x.sources)) if isinstance(x, Iterator) else x in ((), [])
+
+
+def _sum(a: Value, b: Value) -> Value:
+    """One that can't overflow. Knowing that, LLVM drops most checks of a loop's indices."""
+    return compute(i64, f"add nsw {a.typed}, {b.name}")
+
+
+def _remaining(x: Any) -> Value:
+    if isinstance(x, Iterator):
+        return minimum(*map(_remaining, x.sources))
+    return x.count if isinstance(x, Range) else length(x)
+
+
+def _item(x: Any, index: Value) -> Any:
+    if isinstance(x, Iterator):
+        items = tuple(_item(source, index) for source in x.sources)
+        return items if x.is_zip else items[0]
+    if isinstance(x, Range):
+        return Scalar(int, _sum(x.start, index * x.step))
+    return indexing.get(x, Scalar(int, index)) if isinstance(x, Shaped) else pick(x, index)
+
+
+def pick(items: Any, index: Value) -> Any:
+    """An item of a tuple or a list, where `index` is inside it."""
+    if all(isinstance(x, tuple) for x in items):
+        return tuple(pick(column, index) for column in zip(*items, strict=True))
+    numbers = [scalar(x) for x in items]
+    if len({x.kind for x in numbers}) != 1:
+        raise UnsupportedError("a loop or a variable index over numbers of several types")
+    if (
+        is_known(items)
+        and numbers[0].kind in (int, float)
+        and (known := np.array(items)).dtype == numbers[0].kind
+    ):
+        return Scalar(numbers[0].kind, table(known)[index])
+    is_mixed = len({x.value.type for x in numbers}) > 1
+    values = [x.value.to(i256) if is_mixed else x.value for x in numbers]
+    chosen = reduce(lambda a, i: select(index == i, values[i], a), range(len(values)), values[0])
+    return Scalar(numbers[0].kind, chosen)
+
+
+def unpack(x: Any, count: int) -> tuple[Any, ...]:
+    if not isinstance(x, (tuple, list)):
+        require(length(x) == count, f"ValueError: expected {count} values to unpack")
+        source = iterate(x)
+        return tuple(_item(source, as_value(index)) for index in range(count))
+    if len(x) != count:
+        raise UnsupportedError(f"unpacking {len(x)} values into {count}")
+    return tuple(x)

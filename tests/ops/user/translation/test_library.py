@@ -1,0 +1,82 @@
+"""Each kind of function on the allow-list is compiled, and gives NumPy's answer or its error."""
+
+import numpy as np
+import pytest
+
+import onnx_ferry as ferry
+from tests.support.numpy_functions import compare, defined, numbers
+
+RANDOM = np.random.default_rng(0)
+
+
+def assert_compiled(expressions, *inputs, before="pass"):
+    function = defined(f"def generated(x, i):\n    {before}\n    return {expressions},")
+    assert compare(function, inputs) == (None, 0)
+
+
+@np.errstate(all="ignore")
+def test_our_own_elementary_functions_over_all_of_float32():
+    def elementary(x):
+        return np.exp(x), np.log(x), np.tanh(x), np.sin(x), np.cos(x)
+
+    bits = RANDOM.integers(2**32, size=100_000, dtype=np.uint32)
+    ends = np.float32([0, -0.0, 1, np.inf, -np.inf, np.nan, 2.0**127, 7.729179e28])
+    x = np.concatenate([ends, bits.view(np.float32), np.float32(np.pi / 2 * np.arange(999))])
+    want = [y.astype(np.float32) for y in elementary(x.astype(np.float64))]
+    shapes = [(x.dtype, x.shape)] * len(want)
+    op = ferry.operator(domain="test.numpy", shape=lambda _: shapes, compile=True)(elementary)
+    for got, expected in zip(op(x), want, strict=True):
+        np.testing.assert_array_max_ulp(*np.nan_to_num([got, expected], nan=7), 3)
+        assert got[:2].tobytes() == expected[:2].tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_by_default_elementary_functions_have_numpys_bits(dtype):
+    x = numbers(RANDOM, np.dtype(dtype), (2, 5000), wild=True)
+    calls = "np.exp(-x), np.tanh(x), np.log(x[:, ::2]), x[0] ** x[1], x**1.7, np.sin(x[0, i])"
+    assert_compiled(f"{calls}, x[0, 7] ** 2, np.round(x, 1)", [x, np.arange(9)])
+
+
+def test_floats_are_added_in_numpys_order():
+    shapes = [(1, 10**6, 1), (3, 129, 5), (200, 2, 9), (1, 1, 1), (2, 0, 3)]
+    inputs = [[RANDOM.random(shape, np.float32) + 100, np.array(0)] for shape in shapes]
+    sums = "x.sum(), x.sum(1), np.mean(x, (1, 2), keepdims=True), x.std(-1), x[0, ::3, 0].sum()"
+    assert_compiled(sums, *inputs)
+
+
+def test_an_update_reads_the_old_values_of_its_own_array():
+    before = "y = x.copy(); tail = y[1:]; tail += y[:-1]; y[i] += 1; y[::-1] -= y"
+    assert_compiled("y", [np.arange(1, 9), np.array([0, 0, -1])], before=before)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "y = np.take(x, i, axis=1)",
+        "y = x[0, i[0]]",
+        "y = x[i > 0]",
+        "y = x[i - i, i]",
+        "y = x.copy(); y += i",
+        "y = x.copy(); y[:, i] = 7",
+        "y = x.copy(); y.flat[i[0]] = 7",
+        "y = x.reshape(i[0], -1)",
+        "y = np.concatenate((x, i[None]))",
+        "y = np.zeros((i[0], i[0] // 2))",
+        "y = x[:, : i[0] % 10].argmax(1)",
+        "a, y = i",
+    ],
+)
+def test_a_bad_index_or_shape_is_numpys_error(statement):
+    indices = [[1, -2], [10**12, 0], [-9, 0], [2, 0, 0], [1]]
+    inputs = [[np.float32([[1, 2], [3, 4]]), np.int64(i)] for i in indices]
+    assert_compiled("y", *inputs, before=statement)
+
+
+def test_sorting_leaves_only_ties_to_numpy():
+    x, ties = np.append(RANDOM.random(99), np.nan), RANDOM.integers(5, size=99)
+    assert_compiled("np.argsort(-x), np.argsort(i, kind='stable')", [x, ties])
+    assert compare(ranks, [[ties]]) == (None, 1)
+
+
+def ranks(x):
+    return (x.argsort(),)
