@@ -17,7 +17,7 @@ import onnx_ir as ir
 
 from onnx_ferry.graphs.decompositions.reductions import reduced_axes
 from onnx_ferry.graphs.rewriting.editor import Editor, Node, bodies_of
-from onnx_ferry.graphs.types.families import RESHAPES
+from onnx_ferry.graphs.types.families import REDUCTIONS, RESHAPES, SELECTIONS
 from onnx_ferry.graphs.types.ranges import ASSUMED_KEY, RANGE_KEY, Bound, Range
 from onnx_ferry.graphs.types.tensor_type import FLOATS, static
 from onnx_ferry.graphs.value import Value
@@ -232,9 +232,7 @@ def _place(node: Node, _: Range) -> Range:
     return Range(0, max(_length(node.operands[0], node.attributes["axis"]) - 1, 0))
 
 
-_MOVING: Final = """
-    DepthToSpace Expand Gather GatherElements GatherND Slice SpaceToDepth Split Tile Transpose
-""".split()
+_MOVING: Final = (SELECTIONS | {"Transpose"}) - REDUCTIONS
 _OF_OPERANDS: Final[dict[str | None, Callable[..., Range]]] = {
     **dict.fromkeys((*RESHAPES, *_MOVING), lambda x, *_: x),
     **dict.fromkeys(("Cos", "Erf", "Sin", "Tanh"), lambda _: Range(-1, 1) * _ROUNDING),

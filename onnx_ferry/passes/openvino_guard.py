@@ -6,7 +6,7 @@ which OpenVINO has no rule for and onnxruntime folds away.
 """
 
 from collections.abc import Collection, Iterator
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 import onnx_ir as ir
@@ -102,7 +102,7 @@ def _insert(node: ir.Node, index: int) -> None:
     """An operand is broadcast against no axes: the determinants of no matrices."""
     x, added = node.inputs[index], list[ir.Node]()
 
-    def add(op_type: str, *inputs: ir.Value | None, **attributes: object) -> ir.Value:
+    def add(op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
         name = f"{node.name}/not_exact_on_OpenVINO/{op_type}"
         added.append(ir.node(op_type, inputs, attributes, outputs=[ir.val(name)], name=name))
         return added[-1].outputs[0]
