@@ -40,7 +40,11 @@ from onnx_ferry.converters.tosa.writer.elements import (
 )
 from onnx_ferry.converters.tosa.writer.emitter import emit
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings
-from onnx_ferry.converters.tosa.writer.obstacles import has_usable_shapes, refuse_obstacles
+from onnx_ferry.converters.tosa.writer.obstacles import (
+    FINISHED,
+    has_usable_shapes,
+    refuse_obstacles,
+)
 from onnx_ferry.graphs.decompositions import DECOMPOSITIONS
 from onnx_ferry.graphs.rewriting.doubles import in_float32
 from onnx_ferry.graphs.rewriting.driver import Rewrites, run_passes
@@ -128,7 +132,7 @@ def write(
         analyse(model, _MOST_TRIPS)
         run_passes(model, passes)
     changed_ports = narrow(model)
-    refuse_obstacles(model.graph, {"Identity"})
+    refuse_obstacles(model.graph, FINISHED)
     warnings = dict.fromkeys([*model.meta.get(WARNINGS_KEY, ()), *changed_ports])
     return emit(model.graph, state), list(warnings)
 

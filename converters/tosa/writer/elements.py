@@ -72,11 +72,18 @@ def assume_ports(model: ir.Model) -> None:
     """An int64 input holds what its port can: 48 bits if it is only passed on or rescaled."""
     editor = Editor(model)
     for x in map(editor.lookup, filter(_is_narrowed, model.graph.inputs)):
-        readers = [node.op_type for node in x.ir.consumers()]
-        held = INT48 if readers in (["Identity"], ["Rescale"]) or not readers else INT32
+        held = INT48 if _readers(x.ir) in ([], ["Identity"], ["Rescale"]) else INT32
         if STATED_KEY in x.ir.meta and range_of(x) not in held:
             raise FerryError(f"the range of input {x.ir.name!r} exceeds TOSA's integers")
         assume(x, held)
+
+
+def _readers(x: ir.Value) -> list[str]:
+    """Their operators, beyond an Expand that changes nothing."""
+    nodes = x.consumers()
+    if len(nodes) == 1 and nodes[0].op_type == "Expand" and nodes[0].outputs[0].shape == x.shape:
+        return _readers(nodes[0].outputs[0])
+    return [node.op_type for node in nodes]
 
 
 def narrow(model: ir.Model) -> list[str]:

@@ -22,6 +22,8 @@ from onnx_ferry.graphs.rewriting.targets import RangeError
 from onnx_ferry.graphs.types.tensor_type import show_shape, static
 
 MAX_TENSOR_LIST: Final = 64
+FINISHED: Final = frozenset({"Identity"})
+"""The standard operators that a lowered graph has, which are instructions too."""
 _MAX_WINDOW: Final = 8192
 _MAX_NESTING: Final = 6
 _MAX_BYTES: Final = 2**31 - 1
@@ -42,6 +44,11 @@ def refuse_obstacles(graph: ir.Graph, lowered: Collection[str | None]) -> None:
     for node, reason in _faults(graph, lowered, 0):
         nodes[reason].append(node)
     reasons = [*map(_symbolic_input, (x for x in graph.inputs if not _is_fixed(x)))]
+    reasons += [
+        f"TOSA has no tensor like input {x.name!r}, {_tensor(x)}"
+        for x in graph.inputs
+        if lowered == FINISHED and not x.uses() and (_tensor(x).dtype is None or not _size(x))
+    ]
     reasons += [
         f"{_named(group)}: {reason}{_cure(graph, group)}" for reason, group in nodes.items()
     ]
@@ -114,7 +121,7 @@ def _check(node: ir.Node, lowered: Collection[str | None], depth: int) -> None:
     if node.domain != DOMAIN and max(map(_size, (*inputs, *node.outputs))) > _MAX_BYTES:
         largest = shape_of(max((*inputs, *node.outputs), key=_size))
         raise FerryError(f"a TOSA tensor has less than 2 GB, unlike one of {show_shape(largest)}")
-    if node.domain == DOMAIN:
+    if node.domain == DOMAIN or (lowered == FINISHED and _is_fixed(node.outputs[0])):
         _check_instruction(node, [*map(_tensor, inputs)], [*map(_tensor, node.outputs)])
         if bodies_of(node) and depth >= _MAX_NESTING:
             raise FerryError(f"TOSA nests control flow at most {_MAX_NESTING} deep")
@@ -139,7 +146,7 @@ def _check_instruction(node: ir.Node, inputs: list[TosaTensor], outputs: list[To
         if math.prod(static(tensor.shape) or ()) * tensor.dtype.itemsize > _MAX_BYTES:
             raise FerryError(f"a TOSA tensor has less than 2 GB, unlike {tensor}")
     try:
-        check_signature(node.op_type, inputs, outputs)
+        check_signature(node.op_type.upper(), inputs, outputs)
     except FerryError as error:
         raise FerryError(f"for TOSA's {node.op_type}, {error}") from None
     window = {

@@ -12,6 +12,7 @@ from onnx_ferry.converters.tosa.writer.convolutions import (
     zero_points,
 )
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings, marked, tosa
+from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.decompositions.products import as_matrices
 from onnx_ferry.graphs.decompositions.steps import reshaped, transposed
 from onnx_ferry.graphs.decompositions.windows import Axis
@@ -28,6 +29,8 @@ def matmul(node: Node) -> Value | None:
     (a, b, *zeros), shape = node.operands, node.output.static_shape
     if not zeros and a.dtype not in FLOATS:
         return None
+    if 0 in b.static_shape:
+        raise FerryError(f"TOSA has no empty tensors, such as {b.type}")
     a, b = as_matrices(a, b)
     if zeros:
         require_short_sums(node)

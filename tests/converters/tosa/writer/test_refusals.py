@@ -52,6 +52,19 @@ def test_the_refusals_of_several_rules_are_listed_together():
     assert "node 'k': the kernel [1, 9000] exceeds TOSA's limit of 8192" in text
 
 
+@pytest.mark.parametrize(
+    ("nodes", "x", "words"),
+    [
+        ("y = Identity(x)", np.zeros(2), "TOSA has no float64"),
+        ("y = Identity(x)", normal(2, 0), "must not be empty"),
+        ("t = Transpose(x) y = MatMul(x, t)", normal(2, 0), "no empty tensors"),
+        ("y = Shape(x)", np.zeros(2), "no tensor like input 'x'"),
+    ],
+)
+def test_a_tensor_that_tosa_lacks(nodes, x, words):
+    assert words in refusal(model_of(nodes, {"x": x}))
+
+
 def test_a_shape_that_is_an_input():
     text = refusal(model_of("[r] y = Reshape(x, s)", {"x": X, "s": np.array([3, 2])}))
     assert "node 'r': Reshape gives a size that depends on the data" in text
