@@ -99,7 +99,7 @@ def test_a_cache_of_links_into_a_folder_of_blobs(tmp_path):
     assert weight_of(onnxruntime.InferenceSession(path)) == 7
     assert weight_of(ferry.session(path)) == 7
     assert weight_of(ferry.session(path, onnxruntime.SessionOptions())) == 7
-    assert ferry.lower(path).graph.initializer[0].external_data[0].value == "weights"
+    assert weight_of(ferry.session(ferry.lower(path))) == 7
     save_model(load_model(path), tmp_path / "copy.onnx")
     assert weight_of(ferry.session(tmp_path / "copy.onnx")) == 7
 
