@@ -128,7 +128,7 @@ def _fourier_transform(
         raise FerryError("the inverse of a one-sided transform has no lowering")
     count = size if length is None else known(length, "dft_length").item()
     bins = count // 2 + 1 if onesided else count
-    spend(x, f"matrix of {size} by {bins}", entries=2 * size * bins)
+    spend(x, f"matrix of {size} by {bins}", entries=size * bins)
     turns = np.outer(np.arange(size), np.arange(bins)) % count / count
     roots = np.exp(2j * np.pi * turns) / count if inverse else np.exp(-2j * np.pi * turns)
     roots[count:] = 0

@@ -45,6 +45,13 @@ def padded(x: Value, axis: int, before: int, after: int, fill: Operand | None = 
     return x.builder.op.Pad(x, pads.ravel(), fill) if pads.any() else x
 
 
+def halves(x: Value) -> tuple[Value, Value]:
+    """Two float32 of 12 bits each that add up to `x`, so that their products are exact."""
+    spread = x * (2**12 + 1)
+    high = spread - (spread - x)
+    return high, x - high
+
+
 def along(vector: Value, axis: int, rank: int) -> Value:
     """`vector` in a shape that broadcasts along one axis of a tensor."""
     behind = rank - 1 - axis % rank

@@ -4,12 +4,17 @@ Each node is wrapped in a cast down and a cast up, and those between neighbours 
 digits or the range of float64 could decide the result, the node is refused.
 """
 
+import itertools
+import math
 from collections.abc import Sequence
 from typing import Final
 
 import numpy as np
 
+from onnx_ferry.graphs.decompositions.steps import halves
+from onnx_ferry.graphs.rewriting.driver import Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.patterns import like
 from onnx_ferry.graphs.rewriting.range_analysis import range_of
 from onnx_ferry.graphs.rewriting.targets import RangeError
 from onnx_ferry.graphs.types.families import RESHAPES
@@ -40,6 +45,29 @@ _SUMS: Final = (
 _SMALL: Final = Range(-(2**8), 2**8)
 _WHOLE: Final = Range(-(2**24), 2**24)
 _FINITE: Final = Range(-float(np.finfo(np.float32).max), float(np.finfo(np.float32).max))
+
+
+MULTIPLY_ADD = Rewrites()
+"""Comes before `in_float32`."""
+
+
+@MULTIPLY_ADD.add(like.Cast(like.Add(like.Mul("a", "b"), "c")))
+def rounded_once(node: Node, a: Value, b: Value, c: Value) -> Value | None:
+    """`a * b + c` of float32 in doubles, from the errors of the product and of the sum."""
+    if node.output.dtype != np.float32 or a.dtype != np.float64:
+        return None
+    singles = [y for x in (a, b, c) if (y := _single(node, x)) is not None]
+    constants = [x.constant for x in (a, b, c) if x.constant is not None]
+    if len(singles) < 3 or any((x != x.astype(np.float32)).any() for x in constants):
+        return None
+    a, b, c = singles
+    product = a * b
+    total, lost = product + c, -product
+    for first, second in itertools.product(halves(a), halves(b)):
+        lost += first * second
+    added = total - product
+    corrected = total + (lost + ((product - (total - added)) + (c - added)))
+    return node.op.Where(node.op.Abs(corrected) < math.inf, corrected, total)
 
 
 def in_float32(node: Node, *, target: str) -> Sequence[Value] | None:

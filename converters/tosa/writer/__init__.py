@@ -46,7 +46,7 @@ from onnx_ferry.converters.tosa.writer.obstacles import (
     refuse_obstacles,
 )
 from onnx_ferry.graphs.decompositions import DECOMPOSITIONS
-from onnx_ferry.graphs.rewriting.doubles import in_float32
+from onnx_ferry.graphs.rewriting.doubles import MULTIPLY_ADD, in_float32
 from onnx_ferry.graphs.rewriting.driver import Rewrites, run_passes
 from onnx_ferry.graphs.rewriting.editor import WARNINGS_KEY, Node
 from onnx_ferry.graphs.rewriting.range_analysis import analyse
@@ -123,7 +123,7 @@ def write(
     if not has_usable_shapes(model.graph):
         refuse_obstacles(model.graph, LOWERED)
     assume_ranges(model, ranges)
-    run_passes(model, [_DOUBLES, common.RemoveUnusedNodesPass()])
+    run_passes(model, [MULTIPLY_ADD, _DOUBLES, common.RemoveUnusedNodesPass()])
     compute_in_integers(model, _INTEGERS)
     simplify(model)
     assume_ports(model)

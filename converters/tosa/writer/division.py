@@ -8,6 +8,7 @@ import numpy as np
 
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings, elementwise, made_by, tosa
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.decompositions.steps import halves
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.range_analysis import range_of
 from onnx_ferry.graphs.types.ranges import Range
@@ -42,7 +43,7 @@ def divide(node: Node) -> Value:
 
 
 def _moderator(divisor: Value, *, lowers: bool) -> Value | None:
-    """A power of two for both operands, if the reciprocal, or else `_halves`, could overflow."""
+    """A power of two for both operands, if the reciprocal, or else `halves`, could overflow."""
     op, sizes, factor = divisor.builder.op, _sizes(divisor), None
     is_root = any(made_by(x, "RSQRT") for x in made_by(divisor, "RECIPROCAL"))  # Never extreme.
     if sizes.low < 1 / _FAR and not is_root:
@@ -59,7 +60,7 @@ def _sizes(x: Value) -> Range:
 
 def _remainder(a: Value, b: Value, quotient: Value) -> Value:
     """`a - quotient * b`, unrounded, since products of halves are exact."""
-    for first, second in itertools.product(_halves(quotient), _halves(b)):
+    for first, second in itertools.product(halves(quotient), halves(b)):
         a -= first * second
     return a
 
@@ -72,13 +73,6 @@ def _is_rounded(node: Node, steps: int) -> bool:
         or (reader.op_type in _ON_THE_WAY and steps > 0 and _is_rounded(reader, steps - 1))
         for reader in node.readers(node.output)
     )
-
-
-def _halves(x: Value) -> tuple[Value, Value]:
-    """Two float32 of 12 bits each that add up to `x`."""
-    spread = x * (2**12 + 1)
-    high = spread - (spread - x)
-    return high, x - high
 
 
 @SELECT.add("Mod")

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from onnx_ferry.graphs.decompositions.formulas import GELU_CUBIC
 from onnx_ferry.graphs.rewriting.driver import Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import about, constant, like
@@ -139,9 +140,9 @@ def hard_swish(node: Node, x: Value, gate: Node | None = None) -> Value | None:
 
 _CUBE = like.Pow("x", 3) | like.Mul(square("x"), "x")
 _CUBED = (
-    like.Mul(_CUBE, about(0.044715))
-    | like.Mul(like.Mul("x", about(0.044715)), square("x"))
-    | like.Mul(like.Mul(like.Mul("x", about(0.044715)), "x"), "x")
+    like.Mul(_CUBE, about(GELU_CUBIC))
+    | like.Mul(like.Mul("x", about(GELU_CUBIC)), square("x"))
+    | like.Mul(like.Mul(like.Mul("x", about(GELU_CUBIC)), "x"), "x")
 )
 _CURVE = like.Erf(over("x", math.sqrt(2))).called("curve") | like.Tanh(
     like.Mul(like.Add("x", _CUBED), about(math.sqrt(2 / math.pi)))

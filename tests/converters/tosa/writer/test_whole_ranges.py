@@ -12,7 +12,7 @@ from onnx_ferry.ops.interpolated_lookup import InterpolatedLookup
 from onnx_ferry.ops.rescale import Rescale
 from tests.support.running import assert_identical, build
 from tests.support.tosa_files import integers
-from tests.support.tosa_target import model_of, operators, run_file, written
+from tests.support.tosa_target import model_of, normal, operators, run_file, written
 
 SIZES = [0, 1e-45, 1e-39, 1e-30, 0.1, 1, 3, 41, 1e10, 1e30, 3e38, np.inf]
 FLOATS = np.float32([*SIZES, *np.negative(SIZES), np.nan])
@@ -160,3 +160,13 @@ def test_float64_that_matters_is_refused(nodes, cause):
     model = model_of(f"d = Cast<to=11>(x) {nodes}", {"x": FLOATS}, {"far": 1e10})
     with pytest.raises(ferry.FerryError, match=cause):
         ferry.to_tosa(model)
+
+
+def test_a_multiply_add_in_doubles_is_rounded_once():
+    x = np.concatenate([normal(100_000), FLOATS])
+    nodes = "d = Cast<to=11>(x) p = Mul(d, k) s = Add(p, z) y = Cast<to=1>(s)"
+    factor = float(np.float32(1 / 0.0213))
+    data, warnings = written(model_of(nodes, {"x": x}, {"k": factor, "z": -37.0}))
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(run_file(data, x)[0], np.float32(np.float64(x) * factor - 37))
+    assert not warnings
