@@ -157,7 +157,7 @@ class _Entry:
             require(False, str(error))
             return
         self._returns = True
-        self._kernel.end_step([x.owner for x in results])
+        self._kernel.end_step(results)
         for index, (x, expected) in enumerate(zip(results, self._expected, strict=True)):
             for axis, size in enumerate(expected):
                 self._call.require(

@@ -21,7 +21,7 @@ from onnx_ferry.graphs.types.tensor_type import Array
 
 _PLAIN: Final = (NoneType, EllipsisType, bool, int, float, str)
 _LIBRARIES: Final = frozenset("builtins math numpy operator _operator".split())
-_NAMED_TUPLE: Final = {*vars(namedtuple("Empty", "")), "__annotations__", "__orig_bases__"}
+_NAMED_TUPLE: Final = set(vars(namedtuple("Empty", "")))
 _MOST_DEPTH: Final = 16
 
 
@@ -102,7 +102,7 @@ def is_immutable(thing: Any) -> bool:
     kind = type(thing)
     if isinstance(thing, tuple):
         is_named = kind.__bases__ == (tuple,) and hasattr(kind, "_fields")
-        special = {name for name in vars(kind) if name.endswith("__")}
+        special = {name for name, x in vars(kind).items() if name.endswith("__") and callable(x)}
         return kind is tuple or (is_named and special <= _NAMED_TUPLE)
     if kind is slice:
         return all(type(x) in _PLAIN for x in (thing.start, thing.stop, thing.step))

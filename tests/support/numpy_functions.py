@@ -62,6 +62,8 @@ _LOOPS = [
     "for k in range(len(y)):\n        w[0, k] = {}",
     "w[n, 0] SIGN= {}",
     "a = a + (a := {})",
+    "for k in range(3):\n        a = b = w[0, 0] = {}\n        a, b, n = b + 1, a, n",
+    "for k in range(2):\n        a, b = (b, a) if {} else ({}, (a := b))",
 ]
 _FAMILIES = {
     "numbers": ("x[0,0] x[1,n] y[0] y[-1] z[0,1] n a b", _UNARY + _BINARY + _ON_NUMBERS, _LOOPS),
@@ -178,7 +180,7 @@ def _logged():
 
 def compare(function, inputs):
     """Assert NumPy's types and bits, but for a NaN's, or else its exception, for all `inputs`."""
-    operators, stops = {}, 0
+    operators, stops, rule = {}, 0, ((np.float32, ()),)
     with _logged() as records, warnings.catch_warnings(action="ignore"):
         for arrays in inputs:
             try:

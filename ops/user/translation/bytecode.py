@@ -62,6 +62,23 @@ class Routine:
     """The variables that a loop assigns anew."""
 
 
+class _NoShortcuts:
+    def assign(self, source: Any, _target: Any) -> Any:
+        return source
+
+    def get_assignment_source(self, _name: str) -> None:
+        return None
+
+
+class _LiteralReader(interpreter.Interpreter):  # type: ignore[misc]
+    """numba's, less the removal of copies, which is wrong for some chained assignments."""
+
+    assigner = property(lambda _: _NoShortcuts(), lambda *_: None)
+
+    def _remove_unused_temporaries(self) -> None:
+        pass
+
+
 def read(function: FunctionType) -> Routine:
     code = function.__code__
     if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
@@ -74,7 +91,7 @@ def read(function: FunctionType) -> Routine:
         raise UnsupportedError("a handler or an inner function").at(code, code.co_firstlineno)
     try:
         identity = bytecode.FunctionIdentity.from_function(function)
-        source = interpreter.Interpreter(identity).interpret(bytecode.ByteCode(identity))
+        source = _LiteralReader(identity).interpret(bytecode.ByteCode(identity))
     except Exception as error:  # numba lets errors of every class escape.
         line = getattr(getattr(error, "loc", None), "line", None) or code.co_firstlineno
         raise UnsupportedError("bytecode that numba can't read").at(code, line) from error
@@ -116,7 +133,7 @@ def _step(statement: Any) -> Step:
     match statement:
         case ir.Assign():
             step = _expression(statement.value)
-            step.target = statement.target.name
+            step.target = _name(statement.target)
             return step
         case ir.SetItem():
             return _call(operator.setitem, statement.target, statement.index, statement.value)
@@ -124,24 +141,24 @@ def _step(statement: Any) -> Step:
             return Step("jump", (), labels=(statement.target,))
         case ir.Branch():
             labels = statement.truebr, statement.falsebr
-            return Step("branch", (statement.cond.name,), labels=labels)
+            return Step("branch", (_name(statement.cond),), labels=labels)
         case ir.Return():
-            return Step("return", (statement.value.name,))
+            return Step("return", (_name(statement.value),))
         case ir.Raise() if statement.exception:
-            return Step("raise", (statement.exception.name,))
+            return Step("raise", (_name(statement.exception),))
     raise UnsupportedError("this statement")
 
 
 def _expression(value: Any) -> Step:
     if isinstance(value, (ir.Var, ir.Arg)):
-        return Step("assign", (value.name,))
+        return Step("assign", (_name(value),))
     if isinstance(value, (ir.Const, ir.Global, ir.FreeVar)):
         return Step("assign", (Constant(value.value),))
     match getattr(value, "op", None):
         case "cast":
-            return Step("assign", (value.value.name,))
+            return Step("assign", (_name(value.value),))
         case "iternext":
-            return Step("next", (value.value.name,))
+            return Step("next", (_name(value.value),))
         case "call" if not (value.vararg or value.varkwarg):
             keywords = dict(value.kws)
             step = _call(value.func, *value.args, *keywords.values())
@@ -166,8 +183,13 @@ def _expression(value: Any) -> Step:
     raise UnsupportedError("this expression")
 
 
+def _name(variable: Any) -> str:
+    """Python's own, where numba numbers some assignments."""
+    return str(variable.name if variable.name[0] == "$" else variable.name.partition(".")[0])
+
+
 def _call(*operands: Any) -> Step:
-    return Step("call", tuple(x.name if isinstance(x, ir.Var) else Constant(x) for x in operands))
+    return Step("call", tuple(_name(x) if isinstance(x, ir.Var) else Constant(x) for x in operands))
 
 
 def _mark_live(blocks: dict[int, list[Step]]) -> None:

@@ -93,7 +93,7 @@ class Interpreter:
             if place.routine.function.__module__ != prelude.__name__:
                 self._where, kernel().line = (place.routine.function.__code__, step.line), step.line
             if unbound := [x for x in step.operands if isinstance(x, str) and x not in variables]:
-                return require(False, f"UnboundLocalError: {unbound[0].partition('.')[0]}")
+                return require(False, f"UnboundLocalError: {unbound[0]}")
             operands = [
                 variables[x] if isinstance(x, str) else self._admitted(x.value)
                 for x in step.operands
@@ -121,7 +121,7 @@ class Interpreter:
             raise UnsupportedError("an iterator outside a for statement")
         is_fused = is_temporary and isinstance(result, (Lazy, Deferred))
         frames[-1][target] = result if is_fused else _computed(result)
-        _end_step(frames)
+        kernel().end_step(frames)
         return place.following
 
     def _call(self, callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> tuple[Any, Any]:
@@ -187,7 +187,7 @@ class Interpreter:
                 self._go(ways[not operand], frames)
             case "branch":
                 frames = _computed(frames)
-                _end_step(frames)
+                kernel().end_step(frames)
                 with when(library.truth(operand)):
                     self._go(ways[0], frames)
                 self._go(ways[1], frames)
@@ -216,7 +216,7 @@ class Interpreter:
             if first != signature or name in stack[-1].routine.counters:
                 variables[name] = mapped(x, _variable, Staged)
         frames = mapped(_computed([*frames[:-1], variables]), _bounded, Scalar)
-        _end_step(frames)
+        kernel().end_step(frames)
         function, values = current_function(), parts(frames, Value)
         if (key := (stack, _signature(frames))) not in self._labels:
             if len(self._labels) == _MOST_BLOCKS or len(key[1]) > _LONGEST_SIGNATURE:
@@ -246,10 +246,6 @@ def _variable(x: Any) -> Any:
 
 def _bounded(x: Any) -> Any:
     return replace(x, value=scalars.bounded(x.value)) if isinstance(x, Scalar) else x
-
-
-def _end_step(frames: _Frames) -> None:
-    kernel().end_step([x.owner for x in parts(frames, Array)])
 
 
 def _signature(x: Any) -> str:

@@ -1,6 +1,6 @@
 """The kernel that is being staged: how it fails, and the memory of its arrays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, Record, stack, s
 from onnx_ferry.ops.compiler.types import i64
 from onnx_ferry.ops.compiler.values import Value, as_value, variable
 from onnx_ferry.ops.kernels.abi import MESSAGE_BYTES, words
-from onnx_ferry.ops.user.translation.objects import UnsupportedError
+from onnx_ferry.ops.user.translation.objects import Array, UnsupportedError, parts
 
 HEAP: Final = words("newest", "output", "output_size", "lent")
 """Each allocation begins with the address of the one before. The host's output serves as one while
@@ -72,11 +72,12 @@ class Kernel:
             data.set(owner)
         return data.get(), owner
 
-    def end_step(self, owners: Sequence[Value]) -> None:
-        """Make the checks that were noted, and free all but the `owners`."""
+    def end_step(self, live: object) -> None:
+        """Make the checks that were noted, and free every array that is not in `live`."""
         if self._trouble:
             require(~self._troubled, self._trouble)
         if self._allocated:
+            owners = [x.owner for x in parts(live, Array)]
             kept = stack(i64, len(owners))
             for index, owner in enumerate(owners):
                 kept[index] = owner

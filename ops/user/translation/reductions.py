@@ -10,7 +10,7 @@ import numpy as np
 
 from onnx_ferry.ops.compiler.control import loop, otherwise, return_, when
 from onnx_ferry.ops.compiler.functions import call_c, subroutine
-from onnx_ferry.ops.compiler.intrinsics import maximum
+from onnx_ferry.ops.compiler.intrinsics import maximum, minimum
 from onnx_ferry.ops.compiler.memory import Pointer
 from onnx_ferry.ops.compiler.module import current_function
 from onnx_ferry.ops.compiler.types import address
@@ -33,6 +33,8 @@ _Combine = Callable[[Value, Value], Value]
 _LANES: Final = 8
 _BLOCK: Final = 128
 """NumPy adds up to this many floats in `_LANES` running sums, and halves any longer row."""
+_BUFFER: Final = 8192 if np.lib.NumpyVersion(np.__version__) < "2.3.0" else 2**62
+"""Older releases first cut a row into pieces this long."""
 
 
 def _axes(axis: Any, rank: int) -> list[int]:
@@ -97,7 +99,8 @@ def _pairwise(start: Pointer, count: Value) -> Value:
 def _float_sum(row: Array) -> Value:
     result = variable(0, register(row.kind))
     with when(row.strides[0] == 1):
-        result += _pairwise(row.pointer, row.shape[0])
+        for start in loop(0, row.shape[0], _BUFFER):
+            result += _pairwise(row.pointer + start, minimum(row.shape[0] - start, _BUFFER))
     with otherwise():
         result.set(_fold(operator.add, row.kind, 0, row))
     return result.get()

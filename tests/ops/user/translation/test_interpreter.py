@@ -75,6 +75,15 @@ def swapping(x):
     return y, a, b
 
 
+def chained(x):
+    a = x[0]
+    total = a + (a := x[1])
+    for item in x:
+        a = b = item * 3
+        a, b = b + 1, a
+    return total, a, b
+
+
 def differences(x):
     return x[1] - x[0], x[0] + 200, -x[2] // 3
 
@@ -88,6 +97,7 @@ def differences(x):
         (in_pythons_integers, "u8"),
         (assigned_on_two_paths, "f4"),
         (swapping, "i2"),
+        (chained, "i4"),
         (differences, "u1"),
     ],
 )
