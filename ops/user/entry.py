@@ -10,8 +10,7 @@ from typing import Any, Final
 import numpy as np
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.tensor_type import Array as NumPyArray
-from onnx_ferry.graphs.types.tensor_type import TensorType
+from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.ops.compiler.codegen import compile_module
 from onnx_ferry.ops.compiler.control import return_, when
 from onnx_ferry.ops.compiler.functions import c_function, call_c, call_void, external
@@ -30,9 +29,9 @@ from onnx_ferry.ops.user.translation import arrays, library, scalars
 from onnx_ferry.ops.user.translation.interpreter import Interpreter
 from onnx_ferry.ops.user.translation.kernel import HEAP, Kernel, require, sweep
 from onnx_ferry.ops.user.translation.objects import (
-    Array,
-    Scalar,
+    Number,
     Shaped,
+    Strided,
     UnsupportedError,
     is_number,
     kind_of,
@@ -67,7 +66,7 @@ class _Entry:
     def __init__(self, kernel: Kernel, snapshot: Snapshot, wanted: Specialization) -> None:
         self._kernel, self._snapshot, self._wanted = kernel, snapshot, wanted
         self._call, self._outputs = Call(kernel.call), _outputs(wanted)
-        self._embedded: dict[int, Array] = {}
+        self._embedded: dict[int, Strided] = {}
         self._misfits: list[str] = []
         self._returns = False
 
@@ -78,7 +77,7 @@ class _Entry:
             if not isinstance(x, type):
                 return x
             word = self._call.parameters[next(numbers)]
-            return Scalar(x, word.view(f64) if x is float else word.to(register(x)))
+            return Number(x, word.view(f64) if x is float else word.to(register(x)))
 
         try:
             inputs = [self._input(index, x) for index, x in enumerate(self._wanted.inputs)]
@@ -92,7 +91,7 @@ class _Entry:
         if self._misfits and not self._returns:
             raise UnsupportedError(self._misfits[0])
 
-    def _input(self, index: int, stated: TensorType, ordered: bool = True) -> Array:
+    def _input(self, index: int, stated: TensorType, ordered: bool = True) -> Strided:
         tensor, dims = self._call.input(index), stated.shape or ()
         misdeclared = f"{self._wanted.name}: the model misstates the shape of input {index}"
         self._call.require(tensor.rank == len(dims), misdeclared)
@@ -102,7 +101,7 @@ class _Entry:
                 self._call.require(size == dim, misdeclared)
         return arrays.borrowed(numpy_kind(stated.dtype), shape, tensor.data, ordered)
 
-    def _global_array(self, x: NumPyArray) -> Array:
+    def _global_array(self, x: Array) -> Strided:
         places = [index for index, other in enumerate(self._snapshot.arrays) if other is x]
         kind, ordered = numpy_kind(x.dtype), x.flags.c_contiguous
         if not self._wanted.embeds_arrays:
@@ -115,7 +114,7 @@ class _Entry:
             self._embedded[id(x)] = arrays.borrowed(kind, shape, table(x), ordered)
         return self._embedded[id(x)]
 
-    def _lend_output(self, inputs: Sequence[Array]) -> None:
+    def _lend_output(self, inputs: Sequence[Strided]) -> None:
         """Only a single output is lent: of two, each result might land in the other's place."""
         shapes = [case.outputs[0].shape for case in self._wanted.cases if case.outputs]
         self._output = None
@@ -137,7 +136,7 @@ class _Entry:
             tensor = Record(self._kernel.call.pointer("outputs"), TENSOR) + index
             tensor["data"], tensor["rank"] = call_c(external("malloc"), size + 1), len(shape)
             require(tensor["data"] != 0, "MemoryError")
-        sizes = stack(i64, len(shape))
+        sizes = self._kernel.scratch("sizes", len(shape))
         for axis, length in enumerate(shape):
             sizes[axis] = length
         return self._call.output(index, sizes, len(shape))
@@ -174,13 +173,13 @@ class _Entry:
                 call_void(external("memmove"), target, x.pointer, size)
         return_()
 
-    def _result(self, index: int, item: Any, count: int) -> Array:
+    def _result(self, index: int, item: Any, count: int) -> Strided:
         if is_number(item) and kind_of(item) in (int, float) and count == len(self._kinds):
             kind = self._kinds[index]  # Python's own numbers have no width, and take the rule's.
             if np.result_type(kind_of(item)(0), kind) == kind:
-                item = Scalar(kind, scalars.converted(item, kind))
+                item = Number(kind, scalars.converted(item, kind))
         x = item if isinstance(item, Shaped) else library.FUNCTIONS[np.asarray](item)
-        is_input = isinstance(x, Array) and not x.writable  # An earlier output may overwrite it.
+        is_input = isinstance(x, Strided) and not x.writable  # An earlier output may overwrite it.
         return arrays.copy(x) if is_input and index else arrays.dense(x)
 
 

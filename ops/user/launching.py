@@ -160,7 +160,9 @@ class Launcher:
             digest.update(repr(array.shape).encode() + array.tobytes())
         symbol, entries = f"user_{digest.hexdigest()[:32]}", self._definition.entries
         name = cache.entry_name(symbol, __name__, processor)
-        may_be_cached = not (embedded or snapshot.holds_data)
+        lists = (x for x in wanted.settings.values() if isinstance(x, tuple))
+        holds_list = any(int in map(type, x) for x in lists)
+        may_be_cached = not (embedded or snapshot.holds_data or holds_list)
         if not (entry := entries.get(symbol) or (may_be_cached and cache.read(name))):
             cache.announce(wanted.name)
             with LOCK:  # A fork must wait for numba's long import too.

@@ -15,11 +15,11 @@ from onnx_ferry.ops.compiler.types import address, f64
 from onnx_ferry.ops.compiler.values import Value, as_value, select
 from onnx_ferry.ops.user.translation.kernel import kernel, require
 from onnx_ferry.ops.user.translation.objects import (
-    Array,
     Kind,
     Lazy,
-    Scalar,
+    Number,
     Shaped,
+    Strided,
     UnsupportedError,
     described,
     kind_of,
@@ -48,9 +48,9 @@ def c_strides(shape: Sequence[Value]) -> tuple[Value, ...]:
     return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def borrowed(kind: Kind, shape: Sequence[Value], data: Pointer, ordered: bool = True) -> Array:
+def borrowed(kind: Kind, shape: Sequence[Value], data: Pointer, ordered: bool = True) -> Strided:
     """Contiguous memory that is another's, and so read-only."""
-    return Array(kind, tuple(shape), ordered, c_strides(shape), data.address, ZERO, True, False)
+    return Strided(kind, tuple(shape), ordered, c_strides(shape), data.address, ZERO, True, False)
 
 
 def checked_size(shape: Sequence[Value]) -> Value:
@@ -60,10 +60,12 @@ def checked_size(shape: Sequence[Value]) -> Value:
     return product(shape)
 
 
-def empty(kind: Kind, shape: Sequence[Value], ordered: bool = True) -> Array:
+def empty(kind: Kind, shape: Sequence[Value], ordered: bool = True) -> Strided:
     data, owner = kernel().allocate(checked_size(shape) * np.dtype(kind).itemsize)
     ordered |= len(shape) < 2
-    return Array(kind, tuple(shape), ordered, c_strides(shape), data.to(address), owner, True, True)
+    return Strided(
+        kind, tuple(shape), ordered, c_strides(shape), data.to(address), owner, True, True
+    )
 
 
 def load(pointer: Pointer, kind: Kind) -> Value:
@@ -74,7 +76,7 @@ def store(pointer: Pointer, value: Value) -> None:
     pointer[0] = value.to(pointer.element)
 
 
-def walk(shape: Sequence[Value], arrays: Sequence[Array]) -> Iterator[list[Pointer]]:
+def walk(shape: Sequence[Value], arrays: Sequence[Strided]) -> Iterator[list[Pointer]]:
     """Loop in C's order over arrays of that shape, given the place of each one's element."""
 
     def nest(axis: int, places: list[Pointer]) -> Iterator[list[Pointer]]:
@@ -90,7 +92,7 @@ def walk(shape: Sequence[Value], arrays: Sequence[Array]) -> Iterator[list[Point
     return nest(0, [array.pointer for array in arrays])
 
 
-def broadcast(x: Array, shape: Sequence[Value]) -> Array:
+def broadcast(x: Strided, shape: Sequence[Value]) -> Strided:
     """A view. The shapes must be known to agree."""
     if x.ndim == len(shape) and all(map(operator.is_, x.shape, shape)):
         return x
@@ -108,7 +110,7 @@ def _common_size(a: Value, b: Value) -> Value:
 
 def elementwise(
     function: Callable[..., Value], kind: Kind, operands: Sequence[Any], kinds: Sequence[Kind]
-) -> Scalar | Lazy:
+) -> Number | Lazy:
     """`function` of the operands' elements, which are converted to `kinds` first."""
     sources = [
         lazy(x, new) if isinstance(x, Shaped) and x.ndim else _filled(converted(item(x), new), new)
@@ -124,7 +126,7 @@ def elementwise(
         for axis in range(-max(x.ndim for x in sources), 0)
     )
     if not shape:
-        return Scalar(kind, element())
+        return Number(kind, element())
     leaves = tuple(leaf for x in sources for leaf in x.leaves)
     return Lazy(kind, shape, all(x.ordered for x in sources), leaves, element)
 
@@ -138,7 +140,7 @@ def lazy(x: Any, kind: Kind | None = None) -> Lazy:
     new = kind or numpy_kind(kind_of(x))
     if isinstance(x, Lazy):
         return replace(x, kind=new, element=lambda *values: cast(x.element(*values), new))
-    if isinstance(x, Array):
+    if isinstance(x, Strided):
         return Lazy(new, x.shape, x.ordered, (x,), lambda value: cast(value, new))
     return _filled(converted(x, new), new)
 
@@ -146,26 +148,26 @@ def lazy(x: Any, kind: Kind | None = None) -> Lazy:
 def item(x: Any) -> Any:
     """An array of rank 0 as a number. Anything else stays."""
     if isinstance(x, Shaped) and not x.ndim:
-        return Scalar(x.kind, load(stored(x).pointer, x.kind))
+        return Number(x.kind, load(stored(x).pointer, x.kind))
     return x
 
 
-def copy(x: Any, kind: Kind | None = None) -> Array:
+def copy(x: Any, kind: Kind | None = None) -> Strided:
     source = lazy(x, kind)
     _fill(result := empty(source.kind, source.shape, source.ordered), source)
     return result
 
 
-def stored(x: Any) -> Array:
-    return x if isinstance(x, Array) else copy(x)
+def stored(x: Any) -> Strided:
+    return x if isinstance(x, Strided) else copy(x)
 
 
-def dense(x: Any) -> Array:
-    return x if isinstance(x, Array) and x.dense else copy(x)
+def dense(x: Any) -> Strided:
+    return x if isinstance(x, Strided) and x.dense else copy(x)
 
 
 def check_writable(target: Any) -> None:
-    if not isinstance(target, Array):
+    if not isinstance(target, Strided):
         raise UnsupportedError(f"a write to {described(target)}")
     if not target.writable:
         raise UnsupportedError("a write to an input or a global, which is read-only; copy it")
@@ -178,7 +180,7 @@ def check_broadcasts(source: Shaped, shape: Sequence[Value]) -> None:
     require(every((a == b) | (a == 1) for a, b in pairs), _MISMATCH)
 
 
-def assign(target: Array, x: Any) -> None:
+def assign(target: Strided, x: Any) -> None:
     """All of `x` is read before any of `target` changes."""
     check_writable(target)
     check_broadcasts(source := lazy(x, target.kind), target.shape)
@@ -190,8 +192,8 @@ def assign(target: Array, x: Any) -> None:
             _fill(target, lazy(copy(source)))
 
 
-def _fill(target: Array, source: Lazy) -> None:
-    def run(shape: Sequence[Value], arrays: Sequence[Array]) -> None:
+def _fill(target: Strided, source: Lazy) -> None:
+    def run(shape: Sequence[Value], arrays: Sequence[Strided]) -> None:
         for first, *places in walk(shape, arrays):
             values = map(load, places, (leaf.kind for leaf in source.leaves))
             store(first, source.element(*values))

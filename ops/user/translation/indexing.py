@@ -15,9 +15,9 @@ from onnx_ferry.ops.user.translation import arrays
 from onnx_ferry.ops.user.translation.arrays import ONE, ZERO, load, store, stored, walk
 from onnx_ferry.ops.user.translation.kernel import kernel, leave_to_numpy, require
 from onnx_ferry.ops.user.translation.objects import (
-    Array,
-    Scalar,
+    Number,
     Shaped,
+    Strided,
     UnsupportedError,
     described,
     letter,
@@ -62,7 +62,7 @@ def _axis_count(part: Any) -> int:
     return int(part is not None and part is not ...)
 
 
-def _select(x: Array, index: Any) -> tuple[Array, Array | None, bool]:
+def _select(x: Strided, index: Any) -> tuple[Strided, Strided | None, bool]:
     """A view, and whether it is one element. Arrays in `index` give an array of offsets too, which
     has the view's shape and is to be added to its places."""
     given = list(index) if isinstance(index, tuple) else [index]
@@ -77,7 +77,7 @@ def _select(x: Array, index: Any) -> tuple[Array, Array | None, bool]:
 
     axes, start, is_dense = iter(zip(x.shape, x.strides, strict=True)), x.pointer, x.dense
     kept: list[tuple[Value, Value]] = []
-    offsets: list[Array] = []
+    offsets: list[Strided] = []
     for part in given:
         if part is None:
             kept.append((ONE, ZERO))
@@ -97,9 +97,9 @@ def _select(x: Array, index: Any) -> tuple[Array, Array | None, bool]:
             is_dense &= not kept and part.step is None
             kept.append((count, stride * step))
 
-    def viewed(ordered: bool, dense: bool) -> Array:
+    def viewed(ordered: bool, dense: bool) -> Strided:
         shape, strides = (tuple(axis[side] for axis in kept) for side in (0, 1))
-        return Array(x.kind, shape, ordered, strides, start.address, x.owner, dense, x.writable)
+        return Strided(x.kind, shape, ordered, strides, start.address, x.owner, dense, x.writable)
 
     if not offsets:
         view = viewed(x.ordered or len(kept) < 2, is_dense and x.ordered)
@@ -113,12 +113,12 @@ def _select(x: Array, index: Any) -> tuple[Array, Array | None, bool]:
     return view, replace(total, shape=view.shape, strides=strides), False
 
 
-def _offsets(index: Shaped, axes: Sequence[tuple[Value, Value]]) -> Array:
+def _offsets(index: Shaped, axes: Sequence[tuple[Value, Value]]) -> Strided:
     shape, strides = (tuple(axis[side] for axis in axes) for side in (0, 1))
     if letter(index.kind) != "b":
 
         def offset(value: Value) -> Value:
-            return position(as_index(Scalar(index.kind, value)), shape[0]) * strides[0]
+            return position(as_index(Number(index.kind, value)), shape[0]) * strides[0]
 
         return stored(arrays.elementwise(offset, np.int64, [index], [index.kind]))
     require(arrays.equal(index.shape, shape), "IndexError: a boolean index has another shape")
@@ -131,10 +131,10 @@ def _offsets(index: Shaped, axes: Sequence[tuple[Value, Value]]) -> Array:
     return replace(result, shape=(count.get(),))
 
 
-def get(x: Shaped, index: Any) -> Scalar | Array:
+def get(x: Shaped, index: Any) -> Number | Strided:
     view, offsets, is_element = _select(stored(x), index)
     if offsets is None:
-        return Scalar(x.kind, load(view.pointer, x.kind)) if is_element else view
+        return Number(x.kind, load(view.pointer, x.kind)) if is_element else view
     result = arrays.empty(x.kind, view.shape, view.ordered)
     for target, source, offset in walk(view.shape, [result, view, offsets]):
         target[0] = source[offset[0]]
@@ -148,21 +148,21 @@ def put(x: Any, index: Any, new: Any) -> None:
         store(view.pointer, element(arrays.item(new), x.kind))
         return
     if not isinstance(new, Shaped):
-        new = Scalar(x.kind, element(new, x.kind))
+        new = Number(x.kind, element(new, x.kind))
     if offsets is not None:
         if not offsets.ordered:
             raise UnsupportedError("a write through a transposed array of indices")
         arrays.check_broadcasts(source := arrays.copy(new, x.kind), view.shape)
-        if isinstance(new, Array):
+        if isinstance(new, Strided):
             leave_to_numpy(new.owner == x.owner)
         operands = [view, offsets, arrays.broadcast(source, view.shape)]
         for target, offset, value in walk(view.shape, operands):
             target[offset[0]] = value[0]
         return
-    if isinstance(new, Array) and new.ndim == view.ndim == 1:  # NumPy copies these unbuffered.
+    if isinstance(new, Strided) and new.ndim == view.ndim == 1:  # NumPy copies these unbuffered.
         leave_to_numpy((new.owner == x.owner) & (new.strides[0] != view.strides[0]))
     is_done = variable(False)
-    if isinstance(new, Array) and (new.kind, new.ndim) == (x.kind, view.ndim):  # As after `+=`.
+    if isinstance(new, Strided) and (new.kind, new.ndim) == (x.kind, view.ndim):  # As after `+=`.
         first, second = ((a.pointer.word, *a.shape, *a.strides) for a in (new, view))
         is_done.set(arrays.equal(first, second))
     with when(~is_done):
@@ -183,13 +183,13 @@ def listed(x: Any) -> Sequence[Any]:
     return x if isinstance(x, (tuple, list)) else [x]
 
 
-def _array(a: Any) -> Array:
+def _array(a: Any) -> Strided:
     if not isinstance(a, Shaped):
         raise UnsupportedError(f"{described(a)} in place of an array")
     return stored(a)
 
 
-def transpose(a: Any, axes: Any = None) -> Array:
+def transpose(a: Any, axes: Any = None) -> Strided:
     x = _array(a)
     order = range(x.ndim)[::-1] if axes is None else known_axes(axes, x.ndim)
     if len(order) != x.ndim:
@@ -200,15 +200,15 @@ def transpose(a: Any, axes: Any = None) -> Array:
     return replace(x, shape=shape, strides=strides, ordered=False, dense=False)
 
 
-def flatten(a: Any, /) -> Array:
+def flatten(a: Any, /) -> Strided:
     return reshape(replace(arrays.copy(a), ordered=True), -1)
 
 
-def ravel(a: Any, /) -> Array:
+def ravel(a: Any, /) -> Strided:
     return reshape(a, -1)
 
 
-def reshape(a: Any, shape: Any, /) -> Array:
+def reshape(a: Any, shape: Any, /) -> Strided:
     x = _array(a)
     is_contiguous = x.dense and x.ordered
     if not is_contiguous:  # NumPy gives a view or a copy, which only a write could tell apart.
@@ -230,15 +230,15 @@ def take(a: Any, indices: Any, axis: Any = None) -> Any:
     result = get(x, (*[ALL] * known_axis(0 if axis is None else axis, x.ndim), indices))
     if letter(getattr(indices, "kind", int)) != "i":
         raise UnsupportedError("take with indices that are not signed integers")
-    return replace(arrays.copy(result), ordered=True) if isinstance(result, Array) else result
+    return replace(arrays.copy(result), ordered=True) if isinstance(result, Strided) else result
 
 
-def flatnonzero(a: Any, /) -> Array:
+def flatnonzero(a: Any, /) -> Strided:
     mask = flatten(arrays.lazy(a, np.bool_))
     return _offsets(mask, [(mask.shape[0], ONE)])
 
 
-def concatenate(items: Any, /, axis: Any = 0) -> Array:
+def concatenate(items: Any, /, axis: Any = 0) -> Strided:
     if not isinstance(items, (tuple, list)) or not all(isinstance(x, Shaped) for x in items):
         raise UnsupportedError("joining anything but a tuple or a list of arrays")
     kind = np.result_type(*(x.kind for x in items)).type
@@ -260,7 +260,7 @@ def expand_dims(a: Any, axis: Any) -> Any:
     return get(x, (*[ALL] * known_axis(axis, x.ndim + 1), None))
 
 
-def stack(items: Any, axis: Any = 0) -> Array:
+def stack(items: Any, axis: Any = 0) -> Strided:
     if not isinstance(items, (tuple, list)):
         raise UnsupportedError("joining anything but a tuple or a list of arrays")
     parts = [expand_dims(x, axis) for x in items]

@@ -23,12 +23,12 @@ from onnx_ferry.ops.user.translation import arrays, bytecode, library, prelude, 
 from onnx_ferry.ops.user.translation.bytecode import Routine, Step
 from onnx_ferry.ops.user.translation.kernel import kernel, require
 from onnx_ferry.ops.user.translation.objects import (
-    Array,
     Deferred,
+    Dynamic,
     Lazy,
     Message,
-    Scalar,
-    Staged,
+    Number,
+    Strided,
     UnsupportedError,
     described,
     is_known,
@@ -66,7 +66,9 @@ _Frames = list[dict[str, Any]]
 class Interpreter:
     """`finish` ends the kernel with a result. `global_array` stands for an array that is read."""
 
-    def __init__(self, finish: Callable[[Any], None], global_array: Callable[[Any], Array]) -> None:
+    def __init__(
+        self, finish: Callable[[Any], None], global_array: Callable[[Any], Strided]
+    ) -> None:
         self._finish, self._global_array = finish, global_array
         self._read = cache(bytecode.read)
         self._labels: dict[tuple[_Stack, str], tuple[str, list[str]]] = {}
@@ -115,8 +117,8 @@ class Interpreter:
     def _assign(self, place: _Place, frames: _Frames, result: Any) -> _Place:
         target = place.step.target
         is_temporary = target in place.routine.temporaries
-        if parts(result, sequences.Iterator) and not (
-            isinstance(result, sequences.Iterator) and (is_temporary or target.startswith("$phi"))
+        if parts(result, sequences.Cursor) and not (
+            isinstance(result, sequences.Cursor) and (is_temporary or target.startswith("$phi"))
         ):
             raise UnsupportedError("an iterator outside a for statement")
         is_fused = is_temporary and isinstance(result, (Lazy, Deferred))
@@ -165,7 +167,7 @@ class Interpreter:
     ) -> None:
         if any(place.routine.function is function for place in stack):
             raise UnsupportedError("recursion")
-        if parts((arguments, keywords), sequences.Iterator):
+        if parts((arguments, keywords), sequences.Cursor):
             raise UnsupportedError("an iterator outside a for statement")
         routine = self._read(function)
         signature = inspect.signature(function, follow_wrapped=False)
@@ -214,8 +216,8 @@ class Interpreter:
             # A number stays a constant until it turns out to differ between two ways here.
             first = self._first_seen.setdefault((stack, name), signature := _signature(x))
             if first != signature or name in stack[-1].routine.counters:
-                variables[name] = mapped(x, _variable, Staged)
-        frames = mapped(_computed([*frames[:-1], variables]), _bounded, Scalar)
+                variables[name] = mapped(x, _variable, Dynamic)
+        frames = mapped(_computed([*frames[:-1], variables]), _bounded, Number)
         kernel().end_step(frames)
         function, values = current_function(), parts(frames, Value)
         if (key := (stack, _signature(frames))) not in self._labels:
@@ -236,7 +238,7 @@ def _live(variables: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
 
 def _computed(x: Any) -> Any:
     return mapped(
-        x, lambda part: arrays.stored(part) if isinstance(part, Lazy) else part, (Lazy, Array)
+        x, lambda part: arrays.stored(part) if isinstance(part, Lazy) else part, (Lazy, Strided)
     )
 
 
@@ -245,7 +247,7 @@ def _variable(x: Any) -> Any:
 
 
 def _bounded(x: Any) -> Any:
-    return replace(x, value=scalars.bounded(x.value)) if isinstance(x, Scalar) else x
+    return replace(x, value=scalars.bounded(x.value)) if isinstance(x, Number) else x
 
 
 def _signature(x: Any) -> str:
@@ -278,7 +280,7 @@ def _raise(exception: Any) -> None:
     def template(x: Any) -> str:
         if isinstance(x, Message):
             return "".join(map(template, x.parts))
-        if not isinstance(x, Scalar):
+        if not isinstance(x, Number):
             return (str(x) if is_known(x) else "...").replace("%", "%%")
         kind = x.value.type.kind
         numbers.append(x.value.to(f64 if kind == "f" else i64))

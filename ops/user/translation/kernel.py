@@ -15,10 +15,10 @@ from onnx_ferry.ops.compiler.functions import (
     subroutine,
 )
 from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, Record, stack, string
-from onnx_ferry.ops.compiler.types import i64
+from onnx_ferry.ops.compiler.types import address, i64
 from onnx_ferry.ops.compiler.values import Value, as_value, variable
 from onnx_ferry.ops.kernels.abi import MESSAGE_BYTES, words
-from onnx_ferry.ops.user.translation.objects import Array, UnsupportedError, parts
+from onnx_ferry.ops.user.translation.objects import Strided, UnsupportedError, parts
 
 HEAP: Final = words("newest", "output", "output_size", "lent")
 """Each allocation begins with the address of the one before. The host's output serves as one while
@@ -39,6 +39,7 @@ class Kernel:
     """NumPy's own that it calls, by ufunc and types. Each is two callees: code and data."""
     line: int = 0
     _troubled: Value = field(default_factory=lambda: variable(False))
+    _scratch: dict[tuple[str, int], str] = field(default_factory=dict)
     _trouble: str = ""
     _allocated: bool = False
 
@@ -72,13 +73,19 @@ class Kernel:
             data.set(owner)
         return data.get(), owner
 
+    def scratch(self, role: str, count: int) -> Pointer:
+        """Words for one call's arguments. Calls share them, so that the stack stays small."""
+        if (role, count) not in self._scratch:
+            self._scratch[role, count] = stack(i64, count).address.name
+        return Pointer(Value(address, self._scratch[role, count]), i64)
+
     def end_step(self, live: object) -> None:
         """Make the checks that were noted, and free every array that is not in `live`."""
         if self._trouble:
             require(~self._troubled, self._trouble)
         if self._allocated:
-            owners = [x.owner for x in parts(live, Array)]
-            kept = stack(i64, len(owners))
+            owners = [x.owner for x in parts(live, Strided)]
+            kept = self.scratch("owners", len(owners))
             for index, owner in enumerate(owners):
                 kept[index] = owner
             sweep(self.heap, kept, as_value(len(owners)))

@@ -28,12 +28,12 @@ from onnx_ferry.ops.user.translation.kernel import kernel, require
 from onnx_ferry.ops.user.translation.objects import (
     NUMPY_KINDS,
     PYTHON_KINDS,
-    Array,
     Deferred,
     Kind,
     Message,
-    Scalar,
+    Number,
     Shaped,
+    Strided,
     UnsupportedError,
     described,
     is_known,
@@ -96,7 +96,7 @@ def _operate_on_tuples(function: _Function, a: tuple[Any, ...], b: tuple[Any, ..
         return a + b
     if function not in (operator.eq, operator.ne):
         raise UnsupportedError(f"{function.__name__} of tuples")
-    same = len(a) == len(b) and Scalar(bool, arrays.every(map(_is_equal, a, b)))
+    same = len(a) == len(b) and Number(bool, arrays.every(map(_is_equal, a, b)))
     return same if function is operator.eq else _negated(same)
 
 
@@ -111,7 +111,7 @@ def _contains(items: Any, x: Any) -> Any:
         return x in items
     if not isinstance(items, (tuple, list)):
         raise UnsupportedError(f"looking in {described(items)}")
-    return Scalar(bool, ~arrays.every(~_is_equal(x, item) for item in items))
+    return Number(bool, ~arrays.every(~_is_equal(x, item) for item in items))
 
 
 def _update(function: _Function, target: Any, operand: Any) -> Any:
@@ -133,7 +133,7 @@ def truth(x: Any) -> Value:
 
 
 def _negated(x: Any) -> Any:
-    return not x if is_known(x) else Scalar(bool, ~truth(x))
+    return not x if is_known(x) else Number(bool, ~truth(x))
 
 
 def _is(a: Any, b: Any) -> bool:
@@ -142,13 +142,13 @@ def _is(a: Any, b: Any) -> bool:
     return a is b
 
 
-def _only_element(a: Any) -> Scalar:
+def _only_element(a: Any) -> Number:
     x = arrays.stored(a)
     require(arrays.product(x.shape) == 1, "ValueError: the array has not just one element")
-    return Scalar(x.kind, arrays.load(x.pointer, x.kind))
+    return Number(x.kind, arrays.load(x.pointer, x.kind))
 
 
-def _flat(x: Array) -> Array:
+def _flat(x: Strided) -> Strided:
     if not (x.dense and x.ordered):
         raise UnsupportedError("flat of an array that may not be contiguous")
     return indexing.reshape(x, -1)
@@ -160,7 +160,7 @@ def _unflat(x: Any) -> Any:
 
 
 def _indexed(x: Any, index: Any) -> tuple[Any, Any]:
-    return _unflat(x), Scalar(int, scalars.as_index(index)) if isinstance(x, Deferred) else index
+    return _unflat(x), Number(int, scalars.as_index(index)) if isinstance(x, Deferred) else index
 
 
 def _get(x: Any, index: Any) -> Any:
@@ -187,19 +187,19 @@ def _folded(function: _Function, staged: _Function) -> _Function:
     return lambda *x: function(*x) if is_known(x) else staged(*map(arrays.item, x))
 
 
-def _whole(rounding: str, x: Any) -> Scalar:
+def _whole(rounding: str, x: Any) -> Number:
     if kind_of(x) not in PYTHON_KINDS and letter(kind_of(x)) != "f":
         raise UnsupportedError(f"rounding {described(x)}")
     return scalars.to_int(x, rounding)
 
 
-def _classified(ufunc: np.ufunc, x: Any) -> Scalar:
-    return Scalar(bool, ufuncs.apply(ufunc, scalars.to_float(x)).value)
+def _classified(ufunc: np.ufunc, x: Any) -> Number:
+    return Number(bool, ufuncs.apply(ufunc, scalars.to_float(x)).value)
 
 
 def _construct(kind: Kind, x: Any, /) -> Any:
     if is_number(x) or (isinstance(x, Shaped) and not x.ndim):
-        return Scalar(kind, scalars.converted(arrays.item(x), kind))
+        return Number(kind, scalars.converted(arrays.item(x), kind))
     return _as_array(x, kind)
 
 
@@ -218,7 +218,7 @@ def _as_array(x: Any, /, dtype: Any = None) -> Any:
     return result
 
 
-def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Array:
+def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Strided:
     kind = numpy_kind(kind_of(fill_value) if dtype is None else dtype)
     result = arrays.empty(kind, [scalars.as_index(size) for size in indexing.listed(shape)])
     if fill_value is not None:
@@ -226,17 +226,17 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Array:
     return result
 
 
-def _blank(number: int | None, shape: Any, dtype: Any = None) -> Array:
+def _blank(number: int | None, shape: Any, dtype: Any = None) -> Strided:
     return _full(shape, number, float if dtype is None else dtype)
 
 
-def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> Array:
+def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> Strided:
     x = arrays.lazy(a)
     result = _full(_ATTRIBUTES["shape"](x), fill_value, x.kind if dtype is None else dtype)
     return replace(result, ordered=x.ordered)
 
 
-def _arange(*ends: Any, dtype: Any = np.int64) -> Array:
+def _arange(*ends: Any, dtype: Any = np.int64) -> Strided:
     if any(kind_of(x) not in (int, np.int64) for x in ends) or numpy_kind(dtype) is np.bool_:
         raise UnsupportedError("arange of anything but Python's integers and int64")
     steps, kind = sequences.make_range(*ends), numpy_kind(dtype)
@@ -246,7 +246,7 @@ def _arange(*ends: Any, dtype: Any = np.int64) -> Array:
     result = arrays.empty(kind, [sequences.length(steps)])
     for index in loop(steps.count, widen=True):
         result.pointer[index] = scalars.converted(
-            Scalar(int, steps.start + index * steps.step), kind
+            Number(int, steps.start + index * steps.step), kind
         )
     return result
 
@@ -263,13 +263,13 @@ def _view(a: Any, dtype: Any, /) -> Any:
         raise UnsupportedError("a view as a type of another size")
     if isinstance(a, Shaped):
         return replace(arrays.stored(a), kind=kind)
-    return Scalar(kind, scalars.scalar(a).value.view(register(kind)))
+    return Number(kind, scalars.scalar(a).value.view(register(kind)))
 
 
-def _python_number(a: Any, /) -> Scalar:
+def _python_number(a: Any, /) -> Number:
     x = _only_element(a)
     if letter(x.kind) == "b":
-        return Scalar(bool, x.value)
+        return Number(bool, x.value)
     return scalars.to_float(x) if letter(x.kind) == "f" else scalars.to_int(x)
 
 
@@ -300,9 +300,9 @@ FUNCTIONS: Final[dict[Any, _Function]] = {
     zip: sequences.zipped,
     enumerate: sequences.enumerated,
     reversed: sequences.backwards,
-    len: lambda x: len(x) if isinstance(x, (tuple, list)) else Scalar(int, sequences.length(x)),
+    len: lambda x: len(x) if isinstance(x, (tuple, list)) else Number(int, sequences.length(x)),
     str: lambda x: Message((x,)),
-    bool: lambda x: bool(x) if is_known(x) else Scalar(bool, truth(x)),
+    bool: lambda x: bool(x) if is_known(x) else Number(bool, truth(x)),
     int: _folded(int, scalars.to_int),
     float: _folded(float, scalars.to_float),
     round: lambda x: _whole("rint", x),
@@ -377,8 +377,8 @@ _METHODS: Final[dict[str, _Function]] = {
 _ATTRIBUTES: Final[dict[str, _Function]] = {
     "dtype": lambda x: np.dtype(x.kind),
     "ndim": lambda x: x.ndim,
-    "shape": lambda x: tuple(Scalar(int, size) for size in x.shape),
-    "size": lambda x: Scalar(int, arrays.product(x.shape)),
+    "shape": lambda x: tuple(Number(int, size) for size in x.shape),
+    "size": lambda x: Number(int, arrays.product(x.shape)),
 }
 
 

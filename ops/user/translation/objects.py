@@ -36,19 +36,19 @@ class UnsupportedError(FerryError):
         return self
 
 
-class Staged:
+class Dynamic:
     """An object with parts that exist only as the kernel runs."""
 
 
 @dataclass(frozen=True, eq=False)
-class Scalar(Staged):
+class Number(Dynamic):
     kind: Kind
     value: Value
     """A Python integer has 64, 128 or 256 bits."""
 
 
 @dataclass(frozen=True, eq=False)
-class Shaped(Staged):
+class Shaped(Dynamic):
     kind: Kind
     shape: tuple[Value, ...]
     ordered: bool
@@ -60,7 +60,7 @@ class Shaped(Staged):
 
 
 @dataclass(frozen=True, eq=False)
-class Array(Shaped):
+class Strided(Shaped):
     strides: tuple[Value, ...]
     """In elements."""
     data: Value
@@ -79,13 +79,13 @@ class Array(Shaped):
 class Lazy(Shaped):
     """An array that is not computed yet, so that a whole expression becomes one loop."""
 
-    leaves: tuple[Array, ...]
+    leaves: tuple[Strided, ...]
     element: Callable[..., Value]
     """Given an element of each leaf."""
 
 
 @dataclass(frozen=True, eq=False)
-class Message(Staged):
+class Message(Dynamic):
     """A string or an exception, of which a function can only make an error."""
 
     parts: tuple[Any, ...]
@@ -93,7 +93,7 @@ class Message(Staged):
 
 
 @dataclass(frozen=True, eq=False)
-class Deferred(Staged):
+class Deferred(Dynamic):
     """`function` with its first arguments: a method, or a call that the interpreter must make."""
 
     function: Callable[..., Any]
@@ -108,7 +108,7 @@ def numpy_kind(dtype: Any) -> Kind:
 
 
 def kind_of(x: Any) -> Kind:
-    if isinstance(x, (Scalar, Shaped)):
+    if isinstance(x, (Number, Shaped)):
         return x.kind
     if not is_number(x):
         raise UnsupportedError(f"{described(x)} in place of a number or an array")
@@ -125,13 +125,13 @@ def register(kind: Kind) -> Type:
 
 
 def is_number(x: Any) -> bool:
-    return type(x) in PYTHON_KINDS or isinstance(x, (Scalar, np.number, np.bool_))
+    return type(x) in PYTHON_KINDS or isinstance(x, (Number, np.number, np.bool_))
 
 
 def described(x: Any) -> str:
     if isinstance(x, Shaped):
         return f"an array of {x.kind.__name__} and rank {x.ndim}"
-    if isinstance(x, Scalar):
+    if isinstance(x, Number):
         return f"a variable {x.kind.__name__}"
     return str(getattr(x, "__name__", None) or f"a {type(x).__name__}")
 
@@ -148,7 +148,7 @@ def mapped(x: Any, change: Callable[[Any], Any], whole: Any = ()) -> Any:
         return {name: mapped(item, change, whole) for name, item in x.items()}
     if isinstance(x, slice):
         return slice(*mapped((x.start, x.stop, x.step), change, whole))
-    if isinstance(x, Staged):
+    if isinstance(x, Dynamic):
         return dataclasses.replace(x, **mapped(vars(x), change, whole))  # type: ignore[type-var]
     return change(x)
 
@@ -161,4 +161,4 @@ def parts(x: Any, kind: Any) -> list[Any]:
 
 
 def is_known(x: Any) -> bool:
-    return not parts(x, Staged)
+    return not parts(x, Dynamic)

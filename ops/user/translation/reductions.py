@@ -19,9 +19,9 @@ from onnx_ferry.ops.user.translation import arrays, indexing, ufuncs
 from onnx_ferry.ops.user.translation.arrays import ONE, load, product, store
 from onnx_ferry.ops.user.translation.kernel import approximate, kernel, leave_to_numpy, require
 from onnx_ferry.ops.user.translation.objects import (
-    Array,
     Kind,
-    Scalar,
+    Number,
+    Strided,
     UnsupportedError,
     letter,
     numpy_kind,
@@ -44,8 +44,8 @@ def _axes(axis: Any, rank: int) -> list[int]:
 
 
 def _reduce(
-    x: Array, axis: Any, keepdims: Any, kind: Kind, run: Callable[[Array], Value]
-) -> Scalar | Array:
+    x: Strided, axis: Any, keepdims: Any, kind: Kind, run: Callable[[Strided], Value]
+) -> Number | Strided:
     """`run` is given each row along the axes."""
     if type(keepdims) is not bool:
         raise UnsupportedError("keepdims that is not a constant bool")
@@ -61,7 +61,7 @@ def _reduce(
     count = product(source.shape[start:end])
     rows = replace(source, shape=(count,), strides=(inner,))
     if not shape:
-        return Scalar(kind, run(rows))
+        return Number(kind, run(rows))
     result = arrays.empty(kind, shape, x.ordered)
     for i in loop(outer):
         for j in loop(inner):
@@ -70,7 +70,7 @@ def _reduce(
     return result
 
 
-def _fold(combine: _Combine, kind: Kind, initial: int | None, row: Array) -> Value:
+def _fold(combine: _Combine, kind: Kind, initial: int | None, row: Strided) -> Value:
     first = load(row.pointer, row.kind) if initial is None else initial
     result = variable(first, register(kind))
     for (place,) in arrays.walk(row.shape, [row]):
@@ -96,7 +96,7 @@ def _pairwise(start: Pointer, count: Value) -> Value:
     return result.get()
 
 
-def _float_sum(row: Array) -> Value:
+def _float_sum(row: Strided) -> Value:
     result = variable(0, register(row.kind))
     with when(row.strides[0] == 1):
         for start in loop(0, row.shape[0], _BUFFER):
@@ -106,7 +106,7 @@ def _float_sum(row: Array) -> Value:
     return result.get()
 
 
-def _accumulator(function: Callable[..., Any], x: Array) -> Kind:
+def _accumulator(function: Callable[..., Any], x: Strided) -> Kind:
     return numpy_kind(function(np.ones(1, x.kind)).dtype)
 
 
@@ -130,7 +130,7 @@ def logical(function: Any, a: Any, /, axis: Any = None, *, keepdims: Any = False
     return _reduce(arrays.stored(a), axis, keepdims, np.bool_, run)
 
 
-def _filled(a: Any, axis: Any) -> Array:
+def _filled(a: Any, axis: Any) -> Strided:
     x = arrays.stored(a)
     count = product(x.shape[i] for i in _axes(axis, x.ndim))
     require(count > 0, "ValueError: a zero-size array has no largest or least element")
@@ -138,7 +138,7 @@ def _filled(a: Any, axis: Any) -> Array:
 
 
 def extreme(pick: _Combine, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Any:
-    def run(row: Array) -> Value:
+    def run(row: Strided) -> Value:
         best = _fold(pick, row.kind, None, row)
         if letter(row.kind) == "f" and kernel().exact:
             with when(best == 0):
@@ -151,7 +151,7 @@ def extreme(pick: _Combine, a: Any, /, axis: Any = None, *, keepdims: Any = Fals
 
 
 def extreme_index(beats: _Combine, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Any:
-    def run(row: Array) -> Value:
+    def run(row: Strided) -> Value:
         best, found = variable(load(row.pointer, row.kind)), variable(0)
         for index in loop(row.shape[0]):
             value = load(row.pointer + index * row.strides[0], row.kind)
@@ -163,11 +163,11 @@ def extreme_index(beats: _Combine, a: Any, /, axis: Any = None, *, keepdims: Any
     if isinstance(axis, tuple):
         raise UnsupportedError("a tuple of axes")
     result = _reduce(_filled(a, axis), axis, keepdims, np.int64, run)
-    return replace(result, ordered=True) if isinstance(result, Array) else result
+    return replace(result, ordered=True) if isinstance(result, Strided) else result
 
 
 def _divided(total: Any, count: Value) -> Any:
-    quotient = ufuncs.apply(np.divide, total, Scalar(np.int64, count))
+    quotient = ufuncs.apply(np.divide, total, Number(np.int64, count))
     return arrays.elementwise(lambda value: value, total.kind, [quotient], [total.kind])
 
 
@@ -178,7 +178,7 @@ def mean(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
         x = replace(arrays.copy(x, np.float64), ordered=True)
         leave_to_numpy(arithmetic(np.sum, ufuncs.apply(np.absolute, x)).value >= 2.0**53)
     result = _divided(arithmetic(np.sum, x, axis, keepdims=keepdims), count)
-    return result if isinstance(result, Scalar) else replace(result, ordered=ordered)
+    return result if isinstance(result, Number) else replace(result, ordered=ordered)
 
 
 def variance(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
@@ -188,7 +188,7 @@ def variance(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) 
     return _divided(arithmetic(np.sum, squares, axis, keepdims=keepdims), maximum(count, 0))
 
 
-def running(function: Any, a: Any, /, axis: Any = None) -> Array:
+def running(function: Any, a: Any, /, axis: Any = None) -> Strided:
     """`np.cumsum` or `np.cumprod`."""
     x = arrays.dense(a)
     kind, combine = (

@@ -16,7 +16,7 @@ from onnx_ferry.ops.user.translation.kernel import kernel, require
 from onnx_ferry.ops.user.translation.objects import (
     PYTHON_KINDS,
     Kind,
-    Scalar,
+    Number,
     UnsupportedError,
     described,
     is_number,
@@ -32,16 +32,16 @@ _TOO_LARGE: Final = "OverflowError: an integer is too large"
 _BY_ZERO: Final = "ZeroDivisionError: division by zero"
 
 
-def scalar(x: Any) -> Scalar:
+def scalar(x: Any) -> Number:
     if not is_number(x):
         raise UnsupportedError(f"{described(x)} in place of a number")
-    if isinstance(x, Scalar):
+    if isinstance(x, Number):
         return x
     if (kind := kind_of(x)) is not int:
-        return Scalar(kind, constant(x if kind in PYTHON_KINDS else x.item(), register(kind)))
+        return Number(kind, constant(x if kind in PYTHON_KINDS else x.item(), register(kind)))
     for type in (i64, i128, i256):
         if type.limits[0] <= x <= type.limits[1]:
-            return Scalar(int, constant(x, type))
+            return Number(int, constant(x, type))
     raise UnsupportedError("an integer of over 255 bits")
 
 
@@ -89,20 +89,20 @@ def element(x: Any, kind: Kind) -> Value:
     return converted(x, kind)
 
 
-def to_int(x: Any, rounding: str = "trunc") -> Scalar:
+def to_int(x: Any, rounding: str = "trunc") -> Number:
     value = scalar(x).value
     if value.type.kind == "f":
-        return Scalar(int, cast(lanewise(rounding, value), np.int64))
+        return Number(int, cast(lanewise(rounding, value), np.int64))
     is_wide = value.type == u64 or value.type.bits > 64
-    return Scalar(int, value.to(Type("i", max(value.type.bits, 128)) if is_wide else i64))
+    return Number(int, value.to(Type("i", max(value.type.bits, 128)) if is_wide else i64))
 
 
-def to_float(x: Any) -> Scalar:
-    return Scalar(float, converted(x, float))
+def to_float(x: Any) -> Number:
+    return Number(float, converted(x, float))
 
 
 def _float(x: Any, exactly: bool) -> Value:
-    if not isinstance(x, Scalar):
+    if not isinstance(x, Number):
         require(not exactly or float(x) == x, _TOO_LARGE)
         return as_value(float(x))
     if exactly and x.kind is int:
@@ -140,16 +140,16 @@ def is_finite(value: Value) -> Value:
     return abs(value) < math.inf
 
 
-def math_function(name: str, *arguments: Any) -> Scalar:
+def math_function(name: str, *arguments: Any) -> Number:
     """One for which Python calls the C library's, and raises at a pole or outside the domain."""
     values = [to_float(x).value for x in arguments]
     result = lanewise(name, *values) if name == "sqrt" else c_math(name, *values)
     is_passed_on = select(result != result, values[0] != values[0], result == values[0])
     require(is_finite(result) | is_passed_on, "ValueError: math domain or range error")
-    return Scalar(float, result)
+    return Number(float, result)
 
 
-def python_operation(function: Callable[..., Any], *operands: Any) -> Scalar:
+def python_operation(function: Callable[..., Any], *operands: Any) -> Number:
     """One of `operator`'s functions, on Python's own numbers."""
     kinds = set(map(kind_of, operands))
     if function is operator.pow:
@@ -157,16 +157,16 @@ def python_operation(function: Callable[..., Any], *operands: Any) -> Scalar:
     if float in kinds or function is operator.truediv:
         return _float_operation(function, kinds, *operands)
     if kinds == {bool} and function in _BITWISE:
-        return Scalar(bool, function(*(scalar(x).value for x in operands)))
+        return Number(bool, function(*(scalar(x).value for x in operands)))
     if len(operands) == 2:
         return _int_operation(function, *operands)
     value = to_int(*operands).value
     if function in (operator.neg, operator.abs):
         require(value != value.type.limits[0], _TOO_LARGE)
-    return Scalar(int, value if function is operator.pos else function(value))
+    return Number(int, value if function is operator.pos else function(value))
 
 
-def _float_operation(function: Callable[..., Any], kinds: set[Kind], *operands: Any) -> Scalar:
+def _float_operation(function: Callable[..., Any], kinds: set[Kind], *operands: Any) -> Number:
     # Python compares an integer with a float, and divides two integers, without rounding them.
     last = operands[-1]
     is_scaling = type(last) is int and last.bit_count() == 1
@@ -175,33 +175,33 @@ def _float_operation(function: Callable[..., Any], kinds: set[Kind], *operands: 
     if function in (operator.truediv, operator.floordiv, operator.mod):
         require(values[1] != 0, _BY_ZERO)
     if function in (operator.floordiv, operator.mod):
-        return Scalar(float, floor_divmod(*values)[function is operator.mod])
+        return Number(float, floor_divmod(*values)[function is operator.mod])
     result = values[0] if function is operator.pos else function(*values)
-    return Scalar(bool if function in COMPARISONS else float, result)
+    return Number(bool if function in COMPARISONS else float, result)
 
 
-def _int_operation(function: Callable[..., Any], left: Any, right: Any) -> Scalar:
+def _int_operation(function: Callable[..., Any], left: Any, right: Any) -> Number:
     a, b = to_int(left).value, to_int(right).value
     common = Type("i", max(a.type.bits, b.type.bits))
     if function in COMPARISONS:
-        return Scalar(bool, function(a.to(common), b.to(common)))
+        return Number(bool, function(a.to(common), b.to(common)))
     if function in _BITWISE:
         masks = [scalar(x).value.type for x in (left, right) if type(x) is int and x >= 0]
         result = function(a.to(common), b.to(common))
-        return Scalar(int, result.to(masks[0]) if masks and function is operator.and_ else result)
+        return Number(int, result.to(masks[0]) if masks and function is operator.and_ else result)
     if function in (operator.lshift, operator.rshift):
         require(b >= 0, "ValueError: negative shift count")
         if function is operator.rshift:
-            return Scalar(int, a >> minimum(b, a.type.bits - 1).to(a.type))
+            return Number(int, a >> minimum(b, a.type.bits - 1).to(a.type))
         require(b <= 128, _TOO_LARGE)
-        return Scalar(int, bounded(a).to(i256) << b.to(i256))
+        return Number(int, bounded(a).to(i256) << b.to(i256))
     if function in (operator.floordiv, operator.mod):
-        return Scalar(int, _divided(a, b, function))
+        return Number(int, _divided(a, b, function))
     a, b = bounded(a), bounded(b)
     result = function(*(x.to(i128 if common == i64 else i256) for x in (a, b)))
     # A counter stays in one register, while a hash's product may take four.
     is_counting = common == i64 and function is not operator.mul
-    return Scalar(int, narrowed(result, i64) if is_counting else result)
+    return Number(int, narrowed(result, i64) if is_counting else result)
 
 
 def bounded(value: Value) -> Value:

@@ -14,9 +14,9 @@ from onnx_ferry.ops.user.translation import arrays, indexing
 from onnx_ferry.ops.user.translation.arrays import ONE, ZERO
 from onnx_ferry.ops.user.translation.kernel import require
 from onnx_ferry.ops.user.translation.objects import (
-    Scalar,
+    Dynamic,
+    Number,
     Shaped,
-    Staged,
     UnsupportedError,
     described,
     is_known,
@@ -25,7 +25,7 @@ from onnx_ferry.ops.user.translation.scalars import as_index, i256, scalar
 
 
 @dataclass(frozen=True, eq=False)
-class Range(Staged):
+class Range(Dynamic):
     start: Value
     step: Value
     count: Value
@@ -33,7 +33,7 @@ class Range(Staged):
 
 
 @dataclass(frozen=True, eq=False)
-class Iterator(Staged):
+class Cursor(Dynamic):
     """Over one source, or over several side by side. Using it up changes it, so it may have no
     name: a second reference would not see that."""
 
@@ -48,28 +48,28 @@ def make_range(*arguments: Any) -> Range:
     return Range(start, step, indexing.step_count(start, stop, step))
 
 
-def iterate(x: Any, /) -> Iterator:
-    if isinstance(x, Iterator):
+def iterate(x: Any, /) -> Cursor:
+    if isinstance(x, Cursor):
         return x
     length(x)
-    return Iterator((arrays.stored(x) if isinstance(x, Shaped) else x,), False, ZERO)
+    return Cursor((arrays.stored(x) if isinstance(x, Shaped) else x,), False, ZERO)
 
 
-def zipped(*sources: Any, strict: Any = False) -> Iterator:
-    result = Iterator(tuple(map(iterate, sources)), True, ZERO)
+def zipped(*sources: Any, strict: Any = False) -> Cursor:
+    result = Cursor(tuple(map(iterate, sources)), True, ZERO)
     if strict is not False:
         lengths = [maximum(_remaining(x), 0) for x in result.sources]
         require(arrays.equal(lengths[1:], lengths[:-1]), "ValueError: zip's arguments differ")
     return result
 
 
-def enumerated(x: Any, /, start: Any = 0) -> Iterator:
+def enumerated(x: Any, /, start: Any = 0) -> Cursor:
     first = as_index(start)
     require(first < 2**62, "OverflowError: an integer is too large")
     return zipped(Range(first, ONE, as_value(2**62)), x)
 
 
-def backwards(x: Any, /) -> Iterator:
+def backwards(x: Any, /) -> Cursor:
     if isinstance(x, Range):
         return iterate(Range(x.start + (x.count - 1) * x.step, -x.step, x.count))
     return iterate(indexing.get(x, slice(None, None, -1)) if isinstance(x, Shaped) else x[::-1])
@@ -85,17 +85,17 @@ def length(x: Any) -> Value:
     raise UnsupportedError(f"{described(x)} as a sequence")
 
 
-def has_next(x: Iterator) -> Value:
+def has_next(x: Cursor) -> Value:
     return x.position < _remaining(x)
 
 
-def advance(x: Iterator) -> tuple[Any, Iterator]:
+def advance(x: Cursor) -> tuple[Any, Cursor]:
     return _item(x, x.position), replace(x, position=_sum(x.position, ONE))
 
 
 def is_empty(x: Any) -> bool:
     """Whether that is known already."""
-    return any(map(is_empty, x.sources)) if isinstance(x, Iterator) else x in ((), [])
+    return any(map(is_empty, x.sources)) if isinstance(x, Cursor) else x in ((), [])
 
 
 def _sum(a: Value, b: Value) -> Value:
@@ -104,18 +104,18 @@ def _sum(a: Value, b: Value) -> Value:
 
 
 def _remaining(x: Any) -> Value:
-    if isinstance(x, Iterator):
+    if isinstance(x, Cursor):
         return minimum(*map(_remaining, x.sources))
     return x.count if isinstance(x, Range) else length(x)
 
 
 def _item(x: Any, index: Value) -> Any:
-    if isinstance(x, Iterator):
+    if isinstance(x, Cursor):
         items = tuple(_item(source, index) for source in x.sources)
         return items if x.is_zip else items[0]
     if isinstance(x, Range):
-        return Scalar(int, _sum(x.start, index * x.step))
-    return indexing.get(x, Scalar(int, index)) if isinstance(x, Shaped) else pick(x, index)
+        return Number(int, _sum(x.start, index * x.step))
+    return indexing.get(x, Number(int, index)) if isinstance(x, Shaped) else pick(x, index)
 
 
 def pick(items: Any, index: Value) -> Any:
@@ -130,11 +130,11 @@ def pick(items: Any, index: Value) -> Any:
         and numbers[0].kind in (int, float)
         and (known := np.array(items)).dtype == numbers[0].kind
     ):
-        return Scalar(numbers[0].kind, table(known)[index])
+        return Number(numbers[0].kind, table(known)[index])
     is_mixed = len({x.value.type for x in numbers}) > 1
     values = [x.value.to(i256) if is_mixed else x.value for x in numbers]
     chosen = reduce(lambda a, i: select(index == i, values[i], a), range(len(values)), values[0])
-    return Scalar(numbers[0].kind, chosen)
+    return Number(numbers[0].kind, chosen)
 
 
 def unpack(x: Any, count: int) -> tuple[Any, ...]:

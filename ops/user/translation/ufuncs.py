@@ -11,7 +11,7 @@ import numpy as np
 from onnx_ferry.ops.compiler.control import while_
 from onnx_ferry.ops.compiler.functions import call_void
 from onnx_ferry.ops.compiler.intrinsics import lanewise
-from onnx_ferry.ops.compiler.memory import Pointer, stack
+from onnx_ferry.ops.compiler.memory import Pointer
 from onnx_ferry.ops.compiler.types import Type, boolean, f64, i64
 from onnx_ferry.ops.compiler.values import Value, select, variable
 from onnx_ferry.ops.kernels import elementary
@@ -20,11 +20,11 @@ from onnx_ferry.ops.user.translation.arrays import elementwise
 from onnx_ferry.ops.user.translation.kernel import kernel, leave_to_numpy
 from onnx_ferry.ops.user.translation.objects import (
     PYTHON_KINDS,
-    Array,
     Kind,
     Lazy,
-    Scalar,
+    Number,
     Shaped,
+    Strided,
     UnsupportedError,
     kind_of,
     letter,
@@ -132,7 +132,7 @@ def apply(ufunc: np.ufunc, /, *operands: Any) -> Any:
         raise UnsupportedError(f"{ufunc.__name__} with an output")
     if all(kind_of(x) in PYTHON_KINDS for x in operands):
         own = [numpy_kind(kind_of(x)) for x in operands]
-        operands = tuple(map(Scalar, own, map(scalars.converted, operands, own)))
+        operands = tuple(map(Number, own, map(scalars.converted, operands, own)))
     if ufunc in COMPARISONS and all(letter(kind_of(x)) in "iu" for x in operands):
         return _compare_integers(COMPARISONS[ufunc], *operands)
     *kinds, kind = map(numpy_kind, ufunc.resolve_dtypes((*map(operand_type, operands), None)))
@@ -183,29 +183,31 @@ def power(base: Any, exponent: Any) -> Any:
 def _numpys_loop(ufunc: np.ufunc, kind: Kind, operands: tuple[Any, ...]) -> Any:
     """Call the machine code that NumPy would."""
     for x in operands:
-        if isinstance(x, Array) and not x.dense:  # NumPy may turn to other code for these.
+        if isinstance(x, Strided) and not x.dense:  # NumPy may turn to other code for these.
             leave_to_numpy(~arrays.every(stride >= 0 for stride in x.strides))
     operands = tuple(map(arrays.item, operands))
     whole = elementwise(lambda *values: values[0], kind, operands, [kind] * len(operands))
-    type, count = register(kind), arrays.ONE
+    type, count, numbers = register(kind), arrays.ONE, kernel().scratch("numbers", 3)
     if isinstance(whole, Shaped):
         count = arrays.product(whole.shape)
         is_fresh = len(operands) == 1 and isinstance(operands[0], Lazy)  # Then it runs in place.
         result = arrays.copy(whole) if is_fresh else arrays.empty(kind, whole.shape, whole.ordered)
         operands = (result,) if is_fresh else operands
 
-    def place(x: Any) -> tuple[Pointer, int]:
+    def place(index: int, x: Any) -> tuple[Pointer, int]:
         if not isinstance(x, Shaped):
-            (slot := stack(type))[0] = scalars.converted(x, kind)
+            (slot := (numbers + index).view(type))[0] = scalars.converted(x, kind)
             return slot, 0
-        if ufunc is np.power and x is operands[1]:  # It has shorter ways for a repeated exponent.
+        if ufunc is np.power and index:  # It has shorter ways for a repeated exponent.
             leave_to_numpy((arrays.product(x.shape) != count) | (count == 1))
         source = arrays.stored(x) if x.kind is kind else arrays.copy(x, kind)
         return arrays.dense(arrays.broadcast(source, result.shape)).pointer, type.size
 
-    target = (result.pointer, type.size) if isinstance(whole, Shaped) else (stack(type), 0)
-    places = [*map(place, operands), target]
-    starts, steps, counts = stack(i64, len(places)), stack(i64, len(places)), stack(i64)
+    target = (
+        (result.pointer, type.size) if isinstance(whole, Shaped) else ((numbers + 2).view(type), 0)
+    )
+    places = [*map(place, range(2), operands), target]
+    starts, steps, counts = (kernel().scratch(x, 3) for x in ("starts", "steps", "counts"))
     for index, (start, step) in enumerate(places):
         starts[index], steps[index] = start.word, step
     counts[0], code = count, np.dtype(kind).char
@@ -213,7 +215,7 @@ def _numpys_loop(ufunc: np.ufunc, kind: Kind, operands: tuple[Any, ...]) -> Any:
         kernel().loops.append(key)
     callee = kernel().call.pointer("callees", i64) + 2 * kernel().loops.index(key)
     call_void(Pointer.at(callee[0]), starts, counts, steps, callee[1])
-    return result if isinstance(whole, Shaped) else Scalar(kind, target[0][0])
+    return result if isinstance(whole, Shaped) else Number(kind, target[0][0])
 
 
 def where(condition: Any, a: Any, b: Any, /) -> Any:

@@ -38,7 +38,15 @@ def test_by_default_elementary_functions_have_numpys_bits(dtype):
 
 
 def test_floats_are_added_in_numpys_order():
-    shapes = [(1, 10**6, 1), (3, 129, 5), (3, 9001, 3), (3, 2, 9001), (200, 2, 9), (1, 1, 1), (2, 0, 3)]
+    shapes = [
+        (1, 10**6, 1),
+        (3, 129, 5),
+        (3, 9001, 3),
+        (3, 2, 9001),
+        (200, 2, 9),
+        (1, 1, 1),
+        (2, 0, 3),
+    ]
     inputs = [[RANDOM.random(shape, np.float32) + 100, np.array(0)] for shape in shapes]
     sums = "x.sum(), x.sum(1), np.mean(x, (1, 2), keepdims=True), x.std(-1), x[0, ::3, 0].sum()"
     assert_compiled(sums, *inputs)
