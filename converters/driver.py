@@ -31,6 +31,7 @@ from onnx_ferry.graphs.value import Value
 from onnx_ferry.passes.lowering import set_opset
 from onnx_ferry.passes.openvino_guard import guard
 from onnx_ferry.passes.pipeline import simplify, tabulate
+from onnx_ferry.passes.pools import NAN_POOLS
 
 _LISTED_OBSTACLES = 20
 
@@ -117,7 +118,7 @@ def constant_outputs(dialect: Dialect, graph: SourceGraph) -> list[Array | None]
 def finish_model(dialect: Dialect, typed: TypedGraph, options: ConversionOptions) -> ir.Model:
     """The portable ONNX model of a typed graph."""
     builder = typed.builder
-    model = export(builder, [simplify, tabulate, legalise], copy=False)
+    model = export(builder, [simplify, tabulate, NAN_POOLS, legalise], copy=False)
     if options.opset is not None:
         set_opset(model, options.opset)
     guard(model)

@@ -22,6 +22,7 @@ from onnx_ferry.graphs.files.saving import external_files
 from onnx_ferry.graphs.files.versions import ir_version_for
 from onnx_ferry.graphs.rewriting.editor import WARNINGS_KEY
 from onnx_ferry.graphs.types.tensor_type import Array, as_shape
+from onnx_ferry.passes.migrations import MIGRATIONS
 from onnx_ferry.passes.replaying import replay
 
 
@@ -57,6 +58,7 @@ def read_middle(source: ModelSource, options: ConversionOptions) -> Middle:
     with located(files[0] if files else "the model"), refusing_invalid_models():
         builder, state = replay(model, shapes)
     middle = _middle(builder.graph, state, files)
+    MIGRATIONS(middle.model)
     if fixed := [name for name in optional if name not in state]:
         text = f"inputs that have defaults are now constants: {reprlib.repr(fixed)}"
         middle.model.meta[WARNINGS_KEY] = [text]

@@ -16,7 +16,10 @@ from onnx_ferry.ops.integer_conv import IntegerConv
 from onnx_ferry.ops.integer_conv_transpose import IntegerConvTranspose
 from onnx_ferry.ops.integer_mat_mul import IntegerMatMul
 from onnx_ferry.ops.integer_max_pool import IntegerMaxPool
+from onnx_ferry.ops.integer_resize import IntegerResize
 from onnx_ferry.ops.interpolated_lookup import InterpolatedLookup
+from onnx_ferry.ops.leading_zeros import LeadingZeros
+from onnx_ferry.ops.nan_max_pool import NanMaxPool
 from onnx_ferry.ops.permute import Permute
 from onnx_ferry.ops.rescale import Rescale
 from onnx_ferry.ops.schemas import register_schema
@@ -40,8 +43,11 @@ OPERATORS: Final[dict[str, type[FerryOperator]]] = {
         IntegerMatMul,
         IntegerAveragePool,
         IntegerMaxPool,
+        IntegerResize,
         TableLookup,
         InterpolatedLookup,
+        LeadingZeros,
+        NanMaxPool,
     )
 }
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from onnx_ferry.graphs.rewriting.sampling import position, spans
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.integer_resize import IntegerResize
 
 ONE: Final = 1024
 """A pixel's width, where positions are integers."""
@@ -42,8 +43,12 @@ def in_steps(axes: Sequence[Neighbours]) -> list[Neighbours] | None:
 
 def weighted_sums(x: Value, axes: Sequence[Neighbours]) -> Value:
     """`ONE**2` times the new image, for shares in steps."""
-    op, y = x.builder.op, x.astype(np.int64 if x.dtype == np.int16 else np.int32)
-    for axis, (low, high, share) in enumerate(axes, 1):
-        share = share.astype(y.dtype).reshape([-1, *[1] * (3 - axis)])
-        y = op.Gather(y, low, axis=axis) * (ONE - share) + op.Gather(y, high, axis=axis) * share
-    return y
+    wide, tables = x.astype(np.int64 if x.dtype == np.int16 else np.int32), []
+    for low, high, share in axes:
+        tables += [_table(low, high), _table(ONE - share, share).astype(wide.dtype)]
+    return x.builder.apply(IntegerResize(), [wide, *tables])[0]
+
+
+def _table(*columns: Value) -> Value:
+    op = columns[0].builder.op
+    return op.Concat(*(op.Unsqueeze(column, [1]) for column in columns), axis=1)

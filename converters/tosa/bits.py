@@ -1,7 +1,5 @@
 """Operators on the bits of integers. Before opset 28, ONNX shifts only unsigned ones."""
 
-import math
-
 import numpy as np
 
 from onnx_ferry.converters.common.elementwise import binary, unary
@@ -9,6 +7,7 @@ from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tosa import fixed_point
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.leading_zeros import LeadingZeros
 
 RULES = RuleTable()
 RULES.add("BITWISE_AND")(binary("BitwiseAnd"))
@@ -47,9 +46,7 @@ def arithmetic_right_shift(context: Context, x: Value, amount: Value, *, round: 
 
 @RULES.add("CLZ")
 def count_leading_zeros(context: Context, x: Value) -> Value:
-    # The 0.75 keeps each logarithm 2**-34 or more from a whole number, and makes that of 0 finite.
-    logarithm = context.op.Log(unsigned(x).astype(np.float64) + 0.75) / math.log(2)
-    return 31 - context.op.Floor(logarithm).astype(np.int32)
+    return context.builder.apply(LeadingZeros(), [x])[0]
 
 
 def _right(x: Value | int, bits: Value) -> Value:

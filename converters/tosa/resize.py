@@ -12,6 +12,7 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.sampling import Sampling
 from onnx_ferry.graphs.types.tensor_type import FLOATS, Dim
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.integer_resize import IntegerResize, blended, tables_for
 
 RULES = RuleTable()
 
@@ -38,16 +39,11 @@ def _sampling(size: Dim, scale: tuple[int, int], offset: int, border: int) -> Sa
     return Sampling(size, steps + 1, Fraction(offset, unit), Fraction(step, unit))
 
 
-def _interpolated(x: Value, axis: int, sampling: Sampling, unit: int) -> Value:
-    """Integers come out `unit` times too large."""
-    first, past = np.divmod(sampling.in_parts(unit), unit)
-    weights = np.stack([unit - past, past]).reshape(2, -1, *[1] * (3 - axis))
-    shares = (weights / unit if x.dtype in FLOATS else weights).astype(x.dtype)
-    near, far = (
-        x.builder.op.Gather(x, pixels.clip(0, sampling.size - 1), axis=axis) * share
-        for pixels, share in zip((first, first + 1), map(x.builder.constant, shares), strict=True)
-    )
-    return near + far
+def _tables(x: Value, sampling: Sampling, unit: int) -> tuple[Value, Value]:
+    """The pixels and shares that interpolate `x`. Integers come out `unit` times too large."""
+    pixels, weights = tables_for(sampling.in_parts(unit), unit, sampling.size)
+    shares = weights / unit if x.dtype in FLOATS else weights
+    return x.builder.constant(pixels), x.builder.constant(shares.astype(x.dtype))
 
 
 @RULES.add("RESIZE")
@@ -67,5 +63,7 @@ def resize(
         x = x.astype(np.float32)
     else:
         x = x.astype(np.int32 if x.dtype == np.int8 else np.int64)
-    x = _interpolated(x, 2, columns, scales[1][0])
-    return as_declared(context, _interpolated(x, 1, rows, scales[0][0]))
+    down, across = _tables(x, rows, scales[0][0]), _tables(x, columns, scales[1][0])
+    if x.dtype in FLOATS:
+        return as_declared(context, blended(blended(x, *across, 2), *down, 1))
+    return as_declared(context, IntegerResize()(x, *down, *across)[0])

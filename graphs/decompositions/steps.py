@@ -1,5 +1,6 @@
 """Small steps that add no node where they would change nothing."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import axis_size
+from onnx_ferry.graphs.types.permutations import inverse
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType, static
 from onnx_ferry.graphs.value import Operand, Value
 
@@ -31,6 +33,19 @@ def reshaped(x: Value, shape: Sequence[int]) -> Value:
 
 def transposed(x: Value, perm: Sequence[int]) -> Value:
     return x if list(perm) == sorted(perm) else x.builder.op.Transpose(x, perm=list(perm))
+
+
+def as_image(x: Value, axes: Sequence[int], resize: Callable[[Value], Value]) -> Value:
+    """Apply `resize` to `x` as NHWC, with one or two `axes` as the image. One is the width."""
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    batch, channels = others[:1] if 0 in others else [], [axis for axis in others if axis]
+    perm = (*batch, *axes, *channels)
+    outer, image, inner = ([x.static_shape[n] for n in part] for part in (batch, axes, channels))
+    y = resize(
+        reshaped(transposed(x, perm), [math.prod(outer), *[1, *image][-2:], math.prod(inner)])
+    )
+    counts = y.static_shape[3 - len(axes) : 3]
+    return transposed(reshaped(y, [*outer, *counts, *inner]), inverse(perm))
 
 
 def sliced(x: Value, axis: int, start: int, stop: int, step: int = 1) -> Value:

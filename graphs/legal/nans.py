@@ -55,7 +55,7 @@ def reduce_extreme(node: Node) -> Replacement:
         return node.again(x, *axes, nan=None)[0]
 
     if node.attributes["nan"] == "ignore":
-        return _skipping_nan(x, _loser(node), extreme)
+        return skipping_nan(x, _loser(node), extreme)
     # Clipping keeps a NaN and zeroes all else, and a sum can't skip it.
     return extreme(x) - op.ReduceSum(op.Clip(x, 0, 0), *axes, keepdims=keepdims)
 
@@ -92,7 +92,7 @@ def max_pool(node: Node) -> Replacement:
         return node.again(x, nan=None)[0] / node.op.Ceil(_window_means(node, marks))
 
     (x,) = node.operands
-    return _skipping_nan(x, -np.inf, pool) if node.attributes["nan"] == "ignore" else pool(x)
+    return skipping_nan(x, -np.inf, pool) if node.attributes["nan"] == "ignore" else pool(x)
 
 
 def window_of(node: Node) -> dict[str, Any]:
@@ -125,7 +125,7 @@ def _without_nan(x: Value, replacement: Operand) -> Value:
     return op.Where(op.IsNaN(x), replacement, x) if _may_hold_nan(x) else x
 
 
-def _skipping_nan(x: Value, loser: float, extreme: Callable[[Value], Value]) -> Value:
+def skipping_nan(x: Value, loser: float, extreme: Callable[[Value], Value]) -> Value:
     """`extreme` of each group of `x`, which is NaN only where the whole group is."""
     op, sign = x.builder.op, x.dtype.type(np.sign(loser))
     all_nan = op.Equal(extreme(op.Where(op.IsNaN(x), sign, -sign)), sign)

@@ -15,10 +15,12 @@ from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.types.families import ELEMENTWISE
 from onnx_ferry.graphs.types.tensor_type import FLOATS, Array, element_code
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.leading_zeros import LeadingZeros
 from onnx_ferry.ops.rescale import Rescale
 from onnx_ferry.ops.table_lookup import TableLookup
 
-_STEPS: Final = sorted(ELEMENTWISE - {"Identity"} | {Rescale.op_type, TableLookup.op_type})
+_OURS: Final = {LeadingZeros.op_type, Rescale.op_type, TableLookup.op_type}
+_STEPS: Final = sorted(ELEMENTWISE - {"Identity"} | _OURS)
 _BYTES: Final = (np.dtype(np.int8), np.dtype(np.uint8))
 _LARGEST_OFFSET: Final = 2**16
 

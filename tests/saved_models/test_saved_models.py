@@ -13,6 +13,7 @@ from onnx_ferry.ops import OPERATORS
 from tests.support.running import SESSION_ROUTES, assert_identical, run
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/model.onnx"))
+KEEP_BODIES = ("integer_", "whole_")
 each_model = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 
@@ -37,7 +38,7 @@ def our_operators(model):
 @pytest.mark.parametrize("route", SESSION_ROUTES)
 def test_as_saved(folder, route):
     model = onnx.load(folder / "model.onnx")
-    if route != "portable" and not folder.name.startswith("integer_"):  # Those keep bodies.
+    if route != "portable" and not folder.name.startswith(KEEP_BODIES):
         assert not our_operators(ferry.bind(model, route))
     check(folder, model, route)
 

@@ -1,7 +1,5 @@
 """Shifts, and the operators on signed bits that ONNX spells with unsigned ones."""
 
-import math
-
 import numpy as np
 
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings, elementwise, tosa
@@ -26,6 +24,11 @@ def _shifted(name: str, x: Value, bits: Value) -> Value:
         return elementwise(name, x, bits.astype(x.dtype))
     y = elementwise(name, x, op.BitwiseAnd(bits.astype(x.dtype), width - 1))
     return op.Where(op.BitwiseAnd(bits.astype(np.int32), -width) == 0, y, 0)
+
+
+@SELECT.add("LeadingZeros")
+def count_leading_zeros(node: Node) -> Value:
+    return tosa("CLZ", *node.operands, dtype=np.int32)
 
 
 def _cast(x: Operand) -> Pattern:
@@ -64,11 +67,3 @@ def arithmetic_right_shift(
     y = _shifted("ARITHMETIC_RIGHT_SHIFT", x, bits)
     assume(y, Range.hull([range_of(x) >> range_of(bits), 0]))
     return y.astype(node.output.dtype)
-
-
-_LOGARITHM = like.Log(like.Add(like.Cast("x"), 0.75))
-
-
-@FUSE.add(like.Sub(31, like.Cast(like.Floor(like.Div(_LOGARITHM, math.log(2))))))
-def count_leading_zeros(node: Node, x: Value) -> Value | None:
-    return tosa("CLZ", x, dtype=np.int32) if x.dtype == np.uint32 else None

@@ -1,21 +1,20 @@
 """Resize: RESIZE where its fractions sample the same places, and otherwise weighted gathers."""
 
-import math
+import itertools
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, Self
 
 import numpy as np
 
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings, shape_operand, tosa
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.decompositions.steps import reshaped, transposed
+from onnx_ferry.graphs.decompositions.steps import as_image
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.rewriting.patterns import constant, like
 from onnx_ferry.graphs.rewriting.sampling import Sampling, listed_samplings
-from onnx_ferry.graphs.types.permutations import inverse
 from onnx_ferry.graphs.types.tensor_type import FLOATS, Array
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.integer_resize import IntegerResize
 
 ARRANGE = Lowerings()
 
@@ -31,22 +30,33 @@ class _Grid(NamedTuple):
     step: int
     offset: int
     border: int
+    pixels: int
+
+    @classmethod
+    def of(cls, unit: int, step: int, offset: int, size: int, count: int) -> Self | None:
+        """From `size` pixels to `count`, if TOSA allows that."""
+        border = (count - 1) * step + offset - (size - 1) * unit
+        fits = (
+            0 < unit <= min(_MAX_NUMERATOR, _MAX_SCALE * step)
+            and step < 16 * unit
+            and -unit <= offset < 16 * unit
+            and -16 * unit <= border < unit
+            and max(size, count) <= _MAX_SIZE
+        )
+        return cls(unit, step, offset, border, count) if fits else None
 
 
-@ARRANGE.add(
-    like.Resize(like.Mul(like.Cast("x"), constant("factor")), ..., mode="linear"), shared=True
-)
-def integer_interpolation(node: Node, x: Value, factor: Value) -> Value | None:
-    """Of bytes, in a unit that makes every result whole."""
-    number, axes = node.number(factor), listed_samplings(node)
-    if x.dtype != np.int8 or node.output.dtype != np.int32 or number is None:
-        return None
-    grids = {axis: _grid(item) for axis, item in axes.items()}
-    units = math.prod(grid.unit for grid in grids.values() if grid)
-    y = None if number % units else _resize(x, axes, grids, "BILINEAR")
-    if y is None:
-        raise FerryError("TOSA can't interpolate integers at these places")
-    return y if number == units else y * (int(number) // units)
+@ARRANGE.add("IntegerResize")
+def integer_resize(node: Node) -> Sequence[Value]:
+    """RESIZE widens int8, and samples at even steps."""
+    (x, *tables), cast = node.operands, node.producer(node.operands[0])
+    source = cast.operands[0] if cast and cast.op_type == "Cast" else x
+    arrays = [table.constant for table in tables if table.constant is not None]
+    if source.dtype == np.int8 and x.dtype == np.int32 and len(arrays) == len(tables):
+        rows, columns = map(_blending, x.static_shape[1:3], arrays[::2], arrays[1::2])
+        if rows and columns:
+            return [_instruction(source, rows, columns, "BILINEAR")]
+    return IntegerResize().body(node.operands)
 
 
 @ARRANGE.add("Resize")
@@ -55,7 +65,7 @@ def resize(node: Node) -> Value:
     if settings["mode"] == "nearest":
         picks = {axis: item.nearest(settings["nearest_mode"]) for axis, item in axes.items()}
         grids = {axis: next(_picking(axes[axis], picks[axis]), None) for axis in axes}
-        y = _resize(x, axes, grids, "NEAREST") if x.dtype in (*FLOATS, np.int8, np.int16) else None
+        y = _resize(x, grids, "NEAREST") if x.dtype in (*FLOATS, np.int8, np.int16) else None
         for axis in axes if y is None else ():
             x = node.op.Gather(x, picks[axis], axis=axis)
         return x if y is None else y
@@ -64,7 +74,7 @@ def resize(node: Node) -> Value:
     blurs = settings["antialias"] and any(item.scale < 1 for item in axes.values())
     if settings["mode"] == "linear" and not blurs:
         grids = {axis: _grid(item) for axis, item in axes.items()}
-        if (y := _resize(x, axes, grids, "BILINEAR")) is not None:
+        if (y := _resize(x, grids, "BILINEAR")) is not None:
             return y
     for axis, item in axes.items():
         pixels, weights = item.taps(settings)
@@ -87,45 +97,52 @@ def _picking(sampling: Sampling, picks: Array) -> Iterator[_Grid]:
             yield grid
 
 
-def _grid(sampling: Sampling) -> _Grid | None:
-    unit, step = sampling.unit, sampling.step
-    stride, offset = max(int(step * unit), 1), int(sampling.start * unit)
-    border = (sampling.count - 1) * stride + offset - (sampling.size - 1) * unit
-    fits = (
-        (step > 0 or sampling.count == 1)
-        and unit <= min(_MAX_NUMERATOR, _MAX_SCALE * stride)
-        and stride < 16 * unit
-        and -unit <= offset < 16 * unit
-        and -16 * unit <= border < unit
-        and max(sampling.size, sampling.count) <= _MAX_SIZE
-    )
-    return _Grid(unit, stride, offset, border) if fits else None
-
-
-def _resize(
-    x: Value, axes: dict[int, Sampling], grids: dict[int, _Grid | None], mode: str
-) -> Value | None:
-    """With the axes that change as the image, and the second or else the last as the channels."""
-    found: Sequence[_Grid] = [grid for grid in grids.values() if grid]
-    if not 0 < len(found) == len(axes) <= 2:
+def _blending(size: int, pixels: Array, shares: Array) -> _Grid | None:
+    """The grid that gives the same sums as these tables of an IntegerResize."""
+    shares, gaps = shares.astype(np.int64), pixels[:, 1] - pixels[:, 0]
+    units = shares.sum(1)
+    is_between = (gaps == 0) | ((gaps == 1) & (shares >= 0).all(1))
+    if not units.size or np.ptp(units) or units[0] < 1 or not is_between.all():
         return None
-    others = [axis for axis in range(x.ndim) if axis not in axes]
-    batch, channels = others[:1] if 0 in others else [], [axis for axis in others if axis]
-    perm = (*batch, *axes, *channels)
-    outer, inner = ([x.static_shape[axis] for axis in side] for side in (batch, channels))
-    sizes, counts = [item.size for item in axes.values()], [item.count for item in axes.values()]
-    rows, columns = [_Grid(1, 1, 0, 0), *found][-2:]
+    # An edge hides how far beyond it a position lies, but for the fraction, which is a share.
+    unit, first, second = int(units[0]), int(shares[0, 1]), int(shares[:2, 1][-1])
+    for strides, start in itertools.product(range(16), (0, -1, *range(1, 16))):
+        step, offset = (second - first) % unit + strides * unit, first % unit + start * unit
+        positions = (np.arange(len(pixels)) * step + offset).clip(0, (size - 1) * unit)
+        grid = _Grid.of(unit, step, offset, size, len(pixels))
+        if grid and np.array_equal(positions, (pixels * shares).sum(1)):
+            return grid
+    return None
+
+
+def _grid(sampling: Sampling) -> _Grid | None:
+    if sampling.step <= 0 and sampling.count > 1:
+        return None
+    unit = sampling.unit
+    step, offset = max(int(sampling.step * unit), 1), int(sampling.start * unit)
+    return _Grid.of(unit, step, offset, sampling.size, sampling.count)
+
+
+def _resize(x: Value, grids: dict[int, _Grid | None], mode: str) -> Value | None:
+    """With the axes that change as the image."""
+    found = [grid for grid in grids.values() if grid]
+    if not 0 < len(found) == len(grids) <= 2:
+        return None
+    rows, columns = [_Grid(1, 1, 0, 0, 1), *found][-2:]
+    return as_image(x, list(grids), lambda image: _instruction(image, rows, columns, mode))
+
+
+def _instruction(x: Value, rows: _Grid, columns: _Grid, mode: str) -> Value:
     parameters = (
         [*rows[:2], *columns[:2]],
         [rows.offset, columns.offset],
         [rows.border, columns.border],
     )
-    y = tosa(
+    return tosa(
         "RESIZE",
-        reshaped(transposed(x, perm), [math.prod(outer), *[1, *sizes][-2:], math.prod(inner)]),
+        x,
         *(shape_operand(x.builder, numbers) for numbers in parameters),
-        shape=[math.prod(outer), *[1, *counts][-2:], math.prod(inner)],
+        shape=[x.static_shape[0], rows.pixels, columns.pixels, x.static_shape[3]],
         dtype=np.int32 if mode == "BILINEAR" and x.dtype == np.int8 else x.dtype,
         mode=mode,
     )
-    return transposed(reshaped(y, [*outer, *counts, *inner]), inverse(perm))

@@ -1,15 +1,16 @@
 """Convolutions, matrix products, pools and resizing, in integers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Final
 
 import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.decompositions.allowance import spend
+from onnx_ferry.graphs.decompositions.steps import as_image
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.rewriting.sampling import listed_samplings
+from onnx_ferry.graphs.rewriting.sampling import Sampling, listed_samplings
 from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
@@ -19,6 +20,7 @@ from onnx_ferry.ops.integer_conv import IntegerConv
 from onnx_ferry.ops.integer_conv_transpose import IntegerConvTranspose
 from onnx_ferry.ops.integer_mat_mul import IntegerMatMul
 from onnx_ferry.ops.integer_max_pool import IntegerMaxPool
+from onnx_ferry.ops.integer_resize import IntegerResize, tables_for
 from onnx_ferry.ops.windows import channels_first, channels_last
 from onnx_ferry.passes.quantized.fixed import Fixed
 from onnx_ferry.passes.quantized.movement import movable, moved
@@ -192,14 +194,22 @@ def resize(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> F
     is_bilinear = node.attributes["mode"] == "linear" and not node.attributes["antialias"]
     is_bilinear &= len(axes) <= 2 and all(map(tracer.target.has_bilinear, axes.values()))
     if is_bilinear and 1 < unit <= 2**20 and x.values.dtype.itemsize == 1:
-        # In this unit every weight is whole, so the Resize of integers is exact.
         zero = x.grid.zero - 128 * (x.values.dtype == np.uint8)
         x = x.on(Quantization.of(np.int8, x.grid.step, zero))
-        (sums,) = node.again(x.values.astype(np.int32) * unit, *node.inputs[1:])
+        sums = as_image(x.values, list(axes), lambda image: _interpolated(image, axes.values()))
         return x.holding(sums, scale=x.grid.step / unit, zero=zero * unit)
     for axis, item in axes.items():
         x = _weighted(x.within(2**15), axis, *item.taps(node.attributes))
     return x
+
+
+def _interpolated(image: Value, axes: Iterable[Sampling]) -> Value:
+    """In each axis's unit every share is whole."""
+    tables = [tables_for(axis.in_parts(axis.unit), axis.unit, axis.size) for axis in axes]
+    rows, columns = [tables_for(np.arange(1), 1, 1), *tables][-2:]
+    operands = rows[0], rows[1].astype(np.int32), columns[0], columns[1].astype(np.int32)
+    sums: Value = IntegerResize()(image.astype(np.int32), *operands)[0]
+    return sums
 
 
 def _weighted(x: Fixed, axis: int, pixels: Array, weights: Array) -> Fixed:

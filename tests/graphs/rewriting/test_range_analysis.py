@@ -9,6 +9,8 @@ from onnx_ferry.graphs.rewriting.editor import Editor
 from onnx_ferry.graphs.rewriting.range_analysis import analyse, range_of
 from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.ops.integer_mat_mul import IntegerMatMul
+from onnx_ferry.ops.integer_resize import IntegerResize
+from onnx_ferry.ops.leading_zeros import LeadingZeros
 from onnx_ferry.ops.rescale import Rescale
 from tests.support.running import build, run
 from tests.support.tosa_files import integers
@@ -81,6 +83,17 @@ def test_the_state_of_a_loop():
     model = model_of(nodes, {"x": np.array(1)}, {"count": 100, "two": 2}, "abc")
     anything = Range(-(2**63), 2**63 - 1)
     assert ranges(model, x=Range(1, 3)) == [Range(-199, 3), Range(0, 99), anything]
+
+
+def test_a_resize_is_bounded_by_its_shares():
+    pixels, shares = np.int64([[0, 1], [0, 1]]), np.int32([[3, 1], [5, -1]])
+
+    def resize(x):
+        (y,) = IntegerResize()(x, pixels, shares, pixels[:1], shares[:1])
+        return y, *LeadingZeros()(y)
+
+    model = build(resize, np.zeros((1, 2, 2, 1), np.int32))
+    assert ranges(model, x0=Range(0, 10)) == [Range(-40, 200), Range(0, 32)]
 
 
 def test_a_layer_is_bounded_by_its_weights():
