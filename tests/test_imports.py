@@ -11,6 +11,7 @@ LAYERS = [
     "graphs",
     "ops",
     "passes",
+    "targets",
     "converters",
     "runtime",
     "",
@@ -18,9 +19,9 @@ LAYERS = [
     "cli",
     "__main__",
 ]
-# Every package of the converters but the shared one, and ACL, which has no format to read.
+# Every package of the converters but the two that all share, and ACL, which has no format to read.
 PACKAGES = {path.parent.name for path in ROOT.glob("converters/*/__init__.py")}
-DIALECTS = PACKAGES - {"common"} | {"acl"}
+DIALECTS = PACKAGES - {"common", "onnx"} | {"acl"}
 
 
 def source_files():

@@ -55,7 +55,7 @@ def _shape(shape: Shape) -> ir.Shape:
     return ir.Shape(shape, frozen=True)
 
 
-def stamp(value: ir.Value, value_type: ValueType) -> None:
+def set_type(value: ir.Value, value_type: ValueType) -> None:
     """Write a type into the graph."""
     if isinstance(value_type, TensorType):
         value.type = ir.TensorType(ir.DataType(element_code(value_type.dtype)))
@@ -194,7 +194,7 @@ class Builder:
     def refine(self, value: Value, shape: Shape | None) -> Value:
         """Record what inference can't see of a shape. onnxruntime trusts it, so it must be true."""
         value.value_type = TensorType(value.dtype, intersect_shapes(value.type.shape, shape))
-        stamp(value.ir, value.value_type)
+        set_type(value.ir, value.value_type)
         return value
 
     def suggest_name(self, value: Value, name: str) -> None:
@@ -255,7 +255,7 @@ class Builder:
         return self._register(Value(self, ir_value, value_type))
 
     def _register(self, value: Value) -> Value:
-        stamp(value.ir, value.value_type)
+        set_type(value.ir, value.value_type)
         self._values[value.ir] = value
         return value
 

@@ -39,6 +39,7 @@ class Signature(NamedTuple):
     """Serialized, so that they can be a key."""
     output_count: int
     admits_extra_types: bool
+    domain: str = ""
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,9 @@ class _Known(NamedTuple):
 
 
 @cache
-def schema_of(op_type: str, opset: int) -> OpSchema:
+def schema_of(op_type: str, opset: int, domain: str = "") -> OpSchema:
     try:
-        return onnx.defs.get_schema(op_type, opset)
+        return onnx.defs.get_schema(op_type, opset, domain)
     except onnx.defs.SchemaError:
         raise FerryError(f"opset {opset} has no standard operator {op_type!r}") from None
 
@@ -95,26 +96,30 @@ def _plain(item: ir.Attr) -> Any:
 
 
 @cache
-def _defaults(op_type: str, opset: int) -> dict[str, Any]:
-    protos = (item.default_value for item in schema_of(op_type, opset).attributes.values())
+def _defaults(op_type: str, opset: int, domain: str = "") -> dict[str, Any]:
+    protos = (x.default_value for x in schema_of(op_type, opset, domain).attributes.values())
     return {x.name: _plain(ir.serde.deserialize_attribute(x)) for x in protos if x.type}
 
 
 def _known(x: Value, op_type: str) -> _Known:
     if not isinstance(x.value_type, TensorType):
         return _Known(x.value_type.SerializeToString(), None)
-    data = None if op_type in _BLIND_TO_CONTENTS or x.dtype == STRING else x.constant
-    is_short = data is not None and data.ndim < 2 and data.size <= _MAX_INFERENCE_DATA
-    return _Known(x.value_type, data.tobytes() if data is not None and is_short else None)
+    if op_type in _BLIND_TO_CONTENTS or x.dtype == STRING:
+        return _Known(x.value_type)
+    is_short = len(x.type.shape or ()) < 2 and (x.type.size or 0) <= _MAX_INFERENCE_DATA
+    return _Known(
+        x.value_type, x.constant.tobytes() if is_short and x.constant is not None else None
+    )
 
 
 @lru_cache(maxsize=4096)  # A network repeats a few kinds of layer many times.
 def _call(signature: Signature, inputs: tuple[_Known | None, ...]) -> Call:
-    op_type, opset, serialized, output_count, admits_extra_types = signature
-    schema = schema_of(op_type, opset)
+    op_type, opset, serialized, output_count, admits_extra_types, domain = signature
+    schema = schema_of(op_type, opset, domain)
     attributes = [onnx.AttributeProto.FromString(item) for item in serialized]
     node = onnx.NodeProto(
         op_type=op_type,
+        domain=domain,
         input=["" if x is None else f"input{i}" for i, x in enumerate(inputs)],
         output=[f"output{i}" for i in range(output_count)],
         attribute=[item for item in attributes if item.name not in SEMANTICS],
@@ -133,7 +138,7 @@ def _call(signature: Signature, inputs: tuple[_Known | None, ...]) -> Call:
     else:
         types = _infer(schema, node, known)
     given = [ir.serde.deserialize_attribute(item) for item in attributes]
-    values = _defaults(op_type, opset) | {item.name: _plain(item) for item in given}
+    values = _defaults(op_type, opset, domain) | {item.name: _plain(item) for item in given}
     return Call(op_type, given, values, types)
 
 
@@ -159,9 +164,10 @@ def _infer(schema: OpSchema, node: onnx.NodeProto, inputs: Mapping[str, _Known])
         inferred = onnx.shape_inference.infer_node_outputs(schema, node, types, data)
     else:
         inferred = _infer_through_body(schema, node, types)
+    results = [inferred.get(name, onnx.TypeProto()) for name in node.output]
     if check := {"Reshape": _check_same_size, "Transpose": _check_same_rank}.get(node.op_type):
-        check(TensorType.from_proto(types["input0"]), inferred["output0"])
-    return [value_type(inferred[name]) for name in node.output]
+        check(TensorType.from_proto(types["input0"]), results[0])
+    return [*map(value_type, results)]
 
 
 def _check_same_size(source: TensorType, reshaped: onnx.TypeProto) -> None:
@@ -213,4 +219,4 @@ def _infer_through_body(
     for dim in (dim for proto in found.values() for dim in proto.tensor_type.shape.dim):
         if dim.dim_param and dim.dim_param not in named:  # Each inference invents the same names.
             dim.ClearField("dim_param")
-    return {name: found.get(name, onnx.TypeProto()) for name in node.output}
+    return found

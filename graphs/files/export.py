@@ -1,6 +1,7 @@
 """From a builder's graph to a finished model."""
 
 from collections.abc import Callable, Sequence
+from typing import Final
 
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
@@ -9,6 +10,9 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.files.functions import attach_bodies
 from onnx_ferry.graphs.files.versions import ir_version_for
+
+IS_TYPED_KEY: Final = "onnx_ferry.is_typed"
+"""Set in the `meta` of a model whose types are a builder's, and so are true."""
 
 
 def export(
@@ -32,6 +36,7 @@ def export(
     attach_bodies(model)
     for value in model.graph.initializers.values():
         value.type = value.shape = None  # The tensor says as much.
+    model.meta[IS_TYPED_KEY] = True
     return model
 
 

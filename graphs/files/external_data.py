@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import onnx
+import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.files.protos import all_graphs, all_nodes
@@ -40,16 +41,6 @@ def resolve_locations(model: onnx.ModelProto, path: str | os.PathLike[str]) -> P
     return common
 
 
-def embed_data(model: onnx.ModelProto, folder: Path, most_bytes: int) -> None:
-    """Read the external data into `model`, if it is all there and has at most `most_bytes`."""
-    try:
-        size = sum(_span(tensor, folder)[2] for tensor in external_tensors(model))
-    except FerryError:
-        return
-    if size <= most_bytes:
-        read_data(model, folder)
-
-
 def read_data(model: onnx.ModelProto, folder: Path) -> None:
     """Read all the external data into `model`, which then depends on no file."""
     for tensor in external_tensors(model):
@@ -77,8 +68,6 @@ def _span(tensor: onnx.TensorProto, folder: Path) -> tuple[Path, int, int]:
 
 
 def _byte_count(tensor: onnx.TensorProto) -> int:
-    import onnx_ir as ir  # Few files need it, and a session opens faster without.
-
     try:
         return ir.serde.deserialize_tensor(tensor).nbytes
     except (ir.serde.SerdeError, TypeError):

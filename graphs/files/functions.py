@@ -22,7 +22,7 @@ from onnx_ferry.graphs.operator import (
     is_ours,
     numbered_type,
 )
-from onnx_ferry.graphs.rewriting.inspection import describe, stamp_of
+from onnx_ferry.graphs.rewriting.inspection import describe, type_of
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Value
 
@@ -32,8 +32,8 @@ FUNCTIONS_IR_VERSION: Final = 8
 
 
 def tensor_type_of(value: ir.Value) -> TensorType:
-    """The type that `value` is stamped with."""
-    known = stamp_of(value)
+    """The type that `value` has in its graph."""
+    known = type_of(value)
     return known if isinstance(known, TensorType) else TensorType.from_proto(known)
 
 
@@ -70,7 +70,7 @@ def portable_function(
     passes.NameFixPass()(model)  # Below IR 10, onnx_ir warns of outputs without a name.
     _constants_to_nodes(model.graph, len(inputs))
     for value in (*model.graph.inputs, *(y for node in model.graph for y in node.outputs)):
-        value.type = value.shape = None  # The caller's types decide; stamps would add only bulk.
+        value.type = value.shape = None  # The caller's types decide; these would add only bulk.
     declared = [
         ir.Attr(field.name, ir.AttributeType.UNDEFINED, None)
         for field in operator.attribute_fields()

@@ -1,19 +1,26 @@
 """A caller's ONNX model as a graph in memory that we may change."""
 
+import functools
+import mmap
 import os
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
 import onnx
 import onnx_ir as ir
+from google.protobuf.message import DecodeError
 from onnx_ir.passes import common as passes
 
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.files import wire
+from onnx_ferry.graphs.files.disguises import from_proto
 from onnx_ferry.graphs.files.external_data import read_data, resolve_locations
-from onnx_ferry.graphs.files.maps import from_proto
 from onnx_ferry.graphs.files.protos import copy_model, read_model
+from onnx_ferry.graphs.types.tensor_type import Array
 
 ModelSource: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
 
@@ -50,21 +57,74 @@ def with_weights(result: onnx.ModelProto, source: ModelSource) -> onnx.ModelProt
     return result
 
 
-@refusing_invalid_models()
 def load_model(source: ModelSource) -> ir.Model:
-    """A model of our own. External data stays on disk, and is read only if the model is saved.
+    """A model of our own. External data stays on disk until someone reads it.
 
     A file's links are followed; to keep the locations as they are written, pass its `load_proto`.
     """
+    if isinstance(source, onnx.ModelProto):
+        return graph_of(load_proto(source), None)
     proto = load_proto(source)
+    with located(source):
+        return graph_of(proto, source)
+
+
+def view_model(source: bytes | str | os.PathLike[str]) -> ir.Model:
+    """Likewise, but its large weights are views of the file or the bytes, and cost nothing."""
+    data, path = (source, None) if isinstance(source, bytes) else (_map_file(source), source)
+    try:
+        proto, arrays = wire.parse(memoryview(data))
+    except (DecodeError, KeyError, ValueError):
+        raise FerryError("not an ONNX model, or a damaged one") from None
+    model = graph_of(proto, path)
+    for name, array in arrays.items():
+        model.graph.initializers[name].const_value = ir.Tensor(array, name=name)
+    files = functools.cache(_map_file)
+    for value in (x for graph in model.graphs() for x in graph.initializers.values()):
+        if isinstance(tensor := value.const_value, ir.ExternalTensor) and wire.is_plain(
+            tensor.dtype
+        ):
+            value.const_value = MappedTensor(tensor, files)
+    return model
+
+
+class MappedTensor(ir.ExternalTensor):
+    """It shares its file's mapping. onnx_ir's take a descriptor each, and shun hard links."""
+
+    def __init__(self, like: ir.ExternalTensor, files: Callable[[str], mmap.mmap]) -> None:
+        place = like.location, like.offset, like.length
+        super().__init__(
+            *place, like.dtype, shape=like.shape, name=like.name or "", base_dir=like.base_dir
+        )
+        self._files = files
+
+    def numpy(self) -> Array:
+        data = self._files(self.path) if self.size else b""
+        flat = np.frombuffer(data, self.dtype.numpy(), self.size, self.size and (self.offset or 0))
+        return flat.reshape(self.shape.numpy())
+
+    def tobytes(self) -> bytes:
+        return self.numpy().tobytes()
+
+
+def _map_file(path: str | os.PathLike[str]) -> mmap.mmap:
+    try:
+        with Path(path).open("rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        raise FerryError(f"cannot read it: {error.strerror}") from None
+    except ValueError:
+        raise FerryError("not an ONNX model: it is empty") from None
+
+
+@refusing_invalid_models()
+def graph_of(proto: onnx.ModelProto, path: str | os.PathLike[str] | None) -> ir.Model:
+    """`proto` is given away. Its external data lies beside `path`, or where we can't tell."""
     if not proto.graph.output:
         raise FerryError("not a valid ONNX model: it has no outputs")
-    if proto.graph.sparse_initializer or proto.training_info:  # onnx_ir would drop them.
-        raise FerryError("models with sparse initializers or training_info are not supported")
-    folder = None
-    if not isinstance(source, onnx.ModelProto):
-        with located(source):
-            folder = resolve_locations(proto, source)
+    if proto.training_info:  # onnx_ir would drop it.
+        raise FerryError("models with training_info are not supported")
+    folder = None if path is None else resolve_locations(proto, path)
     model = from_proto(proto)
     if "ai.onnx" in model.opset_imports:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx")

@@ -1,7 +1,5 @@
 """Writing files whole or not at all."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import stat
@@ -11,13 +9,12 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.files.disguises import restore_in_file
 from onnx_ferry.graphs.files.suffixes import ONNX, refuse_misleading_name
-
-if TYPE_CHECKING:
-    import onnx_ir as ir
 
 # Protocol buffers end at 2 GiB; the difference is room for the nodes.
 MAX_EMBEDDED_BYTES = 2**31 - 2**26
@@ -97,12 +94,8 @@ def _deliver(file: Path, target: Path) -> None:
 
 def save_model(model: ir.Model, path: str | os.PathLike[str]) -> None:
     """Write `model`, with its weights in `<path>.data` if they are large or external already."""
-    import onnx_ir as ir
-
-    from onnx_ferry.graphs.files.maps import restore_maps_in_file
-
     refuse_misleading_name(path := Path(path), ONNX)
-    large = sum(tensor.nbytes for tensor in _tensors(model)) > MAX_EMBEDDED_BYTES
+    large = sum(tensor.nbytes for tensor in stored_tensors(model)) > MAX_EMBEDDED_BYTES
     data = f"{path.name}.data" if large or external_files(model) else None
     with staged(path.parent, last=path.name) as scratch:
         if data and _is_stream(path):
@@ -116,22 +109,22 @@ def save_model(model: ir.Model, path: str | os.PathLike[str]) -> None:
                 external_data=data,
                 size_threshold_bytes=_least_external_bytes(model),
             )
-            restore_maps_in_file(scratch / path.name, model)
+            restore_in_file(scratch / path.name, model)
         except (ir.serde.SerdeError, ValueError) as error:  # External data is first read here.
             raise FerryError(f"cannot write {path}: {error.__cause__ or error}") from None
 
 
 def external_files(model: ir.Model) -> set[Path]:
     """The files that hold the model's external data."""
-    import onnx_ir as ir
+    return {Path(x.path) for x in tensors_on_disk(model)}
 
-    return {Path(x.path) for x in _tensors(model) if isinstance(x, ir.ExternalTensor)}
+
+def tensors_on_disk(model: ir.Model) -> list[ir.ExternalTensor]:
+    return [x for x in stored_tensors(model) if isinstance(x, ir.ExternalTensor)]
 
 
 def _embed_function_constants(model: ir.Model) -> None:
     """onnx_ir moves no external data of functions, which would be left pointing nowhere."""
-    import onnx_ir as ir
-
     for node in (node for function in model.functions.values() for node in function.all_nodes()):
         for name, item in list(node.attributes.items()):
             if isinstance(item.value, ir.ExternalTensor):
@@ -141,11 +134,11 @@ def _embed_function_constants(model: ir.Model) -> None:
 
 def _least_external_bytes(model: ir.Model) -> int:
     """Above what may be a list of sizes, since onnxruntime's shape rules read no external data."""
-    lists = (x for x in _tensors(model) if x.dtype.name == "INT64" and len(x.shape) == 1)
+    lists = (x for x in stored_tensors(model) if x.dtype.name == "INT64" and len(x.shape) == 1)
     return max([256, *(x.nbytes + 1 for x in lists if x.nbytes <= _MAX_SIZES_BYTES)])
 
 
-def _tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
+def stored_tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
     """Those of initializers and attributes, in subgraphs and functions too."""
     for root in (model.graph, *(function.graph for function in model.functions.values())):
         for graph in (root, *root.subgraphs()):

@@ -10,8 +10,8 @@ from typing import TypeAlias, TypeVar
 import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.rewriting.editor import Editor, Node, bodies_of
-from onnx_ferry.graphs.rewriting.inspection import layer_name, op_type_of
+from onnx_ferry.graphs.rewriting.editor import Editor, Node
+from onnx_ferry.graphs.rewriting.inspection import bodies_of, layer_name, op_type_of
 from onnx_ferry.graphs.rewriting.patterns import Match, NodePattern, Pattern
 from onnx_ferry.graphs.value import Value
 
@@ -91,10 +91,10 @@ class Rewrites(ir.passes.InPlacePass):
         return modified
 
 
-def run_passes(model: ir.Model, passes: Sequence[ir.passes.PassBase]) -> None:
-    """Run in-place passes in turn. A refusal comes out as itself."""
+def run_passes(model: ir.Model, passes: Sequence[ir.passes.PassBase]) -> bool:
+    """Run in-place passes in turn, and say if any changed the model. Refusals come out as such."""
     try:
-        ir.passes.Sequential(*passes)(model)
+        return ir.passes.Sequential(*passes)(model).modified
     except ir.passes.PassError as error:
         cause = error.__cause__
         while isinstance(cause, ir.passes.PassError):

@@ -18,14 +18,17 @@ from onnx_ferry.graphs.building.inference import attribute_values
 from onnx_ferry.graphs.building.standard import StandardOps
 from onnx_ferry.graphs.operator import OPSET, Operator
 from onnx_ferry.graphs.rewriting.inspection import (
+    bodies_of,
     constant_tensor,
     describe,
+    input_at,
     layer_name,
     op_type_of,
     rank_of,
-    stamp_of,
+    stored_type,
+    type_of,
 )
-from onnx_ferry.graphs.types.tensor_type import FLOATS, as_array
+from onnx_ferry.graphs.types.tensor_type import FLOATS, Array, as_array
 from onnx_ferry.graphs.value import Operand, Value
 
 WARNINGS_KEY: Final = "onnx_ferry.warnings"
@@ -86,6 +89,15 @@ class Node:
     def readers(self, value: Value) -> list[Node]:
         return [self.builder.node(node) for node in value.ir.consumers()]
 
+    def input(self, index: int) -> Value | None:
+        """An optional input."""
+        found = input_at(self.ir, index)
+        return None if found is None else self.builder.lookup(found)
+
+    def constant(self, index: int) -> Array | None:
+        """The contents of an optional input, if it is given and they are known."""
+        return None if (value := self.input(index)) is None else value.constant
+
     def number(self, value: Value | None) -> float | None:
         """The one element of a constant input, unless its rank widens the others'."""
         if value is None or value.constant is None or value.constant.size != 1:
@@ -103,6 +115,18 @@ class Node:
 
     def __str__(self) -> str:
         return describe(self.ir)
+
+
+class _Stored(Value):
+    """A constant of the model, which is read only when someone asks for its contents."""
+
+    def __init__(self, builder: Editor, ir_value: ir.Value, tensor: ir.TensorProtocol) -> None:
+        self.builder, self.ir, self.dims, self._tensor = builder, ir_value, None, tensor
+        self.value_type = stored_type(tensor)
+
+    @cached_property
+    def constant(self) -> Array:  # type: ignore[override]
+        return as_array(self._tensor.numpy())
 
 
 class Editor(FoldingBuilder):
@@ -125,12 +149,16 @@ class Editor(FoldingBuilder):
     def lookup(self, ir_value: ir.Value) -> Value:
         if ir_value not in self._values:
             tensor = constant_tensor(ir_value)
-            value = self._values[ir_value] = Value(self, ir_value, stamp_of(ir_value))
-            on_disk = isinstance(tensor, ir.ExternalTensor)
-            if tensor is not None and tensor.dtype != ir.DataType.STRING and not on_disk:
-                value.constant = as_array(tensor.numpy())
+            if tensor is None or tensor.dtype == ir.DataType.STRING:
+                self._values[ir_value] = Value(self, ir_value, type_of(ir_value))
+            else:
+                self._values[ir_value] = _Stored(self, ir_value, tensor)
                 self._given_elements += tensor.size
         return self._values[ir_value]
+
+    def forget(self) -> None:
+        """For a pass that changes types or attributes behind the editor's back."""
+        self._nodes, self._values = {}, {}
 
     @contextmanager
     def before(self, node: ir.Node | None, scopes: Sequence[ir.Graph]) -> Iterator[list[ir.Node]]:
@@ -194,10 +222,6 @@ class Editor(FoldingBuilder):
         if not self._has_names:  # Most passes change nothing, and never ask.
             self._has_names, self._name_uses = True, Counter(_names(self.model))
         return super().fresh_name(wanted)
-
-
-def bodies_of(node: ir.Node) -> list[ir.Graph]:
-    return [x.value for x in node.attributes.data.values() if x.type is ir.AttributeType.GRAPH]
 
 
 def _is_read(value: ir.Value) -> bool:

@@ -1,17 +1,22 @@
 """What passes ask of the values and nodes of a finished graph."""
 
 import re
+from typing import Final
 
 import onnx
 import onnx_ir as ir
 
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY
-from onnx_ferry.graphs.operator import Operator
+from onnx_ferry.graphs.operator import DOMAIN, Operator
 from onnx_ferry.graphs.types.tensor_type import Shape, TensorType, ValueType, as_dtype
+
+OBSTACLE_KEY: Final = "onnx_ferry.obstacle"
+"""Where in its `meta` an opaque node says why it is."""
+REPLACEABLE_KEY: Final = "onnx_ferry.replaceable"
+"""Set in the `meta` of a constant for which a runtime will be given other contents."""
 
 
 def shape_of(value: ir.Value | None) -> Shape | None:
-    """The shape that `value` is stamped with."""
     if value is None or value.shape is None:
         return None
     return tuple(
@@ -20,33 +25,40 @@ def shape_of(value: ir.Value | None) -> Shape | None:
     )
 
 
-def stamp_of(value: ir.Value) -> ValueType:
-    """The type that `value` is stamped with; an empty one where it has none."""
-    if value.shape is None and (tensor := constant_tensor(value)) is not None:
-        return TensorType(as_dtype(int(tensor.dtype)), tuple(tensor.shape.numpy()))
+def type_of(value: ir.Value) -> ValueType:
+    """The type that `value` has in its graph; an empty one where it has none."""
+    if value.shape is None and (tensor := stored_tensor(value)) is not None:
+        return stored_type(tensor)
     if type(value.type) is ir.TensorType and value.type.dtype:
         return TensorType(as_dtype(int(value.type.dtype)), shape_of(value))
     proto: onnx.TypeProto = ir.serde.serialize_value(value, name="value").type
     return proto
 
 
+def stored_type(tensor: ir.TensorProtocol) -> TensorType:
+    return TensorType(as_dtype(int(tensor.dtype)), tuple(tensor.shape.numpy()))
+
+
 def rank_of(value: ir.Value | None) -> int | None:
     return None if value is None or value.shape is None else len(value.shape)
 
 
+def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
+    """That of an initializer or a Constant node, unless a caller may feed another."""
+    return None if value.is_graph_input() else ir.convenience.get_const_tensor(value)
+
+
 def constant_tensor(value: ir.Value | None) -> ir.TensorProtocol | None:
-    """The contents of an initializer or a Constant node, unless a caller may feed others."""
-    if value is None or value.is_graph_input():
+    """A stored tensor whose contents are final, and which we can find."""
+    if value is None or (tensor := stored_tensor(value)) is None or REPLACEABLE_KEY in value.meta:
         return None
-    return ir.convenience.get_const_tensor(value)
+    return None if isinstance(tensor, ir.ExternalTensor) and not tensor.base_dir else tensor
 
 
 def integers(value: ir.Value | None) -> list[int] | None:
     """The contents of a constant such as axes or pads."""
     tensor = constant_tensor(value)
-    if tensor is None or isinstance(tensor, ir.ExternalTensor):
-        return None
-    return [int(item) for item in tensor.numpy().flat]
+    return None if tensor is None else [int(item) for item in tensor.numpy().flat]
 
 
 def input_at(node: ir.Node, index: int) -> ir.Value | None:
@@ -55,14 +67,37 @@ def input_at(node: ir.Node, index: int) -> ir.Value | None:
 
 
 def standard_type(node: ir.Node) -> str | None:
-    """A standard node's operator. Another domain's node may have the same name."""
-    return None if node.domain else node.op_type
+    """A standard node's operator. Another domain's node may have the same name.
+
+    A node with a `version` of its own is opaque: it has an older spelling, or unknown types.
+    """
+    return None if node.domain or node.version else node.op_type
 
 
 def op_type_of(node: ir.Node) -> str | None:
-    """The operator of a standard node or of one of ours, whose names never clash."""
+    """The operator of a standard node or of one of ours. A user's comes with its domain."""
     operator: Operator | None = node.meta.get(OPERATOR_KEY)
-    return standard_type(node) if operator is None else operator.op_type
+    if operator is None:
+        return standard_type(node)
+    return operator.op_type if node.domain == DOMAIN else f"{node.domain}::{operator.op_type}"
+
+
+def bodies_of(node: ir.Node) -> list[ir.Graph]:
+    return [x.value for x in node.attributes.data.values() if x.type is ir.AttributeType.GRAPH]
+
+
+def own_values(graph: ir.Graph) -> list[ir.Value]:
+    """Those that it defines, apart from omitted outputs."""
+    outputs = (value for node in graph for value in node.outputs if value.name != "")
+    return [*dict.fromkeys((*graph.inputs, *graph.initializers.values(), *outputs))]
+
+
+def dependencies(node: ir.Node) -> list[ir.Value]:
+    """Its inputs, and what its bodies read from outside."""
+    found = [value for value in node.inputs if value is not None]
+    for body in bodies_of(node):
+        found += (x for inner in body for x in dependencies(inner) if x.graph is not body)
+    return found
 
 
 def describe(node: ir.Node) -> str:

@@ -7,7 +7,7 @@ transpose. Any choice of layouts is correct; only the cost differs.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -104,6 +104,19 @@ class LayoutPlan:
         if (layout := self.layouts.get(node)) and index in self.commutations[node].inputs:
             order = compose(order, without(layout, self.commutations[node].added))
         return View(root, order)
+
+    def sink(self, sources: Iterable[ir.Node]) -> None:
+        """Let the readers of `sources`, and theirs in turn, work in the order that those store."""
+        stored = {value for node in sources for value in node.outputs}
+        for node, how in self.commutations.items():
+            views = (view for view in self._inputs(node) if view.root.value in stored)
+            for root, order in list(views):
+                if len(step := between(order, root.stored)) == how.rank and not how.added:
+                    self._turn(node, step)
+                    stored.update(node.outputs)
+                    for result in self._outputs(node):
+                        result.operator = result.operator or root.operator
+                    break
 
     def improve(self) -> None:
         """Lower the cost region by region. Regions that a round joins move as one in the next."""

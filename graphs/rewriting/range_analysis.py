@@ -16,7 +16,8 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_ferry.graphs.decompositions.reductions import reduced_axes
-from onnx_ferry.graphs.rewriting.editor import Editor, Node, bodies_of
+from onnx_ferry.graphs.rewriting.editor import Editor, Node
+from onnx_ferry.graphs.rewriting.inspection import bodies_of
 from onnx_ferry.graphs.types.families import REDUCTIONS, RESHAPES, SELECTIONS
 from onnx_ferry.graphs.types.ranges import ASSUMED_KEY, RANGE_KEY, Bound, Range
 from onnx_ferry.graphs.types.tensor_type import FLOATS, static

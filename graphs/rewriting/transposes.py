@@ -1,6 +1,6 @@
 """Cancelling the transposes between layers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
@@ -9,9 +9,10 @@ from onnx_ferry.graphs.building.builder import (
 )
 from onnx_ferry.graphs.operator import Operator
 from onnx_ferry.graphs.rewriting.commuting import adapt
-from onnx_ferry.graphs.rewriting.editor import Editor, bodies_of
+from onnx_ferry.graphs.rewriting.editor import Editor
 from onnx_ferry.graphs.rewriting.inspection import permutation_of
 from onnx_ferry.graphs.rewriting.layouts import LayoutPlan, Root, View
+from onnx_ferry.graphs.rewriting.scopes import Scope, scopes_of
 from onnx_ferry.graphs.types.permutations import Perm, between, inverse, moves_data, permuted
 from onnx_ferry.graphs.types.quantization import QUANTIZATION_KEY
 from onnx_ferry.graphs.types.tensor_type import Shape, static
@@ -32,19 +33,20 @@ class CancelTransposes(ir.passes.InPlacePass):
     """
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        for scopes in _scopes([model.graph]):
-            if any(permutation_of(node) is not None for node in scopes[-1]):
-                plan = LayoutPlan(scopes[-1])
-                plan.improve()
-                _Rewrite(Editor(model), scopes, plan).run()
+        for scope in scopes_of(model):
+            if any(permutation_of(node) is not None for node in scope.graph):
+                cancel_transposes(scope)
         return ir.passes.PassResult(model, modified=True)
 
 
-def _scopes(outer: list[ir.Graph]) -> Iterator[list[ir.Graph]]:
-    """Each graph, after those around it."""
-    yield outer
-    for body in [body for node in outer[-1] for body in bodies_of(node)]:
-        yield from _scopes([*outer, body])
+def cancel_transposes(scope: Scope, sources: Iterable[ir.Node] = ()) -> None:
+    """In one graph. Where it costs no more, a transpose goes as far from `sources` as it can."""
+    plan = LayoutPlan(scope.graph)
+    plan.sink(sources)
+    plan.improve()
+    scope.editor.forget()
+    _Rewrite(scope.editor, scope.graphs, plan).run()
+    scope.editor.forget()
 
 
 class _Rewrite:
@@ -67,7 +69,7 @@ class _Rewrite:
         editor, graph, plan = self._editor, self._graph, self._plan
         outputs = [(value, value.name, value.shape, dict(value.meta)) for value in graph.outputs]
         for root in dict.fromkeys(root for root, _ in plan.views.values()):
-            self._restamp(root)
+            self._retype(root)
         anchor = None
         for node in plan.readers:
             if node.graph is graph:  # The nodes of a body follow the node that holds it.
@@ -90,7 +92,7 @@ class _Rewrite:
     def _is_computed(self, value: ir.Value) -> bool:
         return value.producer() is not None and value.graph is self._graph
 
-    def _restamp(self, root: Root) -> None:
+    def _retype(self, root: Root) -> None:
         value, view = root.value, View(root, root.stored)
         self._keep(view, value)
         if root.stored:

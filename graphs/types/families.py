@@ -17,6 +17,7 @@ REDUCTIONS: Final = frozenset(
     ReduceSum ReduceSumSquare
     """.split()
 )
+POOLS: Final = ("AveragePool", "LpPool", "MaxPool")
 RESHAPES: Final = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 """Their result has the elements of their first input, in the same order."""
 SELECTIONS: Final = frozenset(

@@ -15,6 +15,11 @@ def canonical(axes: Iterable[int]) -> Perm:
     return IDENTITY if perm == tuple(range(len(perm))) else perm
 
 
+def channels_first(rank: int) -> Perm:
+    """From an image that has them last."""
+    return 0, rank - 1, *range(1, rank - 1)
+
+
 def compose(first: Perm, second: Perm) -> Perm:
     """`first`, then `second`. The shorter one acts on the last axes, as in broadcasting."""
     if not first or not second:

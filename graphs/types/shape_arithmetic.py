@@ -4,6 +4,7 @@ Exporters compute a reshape's target from other shapes. ONNX's rules see only a 
 numbers there, and lose every dimension; with the vector's entries in hand, none is lost.
 """
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,7 @@ from onnx_ferry.graphs.types.tensor_type import Array, Dim, Shape, TensorType, s
 from onnx_ferry.graphs.value import Value
 
 _MAX_ENTRIES = 64
+_SHAPED_BY_LAST = ("ConstantOfShape", "Expand", "Reshape", "Resize")
 _SIZE_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
 
 
@@ -45,11 +47,9 @@ def shape(
     op_type: str, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
 ) -> Shape | None:
     """The output shape of a node that takes it as an input."""
-    if op_type not in ("ConstantOfShape", "Expand", "Reshape"):
+    data, target = (inputs[0], inputs[-1]) if op_type in _SHAPED_BY_LAST else (None, None)
+    if data is None or target is None or "axes" in attributes:
         return None
-    data, target = inputs[0], inputs[-1]
-    assert data is not None
-    assert target is not None
     entries = _entries(target)
     if entries is None or entries.ndim != 1:
         return None
@@ -58,9 +58,17 @@ def shape(
         return None if data.type.shape is None else _expanded(data.shape, wanted)
     if op_type == "Reshape":
         if not attributes.get("allowzero"):
-            return None  # Any entry that is zero at run time would copy a dimension instead.
+            wanted = _with_copies(data.type.shape or (), wanted)
         return tuple(_rest(data.type.shape, wanted) if dim == -1 else dim for dim in wanted)
-    return wanted
+    return wanted if attributes.get("keep_aspect_ratio_policy", "stretch") == "stretch" else None
+
+
+def _with_copies(source: Shape, target: Shape) -> Shape:
+    """An entry of zero copies a size, and a symbol may be zero."""
+    pairs = itertools.zip_longest(source[: len(target)], target)
+    return tuple(
+        old if new in (0, old) else new if isinstance(new, int) else None for old, new in pairs
+    )
 
 
 def _entries(value: Value) -> Array | None:

@@ -18,27 +18,33 @@ class BoundNode:
     type: str
     passes: Sequence[Sequence[str]]
     """For each pass over memory, the operators that it stands for."""
+    reason: str | None = None
+    """Why it is no kernel of ours."""
 
 
 def bound_nodes(path: Path, options: ConversionOptions) -> list[BoundNode]:
     """This compiles nothing."""
     from onnx_ferry.converters.formats import convert_file
-    from onnx_ferry.graphs.files.maps import to_proto
-    from onnx_ferry.graphs.files.protos import all_nodes, read_model
-    from onnx_ferry.passes.fusion.planners import PLANNERS
+    from onnx_ferry.graphs.files.disguises import to_proto
+    from onnx_ferry.graphs.files.loading import graph_of, view_model
     from onnx_ferry.runtime import direct
-    from onnx_ferry.runtime.binding import bind_nodes
+    from onnx_ferry.runtime.binding import bind_model
+    from onnx_ferry.targets.native.pipeline import fusion_passes, why_it_stays
 
-    model = read_model(path) if is_onnx(path) else to_proto(convert_file(path, options)[0])
+    model = (
+        view_model(path)
+        if is_onnx(path)
+        else graph_of(to_proto(convert_file(path, options)[0]), None)
+    )
     with direct.collected():
-        model = bind_nodes(model, direct.kernel_nodes, PLANNERS)
+        bind_model(model, direct.bind_operator, fusion_passes(), always=True)
     return [
         BoundNode(
-            str(node.name),
-            str(node.op_type),
-            [x.split() for x in node.doc_string.splitlines()] if direct.is_bound(node) else [],
+            str(x.name or ""), str(x.op_type), [*map(str.split, (x.doc_string or "").splitlines())]
         )
-        for node in all_nodes(model.graph.node)
+        if direct.is_bound(x)
+        else BoundNode(str(x.name or ""), str(x.op_type), [], why_it_stays(x))
+        for x in model.graph.all_nodes()
     ]
 
 
@@ -48,7 +54,8 @@ def show_bound(nodes: Sequence[BoundNode]) -> None:
         click.echo()
         show_table(("Count", "Fused"), [(count, text) for text, count in passes.items()])
     click.echo()
-    show_table(("Bound node", "Count"), sorted(Counter(node.type for node in nodes).items()))
+    counts = sorted(Counter((node.type, node.reason or "") for node in nodes).items())
+    show_table(("Bound node", "Count", "Why it stays"), [(x, n, why) for (x, why), n in counts])
 
 
 def _abridged(operators: Sequence[str]) -> str:

@@ -20,7 +20,7 @@ from onnx_ferry.ops import operator_of
 from onnx_ferry.passes.opsets.changing import change_opset
 
 
-def needs_new_body(node: ir.Node, model: ir.Model) -> bool:
+def needs_new_body(node: ir.Node, model: ir.Model, opset: int) -> bool:
     """Whether this node of ours has no body, or one that not every runtime can use.
 
     Files once told bodies apart by overloads, which many tools ignore. And a tool that changes a
@@ -29,7 +29,7 @@ def needs_new_body(node: ir.Node, model: ir.Model) -> bool:
     function = model.functions.get(node.op_identifier())
     if function is None or node.overload:
         return True
-    return function.opset_imports.get("") != model.opset_imports.get("")
+    return function.opset_imports.get("") != opset
 
 
 def recognize(nodes: Iterable[ir.Node]) -> None:

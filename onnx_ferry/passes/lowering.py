@@ -7,6 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.files.disguises import to_proto
 from onnx_ferry.graphs.files.inlining import inline, rename_clashes
 from onnx_ferry.graphs.files.loading import (
     ModelSource,
@@ -15,7 +16,6 @@ from onnx_ferry.graphs.files.loading import (
     refusing_invalid_models,
     with_weights,
 )
-from onnx_ferry.graphs.files.maps import to_proto
 from onnx_ferry.graphs.files.versions import ir_version_for, require_ir_version
 from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, OPSET, known_operator, operator_name
 from onnx_ferry.graphs.rewriting.inspection import describe
@@ -24,9 +24,9 @@ from onnx_ferry.passes.openvino_guard import guard
 from onnx_ferry.passes.opsets.changing import change_opset
 from onnx_ferry.passes.opsets.spelling import NEWEST_OPSET
 from onnx_ferry.passes.preparing import (
-    inferred_types,
     inline_user_functions,
     our_nodes,
+    proven_types,
     user_functions,
 )
 
@@ -65,7 +65,7 @@ def lower_model(model: ir.Model, opset: int | None = None) -> list[str]:
     inline(model, [function for key, function in model.functions.items() if key in called])
     model.functions.clear()
     if counts:
-        with inferred_types(model):
+        with proven_types(model):
             guard(model, callers_own)
     used = {"", *(node.domain for node in model.graph.all_nodes())}
     for domain in model.opset_imports.keys() - used:
@@ -89,7 +89,7 @@ def set_opset(model: ir.Model, opset: int) -> None:
     if opset == model.opset_imports[""]:
         return
     model.ir_version = ir_version_for(opset)
-    with inferred_types(model):
+    with proven_types(model):
         recognize(our_nodes(model))
         change_opset(model, opset)
         build_bodies(model)
@@ -113,13 +113,14 @@ def _require_body(node: ir.Node) -> None:
 
 
 def _renew_bodies(model: ir.Model) -> None:
-    if not (nodes := [node for node in our_nodes(model) if needs_new_body(node, model)]):
+    opset = model.opset_imports[""]
+    if not (nodes := [node for node in our_nodes(model) if needs_new_body(node, model, opset)]):
         return
-    with inferred_types(model):
+    with proven_types(model):
         recognize(nodes)
         try:
             build_bodies(model)
         except FerryError:
-            if model.opset_imports[""] >= OLDEST_OPSET:
+            if opset >= OLDEST_OPSET:
                 raise
             set_opset(model, _OPSET_FOR_ALL_BODIES)

@@ -51,10 +51,7 @@ def _hazards(graph: ir.Graph) -> Iterator[tuple[ir.Node, int]]:
 
     def is_small(x: ir.Value) -> bool:
         if (tensor := constant_tensor(x)) is not None and tensor.dtype.is_integer():
-            on_disk = isinstance(tensor, ir.ExternalTensor)
-            return (
-                not on_disk and np.abs(tensor.numpy().astype(float)).max(initial=0) <= _MOST_EXACT
-            )
+            return bool(np.abs(tensor.numpy().astype(float)).max(initial=0) <= _MOST_EXACT)
         return x in small or x.dtype == ir.DataType.BOOL
 
     for node in graph.all_nodes():

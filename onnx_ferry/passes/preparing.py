@@ -1,19 +1,21 @@
 """What a model needs before it can take portable bodies: no calls, and types."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-import onnx
 import onnx_ir as ir
 
-from onnx_ferry.graphs.files.inference import inferred, tensor_stamps, without_sizes
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.builder import OPERATOR_KEY, set_type
+from onnx_ferry.graphs.files.export import IS_TYPED_KEY
 from onnx_ferry.graphs.files.inlining import inline
-from onnx_ferry.graphs.files.maps import to_proto
-from onnx_ferry.graphs.files.protos import subgraphs
+from onnx_ferry.graphs.files.versions import require_ir_version
 from onnx_ferry.graphs.operator import is_body, is_ours
-from onnx_ferry.graphs.rewriting.editor import bodies_of
-from onnx_ferry.graphs.rewriting.inspection import constant_tensor
-from onnx_ferry.graphs.types.tensor_type import element_code
+from onnx_ferry.graphs.rewriting.editor import Editor
+from onnx_ferry.graphs.rewriting.inspection import own_values, type_of
+from onnx_ferry.graphs.rewriting.propagation import prove_types
+from onnx_ferry.graphs.types.tensor_type import TensorType
+from onnx_ferry.ops import operator_of
 
 
 def user_functions(model: ir.Model) -> list[ir.Function]:
@@ -31,25 +33,52 @@ def our_nodes(model: ir.Model) -> list[ir.Node]:
     return [node for node in model.graph.all_nodes() if is_ours(node)]
 
 
-@contextmanager
-def inferred_types(model: ir.Model, *, sizes: bool = False) -> Iterator[None]:
-    """Stamp every tensor for a while; with the inferred `sizes` only if these just guide choices.
+def recognize_all(model: ir.Model) -> dict[ir.Node, str]:
+    """Let each node of ours hold its operator, or say why it can't. It then gives every output."""
+    obstacles, editor = {}, Editor(model)
+    for node in model.graph.all_nodes():
+        if not is_ours(node):
+            while len(node.outputs) > 1 and not node.outputs[-1].name and not node.domain:
+                node.resize_outputs(len(node.outputs) - 1)
+            continue
+        for output in node.outputs:
+            output.name = output.name or editor.fresh_name(f"{node.op_type}/omitted")
+        try:
+            node.meta[OPERATOR_KEY] = operator_of(ir.serde.serialize_node(node))
+        except FerryError as error:
+            obstacles[node] = str(error)
+    return obstacles
 
-    Afterwards the model states what it did before, and the types and ranks around our nodes.
+
+@contextmanager
+def proven_types(model: ir.Model) -> Iterator[None]:
+    """For editing a caller's model, which keeps its calls and spellings, and states its own types.
+
+    Meanwhile each tensor has its proven type, or failing that its stated rank. Afterwards the
+    model states what it did before, and the types and ranks around our nodes.
     """
-    stamps = {(graph, x.name): (x.type, x.shape) for graph, x in _values(model.graph)}
-    for _, value in _values(model.graph):
-        if value.type is None and (tensor := constant_tensor(value)) is not None:
-            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
-    infers = sizes or any(value.shape is None for _, value in _values(model.graph))
-    if infers:
-        _stamp(model.graph, inferred(to_proto(model)).graph, sizes)
+    if IS_TYPED_KEY in model.meta:
+        yield
+        return
+    stated = {(graph, x.name): (x.type, x.shape) for graph, x in _values(model)}
+    twin = model.clone()
+    twins = dict(zip((x for _, x in _values(model)), (x for _, x in _values(twin)), strict=True))
+    require_ir_version(twin)
+    with suppress(FerryError):
+        inline(twin, user_functions(twin))
+    recognize_all(twin)
+    proof = prove_types(twin, trusting=True).values
+    results_of_calls = {x.name: known for x, known in proof.items()}
+    for value, other in twins.items():
+        known = proof.get(other, None if other.graph else results_of_calls.get(value.name))
+        if isinstance(found := type_of(other) if known is None else known.value_type, TensorType):
+            set_type(value, found)
     yield
-    for graph, value in _values(model.graph):
-        old_type, old_shape = stamps.get((graph, value.name), (None, None))
-        if old_type or value.is_initializer() or (infers and not _is_beside_ours(value)):
+    for graph, value in _values(model):
+        old_type, old_shape = stated.get((graph, value.name), (None, None))
+        if old_type or value.is_initializer() or not _is_beside_ours(value):
             value.type, value.shape = old_type, old_shape
-        elif infers and value.shape is not None:
+        elif value.shape is not None:
             value.shape = ir.Shape([None] * len(value.shape))
 
 
@@ -57,22 +86,5 @@ def _is_beside_ours(value: ir.Value) -> bool:
     return any(node and is_ours(node) for node in (value.producer(), *value.consumers()))
 
 
-def _stamp(graph: ir.Graph, twin: onnx.GraphProto, sizes: bool) -> None:
-    found = dict(tensor_stamps(twin))
-    for value in _own_values(graph):
-        if value.name in found and (sizes or value.type is None or value.shape is None):
-            stamp = found[value.name] if sizes else without_sizes(found[value.name])
-            value.type = ir.TensorType(ir.DataType(element_code(stamp.dtype)))
-            value.shape = None if stamp.shape is None else ir.Shape(stamp.shape)
-    for node, other in zip(graph, twin.node, strict=True):
-        for body, body_twin in zip(bodies_of(node), subgraphs(other), strict=True):
-            _stamp(body, body_twin, sizes)
-
-
-def _own_values(graph: ir.Graph) -> Iterator[ir.Value]:
-    yield from (*graph.inputs, *graph.initializers.values())
-    yield from (value for node in graph for value in node.outputs if value.name != "")
-
-
-def _values(main: ir.Graph) -> Iterator[tuple[ir.Graph, ir.Value]]:
-    return ((graph, value) for graph in (main, *main.subgraphs()) for value in _own_values(graph))
+def _values(model: ir.Model) -> list[tuple[ir.Graph, ir.Value]]:
+    return [(graph, value) for graph in model.graphs() for value in own_values(graph)]

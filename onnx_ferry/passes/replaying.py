@@ -14,12 +14,12 @@ import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building import control_flow
-from onnx_ferry.graphs.building.builder import Builder, stamp
+from onnx_ferry.graphs.building.builder import Builder, set_type
 from onnx_ferry.graphs.building.folding import FoldingBuilder
 from onnx_ferry.graphs.building.inference import attribute_values
 from onnx_ferry.graphs.files.inlining import inline
 from onnx_ferry.graphs.operator import DOMAIN, OPSET
-from onnx_ferry.graphs.rewriting.inspection import constant_tensor, describe, stamp_of
+from onnx_ferry.graphs.rewriting.inspection import constant_tensor, describe, type_of
 from onnx_ferry.graphs.types.tensor_type import Array, Dim, Shape, TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops import operator_of
@@ -63,7 +63,7 @@ def _input_types(ports: Sequence[ir.Value], shapes: Mapping[str, Shape]) -> dict
     types: dict[str, TensorType] = {}
     symbols: dict[Dim, Dim] = {}
     for port in ports:
-        name, declared = port.name or "", stamp_of(port)
+        name, declared = port.name or "", type_of(port)
         if not isinstance(declared, TensorType):
             raise FerryError(f"input {name!r} is not a tensor")
         if name in shapes and declared.shape is not None:
@@ -142,7 +142,7 @@ class _Replay:
             return [result]
         for old, new in zip(node.inputs, inputs, strict=True):
             if old is not None and new is not None:
-                stamp(old, new.type)
+                set_type(old, new.type)
         original = dict(node.attributes)
         try:
             respell(node, self._opset, _OPSET)
@@ -159,7 +159,7 @@ class _Replay:
         inputs = [None if x is None else self._builder.use(x) for x in self._inputs(node)]
         domain = node.domain or f"opset {self._opset}"  # No pass may take it for one that it knows.
         copy = ir.Node(domain, node.op_type, inputs, num_outputs=len(node.outputs))
-        return self._builder.append(copy, [stamp_of(x) for x in node.outputs])
+        return self._builder.append(copy, [type_of(x) for x in node.outputs])
 
     def _expand(self, node: ir.Node, name: str) -> list[Value] | None:
         """By the function that ONNX defines the operator with, if there is one."""

@@ -2,11 +2,10 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-import onnx
 import onnx_ir as ir
 from onnxruntime_extensions import default_opset_domain
 
@@ -14,10 +13,8 @@ from onnx_ferry.converters.formats import convert_file
 from onnx_ferry.converters.options import DEFAULT_OPTIONS, ConversionOptions
 from onnx_ferry.converters.sniffing import is_onnx
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.files.external_data import external_tensors, resolve_locations
-from onnx_ferry.graphs.files.loading import ModelSource
-from onnx_ferry.graphs.files.maps import from_proto
-from onnx_ferry.graphs.files.protos import all_nodes, copy_model, read_model
+from onnx_ferry.graphs.files.loading import ModelSource, graph_of, view_model
+from onnx_ferry.graphs.files.protos import copy_model
 from onnx_ferry.graphs.files.saving import (
     external_files,
     make_folder,
@@ -25,18 +22,19 @@ from onnx_ferry.graphs.files.saving import (
     save_model,
     scratch_folder,
     staged,
+    stored_tensors,
 )
 from onnx_ferry.graphs.operator import DOMAIN
 from onnx_ferry.ops.compiler.cache import object_code
 from onnx_ferry.ops.compiler.code import Code, Compiled, Loaded
 from onnx_ferry.ops.compiler.linker import find_linker, link_library
 from onnx_ferry.ops.compiler.processor import Processor, targeting
-from onnx_ferry.passes.fusion.planners import PLANNERS
-from onnx_ferry.passes.lowering import lower
 from onnx_ferry.runtime import direct, pyop_ports
-from onnx_ferry.runtime.binding import bind_nodes
+from onnx_ferry.runtime.binding import Passes, RefusalError, bind_model, fused_if_possible
 from onnx_ferry.runtime.custom_op_layout import NATIVE_HALF
+from onnx_ferry.runtime.opening import Arguments, open_bound
 from onnx_ferry.runtime.registration import registration_code
+from onnx_ferry.targets.native.pipeline import fusion_passes
 
 MODEL_FILE, LIBRARY_FILE = "model.onnx", "kernels.so"
 _DOMAIN_PREFIX = f"{DOMAIN}.compiled."
@@ -50,9 +48,8 @@ def compile(model: ModelSource, folder: str | os.PathLike[str], *, cpu: str = "h
     """
     if isinstance(model, (str, os.PathLike)):
         compile_file(Path(model), Path(folder), cpu)
-    else:
-        copy = copy_model(model)  # Any external data is in the working folder.
-        _compile(copy, resolve_locations(copy, MODEL_FILE), Path(folder), cpu, [])
+    else:  # Any external data is in the working folder.
+        _compile(lambda: graph_of(copy_model(model), MODEL_FILE), Path(folder), cpu, [])
 
 
 def compile_file(
@@ -66,50 +63,60 @@ def compile_file(
             converted, inputs = convert_file(path, options)
             save_model(converted, file := scratch / MODEL_FILE)
         with located(path):
-            model = read_model(file)
-            _compile(model, resolve_locations(model, file), folder, cpu, inputs)
+            _compile(lambda: view_model(file), folder, cpu, inputs)
 
 
-def _compile(
-    model: onnx.ModelProto, data_folder: Path, folder: Path, cpu: str, inputs: Sequence[Path]
-) -> None:
+def _compile(load: Callable[[], ir.Model], folder: Path, cpu: str, inputs: Sequence[Path]) -> None:
     processor, linker = Processor.named(cpu).checked(), find_linker()
-    if any(map(_is_bound, all_nodes(model.graph.node))):
-        raise FerryError("this model is bound to kernels already; compile the original")
-    with targeting(processor), direct.collected() as kernels:
-        model = bind_nodes(model, partial(direct.kernel_nodes, standalone=True), PLANNERS)
-    if any(function.overload for function in model.functions):  # Some releases ignore those.
-        model = lower(model)
-    objects = [_object_code(code, processor) for code in kernels.values()]
+
+    def attempt(fusion: Passes) -> tuple[ir.Model, dict[int, Code], list[bytes]]:
+        model = load()
+        if any(map(_is_bound, model.graph.all_nodes())):
+            raise RefusalError("this model is bound to kernels already; compile the original")
+        refuse_overwriting(targets, [*inputs, *external_files(model)])
+        with targeting(processor), direct.collected() as kernels:
+            bind_model(model, partial(direct.bind_operator, standalone=True), fusion, always=True)
+        objects = [_object_code(code, processor) for code in kernels.values()]
+        _require_loading(model.clone())
+        return model, kernels, objects
+
+    targets = [folder / name for name in (MODEL_FILE, f"{MODEL_FILE}.data", LIBRARY_FILE)]
+    model, kernels, objects = fused_if_possible(attempt, fusion_passes())
     if kernels:
         objects.append(object_code(NATIVE_HALF, processor))
 
     # With a domain of its own, a model can't meet another model's library, or an older one.
-    domain = _DOMAIN_PREFIX + _digest(model, data_folder, objects)
+    domain = _DOMAIN_PREFIX + _digest(model, objects)
     node_types = _move_to_domain(model, domain)
     symbols = {key: code.symbol for key, code in kernels.items()}
     library = link_library(
         linker, [registration_code(domain, node_types, symbols, processor), *objects]
     )
-    _write(model, data_folder, library, folder, inputs)
+    make_folder(folder)
+    with staged(folder, last=MODEL_FILE) as scratch:
+        save_model(model, scratch / MODEL_FILE)
+        (scratch / LIBRARY_FILE).write_bytes(library)
 
 
-def _digest(model: onnx.ModelProto, data_folder: Path, objects: Sequence[bytes]) -> str:
+def _require_loading(model: ir.Model) -> None:
+    """The kernels may be for another processor. Loading calls none, so any code stands in."""
+    for node in filter(direct.is_bound, model.graph.all_nodes()):
+        node.attributes.add(ir.AttrInt64s("kernels", [direct.provide(NATIVE_HALF)]))
+    open_bound(model, Arguments())
+
+
+def _digest(model: ir.Model, objects: Sequence[bytes]) -> str:
     """Weights count too: onnxruntime refuses options that have one domain from two libraries."""
     digest = hashlib.sha256(b"".join(objects))
-    for part in (*model.graph.node, *model.graph.initializer):
-        digest.update(part.SerializeToString(deterministic=True))
-    fields = (field for tensor in external_tensors(model) for field in tensor.external_data)
-    for location in sorted({field.value for field in fields if field.key == "location"}):
-        try:
-            with (data_folder / location).open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        except OSError as error:
-            raise FerryError(f"cannot read {data_folder / location}: {error.strerror}") from None
+    for node in model.graph:
+        digest.update(ir.serde.serialize_node(node).SerializeToString(deterministic=True))
+    for tensor in stored_tensors(model):
+        is_text = tensor.dtype == ir.DataType.STRING
+        digest.update(repr(tensor.numpy().tolist()).encode() if is_text else tensor.tobytes())
     return digest.hexdigest()[:16]
 
 
-def _is_bound(node: onnx.NodeProto) -> bool:
+def _is_bound(node: ir.Node) -> bool:
     return direct.is_bound(node) or node.domain.startswith((pyop_ports.DOMAIN, _DOMAIN_PREFIX))
 
 
@@ -119,30 +126,11 @@ def _object_code(code: Code, processor: Processor) -> bytes:
     return code.object_code if isinstance(code, Compiled) else object_code(code, processor)
 
 
-def _move_to_domain(model: onnx.ModelProto, domain: str) -> list[str]:
+def _move_to_domain(model: ir.Model, domain: str) -> list[str]:
     """Take the bound nodes out of the extensions' domain. Returns their types."""
-    nodes = list(all_nodes(model.graph.node))
-    bound = list(filter(direct.is_bound, nodes))
+    bound = list(filter(direct.is_bound, model.graph.all_nodes()))
     for node in bound:
-        node.domain = domain
-    if bound:
-        model.opset_import.add(domain=domain, version=1)
-    if all(node.domain != default_opset_domain() for node in nodes):
-        for entry in [x for x in model.opset_import if x.domain == default_opset_domain()]:
-            model.opset_import.remove(entry)
+        node.domain, model.opset_imports[domain] = domain, 1
+    if all(node.domain != default_opset_domain() for node in model.graph.all_nodes()):
+        model.opset_imports.pop(default_opset_domain(), None)
     return sorted({node.op_type for node in bound})
-
-
-def _write(
-    proto: onnx.ModelProto, data_folder: Path, library: bytes, folder: Path, inputs: Sequence[Path]
-) -> None:
-    has_external_data, model = bool(external_tensors(proto)), from_proto(proto)
-    if has_external_data:
-        for graph in (model.graph, *(function.graph for function in model.functions.values())):
-            ir.external_data.set_base_dir(graph, data_folder)
-    targets = [folder / name for name in (MODEL_FILE, f"{MODEL_FILE}.data", LIBRARY_FILE)]
-    refuse_overwriting(targets, [*inputs, *external_files(model)])
-    make_folder(folder)
-    with staged(folder, last=MODEL_FILE) as scratch:
-        save_model(model, scratch / MODEL_FILE)
-        (scratch / LIBRARY_FILE).write_bytes(library)

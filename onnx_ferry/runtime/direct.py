@@ -1,20 +1,21 @@
 """The direct bridge: onnxruntime calls the kernels' machine code on its tensors and threads."""
 
 import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import Final
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 import onnxruntime
 from onnxruntime_extensions import default_opset_domain, get_library_path
 
-from onnx_ferry.graphs.files.protos import all_nodes
+from onnx_ferry.graphs.building.builder import OPERATOR_KEY
 from onnx_ferry.graphs.operator import DOMAIN
-from onnx_ferry.graphs.types.tensor_type import Array, TensorType
+from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.ops import OPERATORS
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.compiler.code import Code
@@ -22,7 +23,6 @@ from onnx_ferry.ops.compiler.loader import address_of, immortal
 from onnx_ferry.ops.compiler.lock import LOCK
 from onnx_ferry.ops.kernels.abi import Launch
 from onnx_ferry.ops.kernels.arrays import Entry
-from onnx_ferry.passes.fusion.plan import NODE_TYPES
 from onnx_ferry.runtime.custom_op_layout import (
     CUSTOM_OP,
     LINK,
@@ -31,6 +31,7 @@ from onnx_ferry.runtime.custom_op_layout import (
     api_version,
     key_of,
 )
+from onnx_ferry.targets.native.kernels import NODE_TYPES
 
 NODE_PREFIX: Final = "OnnxFerry"
 """The domain is shared with other people's operators."""
@@ -65,31 +66,24 @@ def add_node_type(op_type: str) -> None:
     ctypes.CDLL(get_library_path()).AddExternalCustomOp(ctypes.c_void_p(op.ctypes.data))
 
 
-def kernel_nodes(
-    node: onnx.NodeProto,
-    operator: FerryOperator,
-    inputs: Sequence[TensorType],
-    standalone: bool = False,
-) -> list[onnx.NodeProto]:
-    """What replaces `node`; nothing if it must run its portable body."""
+def bind_operator(node: Node, operator: FerryOperator, *, standalone: bool = False) -> bool:
+    """Unless it must run its portable body."""
+    inputs = [x.type for x in node.operands]
     launch_for = operator.standalone_launch if standalone else operator.launch
     if not operator.has_kernel_for(inputs) or (launch := launch_for(inputs)) is None:
-        return []
-    op_type = operator.op_type if operator.domain == DOMAIN else USER_TYPE
-    return [launch_node(op_type, launch, node.input, node.output, node.name)]
+        return False
+    bind_launch(node.ir, operator.op_type if operator.domain == DOMAIN else USER_TYPE, launch)
+    return True
 
 
-def launch_node(
-    op_type: str, launch: Launch, inputs: Sequence[str], outputs: Sequence[str], name: str
-) -> onnx.NodeProto:
-    """A node that runs `launch`, whose kernel is then loaded or `collected`."""
-    keys = [provide(code) for code in launch.codes]
-    node = onnx.helper.make_node(
-        NODE_PREFIX + op_type, inputs, outputs, name, domain=default_opset_domain()
-    )
-    node.attribute.add(name="kernels", type=onnx.AttributeProto.INTS, ints=keys)
-    node.attribute.add(name="parameters", type=onnx.AttributeProto.INTS, ints=launch.parameters)
-    return node
+def bind_launch(node: ir.Node, op_type: str, launch: Launch) -> None:
+    """Make `node` run `launch`, whose kernel is then loaded or `collected`."""
+    node.domain, node.op_type, node.overload = default_opset_domain(), NODE_PREFIX + op_type, ""
+    node.meta.pop(OPERATOR_KEY, None)
+    node.doc_string = None
+    node.attributes.clear()
+    node.attributes.add(ir.AttrInt64s("kernels", [*map(provide, launch.codes)]))
+    node.attributes.add(ir.AttrInt64s("parameters", launch.parameters))
 
 
 def provide(kernel: Code) -> int:
@@ -102,12 +96,8 @@ def provide(kernel: Code) -> int:
     return key
 
 
-def is_bound(node: onnx.NodeProto) -> bool:
+def is_bound(node: ir.Node) -> bool:
     return node.domain == default_opset_domain() and node.op_type.startswith(NODE_PREFIX)
-
-
-def has_user_kernels(model: onnx.ModelProto) -> bool:
-    return any(node.op_type == NODE_PREFIX + USER_TYPE for node in all_nodes(model.graph.node))
 
 
 @contextmanager

@@ -7,25 +7,19 @@ packed into bytes, one PyOp calls any function on those, and each result is unpa
 import io
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any, Final
+from typing import Final
 
 import numpy as np
-import onnx
-from onnx.helper import make_node
 
-from onnx_ferry.graphs.types.tensor_type import (
-    Array,
-    DType,
-    TensorType,
-    element_code,
-)
+from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.types.tensor_type import Array, DType
 from onnx_ferry.ops.base import ELEMENT_TYPES
 from onnx_ferry.ops.user import hosting
 from onnx_ferry.ops.user.definition import UserOperator
 from onnx_ferry.ops.user.launching import Launcher
-from onnx_ferry.runtime.pyop_ports import DOMAIN, IMPOSSIBLE_SHAPE, UNSAFE_TYPES, declare
+from onnx_ferry.runtime.pyop_ports import IMPOSSIBLE_SHAPE, SIZES, UNSAFE_TYPES, add_pyop, declare
 
-_BYTES, _SIZES = np.dtype(np.uint8), np.dtype(np.int64)
+_BYTES: Final = np.dtype(np.uint8)
 _NOTHING: Final = np.empty(0, _BYTES)
 
 _log = logging.getLogger("onnx_ferry")
@@ -36,37 +30,23 @@ def install() -> None:
     for dtype in (x for x in ELEMENT_TYPES if x not in UNSAFE_TYPES):
         declare(f"Pack_{dtype.name}", [dtype], [_BYTES], None, _guarded(_pack, [_NOTHING]))
         unpack = _guarded(_unpack, [np.empty(0, dtype), IMPOSSIBLE_SHAPE])
-        declare(f"Unpack_{dtype.name}", [_BYTES], [dtype, _SIZES], "index", unpack)
+        declare(f"Unpack_{dtype.name}", [_BYTES], [dtype, SIZES], "index", unpack)
 
 
-def kernel_nodes(
-    node: onnx.NodeProto, operator: UserOperator, inputs: Sequence[TensorType]
-) -> list[onnx.NodeProto]:
+def bind_operator(node: Node, operator: UserOperator) -> bool:
+    inputs = [x.type for x in node.operands]
     if not operator.has_kernel_for(inputs):
-        return []
-    nodes: list[onnx.NodeProto] = []
-
-    def add(op_type: str, *sources: str, domain: str = "", count: int = 1, **more: Any) -> Any:
-        names = [f"{node.output[0]}/pyop/{len(nodes)}:{index}" for index in range(count)]
-        nodes.append(make_node(op_type, sources, names, domain=domain, **more))
-        return names if count > 1 else names[0]
-
-    def cast(source: str, old: DType, new: DType) -> Any:
-        return source if old == new else add("Cast", source, to=element_code(new))
-
-    packed = [
-        add(f"Pack_{_carried(x.dtype).name}", cast(name, x.dtype, _carried(x.dtype)), domain=DOMAIN)
-        for name, x in zip(node.input, inputs, strict=True)
-    ]
+        return False
+    carried = (x.astype(_carried(x.dtype)) for x in node.operands)
+    packed = [add_pyop(f"Pack_{x.dtype.name}", [x], [_BYTES])[0] for x in carried]
     key = str(Launcher(operator).enroll(inputs))
-    results = add("Call", add("Concat", *packed, axis=0), domain=DOMAIN, name=node.name, key=key)
-    for index, (target, result) in enumerate(zip(node.output, operator.infer(inputs), strict=True)):
-        dtype = _carried(result.dtype)
-        pair = add(f"Unpack_{dtype.name}", results, domain=DOMAIN, count=2, index=str(index))
-        name = f"{node.name}: {operator.op_type} failed, as the log says (output {index})"
-        cast(add("Reshape", *pair, name=name), dtype, result.dtype)
-        nodes[-1].output[0] = target
-    return nodes
+    results = add_pyop("Call", [node.op.Concat(*packed, axis=0)], [_BYTES], key=key)
+    for index, old in enumerate(node.outputs):
+        dtype = _carried(old.dtype)
+        pair = add_pyop(f"Unpack_{dtype.name}", results, [dtype, SIZES], index=str(index))
+        name = f"{node.ir.name}: {operator.op_type} failed, as the log says (output {index})"
+        node.builder.replace(old, node.op.Reshape(*pair, name=name).astype(old.dtype))
+    return True
 
 
 def _carried(dtype: DType) -> DType:
@@ -107,4 +87,4 @@ def _call(packed: Array, key: str) -> list[Array]:
 def _unpack(packed: Array, index: str) -> list[Array]:
     stream = io.BytesIO(packed.data)
     *_, array = (np.load(stream) for _ in range(int(index) + 1))
-    return [np.asarray(array, order="C"), np.array(array.shape, _SIZES)]
+    return [np.asarray(array, order="C"), np.array(array.shape, SIZES)]

@@ -12,23 +12,15 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
-import onnx
-from onnx.helper import make_node
-from onnx.numpy_helper import from_array
 
-from onnx_ferry.graphs.types.tensor_type import (
-    Array,
-    DType,
-    TensorType,
-)
+from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.types.tensor_type import Array, DType
 from onnx_ferry.ops import OPERATORS
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.compiler.loader import address_of
 from onnx_ferry.ops.user.definition import UserOperator
 from onnx_ferry.runtime import packed_pyop
-from onnx_ferry.runtime.pyop_ports import DOMAIN, IMPOSSIBLE_SHAPE, UNSAFE_TYPES, declare
-
-ANY_NODE_TYPE = "Permute_bool_bool"
+from onnx_ferry.runtime.pyop_ports import IMPOSSIBLE_SHAPE, SIZES, UNSAFE_TYPES, add_pyop, declare
 
 _log = logging.getLogger("onnx_ferry")
 
@@ -37,58 +29,38 @@ def install() -> None:
     """Declare every PyOp. Call once: adding one to a domain that is in use crashes."""
     for operator in (item for item in OPERATORS.values() if item.has_kernels()):
         for inputs, outputs in _signatures(operator):
-            ports = [*outputs, *[np.dtype(np.int64)] * len(outputs)]
+            ports = [*outputs, *[SIZES] * len(outputs)]
             name = _node_type(operator.op_type, inputs, outputs)
             declare(name, inputs, ports, "fields", partial(_invoke, operator, outputs))
     packed_pyop.install()
 
 
-def kernel_nodes(
-    node: onnx.NodeProto, operator: FerryOperator, inputs: Sequence[TensorType]
-) -> list[onnx.NodeProto]:
-    """What replaces `node`; nothing if it must run its portable body."""
+def bind_operator(node: Node, operator: FerryOperator) -> bool:
+    """Unless it must run its portable body."""
     if isinstance(operator, UserOperator):
-        return packed_pyop.kernel_nodes(node, operator, inputs)
-    results = operator.infer(inputs)
+        return packed_pyop.bind_operator(node, operator)
+    inputs, results = node.operands, node.outputs
     if any(item.dtype in UNSAFE_TYPES for item in (*inputs, *results)):
-        return []
-    if (launch := operator.launch(inputs)) is None:
-        return []
+        return False
+    if (launch := operator.launch([x.type for x in inputs])) is None:
+        return False
     address_of(launch.kernel)  # Compile now, where an interrupt is harmless.
     types = {
-        port.type_variable: x.dtype for port, x in zip(operator.output_ports, results, strict=False)
+        port.type_variable: y.dtype for port, y in zip(operator.output_ports, results, strict=False)
     }
     outputs = [types[port.type_variable] for port in operator.output_ports]
-    prefix = f"{node.output[0]}/pyop"
-    arrays, shapes = (
-        [f"{prefix}/{kind}{i}" for i in range(len(outputs))] for kind in ("array", "shape")
-    )
-    nodes = [
-        make_node(
-            _node_type(operator.op_type, [x.dtype for x in inputs], outputs),
-            node.input,
-            arrays + shapes,
-            node.name,
-            domain=DOMAIN,
-            fields=json.dumps(dataclasses.asdict(operator)),
-        )
+    node_type = _node_type(operator.op_type, [x.dtype for x in inputs], outputs)
+    fields = json.dumps(dataclasses.asdict(operator))
+    ports = add_pyop(node_type, inputs, [*outputs, *[SIZES] * len(outputs)], fields=fields)
+    is_stacked, op = _is_variadic(type(operator)), node.op
+    name = f"{node.ir.name}: an index is out of range or a shape is wrong"
+    arrays = [
+        op.Reshape(ports[index], ports[len(outputs) + index], name=f"{name} (output {index})")
+        for index in range(1 if is_stacked else len(results))
     ]
-    targets = [f"{prefix}/stack"] if _is_variadic(type(operator)) else node.output
-    for index, target in enumerate(targets):
-        name = f"{node.name}: an index is out of range or a shape is wrong (output {index})"
-        nodes.append(make_node("Reshape", [arrays[index], shapes[index]], [target], name))
-    if _is_variadic(type(operator)):
-        for index, target in enumerate(node.output):
-            nodes.append(
-                make_node(
-                    "Constant",
-                    [],
-                    [f"{prefix}/{index}"],
-                    value=from_array(np.array(index, np.int64)),
-                )
-            )
-            nodes.append(make_node("Gather", [targets[0], f"{prefix}/{index}"], [target]))
-    return nodes
+    for index, old in enumerate(results):
+        node.builder.replace(old, op.Gather(arrays[0], index) if is_stacked else arrays[index])
+    return True
 
 
 def _is_variadic(operator: type[FerryOperator]) -> bool:

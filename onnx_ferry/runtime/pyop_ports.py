@@ -4,14 +4,24 @@ from collections.abc import Callable, Sequence
 from typing import Final
 
 import numpy as np
+import onnx_ir as ir
 from onnxruntime_extensions import PyCustomOpDef, onnx_op
 
-from onnx_ferry.graphs.types.tensor_type import BFLOAT16, STRING, Array, DType, element_code
+from onnx_ferry.graphs.types.tensor_type import (
+    BFLOAT16,
+    STRING,
+    Array,
+    DType,
+    TensorType,
+    element_code,
+)
+from onnx_ferry.graphs.value import Value
 
 DOMAIN: Final = "onnx_ferry.pyop"
 UNSAFE_TYPES: Final = (np.dtype(np.float16), BFLOAT16, STRING)
 """The library aborts on 16-bit floats and on invalid UTF-8, and cuts strings at a NUL."""
-IMPOSSIBLE_SHAPE: Final = np.array([-1, -1], np.int64)
+SIZES: Final = np.dtype(np.int64)
+IMPOSSIBLE_SHAPE: Final = np.array([-1, -1], SIZES)
 
 
 class _Result:
@@ -26,6 +36,15 @@ class _Result:
 
     def tolist(self) -> Array:
         return self._array.reshape(-1)
+
+
+def add_pyop(
+    op_type: str, inputs: Sequence[Value], outputs: Sequence[DType], **attributes: str
+) -> tuple[Value, ...]:
+    builder = inputs[0].builder
+    values = [*map(builder.use, inputs)]
+    node = ir.node(op_type, values, attributes, domain=DOMAIN, num_outputs=len(outputs))
+    return builder.append(node, [TensorType(dtype, None) for dtype in outputs])
 
 
 def declare(

@@ -2,34 +2,40 @@
 
 import logging
 import os
-from collections.abc import Sequence
-from pathlib import Path
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 import onnx
+import onnx_ir as ir
 import onnxruntime
 from google.protobuf.message import EncodeError
 
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.files.external_data import embed_data, external_tensors, resolve_locations
-from onnx_ferry.graphs.files.protos import all_nodes, copy_model, read_model
+from onnx_ferry.graphs.files.disguises import to_proto
+from onnx_ferry.graphs.files.loading import load_model, view_model
+from onnx_ferry.graphs.files.protos import copy_model
+from onnx_ferry.graphs.files.saving import tensors_on_disk
+from onnx_ferry.graphs.rewriting.inspection import own_values, stored_tensor
 from onnx_ferry.ops.user import hosting
-from onnx_ferry.passes.fusion.plan import Planner
-from onnx_ferry.passes.fusion.planners import PLANNERS
-from onnx_ferry.passes.fusion.sequences import join_sequences
 from onnx_ferry.runtime import direct, library, pyop, pyop_ports
-from onnx_ferry.runtime.binding import Bridge, bind_nodes
-from onnx_ferry.runtime.data_folder import DATA_FOLDER_KEY, SessionWithDataFolder, supplies_weights
-from onnx_ferry.runtime.interrupts import InterruptibleSession
-from onnx_ferry.runtime.plan_cache import bind_with_cache
-from onnx_ferry.runtime.trials import replaces_initializers
+from onnx_ferry.runtime.binding import (
+    FALLBACKS,
+    Bridge,
+    Passes,
+    RefusalError,
+    bind_model,
+    fused_if_possible,
+)
+from onnx_ferry.runtime.opening import Arguments, Providers, Source, open_bound
+from onnx_ferry.runtime.probes import replaces_weights
+from onnx_ferry.targets.native.pipeline import fusion_passes
 
 BridgeName: TypeAlias = Literal["auto", "direct", "pyop"]
 
 _CPU = "CPUExecutionProvider"
 _AZURE = "AzureExecutionProvider"  # First among the available ones, though it takes no nodes.
 _NO_OPTIMIZATION = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-_MAX_EMBEDDED_BYTES = 2**27  # A session keeps such weights twice; it maps larger ones from disk.
 _LOADED_TOO_EARLY = (
     "these options loaded onnxruntime-extensions before onnx-ferry's kernels joined it; "
     "call onnx_ferry.register(options) in place of register_custom_ops_library"
@@ -38,41 +44,29 @@ _LOADED_TOO_EARLY = (
 _log = logging.getLogger("onnx_ferry")
 
 
-@hosting.owning
 def session(
-    model: onnx.ModelProto | str | os.PathLike[str],
+    model: onnx.ModelProto | Source,
     options: onnxruntime.SessionOptions | None = None,
-    providers: Sequence[str | tuple[str, dict[Any, Any]]] | None = None,
+    providers: Providers | None = None,
     bridge: BridgeName = "auto",
+    *,
+    sess_options: onnxruntime.SessionOptions | None = None,
+    provider_options: Any = None,
+    **others: Any,
 ) -> onnxruntime.InferenceSession:
-    """Open a model, or the ONNX file at a path, with our nodes bound to our kernels.
+    """Open a model, its bytes or its file, with our nodes bound to our kernels.
 
-    `options` and `providers` are onnxruntime's. "auto" is the direct bridge where there is one.
+    "auto" is the direct bridge where there is one. The other arguments are `InferenceSession`'s,
+    and `options` is short for `sess_options`.
     """
+    if options is not None and sess_options is not None:
+        raise FerryError("give options or sess_options, not both")
+    arguments = Arguments(options or sess_options, providers, provider_options, others)
     chosen = _choose(bridge)
-    if options is not None and not library.ensure_loaded(options):
+    if arguments.options is not None and not library.ensure_loaded(arguments.options):
         _log.warning("running portable bodies: %s", _LOADED_TOO_EARLY)
         chosen = _take_nothing
-    planners = _planners(chosen, options, providers)
-
-    def bind(model: onnx.ModelProto) -> onnx.ModelProto:
-        if not planners or (options is not None and replaces_initializers(options, model)):
-            return bind_nodes(model, chosen)  # Fused kernels would keep the model's own weights.
-        return bind_with_cache(model, planners)
-
-    if not isinstance(model, (str, os.PathLike)):
-        bound = bind(copy_model(model))
-        return _open(bound, options or library.options_for(bound), providers)
-    with located(model):
-        bound = bind(read_model(model))
-        folder = resolve_locations(bound, model)
-        if options is None:
-            options = library.options_for(bound)
-            options.add_session_config_entry(DATA_FOLDER_KEY, str(folder))
-            return _open(bound, options, providers)
-        if not supplies_weights(options, bound):
-            embed_data(bound, folder, _MAX_EMBEDDED_BYTES)  # Then the options need no folder.
-        return _open(bound, options, providers, folder if external_tensors(bound) else None)
+    return _open(_source_of(model), chosen, arguments)
 
 
 def bind(model: onnx.ModelProto, bridge: BridgeName = "auto") -> onnx.ModelProto:
@@ -80,8 +74,13 @@ def bind(model: onnx.ModelProto, bridge: BridgeName = "auto") -> onnx.ModelProto
 
     The copy is for this process only: save `model` itself.
     """
-    chosen = _choose(bridge)
-    return bind_nodes(copy_model(model), chosen, _planners(chosen))
+    chosen, copy = _choose(bridge), copy_model(model)
+
+    def attempt(fusion: Passes) -> onnx.ModelProto:
+        graph = load_model(copy)
+        return to_proto(graph) if bind_model(graph, chosen, fusion) else copy
+
+    return fused_if_possible(attempt, _fusion(chosen, Arguments()))
 
 
 def register(options: onnxruntime.SessionOptions) -> onnxruntime.SessionOptions:
@@ -94,67 +93,95 @@ def register(options: onnxruntime.SessionOptions) -> onnxruntime.SessionOptions:
     return options
 
 
+def _source_of(model: onnx.ModelProto | Source) -> Source:
+    if isinstance(model, (bytes, str, os.PathLike)):
+        return model
+    if not isinstance(model, onnx.ModelProto):
+        raise FerryError(f"expected a ModelProto, bytes or a path, got {type(model).__name__}")
+    try:
+        return model.SerializeToString()
+    except (EncodeError, ValueError):
+        raise FerryError("a model over 2 GB must be saved, and opened by its path") from None
+
+
+@hosting.owning
+def _open(source: Source, bridge: Bridge, arguments: Arguments, session: Any = None) -> Any:
+    """Fused if that works; else bound; else, unless we refuse it, just as onnxruntime would."""
+
+    def reopen(providers: Providers | None, provider_options: Any, session: Any) -> None:
+        changed = replace(arguments, providers=providers, provider_options=provider_options)
+        _open(source, bridge, changed, session)
+
+    def attempt(fusion: Passes) -> onnxruntime.InferenceSession:
+        model = view_model(source)
+        is_final = arguments.options is None or not _replaces_weights(arguments.options, model)
+        if not bind_model(model, bridge, fusion if is_final else (), has_final_weights=is_final):
+            complete = arguments.with_options_for(model)
+            del model
+            return complete.open(source, session)
+        _warn_if_saved(model, arguments.options)
+        return open_bound(model, arguments, session, reopen=reopen, may_embed=is_final)
+
+    with nullcontext() if isinstance(source, bytes) else located(source):
+        try:
+            return fused_if_possible(attempt, _fusion(bridge, arguments))
+        except RefusalError:
+            raise
+        except Exception as error:
+            try:
+                options = arguments.options or register(onnxruntime.SessionOptions())
+                plain = replace(arguments, options=options).open(source, session)
+            except FerryError as failure:
+                raise (error if isinstance(error, FerryError) else failure) from error.__cause__
+            FALLBACKS.warning("running without our kernels: %s: %s", type(error).__name__, error)
+            return plain
+
+
 def _choose(bridge: str) -> Bridge:
     if bridge not in ("auto", "direct", "pyop"):
         raise FerryError(f"bridge must be 'auto', 'direct' or 'pyop', got {bridge!r}")
     if bridge != "pyop" and direct.available():
-        return direct.kernel_nodes
+        return direct.bind_operator
     if bridge == "direct":
         raise FerryError(
             "there is no direct bridge in this build of onnxruntime-extensions, "
             "or before onnxruntime 1.18; use 'pyop'"
         )
-    return pyop.kernel_nodes
+    return pyop.bind_operator
 
 
-def _planners(
-    bridge: Bridge,
-    options: onnxruntime.SessionOptions | None = None,
-    providers: Sequence[Any] | None = None,
-) -> Sequence[Planner]:
+def _take_nothing(*_: object) -> bool:
+    return False
+
+
+def _fusion(bridge: Bridge, arguments: Arguments) -> Passes:
     """Fused kernels would take nodes from another provider, and spoil a saved optimized model."""
+    options, providers = arguments.options, arguments.providers
     names = (item if isinstance(item, str) else item[0] for item in providers or ())
-    first = next((name for name in names if name != _AZURE), _CPU)
-    if bridge is not direct.kernel_nodes or first != _CPU:
+    if bridge is not direct.bind_operator or next((x for x in names if x != _AZURE), _CPU) != _CPU:
         return ()
     if options is None:
-        return PLANNERS
+        return fusion_passes()
     unoptimized = options.graph_optimization_level == _NO_OPTIMIZATION
     has_provider = not providers and getattr(options, "has_providers", bool)()  # Since 1.22.
     if unoptimized or has_provider or options.optimized_model_filepath:
         return ()
-    return [x for x in PLANNERS if x is not join_sequences or not options.enable_profiling]
+    return fusion_passes(sequences=not options.enable_profiling)
 
 
-def _take_nothing(*_: object) -> list[onnx.NodeProto]:
-    return []
+def _replaces_weights(options: onnxruntime.SessionOptions, model: ir.Model) -> bool:
+    values = (x for graph in model.graphs() for x in own_values(graph))
+    names = {x.name or "" for x in values if x.is_initializer() or stored_tensor(x) is not None}
+    return replaces_weights(options, names, has_files=bool(tensors_on_disk(model)))
 
 
-def _is_kernel(node: onnx.NodeProto) -> bool:
-    return node.domain == pyop_ports.DOMAIN or direct.is_bound(node)
-
-
-def _open(
-    model: onnx.ModelProto,
-    options: onnxruntime.SessionOptions,
-    providers: Sequence[Any] | None,
-    folder: Path | None = None,
-) -> onnxruntime.InferenceSession:
-    if options.optimized_model_filepath and any(map(_is_kernel, all_nodes(model.graph.node))):
+def _warn_if_saved(model: ir.Model, options: onnxruntime.SessionOptions | None) -> None:
+    kernels = (
+        x for x in model.graph.all_nodes() if x.domain == pyop_ports.DOMAIN or direct.is_bound(x)
+    )
+    if options is not None and options.optimized_model_filepath and any(True for _ in kernels):
         _log.warning(
             "%s will hold the names of this process's kernels, and no other process can open it; "
             "save the original model instead",
             options.optimized_model_filepath,
         )
-    try:
-        serialized = model.SerializeToString()
-    except (EncodeError, ValueError):
-        raise FerryError("a model over 2 GB must be saved, and opened by its path") from None
-    try:
-        if folder:
-            return SessionWithDataFolder(serialized, options, providers, folder)
-        if direct.has_user_kernels(model):
-            return InterruptibleSession(serialized, options, providers)
-        return onnxruntime.InferenceSession(serialized, options, providers)
-    except Exception as error:  # onnxruntime's errors share no narrower class.
-        raise FerryError(f"onnxruntime cannot load the model: {error}") from error

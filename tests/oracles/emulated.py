@@ -14,15 +14,19 @@ from unittest import mock
 import numpy as np
 
 import onnx_ferry as ferry
+from onnx_ferry.converters.onnx.reader import read
+from onnx_ferry.graphs.files.loading import load_model
+from onnx_ferry.graphs.rewriting.driver import run_passes
+from onnx_ferry.graphs.rewriting.scopes import EachGraph, scopes_of
 from onnx_ferry.ops.compiler.cache import object_code
 from onnx_ferry.ops.compiler.processor import Processor, default_processor, targeting
 from onnx_ferry.ops.kernels.abi import CALL, MESSAGE_BYTES, TENSOR
 from onnx_ferry.ops.kernels.arrays import run_kernel
 from onnx_ferry.ops.kernels.layers.geometry import likely_shape
-from onnx_ferry.passes.fusion.layers import policy
-from onnx_ferry.passes.fusion.layers.planner import plan_layers
-from onnx_ferry.runtime import direct
-from onnx_ferry.runtime.binding import bind_nodes
+from onnx_ferry.targets.native import costs
+from onnx_ferry.targets.native.kernels import kernel_of
+from onnx_ferry.targets.native.layers.placing import place_layers
+from onnx_ferry.targets.native.pipeline import fusion_passes
 
 CODE, DATA = 0x100000, 0x400000
 CYLINDER = 16 * 63 * 512
@@ -86,25 +90,20 @@ log: bochs.log
 
 def layers_for(model, processor):
     """Each layer's launch, its inputs and room for its output."""
-    found, random = [], np.random.default_rng(0)
+    random = np.random.default_rng(0)
 
-    def array(plan, name):
-        x, constant = plan.types[name], plan.constant(name)
-        noise = random.integers(-128, 128, likely_shape(x)) if constant is None else constant
+    def array(x):
+        noise = (
+            random.integers(-128, 128, likely_shape(x.type)) if x.constant is None else x.constant
+        )
         return np.ascontiguousarray(noise.astype(x.dtype))
 
-    def note(plan):
-        for node in plan.nodes():
-            if node.launch:
-                *inputs, output = (array(plan, name) for name in node.inputs + node.outputs)
-                found.append((node.launch, inputs, output))
-
-    always = mock.patch.object(policy, "takes_stretches", return_value=True)
-    with targeting(processor), direct.collected(), always:
-        bind_nodes(
-            model.FromString(model.SerializeToString()), direct.kernel_nodes, [plan_layers, note]
-        )
-    return found
+    graph, always = load_model(model), mock.patch.object(costs, "_saving", return_value=1)
+    read(graph)
+    with targeting(processor), always:
+        run_passes(graph, [*fusion_passes()[:-1], EachGraph(place_layers)])
+    layers = filter(kernel_of, next(scopes_of(graph)).nodes())
+    return [(kernel_of(x).launch, [*map(array, x.operands)], array(x.output)) for x in layers]
 
 
 def emulate(cases, processor, folder):

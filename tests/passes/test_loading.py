@@ -66,9 +66,18 @@ def test_a_result_keeps_its_weights_beside_another_model(tmp_path, function, nod
 
 def test_what_would_be_lost_is_refused():
     model = parse(UNIQUE)
-    model.graph.sparse_initializer.add()
-    with pytest.raises(ferry.FerryError, match="sparse initializers"):
+    model.training_info.add()
+    with pytest.raises(ferry.FerryError, match="training_info"):
         ferry.optimize(model)
+
+
+def test_a_sparse_initializer_is_kept():
+    model, arrays = parse(UNIQUE), (np.float32([2]), np.int64([1]))
+    parts = map(onnx.numpy_helper.from_array, arrays, ("w", "places"))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [3]))
+    optimized = ferry.optimize(model)
+    assert optimized.functions
+    assert optimized.graph.sparse_initializer == model.graph.sparse_initializer
 
 
 @pytest.mark.parametrize("function", ["optimize", "lower"])

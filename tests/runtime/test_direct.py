@@ -4,6 +4,7 @@ import ctypes
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime
 import pytest
 
@@ -29,7 +30,9 @@ def weighted_sum(call):
 
 
 def session_of(kernel, names):
-    node = direct.launch_node("Permute", Launch(kernel, tuple(range(500))), names, ["y"], "sum")
+    bound = ir.node("Sum", [ir.val(x) if x else None for x in names], outputs=[ir.val("y")])
+    direct.bind_launch(bound, "Permute", Launch(kernel, tuple(range(500))))
+    node = ir.to_proto(bound)
     inputs, (output,) = (
         [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.INT64, [1]) for name in group]
         for group in (filter(None, names), ["y"])
@@ -54,11 +57,11 @@ def test_hundreds_of_inputs_and_parameters(given_as):
 
 def test_thousands_of_kernels():
     first = compiled(weighted_sum, u8)
-    direct.launch_node("Permute", Launch(first, ()), [], [], "")
+    direct.provide(first)
     memory = ctypes.create_string_buffer(2000)
     for offset in range(2000):  # None of these runs.
         other = Loaded("other", ctypes.addressof(memory) + offset)
-        direct.launch_node("Permute", Launch(other, ()), [], [], "")
+        direct.provide(other)
     assert session_of(first, ["x"]).run(None, {"x": np.int64([1])})[0].tolist() == [500]
 
 

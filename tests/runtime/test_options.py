@@ -10,8 +10,8 @@ import pytest
 import onnx_ferry as ferry
 from onnx_ferry.graphs.files.loading import load_model
 from onnx_ferry.graphs.files.saving import save_model
-from onnx_ferry.runtime import sessions
-from onnx_ferry.runtime.data_folder import DATA_FOLDER_KEY
+from onnx_ferry.runtime import opening
+from onnx_ferry.runtime.opening import DATA_FOLDER_KEY
 from tests.support.running import build
 
 FIRST = np.int32([0])
@@ -32,7 +32,7 @@ def weight_of(session):
 @pytest.mark.parametrize("mapped", [False, True])
 def test_two_models_share_one_options_object(tmp_path, monkeypatch, mapped):
     if mapped:
-        monkeypatch.setattr(sessions, "_MAX_EMBEDDED_BYTES", 0)
+        monkeypatch.setattr(opening, "_MAX_EMBEDDED_BYTES", 0)
     paths, options = [saved(tmp_path / str(n), n) for n in (0, 1)], onnxruntime.SessionOptions()
     with ThreadPoolExecutor(4) as pool:
         opened = list(pool.map(lambda path: ferry.session(path, options), paths * 4))
@@ -110,6 +110,6 @@ def test_data_outside_the_folder_is_refused_as_onnxruntime_does(tmp_path):
     path.with_name("weights").symlink_to("../elsewhere")
     with pytest.raises(Exception, match="escapes"):
         onnxruntime.InferenceSession(path)
-    for opening in (ferry.session, load_model):
+    for load in (ferry.session, load_model):
         with pytest.raises(ferry.FerryError, match="'weights' is not a file in the model's folder"):
-            opening(path)
+            load(path)

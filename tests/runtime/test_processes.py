@@ -92,12 +92,12 @@ def test_beside_a_users_own_operator(loader):
     assert ("running portable bodies" in result.stderr) == (loader == "user, first")
 
 
-def test_a_warm_start_imports_neither_the_compiler_nor_the_graph_library(model_path):
+def test_a_warm_start_imports_neither_the_compiler_nor_sympy(model_path):
     ferry.session(model_path)
     code = """
         import sys, onnx_ferry
         session = onnx_ferry.session(sys.argv[1])
-        slow = {"numba", "onnx_ferry.ops.compiler.codegen", "onnx_ir", "sympy"}
+        slow = {"numba", "onnx_ferry.ops.compiler.codegen", "sympy"}
         print(sorted(slow & sys.modules.keys()))
     """
     assert script(code, model_path).stdout == "[]\n"

@@ -13,7 +13,7 @@ from onnx_ferry.ops import OPERATORS
 from tests.support.running import SESSION_ROUTES, assert_identical, run
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/model.onnx"))
-KEEP_BODIES = ("integer_", "whole_")
+KEEP_BODIES = ("integer_", "spelled_", "whole_")
 each_model = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 

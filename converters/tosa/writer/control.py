@@ -10,7 +10,7 @@ from onnx_ferry.converters.tosa.writer.instructions import (
     INT32,
     Lowerings,
 )
-from onnx_ferry.graphs.building.builder import stamp
+from onnx_ferry.graphs.building.builder import set_type
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.range_analysis import range_of
 from onnx_ferry.graphs.types.ranges import Range, assume
@@ -46,7 +46,7 @@ def while_loop(node: Node) -> Sequence[Value]:
     iteration, results = builder.lookup(body.inputs[0]), [*map(builder.lookup, body.outputs)]
     for index, buffer in enumerate(buffers, 1 + len(state)):
         body.inputs.append(ir.Value(name=f"{body.name}:buffer{index}"))
-        stamp(body.inputs[-1], buffer.type)
+        set_type(body.inputs[-1], buffer.type)
         assume(builder.lookup(body.inputs[-1]), Range.hull([range_of(results[index]), 0]))
         row = op.Unsqueeze(results[index], [0])
         results[index] = op.ScatterND(

@@ -12,8 +12,7 @@ from onnx_ferry.converters.tosa import schema
 from onnx_ferry.converters.tosa.tensors import pack
 from onnx_ferry.converters.tosa.writer.elements import element_of
 from onnx_ferry.graphs.building.builder import unique_name
-from onnx_ferry.graphs.rewriting.editor import bodies_of
-from onnx_ferry.graphs.rewriting.inspection import shape_of
+from onnx_ferry.graphs.rewriting.inspection import bodies_of, shape_of
 from onnx_ferry.graphs.types.tensor_type import Array
 
 _VERSION: Final = {"major": 1, "minor": 0, "patch": 0, "draft": False}

@@ -16,8 +16,13 @@ from onnx_ferry.converters.tosa.writer.instructions import (
     OBSTACLE_KEY,
 )
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.rewriting.editor import bodies_of
-from onnx_ferry.graphs.rewriting.inspection import layer_name, op_type_of, shape_of, stamp_of
+from onnx_ferry.graphs.rewriting.inspection import (
+    bodies_of,
+    layer_name,
+    op_type_of,
+    shape_of,
+    type_of,
+)
 from onnx_ferry.graphs.rewriting.targets import RangeError
 from onnx_ferry.graphs.types.tensor_type import show_shape, static
 
@@ -174,4 +179,4 @@ def _size(value: ir.Value) -> int:
 
 
 def _is_fixed(value: ir.Value) -> bool:
-    return static(getattr(stamp_of(value), "shape", None)) is not None
+    return static(getattr(type_of(value), "shape", None)) is not None

@@ -4,7 +4,7 @@ Most revisions of an operator only add element types, or attributes whose defaul
 meaning; the two schemas tell whether a node can cross those. The others are listed here.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Final
 
@@ -14,13 +14,14 @@ import onnx_ir as ir
 from onnx.defs import OpSchema
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.rewriting.inspection import input_at, integers, shape_of
-from onnx_ferry.graphs.types.families import REDUCTIONS
-from onnx_ferry.passes.opsets.pools import LAST_WINDOW_OPSET, POOLS, may_start_in_padding
+from onnx_ferry.graphs.rewriting.inspection import constant_tensor, input_at, integers, shape_of
+from onnx_ferry.graphs.types.families import POOLS, REDUCTIONS
 
 NEWEST_OPSET: Final = 28
 """The revisions that are known here are those after opset 7, up to this one."""
 _OLDEST_OPSET: Final = 7
+_WAS_EVEN: Final = "onnx_ferry.was_even"
+"""Before opset 18, a Split without sizes had to be."""
 
 _Crossing = Callable[[ir.Node, OpSchema, OpSchema], None]
 """Changes a node of the first schema for the second."""
@@ -34,16 +35,47 @@ def respell(node: ir.Node, old: int, new: int) -> None:
     low, high = sorted((source.since_version, target.since_version))
     if low == high:
         return
+    attributes, inputs = dict(node.attributes), node.inputs
     try:
         if high > NEWEST_OPSET or min(old, new) < _OLDEST_OPSET:
             _refuse(node, source, target)
-        for version, cross in _CROSSINGS.get(node.op_type, {}).items():
+        for version, cross in sorted(_CROSSINGS.get(node.op_type, {}).items(), reverse=new < old):
             if low < version <= high:
                 cross(node, source, target)
         _drop_idle_attributes(node, source, target)
         _check_ports(node, target)
     except FerryError as error:
+        inputs = _restore(node, attributes, inputs)
         raise FerryError(f"opset {new} can't express it: {error}") from None
+    finally:
+        for value in set(inputs):
+            _remove_if_unread(value)
+
+
+def respell_all(model: ir.Model, opset: int) -> bool:
+    """Whether every standard node went to `opset`. Any other keeps its own, as its `version`."""
+    old, model.opset_imports[""] = model.opset_imports.get("", opset), opset
+    nodes = [x for x in model.graph.all_nodes() if not x.domain and (x.version or old) != opset]
+    for node in nodes:
+        try:
+            respell(node, node.version or old, opset)
+            node.version = None
+        except FerryError:
+            node.version = node.version or old
+    return not any(node.version for node in nodes)
+
+
+def _restore(
+    node: ir.Node, attributes: Mapping[str, ir.Attr], inputs: Sequence[ir.Value | None]
+) -> Sequence[ir.Value | None]:
+    """Returns the inputs that it had meanwhile."""
+    interim = node.inputs
+    node.attributes.clear()
+    node.attributes.update(attributes)
+    node.resize_inputs(len(inputs))
+    for index, value in enumerate(inputs):
+        node.replace_input_with(index, value)
+    return interim
 
 
 def state_defaults(node: ir.Node, old: int, new: int) -> None:
@@ -119,11 +151,15 @@ def _became_inputs(node: ir.Node, source: OpSchema, target: OpSchema, **places: 
                 node.resize_inputs(max(len(node.inputs), place + 1))
                 node.replace_input_with(place, _constant(node, item))
         elif (value := input_at(node, place)) is not None:
-            if (numbers := integers(value)) is None or value.dtype != ir.DataType.INT64:
+            if (tensor := constant_tensor(value)) is None or name not in target.attributes:
                 raise FerryError(f"its input {name} must be a constant there")
+            numbers, kind = tensor.numpy().ravel().tolist(), target.attributes[name].type
             node.replace_input_with(place, None)
-            _remove_if_unread(value)
-            if target.attributes[name].type == OpSchema.AttrType.INT:
+            if kind == OpSchema.AttrType.FLOAT:
+                if float(np.float32(numbers[0])) != numbers[0]:
+                    raise FerryError(f"its input {name} must fit float32 there")
+                node.attributes.add(ir.AttrFloat32(name, numbers[0]))
+            elif kind == OpSchema.AttrType.INT:
                 node.attributes.add(ir.AttrInt64(name, numbers[0]))
             elif numbers:
                 node.attributes.add(ir.AttrInt64s(name, numbers))
@@ -131,9 +167,9 @@ def _became_inputs(node: ir.Node, source: OpSchema, target: OpSchema, **places: 
                 raise FerryError(f"its input {name} is empty")
 
 
-def _remove_if_unread(constant: ir.Value) -> None:
+def _remove_if_unread(constant: ir.Value | None) -> None:
     """onnxruntime warns of constants that nothing reads."""
-    if constant.graph is None or constant.uses() or constant.is_graph_output():
+    if constant is None or constant.graph is None or constant.uses() or constant.is_graph_output():
         return
     if producer := constant.producer():
         constant.graph.remove(producer)
@@ -177,13 +213,37 @@ def _state_axes(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
 
 
 def _last_window(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
-    if not _is_upward(source, target) and may_start_in_padding(node):
+    """Before opset 22, inference counts one that starts in the padding, and no runtime does."""
+    if not _is_upward(source, target) and _may_start_in_padding(node):
         raise FerryError("its ceil_mode counts another number of windows there")
+
+
+def _may_start_in_padding(pool: ir.Node) -> bool:
+    """Whether the last window may, for some size of the input."""
+    if not pool.attributes.get_int("ceil_mode"):
+        return False
+    kernel = pool.attributes.get_ints("kernel_shape", ())
+    strides = pool.attributes.get_ints("strides", [1] * len(kernel))
+    pads = pool.attributes.get_ints("pads", [0] * 2 * len(kernel))[len(kernel) :]
+    windows = zip(kernel, strides, pads, strict=False)
+    pads_itself = pool.attributes.get_string("auto_pad", "NOTSET") != "NOTSET"
+    return pads_itself or any(stride + pad > size for size, stride, pad in windows)
 
 
 def _split_count(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
     if _is_upward(source, target) and input_at(node, 1) is None:
+        node.meta[_WAS_EVEN] = True
         node.attributes.add(ir.AttrInt64("num_outputs", len(node.outputs)))
+    elif "num_outputs" in node.attributes:
+        shape, axis = shape_of(node.inputs[0]), node.attributes.get_int("axis", 0)
+        size = shape[axis] if shape else None
+        if _WAS_EVEN in node.meta or (isinstance(size, int) and not size % len(node.outputs)):
+            del node.attributes["num_outputs"]
+
+
+def _zero_sizes(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
+    if not _is_upward(source, target) and 0 not in (integers(node.inputs[1]) or [0]):
+        node.attributes.pop("allowzero", None)
 
 
 def _dft_axis(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
@@ -220,7 +280,7 @@ _CROSSINGS: Final[Mapping[str, Mapping[int, _Crossing]]] = {
     **{op_type: {18: _AXES} for op_type in REDUCTIONS},
     **{op_type: {13: _AXES} for op_type in ("ReduceSum", "Squeeze", "Unsqueeze")},
     **{op_type: {13: _softmax} for op_type in ("Hardmax", "LogSoftmax", "Softmax")},
-    **{op_type: {LAST_WINDOW_OPSET: _last_window} for op_type in POOLS},
+    **{op_type: {22: _last_window} for op_type in POOLS},
     "BatchNormalization": {14: _batch_statistics},
     "Clip": {11: partial(_became_inputs, min=1, max=2)},
     "DFT": {20: _dft_axis},
@@ -233,6 +293,7 @@ _CROSSINGS: Final[Mapping[str, Mapping[int, _Crossing]]] = {
         11: partial(_became_inputs, pads=1, value=2),
         19: partial(_gained_choices, mode={"wrap"}),
     },
+    "Reshape": {14: _zero_sizes},
     "Resize": {
         11: _refuse,
         13: _resize_modes("tf_half_pixel_for_nn"),

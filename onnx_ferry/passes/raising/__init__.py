@@ -8,6 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.files.disguises import to_proto
 from onnx_ferry.graphs.files.inlining import rename_clashes
 from onnx_ferry.graphs.files.loading import (
     ModelSource,
@@ -16,21 +17,20 @@ from onnx_ferry.graphs.files.loading import (
     refusing_invalid_models,
     with_weights,
 )
-from onnx_ferry.graphs.files.maps import to_proto
 from onnx_ferry.graphs.files.protos import OVERRIDABLE_IR_VERSION
 from onnx_ferry.graphs.operator import DOMAIN, OPSET
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.rewriting.inspection import input_at, standard_type
+from onnx_ferry.graphs.rewriting.inspection import input_at, shape_of, standard_type
+from onnx_ferry.graphs.types.families import POOLS
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import ELEMENT_TYPES, FerryOperator
 from onnx_ferry.passes.bodies import body_obstacle, build_bodies, recognize
-from onnx_ferry.passes.opsets.pools import is_misjudged_pool
 from onnx_ferry.passes.opsets.spelling import respell
 from onnx_ferry.passes.preparing import (
-    inferred_types,
     inline_user_functions,
     our_nodes,
+    proven_types,
     user_functions,
 )
 from onnx_ferry.passes.raising import bags, gathers, one_to_one, scatters, unstacking
@@ -92,11 +92,10 @@ class _Raising:
         self.notices: list[str] = []
         self.op_types: set[str] = set()
         self._opset = model.opset_imports.get("", OPSET)
-        nodes = model.graph.all_nodes()
-        self.trusts_sizes = not any(is_misjudged_pool(node, self._opset) for node in nodes)
         self._model = model
         self._mapped = _inside_sequence_maps(model.graph)
-        with inferred_types(model, sizes=True):
+        with proven_types(model):
+            self.has_disputed_sizes = any(map(_is_disputed, model.graph.all_nodes()))
             self._neighbors = Neighbors(model.graph, model.ir_version >= OVERRIDABLE_IR_VERSION)
             _type_inputs_by_outputs(model.graph)
             if overloaded := [node for node in our_nodes(model) if _is_overloaded(node)]:
@@ -145,6 +144,16 @@ class _Raising:
         self.changes.append(f"replaced {node} with {operator.op_type}")
         self.op_types.add(node.ir.op_type)
         return True
+
+
+def _is_disputed(node: ir.Node) -> bool:
+    """Whether it turns a fixed size into one that can't be proven."""
+    if standard_type(node) not in (*POOLS, "ConvTranspose", "Resize", "Upsample"):
+        return False
+    old, new = (shape_of(ports[0]) or () for ports in (node.inputs, node.outputs))
+    return any(
+        isinstance(a, int) and not isinstance(b, int) for a, b in zip(old, new, strict=False)
+    )
 
 
 def _is_overloaded(node: ir.Node) -> bool:

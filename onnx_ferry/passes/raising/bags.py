@@ -37,7 +37,7 @@ class _Operands(NamedTuple):
 
 
 def loop(node: Node, judge: Judge) -> Replacement:
-    if not judge.trusts_sizes or (bags := bags_of(node)) is None:
+    if (bags := bags_of(node)) is None:
         return None
     op, (mode, values, result) = node.op, bags
     if any(rank_of(x.ir) != 1 for name, x in values.items() if name in _VECTORS):

@@ -28,7 +28,7 @@ def gather_elements(node: Node, judge: Judge) -> Replacement:
     """With an index that is the same along the last axes, or along those just before `axis`."""
     data, axis = origin(node, node.operands[0]), node.attributes["axis"]
     shape = shape_of(data.ir)
-    if not judge.trusts_sizes or not shape or not -len(shape) <= axis < len(shape):
+    if not shape or not -len(shape) <= axis < len(shape):
         return None
     axis, spread = axis % len(shape), spread_of(node, node.operands[1], len(shape))
     if spread is None or not spread.takes_slices(data, axis):
@@ -51,7 +51,7 @@ def gather_nd(node: Node, judge: Judge) -> Replacement:
     """With one coordinate an index, or with two of which the first only counts the batches."""
     batch_dims, (data, coordinates) = node.attributes["batch_dims"], node.operands
     shape, given = shape_of(data.ir), shape_of(coordinates.ir)
-    if not judge.trusts_sizes or not shape:
+    if not shape:
         return None
     if given and given[-1] == 1:
         if not 0 <= batch_dims < min(len(shape), len(given)):

@@ -15,8 +15,8 @@ from onnx_ferry.ops.base import FerryOperator
 
 
 class Judge(Protocol):
-    trusts_sizes: bool
-    """Whether the sizes that inference finds in this model, onnxruntime's too, are true."""
+    has_disputed_sizes: bool
+    """Whether onnxruntime may infer other sizes in this model than its kernels give."""
 
     def accepts(
         self,

@@ -25,7 +25,7 @@ def unique(node: Node, judge: Judge) -> Replacement:
     )
     if not judge.accepts(node, operator, [x], node.ir.outputs):
         return None
-    if not judge.trusts_sizes and x.dtype != BFLOAT16:
+    if judge.has_disputed_sizes and x.dtype != BFLOAT16:
         # The body reads the shape, and onnxruntime would put the one that it infers in its place.
         x = with_hidden_shape(x)
     values, inverse, *others = add_ours(node, operator, [x])

@@ -24,7 +24,7 @@ def scatter_elements(node: Node, judge: Judge) -> Replacement:
     """Of a vector, or with an index that is the same along the axes behind `axis`."""
     data, indices, updates = (origin(node, x) for x in node.operands)
     shape, axis, op = shape_of(data.ir), node.attributes["axis"], node.op
-    if not judge.trusts_sizes or not shape or not -len(shape) <= axis < len(shape):
+    if not shape or not -len(shape) <= axis < len(shape):
         return None
     if data.dtype not in _TYPES or not (indices.is_tensor and updates.is_tensor):
         return None

@@ -45,7 +45,7 @@ def slices(node: Node, judge: Judge) -> Replacement:
 
 def _unstack(node: Node, judge: Judge, axis: int, pieces: Sequence[Value]) -> Replacement:
     x = node.operands[0]
-    if not judge.trusts_sizes or not all(_is_only_squeezed(y.ir, axis, x.ndim) for y in pieces):
+    if not all(_is_only_squeezed(y.ir, axis, x.ndim) for y in pieces):
         return None
     squeezed = {
         index: reader.output for index, piece in enumerate(pieces) for reader in node.readers(piece)

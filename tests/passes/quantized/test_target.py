@@ -44,6 +44,6 @@ def test_a_quantized_operator_of_the_target_stays_whole_between_its_scales():
 @pytest.mark.parametrize("has", [False, True])
 def test_resizing_and_averaging_are_the_targets_own(has):
     nodes = in_integers('b = Resize<mode="linear">(a, "", twice)', has_bilinear=lambda axis: has)
-    assert ("Resize" in nodes, "Gather" in nodes) == (has, not has)
+    assert ("IntegerResize" in nodes, "Gather" in nodes) == (has, not has)
     nodes = in_integers("b = AveragePool<kernel_shape=[3, 3]>(a)", averages_by_reciprocal=has)
     assert nodes["IntegerAveragePool"].attributes.get_int("reciprocal", 0) == has

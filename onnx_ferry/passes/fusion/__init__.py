@@ -1,1 +1,0 @@
-"""Planning which kernels run a model, as it is bound. Nothing here imports onnx-ir."""

@@ -1,0 +1,128 @@
+"""Handing a model to onnxruntime, with as few copies of its weights as can be."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, Final, TypeAlias
+
+import onnx_ir as ir
+import onnxruntime
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.files import wire
+from onnx_ferry.graphs.files.loading import MappedTensor
+from onnx_ferry.graphs.files.saving import tensors_on_disk
+from onnx_ferry.runtime import direct, library
+from onnx_ferry.runtime.interrupts import InterruptibleSession
+
+Source: TypeAlias = bytes | str | os.PathLike[str]
+Providers: TypeAlias = Sequence[str | tuple[str, dict[Any, Any]]]
+Reopen: TypeAlias = Callable[[Providers | None, Any, onnxruntime.InferenceSession], object]
+
+DATA_FOLDER_KEY: Final = "session.model_external_initializers_file_folder_path"
+"""The one way to say where the weights of a model in memory are. An empty entry means nowhere."""
+_MAX_EMBEDDED_BYTES = 2**27
+_MAX_KEPT_BYTES = 2**24
+"""A session keeps the bytes that it was made of. It is done with a file once it has loaded."""
+
+_lock = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Those of `InferenceSession`, after the model."""
+
+    options: onnxruntime.SessionOptions | None = None
+    providers: Providers | None = None
+    provider_options: Sequence[dict[Any, Any]] | None = None
+    others: Mapping[str, Any] = field(default_factory=dict)
+
+    def open(self, source: Source, session: onnxruntime.InferenceSession | None = None) -> Any:
+        """A new session, or `session` anew."""
+        session = session or onnxruntime.InferenceSession.__new__(onnxruntime.InferenceSession)
+        arguments = self.options, self.providers, self.provider_options
+        try:
+            onnxruntime.InferenceSession.__init__(session, source, *arguments, **self.others)
+        except Exception as error:  # onnxruntime's errors share no narrower class.
+            raise FerryError(f"onnxruntime cannot load the model: {error}") from error
+        return session
+
+    def with_options_for(self, model: ir.Model) -> "Arguments":
+        graphs = (model.graph, *(function.graph for function in model.functions.values()))
+        domains = {node.domain for graph in graphs for node in graph.all_nodes()}
+        return replace(self, options=self.options or library.options_for(domains))
+
+
+class _ReopeningSession(InterruptibleSession):
+    """What it was loaded from is gone, so other providers mean starting from the source again."""
+
+    reopen: Reopen
+
+    def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
+        self.reopen(providers, provider_options, self)
+
+
+def open_bound(
+    model: ir.Model,
+    arguments: Arguments,
+    session: onnxruntime.InferenceSession | None = None,
+    *,
+    reopen: Reopen | None = None,
+    may_embed: bool = False,
+) -> onnxruntime.InferenceSession:
+    """This uses `model` up. A caller's options are left as they were."""
+    is_borrowed, arguments = arguments.options is not None, arguments.with_options_for(model)
+    if is_borrowed and may_embed:
+        _embed_if_small(model)
+    on_disk = tensors_on_disk(model)
+    folder = str(on_disk[0].base_dir) if on_disk else ""
+    user_type = direct.NODE_PREFIX + direct.USER_TYPE
+    runs_python = any(node.op_type == user_type for node in model.graph.all_nodes())
+    pieces = wire.serialize(model)
+    as_file = (
+        sum(map(len, pieces)) > _MAX_KEPT_BYTES and hasattr(os, "memfd_create") and not on_disk
+    )
+    if session is None and reopen and (as_file or (folder and is_borrowed)):
+        session = _ReopeningSession.__new__(_ReopeningSession)
+        session.reopen = reopen
+    elif session is None and runs_python:
+        session = InterruptibleSession.__new__(InterruptibleSession)
+    if as_file:
+        with open(os.memfd_create("model"), "wb") as file:  # noqa: PTH123
+            file.writelines(pieces)
+            file.flush()
+            pieces.clear()
+            return arguments.open(f"/proc/self/fd/{file.fileno()}", session)
+    with _data_folder(arguments.options, folder, is_borrowed):
+        return arguments.open(b"".join(pieces), session)
+
+
+def _embed_if_small(model: ir.Model) -> None:
+    """Then the options need no folder."""
+    values = (x for graph in model.graphs() for x in graph.initializers.values())
+    mapped = {x: x.const_value for x in values if isinstance(x.const_value, MappedTensor)}
+    if sum(tensor.nbytes for tensor in mapped.values()) <= _MAX_EMBEDDED_BYTES:
+        for value, tensor in mapped.items():
+            value.const_value = ir.Tensor(tensor.numpy(), name=value.name)
+
+
+@contextmanager
+def _data_folder(options: onnxruntime.SessionOptions, folder: str, restore: bool) -> Iterator[None]:
+    """Options can't be copied, or lose an entry. A folder of the caller's own goes first."""
+    if not folder:
+        yield
+        return
+    with _lock:
+        try:
+            is_set = bool(options.get_session_config_entry(DATA_FOLDER_KEY))
+        except RuntimeError:
+            is_set = False
+        if not is_set:
+            options.add_session_config_entry(DATA_FOLDER_KEY, folder)
+        try:
+            yield
+        finally:
+            if restore and not is_set:
+                options.add_session_config_entry(DATA_FOLDER_KEY, "")

@@ -1,0 +1,258 @@
+"""The cost model: of all that we can compile, what beats onnxruntime?
+
+The unit is the time of one product of floats in a convolution. The figures were measured with AVX2.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from typing import Final
+
+import onnx_ir as ir
+
+from onnx_ferry.graphs.rewriting.commuting import commutation
+from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.inspection import bodies_of, dependencies, permutation_of
+from onnx_ferry.graphs.rewriting.propagation import fixed_turns
+from onnx_ferry.graphs.rewriting.scopes import Scope, scopes_of
+from onnx_ferry.graphs.types.permutations import channels_first
+from onnx_ferry.graphs.types.tensor_type import FLOATS, static
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.compiler.processor import target
+from onnx_ferry.ops.compiler.types import f32
+from onnx_ferry.ops.kernels.layers.convolutions import Convolution
+from onnx_ferry.ops.kernels.layers.geometry import likely_shape
+from onnx_ferry.ops.kernels.layers.launches import Product
+from onnx_ferry.ops.rescale import Rescale
+from onnx_ferry.targets.native.kernels import FOLDED, Kernel, Verdict, is_folded, leave
+from onnx_ferry.targets.native.layers.products import Selection
+
+_NODE: Final = 1 << 15
+"""What onnxruntime spends on a node, however small."""
+_PASS: Final = 6
+"""Reading and writing an element."""
+_ELEMENT: Final = 32
+"""An element of one of onnxruntime's element-wise nodes."""
+_LEAST_FOR_LAYERS: Final = 4 * _NODE
+_LEAST_FOR_REGIONS: Final = 24 * _NODE
+_LARGE_PRODUCT: Final = 1 << 19
+_OUR_HANDICAP: Final = 0.12
+"""On convolutions that suit its own blocked layout, onnxruntime is faster by this share."""
+
+_SYMBOLIC_SIZE: Final = 1 << 14
+_LIKELY_TURNS, _MOST_TURNS = 4, 32
+_SHORT_RUN: Final = 8
+_MOST_NORMALIZED: Final = 1 << 15
+_MOST_MOVED_BYTES: Final = 1 << 18
+_MOST_TURN_BYTES: Final = 1 << 14
+_MOST_LOOP_ELEMENTS: Final = 1 << 28
+"""A kernel can't see `RunOptions.terminate`, so it must end soon."""
+
+_STAY_BLOCKED: Final = frozenset("Add Clip Concat HardSigmoid LeakyRelu Relu Sigmoid Tanh".split())
+"""For other nodes onnxruntime leaves its blocked layout and returns, which makes three passes."""
+_KEEP_BLOCKS: Final = frozenset(
+    """
+    Add AveragePool BatchNormalization Concat GlobalAveragePool GlobalMaxPool HardSigmoid MaxPool
+    Mul Relu Resize Sigmoid Sum Tanh
+    """.split()
+)
+_JOIN_CONVOLUTION: Final = frozenset("Add Clip HardSigmoid LeakyRelu Mul Relu Sigmoid Tanh".split())
+_QUANTIZERS: Final = ("DynamicQuantizeLinear", "QuantizeLinear")
+_DEQUANTIZERS: Final = ("ConvInteger", "DequantizeLinear", "MatMulInteger")
+
+TOO_SMALL: Final = Verdict("the graph has too little work to be worth compiling", is_final=False)
+ALONE: Final = Verdict("alone, it is no faster as a kernel", is_final=False)
+_LARGE: Final = Verdict("onnxruntime is faster at this size", is_final=False)
+_BLOCKED: Final = Verdict("onnxruntime's blocked layout is faster for this graph", is_final=False)
+_READ_IN_PLACE: Final = Verdict("onnxruntime joins it to a matrix product", is_final=False)
+_JOINED: Final = Verdict("onnxruntime runs it as a part of its convolutions")
+_QUANTIZED: Final = Verdict("onnxruntime may run it on integers, or its last bit may decide one")
+
+
+class LeaveToOnnxruntime(ir.passes.InPlacePass):
+    """Note the nodes that it folds, and the float nodes of its own quantized groups."""
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        scopes = list(scopes_of(model))
+        nodes = [node for scope in scopes for node in scope.nodes()]
+        for node in nodes:
+            on_constants = node.ir.inputs and all(map(is_folded, node.operands))
+            if node.op_type in ("Constant", "Shape", "Size") or (
+                on_constants and not bodies_of(node.ir)
+            ):
+                leave([node], FOLDED)
+        has_integer_layers = any(
+            (x.op_type or "").startswith("Integer") and x.operator for x in nodes
+        )
+        leave(_after_dequantizers(nodes, has_integer_layers), _QUANTIZED)
+        leave(_before_quantizers(nodes, has_integer_layers), _QUANTIZED)
+        return ir.passes.PassResult(model, modified=False)
+
+
+def _after_dequantizers(nodes: Sequence[Node], only_layers: bool) -> Iterable[Node]:
+    """Their readers, and the scaling and the bias that it joins to an integer product."""
+    pending = [node for node in nodes if node.op_type in _DEQUANTIZERS]
+    for op_types in (None, ("Add", "Mul"), ("Add",)):
+        readers = (reader for node in pending for reader in node.readers(node.output))
+        pending = [x for x in readers if not x.operator and (not op_types or x.op_type in op_types)]
+        yield from (
+            x for x in pending if not only_layers or x.op_type in ("Conv", "Gemm", "MatMul")
+        )
+
+
+def _before_quantizers(nodes: Sequence[Node], only_last: bool) -> Iterable[Node]:
+    """All the float arithmetic that leads to one, or the last step of it."""
+    read: set[ir.Value] = set()
+    for node in reversed(nodes):
+        leads = not node.operator and any(
+            y.ir in read and y.is_tensor and y.dtype in FLOATS for y in node.outputs if read
+        )
+        if leads:
+            yield node
+        if node.op_type in _QUANTIZERS or (leads and not only_last):
+            read.update(dependencies(node.ir))
+
+
+def leave_to_convolutions(scope: Scope) -> None:
+    """A kernel between two of onnxruntime's convolutions would cost two changes of layout."""
+    blocked: set[Value] = set()
+    sums: set[Value] = set()
+    for node in scope.nodes():
+        varying = [x for x in node.operands if not is_folded(x)] if blocked else []
+        if node.op_type in ("Conv", "ConvTranspose"):
+            blocked.add(node.output)
+            sums.add(node.output)
+        elif varying and blocked.issuperset(varying):
+            joins = any(x in sums and scope.sole_reader(x) for x in varying)
+            if node.op_type in _KEEP_BLOCKS or (joins and node.op_type in _JOIN_CONVOLUTION):
+                leave([node], _JOINED)
+                blocked.update(node.outputs)
+                if joins and node.op_type in ("Add", "BatchNormalization", "Mul"):
+                    sums.add(node.output)
+
+
+def paying_layers(scope: Scope, selections: Sequence[Selection]) -> list[Selection]:
+    """All of a graph's channels-first layers move, or none."""
+    if sum(x.layer.work + _NODE for x in selections) * _repeats(scope) < _LEAST_FOR_LAYERS:
+        leave((x.node for x in selections), TOO_SMALL)
+        return []
+    firsts = [x for x in selections if x.channels_first]
+    declined = {x.node: _LARGE for x in selections if not x.channels_first and _is_large(x)}
+    if firsts and _saving(scope, firsts) <= 0:
+        declined |= {x.node: _BLOCKED for x in firsts}
+    for node, verdict in declined.items():
+        leave([node], verdict)
+    return [x for x in selections if x.node not in declined]
+
+
+def _is_large(selection: Selection) -> bool:
+    """Whether it is a matrix product of floats that is large, or may be."""
+    if not isinstance(layer := selection.layer, Convolution | Product) or layer.held_as != f32:
+        return False
+    return selection.inputs[0].type.size is None or layer.work >= _LARGE_PRODUCT
+
+
+def _saving(scope: Scope, selections: Sequence[Selection]) -> float:
+    """With the channels last, in these layers and in the nodes that can follow them there."""
+    convolutions = [x.layer for x in selections if isinstance(x.layer, Convolution)]
+    if not convolutions:
+        return 0
+    saving = sum(_NODE / 2 + x.work * (_idling(x) - 1 - _OUR_HANDICAP) for x in convolutions)
+    images = {x.node: x.inputs for x in selections}
+    inside: dict[Value, None] = {}
+    for node in scope.nodes():
+        if node not in images and (followed := _followed_images(scope, node, inside)):
+            images[node] = followed
+            saving += 0 if node.op_type in _STAY_BLOCKED else _NODE + _passes(node.output, 3)
+        if node.op_type == "NanMaxPool" and node in images:  # Its body has five nodes.
+            saving += 3 * (_NODE + _passes(node.output, 3))
+        inside |= {y: None for y in node.outputs if y.ndim > 2} if node in images else {}
+    entering = {x for inputs in images.values() for x in inputs} - inside.keys()
+    borders = [(x, _permutes(scope.producer(x))) for x in entering]
+    for y in (y for y in inside if scope.is_needed_beyond(y, images)):
+        permuted = {x for x in scope.readers(y) if x in images or _permutes(x)}
+        borders.append((y, not scope.is_needed_beyond(y, permuted)))
+    return saving + sum(
+        _NODE + _passes(x, 2) if spared else -_passes(x, 1) for x, spared in borders
+    )
+
+
+def _followed_images(scope: Scope, node: Node, inside: Collection[Value]) -> list[Value]:
+    def is_last(x: Value) -> bool:
+        before = scope.producer(x)
+        perm = before and permutation_of(before.ir)
+        return x in inside or (perm in (channels_first(3), channels_first(4)))
+
+    if not any(map(is_last, node.operands)) or not (how := commutation(node.ir)) or how.added:
+        return []
+    images = (node.input(index) for index in how.inputs)
+    return [] if how.dropped else [x for x in images if x is not None and not is_folded(x)]
+
+
+def _permutes(node: Node | None) -> bool:
+    return node is not None and permutation_of(node.ir) is not None
+
+
+def _passes(value: Value, count: int) -> int:
+    return count * _PASS * math.prod(likely_shape(value.type))
+
+
+def _idling(layer: Convolution) -> float:
+    """onnxruntime's time over its best. With few outputs, it has too few sums under way."""
+    vectors = -(-layer.outputs * f32.size // target().isa.vector_bytes)
+    return 1 if layer.is_depthwise or vectors > 2 else 1.3 if vectors == 2 else 2
+
+
+def regions_pay(scope: Scope, elementwise: Iterable[Node]) -> bool:
+    """In a graph that has no kernel yet."""
+    sizes = (node.output.type.size for node in elementwise)
+    work = sum(_NODE + _ELEMENT * (_SYMBOLIC_SIZE if size is None else size) for size in sizes)
+    return work * _repeats(scope) >= _LEAST_FOR_REGIONS
+
+
+def normalization_pays(node: Node) -> bool:
+    """On more elements, onnxruntime's single pass over each row beats our three."""
+    if not (pays := 0 < (node.output.type.size or 0) <= _MOST_NORMALIZED):
+        leave([node], _LARGE)
+    return pays
+
+
+def has_short_runs(node: Node) -> bool:
+    """Rescale's own kernel fills its vectors even where channels change every few elements."""
+    if not isinstance(node.operator, Rescale):
+        return False
+    x, *vectors = (value.type for value in node.operands)
+    if vectors[0].dtype.kind == "f" or all(vector.size == 1 for vector in vectors):
+        return False
+    sizes = static((x.shape or ())[node.operator.axis :]) or (_SHORT_RUN,)
+    run = math.prod(sizes[1:]) if math.prod(sizes[1:]) > 1 else sizes[0]
+    return run < _SHORT_RUN and (x.size or _SYMBOLIC_SIZE) * _ELEMENT > _NODE
+
+
+def move_pays(node: Node) -> bool:
+    """Beyond some size a node's own cost is nothing, and threads matter."""
+    result = node.outputs[-1].type
+    if not (pays := (result.size or 0) * result.dtype.itemsize <= _MOST_MOVED_BYTES):
+        leave([node], _LARGE)
+    return pays
+
+
+def transposition_pays(node: Node) -> bool:
+    """onnxruntime's matrix products read a transposed operand where it lies."""
+    if not (pays := all(x.op_type not in ("Gemm", "MatMul") for x in node.readers(node.output))):
+        leave([node], _READ_IN_PLACE)
+    return pays
+
+
+def loop_pays(loop: Node, body: Kernel, turns: int, turn_bytes: int) -> bool:
+    """Larger turns outweigh onnxruntime's cost for one, and may want threads."""
+    elements = turns * (body.elements + 64 * len(body.passes))
+    if not (pays := turn_bytes <= _MOST_TURN_BYTES and elements <= _MOST_LOOP_ELEMENTS):
+        leave([loop], _LARGE)
+    return pays
+
+
+def _repeats(scope: Scope) -> int:
+    """About how often the graph runs in one run of the model."""
+    loops = (node for node in scope.holders if node.op_type in ("Loop", "Scan"))
+    turns = (fixed_turns(x) if x.op_type == "Loop" and not x.version else None for x in loops)
+    return math.prod(min(count or _LIKELY_TURNS, _MOST_TURNS) for count in turns)

@@ -1,0 +1,122 @@
+"""A region's pieces as a launch of `ops.kernels.region`."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Sequence
+from typing import Final
+
+import numpy as np
+
+from onnx_ferry.graphs.rewriting.scopes import Scope
+from onnx_ferry.graphs.types.tensor_type import Shape, TensorType, static
+from onnx_ferry.ops.kernels.abi import launch
+from onnx_ferry.ops.kernels.fused_layouts import TABLE
+from onnx_ferry.ops.kernels.programs import Kind, Program, Reduction
+from onnx_ferry.targets.native.kernels import add_kernel, in_shape, replace
+from onnx_ferry.targets.native.pieces import Piece
+from onnx_ferry.targets.native.terms import DTYPES, Assembly, Term, bits_of
+
+_TASK_STEPS: Final = 1 << 19
+"""Elements times steps that are worth handing to another thread."""
+_POLYNOMIALS: Final = ("exp", "flushed_exp", "log", "tanh", "erf")
+_POLYNOMIAL_STEPS: Final = 16
+_LONG_PROGRAM: Final = 48
+"""From this many steps, wider vectors only run out of registers."""
+
+
+def add_region(scope: Scope, pieces: Sequence[Piece], frame: Shape) -> None:
+    """In place of `pieces`: a kernel that works in the shape `frame`, between any reshapes."""
+    nodes = {piece.node for piece in pieces}
+    results = [x for x in pieces if x.reduction or scope.is_needed_beyond(x.output, nodes)]
+    reframes = any(piece.is_reshape for piece in pieces)
+
+    def framed(shape: Shape) -> Shape:
+        whole = reframes and math.prod(static(shape) or ()) == math.prod(static(frame) or ())
+        return frame if whole else shape
+
+    row_axis = max((i for i, size in enumerate(frame) if size != 1), default=0) - len(frame)
+    shapes: list[Shape] = []
+
+    def kind_of(leaf: Term) -> Kind:
+        shapes.append(framed(leaf.leaf.shape))
+        return "tensor" if frame and _varies(shapes[-1], row_axis) else "row"
+
+    assembly = Assembly(kind_of)
+    program = assembly.program({x.output: x.term for x in pieces}, [x.output for x in results])
+    scalars = [source for source in assembly.sources if isinstance(source, int)]
+    inputs = [
+        source if operand.kind == "table" else in_shape(source, framed(source.shape))
+        for operand, source in zip(program.operands, assembly.sources, strict=True)
+        if not isinstance(source, int)
+    ]
+
+    axes = next((piece.axes for piece in pieces if piece.reduction), frozenset())
+    shapes.append(tuple(1 if axis in axes else size for axis, size in enumerate(frame)))
+    along_rows = row_axis + len(frame) in axes
+    reductions = tuple(x.reduction and Reduction(x.reduction, along_rows) for x in results)
+    lanes = _lanes(program, _row_length(frame, row_axis, shapes))
+    parameters = _parameters(program, reductions, results, len(frame), [x.ndim for x in inputs])
+    callee = launch("rows", (program, reductions, lanes)).kernel
+    kernel = dataclasses.replace(launch("region", (), *parameters, *scalars), callees=(callee,))
+    types = [
+        x.output.type if x.reduction else TensorType(x.output.dtype, framed(x.output.shape))
+        for x in results
+    ]
+    old = [x.output for x in results]
+    new = add_kernel("Region", kernel, inputs, types, [piece.node for piece in pieces])
+    replace(scope.editor, old, [in_shape(y, x.shape) for x, y in zip(old, new, strict=True)])
+
+
+def _parameters(
+    program: Program,
+    reductions: Sequence[Reduction | None],
+    results: Sequence[Piece],
+    rank: int,
+    input_ranks: Sequence[int],
+) -> list[int]:
+    """A `REGION`, and the records that follow it."""
+    inputs = {index: x for index, x in enumerate(program.operands) if x.kind != "scalar"}
+    reduced = sum({1 << axis for piece in results for axis in piece.axes})
+    varying = [operand.kind == "tensor" for operand in inputs.values()]
+    varying += [not (x and x.along_rows) for x in reductions]
+    steps = sum(_POLYNOMIAL_STEPS if x.op in _POLYNOMIALS else 1 for x in program.steps)
+    task_size = max(_TASK_STEPS // steps // 64, 16) * 64
+    whole_rows = any(x and x.along_rows for x in reductions)
+    words = [rank, reduced, _bits(varying), task_size, 2**62 if whole_rows else task_size]
+    for operand, input_rank in zip(inputs.values(), input_ranks, strict=True):
+        words += operand.type.size, TABLE if operand.kind == "table" else input_rank
+    for piece, x, behind in zip(results, reductions, program.operands_behind(), strict=True):
+        type, sources = piece.term.type, _bits(behind >> index & 1 for index in inputs)
+        initial = bits_of(np.array(x.identity(type), DTYPES[type])) if x else 0
+        dropped = 0 if piece.keeps_axes else reduced
+        words += type.size, sources, bool(x), dropped, initial, piece.reduction == "mean"
+        words.append(type.kind == "f" and piece.reduction in ("add", "mean"))
+    return words
+
+
+def _bits(flags: Iterable[int]) -> int:
+    return sum(flag << place for place, flag in enumerate(flags))
+
+
+def _varies(shape: Shape, axis: int) -> bool:
+    return len(shape) >= -axis and shape[axis] != 1
+
+
+def _row_length(frame: Shape, row_axis: int, shapes: Sequence[Shape]) -> float:
+    length = 1.0
+    for axis in range(row_axis, -len(frame) - 1, -1) if frame else ():
+        if (size := frame[axis]) != 1:
+            if any(_varies(shape, axis) != _varies(shape, row_axis) for shape in shapes):
+                break
+            length *= size if isinstance(size, int) else math.inf
+    return length
+
+
+def _lanes(program: Program, row_length: float) -> int:
+    """Byte shuffles need wide vectors, and polynomials need several in flight."""
+    has_bytes = any(kind == "table" and type.size == 1 for kind, type in program.operands)
+    if has_bytes or any(step.op in _POLYNOMIALS for step in program.steps):
+        most = 32
+    else:
+        most = 16 if len(program.steps) < _LONG_PROGRAM else 8
+    return next(lanes for lanes in (32, 16, 8, 4, 1) if lanes <= min(most, row_length))

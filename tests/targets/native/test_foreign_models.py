@@ -1,0 +1,134 @@
+"""Models as other tools write and edit them give what plain onnxruntime does."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import numpy_helper
+
+import onnx_ferry as ferry
+from onnx_ferry.ops.integer_mat_mul import IntegerMatMul
+from tests.support.fusing import assert_as_plain, unfused_types
+from tests.support.running import run
+
+RANDOM = np.random.default_rng(0)
+ROUNDING = {"rtol": 1e-4, "atol": 1e-4}
+CONV = "c = Conv<pads = [1, 1, 1, 1]>(x, w)"
+
+pytestmark = pytest.mark.usefixtures("every_layer")
+
+
+def floats(*shape):
+    return RANDOM.standard_normal(shape).astype(np.float32)
+
+
+def parsed(graph, **constants):
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> g {graph}')
+    for name, array in constants.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))
+    return onnx.shape_inference.infer_shapes(model)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        """q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) v = DequantizeLinear(w, s)
+        m = MatMul(d, v) r = QuantizeLinear(m, s, z) y = DequantizeLinear(r, s, z)""",
+        """q, t, u = DynamicQuantizeLinear(x) m = MatMulInteger(q, w, u) f = Cast<to = 1>(m)
+        both = Mul(t, s) p = Mul(f, both) y = Add(p, x)""",
+    ],
+    ids=["static", "dynamic"],
+)
+def test_a_quantized_model_stays_with_onnxruntime(nodes):
+    model = parsed(
+        f"(float[16, 32] x) => (float[16, 32] y) {{ {nodes} }}",
+        s=np.float32(0.05),
+        z=np.uint8(128),
+        w=RANDOM.integers(-9, 9, (32, 32), np.int8),
+    )
+    assert unfused_types(model) == [node.op_type for node in model.graph.node]
+    assert_as_plain(model, [floats(16, 32)])
+
+
+def test_our_integer_layers_keep_their_kernels_beside_quantized_ones():
+    g, scale = ferry.Graph(), np.float32(0.05)
+    x, weights = g.input("x", np.int8, (16, 32)), RANDOM.integers(-9, 9, (32, 32), np.int8)
+    g.output("sums", IntegerMatMul()(x, weights, np.int8(0), np.int8(0))[0])
+    real = g.op.MatMul(*(g.op.DequantizeLinear(v, scale) for v in (x, g.op.Transpose(x))))
+    g.output("y", g.op.QuantizeLinear(real, scale))
+    left = unfused_types(g.model())
+    assert "MatMul" in left
+    assert not any("Integer" in op_type for op_type in left)
+
+
+@pytest.mark.parametrize("image", [(7, 9), ("H", "W")], ids=["resized", "symbolic"])
+def test_an_input_that_was_changed_after_shape_inference(image):
+    model = parsed(
+        f"""(float[1, 8, 6, 6] x) => (float[?, ?, ?, ?] y)
+        {{ {CONV} r = Resize<mode = "linear">(c, , s) y = Relu(r) }}""",
+        w=floats(8, 8, 3, 3),
+        s=np.float32([1, 1, 2, 2]),
+    )
+    assert "Resize" not in unfused_types(model)
+    for dim, size in zip(model.graph.input[0].type.tensor_type.shape.dim[2:], image, strict=True):
+        setattr(dim, "dim_param" if isinstance(size, str) else "dim_value", size)
+    assert_as_plain(model, [floats(1, 8, 7, 9)], **ROUNDING)
+
+
+def test_a_resize_follows_the_shape_of_another_input():
+    model = parsed(
+        f"""(float[1, 8, 6, 6] x, float[1, 8, H, W] z) => (float[1, 8, 12, 12] y)
+        {{ {CONV} s = Shape(z) y = Resize<mode = "linear">(c, , , s) }}""",
+        w=floats(8, 8, 3, 3),
+    )
+    assert_as_plain(model, [floats(1, 8, 6, 6), floats(1, 8, 9, 9)], **ROUNDING)
+
+
+def test_a_signal_may_be_shorter_than_a_strided_pool():
+    model = parsed(
+        """(float[1, 8, L] x) => (float[1, 8, ?] y)
+        { c = Conv<pads = [1, 1]>(x, w) y = MaxPool<kernel_shape = [3], strides = [2]>(c) }""",
+        w=floats(8, 8, 3),
+    )
+    assert_as_plain(model, [floats(1, 8, 2)], [floats(1, 8, 9)], **ROUNDING)
+
+
+def test_a_residual_needs_the_shape_of_its_layer_and_not_only_the_size():
+    model = parsed(
+        """(float[N, T, 8] x, float[N, T, 8] z) => (float[N, T, 8] y)
+        { m = MatMul(x, w) y = Add(m, z) }""",
+        w=floats(8, 8),
+    )
+    assert_as_plain(model, [floats(2, 3, 8), floats(2, 3, 8)], **ROUNDING)
+    with pytest.raises(Exception, match="broadcast"):
+        run(model, floats(2, 3, 8), floats(3, 2, 8))
+
+
+def test_sizes_that_are_all_called_unknown_may_broadcast():
+    model = parsed(
+        "(float[N, 8] x, float[N, 8] z) => (float[N, 8] y) { m = MatMul(x, w) y = Add(m, z) }",
+        w=floats(8, 8),
+    )
+    for value in (*model.graph.input, *model.graph.value_info, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = "?"
+    assert_as_plain(model, [floats(3, 8), floats(1, 8)], **ROUNDING)
+
+
+def test_a_pool_whose_last_window_would_start_in_the_padding():
+    model = parsed(
+        """(float[1, 8, 5, 5] a) => (float[?, ?, ?, ?] y) {
+        x = MaxPool<kernel_shape = [2, 2], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1>(a)
+        c = Conv<pads = [1, 1, 1, 1]>(x, w) r = Resize<mode = "linear">(c, , s) y = Relu(r) }""",
+        w=floats(8, 8, 3, 3),
+        s=np.float32([1, 1, 2, 2]),
+    )
+    assert_as_plain(model, [floats(1, 8, 5, 5)], **ROUNDING)
+
+
+def test_a_weight_in_the_options_takes_the_place_of_the_models():
+    graph = "(float[3, 8] x) => (float[3, 8] y) { m = MatMul(x, w) y = Relu(m) }"
+    model, x, weights = parsed(graph, w=floats(8, 8)), floats(3, 8), floats(8, 8)
+    options, value = onnxruntime.SessionOptions(), onnxruntime.OrtValue.ortvalue_from_numpy(weights)
+    options.add_initializer("w", value)
+    (y,) = ferry.session(model, options).run(None, {"x": x})
+    np.testing.assert_allclose(y, np.maximum(x @ weights, 0), **ROUNDING)
