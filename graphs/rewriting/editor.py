@@ -153,7 +153,7 @@ class Editor(FoldingBuilder):
                 self._values[ir_value] = Value(self, ir_value, type_of(ir_value))
             else:
                 self._values[ir_value] = _Stored(self, ir_value, tensor)
-                self._given_elements += tensor.size
+                self._given_elements += self._values[ir_value].type.size or 0
         return self._values[ir_value]
 
     def forget(self) -> None:

@@ -45,7 +45,10 @@ def rank_of(value: ir.Value | None) -> int | None:
 
 def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
     """That of an initializer or a Constant node, unless a caller may feed another."""
-    return None if value.is_graph_input() else ir.convenience.get_const_tensor(value)
+    if (node := value.producer()) is None or node.op_type != "Constant":
+        return None if value.is_graph_input() else value.const_value
+    stored = node.attributes.get("value")  # Many times faster than the general way.
+    return stored.value if stored and not node.domain else ir.convenience.get_const_tensor(value)
 
 
 def constant_tensor(value: ir.Value | None) -> ir.TensorProtocol | None:
