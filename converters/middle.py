@@ -13,6 +13,7 @@ from onnx_ir.passes import common
 from onnx_ferry.converters.driver import build_graph
 from onnx_ferry.converters.editing import edited
 from onnx_ferry.converters.formats import read_source
+from onnx_ferry.converters.onnx.specialising import specialise
 from onnx_ferry.converters.options import ConversionOptions, InputShapes
 from onnx_ferry.converters.sniffing import is_onnx, model_file
 from onnx_ferry.converters.source import SourceGraph
@@ -23,7 +24,6 @@ from onnx_ferry.graphs.files.versions import ir_version_for
 from onnx_ferry.graphs.rewriting.editor import WARNINGS_KEY
 from onnx_ferry.graphs.types.tensor_type import Array, as_shape
 from onnx_ferry.passes.migrations import MIGRATIONS
-from onnx_ferry.passes.replaying import replay
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def read_middle(source: ModelSource, options: ConversionOptions) -> Middle:
     ports = model.graph.inputs if model.ir_version >= 4 else []
     optional = [x.name for x in ports if x.const_value is not None]
     with located(files[0] if files else "the model"), refusing_invalid_models():
-        builder, state = replay(model, shapes)
+        builder, state = specialise(model, shapes)
     middle = _middle(builder.graph, state, files)
     MIGRATIONS(middle.model)
     if fixed := [name for name in optional if name not in state]:

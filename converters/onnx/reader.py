@@ -30,7 +30,7 @@ from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.passes.opsets.spelling import NEWEST_OPSET, respell_all
 from onnx_ferry.passes.preparing import recognize_all
 
-LEAST_OPSET: Final = 18
+_LEAST_OPSET: Final = 18
 """Passes know one spelling of each operator, in which axes and the like are inputs."""
 
 
@@ -44,7 +44,7 @@ class Original:
     operators: dict[ir.Node, Operator] = field(default_factory=dict)
 
 
-def read(model: ir.Model, *, has_final_weights: bool = True) -> Original:
+def read(model: ir.Model, *, opset: int | None = None, has_final_weights: bool = True) -> Original:
     """Give a model without calls its proven types, one spelling, and the constants that follow.
 
     Unless it `has_final_weights`, a runtime will be given others, by the same names.
@@ -60,7 +60,7 @@ def read(model: ir.Model, *, has_final_weights: bool = True) -> Original:
     for value in values:
         if not has_final_weights and stored_tensor(value) is not None:
             value.meta[REPLACEABLE_KEY] = True
-    opset = max(original.opset, LEAST_OPSET)
+    opset = opset or max(original.opset, _LEAST_OPSET)
     obstacles = recognize_all(model)
     is_respelled = respell_all(model, opset)
     proof = prove_types(model)

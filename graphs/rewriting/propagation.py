@@ -281,12 +281,16 @@ class _Propagation:
 
 def fixed_turns(loop: ir.Node) -> int | None:
     """How often a Loop runs, if it has a constant count and no way to stop early."""
-    (body,) = bodies_of(loop)
-    count, start, flag = (constant_tensor(x) for x in (*loop.inputs[:2], origin(body.outputs[0])))
+    count, start = map(constant_tensor, loop.inputs[:2])
     if count is None or count.size != 1 or (loop.inputs[1] is not None and not _is_true(start)):
         return None
-    goes_on = _is_true(flag) or origin(body.outputs[0]) is body.inputs[1]
-    return max(int(count.numpy().item()), 0) if goes_on else None
+    return max(int(count.numpy().item()), 0) if never_stops(bodies_of(loop)[0]) else None
+
+
+def never_stops(body: ir.Graph) -> bool:
+    """Whether a Loop's body passes its condition on, or gives true."""
+    flag = origin(body.outputs[0])
+    return flag is body.inputs[1] or _is_true(constant_tensor(flag))
 
 
 def origin(value: ir.Value) -> ir.Value:

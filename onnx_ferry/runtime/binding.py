@@ -73,10 +73,16 @@ def fused_if_possible(attempt: Callable[[Passes], _ResultT], fusion: Passes) -> 
     except Exception as error:
         if not fusion or isinstance(error, RefusalError):
             raise
-        reason = f"{type(error).__name__}: {error}"
+        reason = root_cause(error)
     result = attempt(())
     FALLBACKS.warning("running without fusion, which failed: %s", reason)
     return result
+
+
+def root_cause(error: BaseException) -> str:
+    while isinstance(error, ir.passes.PassError) and error.__cause__:
+        error = error.__cause__
+    return f"{type(error).__name__}: {error}"
 
 
 def _bind_nodes(bridge: Bridge, scope: Scope) -> bool:

@@ -26,6 +26,7 @@ from onnx_ferry.runtime.binding import (
     RefusalError,
     bind_model,
     fused_if_possible,
+    root_cause,
 )
 from onnx_ferry.runtime.opening import Arguments, Providers, Source, open_bound
 from onnx_ferry.runtime.probes import replaces_weights
@@ -133,7 +134,7 @@ def _open(source: Source, bridge: Bridge, arguments: Arguments, session: Any = N
                 plain = replace(arguments, options=options).open(source, session)
             except FerryError as failure:
                 raise (error if isinstance(error, FerryError) else failure) from error.__cause__
-            FALLBACKS.warning("running without our kernels: %s: %s", type(error).__name__, error)
+            FALLBACKS.warning("running without our kernels: %s", root_cause(error))
             return plain
 
 

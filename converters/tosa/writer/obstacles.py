@@ -115,7 +115,7 @@ def _check(node: ir.Node, lowered: Collection[str | None], depth: int) -> None:
     if not is_typed and node.op_type in lowered:
         return  # It reads the result of an obstacle.
     if node.domain != DOMAIN and name not in {*lowered, *_FOLDED}:
-        domain = f" of {node.domain}" if name is None else ""
+        domain = f" of {node.domain or f'opset {node.version}'}" if name is None else ""
         raise FerryError(f"the operator {node.op_type}{domain} has no lowering to TOSA")
     inner = [y for body in bodies_of(node) for step in body.all_nodes() for y in step.inputs if y]
     outer = [x for x in inner if x.graph is node.graph]

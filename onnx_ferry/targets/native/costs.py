@@ -44,7 +44,7 @@ _SHORT_RUN: Final = 8
 _MOST_NORMALIZED: Final = 1 << 15
 _MOST_MOVED_BYTES: Final = 1 << 18
 _MOST_TURN_BYTES: Final = 1 << 14
-_MOST_LOOP_ELEMENTS: Final = 1 << 28
+_MOST_LOOP_WORK: Final = 1 << 28
 """A kernel can't see `RunOptions.terminate`, so it must end soon."""
 
 _STAY_BLOCKED: Final = frozenset("Add Clip Concat HardSigmoid LeakyRelu Relu Sigmoid Tanh".split())
@@ -245,8 +245,8 @@ def transposition_pays(node: Node) -> bool:
 
 def loop_pays(loop: Node, body: Kernel, turns: int, turn_bytes: int) -> bool:
     """Larger turns outweigh onnxruntime's cost for one, and may want threads."""
-    elements = turns * (body.elements + 64 * len(body.passes))
-    if not (pays := turn_bytes <= _MOST_TURN_BYTES and elements <= _MOST_LOOP_ELEMENTS):
+    work = turns * (body.work + 64 * len(body.passes))
+    if not (pays := turn_bytes <= _MOST_TURN_BYTES and work <= _MOST_LOOP_WORK):
         leave([loop], _LARGE)
     return pays
 

@@ -3,6 +3,7 @@
 A kernel node has a domain of its own, so the middle's passes leave it alone.
 """
 
+import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -34,8 +35,8 @@ class Kernel:
     launch: Launch
     passes: Sequence[Sequence[str]]
     """For each pass over memory, the operators that it stands for."""
-    elements: float
-    """That it reads and writes in all; infinite if a size is symbolic."""
+    work: float
+    """The elements that it reads and writes, and its products; infinite if a size is symbolic."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ def add_kernel(
     inputs: Sequence[Input],
     types: Sequence[TensorType],
     parts: Sequence[Node],
+    products: int = 0,
 ) -> tuple[Value, ...]:
     """A node that runs `launch` for `parts`. It takes the name of the first."""
     results = add_node(parts[0].builder, op_type, inputs, types, title(parts[0]))
@@ -76,9 +78,10 @@ def add_kernel(
             for x in parts
         ]
         passes = [operators for step in steps for operators in step.passes]
-        kernel = Kernel(launch, passes, sum(step.elements for step in steps))
+        kernel = Kernel(launch, passes, sum(step.work for step in steps))
     else:
         kernel = _kernel(launch, parts, inputs, types)
+        kernel = dataclasses.replace(kernel, work=kernel.work + products)
     node = results[0].ir.producer()
     assert node is not None
     node.meta[_KERNEL] = kernel

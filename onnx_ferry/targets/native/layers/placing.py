@@ -101,7 +101,7 @@ def _add_kernel(scope: Scope, node: Node, layer: Layer, positions: Mapping[Node,
         inputs = [*node.operands, *constants, *(x for x in operands if not isinstance(x, int))]
         result, parts = grown.result, [node, *pads.values(), *grown.nodes]
         (y,) = kernels.add_kernel(
-            "Layer", launch, inputs, [TensorType(result.dtype, source.shape)], parts
+            "Layer", launch, inputs, [TensorType(result.dtype, source.shape)], parts, layer.work
         )
         kernels.replace(scope.editor, [result], [kernels.in_shape(y, result.shape)])
 

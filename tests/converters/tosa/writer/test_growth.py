@@ -42,6 +42,11 @@ def test_what_would_be_spelled_out_is_refused(nodes, shapes):
         write(nodes, **shapes)
 
 
+def test_a_sequence_of_very_many_parts_is_refused():
+    with pytest.raises(ferry.FerryError, match="may grow by at most"):
+        write("s = SplitToSequence(x) y = ConcatFromSequence<axis=0>(s)", x=[10**8])
+
+
 def test_all_nodes_share_the_allowance(monkeypatch):
     monkeypatch.setattr(allowance, "MAX_NODES", 50)
     write("y, i = TopK(x, few)", x=[9])

@@ -18,7 +18,7 @@ def stand_in(node: ir.Node, inputs: Sequence[Value], opset: int) -> Value | None
     if not inputs:
         return None
     x, op, attributes = inputs[0], inputs[0].builder.op, attribute_values(node, opset)
-    if node.op_type in _SOFTMAXES and opset < 13 and attributes["axis"] % x.ndim < x.ndim - 1:
+    if node.op_type in _SOFTMAXES and opset < 13:
         return op[node.op_type](op.Flatten(x, axis=attributes["axis"])).reshape(op.Shape(x))
     if node.op_type in ("Resize", "Upsample") and opset < 11:
         scales = inputs[1].constant if inputs[1:] else np.float32(attributes["scales"])

@@ -1,8 +1,8 @@
-"""From an ONNX model to the typed graph that a source's rules build.
+"""An ONNX model for inputs of given shapes, for a target that needs every size.
 
-Every node is built again by the folding builder, so constants and the arithmetic of known shapes
-fold away, and each type is inferred rather than believed. Calls, newer and older spellings, an If
-whose condition is known and sequences of a known length leave no trace.
+The reader's graph is built again by the folding builder. Weights then fold too, and an If whose
+condition is known, sequences of a known length and the operators that only a function or an older
+opset defines leave no trace. Every loop becomes a Loop of one form.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,19 +12,23 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from onnx_ferry.converters.onnx.reader import read
+from onnx_ferry.converters.onnx.stand_ins import stand_in
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building import control_flow
 from onnx_ferry.graphs.building.builder import Builder, set_type
 from onnx_ferry.graphs.building.folding import FoldingBuilder
 from onnx_ferry.graphs.building.inference import attribute_values
+from onnx_ferry.graphs.decompositions.allowance import spend
 from onnx_ferry.graphs.files.inlining import inline
-from onnx_ferry.graphs.operator import DOMAIN, OPSET
-from onnx_ferry.graphs.rewriting.inspection import constant_tensor, describe, type_of
+from onnx_ferry.graphs.files.versions import require_ir_version
+from onnx_ferry.graphs.operator import DOMAIN
+from onnx_ferry.graphs.rewriting.inspection import describe, stored_tensor, type_of
+from onnx_ferry.graphs.rewriting.propagation import never_stops
 from onnx_ferry.graphs.types.tensor_type import Array, Dim, Shape, TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops import operator_of
-from onnx_ferry.passes.opsets.spelling import respell
-from onnx_ferry.passes.stand_ins import stand_in
+from onnx_ferry.passes.opsets.spelling import respell_all
 
 _OPSET: Final = 22  # The first that infers the right size for a pool with ceil_mode.
 
@@ -32,13 +36,15 @@ _Item: TypeAlias = Value | list[Value]
 """A tensor, or a sequence of them."""
 
 
-def replay(model: ir.Model, shapes: Mapping[str, Shape]) -> tuple[Builder, dict[str | None, Array]]:
+def specialise(
+    model: ir.Model, shapes: Mapping[str, Shape]
+) -> tuple[Builder, dict[str | None, Array]]:
     """The graph of `model`, which is used up, for inputs of these `shapes`, and its first state.
 
     An input with a default is a constant, unless an output `<name>_next` makes it state.
     A node that can't be built again is copied as it is, for the target to refuse.
     """
-    inline(model, [function for function in model.functions.values() if function.domain != DOMAIN])
+    require_ir_version(model)
     graph, builder = model.graph, FoldingBuilder(model.graph.name or "main", _OPSET)
     outputs, state = [x.name for x in graph.outputs], {}
     for port in [x for x in graph.inputs if x.const_value is not None]:
@@ -52,7 +58,11 @@ def replay(model: ir.Model, shapes: Mapping[str, Shape]) -> tuple[Builder, dict[
         raise FerryError(f"no input is called {min(unknown)!r}; the inputs are {names}")
     types = _input_types(graph.inputs, shapes)
     arguments = [builder.input(name, item) for name, item in types.items()]
-    results = _Replay(builder, model.opset_imports.get("", OPSET)).graph(graph, arguments)
+    for port, argument in zip(graph.inputs, arguments, strict=True):
+        set_type(port, argument.type)
+    inline(model, [function for function in model.functions.values() if function.domain != DOMAIN])
+    read(model, opset=_OPSET)
+    results = _Replay(builder).graph(graph, arguments)
     for name, result in zip(outputs, results, strict=True):
         builder.output(name or "", result)
     return builder, state
@@ -79,10 +89,8 @@ def _input_types(ports: Sequence[ir.Value], shapes: Mapping[str, Shape]) -> dict
 
 
 class _Replay:
-    """Builds the nodes of graphs of one opset."""
-
-    def __init__(self, builder: Builder, opset: int) -> None:
-        self._builder, self._opset = builder, opset
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
         self._items: dict[ir.Value, _Item] = {}
 
     def graph(
@@ -103,7 +111,7 @@ class _Replay:
 
     def _item(self, value: ir.Value) -> _Item:
         if value not in self._items:
-            if (tensor := constant_tensor(value)) is None:
+            if (tensor := stored_tensor(value)) is None:
                 raise FerryError(f"nothing gives the tensor {value.name!r}")
             is_text = tensor.dtype == ir.DataType.STRING
             array = tensor.numpy().astype(object) if is_text else tensor.numpy()
@@ -118,8 +126,7 @@ class _Replay:
         return [None if x is None else self._tensor(x) for x in node.inputs]
 
     def _node(self, node: ir.Node, name: str) -> Sequence[_Item]:
-        while len(node.outputs) > 1 and not node.outputs[-1].name:
-            node.resize_outputs(len(node.outputs) - 1)
+        opset = node.version or _OPSET
         if node.domain not in ("", DOMAIN):
             return self._copy(node)
         if node.op_type == "Constant":
@@ -136,36 +143,27 @@ class _Replay:
             return self._if(node, given[0])
         if node.op_type == "Loop":
             return self._loop(node.attributes["body"].as_graph(), *inputs)
-        if node.op_type == "Scan" and self._opset >= 9:
+        if node.op_type == "Scan" and opset >= 9:
             return self._scan(node, given)
-        if (result := stand_in(node, given, self._opset)) is not None:
+        if (result := stand_in(node, given, opset)) is not None:
             return [result]
-        for old, new in zip(node.inputs, inputs, strict=True):
-            if old is not None and new is not None:
-                set_type(old, new.type)
-        original = dict(node.attributes)
-        try:
-            respell(node, self._opset, _OPSET)
-        except FerryError:
-            node.attributes.update(original)
-            return self._expand(node, name) or self._copy(node)
+        if opset != _OPSET:
+            return self._expand(node, name, opset) or self._copy(node)
         attributes = attribute_values(node, _OPSET)
         stated = {key: attributes[key] for key in node.attributes}
-        return self._builder.op[node.op_type](
-            *self._inputs(node), outputs=len(node.outputs), **stated
-        )
+        return self._builder.op[node.op_type](*inputs, outputs=len(node.outputs), **stated)
 
     def _copy(self, node: ir.Node) -> Sequence[Value]:
         inputs = [None if x is None else self._builder.use(x) for x in self._inputs(node)]
-        domain = node.domain or f"opset {self._opset}"  # No pass may take it for one that it knows.
-        copy = ir.Node(domain, node.op_type, inputs, num_outputs=len(node.outputs))
+        copy = ir.Node(node.domain, node.op_type, inputs, num_outputs=len(node.outputs))
+        copy.version = node.version or _OPSET
         return self._builder.append(copy, [type_of(x) for x in node.outputs])
 
-    def _expand(self, node: ir.Node, name: str) -> list[Value] | None:
+    def _expand(self, node: ir.Node, name: str, opset: int) -> list[Value] | None:
         """By the function that ONNX defines the operator with, if there is one."""
-        if not onnx.defs.has(node.op_type, self._opset):
+        if not onnx.defs.has(node.op_type, opset):
             return None
-        schema: Any = onnx.defs.get_schema(node.op_type, self._opset)  # Its stub lacks these.
+        schema: Any = onnx.defs.get_schema(node.op_type, opset)  # Its stub lacks these.
         inputs = self._inputs(node)
         if schema.has_context_dependent_function:
             types = [onnx.TypeProto() if x is None else x.type.to_proto() for x in inputs]
@@ -181,16 +179,17 @@ class _Replay:
         wanted = zip(proto.output, node.outputs, strict=False)
         proto.output[:] = [own if given.name else proto.output[0] for own, given in wanted]
         function = ir.serde.deserialize_function(proto)
-        attributes = attribute_values(node, self._opset)
+        attributes = attribute_values(node, opset)
         for step in function:
             for item in [item for item in step.attributes.values() if item.is_ref()]:
                 value = attributes[item.ref_attr_name or ""]
                 step.attributes[item.name] = ir.Attr(item.name, item.type, value)
-        inner = _Replay(self._builder, function.opset_imports.get("", self._opset))
-        return inner.graph(function.graph, inputs, name)
+        function.opset_imports.setdefault("", opset)
+        respell_all(ir.Model(function.graph, ir_version=onnx.IR_VERSION), _OPSET)
+        return self.graph(function.graph, inputs, name)
 
     def _on_sequence(self, node: ir.Node) -> _Item | None:
-        op, attributes = self._builder.op, attribute_values(node, self._opset)
+        op, attributes = self._builder.op, attribute_values(node, _OPSET)
         items: list[Any] = [self._item(x) for x in node.inputs if x is not None]
         match node.op_type, items:
             case (("SequenceConstruct" | "SequenceEmpty"), _):
@@ -222,7 +221,7 @@ class _Replay:
         builder, initial = self._builder, [x for x in rest if x is not None]
         true = builder.constant(np.True_)
         flag = true if flag is None else flag  # Runtimes heed the body's condition even then.
-        if not (flag.constant and _never_stops(body)):
+        if not (flag.constant and never_stops(body)):
 
             def flagged(iteration: Value, _: Value, *state: Value) -> list[Value]:
                 proceed, *results = self.graph(body, [iteration, true, *state])
@@ -238,7 +237,7 @@ class _Replay:
 
     def _scan(self, node: ir.Node, inputs: Sequence[Value]) -> Sequence[Value]:
         op, body = self._builder.op, node.attributes["body"].as_graph()
-        settings = attribute_values(node, self._opset)
+        settings = attribute_values(node, _OPSET)
         if any(any(settings[key]) for key in settings if key.startswith("scan_")):
             return self._copy(node)  # It runs backwards, or along another axis than the first.
         carried = len(inputs) - settings["num_scan_inputs"]
@@ -258,15 +257,6 @@ class _Replay:
         return results
 
 
-def _never_stops(body: ir.Graph) -> bool:
-    """Whether a Loop's body passes its condition on, or gives true."""
-    flag: ir.Value | None = body.outputs[0]
-    while flag is not None and (node := flag.producer()) and node.op_type == "Identity":
-        flag = node.inputs[0]
-    tensor = constant_tensor(flag)
-    return flag is body.inputs[1] or (tensor is not None and bool(tensor.numpy().all()))
-
-
 def _split(
     x: Value, sizes: Array | None, by_default: bool, attributes: Mapping[str, Any]
 ) -> list[Value] | None:
@@ -274,6 +264,7 @@ def _split(
     if sizes is None or x.type.shape is None or not isinstance(size := x.shape[axis], int):
         return None
     if not sizes.ndim:
+        spend(x, "parts", nodes=size // max(sizes.item(), 1))
         sizes = np.diff([*range(0, size, sizes.item()), size])
     parts = op.Split(x, sizes.astype(np.int64), axis=axis, outputs=len(sizes))
     drops_axis = by_default and not attributes["keepdims"]
