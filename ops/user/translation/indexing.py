@@ -20,6 +20,7 @@ from onnx_ferry.ops.user.translation.objects import (
     Strided,
     UnsupportedError,
     described,
+    kind_of,
     letter,
 )
 from onnx_ferry.ops.user.translation.scalars import as_index, element, i128, narrowed
@@ -228,7 +229,7 @@ def reshape(a: Any, shape: Any, /) -> Strided:
 def take(a: Any, indices: Any, axis: Any = None) -> Any:
     x = _array(a) if axis is not None or _array(a).ndim == 1 else flatten(a)
     result = get(x, (*[ALL] * known_axis(0 if axis is None else axis, x.ndim), indices))
-    if letter(getattr(indices, "kind", int)) != "i":
+    if letter(kind_of(indices)) != "i":
         raise UnsupportedError("take with indices that are not signed integers")
     return replace(arrays.copy(result), ordered=True) if isinstance(result, Strided) else result
 

@@ -72,10 +72,17 @@ WRITERS: Final = (operator.setitem, *_UPDATES)
 """Nothing else changes an array."""
 
 
+def _operate_now(function: _Function, *operands: Any) -> Any:
+    with np.errstate(all="ignore"):
+        result = function(*operands)
+    if isinstance(result, np.ndarray):  # Only what can't change may stand for itself.
+        raise UnsupportedError("arithmetic on a tuple or a list")
+    return result
+
+
 def _operate(function: _Function, *operands: Any) -> Any:
     if is_known(operands):
-        with np.errstate(all="ignore"):
-            return function(*operands)
+        return _operate_now(function, *operands)
     if all(isinstance(x, tuple) for x in operands):
         return _operate_on_tuples(function, *operands)
     if function is operator.add and all(isinstance(x, (str, Message)) for x in operands):
@@ -198,6 +205,8 @@ def _classified(ufunc: np.ufunc, x: Any) -> Number:
 
 
 def _construct(kind: Kind, x: Any, /) -> Any:
+    if is_number(x) and is_known(x):
+        return _operate_now(kind, x)
     if is_number(x) or (isinstance(x, Shaped) and not x.ndim):
         return Number(kind, scalars.converted(arrays.item(x), kind))
     return _as_array(x, kind)
@@ -211,29 +220,31 @@ def _as_array(x: Any, /, dtype: Any = None) -> Any:
         return arrays.copy(x, kind)
     if any(isinstance(item, (tuple, list, Shaped)) for item in x):
         return replace(indexing.stack([_as_array(item, kind) for item in x]), ordered=True)
-    kind = kind or numpy_kind(np.result_type(*map(kind_of, x)) if x else float)
+    if kind is None:  # Each has a type of its own first, and a Python integer must fit int64.
+        x = list(map(scalars.numpy_number, x))
+        kind = ufuncs.common_kind(*x) if x else np.float64
     result = arrays.empty(kind, [sequences.length(x)])
     for index, item in enumerate(x):
         arrays.store(result.pointer + index, scalars.element(item, kind))
     return result
 
 
-def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Strided:
-    kind = numpy_kind(kind_of(fill_value) if dtype is None else dtype)
-    result = arrays.empty(kind, [scalars.as_index(size) for size in indexing.listed(shape)])
-    if fill_value is not None:
-        arrays.assign(result, fill_value)
+def _empty(shape: Any, dtype: Any = float) -> Strided:
+    return arrays.empty(numpy_kind(dtype), list(map(scalars.as_index, indexing.listed(shape))))
+
+
+def _empty_like(a: Any, /, dtype: Any = None) -> Strided:
+    x = arrays.lazy(a)
+    return arrays.empty(x.kind if dtype is None else numpy_kind(dtype), x.shape, x.ordered)
+
+
+def _filled(make: _Function, fill_value: Any, /, *arguments: Any, **options: Any) -> Any:
+    arrays.assign(result := make(*arguments, **options), fill_value)
     return result
 
 
-def _blank(number: int | None, shape: Any, dtype: Any = None) -> Strided:
-    return _full(shape, number, float if dtype is None else dtype)
-
-
-def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> Strided:
-    x = arrays.lazy(a)
-    result = _full(_ATTRIBUTES["shape"](x), fill_value, x.kind if dtype is None else dtype)
-    return replace(result, ordered=x.ordered)
+def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    return _filled(_empty, fill_value, shape, kind_of(fill_value) if dtype is None else dtype)
 
 
 def _arange(*ends: Any, dtype: Any = np.int64) -> Strided:
@@ -323,7 +334,7 @@ FUNCTIONS: Final[dict[Any, _Function]] = {
     math.atan2: lambda y, x: scalars.math_function("atan2", y, x),
     math.pow: lambda x, y: scalars.math_function("pow", x, y),
     **{x: partial(ufuncs.apply, x) for x in ufuncs.UFUNCS},
-    **{x: _folded(x, partial(_construct, x)) for x in NUMPY_KINDS.values()},
+    **{x: partial(_construct, x) for x in NUMPY_KINDS.values()},
     np.finfo: lambda x: np.finfo(numpy_kind(x)),
     np.iinfo: lambda x: np.iinfo(numpy_kind(x)),
     np.where: ufuncs.where,
@@ -334,12 +345,13 @@ FUNCTIONS: Final[dict[Any, _Function]] = {
     np.copy: lambda a: arrays.copy(a),
     np.arange: _arange,
     np.full: _full,
-    np.full_like: _full_like,
-    **{x: partial(_blank, n) for x, n in ((np.empty, None), (np.zeros, 0), (np.ones, 1))},
-    **{
-        x: lambda a, /, dtype=None, *, _number=n: _full_like(a, _number, dtype)
-        for x, n in ((np.empty_like, None), (np.zeros_like, 0), (np.ones_like, 1))
-    },
+    np.full_like: lambda a, fill_value, dtype=None: _filled(_empty_like, fill_value, a, dtype),
+    np.empty: _empty,
+    np.zeros: partial(_filled, _empty, 0),
+    np.ones: partial(_filled, _empty, 1),
+    np.empty_like: _empty_like,
+    np.zeros_like: partial(_filled, _empty_like, 0),
+    np.ones_like: partial(_filled, _empty_like, 1),
     np.reshape: indexing.reshape,
     np.ravel: indexing.ravel,
     np.transpose: indexing.transpose,

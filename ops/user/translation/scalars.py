@@ -22,6 +22,7 @@ from onnx_ferry.ops.user.translation.objects import (
     is_number,
     kind_of,
     letter,
+    numpy_kind,
     register,
 )
 
@@ -80,6 +81,12 @@ def converted(x: Any, kind: Kind) -> Value:
     if type.kind == "f":  # NumPy rounds to float32 by way of float64 in some places only.
         return _float(x, exactly=type == f32).to(type)
     return narrowed(number.value, i64 if type == boolean else type).to(type)
+
+
+def numpy_number(x: Any) -> Number:
+    """In the type that NumPy gives it when it stands alone."""
+    kind = numpy_kind(kind_of(x))
+    return Number(kind, converted(x, kind))
 
 
 def element(x: Any, kind: Kind) -> Value:

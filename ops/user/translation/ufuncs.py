@@ -77,7 +77,7 @@ _EXACT: Final[dict[Any, Callable[..., Value]]] = {
     np.remainder: lambda a, b: scalars.floor_divmod(a, b)[1],
     np.negative: operator.neg,
     np.positive: lambda a: a,
-    np.absolute: abs,
+    np.absolute: lambda a: a if a.type == boolean else abs(a),
     np.fabs: abs,
     np.sign: lambda a: select(a != a, a, (a > 0).to(a.type) - (a < 0).to(a.type)),
     np.square: lambda a: a * a,
@@ -131,11 +131,12 @@ def apply(ufunc: np.ufunc, /, *operands: Any) -> Any:
     if len(operands) != ufunc.nin:
         raise UnsupportedError(f"{ufunc.__name__} with an output")
     if all(kind_of(x) in PYTHON_KINDS for x in operands):
-        own = [numpy_kind(kind_of(x)) for x in operands]
-        operands = tuple(map(Number, own, map(scalars.converted, operands, own)))
+        operands = tuple(map(scalars.numpy_number, operands))
     if ufunc in COMPARISONS and all(letter(kind_of(x)) in "iu" for x in operands):
         return _compare_integers(COMPARISONS[ufunc], *operands)
     *kinds, kind = map(numpy_kind, ufunc.resolve_dtypes((*map(operand_type, operands), None)))
+    if ufunc is np.reciprocal and letter(kind) != "f":
+        raise UnsupportedError("the reciprocal of integers")
     if ufunc in _EXACT:
         return elementwise(_EXACT[ufunc], kind, operands, kinds)
     if letter(kind) != "f":

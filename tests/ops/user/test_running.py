@@ -43,6 +43,17 @@ def test_python_numbers_keep_float32_as_in_numpy(compiled):
     assert_every_route(define(affine, compile=compiled), [x[:0]], [affine(x[:0])])
 
 
+def test_by_default_a_session_has_numpys_own_elementary_functions(caplog):
+    def softmax(x):
+        powers = np.exp(x - x.max(axis=-1, keepdims=True))
+        return np.log(powers / powers.sum(axis=-1, keepdims=True))
+
+    x = RANDOM.standard_normal((9, 300), np.float32)
+    caplog.set_level("INFO", "onnx_ferry")
+    assert_every_route(define(softmax), [x], [softmax(x)])
+    assert "Python" not in caplog.text
+
+
 def test_a_scalar_and_a_float_attribute_in_float64():
     x, op = np.array(3.0), define(affine)
     assert_every_route(lambda x: op(x, scale=0.7), [x], [affine(x, scale=0.7)])

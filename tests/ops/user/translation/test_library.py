@@ -80,6 +80,17 @@ def test_a_bad_index_or_shape_is_numpys_error(statement):
     assert_compiled("y", *inputs, before=statement)
 
 
+def test_an_array_of_literals_is_made_anew_and_may_change():
+    before = "y = np.float32([1, 2]); z = y; y += 1; z[0] += x[0]"
+    assert_compiled("y, max(z)", *[[np.float32([5]), np.array(0)]] * 2, before=before)
+
+
+@pytest.mark.parametrize("expression", ["np.full(2, None, 'f4')", "np.float32(2) + (1, 2)"])
+def test_what_only_looks_like_a_listed_call_is_left_to_python(expression):
+    function = defined(f"def generated(x): return {expression},")
+    assert compare(function, [[np.ones(1)]]).refusal
+
+
 def test_sorting_leaves_only_ties_to_numpy():
     x, ties = np.append(RANDOM.random(99), np.nan), RANDOM.integers(5, size=99)
     assert_compiled("np.argsort(-x), np.argsort(i, kind='stable')", [x, ties])
