@@ -23,6 +23,7 @@ from onnx_ferry.graphs.types.tensor_type import (
 )
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import AttrType, FerryOperator, Port, check_choice
+from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.kernels.abi import Launch, launch
 
 MAX_SHIFT: Final = 63
@@ -123,16 +124,9 @@ class Rescale(FerryOperator):
     def launch(self, inputs: Sequence[TensorType]) -> Launch | None:
         if inputs[1].dtype != np.int32:
             return None
-        dtype = inputs[0].dtype
-        return launch(
-            "rescale",
-            (dtype.itemsize, dtype.kind == "i", self.output_dtype.itemsize),
-            self.axis,
-            self.input_zero_point,
-            self.output_zero_point,
-            self.double_round,
-            *self.bounds,
-        )
+        variant = Type.of(inputs[0].dtype), self.output_dtype.itemsize, bool(self.double_round)
+        zero_points = self.input_zero_point, self.output_zero_point
+        return launch("rescale", variant, self.axis, *zero_points, *self.bounds)
 
     def pointwise_input(self, inputs: Sequence[TensorType]) -> int:
         return 0

@@ -1,6 +1,7 @@
-"""Rescale. Variant: the input's size, whether it is signed, and the output's size.
+"""A Rescale that is not fused, and so may learn its shapes and constants only as it runs.
 
-Parameters: axis, the input's and the output's zero point, double_round, min and max.
+Variant: the input's type, the output's size, and double_round.
+Parameters: axis, the input's and the output's zero point, min and max.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -11,9 +12,10 @@ from onnx_ferry.ops.compiler.control import loop, otherwise, return_, when, whil
 from onnx_ferry.ops.compiler.intrinsics import ceil_div, clamp, maximum, minimum
 from onnx_ferry.ops.compiler.memory import Pointer, memcpy, stack
 from onnx_ferry.ops.compiler.processor import target
-from onnx_ferry.ops.compiler.types import Type, i8, i32, i64, signed, u64, unsigned
+from onnx_ferry.ops.compiler.types import Type, i8, i32, i64, signed
 from onnx_ferry.ops.compiler.values import Value, select, variable
 from onnx_ferry.ops.kernels.host import Call, entry_point
+from onnx_ferry.ops.kernels.rounding import Halves, Integers, rounded
 
 _LANES = 16
 _TASK_ELEMENTS = 1 << 17
@@ -63,25 +65,25 @@ class _Channels:
 
 
 @entry_point
-def main(call: Call, input_size: int, is_signed: bool, output_size: int) -> None:
+def main(call: Call, element: Type, output_size: int, double_round: bool) -> None:
     x = call.input(0)
     axis, total = call.axis(call.parameters[0], maximum(x.rank, 1)), x.size()
-    input_zero, output_zero, double_round, low, high = (call.parameters[i] for i in range(1, 6))
+    input_zero, output_zero, low, high = (call.parameters[i] for i in range(1, 5))
     count = x.size(axis, minimum(axis + 1, x.rank))
     vectors = [_vector(call, i, type, count) for i, type in enumerate((i32, i8, i32), 1)]
     shared = maximum(*(vector.length for vector in vectors)) == 1
     channels = _Channels(
         select(shared, 1, count), select(shared, total, x.size(axis + 1)), *vectors
     )
-    source = x.data.view((signed if is_signed else unsigned)(input_size))
+    source = x.data.view(element)
     result = call.output(0, x.shape, x.rank).view(signed(output_size))
     with when(total == 0):
         return_()
 
     def scaled(arithmetic: Callable[..., Value], x: Value, constants: Sequence[Value]) -> Value:
-        (multiplier, shift, bias), wide = constants, signed(max(input_size, 4))
+        (multiplier, shift, bias), wide = constants, signed(max(element.size, 4))
         value = x.to(wide) + (bias.to(wide) - input_zero.to(wide))
-        y = arithmetic(value, multiplier, shift, double_round != 0)
+        y = arithmetic(value, multiplier, shift, double_round)
         zero, least, largest = (number.to(y.type) for number in (output_zero, low, high))
         return clamp(y + zero, least, largest).to(result.element)
 
@@ -93,38 +95,23 @@ def main(call: Call, input_size: int, is_signed: bool, output_size: int) -> None
             with otherwise():
                 _scale_interleaved(scale, channels, start, end)
 
-    if input_size < 8:
-        with when(_is_narrow(channels, (1 << 8 * input_size) + abs(input_zero), output_zero)):
+    if element.size < 8:
+        with when(_is_narrow(channels, (1 << element.bits) + abs(input_zero), output_zero)):
             run(_scale_narrow)
             return_()
     run(_scale_wide)
 
 
-def _scale_wide(value: Value, multiplier: Value, shift: Value, double_round: Value) -> Value:
-    """`value * multiplier / 2**shift` as the operator defines it, in int64. `shift` is in 0..63."""
+def _scale_wide(value: Value, multiplier: Value, shift: Value, double_round: bool) -> Integers:
     value, multiplier, shift = (operand.to(i64) for operand in (value, multiplier, shift))
-    half = ((1 << shift).to(u64) >> 1).to(i64)
-    nudge = _rounds_twice(shift, double_round) << 30
-    return (value * multiplier + select(value < 0, half - nudge, half + nudge)) >> shift
+    return rounded(value * multiplier, value, shift, double_round)
 
 
-def _scale_narrow(value: Value, multiplier: Value, shift: Value, double_round: Value) -> Value:
-    """The same on int32 lanes, provided that no shift is 0, no multiplier is negative, and
-    twice each result fits int32.
-
-    It takes three steps, of which only the first, by up to 31 places, needs 64 bits. Rounding half
-    up is shifting by one place less, then halving upwards. Double rounding's -2**30 is 2**30 before
-    the first step and -1 after it.
-    """
-    twice, first = _rounds_twice(shift, double_round), minimum(shift - 1, 31)
-    y = target().isa.multiply_shift(value, multiplier, twice << 30, first)
-    y = (y - (twice & (value < 0).to(i32))) >> (shift - 1 - first)
-    return y - (y >> 1)
-
-
-def _rounds_twice(shift: Value, double_round: Value) -> Value:
-    """1 or 0. A comparison would pass through a mask, which takes shuffles to widen."""
-    return double_round.to(shift.type.element) & shift >> 5
+def _scale_narrow(value: Value, multiplier: Value, shift: Value, double_round: bool) -> Integers:
+    """Nothing bounds `value`, so adding the half could overflow: its bit is carried instead."""
+    halves = Halves.of(shift, double_round)
+    y = halves.shifted(value, multiplier, target().isa.multiply_shift)
+    return (y >> halves.rest) + minimum(y & halves.half, 1)
 
 
 def _vector(call: Call, index: int, element: Type, channels: Value) -> _Vector:
@@ -139,10 +126,10 @@ def _vector(call: Call, index: int, element: Type, channels: Value) -> _Vector:
 
 
 def _is_narrow(channels: _Channels, largest_input: Value, output_zero: Value) -> Value:
-    """Whether the provisos of `_scale_narrow` hold, whatever the elements are."""
+    """Whether the provisos of `Halves` hold, whatever the elements are."""
     shift, multiplier, bias = variable(63), variable(0), variable(0)
     for entry in channels.shift.each():
-        shift.set(minimum(shift, entry))
+        shift.set(minimum(shift, select(entry < 63, entry, 0)))  # Neither 0 nor 63 will do.
     for entry in channels.multiplier.each():
         multiplier.set(minimum(multiplier, entry))
     for entry in channels.bias.each():

@@ -6,7 +6,8 @@ import numpy as np
 
 from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import Array
-from onnx_ferry.ops.compiler.types import f64, i16, i32, i64, u8, u64, unsigned
+from onnx_ferry.ops.compiler.types import f64, i16, i32, i64, u8, unsigned
+from onnx_ferry.ops.kernels.rounding import Halves, offsets, rounded
 from onnx_ferry.ops.rescale import MAX_SHIFT, Rescale
 from onnx_ferry.targets.native.terms import TYPES, Term, constant
 
@@ -24,20 +25,21 @@ def rescaled(operator: Rescale, x: Term, multiplier: Array, shift: Array, bias: 
     v = x.to(wide) + offset if offset.any() else x.to(wide)
     shift = np.minimum(np.maximum(shift, 0), MAX_SHIFT).astype(np.int64)
     zero, (low, high) = operator.output_zero_point, operator.bounds
-    twice = (shift > 31) & bool(operator.double_round)
+    twice = bool(operator.double_round and shift.max() > 31)
     if multiplier.dtype.kind == "f":
         y = _in_doubles(v, multiplier * 0.5**shift, low - zero, high - zero)
     else:
         multiplier, narrow = multiplier.astype(np.int64), None
         if wide == i32 and multiplier.size == shift.size == 1:
-            narrow = _in_int32(v, multiplier.item(), shift.item(), twice.item())
+            narrow = _in_int32(v, multiplier.item(), shift.item(), twice)
         if wide == i32 and narrow is None and multiplier.min() >= 0:
             narrow = _in_halves(v, multiplier, shift, twice, zero, (low, high))
             zero = zero if narrow is None else 0
         if narrow is not None and narrow.range.magnitude + abs(zero) < 2**31:
             y = narrow
         else:
-            y = _in_int64(v.to(i64), multiplier, shift, twice)
+            v = v.to(i64)
+            y = rounded(v if (multiplier == 1).all() else v * multiplier, v, shift, twice)
     output = TYPES[operator.output_dtype]
     if zero:
         y += np.int64(zero)
@@ -54,11 +56,8 @@ def rescaled_at_run_time(
     wide = i64 if x.type == i64 else i32
     v = (x.to(wide) + (bias.to(wide) - np.int64(operator.input_zero_point))).to(i64)
     places = shift.to(i64).clamp(0, MAX_SHIFT)
-    half = ((places.like(1) << places).to(u64) >> 1).to(i64)
-    if operator.double_round:
-        nudge = (places > 31).to(i64) << 30
-        half += (v < 0).select(-nudge, nudge)
-    y = ((v * multiplier.to(i64) + half) >> places) + np.int64(operator.output_zero_point)
+    y: Term = rounded(v * multiplier.to(i64), v, places, bool(operator.double_round))
+    y += np.int64(operator.output_zero_point)
     return y.clamp(*map(np.int64, operator.bounds)).to(TYPES[operator.output_dtype])
 
 
@@ -67,8 +66,8 @@ def _in_int32(v: Term, multiplier: int, shift: int, twice: bool) -> Term | None:
     common = min((multiplier & -multiplier).bit_length() - 1, shift, 30)
     if common < 0:
         return None
-    multiplier, shift, nudge = multiplier >> common, shift - common, twice * _NUDGE >> common
-    half = (1 << shift >> 1) + nudge
+    half, nudge = (offset >> common for offset in offsets(shift))
+    multiplier, shift, half = multiplier >> common, shift - common, half + twice * nudge
     if v.range.magnitude * abs(multiplier) + half >= 2**31 or shift > 31:
         return None
     y = v if multiplier == 1 else v * np.int32(multiplier)
@@ -78,45 +77,33 @@ def _in_int32(v: Term, multiplier: int, shift: int, twice: bool) -> Term | None:
 
 
 def _in_halves(
-    v: Term, multiplier: Array, shift: Array, twice: Array, zero: int, bounds: tuple[int, int]
+    v: Term, multiplier: Array, shift: Array, twice: bool, zero: int, bounds: tuple[int, int]
 ) -> Term | None:
-    """Only a first shift, by up to 31, needs 64 bits. It adds `zero`; `bounds` will clamp it.
-
-    Double rounding's -2**30 is 2**30 before that shift and -1 after it.
-    """
+    """It adds `zero`; `bounds` will clamp it."""
     low, high = bounds[0] - zero, bounds[1] - zero
     reach, bound = np.asarray(v.range.magnitude), max(-low, high)
     if shift.max() > 55:  # Dead channels have such shifts, and give nothing but zeros.
-        dead = (shift > 32) & (reach * multiplier + _NUDGE < 1 << np.maximum(shift - 1, 0))
+        dead = (shift > 32) & (reach * multiplier + _NUDGE < offsets(shift)[0])
         multiplier, shift = np.where(dead, 0, multiplier), np.where(dead, 32, shift)
-    first = np.minimum(shift, 31)
-    rest = shift - first
+    if abs(zero) >= 2**62 >> max(shift.max(), 31):
+        return None
+    first, rest, nudge, half, mask = Halves.of(shift, twice)
     if bound < _SMALL and ((reach * multiplier >> first) >= 2**30)[rest == 0].any():
         saturating = ((bound + 1) << first) // np.maximum(multiplier, 1) + 1
         reach = np.minimum(np.where(rest, reach, np.minimum(reach, saturating)), 2**31)
         v = v.clamp(-reach, np.minimum(reach, 2**31 - 1))
-    nudge, half = np.where(rest, twice * _NUDGE, 1 << first >> 1), 1 << rest >> 1
-    if abs(zero) >= 2**31 >> rest.max():
-        return None
     half += zero << rest
     largest = (reach * multiplier + nudge >> first) + np.abs(half) + 2
     if largest.max() >= 2**31 - 1:
         return None
-    places = 31 if first.min() == 31 else first
-    y = v.apply("scaled", multiplier, _NUDGE if (nudge == _NUDGE).all() else _shared(nudge), places)
-    if twice.any() and low < 0:  # Otherwise a negative result is clamped, however it rounds.
-        y += v >> 31 if twice.all() else (v >> 31) & -twice.astype(np.int32)
+    if low >= 0:  # A negative result is clamped, however it rounds.
+        mask = None
+    halves = Halves(_literal(first, 31), rest, _literal(nudge, _NUDGE), half, _literal(mask, -1))
+    y: Term = halves.shifted(v, multiplier, lambda x, *others: x.apply("scaled", *others))
     if rest.any() or zero:
         y = (y + half) >> rest
     limit = int((largest >> rest).max()) + 1
     return y.within(-limit, limit)
-
-
-def _in_int64(v: Term, multiplier: Array, shift: Array, twice: Array) -> Term:
-    half, nudge = (1 << np.maximum(shift - 1, 0)) * (shift > 0), twice * _NUDGE
-    y = v if (multiplier == 1).all() else v * multiplier
-    y += (v < 0).select(v.like(half - nudge), half + nudge) if twice.any() else half
-    return y >> shift
 
 
 def _in_doubles(v: Term, scale: Array, low: int, high: int) -> Term:
@@ -126,8 +113,11 @@ def _in_doubles(v: Term, scale: Array, low: int, high: int) -> Term:
     return ((product + product).to(whole) - product.to(whole)).within(low, high)
 
 
-def _shared(array: Array) -> Array:
-    return array.ravel()[:1].reshape(()) if array.min() == array.max() else array
+def _literal(array: Array | None, usual: int) -> Array | int | None:
+    """Compiled in where all entries are the `usual` one, and a scalar where they are equal."""
+    if array is None or array.min() != array.max():
+        return array
+    return usual if array.min() == usual else np.asarray(array.min())
 
 
 def looked_up(table: Array, x: Term) -> Term:

@@ -122,6 +122,9 @@ class Term:
     def __sub__(self, other: Argument) -> Term:
         return self.apply("sub", other)
 
+    def __rsub__(self, other: float) -> Term:
+        return self.like(other) - self
+
     def __mul__(self, other: Argument) -> Term:
         return self.apply("mul", other)
 
@@ -133,6 +136,9 @@ class Term:
 
     def __rshift__(self, other: Argument) -> Term:
         return self.apply("shr", other)
+
+    def __rrshift__(self, other: int) -> Term:
+        return self.like(other) >> self
 
     def __lshift__(self, other: Argument) -> Term:
         return self.apply("shl", other)
