@@ -10,11 +10,13 @@ REGION: Final = words(
     "along_rows",  # A bit for each input, and then each output, that should vary along a row.
     "task_size",  # In elements.
     "task_width",  # The most elements of one row that a task takes.
+    "joined_rows",  # How many short rows to take as one; or 0.
 )
-"""An `OPERAND` for each input follows, then a `RESULT` for each output, then the scalars."""
-OPERAND: Final = words("element_size", "rank")
-TABLE: Final = -1
-"""The rank of an input that is not broadcast."""
+"""Each input's element size follows, then a `RESULT` for each output, then the scalars."""
+SCALARS: Final = -1
+"""The rank of a region of scalars. onnxruntime takes any shape for an input declared as one."""
+TABLE: Final = 0
+"""The element size of an input that is not broadcast."""
 RESULT: Final = words(
     "element_size",
     "sources",  # A bit for each input that it depends on.

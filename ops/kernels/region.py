@@ -15,11 +15,12 @@ from dataclasses import dataclass
 from onnx_ferry.ops.compiler.control import cases, continue_, loop, return_, when, while_
 from onnx_ferry.ops.compiler.functions import call_void, subroutine
 from onnx_ferry.ops.compiler.intrinsics import ceil_div, maximum, minimum
-from onnx_ferry.ops.compiler.memory import Pointer, Record, clear, stack
+from onnx_ferry.ops.compiler.memory import Pointer, Record, clear, memcpy, stack
 from onnx_ferry.ops.compiler.types import Type, i64, signed, u8
-from onnx_ferry.ops.compiler.values import Value, select, variable
+from onnx_ferry.ops.compiler.values import Value, as_value, select, variable
 from onnx_ferry.ops.kernels.abi import MAX_RANK
-from onnx_ferry.ops.kernels.fused_layouts import BLOCK, OPERAND, REGION, RESULT, TABLE
+from onnx_ferry.ops.kernels.copying import copy
+from onnx_ferry.ops.kernels.fused_layouts import BLOCK, REGION, RESULT, SCALARS, TABLE
 from onnx_ferry.ops.kernels.host import Call, entry_point
 
 _MOST_TENSORS = 64
@@ -63,19 +64,23 @@ class _Tensors:
 @entry_point
 def main(call: Call) -> None:
     region = Record(call.parameters, REGION)
-    operands = Record((region + 1).start, OPERAND)
-    results = Record((operands + call.input_count).start, RESULT)
+    input_sizes = (region + 1).start.view(i64)
+    results = Record(input_sizes + call.input_count, RESULT)
     count = call.input_count + call.output_count
     data, element_sizes, totals = (stack(i64, _MOST_TENSORS) for _ in range(3))
     tensors = _Tensors(data, element_sizes, count, totals)
-    axes = _broadcast(call, region["rank"], operands, tensors)
+    memcpy(element_sizes, input_sizes, call.input_count * i64.size)
+    axes = _broadcast(call, _rank(call, region, tensors, as_value(-1)), tensors)
     total = axes.product(-1)
     for index in loop(call.output_count):
-        _add_output(call, index, results + index, region["reduced"], axes, tensors, total)
+        _add_output(call, index, results + index, region, axes, tensors, total)
     with when(total == 0):
         return_()
 
     groups, rows, inseparable, summed = _group(axes, region)
+    tail = variable(0)
+    with when(region["joined_rows"] != 0):
+        _join_rows(call, minimum(region["joined_rows"], rows), groups, tensors, rows, tail)
     length, scalars = groups.sizes[0], (results + call.output_count).start
     callee = Pointer.at(call.record.pointer("callees", i64)[0])
     width, height, across, down = variable(length), variable(rows), variable(1), variable(1)
@@ -121,6 +126,10 @@ def main(call: Call) -> None:
                     with when(is_long):
                         part = run // inseparable * kept, kept.get(), column, columns
                         _carry(tensors, first_result, groups, *part)
+    with when(tail != 0):
+        block = Record(stack(u8, BLOCK.itemsize), BLOCK)
+        block["scalars"], block["length"] = scalars, tail
+        _run_blocks(callee, block, groups, tensors, rows, rows + 1, as_value(0))
 
     for index in loop(call.output_count):
         bit, is_mean = first_result + index, (results + index)["is_mean"] != 0
@@ -129,17 +138,24 @@ def main(call: Call) -> None:
             _finish(tensors, bit, size, select(is_mean, total // size, 1))
 
 
-def _broadcast(call: Call, rank: Value, operands: Record, tensors: _Tensors) -> _Axes:
+def _rank(call: Call, region: Record, tensors: _Tensors, sources: Value) -> Value:
+    """Of what these inputs give."""
+    rank = variable(maximum(region["rank"], 0))
+    for bit in loop(select(region["rank"] == SCALARS, call.input_count, 0)):
+        with when((sources >> bit & 1 != 0) & (tensors.element_sizes[bit] != TABLE)):
+            rank.set(maximum(rank, call.input(bit).rank))
+    return rank.get()
+
+
+def _broadcast(call: Call, rank: Value, tensors: _Tensors) -> _Axes:
     axes = _Axes(stack(i64, MAX_RANK), stack(i64, MAX_RANK), rank)
     for axis in loop(rank):
         axes.sizes[axis], axes.varying[axis] = 1, 0
     for bit in loop(call.input_count):
-        x, stated = call.input(bit), (operands + bit)["rank"]
+        x = call.input(bit)
         tensors.data[bit] = x.data.word
-        tensors.element_sizes[bit] = (operands + bit)["element_size"]
-        with when(stated == TABLE):
+        with when(tensors.element_sizes[bit] == TABLE):
             continue_()
-        call.require(x.rank == stated, "a tensor stated to have {} axes has {}", stated, x.rank)
         call.require(x.rank <= rank, "a tensor stated to have {} axes has {}", rank, x.rank)
         for axis in loop(rank - x.rank, rank):
             size, known = x.shape[axis - (rank - x.rank)], axes.sizes[axis]
@@ -155,13 +171,14 @@ def _add_output(
     call: Call,
     index: Value,
     result: Record,
-    reduced: Value,
+    region: Record,
     axes: _Axes,
     tensors: _Tensors,
     total: Value,
 ) -> None:
     bit, reduces = call.input_count + index, result["reduces"] != 0
-    sources, dropped, reduced = result["sources"], result["dropped"], select(reduces, reduced, 0)
+    sources, reduced = result["sources"], select(reduces, region["reduced"], 0)
+    dropped = result["dropped"] | (1 << axes.count - _rank(call, region, tensors, sources)) - 1
     with when(reduces | (total == 0)):
         own = axes.product(sources)
         message = "tensors stated to have one shape have {} and {} elements"
@@ -201,7 +218,29 @@ def _group(axes: _Axes, region: Record) -> tuple[_Axes, Value, Value, Value]:
                 inseparable.set(rows)
                 summed *= size
     groups = _Axes(sizes, varying, maximum(last + 1, 2))
-    return groups, rows.get(), inseparable.get(), summed.get()
+    return groups, rows, inseparable.get(), summed.get()
+
+
+def _join_rows(
+    call: Call, count: Value, groups: _Axes, tensors: _Tensors, rows: Value, tail: Value
+) -> None:
+    """Make one row of `count` short ones, by repeating the inputs that have only one row.
+
+    Sets `rows`, and the `tail`: the length of a last row that is shorter.
+    """
+    length, along, down = groups.sizes[0], groups.varying[0], groups.varying[1]
+    repeated = along & ~down
+    with when((groups.count == 2) & (down & ~along == 0) & (repeated >> call.input_count == 0)):
+        for bit in loop(call.input_count):
+            with when(repeated >> bit & 1 != 0):
+                size = length * tensors.element_sizes[bit]
+                memory = call.scratch(u8, count * size)
+                for index in loop(count):
+                    copy(memory + index * size, Pointer.at(tensors.data[bit]), size)
+                tensors.data[bit] = memory.word
+        tail.set(rows % count * length)
+        rows //= count
+        groups.sizes[0] = count * length
 
 
 def _run_blocks(

@@ -15,14 +15,13 @@ from onnx_ferry.graphs.rewriting.inspection import bodies_of, dependencies, perm
 from onnx_ferry.graphs.rewriting.propagation import fixed_turns
 from onnx_ferry.graphs.rewriting.scopes import Scope, scopes_of
 from onnx_ferry.graphs.types.permutations import channels_first
-from onnx_ferry.graphs.types.tensor_type import FLOATS, static
+from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import f32
 from onnx_ferry.ops.kernels.layers.convolutions import Convolution
 from onnx_ferry.ops.kernels.layers.geometry import likely_shape
 from onnx_ferry.ops.kernels.layers.launches import Product
-from onnx_ferry.ops.rescale import Rescale
 from onnx_ferry.targets.native.kernels import FOLDED, Kernel, Verdict, is_folded, leave
 from onnx_ferry.targets.native.layers.products import Selection
 
@@ -40,7 +39,6 @@ _OUR_HANDICAP: Final = 0.12
 
 _SYMBOLIC_SIZE: Final = 1 << 14
 _LIKELY_TURNS, _MOST_TURNS = 4, 32
-_SHORT_RUN: Final = 8
 _MOST_NORMALIZED: Final = 1 << 15
 _MOST_MOVED_BYTES: Final = 1 << 18
 _MOST_TURN_BYTES: Final = 1 << 14
@@ -214,18 +212,6 @@ def normalization_pays(node: Node) -> bool:
     if not (pays := 0 < (node.output.type.size or 0) <= _MOST_NORMALIZED):
         leave([node], _LARGE)
     return pays
-
-
-def has_short_runs(node: Node) -> bool:
-    """Rescale's own kernel fills its vectors even where channels change every few elements."""
-    if not isinstance(node.operator, Rescale):
-        return False
-    x, *vectors = (value.type for value in node.operands)
-    if vectors[0].dtype.kind == "f" or all(vector.size == 1 for vector in vectors):
-        return False
-    sizes = static((x.shape or ())[node.operator.axis :]) or (_SHORT_RUN,)
-    run = math.prod(sizes[1:]) if math.prod(sizes[1:]) > 1 else sizes[0]
-    return run < _SHORT_RUN and (x.size or _SYMBOLIC_SIZE) * _ELEMENT > _NODE
 
 
 def move_pays(node: Node) -> bool:

@@ -10,9 +10,9 @@ import numpy as np
 from onnx_ferry.graphs.rewriting.scopes import Scope
 from onnx_ferry.graphs.types.tensor_type import Shape, TensorType, static
 from onnx_ferry.ops.kernels.abi import launch
-from onnx_ferry.ops.kernels.fused_layouts import TABLE
+from onnx_ferry.ops.kernels.fused_layouts import SCALARS, TABLE
 from onnx_ferry.ops.kernels.programs import Kind, Program, Reduction
-from onnx_ferry.targets.native.kernels import add_kernel, in_shape, replace
+from onnx_ferry.targets.native.kernels import Input, add_kernel, in_shape, replace
 from onnx_ferry.targets.native.pieces import Piece
 from onnx_ferry.targets.native.terms import DTYPES, Assembly, Term, bits_of
 
@@ -22,6 +22,9 @@ _POLYNOMIALS: Final = ("exp", "flushed_exp", "log", "tanh", "erf")
 _POLYNOMIAL_STEPS: Final = 16
 _LONG_PROGRAM: Final = 48
 """From this many steps, wider vectors only run out of registers."""
+_SHORT_ROW, _MANY_ROWS, _JOINED_ROWS = 16, 256, 32
+"""Rows that don't fill a vector are joined, if there are enough to pay for that."""
+_SHORT_RUN, _MOST_CHANNELS = 8, 1 << 13
 
 
 def add_region(scope: Scope, pieces: Sequence[Piece], frame: Shape) -> None:
@@ -35,27 +38,32 @@ def add_region(scope: Scope, pieces: Sequence[Piece], frame: Shape) -> None:
         return frame if whole else shape
 
     row_axis = max((i for i, size in enumerate(frame) if size != 1), default=0) - len(frame)
-    shapes: list[Shape] = []
+    axes = next((piece.axes for piece in pieces if piece.reduction), frozenset())
+    tensors: list[Input] = []
 
     def kind_of(leaf: Term) -> Kind:
-        shapes.append(framed(leaf.leaf.shape))
-        return "tensor" if frame and _varies(shapes[-1], row_axis) else "row"
+        x = in_shape(leaf.leaf, framed(leaf.leaf.shape))
+        tensors.append(x if axes else _along_short_runs(x, frame))
+        return "tensor" if frame and _varies(tensors[-1].shape, row_axis) else "row"
 
     assembly = Assembly(kind_of)
     program = assembly.program({x.output: x.term for x in pieces}, [x.output for x in results])
     scalars = [source for source in assembly.sources if isinstance(source, int)]
+    shapes = [x.shape for x in tensors]
     inputs = [
-        source if operand.kind == "table" else in_shape(source, framed(source.shape))
+        source if operand.kind == "table" else tensors.pop(0)
         for operand, source in zip(program.operands, assembly.sources, strict=True)
         if not isinstance(source, int)
     ]
 
-    axes = next((piece.axes for piece in pieces if piece.reduction), frozenset())
     shapes.append(tuple(1 if axis in axes else size for axis, size in enumerate(frame)))
     along_rows = row_axis + len(frame) in axes
     reductions = tuple(x.reduction and Reduction(x.reduction, along_rows) for x in results)
-    lanes = _lanes(program, _row_length(frame, row_axis, shapes))
-    parameters = _parameters(program, reductions, results, len(frame), [x.ndim for x in inputs])
+    length = _row_length(frame, row_axis, shapes)
+    joined = _JOINED_ROWS if not axes and _joins_rows(frame, row_axis, length, shapes) else 0
+    lanes = _lanes(program, length * (joined or 1))
+    rank = len(frame) if frame or reframes else SCALARS
+    parameters = _parameters(program, reductions, results, rank, joined)
     callee = launch("rows", (program, reductions, lanes)).kernel
     kernel = dataclasses.replace(launch("region", (), *parameters, *scalars), callees=(callee,))
     types = [
@@ -72,7 +80,7 @@ def _parameters(
     reductions: Sequence[Reduction | None],
     results: Sequence[Piece],
     rank: int,
-    input_ranks: Sequence[int],
+    joined_rows: int,
 ) -> list[int]:
     """A `REGION`, and the records that follow it."""
     inputs = {index: x for index, x in enumerate(program.operands) if x.kind != "scalar"}
@@ -82,9 +90,9 @@ def _parameters(
     steps = sum(_POLYNOMIAL_STEPS if x.op in _POLYNOMIALS else 1 for x in program.steps)
     task_size = max(_TASK_STEPS // steps // 64, 16) * 64
     whole_rows = any(x and x.along_rows for x in reductions)
-    words = [rank, reduced, _bits(varying), task_size, 2**62 if whole_rows else task_size]
-    for operand, input_rank in zip(inputs.values(), input_ranks, strict=True):
-        words += operand.type.size, TABLE if operand.kind == "table" else input_rank
+    task_width = 2**62 if whole_rows else task_size
+    words = [rank, reduced, _bits(varying), task_size, task_width, joined_rows]
+    words += (TABLE if kind == "table" else type.size for kind, type in inputs.values())
     for piece, x, behind in zip(results, reductions, program.operands_behind(), strict=True):
         type, sources = piece.term.type, _bits(behind >> index & 1 for index in inputs)
         initial = bits_of(np.array(x.identity(type), DTYPES[type])) if x else 0
@@ -110,6 +118,28 @@ def _row_length(frame: Shape, row_axis: int, shapes: Sequence[Shape]) -> float:
                 break
             length *= size if isinstance(size, int) else math.inf
     return length
+
+
+def _along_short_runs(x: Input, frame: Shape) -> Input:
+    """A constant for each channel is spelled out, where a channel has few elements in a row."""
+    if not isinstance(x, np.ndarray) or x.size > _MOST_CHANNELS:
+        return x
+    channels = np.trim_zeros(np.array(x.shape) - 1, "b").size
+    run = static(frame[len(frame) - x.ndim + channels :])
+    if run is None or math.prod(run) >= _SHORT_RUN:
+        return x
+    return np.broadcast_to(x, (*x.shape[:channels], *run)).copy()
+
+
+def _joins_rows(frame: Shape, row_axis: int, length: float, shapes: Sequence[Shape]) -> bool:
+    """Whether rows are short and many, and each tensor is whole, one row or one number."""
+
+    def size(shape: Shape) -> float:
+        return math.prod(static(shape) or (math.inf,) * len(shape))
+
+    parts = (shape for shape in shapes if shape != frame and size(shape) > 1)
+    is_regular = all(_varies(shape, row_axis) and size(shape) == length for shape in parts)
+    return is_regular and length < _SHORT_ROW and size(frame) >= _MANY_ROWS * length
 
 
 def _lanes(program: Program, row_length: float) -> int:

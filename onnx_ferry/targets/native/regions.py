@@ -85,10 +85,8 @@ def fuse_regions(scope: Scope) -> bool:
 def _gains(scope: Scope, pieces: Sequence[Piece], taken: set[Node]) -> bool:
     """One standard node is no faster as a kernel, unless it then joins a sequence."""
     node = pieces[0].node
-    if len(pieces) > 1 or is_stand_in(node):
+    if len(pieces) > 1 or is_stand_in(node) or node.operator:
         return True
-    if node.operator:
-        return not costs.has_short_runs(node)
     before = [scope.producer(x) for x in node.operands]
     before += [scope.producer(x.operands[0]) for x in before if x and x.op_type in RESHAPES]
     near = [*filter(None, before), *scope.readers(node.output)]

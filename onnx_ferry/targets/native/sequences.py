@@ -164,7 +164,7 @@ def _launch_of(
         for use in uses[x]:
             words[use] = -(SEQUENCE.itemsize // 8 + len(words))
         words += entry
-    ranks = [len(y.type.shape or ()) for y in made]
+    ranks = [len(y.type.shape or (1,)) for y in made]  # A scalar may be fed as a vector.
     ranks += [len(step.parameters) for step in steps if not step.launch]
     most_inputs = max(len(step.reads) for step in steps)
     header = len(steps), len(kernels), 1 + len(slots), len(buffers), offset, most_inputs, max(ranks)

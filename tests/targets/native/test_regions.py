@@ -152,3 +152,54 @@ def test_an_optimized_model_holds_no_fused_kernel(tmp_path):
     options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
     ferry.session(parse(CHAIN), options)
     assert {node.domain for node in onnx.load(tmp_path / "optimized.onnx").graph.node} == {""}
+
+
+@pytest.mark.parametrize("shape", [(1000, 3), (300, 5, 2), (4, 70, 15), (9, 40, 4), (90_001, 3)])
+def test_short_rows_are_joined(shape):
+    def function(x, row):
+        channels = np.arange(shape[1], dtype=np.int32).reshape(-1, *[1] * (len(shape) - 2))
+        return x * row + x, (x + channels) * channels
+
+    x, row = numbers(*shape), numbers(shape[-1])
+    for index in range(2):
+        model = build(lambda x, row: function(x, row)[index], x, row)  # noqa: B023
+        (y,) = run_session(open_session(model, threads=2), [x, row])
+        np.testing.assert_array_equal(y, function(x, row)[index], strict=True)
+
+
+def test_rows_that_were_to_be_joined_may_be_few_or_broadcast():
+    model = parse(
+        """
+        few (int32[N, 3] a, int32[N, 3] b, int32[3] row) => (int32[N, 3] twice, int32[N, 3] y) {
+            twice = Add (a, a)
+            product = Mul (twice, row)
+            y = Sub (product, b)
+        }
+        """
+    )
+    assert unfused_types(model) == []
+    session, row = open_session(model), numbers(3)
+    for counts in [(0, 0), (1, 1), (5, 5), (33, 33), (64, 64), (70, 1), (1, 70)]:
+        a, b = (numbers(count, 3) for count in counts)
+        twice, y = run_session(session, [a, b, row])
+        np.testing.assert_array_equal(twice, a + a, strict=True)
+        np.testing.assert_array_equal(y, (a + a) * row - b, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (20,)])
+def test_an_input_that_is_declared_a_scalar_may_be_fed_a_vector(shape):
+    model = parse(
+        """
+        scaled (int32[N, 20] x, int32 s, int32 t) => (int32[N, 20] y, int32 square, int32 gain) {
+            square = Mul (t, t)
+            gain = Add (square, s)
+            product = Mul (x, s)
+            y = Add (product, gain)
+        }
+        """
+    )
+    assert unfused_types(model) == []
+    x, s, t = numbers(3, 20), np.full(shape, 7, np.int32), np.array(5, np.int32)
+    results = ferry.session(model).run(None, {"x": x, "s": s, "t": t})
+    for got, want in zip(results, [x * s + 25 + s, t * t, t * t + s], strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
