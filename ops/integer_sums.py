@@ -34,8 +34,8 @@ def sum_range(inputs: Sequence[Value], ranges: Sequence[Range], axes: Sequence[i
     """Of a layer of `x`, `w` and their zero points, which sums along these axes of `w`."""
     (_, w, _, w_zero), x = inputs, ranges[0] - ranges[2]
     if w.constant is not None and w_zero.constant is not None:
-        sizes = np.abs(np.subtract(w.constant, w_zero.constant, dtype=np.int32))
-        gain = int(sizes.sum(tuple(axes), np.int64).max(initial=0))
+        sizes = np.subtract(w.constant, w_zero.constant, dtype=f"i{2 * w.dtype.itemsize}")
+        gain = int(np.abs(sizes, out=sizes).sum(tuple(axes), np.int64).max(initial=0))
     elif w.type.shape and (terms := static([w.shape[axis] for axis in axes])) is not None:
         gain = (ranges[1] - ranges[3]).magnitude * math.prod(terms)
     else:

@@ -3,12 +3,11 @@
 import itertools
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Final
 
 import numpy as np
 
-from onnx_ferry.graphs.types.tensor_type import Array, DType, TensorType
+from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import Type, f32, i8, i16, i32, i64
 from onnx_ferry.ops.kernels.abi import Launch, launch
@@ -59,6 +58,8 @@ class Convolution:
     phases: tuple[Pair, ...] = ((0, 0),)
     """With a `spread`, the weights are those of each pixel of it in turn, and this is where in the
     window they start."""
+    has_wide_sums: bool = False
+    """Whether integer sums may outgrow int32 without wrapping around."""
 
     @property
     def outputs(self) -> int:
@@ -82,21 +83,9 @@ class Convolution:
         batch, windows = self.window.likely_windows(self.x)
         return batch * math.prod(windows) * self.weights.size
 
-    @cached_property
-    def bound(self) -> int | None:
-        """On the magnitude of integer sums. It doesn't read the weights."""
-        if self.x.dtype.kind == "f":
-            return None
-        bias = 0 if self.bias is None else int(np.abs(self.bias.astype(np.int64)).max())
-        product = reach(self.x.dtype, self.x_zero) * reach(self.weights.dtype, self.weight_zero)
-        return product * math.prod(self.weights.shape[1:]) + bias
-
     @property
     def held_as(self) -> Type:
-        """As narrow as keeps the meaning: sums of bytes wrap around in int32."""
-        if (bound := self.bound) is None:
-            return f32
-        return i64 if self.x.dtype.itemsize > 1 and bound >= 2**31 else i32
+        return f32 if self.x.dtype.kind == "f" else i64 if self.has_wide_sums else i32
 
     def launch(self, epilogue: Epilogue) -> tuple[Launch, list[Array]]:
         """With the constant inputs that follow the image."""
@@ -226,9 +215,3 @@ def transposed(layer: Convolution) -> Convolution | None:
     spans, befores, afters = zip(*margins, strict=True)
     plain = Geometry(spans, before=befores, after=afters, spread=window.strides)
     return replace(layer, weights=weights, window=plain, phases=tuple(itertools.product(*shifts)))
-
-
-def reach(dtype: DType, zero: int) -> int:
-    """How far an integer can be from its zero point."""
-    least, largest = Type.of(dtype).limits
-    return max(largest - zero, zero - least)

@@ -9,7 +9,7 @@ import numpy as np
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType, static
 from onnx_ferry.ops.compiler.types import Type, f32, i16, i32
 from onnx_ferry.ops.kernels.abi import Launch, launch
-from onnx_ferry.ops.kernels.layers.convolutions import Convolution, reach
+from onnx_ferry.ops.kernels.layers.convolutions import Convolution
 from onnx_ferry.ops.kernels.layers.geometry import Geometry, likely_shape
 from onnx_ferry.ops.kernels.layers.tiling import (
     MOST_PATCH_BYTES,
@@ -45,8 +45,6 @@ class Pool:
     keeps_axes: bool = True
     input_zero: int = 0
     output_zero: int = 0
-
-    bound = None
 
     @property
     def held_as(self) -> Type:
@@ -102,12 +100,6 @@ class Resize:
     x: TensorType
     """Of float32 or int32, with a fixed image."""
     axes: tuple[Taps, Taps]
-    x_bound: int | None = None
-
-    @property
-    def bound(self) -> int | None:
-        gains = (int(np.abs(taps.shares, dtype=np.float64).sum(1).max()) for taps in self.axes)
-        return self.x_bound and self.x_bound * math.prod(gains)
 
     @property
     def held_as(self) -> Type:
@@ -139,13 +131,6 @@ class Product:
     b: TensorType
     a_zero: int = 0
     b_zero: int = 0
-
-    @property
-    def bound(self) -> int | None:
-        if self.a.dtype.kind == "f":
-            return None
-        product = reach(self.a.dtype, self.a_zero) * reach(self.b.dtype, self.b_zero)
-        return product * likely_shape(self.b)[-2]
 
     @property
     def held_as(self) -> Type:
@@ -180,5 +165,5 @@ class Product:
 
 
 Layer: TypeAlias = Convolution | Pool | Resize | Product
-"""Each has the `bound` of its integer results, the type that they are `held_as`, its likely `work`
-in products or elements, and a `launch` with the constants that follow its tensors."""
+"""Each has the type that its results are `held_as`, its likely `work` in products or elements, and
+a `launch` with the constants that follow its tensors."""

@@ -215,3 +215,19 @@ def test_transposed_weights_are_left_to_be_folded():
     model = model_of(network, np.float32, IMAGE)
     assert unfused_types(model).count("OnnxFerryPermute") == 2
     assert_as_plain(model, [floats(*IMAGE)], **ROUNDING)
+
+
+@pytest.mark.parametrize("terms", [511, 512, 513])
+@pytest.mark.parametrize("bias", [0, 2**31 - 1])
+def test_sums_of_int16_at_the_edge_of_int32(terms, bias):
+    weights, biases = np.full((terms, 8), -128, np.int8), np.full(8, bias, np.int32)
+
+    def layer(_, x):
+        (sums,) = IntegerMatMul()(x, weights, np.int16(0), np.int8(0))
+        return Rescale(output_type=6)(sums, np.int32([1]), np.int8([4]), biases)
+
+    x = np.repeat(np.int16([[-32768], [32767], [1]]), terms, axis=1)
+    model = model_of(layer, np.int16, x.shape)
+    assert unfused_types(model) == []
+    (y,) = ferry.session(model).run(None, {"x": x})
+    np.testing.assert_array_equal(y, (x.astype(np.int64) @ weights + bias + 8) >> 4)

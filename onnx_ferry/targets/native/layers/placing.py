@@ -13,10 +13,10 @@ from onnx_ferry.graphs.rewriting.scopes import Scope
 from onnx_ferry.graphs.rewriting.transposes import cancel_transposes
 from onnx_ferry.graphs.types.permutations import channels_first, inverse, permuted
 from onnx_ferry.graphs.types.ranges import Range, assume
-from onnx_ferry.graphs.types.tensor_type import TensorType
+from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.kernels.layers.convolutions import Convolution
-from onnx_ferry.ops.kernels.layers.launches import Layer, Pool, Resize
+from onnx_ferry.ops.kernels.layers.launches import Layer, Pool
 from onnx_ferry.ops.kernels.layers.variants import Epilogue
 from onnx_ferry.ops.permute import permute
 from onnx_ferry.ops.rescale import Rescale
@@ -31,12 +31,14 @@ SELECTORS: Final = products.SELECTORS | images.SELECTORS | resizes.SELECTORS
 
 def place_layers(scope: Scope) -> bool:
     selections = costs.paying_layers(scope, [*filter(None, map(_select, scope.nodes()))])
+    ranges = [_range_of_results(selection.node) for selection in selections]
     layers = {_stand_in(scope, selection): selection.layer for selection in selections}
     if moved := [node for node, x in zip(layers, selections, strict=True) if x.channels_first]:
         cancel_transposes(scope, moved)
     positions = _positions(scope, layers) if layers else {}
+    within = dict(zip(layers, ranges, strict=True))
     for node in sorted((x for x in positions if x.ir in layers), key=positions.__getitem__):
-        _add_kernel(scope, node, layers[node.ir], positions)
+        _add_kernel(scope, node, layers[node.ir], within[node.ir], positions)
     return bool(layers)
 
 
@@ -45,6 +47,17 @@ def _select(node: Node) -> Selection | None:
         return None
     is_typed = all(map(is_readable, (*node.operands, node.output)))
     return SELECTORS[node.op_type](node) if is_typed else None
+
+
+def _range_of_results(node: Node) -> Range | None:
+    """By an integer layer's own rule. Following its bytes back through the graph gains nothing."""
+    if node.operator is None or node.output.dtype.kind == "f":
+        return None
+    ranges = [
+        range_of(x) if x.constant is not None or x.dtype.itemsize > 1 else Range.of_type(x.dtype)
+        for x in node.operands
+    ]
+    return node.operator.result_range(node.operands, ranges).wrapped(node.output.dtype)
 
 
 def _stand_in(scope: Scope, selection: Selection) -> ir.Node:
@@ -75,15 +88,18 @@ def _positions(scope: Scope, layers: Mapping[ir.Node, Layer]) -> dict[Node, floa
     return positions
 
 
-def _add_kernel(scope: Scope, node: Node, layer: Layer, positions: Mapping[Node, float]) -> None:
+def _add_kernel(
+    scope: Scope, node: Node, layer: Layer, within: Range | None, positions: Mapping[Node, float]
+) -> None:
     source = node.output
     with scope.before(node):
-        if isinstance(layer, Convolution):
-            layer = _with_next_bias(scope, source, layer)
-        elif isinstance(layer, Resize) and layer.x.dtype.kind == "i":
-            layer = dataclasses.replace(layer, x_bound=range_of(node.operands[0]).magnitude)
-        if layer.bound is not None:
-            assume(source, Range(-layer.bound, layer.bound))
+        if within and isinstance(layer, Convolution):
+            if (bias := _take_next_bias(scope, source, layer.outputs)) is not None:
+                layer = dataclasses.replace(layer, bias=bias)
+                within = (within + Range.of_array(bias)).wrapped(source.dtype)
+            layer = dataclasses.replace(layer, has_wide_sums=not within.fits(np.dtype(np.int32)))
+        if within:
+            assume(source, within)
         grown = grow_epilogue(scope, node, layer.held_as, positions)
         sources, pads = dict(enumerate(grown.sources)), {}
         for index, origin in sources.items():
@@ -106,16 +122,16 @@ def _add_kernel(scope: Scope, node: Node, layer: Layer, positions: Mapping[Node,
         kernels.replace(scope.editor, [result], [kernels.in_shape(y, result.shape)])
 
 
-def _with_next_bias(scope: Scope, source: Value, layer: Convolution) -> Convolution:
+def _take_next_bias(scope: Scope, source: Value, outputs: int) -> Array | None:
     """A Rescale's bias costs nothing as the sums' first value."""
     node = scope.sole_reader(source)
     if node is None or not isinstance(node.operator, Rescale) or node.operands[0] is not source:
-        return layer
+        return None
     bias, last_axes = node.constant(3), (-1, source.ndim - 1)
-    if bias is None or bias.shape != (layer.outputs,) or node.operator.axis not in last_axes:
-        return layer
+    if bias is None or bias.shape != (outputs,) or node.operator.axis not in last_axes:
+        return None
     node.ir.replace_input_with(3, scope.editor.use(scope.editor.constant(np.zeros(1, np.int32))))
-    return dataclasses.replace(layer, bias=bias)
+    return bias
 
 
 def _channel_padding(scope: Scope, value: Value, readers: Collection[Node]) -> Node | None:

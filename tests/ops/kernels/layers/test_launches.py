@@ -176,7 +176,9 @@ def test_products_with_a_constant(rng, dtype, rows, terms, columns):
     weights = sample(rng, "f4" if dtype == "f4" else "i1", columns, terms)
     if dtype == "i2":
         x[0], weights[0] = -32768, -128
-    layer = Convolution(type_of(x), weights[:, None, None], Geometry(), x_zero=x_zero)
+    layer = Convolution(
+        type_of(x), weights[:, None, None], Geometry(), x_zero=x_zero, has_wide_sums=dtype == "i2"
+    )
     check(layer, [x], (wide(x) - x_zero) @ wide(weights).T)
 
 
