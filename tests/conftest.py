@@ -3,6 +3,7 @@ import logging
 import onnxruntime
 import pytest
 from hypothesis import HealthCheck, settings
+from onnx_ir.passes import common
 
 from onnx_ferry.graphs.rewriting import checking, driver, scopes, transposes
 
@@ -48,7 +49,7 @@ def _is_sound(model):
 
 
 def _check_after(kind):
-    """Each of our passes must leave a sound graph, if it was given one."""
+    """Each pass must leave a sound graph, if it was given one."""
     run = kind.call
 
     def call(self, model):
@@ -62,5 +63,10 @@ def _check_after(kind):
     kind.call = call
 
 
-for _kind in (driver.Rewrites, scopes.EachGraph, transposes.CancelTransposes):
+_OURS = driver.Rewrites, scopes.EachGraph, transposes.CancelTransposes
+for _kind in (
+    *_OURS,
+    common.CommonSubexpressionEliminationPass,
+    common.DeduplicateInitializersPass,
+):
     _check_after(_kind)

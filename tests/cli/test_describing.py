@@ -16,6 +16,7 @@ from onnx_ferry.runtime import direct
 from tests.support.flatbuffer_writer import serialized
 from tests.support.ms_codes import TABLES
 from tests.support.running import build
+from tests.support.standard_models import parse
 
 OLD_GRAPH = {"outputs": [0], "nodes": [("CNode", {})], "tensors": [("Tensor", {})]}
 OLD_MINDSPORE = serialized(TABLES, ("MetaGraph", OLD_GRAPH), None)
@@ -135,6 +136,23 @@ def test_inspect_shows_what_is_fused_and_compiles_nothing(command, monkeypatch):
         ("CumSum", []),
     ]
     assert "Mul, Add" in command("inspect", "chain.onnx", "--fused").stdout
+
+
+@pytest.mark.parametrize(
+    ("nodes", "why"),
+    [
+        ("y = Hardmax(x)", "no kernel computes"),
+        ("y = MatMul(x, x)", "onnxruntime is faster"),
+        ("y = Neg(x)", "alone"),
+        ("y = Pow(x, x)", "these types, shapes or attributes"),
+        ("y = local.Unknown(x)", "don't know the domain 'local'"),
+        ("a = Exp(x) y = Floor(a)", "last bit"),
+    ],
+)
+def test_inspect_says_why_a_node_stays(command, nodes, why):
+    onnx.save(parse(f"g (float[400, 400] x) => (float[400, 400] y) {{ {nodes} }}"), "m.onnx")
+    bound = json.loads(command("inspect", "m.onnx", "--fused", "--json").stdout)["bound"]
+    assert why in bound[0]["reason"]
 
 
 def test_ctrl_c_inside_generated_code_has_the_same_status(tmp_path):
