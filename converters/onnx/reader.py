@@ -5,6 +5,7 @@ those on sequences and maps, and those that only an older opset can express.
 """
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -12,6 +13,7 @@ import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY, set_type, unique_name
+from onnx_ferry.graphs.files.inlining import inline
 from onnx_ferry.graphs.files.versions import require_ir_version
 from onnx_ferry.graphs.operator import OPSET, Operator, is_ours
 from onnx_ferry.graphs.rewriting.editor import Editor
@@ -28,8 +30,10 @@ from onnx_ferry.graphs.rewriting.inspection import (
 from onnx_ferry.graphs.rewriting.propagation import Proof, prove_types
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.passes.opsets.spelling import NEWEST_OPSET, respell_all
-from onnx_ferry.passes.preparing import recognize_all
+from onnx_ferry.passes.preparing import recognize_all, user_functions
 
+_BUILT_IN: Final = ("ai.onnx.ml", "com.microsoft")
+"""In these domains, onnxruntime's own kernel goes before a model's function of the same name."""
 _LEAST_OPSET: Final = 18
 """Passes know one spelling of each operator, in which axes and the like are inputs."""
 
@@ -39,22 +43,27 @@ class Original:
     """What a file said, for the writer to restore."""
 
     opset: int
+    domains: set[str]
     types: dict[str | None, tuple[ir.TypeProtocol | None, ir.Shape | None]]
     """By name, which a value's replacement inherits."""
     operators: dict[ir.Node, Operator] = field(default_factory=dict)
 
 
 def read(model: ir.Model, *, opset: int | None = None, has_final_weights: bool = True) -> Original:
-    """Give a model without calls its proven types, one spelling, and the constants that follow.
+    """Inline its functions, and give it proven types, one spelling and the constants that follow.
 
     Unless it `has_final_weights`, a runtime will be given others, by the same names.
     """
     require_ir_version(model)
+    if all(domain not in _BUILT_IN for domain, *_ in model.functions):
+        with suppress(FerryError):  # The calls that are left are opaque.
+            inline(model, user_functions(model))
     if has_final_weights:
         _rename_shadows(model)
     values = [value for graph in model.graphs() for value in own_values(graph)]
     original = Original(
         model.opset_imports.setdefault("", OPSET),
+        {"", *(node.domain for node in model.graph.all_nodes() if not is_ours(node))},
         {x.name: (x.type, x.shape) for x in values if x.type or x.shape is not None},
     )
     for value in values:

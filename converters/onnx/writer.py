@@ -3,10 +3,12 @@
 import onnx_ir as ir
 
 from onnx_ferry.converters.onnx.reader import Original
-from onnx_ferry.errors import FerryError
+from onnx_ferry.converters.onnx.stand_ins import stand_in
+from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY
 from onnx_ferry.graphs.rewriting.editor import Editor
-from onnx_ferry.graphs.rewriting.inspection import describe, own_values, shape_of
+from onnx_ferry.graphs.rewriting.inspection import own_values, shape_of
+from onnx_ferry.graphs.rewriting.scopes import EachGraph, Scope
 from onnx_ferry.graphs.types.tensor_type import Dim, intersect_shapes
 from onnx_ferry.passes.bodies import build_bodies, needs_new_body
 from onnx_ferry.passes.lowering import OLDEST_OPSET
@@ -18,7 +20,7 @@ def write(model: ir.Model, original: Original) -> None:
     _restore_opset(model, original)
     opset = model.opset_imports[""]
     for node in model.graph.all_nodes():
-        if node.domain:
+        if node.domain not in original.domains:
             model.opset_imports.setdefault(node.domain, 1)
         if OPERATOR_KEY in node.meta and _keeps_body(node, model, original, opset):
             del node.meta[OPERATOR_KEY]
@@ -27,7 +29,7 @@ def write(model: ir.Model, original: Original) -> None:
     symbols = {dim for x in model.graph.inputs for dim in _stated_shape(x, original)}
     for graph in model.graphs():
         for value in own_values(graph):
-            _state_type(value, original, symbols if graph is model.graph else None)
+            _state_type(value, original, symbols)
         for name, value in list(graph.initializers.items()):
             if not (value.uses() or value.is_graph_input() or value.is_graph_output()):
                 del graph.initializers[name]
@@ -41,14 +43,22 @@ def lacks_bodies(model: ir.Model, original: Original) -> bool:
 def _restore_opset(model: ir.Model, original: Original) -> None:
     """onnxruntime chooses kernels and rewrites by it, so it stays raised only for new nodes."""
     raised = model.opset_imports[""]
-    for node in model.graph.all_nodes():
-        node.version = None if node.version == raised else node.version
     has_bodies = original.opset >= OLDEST_OPSET or not lacks_bodies(model, original)
     if has_bodies and respell_all(model, original.opset):
         return
     if not respell_all(model, raised):
-        node = next(node for node in model.graph.all_nodes() if node.version and not node.domain)
-        raise FerryError(f"{describe(node)} needs opset {node.version}, and others {raised}")
+        EachGraph(_replace_older_nodes)(model)
+
+
+def _replace_older_nodes(scope: Scope) -> bool:
+    for node in scope.nodes():
+        if (version := node.ir.version) and not node.ir.domain:
+            with located(node), scope.before(node):
+                if (result := stand_in(node.ir, node.operands, version)) is None:
+                    raise FerryError(f"needs opset {version}, and others {scope.editor.opset}")
+                scope.editor.replace(node.output, result)
+    scope.editor.remove_unread([])
+    return False
 
 
 def _keeps_body(node: ir.Node, model: ir.Model, original: Original, opset: int) -> bool:
@@ -56,12 +66,12 @@ def _keeps_body(node: ir.Node, model: ir.Model, original: Original, opset: int) 
     return is_unchanged and not needs_new_body(node, model, opset)
 
 
-def _state_type(value: ir.Value, original: Original, port_symbols: set[Dim] | None) -> None:
+def _state_type(value: ir.Value, original: Original, symbols: set[Dim]) -> None:
     """onnxruntime infers what standard nodes give, and believes whatever else a model states."""
     stated, proven, node = original.types.get(value.name), shape_of(value), value.producer()
     is_foreign = node is not None and bool(node.domain)
-    if value.is_graph_output() and port_symbols is not None and node is not None:
-        _state_output(value, original, port_symbols)
+    if value.is_graph_output() and node is not None:
+        _state_output(value, original, symbols)
     elif stated and (value.is_graph_input() or proven is None):
         value.type, value.shape = stated
     elif not (value.is_graph_input() or value.is_graph_output() or is_foreign or (stated and node)):

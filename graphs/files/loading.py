@@ -70,12 +70,15 @@ def load_model(source: ModelSource) -> ir.Model:
 
 
 def view_model(source: bytes | str | os.PathLike[str]) -> ir.Model:
-    """Likewise, but its large weights are views of the file or the bytes, and cost nothing."""
+    """Likewise, for inference. Its large weights are views of the file or the bytes."""
     data, path = (source, None) if isinstance(source, bytes) else (_map_file(source), source)
     try:
         proto, arrays = wire.parse(memoryview(data))
     except (DecodeError, KeyError, ValueError):
         raise FerryError("not an ONNX model, or a damaged one") from None
+    if len({tensor.name for tensor in proto.graph.initializer}) < len(proto.graph.initializer):
+        raise FerryError("not a valid ONNX model: two initializers have one name")
+    proto.ClearField("training_info")
     model = graph_of(proto, path)
     for name, array in arrays.items():
         model.graph.initializers[name].const_value = ir.Tensor(array, name=name)
@@ -125,9 +128,9 @@ def graph_of(proto: onnx.ModelProto, path: str | os.PathLike[str] | None) -> ir.
     if proto.training_info:  # onnx_ir would drop it.
         raise FerryError("models with training_info are not supported")
     folder = None if path is None else resolve_locations(proto, path)
+    for entry in proto.opset_import:
+        entry.domain = "" if entry.domain == "ai.onnx" else entry.domain
     model = from_proto(proto)
-    if "ai.onnx" in model.opset_imports:
-        model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
     passes.TopologicalSortPass()(model)  # onnxruntime takes nodes in any order.
     for value in (x for node in model.graph.all_nodes() for x in node.inputs):
         if value is not None and value.graph is None:

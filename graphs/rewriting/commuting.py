@@ -21,6 +21,8 @@ from onnx_ferry.graphs.types.families import ELEMENTWISE, REDUCTIONS
 from onnx_ferry.graphs.types.permutations import Perm
 from onnx_ferry.graphs.types.tensor_type import static
 
+_PACKED: Final = ("FLOAT4", "FLOAT6", "FLOAT8", "INT2", "INT4", "UINT2", "UINT4")
+
 
 @dataclass(frozen=True)
 class Commutation:
@@ -46,6 +48,8 @@ def commutation(node: ir.Node) -> Commutation | None:
     if operator := node.meta.get(OPERATOR_KEY):
         return _custom(node, operator)
     op_type = standard_type(node)
+    if not all(x is None or _is_movable(x) for x in (*node.inputs, *node.outputs)):
+        return None
     if op_type in ELEMENTWISE:
         return _elementwise(node)
     if op_type == "Gather" and rank_of(node.inputs[0]) == 1:
@@ -68,6 +72,8 @@ def adapt(node: ir.Node, how: Commutation, layout: Perm, editor: Editor) -> None
         index: editor.vector(*(layout.index(axis % how.rank) for axis in axes))
         for index, axes in how.axes.items()
     }
+    if standard_type(node) == "Slice":  # Its lists must be of one type.
+        inputs[3] = inputs[3].astype(editor.node(node).operands[1].dtype)
     if standard_type(node) == "Shape":  # It becomes a Gather from the transposed shape.
         inputs[0] = editor.op.Shape(editor.node(node).operands[0])
         node.op_type = "Gather"
@@ -78,6 +84,11 @@ def adapt(node: ir.Node, how: Commutation, layout: Perm, editor: Editor) -> None
     for index, value in inputs.items():
         node.resize_inputs(max(len(node.inputs), index + 1))
         node.replace_input_with(index, editor.use(value))
+
+
+def _is_movable(value: ir.Value) -> bool:
+    """Not every transposition takes the floats of a byte, or integers of less."""
+    return value.dtype is None or not value.dtype.name.startswith(_PACKED)
 
 
 def _custom(node: ir.Node, operator: Operator) -> Commutation | None:
@@ -95,7 +106,9 @@ def _elementwise(node: ir.Node) -> Commutation | None:
     rank = rank_of(node.outputs[0])
     if not rank or None in shapes.values():
         return None
-    # One element broadcasts alike in any order, and Clip's bounds must stay scalars.
+    if node.op_type == "Clip":  # Its bounds must stay scalars.
+        return Commutation(rank)
+    # One element broadcasts alike in any order.
     return Commutation(rank, [i for i, dims in shapes.items() if set(dims or ()) - {1}])
 
 

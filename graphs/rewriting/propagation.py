@@ -110,10 +110,12 @@ def _follow_contents(
     results: list[Value],
 ) -> None:
     first, given = results[0], [x for x in inputs if x is not None]
+    if op_type in ("Shape", "Size") and given[0].type.shape == ():
+        return  # onnxruntime takes any array for an input that is stated to be a scalar.
     if shape := shape_arithmetic.shape(op_type, inputs, attributes):
         first.value_type = TensorType(first.dtype, intersect_shapes(first.type.shape, shape))
     types = [x.type for x in (*given, *results)]
-    kinds = {x.dtype.kind for x in types}
+    kinds = {x.dtype.char if x.dtype == np.float16 else x.dtype.kind for x in types}
     is_exact = op_type in (_EXACT if "f" in kinds else _EXACT_ON_INTEGERS) and kinds <= {*"bif"}
     is_exact |= first.type.size == 0 and len(results) == 1
     is_small = is_exact and all(x.size is not None and x.size <= _MOST_ELEMENTS for x in types)

@@ -77,14 +77,18 @@ class _Rewrite:
             with editor.before(anchor, self._scopes):
                 self._rewire(node)
         graph.outputs.clear()
+        given: dict[str | None, ir.Value] = {}  # A model may list an output twice.
         for value, name, shape, meta in outputs:
+            if name in given:
+                graph.outputs.append(given[name])
+                continue
             with editor.before(None, self._scopes):
                 result = self._value(plan.view(value))
                 if result.is_graph_output() or not (result is value or self._is_computed(result)):
                     result = editor.copy(editor.lookup(result)).ir
             result.name, result.shape = name, shape
             result.meta.update(meta)
-            graph.outputs.append(result)
+            graph.outputs.append(given.setdefault(name, result))
         for node in reversed(plan.transposes):
             if not node.outputs[0].uses() and not node.outputs[0].is_graph_output():
                 graph.remove(node, safe=True)

@@ -11,7 +11,6 @@ import onnx_ir as ir
 from onnx_ferry.converters.onnx.reader import Original, read
 from onnx_ferry.converters.onnx.writer import lacks_bodies, write
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.files.inlining import inline
 from onnx_ferry.graphs.legal import FAULTS
 from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, check_domain_version
 from onnx_ferry.graphs.rewriting.checking import check_structure, ports_of
@@ -19,7 +18,6 @@ from onnx_ferry.graphs.rewriting.driver import run_passes
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.scopes import EachGraph, Scope
 from onnx_ferry.ops.base import FerryOperator
-from onnx_ferry.passes.preparing import user_functions
 from onnx_ferry.runtime import direct
 from onnx_ferry.targets.native.kernels import is_folded, kernel_of, title
 
@@ -58,7 +56,6 @@ def _transform(
     """Give `model` its kernel nodes, compiling nothing yet. Also says whether that changed it."""
     with _refusing():
         check_domain_version(model.opset_imports.get(DOMAIN, DOMAIN_VERSION))
-    inline(model, user_functions(model))
     original = read(model, has_final_weights=has_final_weights)
     ports = ports_of(model)
     changed = run_passes(model, [FAULTS, *fusion])

@@ -76,6 +76,7 @@ def bind(model: onnx.ModelProto, bridge: BridgeName = "auto") -> onnx.ModelProto
     The copy is for this process only: save `model` itself.
     """
     chosen, copy = _choose(bridge), copy_model(model)
+    copy.ClearField("training_info")
 
     def attempt(fusion: Passes) -> onnx.ModelProto:
         graph = load_model(copy)

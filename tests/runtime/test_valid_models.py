@@ -260,3 +260,55 @@ def test_a_name_that_a_function_uses_again():
         F (k, p) => (x) { y = Sub(k, p) x = Mul(y, k) }"""
     model = with_ballast(parsed(graph, domains=["local"], k=floats(8, seed=1)))
     assert_agrees(model, {"x": floats(8)})
+
+
+BETWEEN_LAYERS = {
+    "lists of int32": ("c = Slice(b, start, end, axis)", 13, ""),
+    "a bound of unknown length": ("c = Clip(b, low)", 18, ""),
+    "an output listed twice": ("c = Sin(b)", 18, ", float[1, 8, 16, 16] c, float[1, 8, 16, 16] c"),
+    "floats of a byte": ("h = Cast<to = 17>(b) c = Cast<to = 1>(h)", 19, ", float8e4m3fn h"),
+}
+
+
+@pytest.mark.parametrize("name", BETWEEN_LAYERS)
+def test_a_node_that_changes_its_layout_with_the_layers(name):
+    nodes, opset, outputs = BETWEEN_LAYERS[name]
+    graph = f"""(float[1, 8, 16, 16] x, float[P] low) => (y {outputs})
+        {{ a = {CONV}(x, w) b = {CONV}(a, w) {nodes} y = {CONV}(c, w) }}"""
+    lists = dict(zip(("start", "end", "axis"), np.int32([[1], [9], [2]]), strict=True))
+    model = parsed(graph, opset, w=np.sign(floats(8, 8, 3, 3)), **lists)
+    assert is_fused(model, "Conv")
+    feeds = {"x": np.sign(floats(1, 8, 16, 16)), "low": np.float32([0])}
+    got, want = (x.run(["y"], feeds) for x in (ferry.session(model), plain_session(model)))
+    assert_close(got, want)
+
+
+@pytest.mark.parametrize(
+    "nodes", ["y = Softmax<axis = 1>(x)", "y = Upsample(x, scales)", "y = RoiAlign(x, box, first)"]
+)
+def test_an_old_spelling_beside_a_repair_that_needs_a_new_one(nodes):
+    graph = f"(float[1, 2, 3, 4] x, int64[N] k) => (y, p) {{ {nodes} p = ReduceProd(k) }}"
+    constants = {
+        "scales": np.float32([1, 1, 2, 2]),
+        "box": np.float32([[0, 0, 2, 2]]),
+        "first": [0],
+    }
+    model = parsed(graph, 9 if "Upsample" in nodes else 10, **constants)
+    feeds = {"x": floats(1, 2, 3, 4), "k": np.int64([2**31 + 1, 2**30 + 1])}
+    y, product = ferry.session(model).run(None, feeds)
+    assert_close(y, plain_session(model).run(["y"], feeds)[0])
+    assert product.item() == (2**31 + 1) * (2**30 + 1)
+
+
+@pytest.mark.parametrize("opset", [11, 18])
+def test_a_loop_of_no_turns_gives_the_sizes_that_its_body_states(opset):
+    graph = """(int64 n, float[A, B] x) => (y) { y = Loop(n, "") <body = turn (int64 i, bool go)
+        => (bool on, float[2, 3] row) { on = Identity(go) t = Neg(x) row = Mul(t, x) }> }"""
+    feeds = [{"n": np.array(turns), "x": floats(2, 3)} for turns in (0, 2)]
+    assert_agrees(with_ballast(parsed(graph, opset)), *feeds)
+
+
+def test_a_function_of_another_opset():
+    graph = """(float[2, 3, 4] x) => (y) { y = local.f(x) }
+        <domain: "local", opset_import: ["": 13]> f (a) => (b) { b = Relu(a) }"""
+    assert_agrees(with_ballast(parsed(graph, domains=["local"])), {"x": floats(2, 3, 4)})

@@ -53,12 +53,16 @@ def respell(node: ir.Node, old: int, new: int) -> None:
 
 
 def respell_all(model: ir.Model, opset: int) -> bool:
-    """Whether every standard node went to `opset`. Any other keeps its own, as its `version`."""
+    """Whether every standard node went to `opset`. Any other keeps its own, as its `version`.
+
+    onnxruntime takes any Constant in any opset.
+    """
     old, model.opset_imports[""] = model.opset_imports.get("", opset), opset
-    nodes = [x for x in model.graph.all_nodes() if not x.domain and (x.version or old) != opset]
+    nodes = [x for x in model.graph.all_nodes() if not x.domain]
     for node in nodes:
         try:
-            respell(node, node.version or old, opset)
+            if (node.version or old) != opset and node.op_type != "Constant":
+                respell(node, node.version or old, opset)
             node.version = None
         except FerryError:
             node.version = node.version or old
@@ -121,7 +125,7 @@ def _drop_idle_attributes(node: ir.Node, source: OpSchema, target: OpSchema) -> 
 def _check_ports(node: ir.Node, schema: OpSchema) -> None:
     if schema.deprecated:
         raise FerryError("the operator is deprecated there")
-    while node.inputs and node.inputs[-1] is None:
+    while len(node.inputs) > schema.min_input and node.inputs[-1] is None:
         node.resize_inputs(len(node.inputs) - 1)
     if len(node.inputs) > schema.max_input or len(node.outputs) > schema.max_output:
         raise FerryError("it has an input or output that the operator lacks there")
@@ -246,6 +250,16 @@ def _zero_sizes(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
         node.attributes.pop("allowzero", None)
 
 
+def _roi_corners(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
+    name, old = "coordinate_transformation_mode", "output_half_pixel"
+    if _is_upward(source, target):
+        node.attributes.add(ir.AttrString(name, old))
+    elif node.attributes.get_string(name) == old:
+        del node.attributes[name]
+    else:
+        _refuse(node, source, target)
+
+
 def _dft_axis(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
     if not _is_upward(source, target) and input_at(node, 2) is None:
         node.attributes.add(ir.AttrInt64("axis", -2))
@@ -299,7 +313,7 @@ _CROSSINGS: Final[Mapping[str, Mapping[int, _Crossing]]] = {
         13: _resize_modes("tf_half_pixel_for_nn"),
         19: _resize_modes("half_pixel_symmetric"),
     },
-    "RoiAlign": {16: _refuse},
+    "RoiAlign": {16: _roi_corners},
     "Scan": {9: _refuse},
     "ScatterElements": {18: _SCATTER},
     "ScatterND": {18: _SCATTER},

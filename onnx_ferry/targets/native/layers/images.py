@@ -93,11 +93,10 @@ def _pool(node: Node) -> Selection | None:
         return None
     if np.any(np.maximum(window.before, window.after) >= window.kernel):
         return None
-    # onnxruntime pools an image that is a little smaller than the window, so ours must be fixed.
+    # onnxruntime pools an image that is a little smaller than the window, and ours doesn't.
     image = static((x.shape or ())[1:-1])
-    if not window.same_padding and max(window.strides) > 1 and image is None:
-        return None
-    if image and np.any(np.add(window.before, window.after) + [1, *image][-2:] < window.kernel):
+    padded = np.add(window.before, window.after) + [1, *(image or (1, 1))][-2:]
+    if np.any(padded < window.kernel) and (image or not window.same_padding):
         return None
     layer = Pool(x, "mean" if node.op_type == "AveragePool" else "max", window)
     return Selection(node, layer, channels_first=True)
