@@ -8,18 +8,12 @@ import numpy as np
 
 from onnx_ferry.graphs.building.standard import StandardOps
 from onnx_ferry.graphs.decompositions.allowance import unrolled
-from onnx_ferry.graphs.decompositions.steps import (
-    Entries,
-    known,
-    padded,
-    positions,
-    sliced,
-)
+from onnx_ferry.graphs.decompositions.steps import Entries, known, padded, positions, sliced
 from onnx_ferry.graphs.value import Value
 
 
 def reduced_axes(x: Value, axes: Value | None, noop_with_empty_axes: int) -> list[int]:
-    stated = [] if axes is None else known(axes, "axes").tolist()
+    stated = [] if axes is None else known(axes, "axes").ravel().tolist()
     everything = not stated and not noop_with_empty_axes
     return sorted({axis % x.ndim for axis in (range(x.ndim) if everything else stated)})
 

@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 
 from onnx_ferry.graphs.building.idioms import zeros
-from onnx_ferry.graphs.legal.bounds import bounds
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import like
+from onnx_ferry.graphs.rewriting.range_analysis import certain_range
 from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING, as_dtype
 from onnx_ferry.graphs.value import Value
 
@@ -58,10 +58,10 @@ def divide_by_minus_one(node: Node) -> Replacement:
 
 def may_overflow(division: Node) -> bool:
     a, b = division.operands
-    if not (a.is_tensor and b.is_tensor) or a.dtype not in (np.int32, np.int64):
+    if not division.is_typed or a.dtype not in (np.int32, np.int64):
         return False
-    divisors = bounds(division, b) if b.constant is None else b.constant
-    return -1 in divisors and np.iinfo(a.dtype).min in bounds(division, a)
+    divisors = certain_range(b) if b.constant is None else b.constant
+    return -1 in divisors and np.iinfo(a.dtype).min in certain_range(a)
 
 
 def with_signs_flipped(node: Node) -> Value:

@@ -5,6 +5,7 @@ changes a shape that onnxruntime gives. Where a repair is slow, an If takes it o
 that need it.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Final
 
@@ -19,11 +20,11 @@ from onnx_ferry.graphs.building.idioms import (
     slices_as_rows,
 )
 from onnx_ferry.graphs.legal import arithmetic, movement, reductions, windows
-from onnx_ferry.graphs.legal.bounds import bounds
 from onnx_ferry.graphs.legal.kernels import KERNELS
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import like
+from onnx_ferry.graphs.rewriting.range_analysis import range_of
 from onnx_ferry.graphs.types.tensor_type import FLOATS, static
 from onnx_ferry.graphs.value import Value
 
@@ -38,7 +39,7 @@ def divide_by_minus_one(node: Node) -> Replacement:
         return None
     a = node.operands[0]
     is_safe = node.op.ReduceMin(a, keepdims=0) > np.iinfo(a.dtype).min
-    return _unless(is_safe, node, lambda: arithmetic.with_signs_flipped(node))
+    return _unless(is_safe, node, lambda: [arithmetic.with_signs_flipped(node)])
 
 
 @FAULTS.add("ReduceProd")
@@ -57,26 +58,38 @@ def average_exactly(node: Node) -> Replacement:
         return None
     x = node.operands[0]
     is_exact = _magnitude(x) * node.op.Size(x).astype(np.float64) < _EXACT
-    return _unless(is_exact, node, lambda: reductions.mean_of_quotients(node))
+    return _unless(is_exact, node, lambda: [reductions.mean_of_quotients(node)])
 
 
 @FAULTS.add("ScatterND")
 def scatter_in_order(node: Node) -> Replacement:
     """The threads race only where an index recurs."""
-    if node.attributes["reduction"] == "none" or not _is_typed(node):
+    if node.attributes["reduction"] == "none" or not node.is_typed:
         return None
     op, (x, indices, updates) = node.op, node.operands
-    ranks = [len(n.shape) for n in (indices, updates) if n.type.shape is not None]
-    takes_elements = len(ranks) == 2 and ranks[0] > ranks[1]  # Then the repair is no slower.
-    if takes_elements or (x.dtype in FLOATS and x.dtype.itemsize == 2):  # The kernel lacks those.
+    if x.dtype in FLOATS and x.dtype.itemsize == 2:  # The kernel lacks those.
         return movement.scatter_in_order(node)
     positions, row_count = movement.row_numbers(x, indices)
-    order = op.Range(0, op.Size(positions), 1)
-    last = op.ScatterElements(
-        op.Expand(np.int64(0), node.builder.vector(row_count)), positions, order
-    )
-    is_distinct = everywhere(op.GatherElements(last, positions) == order)
-    return _unless(is_distinct, node, lambda: movement.scatter_in_order(node))
+
+    def by_elements() -> Value:
+        """On vectors, the repair is no slower than the kernel."""
+        reduction = node.attributes["reduction"]
+        y = op.ScatterElements(flatten(x), positions, flatten(updates), reduction=reduction)
+        return y.reshape(op.Shape(x))
+
+    def by_rows() -> Sequence[Value] | None:
+        order = op.Range(0, op.Size(positions), 1)
+        last = op.ScatterElements(
+            op.Expand(np.int64(0), x.builder.vector(row_count)), positions, order
+        )
+        is_distinct = everywhere(op.GatherElements(last, positions) == order)
+        return _unless(is_distinct, node, lambda: [movement.scatter_in_order(node)])
+
+    has_ranks = None not in (indices.type.shape, updates.type.shape)
+    if has_ranks and (row := static(updates.shape[indices.ndim - 1 :])) is not None:
+        return by_elements() if math.prod(row) == 1 else by_rows()
+    is_narrow = op.Size(updates) == op.Size(positions)
+    return cond(x.builder, is_narrow, by_elements, lambda: by_rows() or node.again(*node.inputs))
 
 
 @FAULTS.add("Unique")
@@ -108,9 +121,9 @@ def unique_keys(node: Node) -> Replacement:
 @FAULTS.add(like.Pow("base", "exponent"))
 def power_by_squaring(node: Node, base: Value, exponent: Value) -> Replacement:
     """The kernel takes int64 through float64."""
-    if not _is_typed(node) or base.dtype != np.int64 or exponent.dtype.kind != "i":
+    if not node.is_typed or base.dtype != np.int64 or exponent.dtype.kind != "i":
         return None
-    bits = int(bounds(node, base).magnitude).bit_length() * bounds(node, exponent).high
+    bits = int(range_of(base).magnitude).bit_length() * range_of(exponent).high
     if bits <= reductions.EXACT_BITS or node.number(exponent) in (2, 3):  # Those it multiplies.
         return None
     op, (rough,), times = node.op, node.again(base, exponent), exponent.astype(np.int64)
@@ -135,7 +148,7 @@ def any_or_all(node: Node) -> Replacement:
 def pad_first(node: Node) -> Replacement:
     """But for a dilated pool with SAME padding, to which onnxruntime gives a size of its own."""
     x, attributes = node.operands[0], node.attributes
-    if not _is_typed(node) or x.dtype not in FLOATS or x.type.shape is None or node.outputs[1:]:
+    if not node.is_typed or x.dtype not in FLOATS or x.type.shape is None or node.outputs[1:]:
         return None
     is_conv = node.op_type == "Conv"
     if "kernel_shape" not in attributes and static(node.operands[1].type.shape) is None:
@@ -157,16 +170,12 @@ def private_statistics(
 
     The copies depend on every input, so that they are neither folded nor shared.
     """
-    if not _is_typed(node):
+    if not node.is_typed:
         return None
     parts = (mean, variance, scale, bias, flatten(x)[:0])
     joined = node.op.Concat(*(part.astype(mean.dtype) for part in parts), axis=0)
     copies = joined.reshape([4, axis_size(mean, 0)])
     return node.again(x, scale, bias, copies[0], copies[1])
-
-
-def _is_typed(node: Node) -> bool:
-    return all(x.is_tensor for x in node.operands)
 
 
 def _magnitude(x: Value) -> Value:
@@ -177,8 +186,8 @@ def _magnitude(x: Value) -> Value:
 
 
 def _unless(
-    is_right: Value, node: Node, repaired: Callable[[], Value | Sequence[Value]]
-) -> Replacement:
+    is_right: Value, node: Node, repaired: Callable[[], Sequence[Value]]
+) -> Sequence[Value] | None:
     if is_right.constant is not None:
         return None if is_right.constant else repaired()
     return cond(node.builder, is_right, lambda: node.again(*node.inputs), repaired)

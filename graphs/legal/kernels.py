@@ -10,20 +10,11 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.driver import Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.inspection import standard_type
-from onnx_ferry.graphs.types.tensor_type import BFLOAT16, DType, as_dtype, type_name
+from onnx_ferry.graphs.rewriting.targets import dtypes, types_by_operator, widen
+from onnx_ferry.graphs.types.tensor_type import DType, as_dtype, type_name
 from onnx_ferry.graphs.value import Value
 
-
-def _dtypes(codes: str) -> list[DType]:
-    """NumPy's codes: `f4` is float32, `?` bool and `O` string."""
-    return [BFLOAT16 if code == "bf2" else np.dtype(code) for code in codes.split()]
-
-
-def _by_operator(rows: dict[str, str]) -> dict[str, list[DType]]:
-    return {op: _dtypes(codes) for codes, ops in rows.items() for op in ops.split()}
-
-
-KERNELS: Final = _by_operator({
+KERNELS: Final = types_by_operator({
     "f4": """
         Acos Acosh Asin Asinh Atan Atanh AveragePool Celu Conv ConvTranspose Cos Cosh Elu Erf GRU
         Gelu GlobalAveragePool GlobalLpPool GlobalMaxPool HardSigmoid HardSwish Hardmax
@@ -60,53 +51,34 @@ KERNELS: Final = _by_operator({
 })  # fmt: skip
 """The types that every release runs well. An operator that isn't listed takes all of its own."""
 
-NEWER_KERNELS: Final = _by_operator({
+NEWER_KERNELS: Final = types_by_operator({
     "f8": "Cos ReduceL1 ReduceL2 ReduceLogSum ReduceProd",
     "i8": "ReduceMean",
     "u8": "Div",
 })  # fmt: skip
 """Types with no stand-in. The node stays, and releases that lack it decline to load the model."""
 
-_WIDER: Final = {
-    _dtypes(narrow)[0]: _dtypes(wider)
-    for narrow, wider in {
-        "?": "u1 i4 i8",
-        "bf2": "f4",
-        "f2": "f4",
-        "i1": "i4 i8",
-        "i2": "i4 i8",
-        "i4": "i8",
-        "u1": "i4 u4 i8",
-        "u2": "i4 u4 i8",
-        "u4": "i8",
-    }.items()
+_SIGN_BLIND: Final = ("Add", "CumSum", "Equal", "Mul", "Sub", "Where")
+_STAND_INS: Final = {
+    **{op_type: {np.dtype("u8"): dtypes("i8")} for op_type in _SIGN_BLIND},
+    "MaxPool": {x: dtypes("f4") for x in dtypes("i1 i2 u1 u2")},  # Only float32 is vectorized.
 }
-_SIGN_BLIND: Final = frozenset({"Add", "CumSum", "Equal", "Mul", "Sub", "Where"})
 _LARGE_BYTES: Final = 2**16
 
 WIDENING = Rewrites()
 
 
 @WIDENING.add(*KERNELS)
-def widen(node: Node) -> Sequence[Value] | None:
-    """Compute in a type that holds every value, and round or wrap the results."""
-    narrow, op_type = _deciding_type(node.ir), node.ir.op_type
-    if narrow is None or narrow in KERNELS[op_type]:
-        return None
-    wide = next((x for x in _stand_ins(op_type, narrow) if x in KERNELS[op_type]), None)
-    if wide is None:
-        return None
-    inputs = node.inputs
-    for index, x in enumerate(inputs):
-        if x is not None and x.dtype == narrow and (index or op_type != "Where"):
-            inputs[index] = _left_packed(x).astype(wide)
-    return [y.astype(old.dtype) for y, old in zip(node.again(*inputs), node.outputs, strict=True)]
+def in_a_wider_type(node: Node) -> Sequence[Value] | None:
+    op_type = node.ir.op_type
+    return widen(node, KERNELS[op_type], _STAND_INS.get(op_type, {}), _cast_while_loading)
 
 
 def require_kernel(node: ir.Node) -> None:
     op_type = standard_type(node)
-    if op_type not in KERNELS or (dtype := _deciding_type(node)) is None:
+    if op_type not in KERNELS or not (x := node.inputs[op_type == "Where"]) or x.dtype is None:
         return
+    dtype = as_dtype(int(x.dtype))
     if dtype not in KERNELS[op_type] and dtype not in NEWER_KERNELS.get(op_type, ()):
         raise FerryError(
             f"node {node.name!r}: onnxruntime can't run {op_type} on {type_name(dtype)}: "
@@ -114,19 +86,7 @@ def require_kernel(node: ir.Node) -> None:
         )
 
 
-def _deciding_type(node: ir.Node) -> DType | None:
-    operand = node.inputs[node.op_type == "Where"]
-    return None if operand is None or operand.dtype is None else as_dtype(int(operand.dtype))
-
-
-def _stand_ins(op_type: str, dtype: DType) -> Sequence[DType]:
-    if op_type == "MaxPool" and dtype.itemsize <= 2:  # Only float32 pooling is vectorized.
-        return _dtypes("f4")
-    if dtype == np.uint64 and op_type in _SIGN_BLIND:
-        return _dtypes("i8")
-    return _WIDER.get(dtype, ())
-
-
-def _left_packed(x: Value) -> Value:
-    """Large weights, hidden from folding: the file stays small, and loading widens them."""
-    return x.builder.copy(x) if x.constant is not None and x.constant.nbytes > _LARGE_BYTES else x
+def _cast_while_loading(x: Value, dtype: DType) -> Value:
+    """Large weights are hidden from folding, so that the file stays small."""
+    is_large = x.constant is not None and x.constant.nbytes > _LARGE_BYTES
+    return (x.builder.copy(x) if is_large else x).astype(dtype)

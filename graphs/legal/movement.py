@@ -6,7 +6,8 @@ from onnx_ferry.graphs.building.idioms import axis_size, flatten, product
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import like
-from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING
+from onnx_ferry.graphs.rewriting.targets import dtypes, widen
+from onnx_ferry.graphs.types.tensor_type import STRING
 from onnx_ferry.graphs.value import Value
 
 REPAIRS = Rewrites()
@@ -18,7 +19,7 @@ FAULTS = Rewrites()
 def gather_strings(node: Node) -> Replacement:
     """The kernel copies only the first string of each slice."""
     op, (x, indices) = node.op, node.operands
-    if not (x.is_tensor and indices.is_tensor) or x.dtype != STRING:
+    if not node.is_typed or x.dtype != STRING:
         return None
     if node.attributes["axis"] in (-1, len(x.type.shape or ()) - 1):
         return None
@@ -29,10 +30,10 @@ def gather_strings(node: Node) -> Replacement:
 @REPAIRS.add("DFT")
 def lone_signal(node: Node) -> Replacement:
     """1.18 takes the samples of a signal without a batch for a batch too."""
-    x, length, axis = [*node.inputs, None, None][:3]
-    if x is None or len(x.type.shape or ()) != 2 or axis is None:
+    x = node.operands[0]
+    if len(x.type.shape or ()) != 2 or node.input(2) is None:
         return None
-    return node.op.Squeeze(node.again(x[None], length, node.builder.constant(np.int64(1)))[0], [0])
+    return node.op.Squeeze(node.again(x[None], node.input(1), np.int64(1))[0], [0])
 
 
 @REPAIRS.add("NonZero")
@@ -74,9 +75,4 @@ def row_numbers(x: Value, indices: Value) -> tuple[Value, Value]:
 @FAULTS.add("ScatterElements")
 def scatter_half_floats(node: Node) -> Replacement:
     """The kernel moves 16-bit floats, but computes with none."""
-    x, indices, updates = node.operands
-    if node.attributes["reduction"] == "none" or not all(n.is_tensor for n in node.operands):
-        return None
-    if x.dtype not in FLOATS or x.dtype.itemsize > 2:
-        return None
-    return node.again(x.astype(np.float32), indices, updates.astype(np.float32))[0].astype(x.dtype)
+    return None if node.attributes["reduction"] == "none" else widen(node, dtypes("f4"))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Final
 
 import numpy as np
 
@@ -95,15 +95,10 @@ def max_pool(node: Node) -> Replacement:
     return skipping_nan(x, -np.inf, pool) if node.attributes["nan"] == "ignore" else pool(x)
 
 
-def window_of(node: Node) -> dict[str, Any]:
-    """The attributes that say where a pool's or a convolution's windows lie."""
-    names = ("auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "strides")
-    return {name: node.attributes[name] for name in names if name in node.ir.attributes}
-
-
 def _window_means(pool: Node, x: Value) -> Value:
     """At most each window's mean. onnxruntime convolves several times as fast as it averages."""
-    window = window_of(pool)
+    names = ("auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "strides")
+    window = {name: pool.attributes[name] for name in names if name in pool.ir.attributes}
     channels, kernel = x.shape[1], window["kernel_shape"]
     area = math.prod(kernel)
     if not isinstance(channels, int) or channels * area > _MOST_WEIGHTS or "ceil_mode" in window:

@@ -11,10 +11,11 @@ import numpy as np
 
 from onnx_ferry.graphs.building.control_flow import loop
 from onnx_ferry.graphs.building.idioms import axis_size, flatten, product
-from onnx_ferry.graphs.legal.bounds import MOST_ELEMENTS, bounds, lists_sizes
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.types.tensor_type import static
+from onnx_ferry.graphs.rewriting.range_analysis import range_of, term_count
+from onnx_ferry.graphs.types.families import RESHAPES
+from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.value import Value
 
 REPAIRS = Rewrites()
@@ -34,7 +35,7 @@ def reduce_exactly(node: Node) -> Replacement:
 
 def exactly(node: Node) -> Value:
     op, (x, *given), is_sum = node.op, node.operands, node.op_type == "ReduceSum"
-    if (axes := _axes(node)) is None:
+    if (axes := node.reduced_axes()) is None:
         # Slower, but it takes any rank and any axes. The kernel still tells where each result is.
         rough, kept = (node.again(x, *given, overflow=None, keepdims=n)[0] for n in (0, 1))
         places = op.Expand(op.Range(0, op.Size(kept), 1).reshape(op.Shape(kept)), op.Shape(x))
@@ -47,7 +48,7 @@ def exactly(node: Node) -> Value:
     others = [axis for axis in range(x.ndim) if axis not in axes]
     reduced, remaining = (op.Gather(op.Shape(x), np.array(n, np.int64)) for n in (axes, others))
     count, width = (node.builder.vector(product(n)) for n in (reduced, remaining))
-    if is_sum and others + axes == sorted(others + axes) and _count(node) > _SHORT_ROW:
+    if is_sum and others + axes == sorted(others + axes) and term_count(node) > _SHORT_ROW:
         y = op.MatMul(x.reshape([width, count]), op.Expand(np.int64(1), count))
     else:
         moved = x if axes + others == sorted(axes + others) else op.Transpose(x, perm=axes + others)
@@ -83,7 +84,7 @@ def mean_of_quotients(node: Node) -> Value:
 @FAULTS.add("Einsum")
 def sum_by_product(node: Node) -> Replacement:
     """An axis that only one operand has goes through ReduceSum's kernel, unless it meets ones."""
-    if not all(x.is_tensor and x.dtype == np.int64 for x in node.operands):
+    if not node.is_typed or any(x.dtype != np.int64 for x in node.operands):
         return None
     left, arrow, result = node.attributes["equation"].replace(" ", "").partition("->")
     terms, ones = left.split(","), {}
@@ -102,9 +103,9 @@ def may_round(node: Node) -> bool:
     x = node.operands[0]
     if not x.is_tensor or x.dtype != np.int64:
         return False
-    bits, count = math.log2(bounds(node, x).magnitude or 1), max(_count(node), 1)
+    bits, count = math.log2(range_of(x).magnitude or 1), max(term_count(node), 1)
     if node.op_type == "ReduceProd":
-        return bits * count >= EXACT_BITS and not lists_sizes(node, x)
+        return bits * count >= EXACT_BITS and not _lists_sizes(node, x)
     return bits * (2 if node.op_type == "ReduceSumSquare" else 1) + math.log2(count) >= EXACT_BITS
 
 
@@ -113,23 +114,21 @@ def _summed(reduction: Node, terms: Value) -> Value:
     return reduction.op.ReduceSum(terms, *axes, outputs=1, **reduction.attributes)[0]
 
 
-def _axes(node: Node) -> list[int] | None:
-    """Those that are reduced, if they and the rank are known."""
-    x, *given = node.operands
-    axes = given[0].constant if given else np.empty(0)
-    if x.type.shape is None or axes is None:
-        return None
-    stated = axes.ravel().tolist()
-    if not stated and not node.attributes["noop_with_empty_axes"]:
-        return list(range(x.ndim))
-    return sorted({int(axis) % x.ndim for axis in stated})
-
-
-def _count(node: Node) -> int:
-    """The most elements that go into one result."""
-    x, axes = node.operands[0], _axes(node)
-    sizes = static(x.type.shape if axes is None else [x.shape[axis] for axis in axes])
-    return MOST_ELEMENTS if sizes is None else math.prod(sizes)
+def _lists_sizes(reader: Node, x: Value) -> bool:
+    """Whether `x` holds only ones and sizes of one tensor's axes, each at most once."""
+    while (node := reader.producer(x)) and node.op_type != "Shape":
+        x, *others = node.operands
+        if node.op_type == "Concat":
+            is_selection = all(range_of(other) == Range(1, 1) for other in others)
+        elif node.op_type == "Gather" and (axes := others[0].constant) is not None:
+            is_selection = len({*axes.flat}) == axes.size and len({*(axes < 0).flat}) < 2
+        elif node.op_type == "Cast":
+            is_selection = node.output.is_tensor and node.output.dtype.name in ("int32", "int64")
+        else:
+            is_selection = node.op_type in ("Slice", *RESHAPES)
+        if not is_selection:
+            return False
+    return node is not None
 
 
 def _product_of_rows(rows: Value) -> Value:
@@ -147,6 +146,5 @@ def _product_of_rows(rows: Value) -> Value:
         rows = halved(rows)
     if rows.shape[0] == 1:
         return rows
-    return loop(rows.builder, lambda _, x: halved(x), [rows], None, lambda x: axis_size(x, 0) != 1)[
-        0
-    ]
+    state = loop(rows.builder, lambda _, x: halved(x), [rows], None, lambda x: axis_size(x, 0) != 1)
+    return state[0]

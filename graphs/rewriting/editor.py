@@ -16,6 +16,7 @@ from onnx_ferry.graphs.building.builder import OPERATOR_KEY
 from onnx_ferry.graphs.building.folding import FoldingBuilder
 from onnx_ferry.graphs.building.inference import attribute_values
 from onnx_ferry.graphs.building.standard import StandardOps
+from onnx_ferry.graphs.decompositions.reductions import reduced_axes
 from onnx_ferry.graphs.operator import OPSET, Operator
 from onnx_ferry.graphs.rewriting.inspection import (
     bodies_of,
@@ -69,6 +70,11 @@ class Node:
     def output(self) -> Value:
         return self.builder.lookup(self.ir.outputs[0])
 
+    @property
+    def is_typed(self) -> bool:
+        """Whether every operand is a tensor of a known element type."""
+        return all(x.is_tensor for x in self.operands)
+
     @cached_property
     def attributes(self) -> Mapping[str, Any]:
         """As `op` takes them, and for a standard node with its schema's defaults."""
@@ -107,6 +113,13 @@ class Node:
         ):
             return None
         return float(value.constant.item()) if value.dtype in FLOATS else int(value.constant.item())
+
+    def reduced_axes(self) -> list[int] | None:
+        """Those of a reduction, in order and from the front, if they and the rank are known."""
+        x, axes = self.operands[0], self.input(1)
+        if x.type.shape is None or (axes is not None and axes.constant is None):
+            return None
+        return reduced_axes(x, axes, self.attributes["noop_with_empty_axes"])
 
     def warn(self, text: str) -> None:
         """Leave a warning about this node in the model's `meta`, for whoever runs the passes."""

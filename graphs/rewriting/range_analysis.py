@@ -15,7 +15,6 @@ from typing import Final
 import numpy as np
 import onnx_ir as ir
 
-from onnx_ferry.graphs.decompositions.reductions import reduced_axes
 from onnx_ferry.graphs.rewriting.editor import Editor, Node
 from onnx_ferry.graphs.rewriting.inspection import bodies_of
 from onnx_ferry.graphs.types.families import REDUCTIONS, RESHAPES, SELECTIONS
@@ -23,7 +22,9 @@ from onnx_ferry.graphs.types.ranges import ASSUMED_KEY, RANGE_KEY, Bound, Range
 from onnx_ferry.graphs.types.tensor_type import FLOATS, static
 from onnx_ferry.graphs.value import Value
 
-_MOST_ELEMENTS: Final = 2**63 - 1
+_MOST_ELEMENTS: Final = 2**37
+"""Of a tensor in memory: as int64, they fill a terabyte."""
+_VIA_FLOATS_KEY: Final = "onnx_ferry.range_via_floats"
 _ROUNDING: Final = Range(1 - 2**-20, 1 + 2**-20)
 """The factor by which a target's quotient or root may be off."""
 _WIDENINGS: Final = (Range(0, 0), Range(-(2**31), 2**31 - 1), Range())
@@ -42,12 +43,27 @@ def range_of(x: Value) -> Range:
             _keep(value, Range.of_array(value.constant))
         elif (producer := value.ir.producer()) is None or not _is_numeric(value):
             _keep(value, Range())
-        elif unknown := [y for y in _sources(editor.node(producer)) if RANGE_KEY not in y.ir.meta]:
-            pending += [value, *unknown]
         else:
-            _keep(value, unwrapped_range(editor.node(producer), value.ir.index() or 0))
+            sources = _sources(node := editor.node(producer))
+            if unknown := [y for y in sources if RANGE_KEY not in y.ir.meta]:
+                pending += [value, *unknown]
+            else:
+                _keep(value, unwrapped_range(node, value.ir.index() or 0))
+                value.ir.meta[_VIA_FLOATS_KEY] = any(map(_rests_on_floats, sources))
     found: Range = x.ir.meta[RANGE_KEY]
     return found
+
+
+def certain_range(x: Value) -> Range:
+    """That of an integer, even in a run that casts a NaN on the way to it."""
+    found = range_of(x)
+    return Range.of_type(x.dtype) if _rests_on_floats(x) else found
+
+
+def _rests_on_floats(x: Value) -> bool:
+    if not _is_numeric(x) or x.dtype in FLOATS:
+        return True
+    return x.ir.meta.get(_VIA_FLOATS_KEY, False) and range_of(x) != Range.of_type(x.dtype)
 
 
 def unwrapped_range(node: Node, index: int = 0) -> Range:
@@ -57,7 +73,7 @@ def unwrapped_range(node: Node, index: int = 0) -> Range:
         return node.operator.result_range(node.operands, ranges)
     if node.op_type == "If":
         return Range.hull(ranges[index :: len(node.outputs)])
-    if index and node.op_type != "Split":
+    if (index and node.op_type != "Split") or not node.is_typed:
         return Range()
     if node.attributes.get("nan") in ("first", "ignore") and node.op_type in ("Clip", "Max", "Min"):
         return Range.hull(ranges)  # Any operand may win against a NaN.
@@ -68,14 +84,12 @@ def unwrapped_range(node: Node, index: int = 0) -> Range:
 
 def term_count(node: Node) -> int:
     """How many elements meet in one result of a reduction, at most."""
-    x, axes = node.operands[0], (*node.operands, None)[1]
-    if x.type.shape is None or (axes is not None and axes.constant is None):
-        return _MOST_ELEMENTS
-    chosen = reduced_axes(x, axes, node.attributes["noop_with_empty_axes"])
-    return math.prod(_length(x, axis) for axis in chosen)
+    x, axes = node.operands[0], node.reduced_axes()
+    sizes = static(x.type.shape if axes is None else [x.shape[axis] for axis in axes])
+    return _MOST_ELEMENTS if sizes is None else math.prod(sizes)
 
 
-def analyse(model: ir.Model, most_trips: int = _MOST_ELEMENTS) -> None:
+def analyse(model: ir.Model, most_trips: int = 2**63 - 1) -> None:
     """Start afresh, and bound the state of each Loop, which runs at most `most_trips` times."""
     editor = Editor(model)
     for x in model.graph.inputs:
@@ -100,7 +114,7 @@ def _bound_loop(node: Node, most_trips: int, depth: int) -> None:
     (iteration, _, *state), (_, *results) = (
         [*map(editor.lookup, ports)] for ports in (body.inputs, body.outputs)
     )
-    count, initial = (*node.inputs, None)[0], [x for x in node.inputs[2:] if x is not None]
+    count, initial = node.input(0), [x for x in node.inputs[2:] if x is not None]
     trips = most_trips if count is None else max(min(range_of(count).high, most_trips), 0)
     _keep(iteration, Range(0, max(trips - 1, 0)))
     held, pending = [*map(range_of, initial)], []
@@ -154,11 +168,6 @@ def _keep(x: Value, found: Range) -> None:
     x.ir.meta[RANGE_KEY] = found.held_as(x.dtype).within(assumed) if _is_numeric(x) else Range()
 
 
-def _length(x: Value, axis: int) -> int:
-    size = None if x.type.shape is None else x.shape[axis]
-    return size if isinstance(size, int) else _MOST_ELEMENTS
-
-
 def _monotonic(function: Callable[[Bound], Bound]) -> Callable[[Range], Range]:
     return lambda x: Range(*(float(function(end)) for end in (x.low, x.high)))
 
@@ -186,7 +195,7 @@ def _remainder(node: Node, a: Range, b: Range) -> Range:
 
 
 def _clipped(node: Node, x: Range, *_: Range) -> Range:
-    low, high = (*node.inputs, None, None)[1:3]
+    low, high = node.input(1), node.input(2)
     x = x if low is None else x.maximum(range_of(low))
     return x if high is None else x.minimum(range_of(high))
 
@@ -195,7 +204,8 @@ def _sum(node: Node, x: Range, *_: Range) -> Range:
     count = term_count(node)
     if node.output.dtype in FLOATS:  # Each addition at most doubles its term, by rounding.
         return x * Range(0, 2 * count)
-    return x * Range(0 if count >= _MOST_ELEMENTS else count, count)
+    is_exact = count < _MOST_ELEMENTS and node.reduced_axes() is not None
+    return x * Range(count if is_exact else 0, count)
 
 
 def _spectrum(node: Node, x: Range, *_: Range) -> Range:
@@ -209,8 +219,7 @@ def _among_elements(node: Node, x: Range, *_: Range) -> Range:
 
 
 def _padded(node: Node, x: Range, *_: Range) -> Range:
-    fill = (*node.inputs, None)[2]
-    return Range.hull([x, 0 if fill is None else range_of(fill)])
+    return Range.hull([x, 0 if (fill := node.input(2)) is None else range_of(fill)])
 
 
 def _resized(node: Node, x: Range, *_: Range) -> Range:
@@ -230,7 +239,9 @@ def _shifted(node: Node, x: Range, places: Range) -> Range:
 
 
 def _place(node: Node, _: Range) -> Range:
-    return Range(0, max(_length(node.operands[0], node.attributes["axis"]) - 1, 0))
+    shape = node.operands[0].type.shape
+    size = shape[node.attributes["axis"]] if shape else None
+    return Range(0, max(size - 1, 0) if isinstance(size, int) else _MOST_ELEMENTS)
 
 
 _MOVING: Final = (SELECTIONS | {"Transpose"}) - REDUCTIONS

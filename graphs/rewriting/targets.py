@@ -1,7 +1,7 @@
 """A target states the operators and types that it has. These rewrites give it the rest."""
 
 import functools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Final
 
 import numpy as np
@@ -28,7 +28,7 @@ def types_by_operator(rows: Mapping[str, str]) -> dict[str, list[DType]]:
     return {op: dtypes(codes) for codes, ops in rows.items() for op in ops.split()}
 
 
-WIDER: Final = {
+_WIDER: Final = {
     dtypes(narrow)[0]: dtypes(wider)
     for narrow, wider in {
         "?": "u1 i4 i8",
@@ -63,19 +63,26 @@ def decompose(node: Node) -> Sequence[Value] | None:
     return _like_outputs(node, results[: len(node.outputs)])
 
 
-def widen(node: Node, has: Collection[DType]) -> Sequence[Value] | None:
+def widen(
+    node: Node,
+    has: Collection[DType],
+    stand_ins: Mapping[DType, Sequence[DType]] = {},
+    cast: Callable[[Value, DType], Value] = Value.astype,
+) -> Sequence[Value] | None:
     """The rewrite for an operator that a target `has` in some types only.
 
-    It computes in one that holds every value, and rounds or wraps the results.
+    It computes in one that holds every value, or in one of `stand_ins`, and rounds or wraps the
+    results.
     """
     first = int(node.op_type == "Where")
-    if not node.operands[first].is_tensor or (narrow := node.operands[first].dtype) in has:
+    if not node.is_typed or (narrow := node.operands[first].dtype) in has:
         return None
-    if (wide := next((x for x in WIDER.get(narrow, ()) if x in has), None)) is None:
+    choices = stand_ins.get(narrow) or _WIDER.get(narrow, ())
+    if (wide := next((x for x in choices if x in has), None)) is None:
         return None
     inputs = node.inputs
     inputs[first:] = [
-        x.astype(wide) if x is not None and x.dtype == narrow else x for x in inputs[first:]
+        cast(x, wide) if x is not None and x.dtype == narrow else x for x in inputs[first:]
     ]
     return _like_outputs(node, node.again(*inputs))
 

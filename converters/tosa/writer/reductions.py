@@ -20,9 +20,8 @@ _LOGICAL: Final = {"Max": "ANY", "Min": "ALL"}
 
 @SELECT.add(*(f"Reduce{kind}" for kind in _NAMES))
 def reduction(node: Node) -> Value:
-    (x, given, *_), kind = (*node.operands, None), node.ir.op_type.removeprefix("Reduce")
-    assert x is not None
-    axes = reduced_axes(x, given, node.attributes["noop_with_empty_axes"])
+    x, kind = node.operands[0], node.ir.op_type.removeprefix("Reduce")
+    axes = reduced_axes(x, node.input(1), node.attributes["noop_with_empty_axes"])
     name = (_LOGICAL if x.dtype.kind == "b" else _NAMES)[kind]
     settings = {"nan_mode": nan_mode(node)} if name in ("MAX", "MIN") else {}
     for axis in [axis for axis in axes if x.shape[axis] != 1]:

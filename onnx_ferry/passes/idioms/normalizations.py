@@ -18,7 +18,7 @@ _TOTAL = like.ReduceSum("x", constant("axes")).called("total")
 
 @RULES.add(like.Mul(_TOTAL, constant("number")), like.Div(_TOTAL, constant("number")))
 def mean(node: Node, x: Value, axes: Value, total: Node, number: Value) -> Value | None:
-    reduced, found = _reduced_axes(total), node.number(number)
+    reduced, found = total.reduced_axes(), node.number(number)
     sizes = static([x.shape[axis] for axis in reduced]) if reduced else None
     if not is_wide_float(x) or not sizes or not found or 0 in sizes:
         return None
@@ -34,8 +34,8 @@ _SUM_OF_EXP = like.ReduceSum(like.Exp(_SHIFTED), constant("summed"), keepdims=1)
 
 @RULES.add(quotient(like.Exp(_SHIFTED), _SUM_OF_EXP), like.Sub(_SHIFTED, like.Log(_SUM_OF_EXP)))
 def softmax(node: Node, x: Value, peak: Node, total: Node, **_: Value) -> Value | None:
-    axes = _reduced_axes(peak)
-    if not is_wide_float(x) or len(axes) != 1 or axes != _reduced_axes(total):
+    axes = peak.reduced_axes()
+    if not is_wide_float(x) or not axes or len(axes) > 1 or axes != total.reduced_axes():
         return None
     return node.op["LogSoftmax" if node.op_type == "Sub" else "Softmax"](x, axis=axes[0])
 
@@ -80,10 +80,10 @@ def layer_normalization(
     scaled_mean: Node | None = None,
     **means: Node,
 ) -> Value | None:
-    axes, small = _reduced_axes(means["mean"]), padded.number(epsilon)
+    axes, small = means["mean"].reduced_axes(), padded.number(epsilon)
     if x.dtype != np.float32 or small is None or not axes or axes != [*range(axes[0], x.ndim)]:
         return None
-    if any(_reduced_axes(mean) != axes for mean in means.values()):
+    if any(mean.reduced_axes() != axes for mean in means.values()):
         return None
     if scaled and scaled_mean and {*scaled.operands}.isdisjoint(scaled_mean.operands):
         return None  # Only one of the two has the scale.
@@ -116,11 +116,3 @@ def _normalized(
             return None
         rows.append(np.broadcast_to(item.constant, whole).reshape(sizes).copy())
     return node.op.LayerNormalization(x, *rows, axis=axis - x.ndim, epsilon=epsilon)
-
-
-def _reduced_axes(reduction: Node) -> list[int]:
-    """In order, counted from the front. Empty where they aren't known."""
-    x, *axes = reduction.operands
-    if not axes or axes[0].constant is None or not x.type.shape:
-        return []
-    return sorted({axis % x.ndim for axis in axes[0].constant.tolist()})

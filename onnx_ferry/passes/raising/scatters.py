@@ -89,7 +89,7 @@ def scatter_nd_obstacle(node: Node) -> str | None:
     data, indices, _ = node.operands
     if (reduction := node.attributes["reduction"]) not in REDUCTIONS:
         return f"we have no reduction {reduction!r}"
-    if not all(x.is_tensor for x in node.operands):
+    if not node.is_typed:
         return "the types of its inputs can't be inferred; give them a value_info"
     if not isinstance((shape_of(indices.ir) or [None])[-1], int):
         return "the last size of its indices is not fixed"

@@ -127,6 +127,24 @@ def test_the_lowest_integer_divides_by_minus_one(dtype, known):
     assert repaired(lambda op, a, b: a / b, a, b, known=known)[0].tolist() == [a[0], -7, -3]
 
 
+def test_a_nan_cast_to_an_integer_divides_by_minus_one(known):
+    def divide(op, x, b):
+        return op.Clip(x, 0, 9).astype(np.int32) / b
+
+    (got,) = repaired(divide, np.float32([np.nan, 4]), np.int32([-1, -1]), known=known)
+    assert got[1] == -4
+
+
+@pytest.mark.parametrize("row", [(), (1,), (1, 1)])
+def test_scatters_of_single_elements(row, known):
+    indices = np.random.default_rng(0).integers(-3, 3, (4000, 1))
+    x, updates = np.zeros((3, *row), np.float32), np.ones((4000, *row), np.float32)
+    got = repaired(
+        lambda op, *x: op.ScatterND(*x, reduction="add"), x, indices, updates, known=known
+    )
+    assert_identical(got, [np.bincount(indices.ravel() % 3).astype(np.float32).reshape(x.shape)])
+
+
 def test_a_float_wraps_by_way_of_int64(known):
     x = np.float32([2**32 + 2**20, -3.5])
     (got,) = repaired(lambda op, x: x.astype(np.int64).astype(np.int32), x, known=known)
@@ -249,6 +267,8 @@ def test_what_is_provably_right_stays():
             op.Pow(ids, np.int64(2)),
             ids / op.Gather(sizes, 0),
             ids / 3,
+            op.Gather(sizes, 0) * 2 / (op.Gather(sizes, 1) - 1),
+            op.ReduceSum(op.Concat(sizes / 2, sizes + 1, axis=0)),
             op.Unique(ids),
             op.Einsum(ids, ids, equation="ij,kj->ik"),
             op.ScatterND(floats, np.int64([[0, 0]]), np.float32([1])),
