@@ -87,7 +87,7 @@ def _power(base: Value, exponent: Value) -> Value:
         if (exponent.constant < 0).any():
             raise FerryError(_NEGATIVE_POWER)
         if exponent.ndim == 0:
-            return _fixed_power(base, int(exponent.constant))
+            return fixed_power(base, int(exponent.constant))
     elif exponent.dtype.kind == "i":
         exponent = checked(exponent, exponent >= 0, _NEGATIVE_POWER)
 
@@ -98,10 +98,10 @@ def _power(base: Value, exponent: Value) -> Value:
     return loop(builder, step, [ones, base, exponent], None, lambda *x: ~everywhere(x[2] == 0))[0]
 
 
-def _fixed_power(base: Value, exponent: int) -> Value:
+def fixed_power(base: Value, exponent: int) -> Value:
     if exponent < 2:
         return base if exponent else base * 0 + 1
-    root = _fixed_power(base, exponent // 2)
+    root = fixed_power(base, exponent // 2)
     return root * root * base if exponent % 2 else root * root
 
 

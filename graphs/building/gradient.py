@@ -6,6 +6,7 @@ from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY, Builder
 from onnx_ferry.graphs.building.idioms import zeros
 from onnx_ferry.graphs.operator import Operator
+from onnx_ferry.graphs.rewriting.inspection import dependencies
 from onnx_ferry.graphs.types.tensor_type import FLOATS, intersect_shapes
 from onnx_ferry.graphs.value import Value
 
@@ -45,14 +46,7 @@ def _nodes_downstream(builder: Builder, source: Value) -> list[ir.Node]:
     reached, nodes = {source.ir}, []
     for graph in builder.open_graphs:
         for node in graph:
-            if any(value in reached for value in _reads(node)):
+            if not reached.isdisjoint(dependencies(node)):
                 nodes.append(node)
                 reached.update(x for x in node.outputs if x.dtype and x.dtype.is_floating_point())
     return nodes
-
-
-def _reads(node: ir.Node) -> list[ir.Value | None]:
-    """A node's inputs, and those of the nodes in its bodies."""
-    bodies = [a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
-    inner = [value for body in bodies for child in body.all_nodes() for value in child.inputs]
-    return [*node.inputs, *inner]

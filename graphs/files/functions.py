@@ -22,19 +22,13 @@ from onnx_ferry.graphs.operator import (
     is_ours,
     numbered_type,
 )
-from onnx_ferry.graphs.rewriting.inspection import describe, type_of
+from onnx_ferry.graphs.rewriting.inspection import describe, tensor_type_of
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Value
 
 Passes: TypeAlias = Sequence[Callable[[ir.Model], object]]
 
 FUNCTIONS_IR_VERSION: Final = 8
-
-
-def tensor_type_of(value: ir.Value) -> TensorType:
-    """The type that `value` has in its graph."""
-    known = type_of(value)
-    return known if isinstance(known, TensorType) else TensorType.from_proto(known)
 
 
 class _BodyBuilder(Builder):

@@ -1,4 +1,4 @@
-"""Reading and walking ONNX protocol buffers, for code that can't wait for the graph library."""
+"""Reading and walking ONNX protocol buffers, before they become graphs in memory."""
 
 import os
 from collections.abc import Iterable, Iterator

@@ -7,7 +7,6 @@ from typing import Final
 import onnx_ir as ir
 
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY
-from onnx_ferry.graphs.files.functions import tensor_type_of
 from onnx_ferry.graphs.operator import Operator
 from onnx_ferry.graphs.rewriting.editor import Editor
 from onnx_ferry.graphs.rewriting.inspection import (
@@ -16,6 +15,7 @@ from onnx_ferry.graphs.rewriting.inspection import (
     rank_of,
     shape_of,
     standard_type,
+    tensor_type_of,
 )
 from onnx_ferry.graphs.types.families import ELEMENTWISE, REDUCTIONS
 from onnx_ferry.graphs.types.permutations import Perm

@@ -31,17 +31,7 @@ _EXACT: Final = {
     """.split(),
 }
 """They round nothing, and keep an infinity that stands for a large number on its side."""
-_SUMS: Final = (
-    "Add",
-    "CumSum",
-    "Einsum",
-    "Gemm",
-    "MatMul",
-    "ReduceMean",
-    "ReduceSum",
-    "Sub",
-    "Sum",
-)
+_SUMS: Final = "Add CumSum Einsum Gemm MatMul ReduceMean ReduceSum Sub Sum".split()
 _SMALL: Final = Range(-(2**8), 2**8)
 _WHOLE: Final = Range(-(2**24), 2**24)
 _FINITE: Final = Range(-float(np.finfo(np.float32).max), float(np.finfo(np.float32).max))
@@ -78,10 +68,9 @@ def in_float32(node: Node, *, target: str) -> Sequence[Value] | None:
     if all(y.dtype != np.float64 for y in node.outputs):
         node.warn(f"{target} has no float64, so what leads to it is computed in float32")
     results = node.again(*(None if x is None else singles.get(x, x) for x in node.inputs))
+    rounds = node.op_type not in _EXACT or any(map(_is_rounded, singles.values()))
     for y in results:
-        if y.constant is None and (
-            node.op_type not in _EXACT or any(map(_is_rounded, singles.values()))
-        ):
+        if y.constant is None and rounds:
             y.ir.meta[_ROUNDED_KEY] = True
     return [y.astype(old.dtype) for y, old in zip(results, node.outputs, strict=True)]
 
@@ -101,10 +90,8 @@ def _require_harmless(node: Node, target: str, operands: Sequence[Value]) -> Non
         if (whole := Range.hull(ranges)).low < 0 < whole.high:
             raise RangeError(f"{target} has no float64, and in float32 its terms may cancel")
     elif node.op_type == "Cast" and node.output.dtype.kind in "iu":
-        is_too_large = ranges[0] not in (
-            _WHOLE if _is_rounded(operands[0]) else Range.of_type(np.dtype(np.int32))
-        )
-        if is_too_large and (_is_rounded(operands[0]) or node.output.dtype != np.int32):
+        held = _WHOLE if _is_rounded(operands[0]) else Range.of_type(np.dtype(np.int32))
+        if ranges[0] not in held and (_is_rounded(operands[0]) or node.output.dtype != np.int32):
             raise RangeError(f"{target} has no float64, and float32 has too few digits here")
     elif node.op_type not in _EXACT and any(
         _is_rounded(x) and range_of(x) not in _FINITE for x in operands

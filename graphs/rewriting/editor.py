@@ -17,6 +17,7 @@ from onnx_ferry.graphs.building.folding import FoldingBuilder
 from onnx_ferry.graphs.building.inference import attribute_values
 from onnx_ferry.graphs.building.standard import StandardOps
 from onnx_ferry.graphs.decompositions.reductions import reduced_axes
+from onnx_ferry.graphs.decompositions.windows import Axis
 from onnx_ferry.graphs.operator import OPSET, Operator
 from onnx_ferry.graphs.rewriting.inspection import (
     bodies_of,
@@ -104,13 +105,14 @@ class Node:
         """The contents of an optional input, if it is given and they are known."""
         return None if (value := self.input(index)) is None else value.constant
 
-    def number(self, value: Value | None) -> float | None:
+    def number(self, value: Value | None, default: float | None = None) -> float | None:
         """The one element of a constant input, unless its rank widens the others'."""
-        if value is None or value.constant is None or value.constant.size != 1:
+        if value is None:
+            return default
+        if value.constant is None or value.constant.size != 1:
             return None
-        if value.ndim > max(
-            (rank_of(x.ir) or 0 for x in self.operands if x is not value), default=0
-        ):
+        ranks = (rank_of(x.ir) or 0 for x in self.operands if x is not value)
+        if value.ndim > max(ranks, default=0):
             return None
         return float(value.constant.item()) if value.dtype in FLOATS else int(value.constant.item())
 
@@ -120,6 +122,17 @@ class Node:
         if x.type.shape is None or (axes is not None and axes.constant is None):
             return None
         return reduced_axes(x, axes, self.attributes["noop_with_empty_axes"])
+
+    def window_axes(self) -> list[Axis]:
+        """Those of a convolution or a pool of fixed sizes. Ours have their channels last."""
+        image = slice(2, None) if self.operator is None else slice(1, -1)
+        sizes, counts = (x.static_shape[image] for x in (self.operands[0], self.output))
+        if "Conv" in self.ir.op_type:
+            kernel = self.operands[1].static_shape[image]
+        else:
+            kernel = self.attributes.get("kernel_shape") or sizes
+        read = Axis.of_transposed if self.op_type == "ConvTranspose" else Axis.all_of
+        return read(self.attributes, sizes, kernel, counts)
 
     def warn(self, text: str) -> None:
         """Leave a warning about this node in the model's `meta`, for whoever runs the passes."""

@@ -2,6 +2,7 @@
 
 from onnx_ferry.graphs.decompositions.steps import transposed
 from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.types.permutations import channels_first
 from onnx_ferry.graphs.value import Value
 
 
@@ -27,5 +28,4 @@ def _follows_layer(node: Node, x: Value) -> bool:
         if not alike:
             return False
         x = alike[0]
-    channels_first = [0, x.ndim - 1, *range(1, x.ndim - 1)]
-    return step is not None and step.attributes.get("perm") == channels_first
+    return step is not None and step.attributes.get("perm") == [*channels_first(x.ndim)]

@@ -35,6 +35,12 @@ def type_of(value: ir.Value) -> ValueType:
     return proto
 
 
+def tensor_type_of(value: ir.Value) -> TensorType:
+    """The type that `value` has in its graph."""
+    known = type_of(value)
+    return known if isinstance(known, TensorType) else TensorType.from_proto(known)
+
+
 def stored_type(tensor: ir.TensorProtocol) -> TensorType:
     return TensorType(as_dtype(int(tensor.dtype)), tuple(tensor.shape.numpy()))
 
@@ -97,10 +103,12 @@ def own_values(graph: ir.Graph) -> list[ir.Value]:
 
 def dependencies(node: ir.Node) -> list[ir.Value]:
     """Its inputs, and what its bodies read from outside."""
-    found = [value for value in node.inputs if value is not None]
-    for body in bodies_of(node):
-        found += (x for inner in body for x in dependencies(inner) if x.graph is not body)
-    return found
+    return [value for value in node.inputs if value is not None] + captured_by(node)
+
+
+def captured_by(node: ir.Node) -> list[ir.Value]:
+    reads = ((body, x) for body in bodies_of(node) for inner in body for x in dependencies(inner))
+    return [x for body, x in reads if x.graph is not body]
 
 
 def describe(node: ir.Node) -> str:

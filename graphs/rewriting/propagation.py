@@ -19,12 +19,7 @@ from onnx_ferry.graphs.building.inference import Signature, checked_call, schema
 from onnx_ferry.graphs.operator import DATA_DEPENDENT, OPSET
 from onnx_ferry.graphs.rewriting.editor import Editor
 from onnx_ferry.graphs.rewriting.evaluator import evaluate
-from onnx_ferry.graphs.rewriting.inspection import (
-    bodies_of,
-    constant_tensor,
-    shape_of,
-    type_of,
-)
+from onnx_ferry.graphs.rewriting.inspection import bodies_of, constant_tensor, shape_of, type_of
 from onnx_ferry.graphs.types import shape_arithmetic
 from onnx_ferry.graphs.types.disputes import undisputed
 from onnx_ferry.graphs.types.families import ELEMENTWISE, RESHAPES

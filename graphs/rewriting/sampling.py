@@ -120,8 +120,7 @@ class Sampling:
 
 def samplings(node: Node) -> dict[int, Sampling]:
     """Those of a Resize, by axis, for the axes that change. Only they need fixed sizes."""
-    x, _, scales, *_ = (*node.inputs, None, None)
-    assert x is not None
+    x, scales = node.operands[0], node.input(2)
     settings, stated = node.attributes, dict[int, Fraction]()
     if settings["keep_aspect_ratio_policy"] != "stretch":
         raise FerryError("keep_aspect_ratio_policy must be stretch")

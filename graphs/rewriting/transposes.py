@@ -4,9 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
-from onnx_ferry.graphs.building.builder import (
-    OPERATOR_KEY,
-)
+from onnx_ferry.graphs.building.builder import OPERATOR_KEY
 from onnx_ferry.graphs.operator import Operator
 from onnx_ferry.graphs.rewriting.commuting import adapt
 from onnx_ferry.graphs.rewriting.editor import Editor

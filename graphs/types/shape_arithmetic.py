@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from onnx_ferry.graphs.types.permutations import broadcast
 from onnx_ferry.graphs.types.tensor_type import Array, Dim, Shape, TensorType, static
 from onnx_ferry.graphs.value import Value
 
@@ -121,7 +122,5 @@ def _rest(source: Shape | None, target: Shape) -> Dim:
 
 def _expanded(source: Shape, target: Shape) -> Shape:
     rank = max(len(source), len(target))
-    source, target = ((1,) * (rank - len(dims)) + dims for dims in (source, target))
-    return tuple(
-        b if a in (1, b) else a if b == 1 else None for a, b in zip(source, target, strict=True)
-    )
+    pairs = zip(broadcast(source, rank), broadcast(target, rank), strict=True)
+    return tuple(b if a in (1, b) else a if b == 1 else None for a, b in pairs)

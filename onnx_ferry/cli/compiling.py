@@ -4,8 +4,7 @@ from pathlib import Path
 
 import click
 
-from onnx_ferry.cli.files import PATH
-from onnx_ferry.cli.options import conversion_options, refuse_for_onnx
+from onnx_ferry.cli.options import PATH, conversion_options, output_option, refuse_for_onnx
 from onnx_ferry.cli.terminal import say, working
 from onnx_ferry.converters.options import ConversionOptions
 from onnx_ferry.converters.sniffing import is_onnx
@@ -15,14 +14,7 @@ from onnx_ferry.errors import located
 @conversion_options
 @click.command()
 @click.argument("model", type=PATH)
-@click.option(
-    "-o",
-    "--output",
-    "folder",
-    required=True,
-    type=PATH,
-    help="The folder for model.onnx and kernels.so.",
-)
+@output_option("folder", "The folder for model.onnx and kernels.so.")
 @click.option(
     "--cpu",
     default="host",

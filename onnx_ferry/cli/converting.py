@@ -1,21 +1,20 @@
 """The commands that write a model: convert, optimize and lower."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
+import onnx_ir as ir
 
-from onnx_ferry.cli.files import PATH, is_standard_output
-from onnx_ferry.cli.options import OPSET_FLAG, conversion_options
-from onnx_ferry.cli.terminal import complain, say, working
+from onnx_ferry.cli.options import OPSET_FLAG, PATH, conversion_options, output_option
+from onnx_ferry.cli.terminal import complain, is_standard_output, say, working
+from onnx_ferry.converters.formats import convert_file
 from onnx_ferry.converters.options import ConversionOptions
 from onnx_ferry.converters.sniffing import refuse_other_than_onnx
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.files.loading import load_model
 from onnx_ferry.graphs.files.saving import (
     external_files,
     make_folder,
@@ -24,9 +23,7 @@ from onnx_ferry.graphs.files.saving import (
     staged,
 )
 from onnx_ferry.graphs.files.suffixes import ONNX, TOSA, format_named_by, refuse_misleading_name
-
-if TYPE_CHECKING:
-    import onnx_ir as ir
+from onnx_ferry.passes.lowering import lower_model
 
 
 def _parse_ranges(_: object, __: object, texts: Sequence[str]) -> dict[str, tuple[float, float]]:
@@ -46,13 +43,7 @@ def _parse_ranges(_: object, __: object, texts: Sequence[str]) -> dict[str, tupl
 @conversion_options
 @click.command()
 @click.argument("sources", nargs=-1, required=True, type=PATH)
-@click.option(
-    "-o",
-    "--output",
-    required=True,
-    type=PATH,
-    help="The file to write; with several sources, the folder for them.",
-)
+@output_option("output", "The file to write; with several sources, the folder for them.")
 @click.option(
     "--to",
     "kind",
@@ -113,8 +104,6 @@ def convert(
 
 
 def _write_onnx(source: Path, target: Path, options: ConversionOptions, standard: bool) -> None:
-    from onnx_ferry.converters.formats import convert_file
-    from onnx_ferry.passes.lowering import lower_model
 
     model, files = convert_file(source, options)
     refuse_overwriting(_files_of(target), files)
@@ -149,14 +138,9 @@ def _model_name(source: Path) -> str:
     return source.resolve().name if source.is_dir() else source.stem
 
 
-_rewritten_output = click.option(
-    "-o", "--output", required=True, type=PATH, help="The ONNX file to write."
-)
-
-
 @click.command()
 @click.argument("model", type=PATH)
-@_rewritten_output
+@output_option("output", "The ONNX file to write.")
 def optimize(model: Path, output: Path) -> None:
     """Put our nodes into a standard ONNX model.
 
@@ -169,16 +153,14 @@ def optimize(model: Path, output: Path) -> None:
 
 @click.command(params=[OPSET_FLAG])
 @click.argument("model", type=PATH)
-@_rewritten_output
+@output_option("output", "The ONNX file to write.")
 def lower(model: Path, output: Path, opset: int | None) -> None:
     """Leave only standard operators in an ONNX model."""
-    from onnx_ferry.passes.lowering import lower_model
 
     _rewrite(model, output, partial(lower_model, opset=opset))
 
 
 def _rewrite(source: Path, target: Path, rewrite: Callable[[ir.Model], list[str]]) -> None:
-    from onnx_ferry.graphs.files.loading import load_model
 
     refuse_misleading_name(target, ONNX)
     aside = is_standard_output(target)

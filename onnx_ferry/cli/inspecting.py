@@ -9,16 +9,19 @@ from pathlib import Path
 import click
 import onnx
 
-from onnx_ferry.cli.files import PATH
 from onnx_ferry.cli.fused import BoundNode, bound_nodes, show_bound
-from onnx_ferry.cli.options import conversion_options, refuse_for_onnx
+from onnx_ferry.cli.options import PATH, conversion_options, refuse_for_onnx
 from onnx_ferry.cli.terminal import say, show_table, working
+from onnx_ferry.converters.driver import build_graph, finish_model
+from onnx_ferry.converters.formats import read_source
 from onnx_ferry.converters.notes import Notes, from_metadata
 from onnx_ferry.converters.options import ConversionOptions
 from onnx_ferry.converters.sniffing import ONNX, is_onnx
 from onnx_ferry.converters.source import SourceGraph, TensorKey, reachable
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.files.protos import all_nodes, read_model
 from onnx_ferry.graphs.operator import is_ours, operator_name
+from onnx_ferry.graphs.rewriting.inspection import tensor_type_of
 from onnx_ferry.graphs.types.tensor_type import DType, Shape, TensorType, show_shape, type_name
 
 
@@ -109,9 +112,6 @@ def inspect(
 
 def _source_report(path: Path, options: ConversionOptions) -> Report:
     """Converts the file, since only that shows unsupported attributes and true shapes."""
-    from onnx_ferry.converters.driver import build_graph, finish_model
-    from onnx_ferry.converters.formats import read_source
-    from onnx_ferry.graphs.files.functions import tensor_type_of
 
     dialect, source = read_source(path, options)
     graph, obstacles = source.graph, dialect.obstacles(source)
@@ -169,7 +169,6 @@ def _computed_tensors(graph: SourceGraph, types: Mapping[TensorKey, TensorType])
 
 
 def _onnx_report(path: Path, options: ConversionOptions) -> Report:
-    from onnx_ferry.graphs.files.protos import all_nodes, read_model
 
     refuse_for_onnx(options)
     model = read_model(path)

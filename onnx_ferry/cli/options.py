@@ -1,8 +1,9 @@
-"""The flags that every command which converts a source shares."""
+"""The arguments that commands share, above all the flags for converting a source."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import click
@@ -10,6 +11,12 @@ import click
 from onnx_ferry.converters.options import DEFAULT_OPTIONS, ConversionOptions
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import Shape
+
+PATH = click.Path(path_type=Path)
+
+
+def output_option(name: str, help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option("-o", "--output", name, required=True, type=PATH, help=help)
 
 
 def _parse_shapes(_: object, __: object, texts: Sequence[str]) -> dict[str, Shape]:

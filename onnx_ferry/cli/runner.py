@@ -13,6 +13,7 @@ import onnxruntime
 
 from onnx_ferry.cli.options import refuse_for_onnx
 from onnx_ferry.cli.tensors import describe_inputs, fit
+from onnx_ferry.converters.formats import convert_file
 from onnx_ferry.converters.notes import UNSIGNED, from_metadata
 from onnx_ferry.converters.options import ConversionOptions
 from onnx_ferry.converters.sniffing import is_onnx
@@ -34,7 +35,6 @@ def runnable(path: Path, options: ConversionOptions) -> Iterator[Path]:
     if converted:
         yield path
         return
-    from onnx_ferry.converters.formats import convert_file
 
     # By way of a file, so that a model over 2 GB works too.
     with scratch_folder() as folder:

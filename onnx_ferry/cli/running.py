@@ -6,8 +6,7 @@ from pathlib import Path
 import click
 
 from onnx_ferry.cli.comparing import compare
-from onnx_ferry.cli.files import PATH
-from onnx_ferry.cli.options import conversion_options
+from onnx_ferry.cli.options import PATH, conversion_options, output_option
 from onnx_ferry.cli.runner import Runner, runnable
 from onnx_ferry.cli.tensors import numbered_files, read_tensor, write_tensor
 from onnx_ferry.cli.terminal import say, show_table, working
@@ -21,14 +20,7 @@ from onnx_ferry.graphs.types.tensor_type import TensorType
 @click.command()
 @click.argument("model", type=PATH)
 @click.argument("inputs", nargs=-1, type=PATH)
-@click.option(
-    "-o",
-    "--output",
-    "folder",
-    required=True,
-    type=PATH,
-    help="The folder for output_0.npy, output_1.npy, ...",
-)
+@output_option("folder", "The folder for output_0.npy, output_1.npy, ...")
 def run(model: Path, inputs: Sequence[Path], folder: Path, options: ConversionOptions) -> None:
     """Run a source or ONNX model.
 

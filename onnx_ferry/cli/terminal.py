@@ -1,8 +1,10 @@
 """What commands show: errors, notices, progress and tables. Text from a model is only ever text."""
 
 import logging
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
@@ -26,6 +28,14 @@ def printable(text: object) -> str:
 def say(text: object, aside: bool = False) -> None:
     """`aside` is for when standard output carries a file."""
     click.echo(printable(text), err=aside)
+
+
+def is_standard_output(path: Path) -> bool:
+    """As /dev/stdout is, or a file to which the shell redirects it."""
+    try:
+        return os.path.samestat(path.stat(), os.fstat(1))
+    except OSError:
+        return False
 
 
 def complain(error: object) -> None:

@@ -7,14 +7,9 @@ import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY
-from onnx_ferry.graphs.files.functions import (
-    Passes,
-    attach_bodies,
-    portable_function,
-    tensor_type_of,
-)
+from onnx_ferry.graphs.files.functions import attach_bodies, portable_function
 from onnx_ferry.graphs.operator import OPSET, Operator
-from onnx_ferry.graphs.rewriting.inspection import describe
+from onnx_ferry.graphs.rewriting.inspection import describe, tensor_type_of
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.ops import operator_of
 from onnx_ferry.passes.opsets.changing import change_opset
@@ -44,20 +39,17 @@ def recognize(nodes: Iterable[ir.Node]) -> None:
 
 def build_bodies(model: ir.Model) -> None:
     """Give a new body to each node that holds its operator."""
-    attach_bodies(model, _passes(model.opset_imports[""]))
+    attach_bodies(model, [partial(change_opset, opset=model.opset_imports[""])])
 
 
 def body_obstacle(operator: Operator, inputs: Sequence[TensorType], opset: int) -> str | None:
     """Why `operator` has no body at an `opset` below ours, if it hasn't."""
+    passes = [partial(change_opset, opset=opset)]
     try:
-        portable_function("trial", operator, operator.seen_by_body(inputs), OPSET, _passes(opset))
+        portable_function("trial", operator, operator.seen_by_body(inputs), OPSET, passes)
     except FerryError as error:
         return str(error)
     return None
-
-
-def _passes(opset: int) -> Passes:
-    return [partial(change_opset, opset=opset)]
 
 
 def _known_type(value: ir.Value | None) -> TensorType:

@@ -8,6 +8,7 @@ from typing import Final
 
 import numpy as np
 
+from onnx_ferry.graphs.decompositions.steps import known
 from onnx_ferry.graphs.legal.nans import LARGEST
 from onnx_ferry.graphs.rewriting.driver import Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
@@ -75,7 +76,7 @@ def integer_resize(
         return None
     if far_gather.attributes["axis"] != axis or near.shape != far.shape or near.ndim != 1:
         return None
-    pixels = np.stack([_array(near), _array(far)], 1).astype(np.int64)
+    pixels = _paired(near, far).astype(np.int64)
     along = (*[1] * axis, *near.shape, *[1] * (3 - axis))
     if any(broadcast(share.shape, 4) != along for share in (near_share, far_share)):
         return None
@@ -88,7 +89,7 @@ def integer_resize(
         pairs = zip(earlier[own], _unchanged(sizes[axis - 1]), strict=True)
         if all(a.constant is not None and np.array_equal(a.constant, b) for a, b in pairs):
             x, tables = source, [*earlier]
-    tables[own] = pixels, np.stack([_array(near_share).ravel(), _array(far_share).ravel()], 1)
+    tables[own] = pixels, _paired(near_share, far_share)
     y: Value = IntegerResize()(x, *tables)[0]
     return y
 
@@ -102,6 +103,5 @@ def _unchanged(size: int) -> tuple[Array, Array]:
     return pixels, shares.astype(np.int32)
 
 
-def _array(x: Value) -> Array:
-    assert x.constant is not None
-    return x.constant
+def _paired(*taps: Value) -> Array:
+    return np.stack([known(x, "a tap").ravel() for x in taps], 1)

@@ -22,6 +22,7 @@ _EXPANDED: Final = {"FLOAT", "INT32", "INT64", "UINT32", "UINT64"}
 _COUNTING: Final = {"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Shape", "Size", "TopK"}
 _MOVING: Final = (RESHAPES | SELECTIONS | {"Shape", "Size", "Transpose"}) - REDUCTIONS
 _IN_FLOAT32: Final = REDUCTIONS | {"Div", "Einsum", "MatMul", "Mod", "Pad", "Pow", "Relu", "Resize"}
+_ALWAYS_WRONG: Final = {"ConvInteger", "DFT", "MatMulInteger", "Unique"}
 _WRONG: Final = {
     "int8": {"Abs", "Add", "Mul", "Neg", "Sub"},  # They saturate.
     "uint8": {"Add", "BitShift", "Mul", "Sub"},
@@ -47,7 +48,8 @@ def _is_short(x: ir.Value | None) -> bool:
 
 def _hazards(graph: ir.Graph) -> Iterator[tuple[ir.Node, int]]:
     """Each node that may go wrong, and the position of the operand that makes it so."""
-    small: set[ir.Value] = set()  # Sizes, positions and flags, and what follows from them alone.
+    # Sizes, positions and flags, and what follows from them alone. No range proves them small.
+    small: set[ir.Value] = set()
 
     def is_small(x: ir.Value) -> bool:
         if (tensor := constant_tensor(x)) is not None and tensor.dtype.is_integer():
@@ -66,9 +68,7 @@ def _hazards(graph: ir.Graph) -> Iterator[tuple[ir.Node, int]]:
             y.is_graph_output() and y.graph is graph and _type(y) == "int64" and y not in small
             for y in node.outputs
         )
-        if op_type in ("ConvInteger", "DFT", "MatMulInteger", "Unique") and not _ends_in_floats(
-            node
-        ):
+        if op_type in _ALWAYS_WRONG and not _ends_in_floats(node):
             yield node, 0
         yield from ((node, i) for i, x in large if _type(x) and (is_wide_output or _fails(node, x)))
 

@@ -23,11 +23,8 @@ def changes_nothing(node: Node, x: Value) -> Value | None:
     if not x.is_tensor or x.constant is not None:
         return None  # A constant here was kept from folding on purpose.
     sizes_known = x.type.shape is not None and None not in x.shape
-    return (
-        x
-        if x.type == node.output.type and (sizes_known or node.op_type not in _RESHAPING)
-        else None
-    )
+    is_same = x.type == node.output.type and (sizes_known or node.op_type not in _RESHAPING)
+    return x if is_same else None
 
 
 @RULES.add(*(like[op_type](_RESHAPED, ...) for op_type in _RESHAPING), shared=True)

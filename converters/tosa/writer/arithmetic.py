@@ -1,18 +1,13 @@
 """Element-wise arithmetic, comparison and logic."""
 
 import functools
-import math
 from typing import Final
 
 import numpy as np
 
-from onnx_ferry.converters.tosa.writer.instructions import (
-    Lowerings,
-    elementwise,
-    nan_mode,
-    tosa,
-)
+from onnx_ferry.converters.tosa.writer.instructions import Lowerings, elementwise, nan_mode, tosa
 from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 
@@ -52,22 +47,17 @@ def negate(node: Node) -> Value:
 
 @SELECT.add("Clip", "Relu")
 def clamp(node: Node) -> Value:
-    x, low, high = (*node.inputs, None, None)[:3]
-    assert x is not None
+    x, low, high = node.operands[0], node.input(1), node.input(2)
     if node.op_type == "Relu":
         low = node.builder.constant(np.zeros((), x.dtype))
-    is_float = x.dtype in FLOATS
-    ends = (-math.inf, math.inf) if is_float else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    least, most = (
-        end if bound is None else node.number(bound)
-        for bound, end in zip((low, high), ends, strict=True)
-    )
-    if (least, most) == ends and nan_mode(node) == "PROPAGATE":
+    ends = Range.of_type(x.dtype)
+    least, most = node.number(low, ends.low), node.number(high, ends.high)
+    if (least, most) == (ends.low, ends.high) and nan_mode(node) == "PROPAGATE":
         return x
-    has_clamp = is_float or x.dtype.itemsize < 4
+    has_clamp = x.dtype in FLOATS or x.dtype.itemsize < 4
     if has_clamp and least is not None and most is not None and least <= most:
         min_val, max_val = (list(np.array(end, x.dtype).tobytes()) for end in (least, most))
         return tosa("CLAMP", x, min_val=min_val, max_val=max_val, nan_mode=nan_mode(node))
-    if least != ends[0]:
+    if least != ends.low:
         x = node.op.Max(x, low, nan=node.attributes.get("nan"))
-    return x if most == ends[1] else node.op.Min(x, high, nan=node.attributes.get("nan"))
+    return x if most == ends.high else node.op.Min(x, high, nan=node.attributes.get("nan"))

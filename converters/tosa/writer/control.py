@@ -5,11 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from onnx_ferry.converters.tosa.writer.instructions import (
-    DOMAIN,
-    INT32,
-    Lowerings,
-)
+from onnx_ferry.converters.tosa.writer.instructions import DOMAIN, INT32, Lowerings
 from onnx_ferry.graphs.building.builder import set_type
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.range_analysis import range_of

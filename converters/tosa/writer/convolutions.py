@@ -44,20 +44,18 @@ class Operands(NamedTuple):
 
 @ARRANGE.add("Conv")
 def convolution(node: Node) -> Value:
-    x, weights, *bias = node.operands
-    operands = Operands(channels_last(x), channels_last(weights), next(iter(bias), None))
-    counts = node.output.static_shape[2:]
-    axes = Axis.all_of(node.attributes, x.static_shape[2:], weights.static_shape[2:], counts)
-    return channels_first(convolve(operands, axes, node.attributes["group"]))
+    x, weights = node.operands[:2]
+    operands = Operands(channels_last(x), channels_last(weights), node.input(2))
+    return channels_first(convolve(operands, node.window_axes(), node.attributes["group"]))
 
 
 @ARRANGE.add("IntegerConv")
 def integer_convolution(node: Node) -> Value:
     require_short_sums(node)
     x, weights, *zeros = node.operands
-    image, kernel, counts = (item.static_shape[1:-1] for item in (x, weights, node.output))
-    axes = Axis.all_of(node.attributes, image, kernel, counts)
-    return convolve(Operands(x, weights, None, zeros), axes, node.attributes["groups"])
+    return convolve(
+        Operands(x, weights, None, zeros), node.window_axes(), node.attributes["groups"]
+    )
 
 
 def require_short_sums(node: Node) -> None:
@@ -95,23 +93,19 @@ def convolve(operands: Operands, axes: Sequence[Axis], groups: int = 1) -> Value
 
 @ARRANGE.add("ConvTranspose")
 def transposed_convolution(node: Node) -> Value:
-    (x, weights, *bias), settings = node.operands, node.attributes
-    groups, (inputs, _, *kernel) = settings["group"], weights.static_shape
-    axes = Axis.of_transposed(settings, x.static_shape[2:], kernel, node.output.static_shape[2:])
+    (x, weights), groups = node.operands[:2], node.attributes["group"]
+    inputs, _, *kernel = weights.static_shape
     grouped = weights.reshape([groups, inputs // groups, -1, math.prod(kernel)])
     weights = transposed(grouped, [0, 2, 3, 1]).reshape([-1, *kernel, inputs // groups])
-    return channels_first(
-        _spread(Operands(channels_last(x), weights, next(iter(bias), None)), axes, groups)
-    )
+    operands = Operands(channels_last(x), weights, node.input(2))
+    return channels_first(_spread(operands, node.window_axes(), groups))
 
 
 @ARRANGE.add("IntegerConvTranspose")
 def integer_transposed_convolution(node: Node) -> Value:
     require_short_sums(node)
     x, weights, *zeros = node.operands
-    image, kernel, counts = (item.static_shape[1:-1] for item in (x, weights, node.output))
-    axes = Axis.all_of(node.attributes, image, kernel, counts)
-    return _spread(Operands(x, weights, None, zeros), axes, 1)
+    return _spread(Operands(x, weights, None, zeros), node.window_axes(), 1)
 
 
 def _spread(operands: Operands, axes: Sequence[Axis], groups: int) -> Value:

@@ -8,6 +8,7 @@ import numpy as np
 
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings, elementwise, made_by, tosa
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.arithmetic import fixed_power
 from onnx_ferry.graphs.decompositions.steps import halves
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.range_analysis import range_of
@@ -120,7 +121,7 @@ def power(node: Node) -> Value:
         base, count = (op.Sqrt(x), 2 * number) if number % 1 else (x, number)
         if number < 0 and x.dtype not in FLOATS:
             raise FerryError(f"a negative power of {x.dtype} is no integer")
-        return _repeated_product(base if number > 0 else 1 / base, int(abs(count)))
+        return fixed_power(base if number > 0 else 1 / base, int(abs(count)))
     if x.dtype not in FLOATS:
         raise FerryError(f"a power of {x.dtype} needs one small constant exponent")
     y = y.astype(x.dtype)
@@ -139,10 +140,3 @@ def _any_power(x: Value, y: Value) -> Value:
     is_usual = (x > 0) & (x < math.inf) & (op.Abs(y) < math.inf)
     usual = elementwise("POW", op.Where(is_usual, x, 1), op.Where(is_usual, y, 1))
     return op.Where(is_usual | (y == 0) | (x == 1), usual, op.Exp(y * op.Log(x)))
-
-
-def _repeated_product(x: Value, count: int) -> Value:
-    if count == 1:
-        return x
-    half = _repeated_product(x, count // 2)
-    return half * half * x if count % 2 else half * half

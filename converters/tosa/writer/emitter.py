@@ -12,7 +12,7 @@ from onnx_ferry.converters.tosa import schema
 from onnx_ferry.converters.tosa.tensors import pack
 from onnx_ferry.converters.tosa.writer.elements import element_of
 from onnx_ferry.graphs.building.builder import unique_name
-from onnx_ferry.graphs.rewriting.inspection import bodies_of, shape_of
+from onnx_ferry.graphs.rewriting.inspection import captured_by, shape_of
 from onnx_ferry.graphs.types.tensor_type import Array
 
 _VERSION: Final = {"major": 1, "minor": 0, "patch": 0, "draft": False}
@@ -52,7 +52,7 @@ class _Block:
 
     def add_nodes(self, graph: ir.Graph) -> None:
         for node in graph:
-            captured = _captured(node)
+            captured = [x for x in dict.fromkeys(captured_by(node)) if not x.is_initializer()]
             inputs = [self.name_of(x) for x in (*node.inputs, *captured) if x is not None]
             outputs = [self.declare(y) for y in node.outputs]
             carried = captured if node.op_type == "WHILE_LOOP" else []
@@ -140,10 +140,3 @@ class _Block:
         fields |= {"name": name, "shape": np.array(shape_of(like)), "type": code}
         self._tables["tensors"].append(Record(schema.TENSOR, fields))
         return name
-
-
-def _captured(node: ir.Node) -> list[ir.Value]:
-    """What the node's bodies read from around them, constants aside."""
-    graphs = [graph for body in bodies_of(node) for graph in (body, *body.subgraphs())]
-    read = (x for graph in graphs for step in graph for x in step.inputs if x is not None)
-    return list(dict.fromkeys(x for x in read if x.graph not in graphs and not x.is_initializer()))

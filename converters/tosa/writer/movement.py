@@ -75,7 +75,7 @@ def slice_(node: Node) -> Value:
     x = node.operands[0]
     starts, ends, axes, steps = (
         None if item is None else known(item, "the bounds").tolist()
-        for item in (*node.inputs[1:], None, None)[:4]
+        for item in map(node.input, range(1, 5))
     )
     assert starts is not None
     assert ends is not None

@@ -4,10 +4,7 @@ from typing import Final
 
 import numpy as np
 
-from onnx_ferry.converters.tosa.writer.instructions import (
-    INT32,
-    elementwise,
-)
+from onnx_ferry.converters.tosa.writer.instructions import INT32, elementwise
 from onnx_ferry.graphs.rewriting.range_analysis import range_of
 from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.types.tensor_type import Array

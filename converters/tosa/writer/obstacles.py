@@ -11,13 +11,11 @@ from onnx_ferry.converters.tosa.schema import DTYPES
 from onnx_ferry.converters.tosa.signatures import check_signature
 from onnx_ferry.converters.tosa.tensors import TosaTensor
 from onnx_ferry.converters.tosa.writer.elements import STATED_KEY, element_of
-from onnx_ferry.converters.tosa.writer.instructions import (
-    DOMAIN,
-    OBSTACLE_KEY,
-)
+from onnx_ferry.converters.tosa.writer.instructions import DOMAIN, OBSTACLE_KEY
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.inspection import (
     bodies_of,
+    captured_by,
     layer_name,
     op_type_of,
     shape_of,
@@ -117,8 +115,7 @@ def _check(node: ir.Node, lowered: Collection[str | None], depth: int) -> None:
     if node.domain != DOMAIN and name not in {*lowered, *_FOLDED}:
         domain = f" of {node.domain or f'opset {node.version}'}" if name is None else ""
         raise FerryError(f"the operator {node.op_type}{domain} has no lowering to TOSA")
-    inner = [y for body in bodies_of(node) for step in body.all_nodes() for y in step.inputs if y]
-    outer = [x for x in inner if x.graph is node.graph]
+    outer = [x for x in captured_by(node) if not x.is_initializer()]
     loses_size = all(map(_is_fixed, inputs + outer)) and not all(map(_is_fixed, node.outputs))
     # A size that is computed from a symbolic one is reported already.
     if loses_size and not any(step.op_type in _FOLDED for step in _ancestors([node])):
@@ -130,7 +127,7 @@ def _check(node: ir.Node, lowered: Collection[str | None], depth: int) -> None:
         _check_instruction(node, [*map(_tensor, inputs)], [*map(_tensor, node.outputs)])
         if bodies_of(node) and depth >= _MAX_NESTING:
             raise FerryError(f"TOSA nests control flow at most {_MAX_NESTING} deep")
-        if len({*inputs, *outer} - {x for x in outer if x.is_initializer()}) > MAX_TENSOR_LIST:
+        if len({*inputs, *outer}) > MAX_TENSOR_LIST:
             raise FerryError(f"TOSA passes at most {MAX_TENSOR_LIST} tensors to a body")
 
 

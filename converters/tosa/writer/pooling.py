@@ -31,23 +31,19 @@ ARRANGE = Lowerings()
 def max_pool(node: Node) -> Sequence[Value | None]:
     if any(y.ir.uses() or y.ir.is_graph_output() for y in node.outputs[1:]):
         raise FerryError("TOSA's pool gives no indices")
-    x = channels_last(node.operands[0])
-    axes = _axes(node, x, node.output.static_shape[2:])
+    x, axes = channels_last(node.operands[0]), node.window_axes()
     y = axis_by_axis(functools.partial(_maximum, node), x, axes)
     return [channels_first(y), None][: len(node.outputs)]
 
 
 @ARRANGE.add("IntegerMaxPool")
 def integer_max_pool(node: Node) -> Value:
-    (x,) = node.operands
-    axes = _axes(node, x, node.output.static_shape[1:-1])
-    return axis_by_axis(functools.partial(_maximum, node), x, axes)
+    return axis_by_axis(functools.partial(_maximum, node), node.operands[0], node.window_axes())
 
 
 @ARRANGE.add("AveragePool")
 def average_pool(node: Node) -> Value:
-    x = channels_last(node.operands[0])
-    axes = _axes(node, x, node.output.static_shape[2:])
+    x, axes = channels_last(node.operands[0]), node.window_axes()
     if node.attributes["count_include_pad"]:
         x, axes = with_counted_padding(x, axes, node.attributes)
     if any(axis.dilation > 1 for axis in axes):
@@ -61,20 +57,14 @@ def integer_average_pool(node: Node) -> Value:
     """TOSA averages two axes at most, adds in 32 bits, and multiplies by a reciprocal."""
     (x, *zeros), operator = node.operands, node.operator
     assert isinstance(operator, IntegerAveragePool)
-    axes = _axes(node, x, node.output.static_shape[1:-1])
+    axes = node.window_axes()
     kernel = [axis.kernel for axis in axes]
     is_short = has_short_sums(kernel, x.dtype)
     fits = operator.reciprocal and math.prod(kernel) << 8 * x.dtype.itemsize <= 2**31
     if len(axes) > 2 or not (is_short or fits):
-        return replace(operator, reciprocal=operator.reciprocal * (not is_short)).body(
-            node.operands
-        )[0]
+        spelled = replace(operator, reciprocal=0) if is_short else operator
+        return spelled.body(node.operands)[0]
     return axis_by_axis(functools.partial(_average, zero_points(zeros)), x, axes)
-
-
-def _axes(node: Node, x: Value, counts: Sequence[int]) -> list[Axis]:
-    image = x.static_shape[1:-1]
-    return Axis.all_of(node.attributes, image, node.attributes.get("kernel_shape") or image, counts)
 
 
 def _maximum(node: Node, x: Value, axes: Sequence[Axis]) -> Value:

@@ -45,9 +45,8 @@ def matmul(node: Node) -> Value | None:
         weights = transposed(b, [1, 0]).reshape([columns, 1, 1, terms])
         pixels = Operands(a.reshape([1, rows, 1, terms]), weights, None, zeros)
         return convolve(pixels, [Axis(rows), Axis()]).reshape(shape)
-    return _product(a.reshape([1, rows, terms]), b.reshape([1, terms, columns]), zeros).reshape(
-        shape
-    )
+    y = _product(a.reshape([1, rows, terms]), b.reshape([1, terms, columns]), zeros)
+    return y.reshape(shape)
 
 
 def _batched(x: Value, batch: Sequence[int]) -> Value:

@@ -44,14 +44,11 @@ def _bounds(node: Node) -> tuple[float, float] | None:
     if node.op_type == "Relu":
         return 0, math.inf
     if node.op_type == "Clip":
-        given = (*node.inputs[1:], None, None)
+        given = node.input(1), node.input(2)
     else:
         bound = next(x for x in reversed(node.operands) if x.constant is not None)
         given = (bound, None) if node.op_type == "Max" else (None, bound)
-    low, high = (
-        end if value is None else node.number(value)
-        for value, end in zip(given, (-math.inf, math.inf), strict=False)
-    )
+    low, high = node.number(given[0], -math.inf), node.number(given[1], math.inf)
     if low is None or high is None or not (low <= high and low < math.inf and high > -math.inf):
         return None
     return low, high

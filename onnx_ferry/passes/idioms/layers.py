@@ -5,6 +5,7 @@ import numpy as np
 from onnx_ferry.graphs.rewriting.driver import Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import constant, like
+from onnx_ferry.graphs.types.permutations import broadcast
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.integer_conv import IntegerConv
@@ -48,11 +49,7 @@ def biased(
     node: Node, x: Value, weights: Value, layer: Node, bias: Value
 ) -> tuple[Value, ...] | None:
     sizes = layer.output.type.shape
-    if not sizes or (1,) * (len(sizes) - bias.ndim) + bias.shape != (
-        1,
-        sizes[1],
-        *[1] * (len(sizes) - 2),
-    ):
+    if not sizes or broadcast(bias.shape, len(sizes)) != (1, sizes[1], *[1] * (len(sizes) - 2)):
         return None
     return layer.again(x, weights, bias.reshape([-1]))
 

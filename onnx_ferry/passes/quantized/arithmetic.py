@@ -58,13 +58,7 @@ def divide(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> F
 
 def _times(x: Fixed, factor: Array) -> Fixed:
     """Positive factors along one axis only change the scale."""
-    sizes = x.values.static_shape
-    shape = np.broadcast_shapes(factor.shape, x.scale.shape, x.zero.shape)
-    if (
-        (factor > 0).all()
-        and sum(size > 1 for size in shape) <= 1
-        and np.broadcast_shapes(shape, sizes) == sizes
-    ):
+    if (factor > 0).all() and x.is_by_channel(factor):
         return x.scaled(factor)
     return x * Fixed.constant(x.values.builder, factor)
 

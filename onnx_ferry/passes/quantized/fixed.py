@@ -89,21 +89,17 @@ class Fixed:
     @property
     def real(self) -> Array | None:
         """Its contents, if they are constant."""
-        known = self.values.constant
-        return (
-            None if known is None else np.asarray((known.astype(np.int64) - self.zero) * self.scale)
-        )
+        if (known := self.values.constant) is None:
+            return None
+        return np.asarray((known.astype(np.int64) - self.zero) * self.scale)
 
     def holding(
         self, values: Value, *, scale: Any = None, zero: Any = None, **changes: Any
     ) -> Self:
         grid = replace(self.grid, dtype=values.dtype)
         if scale is not None or zero is not None:
-            scale, zero = (
-                self.scale if scale is None else scale,
-                self.zero if zero is None else zero,
-            )
-            grid = Quantization.of(values.dtype, scale, zero)
+            scale = self.scale if scale is None else scale
+            grid = Quantization.of(values.dtype, scale, self.zero if zero is None else zero)
         return replace(self, values=values, grid=grid, **changes)
 
     def transposed(self, perm: Sequence[int]) -> Self:
@@ -138,6 +134,12 @@ class Fixed:
             scale = self.grid.step / 2 ** int(np.log2(self.grid.step / scale))
         return self.on(Quantization.of(dtype, scale))
 
+    def is_by_channel(self, numbers: Array) -> bool:
+        """Whether its grid can take them in: they widen nothing, and all vary along one axis."""
+        shape = np.broadcast_shapes(numbers.shape, self.scale.shape, self.zero.shape)
+        sizes = self.values.static_shape
+        return sum(size > 1 for size in shape) <= 1 and np.broadcast_shapes(shape, sizes) == sizes
+
     def scaled(self, factor: Any) -> Fixed:
         """Times positive numbers."""
         error = self.error * float(np.max(factor))
@@ -164,12 +166,10 @@ class Fixed:
 
     def _moved(self, offset: Array, error: float) -> Fixed | None:
         """Plus a bias, which for sums is only another zero point."""
-        shape = np.broadcast_shapes(offset.shape, self.scale.shape, self.zero.shape)
-        sizes = self.values.static_shape
-        if self.values.dtype != _INT32 or sum(size > 1 for size in shape) > 1:
+        if self.values.dtype != _INT32 or not self.is_by_channel(offset):
             return None
         steps = offset / self.scale
-        if np.broadcast_shapes(shape, sizes) != sizes or np.abs(steps).max() > 2**30:
+        if np.abs(steps).max() > 2**30:
             return None
         error += self.error + float(np.abs((steps - np.rint(steps)) * self.scale).max())
         zero = self.zero - np.rint(steps).astype(np.int64)

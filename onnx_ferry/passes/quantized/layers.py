@@ -21,7 +21,7 @@ from onnx_ferry.ops.integer_conv_transpose import IntegerConvTranspose
 from onnx_ferry.ops.integer_mat_mul import IntegerMatMul
 from onnx_ferry.ops.integer_max_pool import IntegerMaxPool
 from onnx_ferry.ops.integer_resize import IntegerResize, tables_for
-from onnx_ferry.ops.windows import channels_first, channels_last
+from onnx_ferry.ops.windows import channels_first, channels_last, flat_pads
 from onnx_ferry.passes.quantized.fixed import Fixed
 from onnx_ferry.passes.quantized.movement import movable, moved
 from onnx_ferry.passes.quantized.tracing import Rule, Tracer
@@ -31,18 +31,14 @@ _INT16: Final = np.dtype(np.int16)
 
 def integer_convolution(node: Node) -> FerryOperator:
     """The layer with the window of a standard convolution, transposed or not."""
-    settings, kernel = node.attributes, node.operands[1].static_shape[2:]
-    strides, dilations = (
-        tuple(settings.get(key) or [1] * len(kernel)) for key in ("strides", "dilations")
-    )
+    settings, axes = node.attributes, node.window_axes()
+    strides, dilations = tuple(x.stride for x in axes), tuple(x.dilation for x in axes)
     if node.op_type != "ConvTranspose":
-        pads = _pads(node, (np.array(kernel) - 1) * dilations + 1)
-        return IntegerConv(
-            strides=strides, dilations=dilations, pads=pads, groups=settings["group"]
-        )
+        groups = settings["group"]
+        return IntegerConv(strides=strides, dilations=dilations, pads=_pads(node), groups=groups)
     if "output_shape" in settings or settings["auto_pad"].startswith("SAME"):
         raise FerryError("only explicit pads have an integer form")
-    cut = np.reshape(settings.get("pads") or [0] * 2 * len(kernel), (2, -1))
+    cut = np.reshape(settings.get("pads") or [0] * 2 * len(axes), (2, -1))
     cut[1] -= settings.get("output_padding", 0)
     return IntegerConvTranspose(strides=strides, pads=tuple(cut.ravel().tolist()))
 
@@ -139,24 +135,18 @@ def _sums(operator: FerryOperator, x: Fixed, w: Fixed, axis: int) -> Fixed:
     return Fixed.centred(sums, x.grid.step * scales)
 
 
-def _pads(node: Node, spans: Any) -> tuple[int, ...]:
+def _pads(node: Node) -> tuple[int, ...]:
     """Explicit, with what ceil_mode adds."""
-    settings, y, rank = node.attributes, node.output, len(spans)
-    reach = (np.array(y.static_shape[2:]) - 1) * settings.get("strides", 1) + spans
-    total = np.maximum(reach - node.operands[0].static_shape[2:], 0)
-    before = np.array(settings.get("pads") or [0] * rank)[:rank]
-    if settings["auto_pad"].startswith("SAME"):
-        before = (total + (settings["auto_pad"] == "SAME_LOWER")) // 2
-    return (*before.tolist(), *np.maximum(total - before, 0).tolist())
+    sized = zip(node.window_axes(), node.operands[0].static_shape[2:], strict=True)
+    return flat_pads([(axis.before, max(axis.after(size), 0)) for axis, size in sized])
 
 
 def _window(node: Node, y: Value) -> dict[str, Any]:
-    settings = node.attributes
-    if max(settings.get("dilations") or [1]) > 1 or y is not node.output:
+    axes = node.window_axes()
+    if any(axis.dilation > 1 for axis in axes) or y is not node.output:
         raise FerryError("a dilated pool has no integer form")
-    kernel = tuple(settings["kernel_shape"])
-    strides = tuple(settings.get("strides") or [1] * len(kernel))
-    return {"kernel_shape": kernel, "strides": strides, "pads": _pads(node, kernel)}
+    kernel, strides = tuple(x.kernel for x in axes), tuple(x.stride for x in axes)
+    return {"kernel_shape": kernel, "strides": strides, "pads": _pads(node)}
 
 
 def max_pool(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
@@ -180,9 +170,7 @@ def average_pool(tracer: Tracer, node: Node, y: Value, grid: Quantization | None
         image = node.op.Pad(image, np.pad(counted.reshape(2, -1), [(0, 0), (1, 1)]).ravel(), zero)
         window["pads"] = tuple((window["pads"] - counted).tolist())
     reciprocal = int(tracer.target.averages_by_reciprocal)
-    (pooled,) = builder.apply(
-        IntegerAveragePool(**window, reciprocal=reciprocal), [image, zero, zero]
-    )
+    (pooled,) = IntegerAveragePool(**window, reciprocal=reciprocal)(image, zero, zero)
     return x.holding(channels_first(pooled), error=x.error + x.grid.step / 2)
 
 

@@ -39,7 +39,7 @@ def chosen(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> F
     inputs, builder = node.inputs, y.builder
     if node.attributes.get("reduction", "none") != "none":
         raise FerryError("a reduction has no integer form")
-    if node.op_type == "Relu" or (node.op_type == "Pad" and (*inputs, None)[2] is None):
+    if node.op_type == "Relu" or (node.op_type == "Pad" and node.input(2) is None):
         place = 1 if node.op_type == "Relu" else 2
         inputs[place : place + 1] = [builder.constant(np.zeros((), y.dtype))]
     floats = [x for x in inputs if x is not None and x.dtype == y.dtype]

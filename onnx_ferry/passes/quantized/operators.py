@@ -25,7 +25,7 @@ def linear_layer(node: Node) -> Value:
 @AS_QDQ.add("ConvInteger", "MatMulInteger")
 def integer_layer(node: Node) -> Value | None:
     builder, (x, w), zeros = node.builder, node.operands[:2], []
-    for operand, zero in zip((x, w), (*node.inputs[2:], None, None), strict=False):
+    for operand, zero in zip((x, w), map(node.input, (2, 3)), strict=True):
         zero = builder.constant(np.zeros((), operand.dtype)) if zero is None else zero
         if zero.constant is not None and len({*zero.constant.flat}) == 1:
             zero = builder.constant(zero.constant.flat[0])

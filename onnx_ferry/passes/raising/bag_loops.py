@@ -12,6 +12,7 @@ import numpy as np
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.inspection import shape_of
 from onnx_ferry.graphs.rewriting.patterns import Match, Pattern, like
+from onnx_ferry.graphs.rewriting.scopes import Scope
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.passes.raising.origins import branch_result, captures, filling, numbers, origin
@@ -48,11 +49,8 @@ def _ports(loop: Node) -> tuple[list[Value], list[Value]]:
 
 def _as_counter(loop: Node) -> _Counter | None:
     inputs, outputs = _ports(loop)
-    if loop.ir.inputs[0] is not None or (len(loop.operands), len(inputs), len(outputs)) != (
-        3,
-        4,
-        3,
-    ):
+    arity = len(loop.operands), len(inputs), len(outputs)
+    if loop.input(0) is not None or arity != (3, 4, 3):
         return None
     enters, *initial = loop.operands
     for counted, other in ((0, 1), (1, 0)):
@@ -135,10 +133,8 @@ def _appending() -> Mapping[str, Pattern]:
     }
     bounds = (like.Gather("offsets", i, axis=0) for i in ("i", like.Add("i", numbers(1))))
     places = _Unpadded(*bounds)
-    is_padding, unpadded = (
-        like.Equal(like.Size(places), numbers(0)),
-        like.Gather("rows", places, axis=0),
-    )
+    is_padding = like.Equal(like.Size(places), numbers(0))
+    unpadded = like.Gather("rows", places, axis=0)
     return {
         mode: like.SequenceInsert(
             "sequence",
@@ -182,18 +178,14 @@ def bags_of(loop: Node) -> Bags | None:
 
 def _joined(node: Node, loop: _Counter) -> Value | None:
     """The rows as one tensor, if the Loop fills a sequence for just that."""
-    readers = node.readers(loop.result)
-    if (
-        len(readers) != 1
-        or readers[0].ir.graph is not node.ir.graph
-        or loop.result.ir.is_graph_output()
-    ):
+    scope = Scope(node.builder, node.builder.open_graphs)
+    if (reader := scope.sole_reader(loop.result)) is None:
         return None
     ends = (
         (like.SequenceEmpty(), loop.initial),
-        (like.ConcatFromSequence(axis=0, new_axis=0), readers[0].output),
+        (like.ConcatFromSequence(axis=0, new_axis=0), reader.output),
     )
-    return readers[0].output if all(captures(x, node, y) is not None for x, y in ends) else None
+    return reader.output if all(captures(x, node, y) is not None for x, y in ends) else None
 
 
 def _described(

@@ -4,9 +4,7 @@ from onnx import TensorProto
 
 from onnx_ferry.graphs.rewriting.driver import Replacement
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.rewriting.inspection import (
-    rank_of,
-)
+from onnx_ferry.graphs.rewriting.inspection import rank_of
 from onnx_ferry.graphs.types.tensor_type import BFLOAT16
 from onnx_ferry.ops.distinct import Distinct
 from onnx_ferry.ops.permute import Permute

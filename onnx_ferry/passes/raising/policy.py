@@ -53,7 +53,7 @@ def is_better(
         return True  # Standard Unique is slower, lacks types and mishandles NaN.
     if node.op_type == "ScatterND" or isinstance(operator, BagReduce):
         return True  # The one races, and a Loop takes longer for one bag than we do for all.
-    if node.op_type == "GatherND" and _dtype(node.inputs[1]) == ir.DataType.INT32:
+    if node.op_type == "GatherND" and (x := node.inputs[1]) and x.dtype == ir.DataType.INT32:
         return True  # onnxruntime's GatherND takes only int64.
     if not neighbors.variables(node):
         return False  # It is folded while the model loads.
@@ -104,7 +104,3 @@ def _permute_is_faster(shape: Shape, perm: Perm, itemsize: int) -> bool:
 def _size(shape: Shape | None) -> float:
     sizes = static(shape)
     return math.inf if sizes is None else math.prod(sizes)
-
-
-def _dtype(value: ir.Value | None) -> ir.DataType | None:
-    return None if value is None else value.dtype
