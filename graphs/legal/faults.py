@@ -71,11 +71,15 @@ def scatter_in_order(node: Node) -> Replacement:
         return movement.scatter_in_order(node)
     positions, row_count = movement.row_numbers(x, indices)
 
-    def by_elements() -> Value:
-        """On vectors, the repair is no slower than the kernel."""
+    def by_elements(places: Value = positions) -> Sequence[Value]:
+        """ScatterElements is fastest on vectors: for rows of one element, as fast as the kernel."""
         reduction = node.attributes["reduction"]
-        y = op.ScatterElements(flatten(x), positions, flatten(updates), reduction=reduction)
-        return y.reshape(op.Shape(x))
+        y = op.ScatterElements(flatten(x), places, flatten(updates), reduction=reduction)
+        return [y.reshape(op.Shape(x))]
+
+    def in_order() -> Sequence[Value]:
+        width = op.Size(x) / op.Max(row_count, 1)
+        return by_elements(flatten(op.Unsqueeze(positions * width, [1]) + op.Range(0, width, 1)))
 
     def by_rows() -> Sequence[Value] | None:
         order = op.Range(0, op.Size(positions), 1)
@@ -83,7 +87,7 @@ def scatter_in_order(node: Node) -> Replacement:
             op.Expand(np.int64(0), x.builder.vector(row_count)), positions, order
         )
         is_distinct = everywhere(op.GatherElements(last, positions) == order)
-        return _unless(is_distinct, node, lambda: [movement.scatter_in_order(node)])
+        return _unless(is_distinct, node, in_order)
 
     has_ranks = None not in (indices.type.shape, updates.type.shape)
     if has_ranks and (row := static(updates.shape[indices.ndim - 1 :])) is not None:
