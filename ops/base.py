@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.operator import DATA_DEPENDENT, Operator
@@ -151,7 +152,6 @@ class FerryOperator(Operator):
     def _compute_by_body(
         self, arrays: Sequence[Array], types: Sequence[TensorType]
     ) -> tuple[Array, ...]:
-        import onnx_ir as ir
         import onnxruntime
 
         from onnx_ferry.graphs.building.builder import Builder

@@ -124,7 +124,7 @@ def _destroy(memory: Value) -> None:
 def _compute(memory: Value, context: Value) -> Value:
     node = Record(Pointer.at(memory), _NODE)
     api, message = Api(node["api"]), stack(u8, MESSAGE_BYTES)
-    call, run = (Record(stack(u8, layout.itemsize), layout) for layout in (CALL, _RUN))
+    call, run = map(Record.on_stack, (CALL, _RUN))
     clear(call.start, CALL.itemsize)
     run["api"], run["allocator"] = api.table, node["allocator"]
     run["api_version"], run["context"] = node["api_version"], context
@@ -214,7 +214,7 @@ def _allocate_output(call_address: Value, index: Value, shape: Value, rank: Valu
 def _get_output(
     call: Record, run: Record, index: Value, shape: Value, rank: Value, data: Pointer
 ) -> Value:
-    api, output, code = Api(run["api"]), Record(stack(u8, TENSOR.itemsize), TENSOR), stack(i32)
+    api, output, code = Api(run["api"]), Record.on_stack(TENSOR), stack(i32)
     value = api.get(Slot.KERNEL_CONTEXT_GET_OUTPUT, run["context"], index, shape, rank)
     output["shape"] = stack(i64, MAX_RANK)
     _read_tensor(run, value, output, code)

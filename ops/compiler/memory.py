@@ -84,6 +84,10 @@ class Record:
     start: Pointer
     layout: np.dtype[np.void]
 
+    @staticmethod
+    def on_stack(layout: np.dtype[np.void], count: int = 1) -> Record:
+        return Record(stack(u8, count * layout.itemsize), layout)
+
     def field(self, name: str) -> Pointer:
         assert self.layout.fields is not None
         return (self.start.view(u8) + self.layout.fields[name][1]).view(i64)

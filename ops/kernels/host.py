@@ -68,6 +68,9 @@ class Call:
     def input(self, index: Index) -> Tensor:
         return Tensor.of(Record(self.record.pointer("inputs"), TENSOR) + index)
 
+    def callee(self, index: Index = 0) -> Pointer:
+        return Pointer.at(self.record.pointer("callees", i64)[index])
+
     def output(self, index: Index, shape: Pointer, rank: Index) -> Pointer:
         """Make an output, and return its data."""
         data = new_output(self.record, as_value(index), shape, as_value(rank))

@@ -16,11 +16,11 @@ from onnx_ferry.ops.compiler.values import Value, variable
 from onnx_ferry.ops.kernels.abi import MAX_RANK
 from onnx_ferry.ops.kernels.host import Call, entry_point
 from onnx_ferry.ops.kernels.rearrange import (
+    AXIS,
     Group,
     Layout,
     are_channels,
     fits_lanes,
-    new_axes,
     rearrange,
     set_axis,
 )
@@ -65,7 +65,7 @@ def _coalesce(
 ) -> tuple[Record, Value, Value]:
     """The target's axes innermost first, without those of size 1 and with neighbours in both
     tensors joined; their number; and the size of what is contiguous in both."""
-    axes, count = new_axes(MAX_RANK), variable(0)
+    axes, count = Record.on_stack(AXIS, MAX_RANK), variable(0)
     unit, target_stride = variable(element_size), variable(element_size)
     set_axis(axes, 0, 0, 0)
     for index in loop(rank):
@@ -88,7 +88,7 @@ def _group(
     axes: Record, rank: Value, unit: Value, with_columns: Value
 ) -> tuple[Group, Group, Group]:
     """Columns, rows and outer axes. The shorter of the first two takes its next axis, if free."""
-    column_axes, count = new_axes(MAX_RANK), variable(rank)
+    column_axes, count = Record.on_stack(AXIS, MAX_RANK), variable(rank)
     column_rank, columns, row_rank, rows = map(variable, (0, 1, 0, 1))
     across, down = Group(column_axes, column_rank, columns), Group(axes, row_rank, rows)
     with while_():

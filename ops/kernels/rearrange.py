@@ -12,8 +12,8 @@ from enum import IntEnum, auto
 from onnx_ferry.ops.compiler.control import cases, loop, otherwise, return_, when, while_
 from onnx_ferry.ops.compiler.functions import subroutine
 from onnx_ferry.ops.compiler.intrinsics import ceil_div, clamp, lanewise, maximum, minimum
-from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, Record, fence, stack
-from onnx_ferry.ops.compiler.types import f64, i64, u8
+from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, Record, fence
+from onnx_ferry.ops.compiler.types import f64, i64
 from onnx_ferry.ops.compiler.values import Index, Value, as_value, select, variable
 from onnx_ferry.ops.kernels import blocks
 from onnx_ferry.ops.kernels.abi import words
@@ -21,7 +21,7 @@ from onnx_ferry.ops.kernels.copying import STREAMING_BYTES
 from onnx_ferry.ops.kernels.host import TASK_BYTES, Call
 from onnx_ferry.ops.kernels.shuffles import LANE_BYTES, VECTOR_BYTES, max_ways
 
-_AXIS = words("size", "source_stride", "target_stride")
+AXIS = words("size", "source_stride", "target_stride")
 
 _BLOCK_BYTES = 1 << 16
 _UNIT_BLOCK_BYTES = 1 << 14
@@ -63,10 +63,6 @@ class Layout:
     outer: Group
     column_targets: Pointer | None = None
     """A table of each column's offset in the target, where no stride describes that."""
-
-
-def new_axes(count: int) -> Record:
-    return Record(stack(u8, count * _AXIS.itemsize), _AXIS)
 
 
 def set_axis(axis: Record, size: Index, source_stride: Index, target_stride: Index) -> None:

@@ -82,7 +82,7 @@ def main(call: Call) -> None:
     with when(region["joined_rows"] != 0):
         _join_rows(call, minimum(region["joined_rows"], rows), groups, tensors, rows, tail)
     length, scalars = groups.sizes[0], (results + call.output_count).start
-    callee = Pointer.at(call.record.pointer("callees", i64)[0])
+    callee = call.callee()
     width, height, across, down = variable(length), variable(rows), variable(1), variable(1)
     with when(total > region["task_size"]):
         width.set(minimum(length, region["task_width"]))
@@ -109,7 +109,7 @@ def main(call: Call) -> None:
     part_width, first_result = select(is_long, _PART_WIDTH, width), call.input_count
 
     for task in call.parallel(across * down):
-        block = Record(stack(u8, BLOCK.itemsize), BLOCK)
+        block = Record.on_stack(BLOCK)
         top, left = variable(0), variable(0)
         with when(task != 0):
             top.set(task // across * height)
@@ -127,7 +127,7 @@ def main(call: Call) -> None:
                         part = run // inseparable * kept, kept.get(), column, columns
                         _carry(tensors, first_result, groups, *part)
     with when(tail != 0):
-        block = Record(stack(u8, BLOCK.itemsize), BLOCK)
+        block = Record.on_stack(BLOCK)
         block["scalars"], block["length"] = scalars, tail
         _run_blocks(callee, block, groups, tensors, rows, rows + 1, as_value(0))
 

@@ -7,7 +7,7 @@ body reads. Outputs: the last states, and then each turn's other results, stacke
 from onnx_ferry.ops.compiler.control import loop, otherwise, return_, when
 from onnx_ferry.ops.compiler.functions import c_function, call_void
 from onnx_ferry.ops.compiler.memory import Pointer, Record, clear, memcpy, stack
-from onnx_ferry.ops.compiler.types import i64, u8
+from onnx_ferry.ops.compiler.types import i64
 from onnx_ferry.ops.compiler.values import Value, select
 from onnx_ferry.ops.kernels.abi import CALL, TENSOR, words
 from onnx_ferry.ops.kernels.copying import copy
@@ -34,7 +34,7 @@ def main(call: Call) -> None:
             call.require_shape(call.input(index), shape)
             memcpy(Pointer.at(targets[index]), call.input(index).data, (outputs + index)["bytes"])
 
-    inner, state = (Record(stack(u8, x.itemsize), x) for x in (CALL, _STATE))
+    inner, state = map(Record.on_stack, (CALL, _STATE))
     state["results"], state["memory"], state["parameters"] = results.start, memory, call.parameters
     clear(inner.start, CALL.itemsize)
     inner["inputs"] = inputs

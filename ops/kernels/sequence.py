@@ -29,7 +29,7 @@ def main(call: Call) -> None:
     )
     slots, kernels = Record(tensors, TENSOR), callees.view(i64)
     memcpy(slots.start, call.record.pointer("inputs"), call.input_count * TENSOR.itemsize)
-    state, inner = (Record(stack(u8, x.itemsize), x) for x in (_STATE, CALL))
+    state, inner = map(Record.on_stack, (_STATE, CALL))
     state["outer"], state["slots"] = call.record.start, slots.start
     state["most_axes"], state["shapes"] = header["most_axes"], shapes
     state["memory"], state["buffers"] = call.scratch(u8, header["bytes"]), buffers
@@ -62,7 +62,7 @@ def main(call: Call) -> None:
             _view(inner, state)
         with otherwise():
             for index in loop(step["kernels"]):
-                kernels[index] = call.record.pointer("callees", i64)[indices[index]]
+                kernels[index] = call.callee(indices[index]).word
             call_void(Pointer.at(kernels[0]), inner.start)
         with when(inner["failed"] != 0):
             with when(call.record["failed"] == 0):

@@ -1,12 +1,12 @@
 """Unstack. Variant: the element size. Parameters: the axis."""
 
 from onnx_ferry.ops.compiler.control import loop, return_, when
-from onnx_ferry.ops.compiler.memory import Pointer, stack
+from onnx_ferry.ops.compiler.memory import Pointer, Record, stack
 from onnx_ferry.ops.compiler.types import i64
 from onnx_ferry.ops.compiler.values import select
 from onnx_ferry.ops.kernels.abi import MAX_RANK
 from onnx_ferry.ops.kernels.host import Call, entry_point
-from onnx_ferry.ops.kernels.rearrange import Group, Layout, new_axes, rearrange, set_axis
+from onnx_ferry.ops.kernels.rearrange import AXIS, Group, Layout, rearrange, set_axis
 
 
 @entry_point
@@ -30,7 +30,7 @@ def main(call: Call, element_size: int) -> None:
     # [rows, count, unit] is transposed to [count, rows, unit], each column an output of its own.
     rows = select(count == 1, 1, x.size(0, axis))
     unit = element_size * x.size() // (rows * count)
-    axes = new_axes(2)
+    axes = Record.on_stack(AXIS, 2)
     set_axis(axes, count, unit, 0)
     set_axis(axes + 1, rows, count * unit, unit)
     groups = Group(axes, 1, count), Group(axes + 1, 1, rows), Group(axes, 0, 1)

@@ -24,10 +24,7 @@ from onnx_ferry.ops.kernels.layers.windows import image_axes
 @entry_point
 def main(call: Call, layer: Patching) -> None:
     x, panels, blocks, places = map(call.input, range(4))
-    settings, callee = (
-        Record(call.parameters, CONVOLUTION),
-        Pointer.at(call.record.pointer("callees", i64)[0]),
-    )
+    settings, callee = Record(call.parameters, CONVOLUTION), call.callee()
     batch, down, across = image_axes(call, settings)
     (spread_y, spread_x), shape = layer.spread, stack(i64, MAX_RANK)
     new_height, new_width = down.windows * spread_y, across.windows * spread_x

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Final
 
 from onnx_ferry.ops.compiler.control import loop
-from onnx_ferry.ops.compiler.memory import Pointer, Record, stack
-from onnx_ferry.ops.compiler.types import i32, i64, u8
+from onnx_ferry.ops.compiler.memory import Pointer, Record
+from onnx_ferry.ops.compiler.types import i32, i64
 from onnx_ferry.ops.compiler.values import Value, concatenate, constant, select, shuffle
 from onnx_ferry.ops.kernels.abi import TENSOR, words
 from onnx_ferry.ops.kernels.evaluation import evaluate, in_memory, scalar
@@ -28,7 +28,7 @@ def make_output(call: Call, settings: Record, inputs: int, shape: Pointer, rank:
             sizes = operand.shape[axis], shape[axis]
             message = "input {} has a size of {} where the layer, stated to be alike, gives {}"
             call.require(sizes[0] == sizes[1], message, inputs + index, *sizes)
-    output = Record(stack(u8, OUTPUT.itemsize), OUTPUT)
+    output = Record.on_stack(OUTPUT)
     output["data"], output["channels"] = call.output(0, shape, rank), channels
     output["operands"] = (Record(call.record.pointer("inputs"), TENSOR) + inputs).start
     output["scalars"] = (settings + 1).start

@@ -5,7 +5,7 @@ from typing import Final
 from onnx_ferry.ops.compiler.control import loop
 from onnx_ferry.ops.compiler.functions import call_void
 from onnx_ferry.ops.compiler.memory import Pointer, Record, stack
-from onnx_ferry.ops.compiler.types import i64, u8
+from onnx_ferry.ops.compiler.types import i64
 from onnx_ferry.ops.compiler.values import Index, Value, as_value, constant
 from onnx_ferry.ops.kernels.abi import words
 from onnx_ferry.ops.kernels.layers.variants import MOST_PATCH_PIXELS, MOST_ROWS
@@ -30,7 +30,7 @@ class Job:
     def __init__(
         self, callee: Pointer, output: Record, runs: Pointer, count: Index, units: Value
     ) -> None:
-        self._callee, self._record = callee, Record(stack(u8, JOB.itemsize), JOB)
+        self._callee, self._record = callee, Record.on_stack(JOB)
         self._lists = {
             name: stack(i64, MOST_PATCH_PIXELS + 2 * MOST_ROWS) for name in ("sources", "targets")
         }

@@ -37,7 +37,7 @@ def main(call: Call, a_type: Type, b_type: Type, factor: Type, tile: Tile) -> No
     shape[rank - 2], shape[rank - 1] = height, columns
     output = make_output(call, settings, 2, shape, rank)
 
-    callee, job_rows = Pointer.at(call.record.pointer("callees", i64)[0]), settings["job_rows"]
+    callee, job_rows = call.callee(), settings["job_rows"]
     bands, units = ceil_div(height, job_rows), ceil_div(terms * factor.size, UNIT_BYTES)
     runs = stack(i64)
     runs[0] = 0
