@@ -49,6 +49,7 @@ def serialize(model: ir.Model) -> list[bytes | memoryview]:
                 head = _header(field, len(head) + len(raw)) + head
             pieces += head, raw
             del model.graph.initializers[value.name or ""]
+            value.const_value = None
     return [to_proto(model).SerializeToString(), *pieces]
 
 

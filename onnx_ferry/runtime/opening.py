@@ -1,5 +1,6 @@
 """Handing a model to onnxruntime, with as few copies of its weights as can be."""
 
+import gc
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -94,6 +95,7 @@ def open_bound(
             file.writelines(pieces)
             file.flush()
             pieces.clear()
+            gc.collect()  # A graph is full of cycles, and its weights would add to the peak.
             return arguments.open(f"/proc/self/fd/{file.fileno()}", session)
     with _data_folder(arguments.options, folder, is_borrowed):
         return arguments.open(b"".join(pieces), session)
