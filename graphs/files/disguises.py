@@ -23,6 +23,9 @@ def from_proto(proto: onnx.ModelProto) -> ir.Model:
             name = item.map_type.SerializeToString().hex()
             item.opaque_type.domain, item.opaque_type.name = _DISGUISE, name
     for graph in all_graphs(proto):
+        inputs = {value.name: value for value in graph.input}
+        for value in (x for x in graph.output if x.name in inputs):
+            value.type.CopyFrom(inputs[value.name].type)  # onnx_ir keeps the output's for both.
         for sparse in graph.sparse_initializer:
             if onnx.TensorProto.EXTERNAL in (
                 sparse.values.data_location,

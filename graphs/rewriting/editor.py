@@ -165,6 +165,7 @@ class Editor(FoldingBuilder):
         self._anchor: ir.Node | None = None
         self._added: list[ir.Node] = []
         self._replaced: list[ir.Value] = []
+        self._places: dict[ir.Value, int] = {}
         self._has_names = False
 
     def node(self, node: ir.Node) -> Node:
@@ -209,12 +210,24 @@ class Editor(FoldingBuilder):
             new.ir.name, new.ir.doc_string = old.ir.name, old.ir.doc_string
             new.ir.metadata_props.update(old.ir.metadata_props)
             old.ir.name = f"{old.ir.name}/replaced"
-        if old.ir.is_graph_output():  # What the model promises its callers stays.
-            new.ir.type, new.ir.shape = old.ir.type, old.ir.shape
         if old.ir.is_graph_output() or not new.is_quantized:
             new.quantization = old.quantization
-        old.ir.replace_all_uses_with(self.use(new), replace_graph_outputs=True)
+        if old.ir.is_graph_output():  # What the model promises its callers stays.
+            new.ir.type, new.ir.shape = old.ir.type, old.ir.shape
+            self._replace_output(old.ir, new.ir)
+        old.ir.replace_all_uses_with(self.use(new))
         self._replaced.append(old.ir)
+
+    def _replace_output(self, old: ir.Value, new: ir.Value) -> None:
+        """onnx_ir would search all the outputs each time."""
+        assert old.graph is not None
+        outputs = old.graph.outputs
+        while old.is_graph_output():
+            index = self._places.pop(old, len(outputs))
+            if index < len(outputs) and outputs[index] is old:
+                outputs[index], self._places[new] = new, index
+            else:
+                self._places |= {value: index for index, value in enumerate(outputs)}
 
     def remove_unread(self, nodes: Iterable[ir.Node]) -> None:
         """Remove those of `nodes` that nothing reads, and all that only they read."""

@@ -43,8 +43,11 @@ class Scope:
         return [self.editor.node(x) for x in value.ir.consumers() if x.graph is self.graph]
 
     def sole_reader(self, value: Value) -> Node | None:
-        first = self.readers(value)[:1]
-        return first[0] if first and not self.is_needed_beyond(value, first) else None
+        uses = value.ir.uses()
+        if not uses or uses[0].node.graph is not self.graph:
+            return None
+        first = self.editor.node(uses[0].node)
+        return None if self.is_needed_beyond(value, {first}) else first
 
     def is_needed_beyond(self, value: Value, nodes: Container[Node]) -> bool:
         readers = (self.editor.node(use.node) for use in value.ir.uses())

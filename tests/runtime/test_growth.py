@@ -23,9 +23,10 @@ STEPS = {
 }
 
 
-def calls_to_open(step, count):
+def calls_to_open(step, count, first_output):
     nodes = " ".join(step.format(x=f"v{n}", y=f"v{n + 1}") for n in range(count))
-    model = parsed(f"(float[8] v0, bool flag) => (float[8] v{count}) {{ {nodes} }}", w=floats(8, 8))
+    outputs = ", ".join(f"float[8] v{n}" for n in range(first_output, count + 1))
+    model = parsed(f"(float[8] v0, bool flag) => ({outputs}) {{ {nodes} }}", w=floats(8, 8))
     our_session(model)  # Compiles the kernels.
     model.graph.node[0].name = "another model"
     with cProfile.Profile() as profile:
@@ -35,7 +36,12 @@ def calls_to_open(step, count):
 
 @pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
 def test_four_times_the_nodes_take_four_times_the_calls(step):
-    assert calls_to_open(step, 120) < 4.5 * calls_to_open(step, 30)
+    assert calls_to_open(step, 120, 120) < 4.5 * calls_to_open(step, 30, 30)
+
+
+def test_likewise_if_every_tensor_is_an_output():
+    step = STEPS["residuals"]
+    assert calls_to_open(step, 400, 1) < 4.5 * calls_to_open(step, 100, 1)
 
 
 CONV = "c = Conv<pads = [1, 1, 1, 1]>(x, w)"

@@ -312,3 +312,10 @@ def test_a_function_of_another_opset():
     graph = """(float[2, 3, 4] x) => (y) { y = local.f(x) }
         <domain: "local", opset_import: ["": 13]> f (a) => (b) { b = Relu(a) }"""
     assert_agrees(with_ballast(parsed(graph, domains=["local"])), {"x": floats(2, 3, 4)})
+
+
+def test_an_input_that_is_also_an_output_keeps_its_own_type():
+    graph = """(float[N] x, int64 n) => (float[5] x, y) { y = Loop(n, "", x) <body = turn
+        (int64 i, bool go, float[N] state) => (go, next) { t = Neg(state) next = Mul(t, x) }> }"""
+    model, feeds = with_ballast(parsed(graph)), {"x": floats(7), "n": np.array(2)}
+    assert_close(*(results(x, feeds) for x in (ferry.session(model), plain_session(model))))
