@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -233,15 +233,16 @@ class Editor(FoldingBuilder):
         """Remove those of `nodes` that nothing reads, and all that only they read."""
         pending = [*nodes, *filter(None, (value.producer() for value in self._replaced))]
         self._replaced.clear()
+        unread: defaultdict[ir.Graph, set[ir.Node]] = defaultdict(set)
         while pending:
             node = pending.pop()
-            if node.graph is None or any(map(_is_read, node.outputs)):
+            if node.graph is None or node in unread[node.graph] or any(map(_is_read, node.outputs)):
                 continue
             inner = [x for body in bodies_of(node) for x in body.all_nodes()]
             inputs = [x for reader in (node, *inner) for x in reader.inputs if x is not None]
-            for reader in inner:
+            for reader in (node, *inner):
                 reader.resize_inputs(0)
-            node.graph.remove(node, safe=True)
+            unread[node.graph].add(node)
             self._nodes.pop(node, None)
             for value in inputs:
                 if producer := value.producer():
@@ -250,6 +251,9 @@ class Editor(FoldingBuilder):
                     assert value.graph is not None
                     del value.graph.initializers[value.name or ""]
                     self._values.pop(value, None)  # Frees the weights.
+        for graph, removed in unread.items():  # At once, since each removal lists the outputs.
+            if removed:
+                graph.remove(removed)
 
     def place(self, node: ir.Node) -> None:
         if self._anchor is None or self._anchor.graph is not self.open_graphs[-1]:

@@ -21,7 +21,7 @@ def shape_of(value: ir.Value | None) -> Shape | None:
         return None
     return tuple(
         (dim if dim >= 0 else None) if isinstance(dim, int) else dim.value or None
-        for dim in value.shape
+        for dim in value.shape.dims
     )
 
 
@@ -42,7 +42,7 @@ def tensor_type_of(value: ir.Value) -> TensorType:
 
 
 def stored_type(tensor: ir.TensorProtocol) -> TensorType:
-    return TensorType(as_dtype(int(tensor.dtype)), tuple(tensor.shape.numpy()))
+    return TensorType(as_dtype(int(tensor.dtype)), tensor.shape.dims)  # type: ignore[arg-type]
 
 
 def rank_of(value: ir.Value | None) -> int | None:

@@ -120,10 +120,10 @@ def show_shape(shape: Sequence[Dim] | None) -> str:
 
 def static(shape: Sequence[Dim] | None) -> tuple[int, ...] | None:
     """`shape`, if every dimension of it is a number."""
-    if shape is None:
-        return None
-    sizes = tuple(dim for dim in shape if isinstance(dim, int))
-    return sizes if len(sizes) == len(shape) else None
+    for dim in shape or ():
+        if not isinstance(dim, int):
+            return None
+    return None if shape is None else tuple(shape)  # type: ignore[arg-type]
 
 
 def normalize_axis(axis: int, rank: int) -> int:

@@ -54,6 +54,7 @@ _KEEP_BLOCKS: Final = frozenset(
     """.split()
 )
 _JOIN_CONVOLUTION: Final = frozenset("Add Clip HardSigmoid LeakyRelu Mul Relu Sigmoid Tanh".split())
+_TO_FIRST: Final = channels_first(3), channels_first(4)
 _QUANTIZERS: Final = ("DynamicQuantizeLinear", "QuantizeLinear")
 _DEQUANTIZERS: Final = ("ConvInteger", "DequantizeLinear", "MatMulInteger")
 
@@ -158,7 +159,7 @@ def _saving(scope: Scope, selections: Sequence[Selection]) -> float:
     images = {x.node: x.inputs for x in selections}
     inside: dict[Value, None] = {}
     for node in scope.nodes():
-        if node not in images and (followed := _followed_images(scope, node, inside)):
+        if node not in images and (followed := _followed_images(node, inside)):
             images[node] = followed
             saving += 0 if node.op_type in _STAY_BLOCKED else _NODE + _passes(node.output, 3)
         if node.op_type == "NanMaxPool" and node in images:  # Its body has five nodes.
@@ -174,11 +175,10 @@ def _saving(scope: Scope, selections: Sequence[Selection]) -> float:
     )
 
 
-def _followed_images(scope: Scope, node: Node, inside: Collection[Value]) -> list[Value]:
+def _followed_images(node: Node, inside: Collection[Value]) -> list[Value]:
     def is_last(x: Value) -> bool:
-        before = scope.producer(x)
-        perm = before and permutation_of(before.ir)
-        return x in inside or (perm in (channels_first(3), channels_first(4)))
+        before = x.ir.producer()
+        return x in inside or (before is not None and permutation_of(before) in _TO_FIRST)
 
     if not any(map(is_last, node.operands)) or not (how := commutation(node.ir)) or how.added:
         return []
