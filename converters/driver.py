@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 
@@ -14,7 +15,7 @@ from onnx_ferry.converters.limits import MAX_NAME_LENGTH, LimitedBuilder
 from onnx_ferry.converters.notes import Notes, as_metadata, quantization_notes
 from onnx_ferry.converters.options import ConversionOptions
 from onnx_ferry.converters.ports import Ports
-from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.rules import Context, Rule, RuleTable
 from onnx_ferry.converters.source import (
     SourceGraph,
     SourceModel,
@@ -44,8 +45,8 @@ class Dialect:
     read: Callable[[bytes, Path], SourceModel]
     """Takes the file's contents and its path."""
     rules: RuleTable
-    check_results: Callable[[Context, Sequence[Value]], None] | None = None
-    """Holds a node's results against what the file declares, where that can be trusted."""
+    apply: Callable[[Rule, Context, Sequence[Any]], Sequence[Value]] = Rule.__call__
+    """Runs a rule on a node's inputs, with whatever the dialect does around every rule."""
     adapt_output: Callable[[Value, SourceTensor], Value] | None = None
     """Gives one of the model's outputs the form that the file declares for it."""
     port_notes: Callable[[SourceGraph], Mapping[TensorKey, Mapping[str, str]]] = lambda graph: {}
@@ -164,11 +165,9 @@ def _lower_nodes(
             builder.count_tensors(len(node.outputs))  # Even a rule that makes none takes time.
             context = Context(builder, node, graph, lower_body)
             inputs = [None if key is None else lookup(key) for key in node.inputs]
-            results = dialect.rules[node.op](context, inputs)
+            results = dialect.apply(dialect.rules[node.op], context, inputs)
             if len(results) < len(node.outputs):
                 raise FerryError(f"gives {len(results)} outputs, but lists {len(node.outputs)}")
-            if dialect.check_results:
-                dialect.check_results(context, results)
         for key, value in zip(node.outputs, results, strict=False):
             if value.is_tensor:
                 builder.suggest_name(value, _name(graph, key))

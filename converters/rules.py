@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 from onnx_ferry.converters.source import SourceGraph, SourceNode, SourceTensor
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.building.standard import StandardOps
-from onnx_ferry.graphs.types.tensor_type import Array
+from onnx_ferry.graphs.types.quantization import Quantization
+from onnx_ferry.graphs.types.tensor_type import Array, DType
 from onnx_ferry.graphs.value import Value
 
 Lowering: TypeAlias = Callable[..., "Value | Sequence[Value]"]
@@ -20,7 +22,7 @@ _LoweringT = TypeVar("_LoweringT", bound=Lowering)
 
 @dataclass(frozen=True)
 class Context:
-    """A rule's first argument: the node that it lowers, and the graph that it adds to."""
+    """The node that a rule lowers, and the graph that it adds to."""
 
     builder: Builder
     node: SourceNode
@@ -42,6 +44,22 @@ class Context:
             raise FerryError(f"needs output {index}, but has {len(self.node.outputs)} outputs")
         return self.graph.tensors[self.node.outputs[index]]
 
+    def output_dtype(self, index: int = 0) -> DType:
+        dtype = self.declared_output(index).dtype
+        assert dtype is not None  # A tensor that can't be read is an obstacle.
+        return dtype
+
+    def is_quantized(self, index: int = 0) -> bool:
+        """Whether an input is an activation or weight with a scale. Wider integers are plain."""
+        quantization = self.declared_input(index).quantization
+        return quantization is not None and quantization.dtype.itemsize <= 2
+
+    def input_quantization(self, index: int = 0) -> Quantization:
+        return self.declared_input(index).required_quantization
+
+    def output_quantization(self, index: int = 0) -> Quantization:
+        return self.declared_output(index).required_quantization
+
 
 def constant_of(value: Value, role: str) -> Array:
     """The contents of an input that ONNX needs before the model runs."""
@@ -51,7 +69,7 @@ def constant_of(value: Value, role: str) -> Array:
 
 
 class Rule:
-    """A function `(context, *inputs, **attributes)`, whose signature is the operator's.
+    """A function `([context,] *inputs, **attributes)`, whose signature is the operator's.
 
     Positional parameters are the inputs, optional where they have a default. Keyword-only
     parameters are the attributes that the rule reads.
@@ -59,7 +77,9 @@ class Rule:
 
     def __init__(self, lowering: Lowering) -> None:
         self.lowering = lowering
-        parameters = list(inspect.signature(lowering).parameters.values())[1:]
+        declared = inspect.signature(lowering).parameters
+        self._takes_context = "context" in declared
+        parameters = list(declared.values())[self._takes_context :]
         self._inputs = [p for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
         self._attributes = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
         self._variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
@@ -71,7 +91,8 @@ class Rule:
             names = [p.name if p.default is p.empty else f"[{p.name}]" for p in self._inputs]
             expected = ", ".join(names + ["..."] * self._variadic)
             raise FerryError(f"takes the inputs ({expected}), got {len(inputs)}")
-        results = self.lowering(context, *inputs, **self._arguments(context.node.attributes))
+        operands = [context, *inputs] if self._takes_context else inputs
+        results = self.lowering(*operands, **self._arguments(context.node.attributes))
         return [results] if isinstance(results, Value) else results
 
     def _arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -81,30 +102,30 @@ class Rule:
         return {p.name: given[p.name] for p in self._attributes if p.name in given}
 
 
-class RuleTable(Mapping[str, Rule]):
+class RuleTable(dict[str, Rule]):
     """Rules by source operator. Each file of rules fills one; a dialect joins its files'."""
 
-    def __init__(self, *parts: RuleTable) -> None:
-        self._rules: dict[str, Rule] = {}
+    def __init__(self, *parts: Mapping[str, Lowering]) -> None:
         for part in parts:
-            for op, rule in part.items():
-                self.add(op)(rule.lowering)
+            self.add_all(part)
+
+    @classmethod
+    def of_files(cls, package: str, names: str) -> Self:
+        """The `RULES` of these modules of a package."""
+        return cls(*(importlib.import_module(f"{package}.{name}").RULES for name in names.split()))
 
     def add(self, *ops: str) -> Callable[[_LoweringT], _LoweringT]:
         """Decorate the rule for `ops`."""
 
         def register(lowering: _LoweringT) -> _LoweringT:
-            assert self._rules.keys().isdisjoint(ops), f"two rules for one of {ops}"
-            self._rules.update(dict.fromkeys(ops, Rule(lowering)))
+            assert self.keys().isdisjoint(ops), f"two rules for one of {ops}"
+            rule = lowering if isinstance(lowering, Rule) else Rule(lowering)
+            self.update(dict.fromkeys(ops, rule))
             return lowering
 
         return register
 
-    def __getitem__(self, op: str) -> Rule:
-        return self._rules[op]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._rules)
-
-    def __len__(self) -> int:
-        return len(self._rules)
+    def add_all(self, lowerings: Mapping[str, Lowering]) -> None:
+        """A key may name several operators, with spaces between them."""
+        for ops, lowering in lowerings.items():
+            self.add(*ops.split())(lowering)

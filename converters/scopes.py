@@ -63,7 +63,7 @@ def _close(
 
 
 def _pass_explicitly(node: SourceNode) -> SourceNode:
-    bodies = _bodies(node)
+    bodies = node.bodies
     if not bodies:
         return node
     if "cond_graph" in bodies and _written(bodies["cond_graph"]):
@@ -94,12 +94,8 @@ def _free(graph: SourceGraph) -> list[TensorKey]:
     for node in graph.nodes:
         own.update(node.outputs)
         used += [key for key in node.inputs if key is not None]
-        used += [key for body in _bodies(node).values() for key in _free(body)]
+        used += [key for body in node.bodies.values() for key in _free(body)]
     return [key for key in used if key not in own]
-
-
-def _bodies(node: SourceNode) -> dict[str, SourceGraph]:
-    return {role: body for role, body in node.attributes.items() if isinstance(body, SourceGraph)}
 
 
 def _variable(graph: SourceGraph, key: TensorKey) -> str | None:

@@ -1,10 +1,11 @@
 """A source model as every reader delivers it, whatever its file format."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array, DType, Shape
 
@@ -30,6 +31,12 @@ class SourceTensor:
     """With a number for each free size too, if the file has those."""
     quantization: Quantization | None = None
 
+    @property
+    def required_quantization(self) -> Quantization:
+        if self.quantization is None:
+            raise FerryError(f"the tensor {self.name!r} must be quantized")
+        return self.quantization
+
 
 @dataclass(frozen=True)
 class SourceNode:
@@ -40,6 +47,13 @@ class SourceNode:
     outputs: Sequence[TensorKey]
     attributes: Mapping[str, Any] = field(default_factory=dict)
     """Plain values, and a `SourceGraph` for each body of a control-flow operator."""
+
+    @property
+    def bodies(self) -> dict[str, "SourceGraph"]:
+        return {role: x for role, x in self.attributes.items() if isinstance(x, SourceGraph)}
+
+    def with_attributes(self, **changed: Any) -> "SourceNode":
+        return replace(self, attributes={**self.attributes, **changed})
 
     def __str__(self) -> str:
         return f"node {self.name!r} ({self.op})"
@@ -69,9 +83,8 @@ class SourceGraph:
         """The nodes of this graph and of every body inside it."""
         for node in self.nodes:
             yield node
-            for value in node.attributes.values():
-                if isinstance(value, SourceGraph):
-                    yield from value.all_nodes()
+            for body in node.bodies.values():
+                yield from body.all_nodes()
 
 
 @dataclass(frozen=True)

@@ -16,17 +16,13 @@ def promote(*operands: Value) -> list[Value]:
     return [x.astype(dtype) for x in operands]
 
 
-def unary(function: str | Callable[[Value], Value]) -> Lowering:
-    """The rule that applies a function, or the standard operator of that name."""
-
-    def rule(context: Context, x: Value) -> Value:
-        return context.op[function](x) if isinstance(function, str) else function(x)
-
-    return rule
+def unary(op_type: str) -> Lowering:
+    """The rule that applies a standard operator."""
+    return lambda context, x: context.op[op_type](x)
 
 
 def binary(function: str | Callable[[Value, Value], Value]) -> Lowering:
-    """Like `unary`, for two operands, which are promoted to one type."""
+    """The rule that applies a function or a standard operator to operands of one promoted type."""
 
     def rule(context: Context, a: Value, b: Value) -> Value:
         a, b = promote(a, b)
@@ -51,6 +47,10 @@ def true_coordinates(condition: Value) -> Value:
 def extremum(op_type: str, a: Value, b: Value) -> Value:
     """Max or Min, which is NaN where either operand is."""
     return a.builder.op[op_type](a, b, nan="propagate" if a.dtype in FLOATS else None)
+
+
+def rsqrt(x: Value) -> Value:
+    return x.builder.op.Reciprocal(x.builder.op.Sqrt(x))
 
 
 def square(x: Value) -> Value:

@@ -2,7 +2,7 @@
 
 import functools
 
-from onnx_ferry.converters.common.elementwise import binary, promote, square, unary
+from onnx_ferry.converters.common.elementwise import binary, promote, rsqrt, square, unary
 from onnx_ferry.converters.common.operands import integer
 from onnx_ferry.converters.common.shaping import expand_dims
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
@@ -14,25 +14,23 @@ def _add_all(context: Context, first: Value, *others: Value) -> Value:
 
 
 def _rounding(op_type: str) -> Lowering:
-    return unary(lambda x: x.builder.op[op_type](x) if x.dtype.kind == "f" else x)
+    return lambda x: x.builder.op[op_type](x) if x.dtype.kind == "f" else x
 
 
-RULES = RuleTable()
-
-for _op, _rule in {
+_SHORT_RULES: dict[str, Lowering] = {
     **{op: unary(op) for op in ("Abs", "Cos", "Erf", "Log", "Neg", "Reciprocal", "Sin", "Sqrt")},
     **{op: binary(op) for op in ("Equal", "Greater", "Less")},
     **{op: _rounding(op) for op in ("Ceil", "Floor", "Round")},
     "AddN": _add_all,
-    "ExpandDims": lambda context, x, axis: expand_dims(x, integer(axis, "axis")),
+    "ExpandDims": lambda x, axis: expand_dims(x, integer(axis, "axis")),
     "GreaterEqual": binary("GreaterOrEqual"),
     "LessEqual": binary("LessOrEqual"),
     "LogicalAnd": binary(lambda a, b: a.astype(bool) & b.astype(bool)),
-    "LogicalNot": unary(lambda x: ~x.astype(bool)),
+    "LogicalNot": lambda x: ~x.astype(bool),
     "LogicalOr": binary(lambda a, b: a.astype(bool) | b.astype(bool)),
     "NotEqual": binary(lambda a, b: ~a.builder.op.Equal(a, b)),
-    "Rsqrt": unary(lambda x: x.builder.op.Reciprocal(x.builder.op.Sqrt(x))),
-    "Square": unary(square),
+    "Rsqrt": rsqrt,
+    "Square": square,
     "SquaredDifference": binary(lambda a, b: square(a - b)),
-}.items():
-    RULES.add(_op)(_rule)
+}
+RULES = RuleTable(_SHORT_RULES)

@@ -88,7 +88,7 @@ def clip(
 
 
 @RULES.add("PReLUFusion")
-def prelu(context: Context, x: Value, slope: Value) -> Value:
+def prelu(x: Value, slope: Value) -> Value:
     """The channels are the last axis, whatever the shape of `slope`."""
     slopes = per_channel(slope)
     channels = x.shape[normalize_axis(-1, x.ndim)]

@@ -5,7 +5,7 @@ import math
 from onnx_ferry.converters.common import tensorflow_ops
 from onnx_ferry.converters.common.elementwise import binary, promote
 from onnx_ferry.converters.nnacl.activations import fused
-from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.arithmetic import floor_div, floor_mod
 from onnx_ferry.graphs.value import Value
@@ -66,8 +66,8 @@ def _floor_mod(a: Value, b: Value) -> Value:
     return a - _floor_div(a, b) * b if a.dtype.kind == "f" else floor_mod(a, b)
 
 
-for _op, _rule in {
-    **{op: rule.lowering for op, rule in tensorflow_ops.RULES.items() if op not in RULES},
+_SHORT_RULES: dict[str, Lowering] = {
+    **{op: rule for op, rule in tensorflow_ops.RULES.items() if op not in RULES},
     "BiasAdd": binary("Add"),
     # The runtime never reads the activation of DivFusion, nor that of SubFusion.
     "DivFusion": binary("Div"),
@@ -78,5 +78,5 @@ for _op, _rule in {
     "Mod": binary(lambda a, b: a.builder.op.Mod(a, b, fmod=1)),
     "RealDiv": binary("Div"),
     "SubFusion": binary("Sub"),
-}.items():
-    RULES.add(_op)(_rule)
+}
+RULES.add_all(_SHORT_RULES)

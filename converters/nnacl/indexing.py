@@ -7,26 +7,21 @@ import numpy as np
 from onnx_ferry.converters.common import creation, elementwise, slicing
 from onnx_ferry.converters.common.operands import Int, entries, integer, integers, size_of, sizes_of
 from onnx_ferry.converters.nnacl import functions
-from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 
-RULES = RuleTable()
-
-
-@RULES.add("Unique")
-def unique(context: Context, x: Value) -> Sequence[Value]:
-    return functions.unique(x)
-
-
-@RULES.add("Gather")
-def gather(context: Context, x: Value, indices: Value, axis: Value) -> Value:
-    return functions.gather(x, indices, integer(axis, "axis"))
+_SHORT_RULES: dict[str, Lowering] = {
+    "Gather": lambda x, indices, axis: functions.gather(x, indices, integer(axis, "axis")),
+    "GatherNd": slicing.gather_nd,
+    "Unique": functions.unique,
+}
+RULES = RuleTable(_SHORT_RULES)
 
 
 @RULES.add("Transpose")
-def transpose(context: Context, x: Value, perm: Value) -> Value:
+def transpose(x: Value, perm: Value) -> Value:
     axes = integers(perm, "perm")
     if len(axes) == 4 and x.ndim < 4:  # A change of layout, placed before the rank was known.
         return functions.transpose(x, [0, 2, 1]) if x.ndim == 3 else x
@@ -36,11 +31,6 @@ def transpose(context: Context, x: Value, perm: Value) -> Value:
 @RULES.add("Unstack")
 def unstack(context: Context, x: Value, *, axis: int) -> Sequence[Value]:
     return functions.unstack(x, axis, count=len(context.node.outputs))
-
-
-@RULES.add("GatherNd")
-def gather_nd(context: Context, x: Value, indices: Value) -> Value:
-    return slicing.gather_nd(x, indices)
 
 
 @RULES.add("Split")
@@ -55,14 +45,12 @@ def split(
 
 
 @RULES.add("SliceFusion")
-def slice_fusion(
-    context: Context, x: Value, begin: Value, size: Value, *, axes: list[int]
-) -> Value:
+def slice_fusion(x: Value, begin: Value, size: Value, *, axes: list[int]) -> Value:
     return slicing.slice_by_size(x, begin, size, axes or None)
 
 
 @RULES.add("Crop")
-def crop(context: Context, x: Value, like: Value, *, axis: int, offsets: list[int]) -> Value:
+def crop(x: Value, like: Value, *, axis: int, offsets: list[int]) -> Value:
     """Unlike in Caffe, a single offset moves only `axis`."""
     if axis < 0 and any(offsets):
         raise FerryError("the runtime misplaces the offsets of an axis counted from the end")
@@ -72,7 +60,6 @@ def crop(context: Context, x: Value, like: Value, *, axis: int, offsets: list[in
 
 @RULES.add("StridedSlice")
 def strided_slice(
-    context: Context,
     x: Value,
     begin: Value,
     end: Value,
@@ -104,7 +91,7 @@ def strided_slice(
 
 
 @RULES.add("Select")
-def select(context: Context, condition: Value, *choices: Value) -> Sequence[Value]:
+def select(condition: Value, *choices: Value) -> Sequence[Value]:
     count = len(choices) // 2
     if not count or len(choices) % 2:
         raise FerryError(f"needs two inputs for each output, got {len(choices)}")
@@ -115,9 +102,7 @@ def select(context: Context, condition: Value, *choices: Value) -> Sequence[Valu
 
 
 @RULES.add("Where")
-def where(
-    context: Context, condition: Value, a: Value | None = None, b: Value | None = None
-) -> Value:
+def where(condition: Value, a: Value | None = None, b: Value | None = None) -> Value:
     if a is None:
         return elementwise.true_coordinates(condition).astype(np.int32)
     if b is None:

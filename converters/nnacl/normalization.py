@@ -19,22 +19,13 @@ RULES = RuleTable()
 
 
 @RULES.add("BatchNorm")
-def batch_norm(
-    context: Context, x: Value, mean: Value, variance: Value, *, epsilon: float
-) -> Value:
+def batch_norm(x: Value, mean: Value, variance: Value, *, epsilon: float) -> Value:
     return dense.batch_norm(x, None, None, per_channel(mean), per_channel(variance), epsilon)
 
 
 @RULES.add("FusedBatchNorm")
 def fused_batch_norm(
-    context: Context,
-    x: Value,
-    scale: Value,
-    offset: Value,
-    mean: Value,
-    variance: Value,
-    *,
-    epsilon: float,
+    x: Value, scale: Value, offset: Value, mean: Value, variance: Value, *, epsilon: float
 ) -> Value:
     scale, offset, mean, variance = map(per_channel, (scale, offset, mean, variance))
     return dense.batch_norm(x, scale, offset, mean, variance, epsilon)
@@ -91,21 +82,13 @@ def layer_norm(
 
 
 @RULES.add("L2NormalizeFusion")
-def l2_normalize(
-    context: Context, x: Value, *, axes: list[int], epsilon: float, activation_type: str
-) -> Value:
+def l2_normalize(x: Value, *, axes: list[int], epsilon: float, activation_type: str) -> Value:
     return fused(dense.unit_length(x, axes or None, max(epsilon, 1e-6)), activation_type)
 
 
 @RULES.add("ScaleFusion")
 def scale_fusion(
-    context: Context,
-    x: Value,
-    scale: Value,
-    offset: Value | None = None,
-    *,
-    axis: int,
-    activation_type: str,
+    x: Value, scale: Value, offset: Value | None = None, *, axis: int, activation_type: str
 ) -> Value:
     y = x * lined_up(scale, x, scale, axis)
     return fused(y if offset is None else y + lined_up(offset, x, scale, axis), activation_type)

@@ -14,12 +14,19 @@ from onnx_ferry.converters.common.operands import (
 )
 from onnx_ferry.converters.common.shaping import PadMode
 from onnx_ferry.converters.nnacl.tensor import element_type
-from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 
-RULES = RuleTable()
+_SHORT_RULES: dict[str, Lowering] = {
+    "Fill": lambda value, shape: creation.fill(shape, value),
+    "Flatten": lambda x, *, axis: x.builder.op.Flatten(x, axis=normalize_axis(axis, x.ndim)),
+    "Shape": lambda x: x.builder.op.Shape(x).astype(np.int32),
+    "SpaceToDepth": lambda x, *, block_size: shaping.space_to_depth(x, block_size),
+    "Stack": lambda *parts, axis: shaping.stack(parts, axis),
+}
+RULES = RuleTable(_SHORT_RULES)
 
 
 @RULES.add("Reshape")
@@ -34,13 +41,8 @@ def reshape(context: Context, x: Value, shape: Value) -> Value:
     return x.reshape(sizes)
 
 
-@RULES.add("Flatten")
-def flatten(context: Context, x: Value, *, axis: int) -> Value:
-    return context.op.Flatten(x, axis=normalize_axis(axis, x.ndim))
-
-
 @RULES.add("Squeeze")
-def squeeze(context: Context, x: Value, given: Value | None = None, *, axes: list[int]) -> Value:
+def squeeze(x: Value, given: Value | None = None, *, axes: list[int]) -> Value:
     axes = axes if given is None else integers(given, "axes")
     axes = [normalize_axis(axis, x.ndim) for axis in axes]
     # The runtime walks the axes once, so it never reaches those behind a step backwards.
@@ -54,17 +56,12 @@ def unsqueeze(context: Context, x: Value, *, axes: list[int]) -> Value:
 
 
 @RULES.add("Concat")
-def concat(context: Context, *parts: Value, axis: int) -> Value:
+def concat(*parts: Value, axis: int) -> Value:
     return shaping.concat([x for x in parts if x.type.shape != (0,)] or parts, axis)
 
 
-@RULES.add("Stack")
-def stack(context: Context, *parts: Value, axis: int) -> Value:
-    return shaping.stack(parts, axis)
-
-
 @RULES.add("TileFusion")
-def tile(context: Context, x: Value, multiples: Value, *, axes: list[int]) -> Value:
+def tile(x: Value, multiples: Value, *, axes: list[int]) -> Value:
     given = entries(multiples, "multiples", len(axes) or None)
     counts: list[Int] = [1] * x.ndim
     for axis, count in zip(axes or range(len(given)), given, strict=True):
@@ -85,7 +82,6 @@ def broadcast_to(
 
 @RULES.add("PadFusion")
 def pad(
-    context: Context,
     x: Value,
     paddings: Value,
     value: Value | None = None,
@@ -104,21 +100,6 @@ def depth_to_space(context: Context, x: Value, *, block_size: int, mode: str) ->
         blocks = x.reshape([*image, depth, block_size**2])
         x = context.op.Transpose(blocks, perm=[0, 1, 2, 4, 3]).reshape(context.op.Shape(x))
     return shaping.depth_to_space(x, block_size)
-
-
-@RULES.add("SpaceToDepth")
-def space_to_depth(context: Context, x: Value, *, block_size: int) -> Value:
-    return shaping.space_to_depth(x, block_size)
-
-
-@RULES.add("Shape")
-def shape_of(context: Context, x: Value) -> Value:
-    return context.op.Shape(x).astype(np.int32)
-
-
-@RULES.add("Fill")
-def fill(context: Context, value: Value, shape: Value) -> Value:
-    return creation.fill(shape, value)
 
 
 @RULES.add("ConstantOfShape")

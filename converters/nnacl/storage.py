@@ -4,16 +4,14 @@ A float16 tensor is widened, as the runtime does on x86. A node on quantized int
 not take becomes DequantizeLinear, the float operator and QuantizeLinear.
 """
 
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from onnx_ferry.converters.nnacl.constants import channel_axis, checked_channel_axis, dequantized
 from onnx_ferry.converters.nnacl.tensor import Encoding, Tensor, declared, quantization_of
-from onnx_ferry.converters.rules import Context, Lowering, RuleTable
+from onnx_ferry.converters.rules import Context, Rule, RuleTable
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import Array, DType
@@ -25,12 +23,13 @@ _INT8, _UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
 _WITH_BIAS = {"Conv2DFusion", "Conv2dTransposeFusion", "FullConnection", "MatMulFusion"}
 
 
-def on_real_numbers(rules: RuleTable) -> RuleTable:
-    """`rules`, with their inputs and results converted from and to the stored types."""
-    table = RuleTable()
-    for op, rule in rules.items():
-        table.add(op)(_converting(rule.lowering))
-    return table
+def on_real_numbers(rule: Rule, context: Context, inputs: Sequence[Value]) -> Sequence[Value]:
+    """Apply `rule`, with its inputs and results converted from and to the stored types."""
+    if context.node.op in RULES:
+        return rule(context, inputs)
+    results = rule(context, [_real(context, position, x) for position, x in enumerate(inputs)])
+    listed = results[: len(context.node.outputs)]
+    return [_stored(context, position, y) for position, y in enumerate(listed)]
 
 
 def as_declared(y: Value, tensor: SourceTensor) -> Value:
@@ -46,17 +45,6 @@ def quant_dtype_cast(context: Context, x: Value, *, axis: int) -> Value:
         return shifted.astype(_INT8) if target.dtype == _INT8 else shifted
     real = x.astype(np.float32) if x.dtype.kind == "f" else _dequantize(x, source, axis)
     return _quantize(real, target) if target.dtype in (_INT8, _UINT8) else real
-
-
-def _converting(lowering: Lowering) -> Lowering:
-    @functools.wraps(lowering)
-    def rule(context: Context, *inputs: Value, **attributes: Any) -> Sequence[Value]:
-        reals = [_real(context, position, x) for position, x in enumerate(inputs)]
-        results = lowering(context, *reals, **attributes)
-        listed = ([results] if isinstance(results, Value) else results)[: len(context.node.outputs)]
-        return [_stored(context, position, y) for position, y in enumerate(listed)]
-
-    return rule
 
 
 def _real(context: Context, position: int, x: Value) -> Value:

@@ -7,15 +7,8 @@ import numpy as np
 
 from onnx_ferry.converters.common import activations
 from onnx_ferry.converters.common.creation import scalar
-from onnx_ferry.converters.common.elementwise import (
-    atan2,
-    binary,
-    extremum,
-    promote,
-    select,
-    unary,
-)
-from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.common.elementwise import atan2, binary, extremum, promote, select, unary
+from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, cast
 from onnx_ferry.graphs.building.arithmetic import floor_div, floor_mod
 from onnx_ferry.graphs.value import Value
@@ -72,35 +65,33 @@ _STANDARD = (
     "Acos Acosh Asin Asinh Atan Atanh Cosh Elu LogSoftmax Selu Sinh Softmax Softplus Tan Tanh"
 )
 
-RULES = RuleTable()
-
-for _ops, _rule in {
+_SHORT_RULES: dict[str, Lowering] = {
     **{op: unary(op) for op in _STANDARD.split()},
     "Add AddV2": binary("Add"),
     "Atan2": binary(atan2),
     "BitwiseAnd": binary("BitwiseAnd"),
     "Div RealDiv": binary(_div),
     "DivNoNan": binary(lambda a, b: a.builder.op.Where(_is_zero(b), 0, _div(a, b))),
-    "Exp": unary(lambda x: x.builder.op.Exp(x.astype(FLOAT32))),
-    "Expm1": unary(_near_identity(lambda x: x.builder.op.Exp(x) - 1)),
+    "Exp": lambda x: x.builder.op.Exp(x.astype(FLOAT32)),
+    "Expm1": _near_identity(lambda x: x.builder.op.Exp(x) - 1),
     "FloorDiv": binary(_floor_div),
     "FloorMod Mod": binary(_floor_mod),
-    "IsFinite": unary(lambda x: x.builder.op.Abs(x.astype(FLOAT32)) < np.inf),
-    "IsInf": unary(lambda x: x.builder.op.IsInf(x.astype(FLOAT32))),
-    "IsNan": unary(lambda x: x.builder.op.IsNaN(x.astype(FLOAT32))),
-    "Log1p": unary(_near_identity(lambda x: x.builder.op.Log(x + 1))),
+    "IsFinite": lambda x: x.builder.op.Abs(x.astype(FLOAT32)) < np.inf,
+    "IsInf": lambda x: x.builder.op.IsInf(x.astype(FLOAT32)),
+    "IsNan": lambda x: x.builder.op.IsNaN(x.astype(FLOAT32)),
+    "Log1p": _near_identity(lambda x: x.builder.op.Log(x + 1)),
     "Maximum": binary(partial(extremum, "Max")),
     "Minimum": binary(partial(extremum, "Min")),
     "Mul": binary("Mul"),
     "Pow": binary(_pow),
     "Prelu": binary(lambda x, slope: activations.prelu(x.astype(FLOAT32), slope)),
-    "Relu": unary(activations.relu),
-    "Relu6": unary(activations.relu6),
-    "Sigmoid": unary(activations.sigmoid),
-    "Sign": unary(_sign),
+    "Relu": activations.relu,
+    "Relu6": activations.relu6,
+    "Sigmoid": activations.sigmoid,
+    "Sign": _sign,
     "Sub": binary("Sub"),
-}.items():
-    RULES.add(*_ops.split())(_rule)
+}
+RULES = RuleTable(_SHORT_RULES)
 
 
 @RULES.add("LeakyRelu")
@@ -114,6 +105,6 @@ def clip(context: Context, x: Value, lowest: Value, highest: Value) -> Value:
 
 
 @RULES.add("Select", "SelectV2")
-def choose(context: Context, condition: Value, a: Value, b: Value) -> Value:
+def choose(condition: Value, a: Value, b: Value) -> Value:
     """TensorFlow.js broadcasts for both, where TensorFlow's Select takes a vector for the rows."""
     return select(condition, *promote(a, b))

@@ -9,7 +9,7 @@ from onnx_ferry.converters.common import fourier, shaping
 from onnx_ferry.converters.common.creation import full_like
 from onnx_ferry.converters.common.operands import size_of
 from onnx_ferry.converters.compounds import Compound
-from onnx_ferry.converters.rules import Context, Lowering, Rule, RuleTable, constant_of
+from onnx_ferry.converters.rules import Context, Rule, RuleTable, constant_of
 from onnx_ferry.converters.tfjs.element_types import COMPLEX64, FLOAT32
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import axes_size
@@ -40,10 +40,10 @@ def _parts(x: Value) -> fourier.Parts:
     return x.astype(FLOAT32), full_like(x.astype(FLOAT32), 0)
 
 
-RULES.add("Complex")(lambda context, a, b: Complex(a.builder, _parts(a)[0], _parts(b)[0]))
-RULES.add("ComplexAbs")(lambda context, z: fourier.magnitude(*_parts(z)))
-RULES.add("Imag")(lambda context, z: _parts(z)[1])
-RULES.add("Real")(lambda context, z: _parts(z)[0])
+RULES.add("Complex")(lambda a, b: Complex(a.builder, _parts(a)[0], _parts(b)[0]))
+RULES.add("ComplexAbs")(lambda z: fourier.magnitude(*_parts(z)))
+RULES.add("Imag")(lambda z: _parts(z)[1])
+RULES.add("Real")(lambda z: _parts(z)[0])
 
 
 @RULES.add("FFT", "IFFT")
@@ -59,7 +59,7 @@ def real_transform(context: Context, x: Value, length: Value | None = None) -> V
 
 
 @RULES.add("IRFFT")
-def inverse_real_transform(context: Context, z: Value, length: Value | None = None) -> Value:
+def inverse_real_transform(z: Value, length: Value | None = None) -> Value:
     """TensorFlow.js gives a matrix, unless there are three axes."""
     real, imaginary = _parts(z)
     whole = (
@@ -82,34 +82,25 @@ def _signal(x: Value) -> Value:
     return x
 
 
-def admitting_complex(rules: RuleTable) -> RuleTable:
-    """`rules`, of which those that can also take or make complex tensors."""
-    extended = RuleTable()
-    for op, rule in rules.items():
-        admits = op in _PART_BY_PART or op in ("Abs", "Cast", "Const", "Mul", "Shape", "Size")
-        extended.add(op)(_extended(op, rule) if admits else rule.lowering)
-    return extended
-
-
-def _extended(op: str, rule: Rule) -> Lowering:
-    def lower(context: Context, *inputs: Value) -> Value | Sequence[Value]:
-        builder = context.builder
-        if op == "Const" and inputs[0].dtype == COMPLEX64:
-            data = constant_of(inputs[0], "a weight")
-            return Complex(builder, builder.constant(data.real), builder.constant(data.imag))
-        if op == "Cast" and inputs and context.node.attributes.get("result_type") == COMPLEX64:
-            return Complex(builder, *_parts(inputs[0]))
-        if not any(isinstance(x, Complex) for x in inputs):
-            return rule(context, inputs)
-        if op == "Abs":
-            return fourier.magnitude(*_parts(inputs[0]))
-        if op == "Mul" and len(inputs) == 2:
-            return Complex(builder, *fourier.product(*map(_parts, inputs)))
-        if op not in _PART_BY_PART:  # The real part has the answer.
-            return rule(context, [_parts(x)[0] for x in inputs])
-        numbers = [_parts(x) for x in inputs[_PART_BY_PART[op]]]
-        others = inputs[len(numbers) :]
-        results = (rule(context, [*(z[part] for z in numbers), *others]) for part in (0, 1))
-        return [Complex(builder, *parts) for parts in zip(*results, strict=True)]
-
-    return lower
+def admitting_complex(rule: Rule, context: Context, inputs: Sequence[Value]) -> Sequence[Value]:
+    """Apply `rule`, also to take or make complex tensors if its operator can."""
+    builder, op = context.builder, context.node.op
+    if op == "Const" and inputs[0].dtype == COMPLEX64:
+        data = constant_of(inputs[0], "a weight")
+        return [Complex(builder, builder.constant(data.real), builder.constant(data.imag))]
+    if op == "Cast" and inputs and context.node.attributes.get("result_type") == COMPLEX64:
+        return [Complex(builder, *_parts(inputs[0]))]
+    if not any(isinstance(x, Complex) for x in inputs):
+        return rule(context, inputs)
+    if op == "Abs":
+        return [fourier.magnitude(*_parts(inputs[0]))]
+    if op == "Mul" and len(inputs) == 2:
+        return [Complex(builder, *fourier.product(*map(_parts, inputs)))]
+    if op in ("Cast", "Shape", "Size"):  # The real part has the answer.
+        return rule(context, [_parts(x)[0] for x in inputs])
+    if op not in _PART_BY_PART:
+        return rule(context, inputs)
+    numbers = [_parts(x) for x in inputs[_PART_BY_PART[op]]]
+    others = inputs[len(numbers) :]
+    results = (rule(context, [*(z[part] for z in numbers), *others]) for part in (0, 1))
+    return [Complex(builder, *parts) for parts in zip(*results, strict=True)]

@@ -19,11 +19,11 @@ _WRITTEN_INPUT: Final = {"TensorListSetItem": (0, 3), "TensorArrayWriteV3": (3, 
 
 RULES.add("If", "StatelessIf")(control.choose)
 # What is left of a branch that is always taken.
-RULES.add("Switch")(lambda context, x, predicate: [x, x])
+RULES.add("Switch")(lambda x, predicate: [x, x])
 
 
 @RULES.add("Merge")
-def merge(context: Context, x: Value, *others: Value) -> Value:
+def merge(x: Value, *others: Value) -> Value:
     if others:
         raise FerryError("no one predicate tells which of its inputs is computed")
     return x

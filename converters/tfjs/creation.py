@@ -3,7 +3,6 @@
 import numpy as np
 
 from onnx_ferry.converters.common import creation
-from onnx_ferry.converters.common.elementwise import unary
 from onnx_ferry.converters.common.operands import entries, required
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, as_declared, cast, working_type
@@ -15,27 +14,27 @@ RULES = RuleTable()
 
 # TensorFlow.js runs fake quantization as the identity too.
 _PASSING = "EnsureShape FakeQuantWithMinMaxVars Identity PlaceholderWithDefault Print Snapshot"
-RULES.add(*_PASSING.split(), "StopGradient")(lambda context, x, *ignored: x)
-RULES.add("IdentityN")(lambda context, *tensors: tensors)
-RULES.add("OnesLike")(unary(lambda x: creation.full_like(x, 1)))
-RULES.add("ZerosLike")(unary(lambda x: creation.full_like(x, 0)))
-RULES.add("Rank")(unary(lambda x: x.builder.constant(np.int32(x.ndim))))
+RULES.add(*_PASSING.split(), "StopGradient")(lambda x, *ignored: x)
+RULES.add("IdentityN")(lambda *tensors: tensors)
+RULES.add("OnesLike")(lambda x: creation.full_like(x, 1))
+RULES.add("ZerosLike")(lambda x: creation.full_like(x, 0))
+RULES.add("Rank")(lambda x: x.builder.constant(np.int32(x.ndim)))
 
 
 @RULES.add("Placeholder")
-def placeholder(context: Context, x: Value) -> Value:
+def placeholder(x: Value) -> Value:
     if x.dtype.kind == "c":
         raise FerryError("an input can't be complex: onnxruntime has no such tensors")
     return cast(x, x.dtype)
 
 
 @RULES.add("Const")
-def const(context: Context, weight: Value, *, result_type: DType | None = None) -> Value:
+def const(weight: Value, *, result_type: DType | None = None) -> Value:
     return as_declared(weight, result_type)
 
 
 @RULES.add("Cast")
-def cast_to(context: Context, x: Value, *, result_type: DType) -> Value:
+def cast_to(x: Value, *, result_type: DType) -> Value:
     if (x.dtype == STRING) != (result_type == STRING):
         raise FerryError("can't cast between strings and numbers")
     return cast(x, result_type)
@@ -52,14 +51,14 @@ def size(context: Context, x: Value, *, result_type: DType = INT32) -> Value:
 
 
 @RULES.add("Fill")
-def fill(context: Context, shape: Value, value: Value, *, element_type: DType = FLOAT32) -> Value:
+def fill(shape: Value, value: Value, *, element_type: DType = FLOAT32) -> Value:
     return creation.fill(shape, cast(value, element_type))
 
 
 @RULES.add("Ones", "Zeros")
 def constant_fill(context: Context, shape: Value, *, element_type: DType = FLOAT32) -> Value:
     number = context.builder.constant(np.int32(context.node.op == "Ones"))
-    return fill(context, shape, number, element_type=element_type)
+    return fill(shape, number, element_type=element_type)
 
 
 @RULES.add("BroadcastArgs")
@@ -72,7 +71,7 @@ def broadcast_shape(context: Context, first: Value, second: Value) -> Value:
 
 
 @RULES.add("LinSpace")
-def spaced(context: Context, start: Value, stop: Value, count: Value) -> Value:
+def spaced(start: Value, stop: Value, count: Value) -> Value:
     start, stop, count = (creation.scalar(x).astype(np.float64) for x in (start, stop, count))
     step = (stop - start) / (count - 1)
     return creation.stepped(start.astype(FLOAT32), step.astype(FLOAT32), count.astype(np.int64))
@@ -96,7 +95,6 @@ def arange(
 
 @RULES.add("OneHot")
 def one_hot(
-    context: Context,
     indices: Value,
     depth: Value,
     on: Value,

@@ -69,7 +69,6 @@ def convolution(
 
 @RULES.add("Conv2DBackpropInput")
 def transposed_convolution(
-    context: Context,
     shape: Value,
     weights: Value,
     x: Value,
@@ -115,7 +114,6 @@ def pool(
 
 @RULES.add("MatMul", "_FusedMatMul")
 def matmul(
-    context: Context,
     a: Value,
     b: Value,
     *extras: Value,
@@ -125,14 +123,12 @@ def matmul(
     leakyrelu_alpha: float = 0.2,
 ) -> Value:
     bias, activate = fused(extras, fused_ops, leakyrelu_alpha)
-    y = batch_matmul(context, a, b, adj_x=transpose_a, adj_y=transpose_b)
+    y = batch_matmul(a, b, adj_x=transpose_a, adj_y=transpose_b)
     return activate(y if bias is None else y + bias)
 
 
 @RULES.add("BatchMatMul", "BatchMatMulV2")
-def batch_matmul(
-    context: Context, a: Value, b: Value, *, adj_x: bool = False, adj_y: bool = False
-) -> Value:
+def batch_matmul(a: Value, b: Value, *, adj_x: bool = False, adj_y: bool = False) -> Value:
     a, b = promote(a, b)
     return dense.matmul(a, b, adj_x, adj_y)
 
@@ -146,7 +142,6 @@ def bias_add(context: Context, x: Value, bias: Value, *, data_format: str = "nhw
 
 @RULES.add("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 def batch_norm(
-    context: Context,
     x: Value,
     scale: Value,
     offset: Value,
@@ -165,13 +160,7 @@ def batch_norm(
 
 @RULES.add("LRN")
 def local_response_norm(
-    context: Context,
-    x: Value,
-    *,
-    depth_radius: int = 5,
-    bias: float = 1,
-    alpha: float = 1,
-    beta: float = 0.5,
+    x: Value, *, depth_radius: int = 5, bias: float = 1, alpha: float = 1, beta: float = 0.5
 ) -> Value:
     return dense.local_response_norm(x, radius=depth_radius, bias=bias, alpha=alpha, beta=beta)
 

@@ -10,14 +10,7 @@ import numpy as np
 
 from onnx_ferry.converters.common import scattering, shaping
 from onnx_ferry.converters.common.creation import scalar
-from onnx_ferry.converters.common.operands import (
-    Int,
-    dim_of,
-    known,
-    required,
-    size_of,
-    sizes_of,
-)
+from onnx_ferry.converters.common.operands import Int, dim_of, known, required, size_of, sizes_of
 from onnx_ferry.converters.compounds import Compound
 from onnx_ferry.converters.limits import MAX_RANK, check_shape
 from onnx_ferry.converters.rules import Context, RuleTable
@@ -168,12 +161,12 @@ def split(context: Context, x: Value, shape: Value, lengths: Value) -> Value:
 
 
 @RULES.add("TensorListSetItem")
-def set_item(context: Context, target: Value, position: Value, item: Value) -> Value:
+def set_item(target: Value, position: Value, item: Value) -> Value:
     return TensorList.expected(target).with_item(scalar(position), item)
 
 
 @RULES.add("TensorListPushBack")
-def push(context: Context, target: Value, item: Value) -> Value:
+def push(target: Value, item: Value) -> Value:
     return TensorList.expected(target).with_item(TensorList.expected(target).length, item)
 
 
@@ -191,19 +184,19 @@ def resize(context: Context, source: Value, size: Value) -> Value:
 
 
 @RULES.add("TensorListGetItem")
-def get_item(context: Context, source: Value, position: Value, shape: Value | None = None) -> Value:
+def get_item(source: Value, position: Value, shape: Value | None = None) -> Value:
     return TensorList.expected(source).read(scalar(position))
 
 
 @RULES.add("TensorListGather")
-def gather(context: Context, source: Value, positions: Value, shape: Value | None = None) -> Value:
+def gather(source: Value, positions: Value, shape: Value | None = None) -> Value:
     """TensorFlow.js reads no more items than the list has."""
     held = TensorList.expected(source)
     return held.read(flatten(positions)[: held.length])
 
 
 @RULES.add("TensorListStack")
-def stack(context: Context, source: Value, shape: Value, *, num_elements: int = -1) -> Value:
+def stack(source: Value, shape: Value, *, num_elements: int = -1) -> Value:
     items = TensorList.expected(source).items
     if num_elements < 0:
         return items
@@ -214,7 +207,7 @@ def stack(context: Context, source: Value, shape: Value, *, num_elements: int = 
 
 
 @RULES.add("TensorListConcat", "TensorListConcatV2")
-def concat(context: Context, source: Value, *ignored: Value) -> Value:
+def concat(source: Value, *ignored: Value) -> Value:
     items = TensorList.expected(source).items
     if items.ndim == 1:
         return items
@@ -228,7 +221,7 @@ def length(context: Context, source: Value) -> Value:
 
 
 @RULES.add("TensorArrayScatterV3")
-def scatter_into(context: Context, handle: Value, positions: Value, x: Value, flow: Value) -> Value:
+def scatter_into(handle: Value, positions: Value, x: Value, flow: Value) -> Value:
     return TensorList.expected(flow).written(positions, x)
 
 
@@ -239,8 +232,8 @@ def split_into(context: Context, handle: Value, x: Value, lengths: Value, flow: 
     return split(context, x, handle, lengths)
 
 
-RULES.add("TensorArrayConcatV3")(lambda context, handle, flow: concat(context, flow))
-RULES.add("TensorArrayGatherV3")(lambda context, handle, at, flow: gather(context, flow, at))
-RULES.add("TensorArrayReadV3")(lambda context, handle, at, flow: get_item(context, flow, at))
+RULES.add("TensorArrayConcatV3")(lambda handle, flow: concat(flow))
+RULES.add("TensorArrayGatherV3")(lambda handle, at, flow: gather(flow, at))
+RULES.add("TensorArrayReadV3")(lambda handle, at, flow: get_item(flow, at))
 RULES.add("TensorArraySizeV3")(lambda context, handle, flow: length(context, flow))
-RULES.add("TensorArrayWriteV3")(lambda context, handle, at, x, flow: set_item(context, flow, at, x))
+RULES.add("TensorArrayWriteV3")(lambda handle, at, x, flow: set_item(flow, at, x))

@@ -18,7 +18,7 @@ RULES = RuleTable()
 
 
 @RULES.add("Einsum")
-def einsum(context: Context, first: Value, *others: Value, equation: str) -> Value:
+def einsum(first: Value, *others: Value, equation: str) -> Value:
     operands = promote(first, *others)
     terms, result = _letters(equation, operands)
     y, held = operands[0], terms[0]

@@ -36,7 +36,7 @@ def reduction(context: Context, x: Value, axes: Value, *, keep_dims: bool = Fals
 
 
 @RULES.add("EuclideanNorm")
-def norm(context: Context, x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
+def norm(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
     return reduce(x.astype(FLOAT32), "L2", integers(axes, "axes"), keep_dims)
 
 
@@ -72,6 +72,6 @@ def running_product(
 
 
 @RULES.add("TopKV2")
-def largest(context: Context, x: Value, k: Value) -> tuple[Value, Value]:
+def largest(x: Value, k: Value) -> tuple[Value, Value]:
     """Always sorted, which is one of the orders that `sorted=false` allows."""
     return top_k(x, entries(k, "k", 1)[0])

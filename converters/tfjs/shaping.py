@@ -6,38 +6,35 @@ from onnx_ferry.converters.common import shaping
 from onnx_ferry.converters.common.elementwise import promote
 from onnx_ferry.converters.common.nhwc import channels_first, channels_last
 from onnx_ferry.converters.common.operands import integer, sizes_of
-from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.rules import Lowering, RuleTable
 from onnx_ferry.converters.tfjs.element_types import INT64, cast
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import STRING
 from onnx_ferry.graphs.value import Value
 
-RULES = RuleTable()
-
-RULES.add("BroadcastTo")(lambda context, x, shape: context.op.Expand(x, shape.astype(INT64)))
-RULES.add("Reshape")(lambda context, x, shape: x.reshape(shape))
-RULES.add("SpaceToBatchND")(lambda context, x, block, pads: shaping.space_to_batch(x, block, pads))
-RULES.add("BatchToSpaceND")(lambda context, x, block, crop: shaping.batch_to_space(x, block, crop))
-RULES.add("Tile")(lambda context, x, multiples: shaping.tile(x, multiples))
-
-
-@RULES.add("Squeeze")
-def squeeze(context: Context, x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
-    return shaping.squeeze(x, squeeze_dims)
+_SHORT_RULES: dict[str, Lowering] = {
+    "BatchToSpaceND": shaping.batch_to_space,
+    "BroadcastTo": lambda context, x, shape: context.op.Expand(x, shape.astype(INT64)),
+    "Reshape": lambda x, shape: x.reshape(shape),
+    "SpaceToBatchND": lambda x, block, pads: shaping.space_to_batch(x, block, pads),
+    "Squeeze": lambda x, *, squeeze_dims=(): shaping.squeeze(x, squeeze_dims),
+    "Tile": shaping.tile,
+}
+RULES = RuleTable(_SHORT_RULES)
 
 
 @RULES.add("ConcatV2")
-def concat(context: Context, first: Value, second: Value, *others: Value) -> Value:
+def concat(first: Value, second: Value, *others: Value) -> Value:
     """The last input is the axis."""
     inputs = [first, second, *others]
     return shaping.concat(_like_the_first(inputs[:-1]), integer(inputs[-1], "axis"))
 
 
-RULES.add("Concat")(lambda context, axis, first, *others: concat(context, first, *others, axis))
+RULES.add("Concat")(lambda axis, first, *others: concat(first, *others, axis))
 
 
 @RULES.add("Pack")
-def pack(context: Context, first: Value, *others: Value, axis: int = 0) -> Value:
+def pack(first: Value, *others: Value, axis: int = 0) -> Value:
     # TensorFlow.js lets the parts differ in axes of size 1.
     parts = [x if x.ndim == first.ndim else x.reshape(sizes_of(first)) for x in (first, *others)]
     return shaping.stack(_like_the_first(parts), axis)
@@ -45,12 +42,7 @@ def pack(context: Context, first: Value, *others: Value, axis: int = 0) -> Value
 
 @RULES.add("Pad", "PadV2")
 def pad(
-    context: Context,
-    x: Value,
-    paddings: Value,
-    value: Value | None = None,
-    *,
-    constant_value: float = 0,
+    x: Value, paddings: Value, value: Value | None = None, *, constant_value: float = 0
 ) -> Value:
     if x.dtype == STRING:
         raise FerryError("can't pad strings")
@@ -58,16 +50,14 @@ def pad(
 
 
 @RULES.add("MirrorPad")
-def mirror_pad(context: Context, x: Value, paddings: Value, *, mode: str) -> Value:
+def mirror_pad(x: Value, paddings: Value, *, mode: str) -> Value:
     if mode not in ("reflect", "symmetric"):
         raise FerryError(f"mode must be REFLECT or SYMMETRIC, got {mode!r}")
     return shaping.pad(x, paddings, "reflect" if mode == "reflect" else "symmetric")
 
 
 @RULES.add("DepthToSpace")
-def depth_to_space(
-    context: Context, x: Value, *, block_size: int, data_format: str = "nhwc"
-) -> Value:
+def depth_to_space(x: Value, *, block_size: int, data_format: str = "nhwc") -> Value:
     if data_format == "nchw":
         return channels_first(shaping.depth_to_space(channels_last(x), block_size))
     if data_format != "nhwc":

@@ -28,22 +28,22 @@ def _check_ranks(rank: int, *tensors: Value) -> None:
 
 
 @RULES.add("ScatterNd")
-def scatter(context: Context, indices: Value, updates: Value, shape: Value) -> Value:
+def scatter(indices: Value, updates: Value, shape: Value) -> Value:
     return scattering.sum_at(_coordinates(indices), updates, shape)
 
 
 @RULES.add("TensorScatterUpdate")
-def update(context: Context, x: Value, indices: Value, updates: Value) -> Value:
+def update(x: Value, indices: Value, updates: Value) -> Value:
     return scattering.overwrite(x, _coordinates(indices), as_declared(updates, x.dtype))
 
 
 @RULES.add("SparseToDense")
-def to_dense(context: Context, indices: Value, shape: Value, values: Value, fill: Value) -> Value:
+def to_dense(indices: Value, shape: Value, values: Value, fill: Value) -> Value:
     return scattering.sparse_to_dense(indices, shape, values, cast(fill, values.dtype))
 
 
 @RULES.add("SegmentSum", "UnsortedSegmentSum")
-def sum_segments(context: Context, x: Value, ids: Value, count: Value | None = None) -> Value:
+def sum_segments(x: Value, ids: Value, count: Value | None = None) -> Value:
     return scattering.reduce_segments("add", x, ids, count)
 
 

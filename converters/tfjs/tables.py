@@ -80,7 +80,7 @@ def table(context: Context, keys: Value | None = None, values: Value | None = No
 
 
 @RULES.add("LookupTableFind", "LookupTableFindV2")
-def find(context: Context, source: Value, wanted: Value, default: Value) -> Value:
+def find(source: Value, wanted: Value, default: Value) -> Value:
     """TensorFlow.js gives a vector, whatever the shape of the keys."""
     keys, values = Table.expected(source).parts
     wanted, default = as_declared(flatten(wanted), keys.dtype), as_declared(default, values.dtype)

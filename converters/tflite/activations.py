@@ -7,21 +7,14 @@ from functools import partial
 import numpy as np
 
 from onnx_ferry.converters.common import activations, gemmlowp
-from onnx_ferry.converters.common.elementwise import square, unary
+from onnx_ferry.converters.common.elementwise import rsqrt, square, unary
 from onnx_ferry.converters.common.integer_arithmetic import centred
 from onnx_ferry.converters.common.lookups import Function, from_c_library, hard_swish, tabulated
 from onnx_ferry.converters.common.quantization import requantize
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tflite import lookups
 from onnx_ferry.converters.tflite.lookups import sampled
-from onnx_ferry.converters.tflite.operands import (
-    activated,
-    activation_bounds,
-    clamped,
-    input_quantization,
-    is_quantized,
-    output_quantization,
-)
+from onnx_ferry.converters.tflite.operands import activated, activation_bounds, clamped
 from onnx_ferry.graphs.decompositions.formulas import GELU_CUBIC
 from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
@@ -36,8 +29,8 @@ _erfc, _exp, _expm1, _log, _tanh = map(from_c_library, ("erfcf", "expf", "expm1f
 
 def _either(on_floats: str | Callable[[Value], Value], on_integers: _OnIntegers) -> Lowering:
     def rule(context: Context, x: Value) -> Value:
-        if is_quantized(context):
-            return on_integers(x, input_quantization(context), output_quantization(context))
+        if context.is_quantized():
+            return on_integers(x, context.input_quantization(), context.output_quantization())
         return context.op[on_floats](x) if isinstance(on_floats, str) else on_floats(x)
 
     return rule
@@ -107,7 +100,7 @@ def _rsqrt(x: Value, source: Quantization, target: Quantization) -> Value:
     return tabulated(x, entries, target.dtype)
 
 
-for _op, _rule in {
+_SHORT_RULES: dict[str, Lowering] = {
     **{op.upper(): unary(op) for op in ("Ceil", "Cos", "Floor", "Neg", "Round", "Sign", "Sin")},
     **{
         name.upper(): _either(partial(activated, activation=name), partial(_clamp, name))
@@ -120,17 +113,17 @@ for _op, _rule in {
     "LOG": _either("Log", _logarithm),
     "LOGICAL_NOT": unary("Not"),
     "LOGISTIC": _either(activations.sigmoid, _logistic),
-    "RSQRT": _either(lambda x: x.builder.op.Reciprocal(x.builder.op.Sqrt(x)), _rsqrt),
+    "RSQRT": _either(rsqrt, _rsqrt),
     "SQRT": _either("Sqrt", _sqrt),
-    "SQUARE": unary(square),
+    "SQUARE": square,
     "TANH": _either("Tanh", _hyperbolic_tangent),
-}.items():
-    RULES.add(_op)(_rule)
+}
+RULES.add_all(_SHORT_RULES)
 
 
 @RULES.add("GELU")
 def gelu(context: Context, x: Value, *, approximate: bool) -> Value:
-    if not is_quantized(context):
+    if not context.is_quantized():
         return context.op.Gelu(x, approximate="tanh" if approximate else "none")
 
     def function(x: Array) -> Array:
@@ -140,14 +133,14 @@ def gelu(context: Context, x: Value, *, approximate: bool) -> Value:
             return np.asarray(0.5 * x * (1 + _tanh(inner)))
         return np.asarray(0.5 * x * _erfc(x * -math.sqrt(0.5)))
 
-    return sampled(x, function, input_quantization(context), output_quantization(context))
+    return sampled(x, function, context.input_quantization(), context.output_quantization())
 
 
 @RULES.add("LEAKY_RELU")
 def leaky_relu(context: Context, x: Value, *, alpha: float) -> Value:
-    if not is_quantized(context):
+    if not context.is_quantized():
         return context.op.LeakyRelu(x, alpha=alpha)
-    source, target = input_quantization(context), output_quantization(context)
+    source, target = context.input_quantization(), context.output_quantization()
     rising = requantize(x, source.step / target.step, target, zero=source.zero)
     factor = source.step * abs(alpha) / target.step
     if alpha >= 0:
@@ -160,10 +153,10 @@ def leaky_relu(context: Context, x: Value, *, alpha: float) -> Value:
 
 @RULES.add("PRELU")
 def prelu(context: Context, x: Value, slope: Value) -> Value:
-    if not is_quantized(context):
+    if not context.is_quantized():
         return activations.prelu(x, slope)
-    source, slopes = input_quantization(context), input_quantization(context, 1)
-    target = output_quantization(context)
+    source, slopes = context.input_quantization(), context.input_quantization(1)
+    target = context.output_quantization()
     rising = requantize(x, source.step / target.step, target, zero=source.zero)
     product = centred(x, source.zero) * centred(slope, slopes.zero)
     leaking = requantize(product, source.step * slopes.step / target.step, target)

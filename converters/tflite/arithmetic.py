@@ -12,13 +12,7 @@ from onnx_ferry.converters.common.quantization import requantize
 from onnx_ferry.converters.common.shaping import expand_dims
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tflite.lookups import power_of_two
-from onnx_ferry.converters.tflite.operands import (
-    activated,
-    activation_bounds,
-    input_quantization,
-    is_quantized,
-    output_quantization,
-)
+from onnx_ferry.converters.tflite.operands import activated, activation_bounds
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.arithmetic import floor_div, floor_mod
 from onnx_ferry.graphs.building.idioms import flatten
@@ -30,13 +24,9 @@ RULES = RuleTable()
 _INT32 = np.dtype(np.int32)
 
 
-def _raw(function: str | Callable[[Value, Value], Value]) -> Lowering:
+def _raw(op_type: str) -> Lowering:
     """For operators whose kernels don't look at scales."""
-
-    def rule(context: Context, a: Value, b: Value) -> Value:
-        return context.op[function](a, b) if isinstance(function, str) else function(a, b)
-
-    return rule
+    return lambda context, a, b: context.op[op_type](a, b)
 
 
 def _comparison(function: Callable[[Value, Value], Value]) -> Lowering:
@@ -44,8 +34,8 @@ def _comparison(function: Callable[[Value, Value], Value]) -> Lowering:
         if a.dtype != b.dtype:
             raise FerryError(f"needs inputs of one type, got {a.type} and {b.type}")
         raw = a.dtype == np.int16 and context.node.op not in ("EQUAL", "NOT_EQUAL")
-        if is_quantized(context) and not raw:
-            first, second = input_quantization(context), input_quantization(context, 1)
+        if context.is_quantized() and not raw:
+            first, second = context.input_quantization(), context.input_quantization(1)
             a, b = widened(a, first.zero, 8, first.scale), widened(b, second.zero, 8, second.scale)
         return function(a, b)
 
@@ -60,12 +50,12 @@ def _right_shift(a: Value, b: Value) -> Value:
     return floor_div(a.astype(np.int64), divisor).astype(a.dtype)
 
 
-for _op, _rule in {
-    "ATAN2": _raw(elementwise.atan2),
+_SHORT_RULES: dict[str, Lowering] = {
+    "ATAN2": elementwise.atan2,
     "BITWISE_XOR": _raw("BitwiseXor"),
     "EQUAL": _comparison(lambda a, b: a == b),
-    "FLOOR_DIV": _raw(floor_div),
-    "FLOOR_MOD": _raw(floor_mod),
+    "FLOOR_DIV": floor_div,
+    "FLOOR_MOD": floor_mod,
     "GREATER": _comparison(lambda a, b: a > b),
     "GREATER_EQUAL": _comparison(lambda a, b: a >= b),
     "LESS": _comparison(lambda a, b: a < b),
@@ -76,11 +66,11 @@ for _op, _rule in {
     "MINIMUM STABLEHLO_MINIMUM": _raw("Min"),
     "NOT_EQUAL": _comparison(lambda a, b: a != b),
     "POW": _raw("Pow"),
-    "RIGHT_SHIFT": _raw(_right_shift),
+    "RIGHT_SHIFT": _right_shift,
     "STABLEHLO_ADD": _raw("Add"),
     "STABLEHLO_MULTIPLY": _raw("Mul"),
-}.items():
-    RULES.add(*_op.split())(_rule)
+}
+RULES.add_all(_SHORT_RULES)
 
 
 @RULES.add("ADD_N")
@@ -91,11 +81,11 @@ def add_all(context: Context, first: Value, *others: Value) -> Value:
 @RULES.add("ADD", "SUB")
 def add(context: Context, a: Value, b: Value, *, activation: str, powers_of_two: bool) -> Value:
     combine = context.op.Add if context.node.op == "ADD" else context.op.Sub
-    if not is_quantized(context):
+    if not context.is_quantized():
         return activated(combine(a, b), activation)
-    target = output_quantization(context)
+    target = context.output_quantization()
     scales = [
-        x.scale for x in (input_quantization(context), input_quantization(context, 1), target)
+        x.scale for x in (context.input_quantization(), context.input_quantization(1), target)
     ]
     exponents = [x for x in map(power_of_two, scales) if x is not None]
     if a.dtype == np.int16 and powers_of_two and len(exponents) == 3:
@@ -111,11 +101,11 @@ def add(context: Context, a: Value, b: Value, *, activation: str, powers_of_two:
 
 @RULES.add("SQUARED_DIFFERENCE")
 def squared_difference(context: Context, a: Value, b: Value) -> Value:
-    if not is_quantized(context):
+    if not context.is_quantized():
         return elementwise.square(a - b)
     if a.dtype != np.int8:
         raise FerryError(f"the runtime has no quantized kernel for {a.dtype}")
-    target = output_quantization(context)
+    target = context.output_quantization()
     a, b, unit = _on_one_scale(context, a, b, 7)
     return requantize(elementwise.square(a - b), unit * unit / target.step, target)
 
@@ -126,10 +116,10 @@ def multiply(context: Context, a: Value, b: Value, *parts: Value, activation: st
         return list(fourier.product((a, b), (parts[0], parts[1])))
     if parts:
         raise FerryError(f"takes two inputs, got {2 + len(parts)}")
-    if not is_quantized(context):
+    if not context.is_quantized():
         return [activated(a * b, activation)]
-    first, second = input_quantization(context), input_quantization(context, 1)
-    target = output_quantization(context)
+    first, second = context.input_quantization(), context.input_quantization(1)
+    target = context.output_quantization()
     product = centred(a, first.zero) * centred(b, second.zero)
     factor = first.step * second.step / target.step
     if a.dtype != target.dtype:  # From two int16 of the range -1..1, whatever their scales say.
@@ -140,10 +130,10 @@ def multiply(context: Context, a: Value, b: Value, *parts: Value, activation: st
 @RULES.add("DIV")
 def divide(context: Context, a: Value, b: Value, *, activation: str) -> Value:
     """On quantized numbers, the dividend is raised to fill 32 bits and meets a reciprocal."""
-    if not is_quantized(context):
+    if not context.is_quantized():
         return activated(a / b, activation)
-    op, target = context.op, output_quantization(context)
-    first, second = input_quantization(context), input_quantization(context, 1)
+    op, target = context.op, context.output_quantization()
+    first, second = context.input_quantization(), context.input_quantization(1)
     multiplier, last = fixed_point(first.step / (second.step * target.step))
     dividend = centred(a, first.zero) * op.Sign(centred(b, second.zero))
     inverse, inverse_shift = (
@@ -175,5 +165,5 @@ def select(context: Context, condition: Value, a: Value, b: Value) -> Value:
 
 
 def _on_one_scale(context: Context, a: Value, b: Value, bits: int) -> tuple[Value, Value, float]:
-    first, second = input_quantization(context), input_quantization(context, 1)
+    first, second = context.input_quantization(), context.input_quantization(1)
     return on_one_scale(a, b, (first.step, second.step), (first.zero, second.zero), bits)

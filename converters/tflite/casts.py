@@ -9,11 +9,6 @@ from onnx_ferry.converters.common.creation import full_like
 from onnx_ferry.converters.common.quantization import nearest_int32, round_away
 from onnx_ferry.converters.common.shaping import expand_dims
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tflite.operands import (
-    input_quantization,
-    output_dtype,
-    output_quantization,
-)
 from onnx_ferry.converters.tflite.tensors import Tensor
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.quantization import Quantization
@@ -22,13 +17,13 @@ from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
 
-RULES.add("DENSIFY")(lambda context, x: x)  # The reader has done it.
+RULES.add("DENSIFY")(lambda x: x)  # The reader has done it.
 
 
 @RULES.add("CAST")
 def cast(context: Context, x: Value, imaginary: Value | None = None) -> list[Value]:
     """A complex result has two parts."""
-    dtype = output_dtype(context)
+    dtype = context.output_dtype()
     if STRING in (dtype, x.dtype):
         raise FerryError("can't cast strings")
     if len(context.node.outputs) == 1:
@@ -39,12 +34,12 @@ def cast(context: Context, x: Value, imaginary: Value | None = None) -> list[Val
 
 @RULES.add("QUANTIZE")
 def quantize(context: Context, x: Value, *, standard: bool = False) -> Value:
-    target = output_quantization(context)
+    target = context.output_quantization()
     if standard:
         return _saturated(context, _standard("QuantizeLinear", x, target))
     if x.dtype in FLOATS:
         return _saturated(context, quantization.quantize(x.astype(np.float32), target))
-    source = input_quantization(context)
+    source = context.input_quantization()
     return quantization.requantize(x, source.step / target.step, target, zero=source.zero)
 
 
@@ -53,8 +48,8 @@ def dequantize(context: Context, x: Value, *, standard: bool = False) -> Value:
     if x.dtype in FLOATS:
         return x.astype(np.float32)
     if standard and x.dtype != np.int64:
-        return _standard("DequantizeLinear", x, input_quantization(context))
-    return quantization.dequantize(x, input_quantization(context))
+        return _standard("DequantizeLinear", x, context.input_quantization())
+    return quantization.dequantize(x, context.input_quantization())
 
 
 def _saturated(context: Context, x: Value) -> Value:
@@ -100,7 +95,7 @@ def fake_quantize(
 @RULES.add("BITCAST")
 def bitcast(context: Context, x: Value) -> Value:
     """A wider type takes up the last axis, and a narrower one adds it."""
-    op, dtype = context.op, output_dtype(context)
+    op, dtype = context.op, context.output_dtype()
     if x.dtype == dtype:
         return x
     if not all(item.kind in "iu" or item == np.float32 for item in (x.dtype, dtype)):

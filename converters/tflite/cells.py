@@ -11,7 +11,7 @@ from onnx_ferry.converters.common.shaping import concat
 from onnx_ferry.converters.common.slicing import split
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.converters.tflite import hybrid
-from onnx_ferry.converters.tflite.operands import activated, quantization
+from onnx_ferry.converters.tflite.operands import activated
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
@@ -26,7 +26,7 @@ class Given(NamedTuple):
 
     @property
     def quantization(self) -> Quantization:
-        return quantization(self.tensor)
+        return self.tensor.required_quantization
 
     @property
     def real(self) -> Value:

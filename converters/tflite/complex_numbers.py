@@ -32,9 +32,7 @@ def in_parts(graph: SourceGraph) -> SourceGraph:
 
     def split(node: SourceNode) -> Iterator[SourceNode]:
         if parts.keys().isdisjoint([*node.inputs, *node.outputs]):
-            bodies = {k: x for k, x in node.attributes.items() if isinstance(x, SourceGraph)}
-            split_bodies = {role: rewritten(body) for role, body in bodies.items()}
-            yield replace(node, attributes={**node.attributes, **split_bodies})
+            yield node.with_attributes(**{role: rewritten(x) for role, x in node.bodies.items()})
         elif node.op in _PART_BY_PART:
             for index in (0, 1):
                 inputs = [parts[key][index] if key in parts else key for key in node.inputs]

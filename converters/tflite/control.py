@@ -10,11 +10,11 @@ from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
 
-RULES.add("ASSIGN_VARIABLE", "READ_VARIABLE")(lambda context, value: value)
+RULES.add("ASSIGN_VARIABLE", "READ_VARIABLE")(lambda value: value)
 
 
 @RULES.add("CALL_ONCE", "HASHTABLE", "HASHTABLE_IMPORT", "VAR_HANDLE")
-def resolved_by_the_reader(context: Context, *operands: Value) -> Sequence[Value]:
+def resolved_by_the_reader(*operands: Value) -> Sequence[Value]:
     """Of these, only a table's keys and values can be left, if it is filled on every run."""
     return operands
 

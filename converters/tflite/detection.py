@@ -11,7 +11,6 @@ from onnx_ferry.converters.common.quantization import dequantize
 from onnx_ferry.converters.common.shaping import concat, expand_dims, pad
 from onnx_ferry.converters.common.slicing import slice_by_size, split
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tflite.operands import input_quantization, is_quantized
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
 
@@ -64,7 +63,7 @@ def detect(
     """An SSD's boxes, classes and scores, and their number. Zeros fill the rest."""
     op = context.op
     encodings, scores, anchors = (
-        dequantize(x, input_quantization(context, index)) if is_quantized(context, index) else x
+        dequantize(x, context.input_quantization(index)) if context.is_quantized(index) else x
         for index, x in enumerate((encodings, scores, anchors))
     )
     counts = (max_detections, max_classes_per_detection, num_classes, detections_per_class)

@@ -6,68 +6,30 @@ from pathlib import Path
 import numpy as np
 
 from onnx_ferry.converters.driver import Dialect, constant_outputs
-from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.rules import Context, Rule, RuleTable
 from onnx_ferry.converters.source import SourceModel
-from onnx_ferry.converters.tflite import (
-    activations,
-    arithmetic,
-    casts,
-    control,
-    detection,
-    indexing,
-    layers,
-    mediapipe,
-    normalizations,
-    reader,
-    recurrent,
-    reductions,
-    resize,
-    sampling,
-    shaping,
-    spectra,
-    stablehlo,
-)
+from onnx_ferry.converters.tflite import reader
 from onnx_ferry.converters.tflite.qdq import as_qdq
-from onnx_ferry.converters.tflite.run_time_axes import AXES_INPUT, for_any_axes
+from onnx_ferry.converters.tflite.run_time_axes import for_any_axes
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import type_name
 from onnx_ferry.graphs.value import Value
 
-_FAMILIES = (
-    activations,
-    arithmetic,
-    casts,
-    control,
-    detection,
-    indexing,
-    layers,
-    mediapipe,
-    normalizations,
-    recurrent,
-    reductions,
-    resize,
-    sampling,
-    shaping,
-    spectra,
-    stablehlo,
-)
-
-
-def _rules() -> RuleTable:
-    """Arithmetic on scales may overflow, as the runtime's does. Results saturate or are checked."""
-    rules = RuleTable()
-    for op, rule in RuleTable(*(family.RULES for family in _FAMILIES)).items():
-        lowering = for_any_axes(rule) if op in AXES_INPUT else rule.lowering
-        rules.add(op)(np.errstate(all="ignore")(lowering))
-    return rules
+_FILES = """
+    activations arithmetic casts control detection indexing layers mediapipe normalizations
+    recurrent reductions resize sampling shaping spectra stablehlo
+"""
 
 
 def _read(data: bytes, path: Path) -> SourceModel:
     return reader.read(data, lambda graph: constant_outputs(DIALECT, graph))
 
 
-def _check_types(context: Context, results: Sequence[Value]) -> None:
-    """Declared shapes are often stale, but types are not."""
+def _apply(rule: Rule, context: Context, inputs: Sequence[Value]) -> Sequence[Value]:
+    # Arithmetic on scales may overflow, as the runtime's does. Results saturate or are checked.
+    with np.errstate(all="ignore"):
+        results = for_any_axes(rule, context, inputs)
+    # Declared shapes are often stale, but types are not.
     for key, value in zip(context.node.outputs, results, strict=False):
         declared = context.graph.tensor(key)
         if declared.dtype is not None and declared.dtype != value.dtype:
@@ -75,6 +37,8 @@ def _check_types(context: Context, results: Sequence[Value]) -> None:
                 f"gives {type_name(value.dtype)}, but {declared.name!r} is declared as "
                 f"{type_name(declared.dtype)}"
             )
+    return results
 
 
-DIALECT: Dialect = Dialect("TensorFlow Lite", _read, _rules(), _check_types, as_qdq=as_qdq)
+RULES = RuleTable.of_files(__package__, _FILES)
+DIALECT: Dialect = Dialect("TensorFlow Lite", _read, RULES, _apply, as_qdq=as_qdq)

@@ -19,7 +19,6 @@ from onnx_ferry.converters.common.operands import (
 from onnx_ferry.converters.limits import check_output_count
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tflite import hybrid
-from onnx_ferry.converters.tflite.operands import input_quantization, output_dtype
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
@@ -30,40 +29,39 @@ RULES = RuleTable()
 _SEGMENT_REDUCTIONS = {"MAX": "max", "MIN": "min", "PROD": "mul", "SUM": "add"}
 
 _SHORT_RULES: dict[str, Lowering] = {
-    "REVERSE_V2": lambda context, x, axes: slicing.reverse(x, integers(axes, "axes")),
-    "SLICE": lambda context, x, begin, size: slicing.slice_by_size(x, begin, size),
-    "SPLIT_V": lambda context, x, sizes, axis: slicing.split(x, sizes, integer(axis, "axis")),
-    "WHERE": lambda context, condition: true_coordinates(condition),
+    "GATHER_ND": lambda x, indices: slicing.gather_nd(x, scattering.not_negative(indices)),
+    "HASHTABLE_FIND": scattering.look_up,
+    "HASHTABLE_SIZE": lambda context, keys, values: context.op.Shape(keys),
+    "REVERSE_V2": lambda x, axes: slicing.reverse(x, integers(axes, "axes")),
+    "SCATTER_ND": scattering.sum_at,
+    "SLICE": lambda x, begin, size: slicing.slice_by_size(x, begin, size),
+    "SPARSE_TO_DENSE": scattering.sparse_to_dense,
+    "SPLIT_V": lambda x, sizes, axis: slicing.split(x, sizes, integer(axis, "axis")),
+    "WHERE": true_coordinates,
 }
-for _op, _rule in _SHORT_RULES.items():
-    RULES.add(_op)(_rule)
+RULES.add_all(_SHORT_RULES)
 
 
 @RULES.add("UNIQUE")
 def unique(context: Context, x: Value) -> Sequence[Value]:
     if x.ndim != 1:
         raise FerryError(f"needs a vector, got {x.type}")
-    return distinct.unique(x, index_type=output_dtype(context, 1))
+    return distinct.unique(x, index_type=context.output_dtype(1))
 
 
 @RULES.add("GATHER")
-def gather(context: Context, x: Value, indices: Value, *, axis: int, batch_dims: int) -> Value:
+def gather(x: Value, indices: Value, *, axis: int, batch_dims: int) -> Value:
     """A negative or too large index is an error."""
     return batch_gather.gather(x, indices, axis, batch_dims)
-
-
-@RULES.add("GATHER_ND")
-def gather_nd(context: Context, x: Value, indices: Value) -> Value:
-    return slicing.gather_nd(x, scattering.not_negative(indices))
 
 
 @RULES.add("EMBEDDING_LOOKUP")
 def embedding_lookup(context: Context, indices: Value, table: Value) -> Value:
     """A quantized table may give floats, with one scale or one for each row."""
-    rows, dtype = batch_gather.gather(table, indices, 0, 0), output_dtype(context)
+    rows, dtype = batch_gather.gather(table, indices, 0, 0), context.output_dtype()
     if table.dtype == dtype:
         return rows
-    scales = context.builder.constant(input_quantization(context, 1).spread(table.type)[0])
+    scales = context.builder.constant(context.input_quantization(1).spread(table.type)[0])
     if scales.ndim not in (0, table.ndim):
         raise FerryError("the table must have one scale, or one for each row")
     scales = context.op.Gather(scales, indices) if scales.ndim else scales
@@ -174,18 +172,6 @@ def update_slice(context: Context, x: Value, update: Value, starts: Value) -> Va
     return context.builder.refine(op.Where(inside, op.Pad(update, pads), x), x.shape)
 
 
-@RULES.add("SCATTER_ND")
-def scatter_nd(context: Context, indices: Value, updates: Value, shape: Value) -> Value:
-    return scattering.sum_at(indices, updates, shape)
-
-
-@RULES.add("SPARSE_TO_DENSE")
-def sparse_to_dense(
-    context: Context, indices: Value, shape: Value, values: Value, default: Value
-) -> Value:
-    return scattering.sparse_to_dense(indices, shape, values, default)
-
-
 @RULES.add("SEGMENT_SUM", *(f"UNSORTED_SEGMENT_{kind}" for kind in _SEGMENT_REDUCTIONS))
 def reduce_segments(context: Context, x: Value, ids: Value, count: Value | None = None) -> Value:
     reduction = _SEGMENT_REDUCTIONS[context.node.op.rpartition("_")[2]]
@@ -198,14 +184,6 @@ def lookup_rows(context: Context, wanted: Value, keys: Value, rows: Value) -> Se
     places, found = scattering.search(wanted, keys)
     y = batch_gather.gather(rows, context.op.Where(found, places, -1), 0, 0, out_of_range="zero")
     return y, found.astype(np.uint8)
-
-
-@RULES.add("HASHTABLE_FIND")
-def find(context: Context, keys: Value, values: Value, wanted: Value, default: Value) -> Value:
-    return scattering.look_up(keys, values, wanted, default)
-
-
-RULES.add("HASHTABLE_SIZE")(lambda context, keys, values: context.op.Shape(keys))
 
 
 def _along(vector: Value, axis: int, rank: int) -> Value:

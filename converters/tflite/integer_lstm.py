@@ -15,7 +15,6 @@ from onnx_ferry.converters.common.shaping import concat
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.converters.tflite.cells import Given, LstmWeights, by_column, joined, limited
 from onnx_ferry.converters.tflite.lookups import power_of_two
-from onnx_ferry.converters.tflite.operands import quantization
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
@@ -85,7 +84,7 @@ class IntegerLstm:
         new = new.astype(np.int16) if exponent < -15 else new  # It wraps around.
         cell = _sum(gemmlowp.shifted(_product(kept, cell), -15), new)
         cell = limited(cell, _steps(self.cell_clip, self.cell))
-        inner = quantization(self.intermediates[4])
+        inner = self.intermediates[4].required_quantization
         shown = _squashed(cell, "tanh", 15 + exponent) if exponent in _WITH_TANH else admitted
         product = _product(gate("o", cell), shown)
         factor = np.float32(2.0**-30 / inner.step)
@@ -103,7 +102,7 @@ class IntegerLstm:
     def _gate_scale(self, gate: str) -> np.float32:
         if not self.weights.norm:
             return np.float32(2**-12)
-        return quantization(self.intermediates["ifco".index(gate)]).scale
+        return self.intermediates["ifco".index(gate)].required_quantization.scale
 
     def _sums(self, x: Value, gates: dict[str, Given], source: Quantization) -> tuple[Value, Array]:
         """The raw sums, and the factors that take them to the gates' scales."""

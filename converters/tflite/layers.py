@@ -10,15 +10,7 @@ from onnx_ferry.converters.common.operands import entries, sizes_of
 from onnx_ferry.converters.common.quantization import Rounding, requantize
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tflite import hybrid
-from onnx_ferry.converters.tflite.operands import (
-    activated,
-    activation_bounds,
-    clamped,
-    input_quantization,
-    is_quantized,
-    output_dtype,
-    output_quantization,
-)
+from onnx_ferry.converters.tflite.operands import activated, activation_bounds, clamped
 from onnx_ferry.converters.tflite.tensors import Tensor
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
@@ -50,13 +42,13 @@ def convolution(
         "padding": padding,
     }
     if _is_hybrid(x, weights):
-        scales = input_quantization(context, 1)
+        scales = context.input_quantization(1)
         grouped = depthwise or nhwc.group_count(x, weights, None) > 1
         x = hybrid.rounded_images(x, asymmetric=grouped or bool(np.ptp(scales.scales)))
         weights = hybrid.real_weights(weights, scales)
     if depthwise:
         weights = context.op.Transpose(weights, perm=[3, 1, 2, 0])
-    if not is_quantized(context):
+    if not context.is_quantized():
         return activated(nhwc.convolution(x, weights, bias, **geometry), activation)
     sums = integer_layers.convolution(x, weights, _zero_points(context, 0), **geometry)
     return _requantized(context, sums, bias, activation, _rounding(x, sum_type, bias))
@@ -78,7 +70,7 @@ def transposed_convolution(
 ) -> Value:
     size = entries(shape, "the output's shape", 4)[1:3]
     geometry: dict[str, Any] = {"strides": [stride_h, stride_w], "padding": padding, "size": size}
-    if is_quantized(context, 2):
+    if context.is_quantized(2):
         sums = integer_layers.transposed_convolution(
             x, weights, _zero_points(context, 2), **geometry
         )
@@ -86,7 +78,7 @@ def transposed_convolution(
         return _requantized(context, sums, bias, activation, rounding, source=2)
     if _is_hybrid(x, weights):
         x = hybrid.rounded_images(x, asymmetric=True)
-        weights = hybrid.real_weights(weights, input_quantization(context, 1))
+        weights = hybrid.real_weights(weights, context.input_quantization(1))
     weights = context.op.Transpose(weights, perm=[3, 1, 2, 0])
     return activated(nhwc.transposed_convolution(x, weights, bias, **geometry), activation)
 
@@ -142,7 +134,7 @@ def fully_connected(
         y = activated(context.op.Gemm(rows, weights, bias, transB=1), activation)
         return y if x.ndim == 2 else y.reshape([*sizes_of(x)[:-1], sizes_of(weights)[0]])
     weights = context.op.Transpose(weights, perm=[1, 0])
-    if is_quantized(context):
+    if context.is_quantized():
         stored = context.declared_input(1)
         sparse = isinstance(stored, Tensor) and stored.sparse
         rounding: Rounding = (
@@ -151,7 +143,7 @@ def fully_connected(
         sums = integer_layers.matmul(x, weights, _zero_points(context, 0))
         return _requantized(context, sums, bias, activation, rounding)
     if _is_hybrid(x, weights):
-        y = hybrid.matmul(x, weights, input_quantization(context, 1), asymmetric)
+        y = hybrid.matmul(x, weights, context.input_quantization(1), asymmetric)
     else:
         y = dense.matmul(x, weights)
     return activated(y if bias is None else y + _vector(bias), activation)
@@ -163,10 +155,10 @@ def batch_matmul(
 ) -> Value:
     a, b = dense.swapped(a) if transpose_a else a, dense.swapped(b) if transpose_b else b
     if _is_hybrid(a, b):
-        return hybrid.matmul(a, b, input_quantization(context, 1), asymmetric)
-    if a.dtype == np.int8 and output_dtype(context) == np.int32:
+        return hybrid.matmul(a, b, context.input_quantization(1), asymmetric)
+    if a.dtype == np.int8 and context.output_dtype() == np.int32:
         return integer_layers.matmul(a, b)
-    if not is_quantized(context):
+    if not context.is_quantized():
         return dense.matmul(a, b)
     sums = integer_layers.matmul(a, b, _zero_points(context, 0))
     return _requantized(context, sums, None, "none", _rounding(a, "int64", None))
@@ -185,15 +177,15 @@ def pool(
     activation: str,
 ) -> Value:
     """A quantized pool works on the raw integers."""
-    layers = integer_layers if is_quantized(context) else nhwc
+    layers = integer_layers if context.is_quantized() else nhwc
     function = layers.max_pool if context.node.op == "MAX_POOL_2D" else layers.average_pool
     squares = context.node.op == "L2_POOL_2D"
     y: Value = function(
         x * x if squares else x, [height, width], strides=[stride_h, stride_w], padding=padding
     )
     y = context.op.Sqrt(y) if squares else y
-    if is_quantized(context):
-        return clamped(y, activation_bounds(output_quantization(context), activation))
+    if context.is_quantized():
+        return clamped(y, activation_bounds(context.output_quantization(), activation))
     return activated(y, activation)
 
 
@@ -202,7 +194,7 @@ def _is_hybrid(x: Value, weights: Value) -> bool:
 
 
 def _zero_points(context: Context, source: int) -> tuple[int, int]:
-    return input_quantization(context, source).zero, input_quantization(context, 1).zero
+    return context.input_quantization(source).zero, context.input_quantization(1).zero
 
 
 def _rounding(x: Value, sum_type: str, bias: Value | None) -> Rounding:
@@ -223,9 +215,9 @@ def _requantized(
     rounding: Rounding,
     source: int = 0,
 ) -> Value:
-    target = output_quantization(context)
-    scales = input_quantization(context, 1).scales.astype(np.float64)
-    factors = input_quantization(context, source).step * scales / target.step
+    target = context.output_quantization()
+    scales = context.input_quantization(1).scales.astype(np.float64)
+    factors = context.input_quantization(source).step * scales / target.step
     if bias is not None:
         if bias.dtype.kind != "i" or bias.type.size != sums.shape[-1]:
             raise FerryError(f"the bias must be {sums.shape[-1]} integers, got {bias.type}")

@@ -13,11 +13,6 @@ from onnx_ferry.converters.common.quantization import requantize, rescale
 from onnx_ferry.converters.common.shaping import as_rows, shaped_like
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tflite import lookups
-from onnx_ferry.converters.tflite.operands import (
-    input_quantization,
-    is_quantized,
-    output_dtype,
-)
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
@@ -25,13 +20,15 @@ from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import fixed_point
 
 RULES = RuleTable()
+# The window reaches `radius` to each side, as in every kernel but the reference one.
+RULES.add("LOCAL_RESPONSE_NORMALIZATION")(dense.local_response_norm)
 
 
 @RULES.add("SOFTMAX")
 def softmax(context: Context, x: Value, *, beta: float) -> Value:
-    if not is_quantized(context):
+    if not context.is_quantized():
         return context.op.Softmax(x if beta == 1 else x * beta, axis=-1)
-    scale, dtype = input_quantization(context).step, output_dtype(context)
+    scale, dtype = context.input_quantization().step, context.output_dtype()
     if x.dtype == np.int16:
         return shaped_like(x, _softmax_int16(below_largest(x), scale * beta))
     if dtype not in (x.dtype, np.int16):
@@ -42,11 +39,11 @@ def softmax(context: Context, x: Value, *, beta: float) -> Value:
 @RULES.add("LOG_SOFTMAX")
 def log_softmax(context: Context, x: Value) -> Value:
     op = context.op
-    if not is_quantized(context):
+    if not context.is_quantized():
         return op.LogSoftmax(x, axis=-1)
     if x.dtype.itemsize != 1:
         raise FerryError(f"the runtime has no quantized kernel for {x.dtype}")
-    exponent, below = _Exponent(input_quantization(context).step), below_largest(x)
+    exponent, below = _Exponent(context.input_quantization().step), below_largest(x)
     logarithm = op.Unsqueeze(
         gemmlowp.log(integer_softmax.exponentials(below, exponent.powers)[1]), [1]
     )
@@ -62,23 +59,15 @@ def l2_normalization(context: Context, x: Value, *, activation: str) -> Value:
     op = context.op
     if activation != "none":
         raise FerryError("the runtime takes no fused activation here")
-    if not is_quantized(context):
+    if not context.is_quantized():
         return x / op.Max(op.Sqrt(op.ReduceSum(x * x, [-1])), 1e-6)
     if x.dtype.itemsize != 1:
         raise FerryError(f"the runtime has no quantized kernel for {x.dtype}")
-    rows = centred(as_rows(x), input_quantization(context).zero)
+    rows = centred(as_rows(x), context.input_quantization().zero)
     root, shift = gemmlowp.inverse_sqrt(op.ReduceSum(rows * rows, [1], keepdims=0))
     rows, shift, zero = (rows * 128, shift, 128) if x.dtype == np.uint8 else (rows, shift - 7, 0)
     y = rescale(rows, root, shift, x.dtype, axis=0, double_round=1, output_zero_point=zero)
     return shaped_like(x, y)
-
-
-@RULES.add("LOCAL_RESPONSE_NORMALIZATION")
-def local_response_normalization(
-    context: Context, x: Value, *, radius: int, bias: float, alpha: float, beta: float
-) -> Value:
-    """The window reaches `radius` to each side, as in every kernel but the reference one."""
-    return dense.local_response_norm(x, radius=radius, bias=bias, alpha=alpha, beta=beta)
 
 
 class _Exponent:

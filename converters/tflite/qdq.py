@@ -41,9 +41,8 @@ def as_qdq(graph: SourceGraph) -> SourceGraph:
     read_as_floats = set(_inputs_of_float_layers(graph))
 
     def wrapped(node: SourceNode) -> Iterator[SourceNode]:
-        bodies = {k: as_qdq(x) for k, x in node.attributes.items() if isinstance(x, SourceGraph)}
         if node.op in _ON_RAW_INTEGERS or _has_hybrid_weights(graph, node):
-            yield replace(node, attributes={**node.attributes, **bodies})
+            yield node.with_attributes(**{role: as_qdq(x) for role, x in node.bodies.items()})
             return
         if node.op == "DEQUANTIZE":
             yield replace(

@@ -12,11 +12,6 @@ from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.converters.tflite.cells import Given, Lstm, LstmWeights, joined, product, squashed
 from onnx_ferry.converters.tflite.integer_lstm import IntegerLstm
-from onnx_ferry.converters.tflite.operands import (
-    input_quantization,
-    is_quantized,
-    output_quantization,
-)
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
 
@@ -41,8 +36,8 @@ def lstm(
     given = _given(context, [x, *others], (20, 24))
     weights, (hidden, cell) = LstmWeights.of(given[1:18], given[20:]), _needed(given[18:20])
     layer: Lstm | IntegerLstm
-    if is_quantized(context):
-        scales = (input_quantization(context), hidden.quantization, cell.quantization)
+    if context.is_quantized():
+        scales = (context.input_quantization(), hidden.quantization, cell.quantization)
         layer = IntegerLstm(weights, *scales, intermediates, cell_clip, projection_clip)
     else:
         layer = Lstm(weights, activation, cell_clip, projection_clip, asymmetric)
@@ -116,8 +111,8 @@ def svdf(
     if x.ndim != 2 or times.value.ndim != 2 or rank < 1 or times.value.static_shape[0] % rank:
         raise FerryError(f"rank {rank} does not fit {x.type} and the weights {times.value.type}")
     (filters, memory), batch = times.value.static_shape, size_of(x, 0)
-    if is_quantized(context):
-        source = input_quantization(context)
+    if context.is_quantized():
+        source = context.input_quantization()
         factor = source.step * features.quantization.step / state.quantization.step
         sums = integer_layers.matmul(x, joined([features]), (source.zero, 0))
         latest = requantize(sums, factor, state.quantization)
@@ -125,14 +120,14 @@ def svdf(
         latest = product(x, [features], asymmetric)
     earlier = _for_batch(state.value, latest).reshape([batch, filters, memory])
     history = concat([op.Slice(earlier, [1], [memory], [2]), expand_dims(latest, 2)], 2)
-    if is_quantized(context):
+    if context.is_quantized():
         terms = centred(history, state.quantization.zero) * centred(times.value, 0)
     else:
         terms = history * times.real
     y = op.ReduceSum(terms.reshape([batch, filters // rank, rank * memory]), [2], keepdims=0)
     y = y + bias.value if bias else y
-    if is_quantized(context):  # The integer kernel leaves the activation to the output's range.
-        target = output_quantization(context)
+    if context.is_quantized():  # The integer kernel leaves the activation to the output's range.
+        target = context.output_quantization()
         y = requantize(y, state.quantization.step * times.quantization.step / target.step, target)
     else:
         y = squashed(y, activation)

@@ -18,12 +18,6 @@ from onnx_ferry.converters.common.operands import (
 )
 from onnx_ferry.converters.common.quantization import requantize, rescale, short_multiplier
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tflite.operands import (
-    input_quantization,
-    is_quantized,
-    output_dtype,
-    output_quantization,
-)
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.control_flow import loop
 from onnx_ferry.graphs.types.tensor_type import FLOATS, normalize_axis
@@ -52,10 +46,10 @@ def mean_or_sum(context: Context, x: Value, axes: Value, *, keep_dims: bool) -> 
     if x.dtype in FLOATS:
         return reductions.reduce(x, "Mean" if mean else "Sum", over, keep_dims)
     count = builder.vector(math.prod(size_of(x, axis) for axis in over))
-    if not is_quantized(context):
+    if not context.is_quantized():
         total = reductions.reduce(x.astype(np.int64), "Sum", over, keep_dims)
         return (total / op.Max(count, 1).reshape([]) if mean else total).astype(x.dtype)
-    source, target = input_quantization(context), output_quantization(context)
+    source, target = context.input_quantization(), context.output_quantization()
     total = reductions.reduce(x.astype(np.int32), "Sum", over, keep_dims)
     if source.zero:
         total = total + (count * -source.zero).astype(np.int32).reshape([])
@@ -80,10 +74,10 @@ def mean_or_sum(context: Context, x: Value, axes: Value, *, keep_dims: bool) -> 
 def product(context: Context, x: Value, axes: Value, *, keep_dims: bool) -> Value:
     """Quantized factors are multiplied in order, and each product is scaled and rounded."""
     op, over = context.op, _axes(x, axes)
-    if not is_quantized(context):
+    if not context.is_quantized():
         wraps = "wrap" if x.dtype == np.int32 else None
         return reductions.reduce(x, "Prod", over, keep_dims, overflow=wraps)
-    source, target = input_quantization(context), output_quantization(context)
+    source, target = context.input_quantization(), context.output_quantization()
     count = math.prod(size_of(x, axis) for axis in over)
     if not isinstance(count, int) or not count:
         raise FerryError(f"the reduced axes of {x.type} must have fixed sizes above 0")
@@ -111,13 +105,13 @@ def arg_extreme(context: Context, x: Value, axis: Value) -> Value:
         integer(axis, "axis"),
         nan="first" if x.dtype in FLOATS else None,
     )
-    return y.astype(output_dtype(context))
+    return y.astype(context.output_dtype())
 
 
 @RULES.add("TOPK_V2")
 def top_k(context: Context, x: Value, k: Value) -> Sequence[Value]:
     values, positions = reductions.top_k(x, entries(k, "k", 1)[0])
-    return values, positions.astype(output_dtype(context, 1))
+    return values, positions.astype(context.output_dtype(1))
 
 
 @RULES.add("CUMSUM")

@@ -18,9 +18,7 @@ RULES = RuleTable()
 
 
 @RULES.add("RESIZE_NEAREST_NEIGHBOR")
-def resize_nearest(
-    context: Context, x: Value, size: Value, *, align_corners: bool, half_pixel: bool
-) -> Value:
+def resize_nearest(x: Value, size: Value, *, align_corners: bool, half_pixel: bool) -> Value:
     def pick(positions: Value, old: Value, new: Value) -> Value:
         centres = positions.astype(np.float32) + half_pixel / 2
         source = bilinear.in_float32(centres, old, new, align_corners)

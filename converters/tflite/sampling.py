@@ -11,7 +11,6 @@ import numpy as np
 from onnx_ferry.converters.common.operands import Int, dim_of, entries, size_of
 from onnx_ferry.converters.common.shaping import stack
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tflite.operands import output_dtype
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
 
@@ -52,7 +51,7 @@ def random_classes(
     shares = (op.Mod(pairs[:, 0], 2**20) * 2**32 + pairs[:, 1]).astype(np.float64) * 2**-52
     wanted = shares.reshape([rows, columns, 1]) * totals[:, None, -1:]
     y = op.ReduceSum((totals[:, None] <= wanted).astype(np.int32), [2], keepdims=0)
-    y = context.builder.refine(y.astype(output_dtype(context)), (dim_of(rows), dim_of(columns)))
+    y = context.builder.refine(y.astype(context.output_dtype()), (dim_of(rows), dim_of(columns)))
     return [y] if count is None else [y, count + (value(columns) + 3) / 4 * 2048 * rows]
 
 

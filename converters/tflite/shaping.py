@@ -9,43 +9,31 @@ from onnx_ferry.converters.common.lookups import tabulated
 from onnx_ferry.converters.common.operands import entries, integer, integers, sizes_of
 from onnx_ferry.converters.common.quantization import round_away
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
-from onnx_ferry.converters.tflite.operands import (
-    input_quantization,
-    is_quantized,
-    output_dtype,
-    output_quantization,
-    real_zero,
-)
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 
-RULES = RuleTable()
-
 _SHORT_RULES: dict[str, Lowering] = {
-    "BATCH_TO_SPACE_ND": lambda context, x, block, crops: shaping.batch_to_space(x, block, crops),
+    "BATCH_TO_SPACE_ND": shaping.batch_to_space,
     "BROADCAST_TO": lambda context, x, shape: context.op.Expand(x, shape.astype(np.int64)),
-    "DEPTH_TO_SPACE": lambda context, x, *, block: shaping.depth_to_space(x, block),
-    "EXPAND_DIMS": lambda context, x, axis: shaping.expand_dims(x, integer(axis, "axis")),
-    "FILL": lambda context, shape, value: creation.fill(shape, value),
-    "MIRROR_PAD": lambda context, x, paddings, *, mode: shaping.pad(x, paddings, mode),
-    "PACK": lambda context, first, *others, axis: shaping.stack([first, *others], axis),
-    "RANGE": lambda context, start, limit, delta: creation.arange(start, limit, delta),
+    "DEPTH_TO_SPACE": lambda x, *, block: shaping.depth_to_space(x, block),
+    "EXPAND_DIMS": lambda x, axis: shaping.expand_dims(x, integer(axis, "axis")),
+    "FILL": creation.fill,
+    "MIRROR_PAD": lambda x, paddings, *, mode: shaping.pad(x, paddings, mode),
+    "PACK": lambda first, *others, axis: shaping.stack([first, *others], axis),
+    "RANGE": creation.arange,
     "RANK": lambda context, x: context.builder.constant(np.int32(x.ndim)),
-    "SHAPE": lambda context, x, imaginary=None: context.op.Shape(x).astype(output_dtype(context)),
-    "SPACE_TO_DEPTH": lambda context, x, *, block: shaping.space_to_depth(x, block),
-    "TILE": lambda context, x, multiples: shaping.tile(x, multiples),
-    "ZEROS_LIKE": lambda context, x: creation.full_like(x, 0),
+    "SHAPE": lambda context, x, imaginary=None: context.op.Shape(x).astype(context.output_dtype()),
+    "SPACE_TO_DEPTH": lambda x, *, block: shaping.space_to_depth(x, block),
+    "TILE": shaping.tile,
+    "ZEROS_LIKE": lambda x: creation.full_like(x, 0),
 }
-for _op, _rule in _SHORT_RULES.items():
-    RULES.add(_op)(_rule)
+RULES = RuleTable(_SHORT_RULES)
 
 
 @RULES.add("RESHAPE")
-def reshape(
-    context: Context, x: Value, shape: Value | None = None, *, new_shape: Sequence[int]
-) -> Value:
+def reshape(x: Value, shape: Value | None = None, *, new_shape: Sequence[int]) -> Value:
     """Older files have the shape among the options, where `[0]` stands for a scalar."""
     if shape is not None and shape.ndim == 1 and shape.dtype.kind == "i":
         return x.reshape(shape)
@@ -70,10 +58,10 @@ def concatenate(context: Context, *parts: Value, axis: int, activation: str) -> 
     """Only uint8 parts may have scales of their own."""
     if activation != "none":
         raise FerryError("the runtime takes no fused activation here")
-    if parts and parts[0].dtype == np.uint8 and is_quantized(context):
-        target = output_quantization(context)
+    if parts and parts[0].dtype == np.uint8 and context.is_quantized():
+        target = context.output_quantization()
         parts = tuple(
-            _on_scale(x, input_quantization(context, i), target) for i, x in enumerate(parts)
+            _on_scale(x, context.input_quantization(i), target) for i, x in enumerate(parts)
         )
     return shaping.concat(parts, axis)
 
@@ -91,12 +79,12 @@ def _on_scale(x: Value, source: Quantization, target: Quantization) -> Value:
 
 @RULES.add("PAD", "PADV2")
 def pad(context: Context, x: Value, paddings: Value, value: Value | None = None) -> Value:
-    return shaping.pad(x, paddings, value=real_zero(context) if value is None else value)
+    return shaping.pad(x, paddings, value=_real_zero(context) if value is None else value)
 
 
 @RULES.add("SPACE_TO_BATCH_ND")
 def space_to_batch(context: Context, x: Value, block: Value, paddings: Value) -> Value:
-    return shaping.space_to_batch(x, block, paddings, real_zero(context))
+    return shaping.space_to_batch(x, block, paddings, _real_zero(context))
 
 
 @RULES.add("DILATE")
@@ -135,9 +123,7 @@ def broadcast_shapes(context: Context, first: Value, second: Value) -> Value:
 
 
 @RULES.add("ONE_HOT")
-def one_hot(
-    context: Context, indices: Value, depth: Value, on: Value, off: Value, *, axis: int
-) -> Value:
+def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int) -> Value:
     return creation.one_hot(indices, entries(depth, "depth", 1)[0], on, off, axis)
 
 
@@ -153,6 +139,12 @@ def set_diagonal(context: Context, x: Value, diagonal: Value) -> Value:
     op, mask = context.op, _on_diagonal(x)
     places = op.Min(op.Range(0, sizes_of(x)[-2], 1), sizes_of(diagonal)[-1] - 1)
     return op.Where(mask, shaping.expand_dims(op.Gather(diagonal, places, axis=-1), -1), x)
+
+
+def _real_zero(context: Context) -> int:
+    """The result's element that stands for 0."""
+    found = context.declared_output().quantization
+    return found.zero if found else 0
 
 
 def _zero(x: Value) -> Value:

@@ -16,9 +16,9 @@ RULES = RuleTable()
 
 _MOST_WEIGHTS = 2**22
 
-RULES.add("REAL")(lambda context, real, imaginary: real)
-RULES.add("IMAG")(lambda context, real, imaginary: imaginary)
-RULES.add("COMPLEX_ABS")(lambda context, real, imaginary: fourier.magnitude(real, imaginary))
+RULES.add("REAL")(lambda real, imaginary: real)
+RULES.add("IMAG")(lambda real, imaginary: imaginary)
+RULES.add("COMPLEX_ABS")(fourier.magnitude)
 
 
 @RULES.add("RFFT2D")

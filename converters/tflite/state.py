@@ -113,11 +113,10 @@ class _State:
     ) -> SourceNode:
         """Bodies find a variable by its name, so a loop need not carry the handle."""
         bodies = {}
-        for role, body in node.attributes.items():
-            if isinstance(body, SourceGraph):
-                pairs = zip(body.inputs, node.inputs[node.op == "IF" :], strict=False)
-                given: _Handles = {key: handles[x] for (_, key), x in pairs if x in handles}
-                bodies[role] = self.resolved(body, given)
+        for role, body in node.bodies.items():
+            pairs = zip(body.inputs, node.inputs[node.op == "IF" :], strict=False)
+            given: _Handles = {key: handles[x] for (_, key), x in pairs if x in handles}
+            bodies[role] = self.resolved(body, given)
         if node.op == "WHILE":
             carried = zip(node.inputs, node.outputs, strict=False)
             handles |= {result: handles[x] for x, result in carried if x in handles}

@@ -1,10 +1,11 @@
 """Element-wise arithmetic, comparison, logic and activation functions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from onnx_ferry.converters.common import activations
+from onnx_ferry.converters.common.elementwise import binary, rsqrt, select, unary
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tosa import fixed_point
 from onnx_ferry.converters.tosa.operands import element_of, nan_meaning, scalar, zero_point
@@ -13,51 +14,24 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 
-RULES = RuleTable()
-
-
-def _rule(function: str | Callable[..., Value]) -> Lowering:
-    """Applies a function or a standard operator."""
-
-    def rule(context: Context, *operands: Value) -> Value:
-        return (context.op[function] if isinstance(function, str) else function)(*operands)
-
-    return rule
-
-
-def _rsqrt(x: Value) -> Value:
-    """In float32, so that it is rounded once."""
-    op = x.builder.op
-    return op.Reciprocal(op.Sqrt(x.astype(np.float32))).astype(x.dtype)
-
-
-_TABLE: dict[str, str | Callable[..., Value]] = {
-    "ABS": "Abs",
-    "ADD": "Add",
-    "CEIL": "Ceil",
-    "COS": "Cos",
-    "EQUAL": "Equal",
-    "ERF": "Erf",
-    "EXP": "Exp",
-    "FLOOR": "Floor",
-    "GREATER": "Greater",
-    "GREATER_EQUAL": "GreaterOrEqual",
-    "INTDIV": "Div",
-    "LOG": "Log",
-    "LOGICAL_AND": "And",
-    "LOGICAL_NOT": "Not",
-    "LOGICAL_OR": "Or",
-    "LOGICAL_XOR": "Xor",
-    "POW": "Pow",
-    "RECIPROCAL": "Reciprocal",
-    "RSQRT": _rsqrt,
+_UNARY = "Abs Ceil Cos Erf Exp Floor Log Reciprocal Sin Tanh"
+_SHORT_RULES: dict[str, Lowering] = {
+    **{op.upper(): unary(op) for op in _UNARY.split()},
+    **{op.upper(): binary(op) for op in ("Add", "Equal", "Greater", "Pow", "Sub")},
+    **{f"LOGICAL_{op.upper()}": binary(op) for op in ("And", "Or", "Xor")},
+    "GREATER_EQUAL": binary("GreaterOrEqual"),
+    "INTDIV": binary("Div"),
+    "LOGICAL_NOT": unary("Not"),
+    "SELECT": select,
     "SIGMOID": activations.sigmoid,
-    "SIN": "Sin",
-    "SUB": "Sub",
-    "TANH": "Tanh",
 }
-for _op, _function in _TABLE.items():
-    RULES.add(_op)(_rule(_function))
+RULES = RuleTable(_SHORT_RULES)
+
+
+@RULES.add("RSQRT")
+def reciprocal_root(x: Value) -> Value:
+    """In float32, so that it is rounded once."""
+    return rsqrt(x.astype(np.float32)).astype(x.dtype)
 
 
 @RULES.add("MAXIMUM", "MINIMUM")
@@ -106,8 +80,3 @@ def negate(context: Context, x: Value, input_zp: Value, output_zp: Value) -> Val
     if x.dtype in (np.int8, np.int16):
         return fixed_point.scale(x, -1, 0, x.dtype, input_zero=before, output_zero=after)
     return -x
-
-
-@RULES.add("SELECT")
-def select(context: Context, condition: Value, a: Value, b: Value) -> Value:
-    return context.op.Where(condition, a, b, zero="signed" if a.dtype in FLOATS else None)

@@ -27,7 +27,7 @@ def left_shift(context: Context, x: Value, amount: Value) -> Value:
 
 
 @RULES.add("LOGICAL_RIGHT_SHIFT")
-def logical_right_shift(context: Context, x: Value, amount: Value) -> Value:
+def logical_right_shift(x: Value, amount: Value) -> Value:
     return _right(unsigned(x), _amount(amount)).astype(x.dtype)
 
 

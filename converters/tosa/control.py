@@ -5,7 +5,7 @@ from functools import partial
 
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.source import SourceGraph
-from onnx_ferry.converters.tosa.operands import check_declared
+from onnx_ferry.converters.tosa.operands import as_outputs, check_declared
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building import control_flow
 from onnx_ferry.graphs.value import Value
@@ -21,8 +21,8 @@ def cond_if(
     then_graph: SourceGraph,
     else_graph: SourceGraph,
 ) -> Sequence[Value]:
-    def branch(body: SourceGraph) -> list[Value]:
-        return _as_outputs(context, _call(context, body, arguments))
+    def branch(body: SourceGraph) -> Sequence[Value]:
+        return as_outputs(context, _call(context, body, arguments))
 
     return control_flow.cond(
         context.builder, condition, partial(branch, then_graph), partial(branch, else_graph)
@@ -38,7 +38,7 @@ def while_loop(
     captured: int,
 ) -> Sequence[Value]:
     carried = len(arguments) - captured
-    initial, unchanged = _as_outputs(context, list(arguments[:carried])), arguments[carried:]
+    initial, unchanged = as_outputs(context, arguments[:carried]), arguments[carried:]
 
     def proceed(*state: Value) -> Value:
         flags = _call(context, cond_graph, [*state, *unchanged])
@@ -46,8 +46,8 @@ def while_loop(
             raise FerryError(f"the condition must have one output, got {len(flags)}")
         return flags[0]
 
-    def step(iteration: Value, *state: Value) -> list[Value]:
-        return _as_outputs(context, _call(context, body_graph, [*state, *unchanged]))
+    def step(iteration: Value, *state: Value) -> Sequence[Value]:
+        return as_outputs(context, _call(context, body_graph, [*state, *unchanged]))
 
     return control_flow.loop(context.builder, step, initial, condition=proceed)
 
@@ -56,8 +56,3 @@ def _call(context: Context, body: SourceGraph, arguments: Sequence[Value]) -> li
     with located(f"block {body.name!r}"):
         check_declared("inputs", [body.tensors[key] for _, key in body.inputs], arguments)
         return context.lower_body(body, arguments)
-
-
-def _as_outputs(context: Context, values: list[Value]) -> list[Value]:
-    check_declared("outputs", [context.graph.tensors[key] for key in context.node.outputs], values)
-    return values

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from onnx_ferry.converters.common.shaping import stack
-from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.rules import RuleTable
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
 
@@ -11,14 +11,14 @@ RULES = RuleTable()
 
 
 @RULES.add("FFT2D")
-def fft2d(context: Context, real: Value, imaginary: Value, *, inverse: bool) -> Sequence[Value]:
+def fft2d(real: Value, imaginary: Value, *, inverse: bool) -> Sequence[Value]:
     # TOSA's inverse isn't divided by the size: it is the forward transform with the parts swapped.
     order = -1 if inverse else 1
     return _transform([real, imaginary][::order])[::order]
 
 
 @RULES.add("RFFT2D")
-def rfft2d(context: Context, real: Value) -> Sequence[Value]:
+def rfft2d(real: Value) -> Sequence[Value]:
     return _transform([real])
 
 

@@ -1,12 +1,11 @@
 """Sizes that the caller names in `input_shapes`, in a file that was made for one size."""
 
-import functools
 import math
 from collections.abc import Sequence
-from typing import Any, Final
+from typing import Final
 
 from onnx_ferry.converters.common.operands import Int, size_of
-from onnx_ferry.converters.rules import Context, Lowering, RuleTable
+from onnx_ferry.converters.rules import Context
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import static
 from onnx_ferry.graphs.value import Value
@@ -15,12 +14,17 @@ _MAY_DROP_ANY: Final = ("ARGMAX", "COND_IF", "REDUCE_", "WHILE_LOOP")
 _MAY_DROP_INNER: Final = ("GATHER", "MATMUL", "SCATTER", "SLICE")
 
 
-def keeping_free_sizes(rules: RuleTable) -> RuleTable:
-    """`rules`, which now refuse a node that would work for only one value of a named size."""
-    table = RuleTable()
-    for op, rule in rules.items():
-        table.add(op)(rule.lowering if op.startswith(_MAY_DROP_ANY) else _checking(rule.lowering))
-    return table
+def check_free_sizes(op: str, inputs: Sequence[Value], results: Sequence[Value]) -> None:
+    """Refuse a node that would work for only one value of a named size."""
+    if op.startswith(_MAY_DROP_ANY) or len(results) != 1 or results[0].type.size is None:
+        return
+    axes = slice(1 if op in _MAY_DROP_INNER else None)
+    for x in inputs:
+        if names := [size for size in (x.type.shape or ())[axes] if isinstance(size, str)]:
+            raise FerryError(
+                f"the file makes {results[0].type} of {x.type}, which fixes the size "
+                f"{names[0]!r}; give a number for it, or export the model anew"
+            )
 
 
 def reshape_target(x: Value, sizes: Sequence[int]) -> list[Int]:
@@ -43,20 +47,3 @@ def slice_sizes(context: Context, x: Value, sizes: Sequence[int]) -> list[int]:
         -1 if isinstance(now, str) and size == whole else size
         for size, now, whole in zip(sizes, x.shape, declared, strict=True)
     ]
-
-
-def _checking(lowering: Lowering) -> Lowering:
-    @functools.wraps(lowering)
-    def rule(context: Context, *inputs: Value, **attributes: Any) -> Value | Sequence[Value]:
-        results = lowering(context, *inputs, **attributes)
-        if isinstance(results, Value) and results.type.size is not None:
-            axes = slice(1 if context.node.op in _MAY_DROP_INNER else None)
-            for x in inputs:
-                if names := [size for size in (x.type.shape or ())[axes] if isinstance(size, str)]:
-                    raise FerryError(
-                        f"the file makes {results.type} of {x.type}, which fixes the size "
-                        f"{names[0]!r}; give a number for it, or export the model anew"
-                    )
-        return results
-
-    return rule

@@ -1,19 +1,27 @@
 """Constants, and the operators that move elements without changing them."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from onnx_ferry.converters.common import shaping, slicing
 from onnx_ferry.converters.common.operands import integers, required, size_of
-from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tosa import free_sizes, functions
 from onnx_ferry.converters.tosa.operands import checked_axis, scalar
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.types.tensor_type import intersect_shapes
 from onnx_ferry.graphs.value import Value
 
-RULES = RuleTable()
+_SHORT_RULES: dict[str, Lowering] = {
+    "CONCAT": lambda x, *others, axis: shaping.concat([x, *others], checked_axis(axis, x)),
+    "GATHER": functions.gather,
+    "IDENTITY VARIABLE_READ VARIABLE_WRITE": lambda x: x,
+    "RESHAPE": lambda x, shape: x.reshape(free_sizes.reshape_target(x, integers(shape, "shape"))),
+    "REVERSE": lambda x, *, axis: slicing.reverse(x, [checked_axis(axis, x)]),
+    "TILE": lambda x, multiples: shaping.tile(x, integers(multiples, "multiples")),
+    "TRANSPOSE": lambda x, *, perms: functions.transpose(x, perms),
+    "VARIABLE": lambda: (),
+}
+RULES = RuleTable(_SHORT_RULES)
 
 _LARGE_BYTES = 2**16
 
@@ -26,21 +34,6 @@ def const(context: Context) -> Value:
     # A view keeps the whole file in memory, which a bias or a zero point isn't worth.
     data = tensor.data if tensor.data.nbytes > _LARGE_BYTES else tensor.data.copy()
     return context.builder.constant(data, tensor.name)
-
-
-@RULES.add("IDENTITY", "VARIABLE_READ", "VARIABLE_WRITE")
-def identity(context: Context, x: Value) -> Value:
-    return x
-
-
-@RULES.add("VARIABLE")
-def variable(context: Context) -> Sequence[Value]:
-    return ()
-
-
-@RULES.add("GATHER")
-def gather(context: Context, values: Value, indices: Value) -> Value:
-    return functions.gather(values, indices)
 
 
 @RULES.add("SCATTER")
@@ -56,29 +49,9 @@ def scatter(context: Context, values: Value, indices: Value, rows: Value) -> Val
     return op.ScatterND(values, required(coordinates, [inside], "an index is out of range"), rows)
 
 
-@RULES.add("TRANSPOSE")
-def transpose(context: Context, x: Value, *, perms: Sequence[int]) -> Value:
-    return functions.transpose(x, perms)
-
-
-@RULES.add("CONCAT")
-def concat(context: Context, first: Value, *others: Value, axis: int) -> Value:
-    return shaping.concat([first, *others], checked_axis(axis, first))
-
-
 @RULES.add("PAD")
-def pad(context: Context, x: Value, padding: Value, pad_const: Value) -> Value:
+def pad(x: Value, padding: Value, pad_const: Value) -> Value:
     return shaping.pad(x, integers(padding, "padding"), value=scalar(pad_const, "pad_const"))
-
-
-@RULES.add("RESHAPE")
-def reshape(context: Context, x: Value, shape: Value) -> Value:
-    return x.reshape(free_sizes.reshape_target(x, integers(shape, "shape")))
-
-
-@RULES.add("REVERSE")
-def reverse(context: Context, x: Value, *, axis: int) -> Value:
-    return slicing.reverse(x, [checked_axis(axis, x)])
 
 
 @RULES.add("SLICE")
@@ -88,8 +61,3 @@ def slice_(context: Context, x: Value, start: Value, size: Value) -> Value:
         raise FerryError(f"size must be positive, got {sizes}")
     sizes = free_sizes.slice_sizes(context, x, sizes) if len(sizes) == x.ndim else sizes
     return slicing.slice_by_size(x, integers(start, "start"), sizes)
-
-
-@RULES.add("TILE")
-def tile(context: Context, x: Value, multiples: Value) -> Value:
-    return shaping.tile(x, integers(multiples, "multiples"))

@@ -25,16 +25,14 @@ def check_declared(role: str, declared: Sequence[SourceTensor], values: Sequence
             intersect_shapes(tensor.shape, value.type.shape)
 
 
+def as_outputs(context: Context, values: Sequence[Value]) -> Sequence[Value]:
+    check_declared("outputs", [context.graph.tensors[key] for key in context.node.outputs], values)
+    return values
+
+
 def element_of(tensor: SourceTensor) -> str:
     assert isinstance(tensor, TosaTensor)
     return tensor.element
-
-
-def as_declared(context: Context, y: Value) -> Value:
-    """`y` in the element type of the node's output."""
-    dtype = context.declared_output().dtype
-    assert dtype is not None
-    return y.astype(dtype)
 
 
 def nan_meaning(nan_mode: str, x: Value) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 from onnx_ferry.converters.common import nhwc
 from onnx_ferry.converters.common.operands import size_of
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tosa.operands import as_declared, pairs, zero_point
+from onnx_ferry.converters.tosa.operands import pairs, zero_point
 from onnx_ferry.converters.tosa.windows import check_accumulator, window_padding
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.types.tensor_type import FLOATS, intersect_shapes
@@ -30,7 +30,7 @@ def matmul(context: Context, a: Value, b: Value, a_zp: Value, b_zp: Value) -> Va
         intersect_shapes(a.shape[:1], b.shape[:1])
     if a.dtype not in FLOATS:
         return context.builder.apply(IntegerMatMul(), [a, b, *zeros])[0]
-    return context.op.MatMul(*(as_declared(context, x) for x in (a, b)))
+    return context.op.MatMul(*(x.astype(context.output_dtype()) for x in (a, b)))
 
 
 class _Layer(NamedTuple):

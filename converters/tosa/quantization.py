@@ -5,7 +5,7 @@ import numpy as np
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tosa import fixed_point
 from onnx_ferry.converters.tosa.bits import unsigned
-from onnx_ferry.converters.tosa.operands import as_declared, scalar
+from onnx_ferry.converters.tosa.operands import scalar
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
@@ -20,8 +20,7 @@ RULES = RuleTable()
 def cast(context: Context, x: Value, *, input_unsigned: bool = False) -> Value:
     if input_unsigned:
         raise FerryError("input_unsigned is TOSA 1.1's")
-    dtype = context.declared_output().dtype
-    assert dtype is not None
+    dtype = context.output_dtype()
     if x.dtype not in FLOATS or dtype.kind != "i":
         return x.astype(dtype)
     rounded = context.op.Round(x.astype(np.float32))
@@ -58,7 +57,9 @@ def rescale(
     before = _zero_point(input_zp, input_unsigned, "input_zp")
     after = _zero_point(output_zp, output_unsigned, "output_zp")
     if rounding_mode == "INEXACT_ROUND":
-        return as_declared(context, _rescale_in_float32(x, multiplier, shift, before, after))
+        return _rescale_in_float32(x, multiplier, shift, before, after).astype(
+            context.output_dtype()
+        )
     y = fixed_point.scale(
         x,
         multiplier,
@@ -68,7 +69,7 @@ def rescale(
         output_zero=after,
         double_round=rounding_mode == "DOUBLE_ROUND",
     )
-    return as_declared(context, y)
+    return y.astype(context.output_dtype())
 
 
 @RULES.add("TABLE")

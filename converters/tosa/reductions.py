@@ -4,7 +4,7 @@ from typing import Final
 
 from onnx_ferry.converters.common.reductions import Reduction, arg_extreme, reduce
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tosa.operands import as_declared, checked_axis, nan_meaning
+from onnx_ferry.converters.tosa.operands import checked_axis, nan_meaning
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
@@ -31,4 +31,4 @@ def reduce_extreme(context: Context, x: Value, *, axis: int, nan_mode: str) -> V
 @RULES.add("ARGMAX")
 def argmax(context: Context, x: Value, *, axis: int, nan_mode: str) -> Value:
     positions = arg_extreme(x, "Max", checked_axis(axis, x), nan=nan_meaning(nan_mode, x))
-    return as_declared(context, positions)
+    return positions.astype(context.output_dtype())

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnx_ferry.converters.common.operands import integers
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tosa.operands import as_declared, pairs
+from onnx_ferry.converters.tosa.operands import pairs
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.sampling import Sampling
 from onnx_ferry.graphs.types.tensor_type import FLOATS, Dim
@@ -65,5 +65,7 @@ def resize(
         x = x.astype(np.int32 if x.dtype == np.int8 else np.int64)
     down, across = _tables(x, rows, scales[0][0]), _tables(x, columns, scales[1][0])
     if x.dtype in FLOATS:
-        return as_declared(context, blended(blended(x, *across, 2), *down, 1))
-    return as_declared(context, IntegerResize()(x, *down, *across)[0])
+        return blended(blended(x, *across, 2), *down, 1).astype(context.output_dtype())
+    return context.builder.apply(IntegerResize(), [x, *down, *across])[0].astype(
+        context.output_dtype()
+    )

@@ -7,7 +7,6 @@ import pytest
 from onnx_ferry.converters.flatbuffer import parse_layout
 from onnx_ferry.converters.nnacl import dialect as nnacl
 from onnx_ferry.converters.nnacl.primitives import LAYOUTS as NNACL_LAYOUTS
-from onnx_ferry.converters.rules import RuleTable
 from onnx_ferry.converters.tflite import dialect as tflite
 from onnx_ferry.converters.tflite.schema import LAYOUTS as TFLITE_LAYOUTS
 from onnx_ferry.converters.tosa import dialect as tosa
@@ -31,7 +30,7 @@ DIALECTS = {
 @pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.DIALECT.name)
 def test_every_attribute_is_a_parameter_of_its_rule(dialect):
     layouts, exceptions = DIALECTS[dialect]
-    rules, unread = RuleTable(*(family.RULES for family in dialect._FAMILIES)), set()
+    rules, unread = dialect.RULES, set()
     for op in rules.keys() & layouts.keys():
         # TOSA's local_bound only loosens the bound on the error.
         names = {name for name in parse_layout(layouts[op]) if name[0] != "!"} - {"local_bound"}

@@ -90,7 +90,7 @@ def concat(context: Context, *parts: Value, axis: int) -> Value:
         looked_up(x, _unless_alike(_by_inverse), source_of(context, x, position), target)
         for position, x in enumerate(parts)
     ]
-    return shaping.concat(context, *rescaled, axis=axis)
+    return shaping.concat(*rescaled, axis=axis)
 
 
 @RULES.add("PadFusion")

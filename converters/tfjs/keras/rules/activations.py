@@ -83,7 +83,7 @@ def leaky_relu(
 
 
 @RULES.add("PReLU")
-def prelu(context: Context, x: Value, alpha: Value) -> Value:
+def prelu(x: Value, alpha: Value) -> Value:
     shared = (1 if n == 1 else size for size, n in zip(x.shape[1:], alpha.shape, strict=False))
     check_weight(alpha, "alpha", *shared, *x.shape[1 + alpha.ndim :])
     return activations.prelu(x, alpha)
@@ -95,7 +95,7 @@ def elu(context: Context, x: Value, *, alpha: float = 1.0) -> Value:
 
 
 @RULES.add("ThresholdedReLU")
-def thresholded_relu(context: Context, x: Value, *, theta: float = 1.0) -> Value:
+def thresholded_relu(x: Value, *, theta: float = 1.0) -> Value:
     return x * (x > theta).astype(x.dtype)  # Unlike ThresholdedRelu, this keeps a NaN.
 
 

@@ -27,13 +27,11 @@ TRAINING_ONLY = """
 """.split()
 
 
-@RULES.add(*TRAINING_ONLY)
-def training_only(context: Context, x: Value) -> Value:
-    return x
+RULES.add(*TRAINING_ONLY)(lambda x: x)
 
 
 @RULES.add("InputLayer.cast")
-def converted(context: Context, x: Value, *, dtype: DType) -> Value:
+def converted(x: Value, *, dtype: DType) -> Value:
     return cast(x, dtype)
 
 
@@ -86,17 +84,17 @@ def embedding(
 
 
 @RULES.add("Embedding.mask")
-def embedding_mask(context: Context, x: Value) -> Value:
+def embedding_mask(x: Value) -> Value:
     return x != 0
 
 
 @RULES.add("Masking")
-def masking(context: Context, x: Value, *, mask_value: float = 0) -> Value:
-    return x * expand_dims(masking_mask(context, x, mask_value=mask_value), -1).astype(x.dtype)
+def masking(x: Value, *, mask_value: float = 0) -> Value:
+    return x * expand_dims(masking_mask(x, mask_value=mask_value), -1).astype(x.dtype)
 
 
 @RULES.add("Masking.mask")
-def masking_mask(context: Context, x: Value, *, mask_value: float = 0) -> Value:
+def masking_mask(x: Value, *, mask_value: float = 0) -> Value:
     return reduce(x != mask_value, "Any", [-1])
 
 
@@ -118,9 +116,7 @@ def category_encoding(
 
 
 @RULES.add("Rescaling")
-def rescaling(
-    context: Context, x: Value, *, scale: Sequence[float], offset: Sequence[float] = (0,)
-) -> Value:
+def rescaling(x: Value, *, scale: Sequence[float], offset: Sequence[float] = (0,)) -> Value:
     with np.errstate(over="ignore"):
         factor, shift = (np.array(numbers, np.float32).squeeze() for numbers in (scale, offset))
     return x * factor + shift if shift.any() else x * factor
@@ -155,7 +151,7 @@ def permute(context: Context, x: Value, *, dims: Sequence[int]) -> Value:
 
 
 @RULES.add("RepeatVector")
-def repeat_vector(context: Context, x: Value, *, n: int) -> Value:
+def repeat_vector(x: Value, *, n: int) -> Value:
     check_rank(x, 2)
     return tile(expand_dims(x, 1), [1, n, 1])
 

@@ -20,11 +20,7 @@ _MOST_CROPPED = 2**16
 
 @RULES.add("ZeroPadding2D")
 def zero_padding(
-    context: Context,
-    x: Value,
-    *,
-    padding: Sequence[Sequence[int]] = ((1,),),
-    data_format: str = "channels_last",
+    x: Value, *, padding: Sequence[Sequence[int]] = ((1,),), data_format: str = "channels_last"
 ) -> Value:
     check_rank(x, 4)
     rows, columns = _margins(padding, "padding")
@@ -33,11 +29,7 @@ def zero_padding(
 
 @RULES.add("Cropping2D")
 def crop(
-    context: Context,
-    x: Value,
-    *,
-    cropping: Sequence[Sequence[int]],
-    data_format: str = "channels_last",
+    x: Value, *, cropping: Sequence[Sequence[int]], data_format: str = "channels_last"
 ) -> Value:
     check_rank(x, 4)
     axes, margins = (1, 2) if data_format == "channels_last" else (2, 3), _margins(cropping, "crop")
@@ -76,7 +68,6 @@ def up_sampling(
 
 @RULES.add("Resizing")
 def resizing(
-    context: Context,
     x: Value,
     *,
     height: int,

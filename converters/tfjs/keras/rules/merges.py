@@ -38,18 +38,14 @@ def merge(context: Context, *inputs: Value) -> Value:
 
 
 @RULES.add("Concatenate")
-def concatenate(
-    context: Context, *inputs: Value, axis: Sequence[int] = (-1,), as_keras: bool
-) -> Value:
+def concatenate(*inputs: Value, axis: Sequence[int] = (-1,), as_keras: bool) -> Value:
     """To TensorFlow.js, every negative axis is the last."""
     (along,) = per_axis(axis, 1, "axis")
     return concat(inputs, along if as_keras else max(along, -1))
 
 
 @RULES.add("Concatenate.mask")
-def concatenated_mask(
-    context: Context, *operands: Value, axis: Sequence[int] = (-1,), as_keras: bool
-) -> Value:
+def concatenated_mask(*operands: Value, axis: Sequence[int] = (-1,), as_keras: bool) -> Value:
     """Takes the inputs, and then their masks or None."""
     inputs, masks = operands[: len(operands) // 2], operands[len(operands) // 2 :]
     parts = [
@@ -62,13 +58,7 @@ def concatenated_mask(
 
 @RULES.add("Dot")
 def dot(
-    context: Context,
-    a: Value,
-    b: Value,
-    *,
-    axes: Sequence[int],
-    normalize: bool = False,
-    as_keras: bool,
+    a: Value, b: Value, *, axes: Sequence[int], normalize: bool = False, as_keras: bool
 ) -> Value:
     first, second = map(normalize_axis, per_axis(axes, 2, "axes"), (a.ndim, b.ndim))
     if not first or not second or max(a.ndim, b.ndim) > 3:
