@@ -15,6 +15,7 @@ from dataclasses import replace
 
 from onnx_ferry.converters.source import SourceGraph, SourceNode, SourceTensor, TensorKey
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.builder import unique_name
 
 
 def close_main(graph: SourceGraph) -> SourceGraph:
@@ -22,6 +23,8 @@ def close_main(graph: SourceGraph) -> SourceGraph:
     own_inputs = {key for _, key in graph.inputs}
     closed = _close(graph, [key for key in variables if key not in own_inputs], list(variables))
     names = [name for name, _ in graph.outputs] + [f"{name}_next" for name in variables.values()]
+    uses: Counter[str] = Counter()  # A block may return one tensor twice.
+    names = [unique_name(name, uses) for name in names]
     initial = {
         key: replace(graph.tensors[key], data=None, default=graph.tensors[key].data)
         for key in variables
@@ -29,7 +32,7 @@ def close_main(graph: SourceGraph) -> SourceGraph:
     return replace(
         closed,
         inputs=[(variables.get(key, name), key) for name, key in closed.inputs],
-        outputs=list(zip(_numbered(names), [key for _, key in closed.outputs], strict=True)),
+        outputs=list(zip(names, [key for _, key in closed.outputs], strict=True)),
         tensors={**closed.tensors, **initial},
     )
 
@@ -104,11 +107,3 @@ def _variable(graph: SourceGraph, key: TensorKey) -> str | None:
 
 def _distinct(keys: Iterable[TensorKey]) -> list[TensorKey]:
     return list(dict.fromkeys(keys))
-
-
-def _numbered(names: Iterable[str]) -> Iterable[str]:
-    """A block may return one tensor twice, but each ONNX output needs a name of its own."""
-    seen: Counter[str] = Counter()
-    for name in names:
-        yield f"{name}_{seen[name]}" if seen[name] else name
-        seen[name] += 1

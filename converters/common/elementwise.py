@@ -62,9 +62,9 @@ def atan2(y: Value, x: Value) -> Value:
     rise, run = op.Abs(y), op.Abs(x)
     # 0/0 and inf/inf have angles too.
     slope = op.Where(op.Equal(rise, run), op.Sign(rise), rise / run)
-    angle = op.Where(_has_minus_sign(x), np.pi - op.Atan(slope), op.Atan(slope))
-    return angle * (1 - 2 * _has_minus_sign(y).astype(y.dtype))
+    angle = op.Where(has_minus_sign(x), np.pi - op.Atan(slope), op.Atan(slope))
+    return angle * (1 - 2 * has_minus_sign(y).astype(y.dtype))
 
 
-def _has_minus_sign(x: Value) -> Value:
+def has_minus_sign(x: Value) -> Value:
     return x + x.builder.op.Reciprocal(x) < 0

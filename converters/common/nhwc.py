@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from onnx_ferry.converters.common.nhwc_window import Padding, Window
-from onnx_ferry.converters.common.operands import dim_of
+from onnx_ferry.converters.common.operands import dim_of, is_finite_constant
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import pad_image
 from onnx_ferry.graphs.types.tensor_type import static
@@ -48,7 +48,7 @@ def convolution(
     _check_bias(bias, weights.static_shape[0])
     attributes = window.over(x, padding)
     padded = any(attributes.get("pads", [True]))
-    if skip_padding and padded and not _known_finite(weights):
+    if skip_padding and padded and not is_finite_constant(weights):
         attributes["padding"] = "skipped"
     x, weights = channels_first(x), channels_first(weights)
     return channels_last(x.builder.op.Conv(x, weights, bias, group=groups, **attributes))
@@ -115,10 +115,6 @@ def average_pool(
     """The mean of each window. Padding is not counted."""
     attributes = Window.of(x, kernel, strides, None).over(x, padding)
     return channels_last(x.builder.op.AveragePool(channels_first(x), **attributes, **semantics))
-
-
-def _known_finite(x: Value) -> bool:
-    return x.constant is not None and bool(np.isfinite(x.constant).all())
 
 
 def group_count(x: Value, weights: Value, groups: int | None) -> int:

@@ -21,6 +21,12 @@ Runtimes round differently where a position falls between two pixels, so each br
 """
 
 
+def tensorflow_coordinates(align_corners: bool, half_pixel: bool) -> Coordinates:
+    if align_corners and half_pixel:
+        raise FerryError("align_corners and half_pixel_centers exclude each other")
+    return "align_corners" if align_corners else "half_pixel" if half_pixel else "asymmetric"
+
+
 def resize_linear(x: Value, size: Size, coordinates: Coordinates) -> Value:
     return _resize(x, size, mode="linear", coordinate_transformation_mode=coordinates)
 

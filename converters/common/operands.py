@@ -56,6 +56,15 @@ def is_number(size: Int, number: int) -> bool:
     return isinstance(size, int) and size == number
 
 
+def is_finite_constant(x: Value) -> bool:
+    return x.constant is not None and bool(np.isfinite(x.constant).all())
+
+
+def quotient(size: Int, divisor: int) -> Int:
+    """Rounded down, of a size that isn't negative. On a value, `//` would allow for any sign."""
+    return size // divisor if isinstance(size, int) else size / divisor
+
+
 def size_of(x: Value, axis: int) -> Int:
     """The size of one axis."""
     size = x.shape[axis]

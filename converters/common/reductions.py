@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from onnx_ferry.converters.common.operands import Int, dim_of, distinct_axes, is_number
+from onnx_ferry.converters.common.operands import Int, dim_of, distinct_axes, integer, is_number
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 
@@ -45,3 +45,8 @@ def top_k(x: Value, k: Int, axis: int = -1, *, largest: bool = True) -> tuple[Va
     results = builder.op.TopK(x, builder.vector(k), axis=axis, largest=int(largest), outputs=2)
     values, positions = (builder.refine(result, shape) for result in results)
     return values, positions.astype(np.int32)
+
+
+def running_sum(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
+    along = normalize_axis(integer(axis, "axis"), x.ndim)
+    return x.builder.op.CumSum(x, along, exclusive=int(exclusive), reverse=int(reverse))

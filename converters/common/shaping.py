@@ -9,10 +9,12 @@ import numpy as np
 from onnx_ferry.converters.common.operands import (
     Int,
     Ints,
+    dim_of,
     distinct_axes,
     entries,
     integers,
     is_number,
+    quotient,
     required,
     size_of,
     sizes_of,
@@ -85,6 +87,15 @@ def pad(
     return x
 
 
+def with_size(x: Value, axis: int, size: Int, value: float | None = None) -> Value:
+    """`x` with the end of one axis padded, or cut off, so that it has this size."""
+    if isinstance(size, int) and x.shape[axis] == size:
+        return x
+    after = [size - size_of(x, axis) if index == axis else 0 for index in range(x.ndim)]
+    y = x.builder.op.Pad(x, x.builder.vector(*[0] * x.ndim, *after), value)
+    return x.builder.refine(y, (*x.shape[:axis], dim_of(size), *x.shape[axis + 1 :]))
+
+
 def depth_to_space(x: Value, block: int) -> Value:
     """Spread NHWC channels over blocks of pixels."""
     batch, height, width, channels = _image_sizes(x, block)
@@ -105,11 +116,9 @@ def space_to_depth(x: Value, block: int) -> Value:
 
 def divide(size: Int, divisor: int, role: str) -> Int:
     """A size for a reshape, which fails at run time if there was a remainder."""
-    if isinstance(size, Value):
-        return size / divisor
-    if size % divisor:
+    if isinstance(size, int) and size % divisor:
         raise FerryError(f"{role} must be a multiple of {divisor}, got {size}")
-    return size // divisor
+    return quotient(size, divisor)
 
 
 def _image_sizes(x: Value, block: int) -> list[Int]:

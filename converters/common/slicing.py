@@ -1,6 +1,7 @@
 """Taking parts of a tensor, as TensorFlow defines it."""
 
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from onnx_ferry.converters.common.operands import (
     distinct_axes,
     entries,
     is_number,
+    quotient,
     required,
     size_of,
 )
 from onnx_ferry.converters.limits import MAX_OUTPUTS
+from onnx_ferry.converters.source import SourceNode
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Index, Value
@@ -25,31 +28,34 @@ def reverse(x: Value, axes: Sequence[int]) -> Value:
     return x[tuple(slice(None, None, -1 if axis in axes else 1) for axis in range(x.ndim))]
 
 
-def strided_slice(
-    x: Value,
-    begin: Ints,
-    end: Ints,
-    strides: Ints,
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
-) -> Value:
-    """NumPy's basic indexing. Bit `i` of each mask speaks of the `i`th index."""
+class Masks(NamedTuple):
+    """Of a strided slice. Bit `i` of each speaks of the `i`th index."""
+
+    begin: int
+    end: int
+    ellipsis: int
+    new_axis: int
+    shrink_axis: int
+
+    @classmethod
+    def of(cls, node: SourceNode) -> Self:
+        return cls(*(node.attributes.get(f"{name}_mask", 0) for name in cls._fields))
+
+
+def strided_slice(x: Value, begin: Ints, end: Ints, strides: Ints, masks: Masks) -> Value:
+    """NumPy's basic indexing."""
     strides = entries(strides, "strides")
     begin, end = entries(begin, "begin", len(strides)), entries(end, "end", len(strides))
     indices: list[Index] = []
     for i, (start, stop, step) in enumerate(zip(begin, end, strides, strict=True)):
-        if ellipsis_mask >> i & 1:
+        if masks.ellipsis >> i & 1:
             indices.append(...)
-        elif new_axis_mask >> i & 1:
+        elif masks.new_axis >> i & 1:
             indices.append(None)
-        elif shrink_axis_mask >> i & 1 and not is_number(step, 0):
+        elif masks.shrink_axis >> i & 1 and not is_number(step, 0):
             indices.append(start)
         else:
-            bounds = None if begin_mask >> i & 1 else start, None if end_mask >> i & 1 else stop
+            bounds = None if masks.begin >> i & 1 else start, None if masks.end >> i & 1 else stop
             indices.append(slice(*bounds, step))
     return x[tuple(indices)]
 
@@ -83,7 +89,7 @@ def split(x: Value, parts: int | Ints, axis: int) -> tuple[Value, ...]:
     if isinstance(parts, int):
         if parts < 1:
             raise FerryError(f"needs at least one part, got {parts}")
-        sizes = [whole // parts if isinstance(whole, int) else whole / parts] * parts
+        sizes = [quotient(whole, parts)] * parts
     else:
         sizes = entries(parts, "the sizes of the parts", most=MAX_OUTPUTS)
         rest = whole - (sum(sizes) + 1)

@@ -14,7 +14,7 @@ def _add_all(context: Context, first: Value, *others: Value) -> Value:
 
 
 def _rounding(op_type: str) -> Lowering:
-    return lambda x: x.builder.op[op_type](x) if x.dtype.kind == "f" else x
+    return lambda context, x: context.op[op_type](x) if x.dtype.kind == "f" else x
 
 
 _SHORT_RULES: dict[str, Lowering] = {
@@ -26,7 +26,7 @@ _SHORT_RULES: dict[str, Lowering] = {
     "GreaterEqual": binary("GreaterOrEqual"),
     "LessEqual": binary("LessOrEqual"),
     "LogicalAnd": binary(lambda a, b: a.astype(bool) & b.astype(bool)),
-    "LogicalNot": lambda x: ~x.astype(bool),
+    "LogicalNot": lambda context, x: context.op.Not(x.astype(bool)),
     "LogicalOr": binary(lambda a, b: a.astype(bool) | b.astype(bool)),
     "NotEqual": binary(lambda a, b: ~a.builder.op.Equal(a, b)),
     "Rsqrt": rsqrt,

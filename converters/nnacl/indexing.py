@@ -5,7 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx_ferry.converters.common import creation, elementwise, slicing
-from onnx_ferry.converters.common.operands import Int, entries, integer, integers, size_of, sizes_of
+from onnx_ferry.converters.common.operands import (
+    Int,
+    entries,
+    integer,
+    integers,
+    quotient,
+    size_of,
+    sizes_of,
+)
 from onnx_ferry.converters.nnacl import functions
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.errors import FerryError
@@ -40,7 +48,7 @@ def split(
     if sizes is not None or size_splits:
         return slicing.split(x, size_splits if sizes is None else sizes, axis)
     count, whole = max(len(context.node.outputs), 1), size_of(x, normalize_axis(axis, x.ndim))
-    part = -(-whole // count) if isinstance(whole, int) else (whole + (count - 1)) / count
+    part = quotient(whole + (count - 1), count)
     return slicing.split(x, [*[part] * (count - 1), -1], axis)
 
 
@@ -60,34 +68,23 @@ def crop(x: Value, like: Value, *, axis: int, offsets: list[int]) -> Value:
 
 @RULES.add("StridedSlice")
 def strided_slice(
+    context: Context,
     x: Value,
     begin: Value,
     end: Value,
     axes_or_strides: Value,
     strides: Value | None = None,
-    *,
-    begin_mask: int,
-    end_mask: int,
-    ellipsis_mask: int,
-    new_axis_mask: int,
-    shrink_axis_mask: int,
 ) -> Value:
     steps = integers(axes_or_strides if strides is None else strides, "strides")
     starts, stops = entries(begin, "begin", len(steps)), entries(end, "end", len(steps))
     if strides is not None:  # As in ONNX's Slice.
         axes = integers(axes_or_strides, "axes") or range(len(steps))
         starts, stops, steps = _for_every_axis(x, axes, starts, stops, steps)
-    return slicing.strided_slice(
-        x,
-        starts,
-        stops,
-        steps,
-        # To this runtime an ellipsis is exactly one axis.
-        begin_mask=begin_mask | ellipsis_mask,
-        end_mask=end_mask | ellipsis_mask,
-        new_axis_mask=new_axis_mask,
-        shrink_axis_mask=shrink_axis_mask,
-    )
+    masks = slicing.Masks.of(context.node)
+    # To this runtime an ellipsis is exactly one axis.
+    whole = masks.ellipsis
+    masks = masks._replace(begin=masks.begin | whole, end=masks.end | whole, ellipsis=0)
+    return slicing.strided_slice(x, starts, stops, steps, masks)
 
 
 @RULES.add("Select")

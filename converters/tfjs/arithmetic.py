@@ -8,18 +8,11 @@ import numpy as np
 from onnx_ferry.converters.common import activations
 from onnx_ferry.converters.common.creation import scalar
 from onnx_ferry.converters.common.elementwise import atan2, binary, extremum, promote, select, unary
+from onnx_ferry.converters.common.operands import is_finite_constant
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, cast
 from onnx_ferry.graphs.building.arithmetic import floor_div, floor_mod
 from onnx_ferry.graphs.value import Value
-
-
-def _is_zero(x: Value) -> Value:
-    return x.builder.op.Equal(x, 0)
-
-
-def _is_finite_constant(x: Value) -> bool:
-    return x.constant is not None and bool(np.isfinite(x.constant).all())
 
 
 def _floor_div(a: Value, b: Value) -> Value:
@@ -32,7 +25,7 @@ def _floor_mod(a: Value, b: Value) -> Value:
     if b.dtype.kind != "f":
         return a % b
     y = floor_mod(a, b)
-    return y if _is_finite_constant(b) else y.builder.op.Where(y.builder.op.IsInf(y), np.nan, y)
+    return y if is_finite_constant(b) else y.builder.op.Where(y.builder.op.IsInf(y), np.nan, y)
 
 
 def _div(a: Value, b: Value) -> Value:
@@ -42,7 +35,7 @@ def _div(a: Value, b: Value) -> Value:
 def _pow(a: Value, b: Value) -> Value:
     op = a.builder.op
     if a.dtype.kind == "f":
-        if _is_finite_constant(b):
+        if is_finite_constant(b):
             return op.Pow(a, b)
         # Unlike C's, JavaScript's power of ±1 is NaN where the exponent isn't finite.
         return op.Where(op.Equal(op.Abs(a), 1) & ~(op.Abs(b) < np.inf), np.nan, op.Pow(a, b))
@@ -71,7 +64,7 @@ _SHORT_RULES: dict[str, Lowering] = {
     "Atan2": binary(atan2),
     "BitwiseAnd": binary("BitwiseAnd"),
     "Div RealDiv": binary(_div),
-    "DivNoNan": binary(lambda a, b: a.builder.op.Where(_is_zero(b), 0, _div(a, b))),
+    "DivNoNan": binary(lambda a, b: a.builder.op.Where(b == 0, 0, _div(a, b))),
     "Exp": lambda x: x.builder.op.Exp(x.astype(FLOAT32)),
     "Expm1": _near_identity(lambda x: x.builder.op.Exp(x) - 1),
     "FloorDiv": binary(_floor_div),

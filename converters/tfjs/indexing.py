@@ -63,29 +63,9 @@ def split(axis: Value, x: Value, *, num_split: int = 1) -> Sequence[Value]:
 
 
 @RULES.add("StridedSlice")
-def strided_slice(
-    x: Value,
-    begin: Value,
-    end: Value,
-    strides: Value,
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
-) -> Value:
-    return slicing.strided_slice(
-        x,
-        begin,
-        end,
-        integers(strides, "strides"),
-        begin_mask=begin_mask,
-        end_mask=end_mask,
-        ellipsis_mask=ellipsis_mask,
-        new_axis_mask=new_axis_mask,
-        shrink_axis_mask=shrink_axis_mask,
-    )
+def strided_slice(context: Context, x: Value, begin: Value, end: Value, strides: Value) -> Value:
+    masks = slicing.Masks.of(context.node)
+    return slicing.strided_slice(x, begin, end, integers(strides, "strides"), masks)
 
 
 @RULES.add("Reverse")

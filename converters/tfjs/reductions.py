@@ -6,14 +6,14 @@ import numpy as np
 
 from onnx_ferry.converters.common.operands import entries, integer, integers, size_of, sizes_of
 from onnx_ferry.converters.common.recurrence import scan
-from onnx_ferry.converters.common.reductions import arg_extreme, reduce, top_k
+from onnx_ferry.converters.common.reductions import arg_extreme, reduce, running_sum, top_k
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, cast
 from onnx_ferry.graphs.types.permutations import inverse
 from onnx_ferry.graphs.types.tensor_type import DType, normalize_axis
 from onnx_ferry.graphs.value import Value
 
-RULES = RuleTable()
+RULES = RuleTable({"Cumsum": running_sum})
 
 
 def _number(x: Value) -> Value:
@@ -46,14 +46,6 @@ def position(context: Context, x: Value, axis: Value, *, result_type: DType = IN
     kind: Literal["Max", "Min"] = "Max" if context.node.op == "ArgMax" else "Min"
     nan = "first" if x.dtype == FLOAT32 else None
     return cast(arg_extreme(_number(x), kind, integer(axis, "axis"), nan=nan), result_type)
-
-
-@RULES.add("Cumsum")
-def running_sum(
-    context: Context, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False
-) -> Value:
-    along = normalize_axis(integer(axis, "axis"), x.ndim)
-    return context.op.CumSum(x, along, exclusive=int(exclusive), reverse=int(reverse))
 
 
 @RULES.add("Cumprod")

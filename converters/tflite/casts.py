@@ -6,6 +6,7 @@ import numpy as np
 
 from onnx_ferry.converters.common import quantization
 from onnx_ferry.converters.common.creation import full_like
+from onnx_ferry.converters.common.elementwise import has_minus_sign
 from onnx_ferry.converters.common.quantization import nearest_int32, round_away
 from onnx_ferry.converters.common.shaping import expand_dims
 from onnx_ferry.converters.rules import Context, RuleTable
@@ -128,8 +129,7 @@ def _bits_of(x: Value) -> Value:
     exponent = op.ReduceSum((expand_dims(size, -1) >= _UNITS[2:] * 2**23).astype(np.int64), [-1])
     exponent = op.Squeeze(exponent, [-1])
     steps = (size / op.Gather(_UNITS, exponent + 1)).astype(np.int64)
-    negative = x + op.Reciprocal(x) < 0
-    return negative.astype(np.int64) * 2**31 + exponent * 2**23 + steps
+    return has_minus_sign(x).astype(np.int64) * 2**31 + exponent * 2**23 + steps
 
 
 def _float_of(bits: Value) -> Value:

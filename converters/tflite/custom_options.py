@@ -8,7 +8,7 @@ from flatbuffers import flexbuffers
 from onnx_ferry.converters.tflite.schema import Options, named
 from onnx_ferry.errors import FerryError
 
-_POOL: Final = "padding stride_w stride_h width height activation"
+_POOL: Final = "padding stride_w stride_h size_w size_h activation"
 _STRUCTURES: Final = {
     "Convolution2DTransposeBias": "padding stride_w stride_h",
     "MaxPoolingWithArgmax2D": _POOL,

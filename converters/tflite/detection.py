@@ -6,9 +6,9 @@ import numpy as np
 
 from onnx_ferry.converters.common import suppression
 from onnx_ferry.converters.common.creation import scalar
-from onnx_ferry.converters.common.operands import Int, dim_of, entries, size_of
+from onnx_ferry.converters.common.operands import entries, size_of
 from onnx_ferry.converters.common.quantization import dequantize
-from onnx_ferry.converters.common.shaping import concat, expand_dims, pad
+from onnx_ferry.converters.common.shaping import concat, expand_dims, pad, with_size
 from onnx_ferry.converters.common.slicing import slice_by_size, split
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
@@ -38,7 +38,7 @@ def suppress(
         None if sigma is None else scalar(sigma),
     )
     lists = [indices] if sigma is None else [indices, chosen]
-    return [*(_filled(x, size) for x in lists), context.op.Size(indices).astype(np.int32)]
+    return [*(with_size(x, 0, size) for x in lists), context.op.Size(indices).astype(np.int32)]
 
 
 @RULES.add("TFLite_Detection_PostProcess")
@@ -91,17 +91,13 @@ def detect(
         classes, rows = survivors(scores, min(detections_per_class, max_detections))
         best = op.Gather(scores.reshape([-1]), rows * num_classes + classes)
         count = op.Min(op.Shape(rows), max_detections)
-        order = op.TopK(
-            _filled(best, op.Max(op.Size(rows), max_detections), -np.inf),
-            [max_detections],
-            outputs=2,
-        )[1]
-        order = op.Slice(order, [0], count)
+        enough = with_size(best, 0, op.Max(op.Size(rows), max_detections), -np.inf)
+        order = op.Slice(op.TopK(enough, [max_detections], outputs=2)[1], [0], count)
         results = [op.Gather(x, order) for x in (op.Gather(boxes, rows), classes, best)]
     else:
         rows = survivors(op.ReduceMax(scores, [1]), max_detections)[1]
         count, kept = op.Shape(rows), min(max_classes_per_detection, num_classes)
-        candidates = op.Gather(scores, _filled(rows, max_detections))
+        candidates = op.Gather(scores, with_size(rows, 0, max_detections))
         best, classes = (op.Slice(x, [0], count) for x in op.TopK(candidates, [kept], outputs=2))
         corners = op.Tile(expand_dims(op.Gather(boxes, rows), 1), [1, kept, 1])
         results = [
@@ -111,7 +107,7 @@ def detect(
             for x, rest in ((corners, [4]), (classes, []), (best, []))
         ]
     size = max_detections * max_classes_per_detection
-    padded = [expand_dims(_filled(x.astype(np.float32), size), 0) for x in results]
+    padded = [expand_dims(with_size(x.astype(np.float32), 0, size), 0) for x in results]
     return [*padded, count.astype(np.float32)]
 
 
@@ -124,10 +120,3 @@ def _decoded(encodings: Value, anchors: Value, scales: Sequence[float]) -> Value
     middle = (offset * size + centre).astype(np.float32)
     half = (0.5 * offset.builder.op.Exp(growth) * size).astype(np.float32)
     return concat([middle - half, middle + half], 1)
-
-
-def _filled(x: Value, size: Int, value: float = 0) -> Value:
-    """With the first axis padded to `size`."""
-    builder, rest = x.builder, [0] * (x.ndim - 1)
-    y = builder.op.Pad(x, builder.vector(*[0] * x.ndim, size - size_of(x, 0), *rest), value)
-    return builder.refine(y, (dim_of(size), *x.shape[1:]))

@@ -98,42 +98,22 @@ def split(context: Context, axis: Value, x: Value) -> Sequence[Value]:
 
 @RULES.add("STRIDED_SLICE")
 def strided_slice(
-    context: Context,
-    x: Value,
-    begin: Value,
-    end: Value,
-    strides: Value,
-    *,
-    begin_mask: int,
-    end_mask: int,
-    ellipsis_mask: int,
-    new_axis_mask: int,
-    shrink_axis_mask: int,
-    offset: bool,
+    context: Context, x: Value, begin: Value, end: Value, strides: Value, *, offset: bool
 ) -> Value:
     """Unlike in TensorFlow, `begin_mask` also moves an axis that is dropped."""
-    steps = entries(strides, "strides")
+    masks, steps = slicing.Masks.of(context.node), entries(strides, "strides")
     starts, stops = entries(begin, "begin", len(steps)), entries(end, "end", len(steps))
     for index, step in enumerate(steps):
-        if begin_mask >> index & 1:
+        if masks.begin >> index & 1:
             starts[index] = known(-context.builder.value(step < 0).astype(np.int64))
     if offset:
-        if ellipsis_mask or new_axis_mask or len(steps) != x.ndim:
+        if masks.ellipsis or masks.new_axis or len(steps) != x.ndim:
             raise FerryError("with offset, LiteRT needs one plain index for each axis of the input")
         for axis, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
-            length = 0 if shrink_axis_mask >> axis & 1 else stop
+            length = 0 if masks.shrink_axis >> axis & 1 else stop
             starts[axis], stops[axis] = _from_offset(context, size_of(x, axis), start, length, step)
-    return slicing.strided_slice(
-        x,
-        starts,
-        stops,
-        steps,
-        begin_mask=begin_mask,
-        end_mask=0 if offset else end_mask,
-        ellipsis_mask=ellipsis_mask,
-        new_axis_mask=new_axis_mask,
-        shrink_axis_mask=shrink_axis_mask,
-    )
+        masks = masks._replace(end=0)
+    return slicing.strided_slice(x, starts, stops, steps, masks)
 
 
 def _from_offset(

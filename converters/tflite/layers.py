@@ -1,5 +1,6 @@
 """Rules for convolutions, matrix products and pools."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,21 +27,15 @@ def convolution(
     bias: Value | None = None,
     *,
     padding: Padding,
-    stride_h: int,
-    stride_w: int,
-    dilation_h: int,
-    dilation_w: int,
+    strides: Sequence[int],
+    dilations: Sequence[int],
     activation: str,
     sum_type: str = "int64",
 ) -> Value:
     depthwise, stored = context.node.op != "CONV_2D", context.declared_input().stored_shape
     if x.ndim == len(stored) == 4 and not isinstance(x.shape[3], int):  # They decide the groups.
         x = x.reshape([*sizes_of(x)[:3], stored[3]])
-    geometry: dict[str, Any] = {
-        "strides": [stride_h, stride_w],
-        "dilations": [dilation_h, dilation_w],
-        "padding": padding,
-    }
+    geometry: dict[str, Any] = {"strides": strides, "dilations": dilations, "padding": padding}
     if _is_hybrid(x, weights):
         scales = context.input_quantization(1)
         grouped = depthwise or nhwc.group_count(x, weights, None) > 1
@@ -63,13 +58,12 @@ def transposed_convolution(
     bias: Value | None = None,
     *,
     padding: Padding,
-    stride_h: int,
-    stride_w: int,
+    strides: Sequence[int],
     activation: str,
     sum_type: str,
 ) -> Value:
     size = entries(shape, "the output's shape", 4)[1:3]
-    geometry: dict[str, Any] = {"strides": [stride_h, stride_w], "padding": padding, "size": size}
+    geometry: dict[str, Any] = {"strides": strides, "padding": padding, "size": size}
     if context.is_quantized(2):
         sums = integer_layers.transposed_convolution(
             x, weights, _zero_points(context, 2), **geometry
@@ -92,23 +86,20 @@ def convolution_3d(
     bias: Value | None = None,
     *,
     padding: Padding,
+    strides: Sequence[int],
+    dilations: Sequence[int],
     activation: str,
 ) -> Value:
     """CONV_3D takes (x, weights, bias), and its transpose (shape, weights, x, bias)."""
-    geometry: dict[str, Any] = {
-        f"{name}s": [context.node.attributes[f"{name}_{axis}"] for axis in "dhw"]
-        for name in ("stride", "dilation")
-    }
+    geometry: dict[str, Any] = {"strides": strides, "dilations": dilations, "padding": padding}
     weights = context.op.Transpose(weights, perm=[4, 0, 1, 2, 3])
     if context.node.op == "CONV_3D":
-        y = nhwc.convolution(first, weights, third, padding=padding, **geometry)
+        y = nhwc.convolution(first, weights, third, **geometry)
     elif third is None:
         raise FerryError("takes the inputs (shape, weights, x, [bias])")
     else:
         size = entries(first, "the output's shape", 5)[1:4]
-        y = nhwc.transposed_convolution(
-            third, weights, bias, padding=padding, size=size, **geometry
-        )
+        y = nhwc.transposed_convolution(third, weights, bias, size=size, **geometry)
     return activated(y, activation)
 
 
@@ -170,19 +161,15 @@ def pool(
     x: Value,
     *,
     padding: Padding,
-    stride_h: int,
-    stride_w: int,
-    height: int,
-    width: int,
+    strides: Sequence[int],
+    sizes: Sequence[int],
     activation: str,
 ) -> Value:
     """A quantized pool works on the raw integers."""
     layers = integer_layers if context.is_quantized() else nhwc
     function = layers.max_pool if context.node.op == "MAX_POOL_2D" else layers.average_pool
     squares = context.node.op == "L2_POOL_2D"
-    y: Value = function(
-        x * x if squares else x, [height, width], strides=[stride_h, stride_w], padding=padding
-    )
+    y: Value = function(x * x if squares else x, sizes, strides=strides, padding=padding)
     y = context.op.Sqrt(y) if squares else y
     if context.is_quantized():
         return clamped(y, activation_bounds(context.output_quantization(), activation))

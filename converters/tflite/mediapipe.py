@@ -6,7 +6,7 @@ import numpy as np
 
 from onnx_ferry.converters.common import nhwc, reductions
 from onnx_ferry.converters.common.nhwc_window import Padding
-from onnx_ferry.converters.common.operands import Int, sizes_of
+from onnx_ferry.converters.common.operands import Int, quotient, sizes_of
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tflite.operands import activated
 from onnx_ferry.errors import FerryError
@@ -17,17 +17,9 @@ RULES = RuleTable()
 
 @RULES.add("Convolution2DTransposeBias")
 def transposed_convolution(
-    context: Context,
-    x: Value,
-    weights: Value,
-    bias: Value,
-    *,
-    padding: Padding,
-    stride_h: int,
-    stride_w: int,
+    x: Value, weights: Value, bias: Value, *, padding: Padding, strides: Sequence[int]
 ) -> Value:
-    weights = context.op.Transpose(weights, perm=[3, 1, 2, 0])
-    strides = [stride_h, stride_w]
+    weights = x.builder.op.Transpose(weights, perm=[3, 1, 2, 0])
     return nhwc.transposed_convolution(x, weights, bias, strides=strides, padding=padding)
 
 
@@ -38,11 +30,11 @@ def pool_with_positions(
     """The maxima, and where the first of each lies in its window, as a float with 0.1 added."""
     (batch, *image, channels), window = _sizes(context, x)
     counts = [
-        _quotient(size + (span - 1) * (padding == "same"), span)
+        quotient(size + (span - 1) * (padding == "same"), span)
         for size, span in zip(image, window, strict=True)
     ]
     excess = [count * span - size for count, span, size in zip(counts, window, image, strict=True)]
-    before = [_quotient(amount, 2) if padding == "same" else 0 for amount in excess]
+    before = [quotient(amount, 2) if padding == "same" else 0 for amount in excess]
     after = [amount - start for amount, start in zip(excess, before, strict=True)]
     x = context.op.Pad(x, context.builder.vector(0, *before, 0, 0, *after, 0), -np.inf)
     cells = x.reshape([batch, counts[0], window[0], counts[1], window[1], channels])
@@ -64,12 +56,7 @@ def unpool(context: Context, x: Value, positions: Value) -> Value:
 
 def _sizes(context: Context, x: Value) -> tuple[list[Int], list[int]]:
     """The sizes of `x` and of the window."""
-    options = context.node.attributes
-    window = [options["height"], options["width"]]
-    if x.ndim != 4 or min(window) < 1 or window != [options["stride_h"], options["stride_w"]]:
+    window = context.node.attributes["sizes"]
+    if x.ndim != 4 or min(window) < 1 or window != context.node.attributes["strides"]:
         raise FerryError(f"needs rank 4 and strides that equal the window {window}, got {x.type}")
     return sizes_of(x), window
-
-
-def _quotient(size: Int, divisor: int) -> Int:
-    return size // divisor if isinstance(size, int) else size / divisor

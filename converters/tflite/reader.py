@@ -87,6 +87,7 @@ class _File:
                 operator = table.record(schema.OPERATOR)
                 op = schema.named("operator code", operator["code"], self._operators)
                 attributes, unread = _options(op, table, operator)
+                _join_axes(attributes)
                 operands = [None if item == -1 else key_of(item) for item in operator["inputs"]]
                 while op not in STATE_INPUTS and operands[-1:] == [None]:
                     operands.pop()
@@ -132,6 +133,13 @@ def _options(op: str, table: Table, operator: Mapping[str, Any]) -> schema.Optio
     if operator["custom_offset"] > 1:
         custom = table.bytes_at(operator["custom_offset"], operator["custom_size"])
     return read_custom_options(op, custom.tobytes())
+
+
+def _join_axes(options: dict[str, Any]) -> None:
+    """`stride_h` and `stride_w` become `strides`, and so on, in the order of the image's axes."""
+    for name in ("dilation", "size", "stride"):
+        if keys := [key for axis in "dhw" if (key := f"{name}_{axis}") in options]:
+            options[f"{name}s"] = [options.pop(key) for key in keys]
 
 
 def _operator_name(short_code: int, custom: str, code: int) -> str:

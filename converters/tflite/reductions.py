@@ -20,11 +20,11 @@ from onnx_ferry.converters.common.quantization import requantize, rescale, short
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.control_flow import loop
-from onnx_ferry.graphs.types.tensor_type import FLOATS, normalize_axis
+from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import fixed_point
 
-RULES = RuleTable()
+RULES = RuleTable({"CUMSUM": reductions.running_sum})
 
 _EXTREMES: Final[dict[str, reductions.Reduction]] = {
     "REDUCE_ALL": "All",
@@ -112,14 +112,6 @@ def arg_extreme(context: Context, x: Value, axis: Value) -> Value:
 def top_k(context: Context, x: Value, k: Value) -> Sequence[Value]:
     values, positions = reductions.top_k(x, entries(k, "k", 1)[0])
     return values, positions.astype(context.output_dtype(1))
-
-
-@RULES.add("CUMSUM")
-def cumulative_sum(
-    context: Context, x: Value, axis: Value, *, exclusive: bool, reverse: bool
-) -> Value:
-    along = normalize_axis(integer(axis, "axis"), x.ndim)
-    return context.op.CumSum(x, along, exclusive=int(exclusive), reverse=int(reverse))
 
 
 @RULES.add("BUCKETIZE")

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnx_ferry.converters.common import bilinear, nhwc_resize
 from onnx_ferry.converters.common.bilinear import ONE, Neighbours
-from onnx_ferry.converters.common.operands import Int, entries, size_of
+from onnx_ferry.converters.common.operands import entries, size_of
 from onnx_ferry.converters.common.quantization import nearest_int32, requantize
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
@@ -24,7 +24,7 @@ def resize_nearest(x: Value, size: Value, *, align_corners: bool, half_pixel: bo
         source = bilinear.in_float32(centres, old, new, align_corners)
         return nearest_int32(source) if align_corners else source
 
-    return nhwc_resize.resize_nearest(x, _size(x, size), pick)
+    return nhwc_resize.resize_nearest(x, entries(size, "size", 2), pick)
 
 
 @RULES.add("RESIZE_BILINEAR")
@@ -32,13 +32,10 @@ def resize_bilinear(
     context: Context, x: Value, size: Value, *, align_corners: bool, half_pixel: bool
 ) -> Value:
     """int8 and int16 are weighted in steps of 1/1024, and uint8 in float32."""
-    if align_corners and half_pixel:
-        raise FerryError("align_corners and half_pixel_centers exclude each other")
-    sizes = _size(x, size)
+    coordinates = nhwc_resize.tensorflow_coordinates(align_corners, half_pixel)
+    sizes = entries(size, "size", 2)
+    nhwc_resize.check_size(x, sizes)
     if x.dtype in FLOATS:
-        coordinates: nhwc_resize.Coordinates = (
-            "align_corners" if align_corners else "half_pixel" if half_pixel else "asymmetric"
-        )
         return nhwc_resize.resize_linear(x, sizes, coordinates)
     if x.dtype not in (np.int8, np.uint8, np.int16):
         raise FerryError(f"the runtime has no kernel for {x.dtype}")
@@ -53,13 +50,6 @@ def resize_bilinear(
     if steps := bilinear.in_steps(axes):
         return _blend_integers(x, steps)
     return _blend_floats(x, *axes)
-
-
-def _size(x: Value, size: Value) -> list[Int]:
-    sizes = entries(size, "size", 2)
-    if x.ndim != 4 or any(isinstance(n, int) and n < 1 for n in (*x.shape[1:3], *sizes)):
-        raise FerryError(f"cannot resize the image of {x.type} to {sizes}")
-    return sizes
 
 
 def _in_floats(old: Value, new: Value, align_corners: bool, half_pixel: bool) -> Neighbours:

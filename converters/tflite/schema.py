@@ -79,7 +79,7 @@ _OPTIONS = [  # The operators, their options' code in the first or the newer uni
     ("ADD", 11, f"{_FUSED} powers_of_two:bool=1"),
     ("ARG_MAX", 40, "_"),
     ("ARG_MIN", 57, "_"),
-    ("AVERAGE_POOL_2D L2_POOL_2D MAX_POOL_2D", 5, f"{_STRIDES} width:i32 height:i32 {_FUSED}"),
+    ("AVERAGE_POOL_2D L2_POOL_2D MAX_POOL_2D", 5, f"{_STRIDES} size_w:i32 size_h:i32 {_FUSED}"),
     ("BATCH_MATMUL", 101, f"transpose_a:bool transpose_b:bool {_HYBRID}"),
     ("BIDIRECTIONAL_SEQUENCE_LSTM", 69, f"{_CLIPS} merge:bool time_major:bool=1 {_HYBRID}"),
     ("BIDIRECTIONAL_SEQUENCE_RNN", 70, f"time_major:bool {_FUSED} merge:bool {_HYBRID}"),

@@ -7,7 +7,7 @@ import numpy as np
 from onnx_ferry.converters.common import fourier
 from onnx_ferry.converters.common.creation import scalar
 from onnx_ferry.converters.common.operands import integers, required, size_of
-from onnx_ferry.converters.common.shaping import expand_dims
+from onnx_ferry.converters.common.shaping import expand_dims, with_size
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
@@ -27,7 +27,7 @@ def rfft2d(context: Context, x: Value, lengths: Value) -> Sequence[Value]:
     sizes = integers(lengths, "fft_length")
     if x.ndim < 2 or len(sizes) != 2 or any(size < 1 or size.bit_count() != 1 for size in sizes):
         raise FerryError(f"needs matrices and two powers of two, got {x.type} and {sizes}")
-    pairs = _spectrum(_with_size(x, x.ndim - 2, sizes[0]), sizes[1])
+    pairs = _spectrum(with_size(x, x.ndim - 2, sizes[0]), sizes[1])
     if sizes[0] > 1:
         pairs = context.op.DFT(pairs, None, x.ndim - 2)
     return fourier.unpaired(pairs, x)
@@ -84,12 +84,4 @@ def cepstrum(
 
 
 def _spectrum(x: Value, length: int) -> Value:
-    return fourier.half_spectrum(_with_size(x, x.ndim - 1, length))
-
-
-def _with_size(x: Value, axis: int, size: int) -> Value:
-    if x.shape[axis] == size:
-        return x
-    after = [size - size_of(x, axis) if index == axis else 0 for index in range(x.ndim)]
-    y = x.builder.op.Pad(x, x.builder.vector(*[0] * x.ndim, *after))
-    return x.builder.refine(y, (*x.shape[:axis], size, *x.shape[axis + 1 :]))
+    return fourier.half_spectrum(with_size(x, x.ndim - 1, length))

@@ -1,9 +1,8 @@
 """AVG_POOL2D and MAX_POOL2D."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from onnx_ferry.converters.common import nhwc
+from onnx_ferry.converters.common import integer_layers, nhwc
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tosa.operands import nan_meaning, zero_point
 from onnx_ferry.converters.tosa.windows import check_accumulator, window_padding
@@ -11,8 +10,6 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.integer_average_pool import IntegerAveragePool, has_short_sums
-from onnx_ferry.ops.integer_max_pool import IntegerMaxPool
-from onnx_ferry.ops.windows import flat_pads
 
 RULES = RuleTable()
 
@@ -20,12 +17,10 @@ Sizes = Sequence[int]
 
 
 @RULES.add("MAX_POOL2D")
-def max_pool2d(
-    context: Context, x: Value, *, kernel: Sizes, stride: Sizes, pad: Sizes, nan_mode: str
-) -> Value:
+def max_pool2d(x: Value, *, kernel: Sizes, stride: Sizes, pad: Sizes, nan_mode: str) -> Value:
     padding = _padding(x, kernel, stride, pad)
     if x.dtype not in FLOATS:
-        return context.builder.apply(IntegerMaxPool(**_window(x, kernel, stride, padding)), [x])[0]
+        return integer_layers.max_pool(x, kernel, strides=stride, padding=padding)
     return nhwc.max_pool(x, kernel, strides=stride, padding=padding, nan=nan_meaning(nan_mode, x))
 
 
@@ -47,20 +42,9 @@ def avg_pool2d(
     after = zero_point(context, output_zp, 2, "output_zp")
     if x.dtype in FLOATS:
         return nhwc.average_pool(x, kernel, strides=stride, padding=padding)
-    operator = IntegerAveragePool(
-        **_window(x, kernel, stride, padding), reciprocal=int(not has_short_sums(kernel, x.dtype))
-    )
+    window = integer_layers.pooling(x, kernel, stride, padding)
+    operator = IntegerAveragePool(**window, reciprocal=int(not has_short_sums(kernel, x.dtype)))
     return context.builder.apply(operator, [x, before, after])[0]
-
-
-def _window(
-    x: Value, kernel: Sizes, stride: Sizes, padding: Sequence[tuple[int, int]]
-) -> dict[str, Any]:
-    """An integer pool's attributes. One over the whole image needs none."""
-    pads = flat_pads(padding)
-    if x.shape[1:-1] == tuple(kernel) and not any(pads):
-        return {}
-    return {"kernel_shape": tuple(kernel), "strides": tuple(stride), "pads": pads}
 
 
 def _padding(x: Value, kernel: Sizes, stride: Sizes, pad: Sizes) -> list[tuple[int, int]]:

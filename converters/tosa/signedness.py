@@ -5,17 +5,7 @@ from collections.abc import Iterable
 from onnx_ferry.converters.notes import UNSIGNED
 from onnx_ferry.converters.source import SourceGraph, SourceNode, TensorKey, reachable
 
-_MOVING = {
-    "CONCAT",
-    "GATHER",
-    "IDENTITY",
-    "PAD",
-    "RESHAPE",
-    "REVERSE",
-    "SLICE",
-    "TILE",
-    "TRANSPOSE",
-}
+_MOVING = "CONCAT GATHER IDENTITY PAD RESHAPE REVERSE SLICE TILE TRANSPOSE".split()
 
 
 def port_notes(graph: SourceGraph) -> dict[TensorKey, dict[str, str]]:

@@ -1,6 +1,7 @@
 """Each attribute that a reader takes from a file must reach a rule."""
 
 import inspect
+import re
 
 import pytest
 
@@ -16,12 +17,13 @@ from onnx_ferry.converters.tosa.schema import ATTRIBUTES as TOSA_LAYOUTS
 DIALECTS = {
     nnacl: (
         NNACL_LAYOUTS,
-        "AvgPoolFusion Conv2DFusion Conv2dTransposeFusion FullConnection MaxPoolFusion Resize",
+        "AvgPoolFusion Conv2DFusion Conv2dTransposeFusion FullConnection MaxPoolFusion Resize "
+        "StridedSlice",
     ),
     tflite: (
         {op: layout for op, (_, layout) in TFLITE_LAYOUTS.items()},
-        "CALL_ONCE CONV_3D CONV_3D_TRANSPOSE HASHTABLE MULTINOMIAL RANDOM_STANDARD_NORMAL "
-        "RANDOM_UNIFORM VAR_HANDLE",
+        "CALL_ONCE HASHTABLE MULTINOMIAL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM STRIDED_SLICE "
+        "VAR_HANDLE",
     ),
     tosa: (TOSA_LAYOUTS, ""),
 }
@@ -34,6 +36,7 @@ def test_every_attribute_is_a_parameter_of_its_rule(dialect):
     for op in rules.keys() & layouts.keys():
         # TOSA's local_bound only loosens the bound on the error.
         names = {name for name in parse_layout(layouts[op]) if name[0] != "!"} - {"local_bound"}
+        names = {re.sub("_[dhw]$", "s", name) for name in names}  # The reader joins the axes.
         if names - inspect.signature(rules[op].lowering).parameters.keys():
             unread.add(op)
     assert unread == set(exceptions.split())

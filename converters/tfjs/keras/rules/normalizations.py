@@ -1,6 +1,6 @@
 """Batch and layer normalization."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs.keras.rules.operands import check_rank, check_weight, per_axis
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import axis_size, zeros
+from onnx_ferry.graphs.decompositions.steps import transposed
 from onnx_ferry.graphs.types.permutations import inverse
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
@@ -35,11 +36,10 @@ def batch_normalization(
     shift = np.zeros(mean.static_shape, x.dtype) if beta is None else beta
     order = [other for other in range(x.ndim) if other != channels]
     order.insert(1, channels)
-    return _transposed(
-        x,
-        order,
-        lambda x: context.op.BatchNormalization(x, scale, shift, mean, variance, epsilon=epsilon),
+    y = context.op.BatchNormalization(
+        transposed(x, order), scale, shift, mean, variance, epsilon=epsilon
     )
+    return transposed(y, inverse(tuple(order)))
 
 
 @RULES.add("LayerNormalization")
@@ -61,15 +61,8 @@ def layer_normalization(
     shape = context.builder.vector(*(axis_size(x, number) for number in axes))
     scale = zeros(shape, x.dtype) + 1 if gamma is None else gamma.reshape(shape)
     shift = None if beta is None else beta.reshape(shape)
-    return _transposed(
-        x,
-        [*(other for other in range(x.ndim) if other not in axes), *axes],
-        lambda x: context.op.LayerNormalization(x, scale, shift, axis=-len(axes), epsilon=epsilon),
+    order = (*(other for other in range(x.ndim) if other not in axes), *axes)
+    y = context.op.LayerNormalization(
+        transposed(x, order), scale, shift, axis=-len(axes), epsilon=epsilon
     )
-
-
-def _transposed(x: Value, order: Sequence[int], compute: Callable[[Value], Value]) -> Value:
-    if list(order) == sorted(order):
-        return compute(x)
-    op = x.builder.op
-    return op.Transpose(compute(op.Transpose(x, perm=order)), perm=inverse(tuple(order)))
+    return transposed(y, inverse(order))

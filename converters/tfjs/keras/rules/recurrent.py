@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from onnx_ferry.converters.common.creation import full_like
 from onnx_ferry.converters.common.operands import size_of
@@ -18,17 +18,8 @@ from onnx_ferry.graphs.value import Value
 RULES = RuleTable()
 
 
-class _Standard(NamedTuple):
-    op_type: str
-    gates: Sequence[int]
-    """Keras's numbers for the gates, in ONNX's order."""
-
-
-_STANDARD = {
-    "GRU": _Standard("GRU", (0, 1, 2)),
-    "LSTM": _Standard("LSTM", (0, 3, 1, 2)),
-    "SimpleRNN": _Standard("RNN", (0,)),
-}
+_STANDARD = {"GRU": ("GRU", (0, 1, 2)), "LSTM": ("LSTM", (0, 3, 1, 2)), "SimpleRNN": ("RNN", (0,))}
+"""ONNX's operator, and Keras's numbers for the gates in ONNX's order."""
 _PLAIN = {"relu": ("Relu",), "sigmoid": ("Sigmoid",), "tanh": ("Tanh",)}
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     **_PLAIN,
@@ -121,7 +112,8 @@ def _run(
 def _check(run: Run, steps: Value) -> None:
     if run.cell.kind in _STANDARD:
         check_rank(steps, 3)
-        width = run.cell.units * len(_STANDARD[run.cell.kind].gates)
+        _, gates = _STANDARD[run.cell.kind]
+        width = run.cell.units * len(gates)
         check_weight(run.kernel, "kernel", steps.shape[2], width)
         check_weight(run.recurrence, "recurrent_kernel", run.cell.units, width)
         check_weight(run.bias, "bias", *[2] * run.resets_after, width)
