@@ -13,7 +13,7 @@ from typing import Any, Final
 import numpy as np
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.tensor_type import Array, TensorType
+from onnx_ferry.graphs.types.tensor_type import Array, TensorType, as_array
 from onnx_ferry.ops.compiler import cache
 from onnx_ferry.ops.compiler.code import Compiled, Loaded
 from onnx_ferry.ops.compiler.lock import LOCK
@@ -21,13 +21,14 @@ from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.kernels.abi import Launch
 from onnx_ferry.ops.user import hosting, specialization
 from onnx_ferry.ops.user.definition import UserOperator
-from onnx_ferry.ops.user.results import checked_arrays
+from onnx_ferry.ops.user.results import checked_arrays, listed
 from onnx_ferry.ops.user.shapes import Case, UntraceableError
 from onnx_ferry.ops.user.snapshot import Snapshot
 from onnx_ferry.ops.user.specialization import Specialization
 
 _Signature = tuple[tuple[TensorType, ...], tuple[Case, ...]]
 _NOT_A_FUNCTION: Final = "only Python functions can be compiled"
+_AS_PYTHON: Final = "%s runs as Python: %s. If that is fast enough, compile=False silences this"
 
 _log = logging.getLogger("onnx_ferry")
 
@@ -47,6 +48,7 @@ class Launcher:
         self._operator, self._definition = operator, operator.definition
         self._infer = lru_cache(operator.infer)
         self._launches: dict[Hashable, Launch | None] = {}
+        self._wide_outputs: dict[Hashable, bool] = {}
 
     def standalone(self, inputs: Sequence[TensorType]) -> Launch:
         found: Launch | str = "it is defined with compile=False"
@@ -95,10 +97,27 @@ class Launcher:
 
     def _run_python(self, function: Any, arrays: Sequence[Array]) -> tuple[Array, ...]:
         wanted = self._infer(tuple(TensorType(x.dtype, x.shape) for x in arrays))
+        result = self._call(function, arrays)
+        return checked_arrays(result, wanted, partial(self._is_always_wide, function, arrays))
+
+    def _call(self, function: Any, arrays: Sequence[Array]) -> Any:
         views = [np.require(x, requirements=["C", "A"]).view() for x in arrays]
         for view in views:
             view.flags.writeable = False
-        return checked_arrays(function(*views, **self._operator.settings), wanted)
+        # Where Python stands in for a kernel, it wraps around as quietly.
+        with np.errstate(all=None if self._definition.compile is False else "ignore"):
+            return function(*views, **self._operator.settings)
+
+    def _is_always_wide(self, function: Any, arrays: Sequence[Array], index: int) -> bool:
+        """Whether an output has 64 bits for inputs of ones too, and so not by chance."""
+        if (key := (index, *((x.dtype, x.ndim) for x in arrays))) not in self._wide_outputs:
+            is_wide = False
+            with suppress(Exception):  # It may well refuse such inputs.
+                result = self._call(function, list(map(np.ones_like, arrays)))
+                output = as_array(listed(result, self._operator.output_count)[index])
+                is_wide = output.size > 0 and output.itemsize == 8
+            self._wide_outputs[key] = is_wide
+        return self._wide_outputs[key]
 
     def _enroll(self, inputs: Sequence[TensorType], run: Callable[..., Any], way: Hashable) -> int:
         hosted = hosting.Hosted(self._operator.op_type, tuple(x.dtype for x in inputs), run)
@@ -131,7 +150,7 @@ class Launcher:
             raise FerryError(f"{found}. With compile=None or compile=False it runs as Python")
         if found not in self._definition.logged:
             self._definition.logged.add(found)
-            _log.warning("%s runs as Python: %s", self._operator.op_type, found)
+            _log.warning(_AS_PYTHON, self._operator.op_type, found)
         return None
 
     def _compiled(

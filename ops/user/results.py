@@ -1,12 +1,13 @@
 """Holding what a user's function gives to its shape rule."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.tensor_type import Array, TensorType, as_array, intersect_shapes
+from onnx_ferry.graphs.types.tensor_type import Array, DType, TensorType, as_array, intersect_shapes
 
 
 def fits(found: TensorType, wanted: TensorType) -> bool:
@@ -31,17 +32,31 @@ def listed(result: Any, count: int) -> list[Any]:
     return list(result) if several else [result]
 
 
-def checked_arrays(result: Any, wanted: Sequence[TensorType]) -> tuple[Array, ...]:
+def checked_arrays(
+    result: Any, wanted: Sequence[TensorType], is_meant: Callable[[int], bool] = lambda _: True
+) -> tuple[Array, ...]:
+    """`is_meant` tells, by its index, whether an output has 64 bits by design."""
     items = listed(result, len(wanted))
     if any(item is None for item in items):
         raise FerryError("must return arrays or numbers, got None")
-    if len(items) == len(wanted):  # Python's own numbers have no width, and take the rule's.
-        items = [_adopted(item, rule) for item, rule in zip(items, wanted, strict=True)]
+    if len(items) == len(wanted):
+        items = [_adopted(x, wanted[i].dtype, partial(is_meant, i)) for i, x in enumerate(items)]
     arrays = tuple(map(as_array, items))
     check_results([TensorType(x.dtype, x.shape) for x in arrays], wanted)
     return arrays
 
 
-def _adopted(item: Any, rule: TensorType) -> Any:
-    fits = type(item) in (int, float) and np.result_type(item, rule.dtype) == rule.dtype
-    return np.asarray(item, rule.dtype) if fits else item
+def _adopted(item: Any, dtype: DType, is_meant: Callable[[], bool]) -> Any:
+    """Python's own numbers have no width, and take the rule's. So does an array that got its 64
+    bits from one of them, as `np.array([max(v, 0.0) for v in x])` does for some data only."""
+    if type(item) in (int, float):
+        return np.asarray(item, dtype) if np.result_type(item, dtype) == dtype else item
+    x = as_array(item)
+    if x.dtype == dtype or x.dtype not in (np.int64, np.float64):
+        return x
+    if not x.size and x.dtype == np.float64:  # As an empty list gives.
+        return x.astype(dtype)
+    if dtype.kind in ("f" if x.dtype == np.float64 else "iu") and not is_meant():
+        cast = x.astype(dtype)
+        return cast if dtype.kind == "f" or np.array_equal(cast, x) else x
+    return x

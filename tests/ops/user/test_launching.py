@@ -63,6 +63,7 @@ def test_the_default_runs_python_and_says_why_while_true_refuses(function, culpr
     line = culprit.__code__.co_firstlineno + 1 + 2 * (function is guarded)
     reason = f"test_launching.py, line {line}: can't compile"
     assert message.startswith(f"{function.__name__} runs as Python: {reason}")
+    assert "compile=False" in message
     insisting = define(function, compile=True)
     for call in (lambda: insisting(X), lambda: open_session(build(insisting, X))):
         with pytest.raises(ferry.FerryError, match=f"{function.__name__}.*{reason}.*{cause}"):
@@ -77,6 +78,18 @@ def test_other_types_and_callables_run_as_python(caplog):
     for function, x in ((halved, X[:2].astype(np.float16)), (partial, X[:2])):
         assert_identical(run(build(define(function), x), x), [x / 2])
     assert ["float16" in text for text in caplog.messages] == [True, False]
+
+
+@pytest.mark.filterwarnings("error")
+def test_python_wraps_around_as_quietly_as_the_kernel_that_it_stands_in_for():
+    def listed(x):
+        return np.array([item * item + item // 0 for item in x])
+
+    x = np.uint8([3, 200])
+    op = define(listed)
+    assert op(x).tolist() == run(build(op, x), x)[0].tolist() == [9, 64]
+    with pytest.raises(RuntimeWarning):
+        define(listed, compile=False)(x)
 
 
 def test_an_attribute_may_be_an_axis():

@@ -117,11 +117,34 @@ def test_lists_and_helpers_under_numba_run_as_python_runs_them():
         return x[i - 1] < x[i] > x[i + 1]
 
     def peaks(x):
-        return np.array([x[i] for i in range(1, len(x) - 1) if is_peak(x, i)])
+        return np.array([max(x[i], 0.0) for i in range(1, len(x) - 1) if is_peak(x, i)])
 
     x = RANDOM.standard_normal(500).astype(np.float32)
     op = define(peaks, lambda x: (x.dtype, [None]))
-    assert_identical(run(build(op, x), x), [peaks(x)])
+    assert_identical(run(build(op, x), x), [np.float32(peaks(x))])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+@pytest.mark.parametrize("items", [[3, 4], [3, -4], [-4], [0]])
+def test_a_list_of_pythons_numbers_or_of_none_takes_the_rules_type(dtype, items):
+    floor = dtype(0).item()
+
+    def floored(x):
+        return np.array([max(item, floor) for item in x if item])
+
+    op, x = define(floored, lambda x: (x.dtype, [None])), np.array(items, dtype)
+    assert_every_route(op, [x], [np.maximum(x[x != 0], 0)])
+
+
+@pytest.mark.parametrize("compiled", [None, True])
+def test_a_python_integer_that_the_rules_type_cannot_hold_is_an_error(compiled):
+    def marked(x):
+        return np.array([x[0] if x[0] else 300])
+
+    op = define(marked, compile=compiled)
+    assert_identical(op(np.int16([0])), np.int16([300]))
+    with pytest.raises(ferry.FerryError, match=r"is int64\[1\], but the shape rule says int8"):
+        op(np.int8([0]))
 
 
 def test_one_buffer_may_be_input_and_output():
