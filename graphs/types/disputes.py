@@ -109,6 +109,17 @@ def _squeezed(
 
 def _contracted(source: Shape, inputs: _Inputs, attributes: _Attributes, shape: Shape) -> Shape:
     """onnx takes a label's first size, though a later one may broadcast over it."""
+    terms = attributes["equation"].replace(" ", "").partition("->")[0].split(",")
+    shapes = [x.type.shape or () for x in inputs if x is not None]
+    labelled = {
+        pair for term in zip(terms, shapes, strict=False) for pair in zip(*term, strict=False)
+    }
+    if (
+        "." not in attributes["equation"]
+        and len(labelled) == len({*"".join(terms)})
+        and all(shapes)
+    ):
+        return shape
     return tuple(x if isinstance(x, int) and x != 1 else None for x in shape)
 
 

@@ -61,7 +61,7 @@ def owning(make: Callable[_Parameters, _Owner]) -> Callable[_Parameters, _Owner]
         token = _owned.set({})
         try:
             owner = make(*arguments, **keywords)
-            vars(owner)["_hosted_functions"] = _owned.get()
+            owner._hosted_functions = _owned.get()  # type: ignore[attr-defined]
             return owner
         finally:
             _owned.reset(token)

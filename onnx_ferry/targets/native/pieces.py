@@ -7,6 +7,7 @@ from typing import Final
 import numpy as np
 
 from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.patterns import Match, constant, like
 from onnx_ferry.graphs.rewriting.scopes import Scope
 from onnx_ferry.graphs.rewriting.targets import decompose
 from onnx_ferry.graphs.types.families import RESHAPES
@@ -27,6 +28,10 @@ REDUCTIONS: Final[dict[str | None, Combination]] = {
 }
 NORMALIZATIONS: Final = ("LayerNormalization", "Softmax")
 """These become pieces by the table of decompositions."""
+_CENTRED: Final = like.LayerNormalization(
+    like.Sub("x", like.ReduceMean("x", constant("axes"), keepdims=1)), ...
+)
+"""Some of onnxruntime's kernels need that. The decomposition centres by itself."""
 
 
 @dataclass(eq=False)
@@ -96,6 +101,14 @@ def can_decompose(node: Node) -> bool:
 
 def decompose_in_place(scope: Scope, node: Node) -> None:
     editor = scope.editor
+    for match in _CENTRED.node_matches(node, Match({})):
+        x, axes, axis = match.captured["x"], match.captured["axes"], node.attributes["axis"]
+        assert isinstance(x, Value)
+        assert isinstance(axes, Value)
+        if axes.constant is not None and sorted(axes.constant % x.ndim) == [*range(axis % x.ndim, x.ndim)]:
+            centring = node.ir.predecessors()
+            node.ir.replace_input_with(0, x.ir)
+            editor.remove_unread(centring)
     with scope.before(node) as added, editor.named(title(node)):
         (result,) = decompose(node) or ()
         editor.replace(node.output, result)
