@@ -78,6 +78,12 @@ def tables_for(positions: Array, unit: int, size: int) -> tuple[Array, Array]:
     return np.stack([near, near + 1], 1).clip(0, size - 1), np.stack([unit - past, past], 1)
 
 
+def tables_to_keep(size: int) -> tuple[Array, Array]:
+    """For an axis of an int32 image that stays as it is."""
+    pixels, shares = tables_for(np.arange(size), 1, size)
+    return pixels, shares.astype(np.int32)
+
+
 def _count(pixels: TensorType, shares: TensorType) -> Dim:
     shapes = [x.shape for x in (pixels, shares) if x.shape is not None]
     counts = {shape[0] for shape in shapes if shape and isinstance(shape[0], int)}

@@ -16,7 +16,7 @@ from onnx_ferry.graphs.rewriting.patterns import Pattern, constant, like
 from onnx_ferry.graphs.types.permutations import broadcast
 from onnx_ferry.graphs.types.tensor_type import Array, static
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.ops.integer_resize import IntegerResize, tables_for
+from onnx_ferry.ops.integer_resize import IntegerResize, tables_to_keep
 from onnx_ferry.ops.leading_zeros import LeadingZeros
 from onnx_ferry.passes.pools import nan_max_pool_like
 
@@ -82,11 +82,11 @@ def integer_resize(
         return None
     if not pixels.size or not 0 <= pixels.min() <= pixels.max() < sizes[axis - 1]:
         return None
-    tables: list[Array | Value] = [*_unchanged(sizes[0]), *_unchanged(sizes[1])]
+    tables: list[Array | Value] = [*tables_to_keep(sizes[0]), *tables_to_keep(sizes[1])]
     own = slice(2 * axis - 2, 2 * axis)
     if (first := node.producer(x)) and isinstance(first.operator, IntegerResize):
         source, *earlier = first.operands
-        pairs = zip(earlier[own], _unchanged(sizes[axis - 1]), strict=True)
+        pairs = zip(earlier[own], tables_to_keep(sizes[axis - 1]), strict=True)
         if all(a.constant is not None and np.array_equal(a.constant, b) for a, b in pairs):
             x, tables = source, [*earlier]
     tables[own] = pixels, _paired(near_share, far_share)
@@ -96,11 +96,6 @@ def integer_resize(
 
 def _is(x: Value, dtype: type) -> bool:
     return x.is_tensor and x.dtype == dtype
-
-
-def _unchanged(size: int) -> tuple[Array, Array]:
-    pixels, shares = tables_for(np.arange(size), 1, size)
-    return pixels, shares.astype(np.int32)
 
 
 def _paired(*taps: Value) -> Array:

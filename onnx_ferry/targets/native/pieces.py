@@ -105,7 +105,9 @@ def decompose_in_place(scope: Scope, node: Node) -> None:
         x, axes, axis = match.captured["x"], match.captured["axes"], node.attributes["axis"]
         assert isinstance(x, Value)
         assert isinstance(axes, Value)
-        if axes.constant is not None and sorted(axes.constant % x.ndim) == [*range(axis % x.ndim, x.ndim)]:
+        if axes.constant is not None and sorted(axes.constant % x.ndim) == [
+            *range(axis % x.ndim, x.ndim)
+        ]:
             centring = node.ir.predecessors()
             node.ir.replace_input_with(0, x.ir)
             editor.remove_unread(centring)

@@ -11,6 +11,7 @@ from onnx_ferry.targets.native.costs import LeaveToOnnxruntime
 from onnx_ferry.targets.native.elementwise import OPERATORS, MarkDecisiveFloats
 from onnx_ferry.targets.native.kernels import verdict_on
 from onnx_ferry.targets.native.layers.placing import SELECTORS, place_layers
+from onnx_ferry.targets.native.layers.resizes import BY_AXIS
 from onnx_ferry.targets.native.loops import fuse_loops
 from onnx_ferry.targets.native.movement import MOVEMENTS
 from onnx_ferry.targets.native.pieces import NORMALIZATIONS, REDUCTIONS
@@ -23,6 +24,7 @@ def fusion_passes(*, sequences: bool = True) -> list[ir.passes.PassBase]:
     joining = [fuse_loops, join_sequences] if sequences else [fuse_loops]
     return [
         MIGRATIONS,
+        BY_AXIS,
         MarkDecisiveFloats(),
         LeaveToOnnxruntime(),
         EachGraph(place_layers, fuse_regions, *joining),
