@@ -43,10 +43,10 @@ class Scope:
         return [self.editor.node(x) for x in value.ir.consumers() if x.graph is self.graph]
 
     def sole_reader(self, value: Value) -> Node | None:
-        uses = value.ir.uses()
-        if not uses or uses[0].node.graph is not self.graph:
+        use = next(iter(value.ir.uses()), None)
+        if use is None or use.node.graph is not self.graph:
             return None
-        first = self.editor.node(uses[0].node)
+        first = self.editor.node(use.node)
         return None if self.is_needed_beyond(value, {first}) else first
 
     def is_needed_beyond(self, value: Value, nodes: Container[Node]) -> bool:
