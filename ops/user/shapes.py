@@ -94,7 +94,7 @@ class ShapeRule:
         found = []
         for size, rank in itertools.product(_SAMPLE_SIZES, (0,) if knows_ranks else _SAMPLE_RANKS):
             with suppress(UntraceableError):
-                (case,) = self.cases([sample_type(x, size, rank) for x in inputs])
+                (case,) = self.cases([_sample(x, size, rank) for x in inputs])
                 outputs = (
                     Output(x.dtype, x.unsized if knows_ranks else None) for x in case.outputs
                 )
@@ -122,7 +122,7 @@ class ShapeRule:
         return Case(tuple(decisions.items()), outputs, is_list)
 
 
-def sample_type(x: TensorType, size: int, rank: int = 0) -> TensorType:
+def _sample(x: TensorType, size: int, rank: int) -> TensorType:
     """`x` with a `size` for each unknown one, and a `rank` if it has none."""
     dims = (None,) * rank if x.shape is None else x.shape
     return TensorType(x.dtype, tuple(dim if isinstance(dim, int) else size for dim in dims))

@@ -25,6 +25,7 @@ from onnx_ferry.ops.user.translation.kernel import kernel, require
 from onnx_ferry.ops.user.translation.objects import (
     Deferred,
     Dynamic,
+    Flat,
     Lazy,
     Message,
     Number,
@@ -121,7 +122,7 @@ class Interpreter:
             isinstance(result, sequences.Cursor) and (is_temporary or target.startswith("$phi"))
         ):
             raise UnsupportedError("an iterator outside a for statement")
-        is_fused = is_temporary and isinstance(result, (Lazy, Deferred))
+        is_fused = is_temporary and isinstance(result, (Lazy, Deferred, Flat))
         frames[-1][target] = result if is_fused else _computed(result)
         kernel().end_step(frames)
         return place.following
@@ -237,9 +238,14 @@ def _live(variables: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
 
 
 def _computed(x: Any) -> Any:
-    return mapped(
-        x, lambda part: arrays.stored(part) if isinstance(part, Lazy) else part, (Lazy, Strided)
-    )
+    """`x` in a form that may be read more than once."""
+
+    def lasting(part: Any) -> Any:
+        if isinstance(part, Flat):
+            return replace(part, is_shared=True)
+        return arrays.stored(part) if isinstance(part, Lazy) else part
+
+    return mapped(x, lasting, (Lazy, Strided, Flat))
 
 
 def _variable(x: Any) -> Any:

@@ -29,6 +29,7 @@ from onnx_ferry.ops.user.translation.objects import (
     NUMPY_KINDS,
     PYTHON_KINDS,
     Deferred,
+    Flat,
     Kind,
     Message,
     Number,
@@ -155,19 +156,14 @@ def _only_element(a: Any) -> Number:
     return Number(x.kind, arrays.load(x.pointer, x.kind))
 
 
-def _flat(x: Strided) -> Strided:
+def _flat(x: Strided) -> Flat:
     if not (x.dense and x.ordered):
         raise UnsupportedError("flat of an array that may not be contiguous")
-    return indexing.reshape(x, -1)
-
-
-def _unflat(x: Any) -> Any:
-    """`a.flat` as a vector. It can only be indexed by an integer, or looped over."""
-    return _flat(*x.arguments) if isinstance(x, Deferred) and x.function is _flat else x
+    return Flat(indexing.reshape(x, -1))
 
 
 def _indexed(x: Any, index: Any) -> tuple[Any, Any]:
-    return _unflat(x), Number(int, scalars.as_index(index)) if isinstance(x, Deferred) else index
+    return (x.vector, Number(int, scalars.as_index(index))) if isinstance(x, Flat) else (x, index)
 
 
 def _get(x: Any, index: Any) -> Any:
@@ -306,7 +302,7 @@ FUNCTIONS: Final[dict[Any, _Function]] = {
     bytecode.pack: lambda kind, *items: kind(items),
     bytecode.unpack: sequences.unpack,
     slice: slice,
-    iter: lambda x: sequences.iterate(_unflat(x)),
+    iter: sequences.iterate,
     range: sequences.make_range,
     zip: sequences.zipped,
     enumerate: sequences.enumerated,
@@ -407,5 +403,5 @@ def attribute(x: Any, name: str) -> Any:
         if name in _ATTRIBUTES:
             return _ATTRIBUTES[name](arrays.lazy(x))
     if isinstance(x, Shaped) and name in ("T", "flat"):
-        return indexing.transpose(x) if name == "T" else Deferred(_flat, (arrays.stored(x),))
+        return indexing.transpose(x) if name == "T" else _flat(arrays.stored(x))
     raise UnsupportedError(f"the attribute {name} of {described(x)}")

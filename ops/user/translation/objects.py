@@ -85,6 +85,14 @@ class Lazy(Shaped):
 
 
 @dataclass(frozen=True, eq=False)
+class Flat(Dynamic):
+    """`a.flat`. A loop uses it up, which a second reference would not see."""
+
+    vector: Strided
+    is_shared: bool = False
+
+
+@dataclass(frozen=True, eq=False)
 class Message(Dynamic):
     """A string or an exception, of which a function can only make an error."""
 

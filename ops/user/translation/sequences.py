@@ -15,6 +15,7 @@ from onnx_ferry.ops.user.translation.arrays import ONE, ZERO
 from onnx_ferry.ops.user.translation.kernel import require
 from onnx_ferry.ops.user.translation.objects import (
     Dynamic,
+    Flat,
     Number,
     Shaped,
     UnsupportedError,
@@ -51,6 +52,10 @@ def make_range(*arguments: Any) -> Range:
 def iterate(x: Any, /) -> Cursor:
     if isinstance(x, Cursor):
         return x
+    if isinstance(x, Flat):
+        if x.is_shared:
+            raise UnsupportedError("a loop over a flat that is kept in a variable")
+        return iterate(x.vector)
     length(x)
     return Cursor((arrays.stored(x) if isinstance(x, Shaped) else x,), False, ZERO)
 

@@ -113,3 +113,25 @@ def test_python_takes_over_where_a_register_is_too_small():
         return ((count << int(x[0])) % 1009,)
 
     assert compare(shifted, [[np.int64([n])] for n in (65, 300, 0)]) == (None, 1)
+
+
+def test_a_loop_uses_up_flat():
+    def apart(x):
+        y, total = x.copy(), 0
+        places = y.flat
+        for index, item in enumerate(x.flat):
+            places[index] += item
+        for item in y.flat:
+            total += item
+        return y, total
+
+    def twice(x):
+        items, total = x.flat, 0
+        for _ in range(2):
+            for item in items:
+                total += item
+        return (total,)
+
+    inputs = [[np.arange(6).reshape(2, 3)]]
+    assert compare(apart, inputs) == (None, 0)
+    assert "kept in a variable" in compare(twice, inputs).refusal

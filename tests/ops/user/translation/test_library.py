@@ -37,6 +37,18 @@ def test_by_default_elementary_functions_have_numpys_bits(dtype):
     assert_compiled(f"{calls}, x[0, 7] ** 2, np.round(x, 1)", [x, np.arange(9)])
 
 
+@pytest.mark.parametrize(
+    "expressions",
+    [
+        "np.clip(x, -1.5, 2), x.clip(None, i[1]), np.stack((x[0], i), 1), np.expand_dims(x, -1)",
+        "np.flatnonzero(x > 0), np.argsort(x[1], kind='stable'), x.flat[5], x[0, 1].item()",
+        "x.shape == (2, 3), i.shape + (1,) != (3, 1), i[1] in (5, 1), float(x[0, 0]) // 0.3",
+    ],
+)
+def test_functions_that_few_generated_ones_call(expressions):
+    assert_compiled(expressions, [np.float32([[2.5, -3, 1], [7, 0.25, -1]]), np.arange(3)])
+
+
 def test_floats_are_added_in_numpys_order():
     shapes = [
         (1, 10**6, 1),
