@@ -55,6 +55,7 @@ _KEEP_BLOCKS: Final = frozenset(
 )
 _JOIN_CONVOLUTION: Final = frozenset("Add Clip HardSigmoid LeakyRelu Mul Relu Sigmoid Tanh".split())
 _TO_FIRST: Final = channels_first(3), channels_first(4)
+_FLOAT_LAYERS: Final = ("Conv", "Gemm", "MatMul")
 _QUANTIZERS: Final = ("DynamicQuantizeLinear", "QuantizeLinear")
 _DEQUANTIZERS: Final = ("ConvInteger", "DequantizeLinear", "MatMulInteger")
 
@@ -71,20 +72,19 @@ class LeaveToOnnxruntime(ir.passes.InPlacePass):
     """Note the nodes that it folds, and the float nodes of its own quantized groups."""
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        scopes = list(scopes_of(model))
-        nodes = [node for scope in scopes for node in scope.nodes()]
-        for node in nodes:
-            on_constants = node.ir.inputs and all(map(is_folded, node.operands))
-            if node.op_type in ("Constant", "Shape", "Size") or (
-                on_constants and not bodies_of(node.ir)
-            ):
-                leave([node], FOLDED)
-        has_integer_layers = any(
-            (x.op_type or "").startswith("Integer") and x.operator for x in nodes
-        )
+        nodes = [node for scope in scopes_of(model) for node in scope.nodes()]
+        leave(filter(_is_on_constants, nodes), FOLDED)
+        ours = (node.ir.op_type for node in nodes if node.operator)
+        has_integer_layers = any(op_type.startswith("Integer") for op_type in ours)
         leave(_after_dequantizers(nodes, has_integer_layers), _QUANTIZED)
         leave(_before_quantizers(nodes, has_integer_layers), _QUANTIZED)
         return ir.passes.PassResult(model, modified=False)
+
+
+def _is_on_constants(node: Node) -> bool:
+    if node.op_type in ("Constant", "Shape", "Size"):
+        return True
+    return bool(node.operands) and all(map(is_folded, node.operands)) and not bodies_of(node.ir)
 
 
 def _after_dequantizers(nodes: Sequence[Node], only_layers: bool) -> Iterable[Node]:
@@ -93,9 +93,7 @@ def _after_dequantizers(nodes: Sequence[Node], only_layers: bool) -> Iterable[No
     for op_types in (None, ("Add", "Mul"), ("Add",)):
         readers = (reader for node in pending for reader in node.readers(node.output))
         pending = [x for x in readers if not x.operator and (not op_types or x.op_type in op_types)]
-        yield from (
-            x for x in pending if not only_layers or x.op_type in ("Conv", "Gemm", "MatMul")
-        )
+        yield from (x for x in pending if not only_layers or x.op_type in _FLOAT_LAYERS)
 
 
 def _before_quantizers(nodes: Sequence[Node], only_last: bool) -> Iterable[Node]:
@@ -170,9 +168,9 @@ def _saving(scope: Scope, selections: Sequence[Selection]) -> float:
     for y in (y for y in inside if scope.is_needed_beyond(y, images)):
         permuted = {x for x in scope.readers(y) if x in images or _permutes(x)}
         borders.append((y, not scope.is_needed_beyond(y, permuted)))
-    return saving + sum(
-        _NODE + _passes(x, 2) if spared else -_passes(x, 1) for x, spared in borders
-    )
+    for x, is_spared in borders:  # The model's own transposition cancels, or ours is added.
+        saving += _NODE + _passes(x, 2) if is_spared else -_passes(x, 1)
+    return saving
 
 
 def _followed_images(node: Node, inside: Collection[Value]) -> list[Value]:
