@@ -12,6 +12,10 @@ from tests.support.running import assert_identical, build, open_session, run
 X = np.float32([1, 2, np.nan])
 
 
+def warnings_in(caplog):
+    return [x.getMessage() for x in caplog.records if x.levelname == "WARNING"]
+
+
 def define(function, **options):
     shape = {"shape": lambda x, **_: (x.dtype, x.shape)}
     return ferry.operator(domain="test.launching", **shape, **options)(function)
@@ -59,7 +63,7 @@ def test_the_default_runs_python_and_says_why_while_true_refuses(function, culpr
     op = define(function)
     for result in (op(X), *run(build(op, X), X)):
         np.testing.assert_array_equal(result, function(X), strict=True)
-    (message,) = caplog.messages
+    (message,) = warnings_in(caplog)
     line = culprit.__code__.co_firstlineno + 1 + 2 * (function is guarded)
     reason = f"test_launching.py, line {line}: can't compile"
     assert message.startswith(f"{function.__name__} runs as Python: {reason}")
@@ -77,7 +81,7 @@ def test_other_types_and_callables_run_as_python(caplog):
     partial = functools.update_wrapper(functools.partial(halved), halved)
     for function, x in ((halved, X[:2].astype(np.float16)), (partial, X[:2])):
         assert_identical(run(build(define(function), x), x), [x / 2])
-    assert ["float16" in text for text in caplog.messages] == [True, False]
+    assert ["float16" in text for text in warnings_in(caplog)] == [True, False]
 
 
 @pytest.mark.filterwarnings("error")
