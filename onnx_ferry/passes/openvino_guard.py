@@ -79,6 +79,8 @@ def _fails(node: ir.Node, x: ir.Value) -> bool:
         return _type(x) in ("uint32", "uint64") or (_type(x) == "double" and is_integer)
     if _type(x) in ("uint32", "uint64"):
         return _type(x) == "uint64" or node.op_type not in _MOVING
+    if node.op_type in ("Max", "Min") and (before := x.producer()) and before.op_type == "Mul":
+        return _type(x) in ("int32", "int64")  # The two may become a PRelu, in float32.
     return node.op_type in _WRONG.get(_type(x), ())
 
 

@@ -37,6 +37,7 @@ def as_run(model, folder):
     [
         ("y = ReduceMax(x)", True),
         ("y = Mod(x, three)", True),
+        ("a = Mul(x, three) y = Max(x, a)", True),
         ("y = Cast<to=7>(x)", True),
         ("a = Cast<to=7>(x) b = Mul(a, a) y = Cast<to=1>(b)", True),
         ("a = Cast<to=12>(x) b = Max(a, a) y = Cast<to=6>(b)", True),
