@@ -19,7 +19,8 @@ def spend(x: Value, what: str, *, nodes: int = 0, entries: int = 0) -> None:
         cost = f"about {nodes} nodes" if nodes else f"a table of {entries} numbers"
         raise FerryError(
             f"its {what} would take {cost}, and a model may grow by at most "
-            f"{MAX_NODES} nodes or {MAX_NODES * ENTRIES_PER_NODE} numbers in all"
+            f"{MAX_NODES} nodes or {MAX_NODES * ENTRIES_PER_NODE} numbers in all; "
+            f"with the nodes before it, that makes {total}"
         )
     meta[_KEY] = total
 
