@@ -20,6 +20,8 @@ from onnx_ferry.graphs.rewriting.editor import Editor
 from onnx_ferry.graphs.rewriting.inspection import (
     OBSTACLE_KEY,
     REPLACEABLE_KEY,
+    all_graphs,
+    all_nodes,
     bodies_of,
     describe,
     op_type_of,
@@ -60,10 +62,10 @@ def read(model: ir.Model, *, opset: int | None = None, has_final_weights: bool =
             inline(model, user_functions(model))
     if has_final_weights:
         _rename_shadows(model)
-    values = [value for graph in model.graphs() for value in own_values(graph)]
+    values = [value for graph in all_graphs(model) for value in own_values(graph)]
     original = Original(
         model.opset_imports.setdefault("", OPSET),
-        {"", *(node.domain for node in model.graph.all_nodes() if not is_ours(node))},
+        {"", *(node.domain for node in all_nodes(model.graph) if not is_ours(node))},
         {x.name: (x.type, x.shape) for x in values if x.type or x.shape is not None},
     )
     for value in values:
@@ -75,7 +77,7 @@ def read(model: ir.Model, *, opset: int | None = None, has_final_weights: bool =
     proof = prove_types(model)
     _set_types(model, proof)
     if not is_respelled and not respell_all(model, opset):  # Some needed their types first.
-        older = (node for node in model.graph.all_nodes() if node.version)
+        older = (node for node in all_nodes(model.graph) if node.version)
         obstacles |= {node: f"only opset {node.version} can express it" for node in older}
     for node, obstacle in (proof.obstacles | obstacles | _beyond_reach(model)).items():
         if is_ours(node):
@@ -84,22 +86,22 @@ def read(model: ir.Model, *, opset: int | None = None, has_final_weights: bool =
             node.meta.pop(OPERATOR_KEY, None)
         node.version, node.meta[OBSTACLE_KEY] = node.version or opset, obstacle
     _fold(model, proof)
-    Editor(model).remove_unread(filter(op_type_of, model.graph.all_nodes()))
-    nodes = (node for node in model.graph.all_nodes() if OPERATOR_KEY in node.meta)
+    Editor(model).remove_unread(filter(op_type_of, all_nodes(model.graph)))
+    nodes = (node for node in all_nodes(model.graph) if OPERATOR_KEY in node.meta)
     original.operators = {node: node.meta[OPERATOR_KEY] for node in nodes}
     return original
 
 
 def _rename_shadows(model: ir.Model) -> None:
     """A pass may let a body read any value around it, so none of its own may hide one."""
-    bodies = list(model.graph.subgraphs())
+    bodies = all_graphs(model)[1:]
     names = Counter(x.name or "" for x in own_values(model.graph)) if bodies else Counter[str]()
     for value in (x for body in bodies for x in own_values(body)):
         value.name = unique_name(value.name or "", names)
 
 
 def _set_types(model: ir.Model, proof: Proof) -> None:
-    for value in (x for graph in model.graphs() for x in own_values(graph)):
+    for value in (x for graph in all_graphs(model) for x in own_values(graph)):
         if (tensor := stored_tensor(value)) is not None:
             set_type(value, stored_type(tensor))
         elif isinstance(known := proof.values[value].value_type, TensorType):
@@ -107,11 +109,11 @@ def _set_types(model: ir.Model, proof: Proof) -> None:
 
 
 def _beyond_reach(model: ir.Model) -> dict[ir.Node, str]:
-    nodes = list(model.graph.all_nodes())
+    nodes = all_nodes(model.graph)
     if model.opset_imports[""] > NEWEST_OPSET:
         return {x: f"we know no opset after {NEWEST_OPSET}" for x in nodes if not x.domain}
     bodies = (body for node in nodes if node.op_type == "SequenceMap" for body in bodies_of(node))
-    inside = (node for body in bodies for node in body.all_nodes())
+    inside = (node for body in bodies for node in all_nodes(body))
     return dict.fromkeys(inside, "onnxruntime loads no kernel inside a SequenceMap")
 
 

@@ -7,7 +7,7 @@ from onnx_ferry.converters.onnx.stand_ins import stand_in
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY
 from onnx_ferry.graphs.rewriting.editor import Editor
-from onnx_ferry.graphs.rewriting.inspection import own_values, shape_of
+from onnx_ferry.graphs.rewriting.inspection import all_graphs, all_nodes, own_values, shape_of
 from onnx_ferry.graphs.rewriting.scopes import EachGraph, Scope
 from onnx_ferry.graphs.types.tensor_type import Dim, intersect_shapes
 from onnx_ferry.passes.bodies import build_bodies, needs_new_body
@@ -19,15 +19,15 @@ def write(model: ir.Model, original: Original) -> None:
     """Each node of ours gets a body, if it has none that still fits."""
     _restore_opset(model, original)
     opset = model.opset_imports[""]
-    for node in model.graph.all_nodes():
+    for node in all_nodes(model.graph):
         if node.domain not in original.domains:
             model.opset_imports.setdefault(node.domain, 1)
         if OPERATOR_KEY in node.meta and _keeps_body(node, model, original, opset):
             del node.meta[OPERATOR_KEY]
     build_bodies(model)
-    Editor(model).remove_unread(x for x in model.graph.all_nodes() if x.op_type == "Constant")
+    Editor(model).remove_unread(x for x in all_nodes(model.graph) if x.op_type == "Constant")
     symbols = {dim for x in model.graph.inputs for dim in _stated_shape(x, original)}
-    for graph in model.graphs():
+    for graph in all_graphs(model):
         for value in own_values(graph):
             _state_type(value, original, symbols)
         for name, value in list(graph.initializers.items()):
@@ -36,7 +36,7 @@ def write(model: ir.Model, original: Original) -> None:
 
 
 def lacks_bodies(model: ir.Model, original: Original) -> bool:
-    ours = (node for node in model.graph.all_nodes() if OPERATOR_KEY in node.meta)
+    ours = (node for node in all_nodes(model.graph) if OPERATOR_KEY in node.meta)
     return not all(_keeps_body(node, model, original, original.opset) for node in ours)
 
 

@@ -18,11 +18,12 @@ _DISGUISE: Final = "onnx_ferry.disguised"
 
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
     """`proto`, which is given away, as a graph in memory."""
-    for item in _innermost_types(proto):
+    graphs = all_graphs(proto)
+    for item in _innermost_types(graphs):
         if item.HasField("map_type"):
             name = item.map_type.SerializeToString().hex()
             item.opaque_type.domain, item.opaque_type.name = _DISGUISE, name
-    for graph in all_graphs(proto):
+    for graph in graphs:
         inputs = {value.name: value for value in graph.input}
         for value in (x for x in graph.output if x.name in inputs):
             value.type.CopyFrom(inputs[value.name].type)  # onnx_ir keeps the output's for both.
@@ -53,11 +54,12 @@ def restore_in_file(path: Path, model: ir.Model) -> None:
 
 
 def _restore(proto: onnx.ModelProto) -> None:
-    for item in _innermost_types(proto):
+    graphs = all_graphs(proto)
+    for item in _innermost_types(graphs):
         if item.opaque_type.domain == _DISGUISE:
             contents = bytes.fromhex(item.opaque_type.name)
             item.map_type.ParseFromString(contents)
-    for graph in all_graphs(proto):
+    for graph in graphs:
         for node in [node for node in graph.node if node.domain == _DISGUISE]:
             sparse = graph.sparse_initializer.add()
             sparse.ParseFromString(bytes.fromhex(node.attribute[0].s.decode()))
@@ -80,8 +82,8 @@ def _has_disguises(model: ir.Model) -> bool:
     return False
 
 
-def _innermost_types(model: onnx.ModelProto) -> Iterator[onnx.TypeProto]:
-    for graph in all_graphs(model):
+def _innermost_types(graphs: list[onnx.GraphProto]) -> Iterator[onnx.TypeProto]:
+    for graph in graphs:
         for value in (*graph.input, *graph.output, *graph.value_info):
             item = value.type
             while (kind := item.WhichOneof("value")) in ("sequence_type", "optional_type"):

@@ -20,6 +20,7 @@ from onnx_ferry.graphs.files import wire
 from onnx_ferry.graphs.files.disguises import from_proto
 from onnx_ferry.graphs.files.external_data import read_data, resolve_locations
 from onnx_ferry.graphs.files.protos import copy_model, read_model
+from onnx_ferry.graphs.rewriting.inspection import all_graphs, all_nodes
 from onnx_ferry.graphs.types.tensor_type import Array
 
 ModelSource: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
@@ -83,7 +84,7 @@ def view_model(source: bytes | str | os.PathLike[str]) -> ir.Model:
     for name, array in arrays.items():
         model.graph.initializers[name].const_value = ir.Tensor(array, name=name)
     files = functools.cache(_map_file)
-    for value in (x for graph in model.graphs() for x in graph.initializers.values()):
+    for value in (x for graph in all_graphs(model) for x in graph.initializers.values()):
         if isinstance(tensor := value.const_value, ir.ExternalTensor) and wire.is_plain(
             tensor.dtype
         ):
@@ -132,13 +133,13 @@ def graph_of(proto: onnx.ModelProto, path: str | os.PathLike[str] | None) -> ir.
         entry.domain = "" if entry.domain == "ai.onnx" else entry.domain
     model = from_proto(proto)
     passes.TopologicalSortPass()(model)  # onnxruntime takes nodes in any order.
-    for value in (x for node in model.graph.all_nodes() for x in node.inputs):
+    for value in (x for node in all_nodes(model.graph) for x in node.inputs):
         if value is not None and value.graph is None:
             raise FerryError(f"not a valid ONNX model: nothing gives the tensor {value.name!r}")
     if folder:
         for graph in (model.graph, *(function.graph for function in model.functions.values())):
             ir.external_data.set_base_dir(graph, folder)
-    for value in (x for graph in model.graphs() for x in graph.initializers.values()):
+    for value in (x for graph in all_graphs(model) for x in graph.initializers.values()):
         if isinstance(value.const_value, ir.serde.TensorProtoTensor):
             del value.const_value.raw.metadata_props[:]  # onnx_ir has a copy, and would save both.
     return model

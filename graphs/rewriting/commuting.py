@@ -12,6 +12,7 @@ from onnx_ferry.graphs.rewriting.editor import Editor
 from onnx_ferry.graphs.rewriting.inspection import (
     input_at,
     integers,
+    operator_on,
     rank_of,
     shape_of,
     standard_type,
@@ -45,7 +46,7 @@ class Commutation:
 
 def commutation(node: ir.Node) -> Commutation | None:
     """How `node`, of opset 18 or later, commutes with a transposition, if it does."""
-    if operator := node.meta.get(OPERATOR_KEY):
+    if operator := operator_on(node):
         return _custom(node, operator)
     op_type = standard_type(node)
     if not all(x is None or _is_movable(x) for x in (*node.inputs, *node.outputs)):

@@ -12,20 +12,22 @@ from typing import Any, Final
 import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.building.builder import OPERATOR_KEY
 from onnx_ferry.graphs.building.folding import FoldingBuilder
 from onnx_ferry.graphs.building.inference import attribute_values
 from onnx_ferry.graphs.building.standard import StandardOps
 from onnx_ferry.graphs.decompositions.reductions import reduced_axes
 from onnx_ferry.graphs.decompositions.windows import Axis
-from onnx_ferry.graphs.operator import OPSET, Operator
+from onnx_ferry.graphs.operator import OPSET
 from onnx_ferry.graphs.rewriting.inspection import (
+    all_graphs,
+    all_nodes,
     bodies_of,
     constant_tensor,
     describe,
     input_at,
     layer_name,
     op_type_of,
+    operator_on,
     rank_of,
     stored_type,
     type_of,
@@ -43,7 +45,7 @@ class Node:
         self.builder = builder
         self.ir = node
         self.op_type = op_type_of(node)
-        self.operator: Operator | None = node.meta.get(OPERATOR_KEY)
+        self.operator = operator_on(node)
         """What it means, if it is a node of ours."""
 
     @property
@@ -238,7 +240,7 @@ class Editor(FoldingBuilder):
             node = pending.pop()
             if node.graph is None or node in unread[node.graph] or any(map(_is_read, node.outputs)):
                 continue
-            inner = [x for body in bodies_of(node) for x in body.all_nodes()]
+            inner = [x for body in bodies_of(node) for x in all_nodes(body)]
             inputs = [x for reader in (node, *inner) for x in reader.inputs if x is not None]
             for reader in (node, *inner):
                 reader.resize_inputs(0)
@@ -272,7 +274,7 @@ def _is_read(value: ir.Value) -> bool:
 
 
 def _names(model: ir.Model) -> Iterator[str]:
-    for graph in model.graphs():
+    for graph in all_graphs(model):
         yield from graph.initializers
         yield from (value.name or "" for value in graph.inputs)
         for node in graph:

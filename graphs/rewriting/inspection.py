@@ -59,7 +59,11 @@ def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
 
 def constant_tensor(value: ir.Value | None) -> ir.TensorProtocol | None:
     """A stored tensor whose contents are final, and which we can find."""
-    if value is None or (tensor := stored_tensor(value)) is None or REPLACEABLE_KEY in value.meta:
+    if (
+        value is None
+        or (tensor := stored_tensor(value)) is None
+        or REPLACEABLE_KEY in value.meta.data
+    ):
         return None
     return None if isinstance(tensor, ir.ExternalTensor) and not tensor.base_dir else tensor
 
@@ -83,16 +87,34 @@ def standard_type(node: ir.Node) -> str | None:
     return None if node.domain or node.version else node.op_type
 
 
+def operator_on(node: ir.Node) -> Operator | None:
+    return node.meta.data.get(OPERATOR_KEY) if node.domain else None
+
+
 def op_type_of(node: ir.Node) -> str | None:
     """The operator of a standard node or of one of ours. A user's comes with its domain."""
-    operator: Operator | None = node.meta.get(OPERATOR_KEY)
-    if operator is None:
+    if (operator := operator_on(node)) is None:
         return standard_type(node)
     return operator.op_type if node.domain == DOMAIN else f"{node.domain}::{operator.op_type}"
 
 
 def bodies_of(node: ir.Node) -> list[ir.Graph]:
     return [x.value for x in node.attributes.data.values() if x.type is ir.AttributeType.GRAPH]
+
+
+def all_nodes(graph: ir.Graph) -> list[ir.Node]:
+    """Each before those of its bodies. onnx_ir's own walk takes several times as long."""
+    nodes = []
+    for node in graph:
+        nodes.append(node)
+        for body in bodies_of(node) if node.attributes.data else ():
+            nodes += all_nodes(body)
+    return nodes
+
+
+def all_graphs(model: ir.Model) -> list[ir.Graph]:
+    holders = (node for node in all_nodes(model.graph) if node.attributes.data)
+    return [model.graph, *(body for node in holders for body in bodies_of(node))]
 
 
 def own_values(graph: ir.Graph) -> list[ir.Value]:
@@ -125,8 +147,7 @@ def layer_name(node: ir.Node) -> str:
 
 def permutation_of(node: ir.Node) -> tuple[int, ...] | None:
     """Every axis in its new order, if `node` is a transposition of a known rank."""
-    operator: Operator | None = node.meta.get(OPERATOR_KEY)
-    if operator is None and standard_type(node) != "Transpose":
+    if (operator := operator_on(node)) is None and standard_type(node) != "Transpose":
         return None
     rank = rank_of(node.inputs[0])
     if operator is not None:

@@ -16,7 +16,12 @@ import onnx_ir as ir
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY
 from onnx_ferry.graphs.operator import Operator
 from onnx_ferry.graphs.rewriting.commuting import commutation
-from onnx_ferry.graphs.rewriting.inspection import constant_tensor, permutation_of, shape_of
+from onnx_ferry.graphs.rewriting.inspection import (
+    all_nodes,
+    constant_tensor,
+    permutation_of,
+    shape_of,
+)
 from onnx_ferry.graphs.types.permutations import (
     IDENTITY,
     Perm,
@@ -76,7 +81,7 @@ class LayoutPlan:
         self.transposes: list[ir.Node] = []
         self.readers: list[ir.Node] = []
         """The other nodes, with those of the bodies inside, which read this graph's values too."""
-        for node in graph.all_nodes():
+        for node in all_nodes(graph):
             perm = permutation_of(node) if node.graph is graph else None
             if perm is None or (not canonical(perm) and _is_lone(node)):
                 self.readers.append(node)

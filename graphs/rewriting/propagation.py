@@ -14,12 +14,18 @@ import onnx
 import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.building.builder import OPERATOR_KEY, unique_name
+from onnx_ferry.graphs.building.builder import unique_name
 from onnx_ferry.graphs.building.inference import Signature, checked_call, schema_of
 from onnx_ferry.graphs.operator import DATA_DEPENDENT, OPSET
 from onnx_ferry.graphs.rewriting.editor import Editor
 from onnx_ferry.graphs.rewriting.evaluator import evaluate
-from onnx_ferry.graphs.rewriting.inspection import bodies_of, constant_tensor, shape_of, type_of
+from onnx_ferry.graphs.rewriting.inspection import (
+    bodies_of,
+    constant_tensor,
+    operator_on,
+    shape_of,
+    type_of,
+)
 from onnx_ferry.graphs.types import shape_arithmetic
 from onnx_ferry.graphs.types.disputes import undisputed
 from onnx_ferry.graphs.types.families import ELEMENTWISE, RESHAPES
@@ -71,7 +77,7 @@ def prove_types(model: ir.Model, *, trusting: bool = False) -> Proof:
 
 def infer_node(node: ir.Node, inputs: Sequence[Value | None], editor: Editor) -> list[Value]:
     """What follows for the outputs of a node without bodies. Refused if the node is invalid."""
-    if operator := node.meta.get(OPERATOR_KEY):
+    if operator := operator_on(node):
         types = operator.infer([x.type for x in inputs if x is not None])
         types = [x.with_dim(DATA_DEPENDENT, None) for x in types]
         return [Value(editor, *pair) for pair in zip(node.outputs, types, strict=True)]
@@ -180,7 +186,7 @@ class _Propagation:
 
     def _results(self, node: ir.Node, inputs: Sequence[Value | None]) -> list[Value]:
         given = [x for x in inputs if x is not None]
-        if OPERATOR_KEY in node.meta:
+        if operator_on(node):
             if len(given) < len(inputs):
                 raise FerryError("has no optional inputs")
             return infer_node(node, [*map(self._with_stated_rank, given)], self._editor)

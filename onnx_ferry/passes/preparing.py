@@ -12,7 +12,7 @@ from onnx_ferry.graphs.files.inlining import inline
 from onnx_ferry.graphs.files.versions import require_ir_version
 from onnx_ferry.graphs.operator import is_body, is_ours
 from onnx_ferry.graphs.rewriting.editor import Editor
-from onnx_ferry.graphs.rewriting.inspection import own_values, type_of
+from onnx_ferry.graphs.rewriting.inspection import all_graphs, all_nodes, own_values, type_of
 from onnx_ferry.graphs.rewriting.propagation import prove_types
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.ops import operator_of
@@ -30,13 +30,13 @@ def inline_user_functions(model: ir.Model, functions: Collection[ir.Function]) -
 
 
 def our_nodes(model: ir.Model) -> list[ir.Node]:
-    return [node for node in model.graph.all_nodes() if is_ours(node)]
+    return [node for node in all_nodes(model.graph) if is_ours(node)]
 
 
 def recognize_all(model: ir.Model) -> dict[ir.Node, str]:
     """Let each node of ours hold its operator, or say why it can't. It then gives every output."""
     obstacles, editor = {}, Editor(model)
-    for node in model.graph.all_nodes():
+    for node in all_nodes(model.graph):
         if not is_ours(node):
             while len(node.outputs) > 1 and not node.outputs[-1].name and not node.domain:
                 node.resize_outputs(len(node.outputs) - 1)
@@ -87,4 +87,4 @@ def _is_beside_ours(value: ir.Value) -> bool:
 
 
 def _values(model: ir.Model) -> list[tuple[ir.Graph, ir.Value]]:
-    return [(graph, value) for graph in model.graphs() for value in own_values(graph)]
+    return [(graph, value) for graph in all_graphs(model) for value in own_values(graph)]

@@ -15,6 +15,7 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.files import wire
 from onnx_ferry.graphs.files.loading import MappedTensor
 from onnx_ferry.graphs.files.saving import tensors_on_disk
+from onnx_ferry.graphs.rewriting.inspection import all_graphs, all_nodes
 from onnx_ferry.runtime import direct, library
 from onnx_ferry.runtime.interrupts import InterruptibleSession
 
@@ -52,7 +53,7 @@ class Arguments:
 
     def with_options_for(self, model: ir.Model) -> "Arguments":
         graphs = (model.graph, *(function.graph for function in model.functions.values()))
-        domains = {node.domain for graph in graphs for node in graph.all_nodes()}
+        domains = {node.domain for graph in graphs for node in all_nodes(graph)}
         return replace(self, options=self.options or library.options_for(domains))
 
 
@@ -80,7 +81,7 @@ def open_bound(
     on_disk = tensors_on_disk(model)
     folder = str(on_disk[0].base_dir) if on_disk else ""
     user_type = direct.NODE_PREFIX + direct.USER_TYPE
-    runs_python = any(node.op_type == user_type for node in model.graph.all_nodes())
+    runs_python = any(node.op_type == user_type for node in all_nodes(model.graph))
     pieces = wire.serialize(model)
     as_file = (
         sum(map(len, pieces)) > _MAX_KEPT_BYTES and hasattr(os, "memfd_create") and not on_disk
@@ -103,7 +104,7 @@ def open_bound(
 
 def _embed_if_small(model: ir.Model) -> None:
     """Then the options need no folder."""
-    values = (x for graph in model.graphs() for x in graph.initializers.values())
+    values = (x for graph in all_graphs(model) for x in graph.initializers.values())
     mapped = {x: x.const_value for x in values if isinstance(x.const_value, MappedTensor)}
     if sum(tensor.nbytes for tensor in mapped.values()) <= _MAX_EMBEDDED_BYTES:
         for value, tensor in mapped.items():

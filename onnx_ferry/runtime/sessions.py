@@ -1,8 +1,10 @@
 """onnxruntime sessions in which our nodes run on our kernels."""
 
+import gc
 import logging
 import os
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
@@ -16,7 +18,7 @@ from onnx_ferry.graphs.files.disguises import to_proto
 from onnx_ferry.graphs.files.loading import load_model, view_model
 from onnx_ferry.graphs.files.protos import copy_model
 from onnx_ferry.graphs.files.saving import tensors_on_disk
-from onnx_ferry.graphs.rewriting.inspection import own_values, stored_tensor
+from onnx_ferry.graphs.rewriting.inspection import all_graphs, all_nodes, own_values, stored_tensor
 from onnx_ferry.ops.user import hosting
 from onnx_ferry.runtime import direct, library, pyop, pyop_ports
 from onnx_ferry.runtime.binding import (
@@ -124,7 +126,7 @@ def _open(source: Source, bridge: Bridge, arguments: Arguments, session: Any = N
         _warn_if_saved(model, arguments.options)
         return open_bound(model, arguments, session, reopen=reopen, may_embed=is_final)
 
-    with nullcontext() if isinstance(source, bytes) else located(source):
+    with nullcontext() if isinstance(source, bytes) else located(source), _without_collections():
         try:
             return fused_if_possible(attempt, _fusion(bridge, arguments))
         except RefusalError:
@@ -137,6 +139,18 @@ def _open(source: Source, bridge: Bridge, arguments: Arguments, session: Any = N
                 raise (error if isinstance(error, FerryError) else failure) from error.__cause__
             FALLBACKS.warning("running without our kernels: %s", root_cause(error))
             return plain
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Searching a growing graph for garbage would take a fifth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _choose(bridge: str) -> Bridge:
@@ -172,14 +186,14 @@ def _fusion(bridge: Bridge, arguments: Arguments) -> Passes:
 
 
 def _replaces_weights(options: onnxruntime.SessionOptions, model: ir.Model) -> bool:
-    values = (x for graph in model.graphs() for x in own_values(graph))
+    values = (x for graph in all_graphs(model) for x in own_values(graph))
     names = {x.name or "" for x in values if x.is_initializer() or stored_tensor(x) is not None}
     return replaces_weights(options, names, has_files=bool(tensors_on_disk(model)))
 
 
 def _warn_if_saved(model: ir.Model, options: onnxruntime.SessionOptions | None) -> None:
     kernels = (
-        x for x in model.graph.all_nodes() if x.domain == pyop_ports.DOMAIN or direct.is_bound(x)
+        x for x in all_nodes(model.graph) if x.domain == pyop_ports.DOMAIN or direct.is_bound(x)
     )
     if options is not None and options.optimized_model_filepath and any(True for _ in kernels):
         _log.warning(

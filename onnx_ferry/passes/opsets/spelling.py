@@ -14,7 +14,13 @@ import onnx_ir as ir
 from onnx.defs import OpSchema
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.rewriting.inspection import constant_tensor, input_at, integers, shape_of
+from onnx_ferry.graphs.rewriting.inspection import (
+    all_nodes,
+    constant_tensor,
+    input_at,
+    integers,
+    shape_of,
+)
 from onnx_ferry.graphs.types.families import POOLS, REDUCTIONS
 
 NEWEST_OPSET: Final = 28
@@ -58,7 +64,7 @@ def respell_all(model: ir.Model, opset: int) -> bool:
     onnxruntime takes any Constant in any opset.
     """
     old, model.opset_imports[""] = model.opset_imports.get("", opset), opset
-    nodes = [x for x in model.graph.all_nodes() if not x.domain]
+    nodes = [x for x in all_nodes(model.graph) if not x.domain]
     for node in nodes:
         try:
             if (node.version or old) != opset and node.op_type != "Constant":

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from onnx_ferry.graphs.decompositions import attributes_for
 from onnx_ferry.graphs.decompositions.formulas import FORMULAS
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.rewriting.inspection import op_type_of
+from onnx_ferry.graphs.rewriting.inspection import all_nodes, op_type_of
 from onnx_ferry.graphs.types.families import ELEMENTWISE, RESHAPES
 from onnx_ferry.graphs.types.tensor_type import as_dtype
 from onnx_ferry.graphs.value import Value
@@ -46,7 +46,7 @@ class MarkDecisiveFloats(ir.passes.InPlacePass):
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         decisive: set[ir.Value | None] = set()
-        for node in reversed([*model.graph.all_nodes()]):
+        for node in reversed(all_nodes(model.graph)):
             op_type, to = op_type_of(node), node.outputs[0].dtype if node.outputs else None
             if is_decisive := not decisive.isdisjoint(node.outputs):
                 node.meta[_DECISIVE_KEY] = True

@@ -125,7 +125,7 @@ def title(node: Node) -> str:
 
 def covers(node: Node) -> Sequence[str]:
     """The operators of the model that it stands for."""
-    return node.ir.meta.get(_COVERS, [node.op_type])  # type: ignore[no-any-return]
+    return node.ir.meta.data.get(_COVERS, [node.op_type])  # type: ignore[no-any-return]
 
 
 def set_covers(node: ir.Node, operators: Sequence[str]) -> None:
@@ -137,7 +137,7 @@ def is_stand_in(node: Node) -> bool:
 
 
 def verdict_on(node: ir.Node) -> Verdict | None:
-    return node.meta.get(_VERDICT)
+    return node.meta.data.get(_VERDICT)
 
 
 def leave(nodes: Iterable[Node], verdict: Verdict) -> None:
