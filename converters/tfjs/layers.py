@@ -1,6 +1,9 @@
 """Rules for convolutions, matrix products, their fused forms, pooling and normalization."""
 
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from onnx_ferry.converters.common import dense, nhwc
 from onnx_ferry.converters.common.elementwise import promote
@@ -91,6 +94,12 @@ def transposed_convolution(
     )
 
 
+def max_pool(x: Value, kernel: Sequence[int], **window: Any) -> Value:
+    """TensorFlow.js starts each window at -infinity, which a NaN never beats."""
+    op = x.builder.op
+    return nhwc.max_pool(op.Where(op.IsNaN(x), -np.inf, x), kernel, nan="propagate", **window)
+
+
 @RULES.add("AvgPool", "AvgPool3D", "MaxPool", "MaxPool3D")
 def pool(
     context: Context,
@@ -104,7 +113,7 @@ def pool(
     _require_channels_last(data_format)
     if x.dtype != FLOAT32:
         raise FerryError(f"pools only floats, got {x.type}")
-    function = nhwc.max_pool if context.node.op.startswith("Max") else nhwc.average_pool
+    function = max_pool if context.node.op.startswith("Max") else nhwc.average_pool
     kernel, strides = _image_entries(ksize, "ksize"), _image_entries(strides, "strides")
     if padding == "same":
         return function(centred(x, kernel, strides), kernel, strides=strides, padding="same")

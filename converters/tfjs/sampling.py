@@ -191,12 +191,13 @@ def pool_with_places(
 ) -> list[Value]:
     op, images = context.op, _Images(x)
     row, column = _taps(images, Window.of(x, ksize[1:3], strides[1:3], None), padding)
-    seen = op.Where(images.holds(row, column), images.read(images.all(4), row, column), -np.inf)
-    best = op.ArgMax(seen, axis=3, nan="ignore")
+    taps = images.read(images.all(4), row, column)
+    seen = op.Where(images.holds(row, column) & (taps > -np.inf), taps, -np.inf)
+    best = op.ArgMax(seen, axis=3)
     pixels = images.place(images.all(4) * int(include_batch_in_index), row, column)
     places = pixels[..., None] * images.channels + op.Range(0, images.channels, 1)
     largest, places = (op.GatherElements(y, best, axis=3)[:, :, :, 0] for y in (seen, places))
-    return [largest.astype(x.dtype), places.astype(INT32)]
+    return [largest.astype(x.dtype), op.Where(largest > -np.inf, places.astype(INT32), -1)]
 
 
 def _taps(images: _Images, window: Window, padding: str) -> tuple[Value, Value]:

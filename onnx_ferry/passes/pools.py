@@ -6,6 +6,7 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.legal.nans import skipping_nan
+from onnx_ferry.graphs.legal.windows import whole_windows
 from onnx_ferry.graphs.rewriting.driver import Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import like
@@ -13,6 +14,7 @@ from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.nan_max_pool import NanMaxPool
 
 NAN_POOLS: Final = Rewrites()
+NAN_POOLS.add(like.MaxPool("x", nan="propagate", windows="whole"))(whole_windows)
 
 
 @NAN_POOLS.add(like.MaxPool("x", nan="propagate"), like.MaxPool("x", nan="ignore"))

@@ -149,6 +149,23 @@ def test_an_image_that_turns_out_smaller_than_the_window_gives_no_result(op):
     check(op, random(1, 2, 7, 2), sizes=["dynamic"], want=np.zeros((1, 0, 3, 2)), **geometry)
 
 
+@pytest.mark.parametrize("padding", ["same", "valid"])
+def test_a_max_pool_skips_nan_and_starts_from_minus_infinity(padding):
+    special = [np.nan, -np.inf, np.inf, np.finfo(np.float32).min, -1, 2]
+    shares = [0.4, 0.4, 0.05, 0.05, 0.05, 0.05]
+    x = np.random.default_rng(0).choice(np.float32(special), (2, 7, 6, 16), p=shares)
+    want = layers.pool(np.nanmax, np.fmax(x, -np.inf), (2, 2), (2, 2), padding)
+    geometry = {"ksize": [1, 2, 2, 1], "strides": [1, 2, 2, 1], "padding": padding.upper()}
+    check("MaxPool", x, want=want, **geometry)
+
+
+def test_a_window_in_which_nothing_beats_minus_infinity_has_no_place():
+    x = np.float32([np.nan, -np.inf, np.nan, 2, np.nan, np.nan]).reshape(1, 1, 6, 1)
+    want = [np.reshape(y, (1, 1, 3, 1)) for y in ([-np.inf, 2, -np.inf], np.int32([-1, 3, -1]))]
+    geometry = {"ksize": [1, 1, 2, 1], "strides": [1, 1, 2, 1], "padding": "VALID"}
+    check("MaxPoolWithArgmax", x, want=tuple(want), **geometry)
+
+
 def test_zeros_padded_before_a_max_pool_count(tmp_path):
     g, x, amounts = GraphModel(), -np.abs(IMAGE), [[0, 0], [1, 1], [1, 1], [0, 0]]
     padded = g.node("Pad", g.placeholder(x.dtype, x.shape), amounts)

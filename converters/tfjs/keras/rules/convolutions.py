@@ -17,7 +17,7 @@ from onnx_ferry.converters.tfjs.keras.rules.operands import (
     per_axis,
     with_channels_last,
 )
-from onnx_ferry.converters.tfjs.layers import centred, last_axis_first
+from onnx_ferry.converters.tfjs.layers import centred, last_axis_first, max_pool
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import static
 from onnx_ferry.graphs.value import Value
@@ -134,7 +134,7 @@ def pool(
     check_rank(x, rank + 2)
     window = per_axis(pool_size, rank, "pool_size")
     steps = per_axis(strides or window, rank, "strides")
-    function = nhwc.max_pool if context.node.op.startswith("Max") else nhwc.average_pool
+    function = max_pool if context.node.op.startswith("Max") else nhwc.average_pool
 
     def compute(image: Value) -> Value:
         if same_or_valid(padding) == "valid":
