@@ -196,6 +196,9 @@ class _Propagation:
             return self._control_flow(node, inputs)
         if not all(x.is_tensor for x in given):
             self.proof.obstacles[node] = "it reads a value that is no tensor of a known type"
+        elif node.op_type == "Range" and any(x.type.shape for x in given):
+            # onnxruntime minds only once it has folded them.
+            self.proof.obstacles[node] = "its inputs should be scalars"
         results = infer_node(node, inputs, self._editor)
         if node.op_type in ELEMENTWISE and node not in self.proof.obstacles:
             self._name_broadcast(results[0], given)
