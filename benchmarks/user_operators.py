@@ -54,7 +54,9 @@ def stock_model(function: Callable[[Array], Array], x: Array) -> onnx.ModelProto
     return model
 
 
-def our_model(function: Callable[[Array], Array], x: Array, compile: bool) -> onnx.ModelProto:
+def our_model(
+    function: Callable[[Array], Array], x: Array, compile: bool | None
+) -> onnx.ModelProto:
     define = ferry.operator(domain="benchmark", shape=lambda x: (x.dtype, x.shape), compile=compile)
     return model_of(lambda _, x: define(function)(x), [x])
 
@@ -65,7 +67,8 @@ def main() -> None:
     results = {}
     for function, model in zip(FUNCTIONS, stock, strict=True):
         calls = {
-            "ours": runner(our_model(function, x, compile=True), [x]),
+            "ours": runner(our_model(function, x, compile=None), [x]),
+            "compile=True": runner(our_model(function, x, compile=True), [x]),
             "compile=False": runner(our_model(function, x, compile=False), [x]),
             "stock PyOp": runner(model, [x]),
         }
