@@ -2,7 +2,7 @@
 
 import graphlib
 import heapq
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -61,15 +61,15 @@ class Dialect:
         reasons = [obstacle.reason for obstacle in source.obstacles]
         if len(reasons) > _LISTED_OBSTACLES:
             reasons[_LISTED_OBSTACLES:] = [f"{len(reasons) - _LISTED_OBSTACLES} more obstacles"]
-        missing = Counter(n.op for n in source.graph.all_nodes() if n.op not in self.rules)
-        if not missing:
-            return reasons
-        first = {node.op: node.name for node in reversed(list(source.graph.all_nodes()))}
-        listed = [
-            f"{op} (node {first[op]!r}{f' and {count - 1} more' if count > 1 else ''})"
-            for op, count in sorted(missing.items())
-        ]
-        return [*reasons, f"unsupported operators: {', '.join(listed)}"]
+        missing = defaultdict(list)
+        for node in source.graph.all_nodes():
+            if node.op not in self.rules:
+                missing[node.op].append(node.name)
+        listed = ", ".join(
+            f"{op} (node {first!r}{f' and {len(others)} more' if others else ''})"
+            for op, (first, *others) in sorted(missing.items())
+        )
+        return [*reasons, f"unsupported operators: {listed}"] if missing else reasons
 
 
 @dataclass(frozen=True)
@@ -86,10 +86,7 @@ class TypedGraph:
 
 def build_graph(dialect: Dialect, source: SourceModel, options: ConversionOptions) -> TypedGraph:
     """Lower every node of `source`, or give one refusal that lists every known obstacle."""
-    if obstacles := dialect.obstacles(source):
-        raise FerryError("; ".join(obstacles))
-    graph = source.graph
-    builder = LimitedBuilder(graph.name or "main", sum(1 for _ in graph.all_nodes()))
+    graph, builder = source.graph, _builder_for(dialect, source)
     ports = Ports(builder, graph, options.channels_first)
     arguments = [ports.add_input(name, key) for name, key in graph.inputs]
     values = _lower_nodes(dialect, builder, graph, arguments)
@@ -110,16 +107,13 @@ def build_graph(dialect: Dialect, source: SourceModel, options: ConversionOption
 
 def constant_outputs(dialect: Dialect, graph: SourceGraph) -> list[Array | None]:
     """The outputs of a graph without inputs, as far as folding computes them."""
-    if obstacles := dialect.obstacles(SourceModel("", graph)):
-        raise FerryError("; ".join(obstacles))
-    builder = LimitedBuilder("constants", sum(1 for _ in graph.all_nodes()))
+    builder = _builder_for(dialect, SourceModel("", graph))
     return [value.constant for value in _lower_body(dialect, builder, graph, [])]
 
 
-def finish_model(dialect: Dialect, typed: TypedGraph, options: ConversionOptions) -> ir.Model:
+def finish_model(typed: TypedGraph, options: ConversionOptions) -> ir.Model:
     """The portable ONNX model of a typed graph."""
-    builder = typed.builder
-    model = export(builder, [simplify, tabulate, NAN_POOLS, legalise], copy=False)
+    model = export(typed.builder, [simplify, tabulate, NAN_POOLS, legalise], copy=False)
     if options.opset is not None:
         set_opset(model, options.opset)
     guard(model)
@@ -130,6 +124,12 @@ def finish_model(dialect: Dialect, typed: TypedGraph, options: ConversionOptions
             model.graph.register_initializer(port)
     model.metadata_props.update(as_metadata(typed.notes))
     return model
+
+
+def _builder_for(dialect: Dialect, source: SourceModel) -> LimitedBuilder:
+    if obstacles := dialect.obstacles(source):
+        raise FerryError("; ".join(obstacles))
+    return LimitedBuilder(source.graph.name or "main", sum(1 for _ in source.graph.all_nodes()))
 
 
 def _lower_body(

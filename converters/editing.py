@@ -1,11 +1,11 @@
 """The changes that a caller asks for in a source model, made before any node is lowered."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from onnx_ferry.converters.options import ConversionOptions, InputShapes
-from onnx_ferry.converters.source import Edges, SourceGraph, SourceModel, TensorKey, reachable
+from onnx_ferry.converters.source import SourceGraph, SourceModel, TensorKey
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import as_shape, show_shape
 
@@ -16,8 +16,14 @@ def edited(source: SourceModel, options: ConversionOptions) -> SourceModel:
             known = list(source.signatures) or "none"
             raise FerryError(f"no signature is called {options.signature!r}; the file has {known}")
         source = source.signatures[options.signature]()
-    source = replace(source, graph=_with_input_shapes(source.graph, options.input_shapes))
-    return source if options.outputs is None else _cut(source, options.outputs)
+    graph = _with_input_shapes(source.graph, options.input_shapes)
+    if options.outputs is None:
+        return replace(source, graph=graph)
+    if not options.outputs:
+        raise FerryError("outputs must name at least one tensor")
+    tensors = graph.named_tensors()
+    outputs = [(name, _find(name, tensors)) for name in dict.fromkeys(options.outputs)]
+    return replace(source, graph=replace(graph, outputs=outputs)).pruned()
 
 
 def _with_input_shapes(graph: SourceGraph, shapes: InputShapes) -> SourceGraph:
@@ -32,25 +38,6 @@ def _with_input_shapes(graph: SourceGraph, shapes: InputShapes) -> SourceGraph:
             )
         tensors[keys[name]] = replace(tensor, shape=shape)
     return replace(graph, tensors=tensors)
-
-
-def _cut(source: SourceModel, names: Sequence[str]) -> SourceModel:
-    """With these outputs, and only the nodes, inputs and obstacles that lie on the way to them."""
-    if not names:
-        raise FerryError("outputs must name at least one tensor")
-    graph, known = source.graph, source.graph.named_tensors()
-    outputs = [(name, _find(name, known)) for name in dict.fromkeys(names)]
-    operands: Edges = {key: node.inputs for node in graph.nodes for key in node.outputs}
-    needed = reachable([key for _, key in outputs], operands)
-    graph = replace(
-        graph,
-        inputs=[(name, key) for name, key in graph.inputs if key in needed],
-        outputs=outputs,
-        nodes=[node for node in graph.nodes if not needed.isdisjoint(node.outputs)],
-    )
-    used = needed.union(*([*node.inputs, *node.outputs] for node in graph.all_nodes()))
-    obstacles = [x for x in source.obstacles if not x.tensors or not used.isdisjoint(x.tensors)]
-    return replace(source, graph=graph, obstacles=obstacles)
 
 
 def _find(name: str, known: Mapping[str, TensorKey]) -> TensorKey:

@@ -56,7 +56,7 @@ def convert_file(
     """The converted model, and every file that was read for it."""
     with located(path):
         dialect, source = read_source(path, options)
-        model = finish_model(dialect, build_graph(dialect, source, options), options)
+        model = finish_model(build_graph(dialect, source, options), options)
     return model, [model_file(path), *source.weight_files]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.quantization import Quantization
@@ -107,6 +107,18 @@ class SourceModel:
     """The other files that were read."""
     signatures: Mapping[str, Callable[[], "SourceModel"]] = field(default_factory=dict)
     """What reads each of the file's entry points, by name."""
+
+    def pruned(self, *, keep_inputs: bool = False) -> Self:
+        """With only the nodes, inputs and obstacles that lie on the way to the outputs."""
+        graph = self.graph
+        operands: Edges = {key: node.inputs for node in graph.nodes for key in node.outputs}
+        needed = reachable([key for _, key in graph.outputs], operands)
+        inputs = [(name, key) for name, key in graph.inputs if keep_inputs or key in needed]
+        nodes = [node for node in graph.nodes if not needed.isdisjoint(node.outputs)]
+        graph = replace(graph, inputs=inputs, nodes=nodes)
+        used = needed.union(*([*node.inputs, *node.outputs] for node in graph.all_nodes()))
+        obstacles = [x for x in self.obstacles if not x.tensors or not used.isdisjoint(x.tensors)]
+        return replace(self, graph=graph, obstacles=obstacles)
 
 
 def unhandled_reason(names: Sequence[str]) -> str:

@@ -2,19 +2,12 @@
 
 import json
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from onnx_ferry.converters.source import (
-    Obstacle,
-    SourceGraph,
-    SourceModel,
-    SourceNode,
-    SourceTensor,
-    TensorKey,
-)
+from onnx_ferry.converters.source import Obstacle, SourceGraph, SourceModel, SourceTensor
 from onnx_ferry.converters.tfjs import fields
 from onnx_ferry.converters.tfjs.fields import Json, expect, field, items
 from onnx_ferry.converters.tfjs.flow import Flow
@@ -22,10 +15,9 @@ from onnx_ferry.converters.tfjs.keras.reader import is_layers_model, read_layers
 from onnx_ferry.converters.tfjs.node_defs import NodeDef, Nodes, Output, read_nodes
 from onnx_ferry.converters.tfjs.structuring import Structurer
 from onnx_ferry.converters.tfjs.tables import with_tables
-from onnx_ferry.converters.tfjs.weights import read_weights
+from onnx_ferry.converters.tfjs.weights import Weights, read_weights
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import unique_name
-from onnx_ferry.graphs.types.tensor_type import Array
 
 _REFUSED_FAMILIES = {
     "ragged tensors": r"Ragged\w*",
@@ -57,19 +49,15 @@ def read(data: bytes, path: Path) -> SourceModel:
     if "node" not in field(model, "modelTopology", dict):
         raise FerryError("not a TensorFlow.js model: it has no modelTopology with nodes or layers")
 
-    obstacles = []
-    try:
-        weights, shards = read_weights(items(model, "weightsManifest", dict), path)
-    except FerryError as error:
-        weights, shards, obstacles = None, [], [Obstacle(str(error))]
+    weights, shards, faults = read_weights(model, path)
     metadata = field(model, "userDefinedMetadata", dict)
     signature = field(metadata, "signature", dict) or field(model, "signature", dict)
     graph = _graph(model, signature, weights)
     version = field(model, "convertedBy", str) or "unknown"
-    return SourceModel(version, graph, [*obstacles, *_obstacles(graph)], shards)
+    return SourceModel(version, graph, [*faults, *_obstacles(graph)], shards)
 
 
-def _graph(model: Json, signature: Json, weights: Mapping[str, Array] | None) -> SourceGraph:
+def _graph(model: Json, signature: Json, weights: Weights) -> SourceGraph:
     topology = model["modelTopology"]
     nodes = read_nodes(items(topology, "node", dict))
     own_names = list(nodes)
@@ -90,16 +78,14 @@ def _graph(model: Json, signature: Json, weights: Mapping[str, Array] | None) ->
         structurer.tensors[number] = _input_tensor(port, nodes[port.tensor.node])
         structurer.fed[port.tensor.node] = number
     source_nodes = structurer.main(flow, [port.tensor for port in outputs])
-    declared: dict[TensorKey, SourceTensor] = {
-        port.tensor: SourceTensor(str(port.tensor), fields.data_type(port.declared.get("dtype")))
-        for port in outputs
-    }
+    for _, key, declared in outputs:
+        structurer.tensors[key] = SourceTensor(str(key), fields.data_type(declared.get("dtype")))
     return SourceGraph(
         "main",
         [(port.name, number) for number, port in enumerate(inputs)],
         [(_output_name(port, inputs, outputs), port.tensor) for port in outputs],
         source_nodes,
-        structurer.tensors | declared,
+        structurer.tensors,
     )
 
 
@@ -164,11 +150,11 @@ def _obstacles(graph: SourceGraph) -> Iterator[Obstacle]:
                 f"models with {family} are not converted ({', '.join(sorted(found))})",
                 [node.outputs[0] for node in graph.all_nodes() if node.op in found],
             )
-    foreign: dict[str, list[SourceNode]] = {}
+    foreign = defaultdict(list)
     for node in graph.all_nodes():
         for value in node.attributes.values():
             if isinstance(value, fields.ForeignType):
-                foreign.setdefault(value, []).append(node)
+                foreign[value].append(node)
     for name, nodes in foreign.items():
         results = [node.outputs[0] for node in nodes]
         yield Obstacle(f"unsupported element type {name} in {nodes[0]}", results)

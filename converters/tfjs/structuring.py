@@ -13,8 +13,8 @@ from onnx_ferry.converters.tfjs import fields
 from onnx_ferry.converters.tfjs.fields import Json, field, items
 from onnx_ferry.converters.tfjs.flow import Condition, Flow, Fork, Frame, Guard
 from onnx_ferry.converters.tfjs.node_defs import Function, NodeDef, Output, read_function
+from onnx_ferry.converters.tfjs.weights import Weights
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.types.tensor_type import Array
 
 _BODIES: Final = {
     "If": {"then_branch": "then_graph", "else_branch": "else_graph"},
@@ -48,7 +48,7 @@ class _Scope:
 class Structurer:
     """Inputs and weights have numbers for keys, and reach the graph through their nodes."""
 
-    def __init__(self, topology: Json, weights: Mapping[str, Array] | None) -> None:
+    def __init__(self, topology: Json, weights: Weights) -> None:
         self.tensors: dict[TensorKey, SourceTensor] = {}
         self.fed: dict[str, int] = {}
         """The key of each of the main graph's placeholders."""

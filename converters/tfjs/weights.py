@@ -1,22 +1,35 @@
 """The weights manifest, and the shard files that it names."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
 from onnx_ferry.converters.sniffing import check_download
+from onnx_ferry.converters.source import Obstacle
 from onnx_ferry.converters.tfjs.fields import Json, field, items, real_number, sizes
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.types.tensor_type import STRING, Array
+
+Weights: TypeAlias = Mapping[str, Array] | None
+"""By name; None if the shards can't be read."""
 
 _STORED = {"float32": "<f4", "int32": "<i4", "bool": "u1", "complex64": "<c8"}
 _QUANTIZED = {"uint8": "u1", "uint16": "<u2", "float16": "<f2"}
 
 
-def read_weights(manifest: Sequence[Json], model_path: Path) -> tuple[dict[str, Array], list[Path]]:
-    """Every weight by name, and the files read. A group's weights straddle its shards."""
+def read_weights(model: Json, path: Path) -> tuple[Weights, list[Path], list[Obstacle]]:
+    """The weights, the files read, and what went wrong. The graph can be inspected even then."""
+    try:
+        return *_read_groups(items(model, "weightsManifest", dict), path), []
+    except FerryError as error:
+        return None, [], [Obstacle(str(error))]
+
+
+def _read_groups(manifest: Sequence[Json], model_path: Path) -> tuple[Weights, list[Path]]:
+    """A group's weights straddle its shards."""
     weights: dict[str, Array] = {}
     seen: set[Path] = set()
     for group in manifest:
@@ -29,6 +42,8 @@ def read_weights(manifest: Sequence[Json], model_path: Path) -> tuple[dict[str, 
                     raise FerryError("the manifest lists it twice")
                 weights[name] = _decode(entry, shards)
                 weights[name].flags.writeable = False
+            if entry.get("group") == "optimizer":
+                del weights[name]
         if shards.unread and group is not manifest[-1]:  # TensorFlow.js reads on into these bytes.
             raise FerryError(f"the shards {names} hold {shards.unread} bytes too many")
     return weights, sorted(seen)

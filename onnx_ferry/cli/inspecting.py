@@ -125,7 +125,7 @@ def _source_report(path: Path, options: ConversionOptions) -> Report:
         try:
             typed = build_graph(dialect, source, options)
             types, notes = typed.types, typed.notes
-            converted = finish_model(dialect, typed, options).graph
+            converted = finish_model(typed, options).graph
         except FerryError as error:
             obstacles = [str(error)]
         else:

@@ -8,16 +8,9 @@ from typing import Any
 import numpy as np
 
 from onnx_ferry.converters.limits import check_shape
-from onnx_ferry.converters.source import (
-    Edges,
-    Obstacle,
-    SourceGraph,
-    SourceNode,
-    SourceTensor,
-    TensorKey,
-    reachable,
-)
+from onnx_ferry.converters.source import Obstacle, SourceGraph, SourceNode, SourceTensor, TensorKey
 from onnx_ferry.converters.tfjs.keras.weights import WeightNames, unused_weights, weight_roles
+from onnx_ferry.converters.tfjs.weights import Weights
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import unique_name
 from onnx_ferry.graphs.types.tensor_type import Array, DType, Shape
@@ -28,13 +21,13 @@ _MOST_INITIAL_ZEROS = 2**16
 class Assembly:
     """Tensors have their names for keys, and weights `(name, 0)`."""
 
-    def __init__(self, weights: Mapping[str, Array] | None) -> None:
+    def __init__(self, weights: Weights) -> None:
         self._weights, self.weight_names = weights, WeightNames(weights or ())
         self._tensors: dict[TensorKey, SourceTensor] = {}
         self._nodes: list[SourceNode] = []
         self._inputs: list[str] = []
         self._names: Counter[str] = Counter()
-        self._obstacles: list[Obstacle] = []
+        self.obstacles: list[Obstacle] = []
         self._variables: dict[object, str] = {}
         self._latest: dict[str, TensorKey] = {}
 
@@ -62,7 +55,7 @@ class Assembly:
     def refused(self, name: str, reason: str) -> TensorKey:
         """A tensor that can't be computed, which stands in the way only if it is needed."""
         key = (unique_name(f"{name}/refused", self._names), 1)
-        self._obstacles.append(Obstacle(f"layer {name!r}: {reason}", [key]))
+        self.obstacles.append(Obstacle(f"layer {name!r}: {reason}", [key]))
         return key
 
     def weights(
@@ -114,15 +107,9 @@ class Assembly:
     def write_state(self, owner: object, value: TensorKey) -> None:
         self._latest[self._variables[owner]] = value
 
-    def finish(
-        self, name: str, outputs: Sequence[tuple[str, TensorKey]]
-    ) -> tuple[SourceGraph, list[Obstacle]]:
-        """The graph without the masks and casts that nothing reads, and what is in its way."""
+    def graph(self, name: str, outputs: Sequence[tuple[str, TensorKey]]) -> SourceGraph:
         taken = Counter(self._inputs)
         outputs = [*outputs, *((f"{name}_next", key) for name, key in self._latest.items())]
         outputs = [(unique_name(name, taken), key) for name, key in outputs]
-        operands: Edges = {key: node.inputs for node in self._nodes for key in node.outputs}
-        needed = reachable([key for _, key in outputs], operands)
-        nodes = [node for node in self._nodes if not needed.isdisjoint(node.outputs)]
-        graph = SourceGraph(name, [(x, x) for x in self._inputs], outputs, nodes, self._tensors)
-        return graph, [x for x in self._obstacles if not needed.isdisjoint(x.tensors)]
+        inputs = [(key, key) for key in self._inputs]
+        return SourceGraph(name, inputs, outputs, self._nodes, self._tensors)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnx_ferry.converters.source import Obstacle, SourceModel, TensorKey, unhandled_reason
-from onnx_ferry.converters.tfjs.fields import Json, expect, field, items, whole_number
+from onnx_ferry.converters.source import SourceModel, TensorKey, unhandled_reason
+from onnx_ferry.converters.tfjs.fields import Json, expect, field, whole_number
 from onnx_ferry.converters.tfjs.keras.assembly import Assembly
 from onnx_ferry.converters.tfjs.keras.cells import RECURRENT_LAYERS, add_recurrent, is_stateful
 from onnx_ferry.converters.tfjs.keras.config import options_of, plain, unknown_options
@@ -18,7 +18,7 @@ from onnx_ferry.converters.tfjs.keras.rules.core import TRAINING_ONLY
 from onnx_ferry.converters.tfjs.keras.topology import Layer, Network, Parser, Reference
 from onnx_ferry.converters.tfjs.weights import read_weights
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.types.tensor_type import Array, DType
+from onnx_ferry.graphs.types.tensor_type import DType
 
 _UNFOLDING = 16
 _SPARE_CALLS = 2**12
@@ -44,21 +44,14 @@ def read_layers_model(document: Json, path: Path) -> LayersModel:
     model = parser.layer(topology.get("model_config") or topology)
     if model.network is None:
         raise FerryError(f"the class {model.kind!r} is neither a Sequential nor a Model")
-    weights: dict[str, Array] | None
-    try:
-        weights, shards = read_weights(manifest := items(document, "weightsManifest", dict), path)
-        for entry in (entry for group in manifest for entry in items(group, "weights", dict)):
-            if entry.get("group") == "optimizer":
-                del weights[field(entry, "name", str)]
-        faults = []
-    except FerryError as error:
-        weights, shards, faults = None, [], [Obstacle(str(error))]
+    weights, shards, faults = read_weights(document, path)
     assembly = Assembly(weights)
     tracer = _Tracer(assembly, parser, str(topology.get("keras_version")))
-    graph, obstacles = assembly.finish(model.name, tracer.model(model.name, model.network))
-    obstacles += assembly.unused_weights(tracer.skips_layers)
+    graph = assembly.graph(model.name, tracer.model(model.name, model.network))
+    obstacles = [*faults, *assembly.obstacles, *assembly.unused_weights(tracer.skips_layers)]
     version = field(document, "generatedBy", str) or "unknown"
-    return LayersModel(version, graph, [*faults, *obstacles], shards)
+    # Most masks and casts are read by nothing.
+    return LayersModel(version, graph, obstacles, shards).pruned(keep_inputs=True)
 
 
 class _Place(NamedTuple):
