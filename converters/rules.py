@@ -18,6 +18,7 @@ from onnx_ferry.graphs.value import Value
 
 Lowering: TypeAlias = Callable[..., "Value | Sequence[Value]"]
 _LoweringT = TypeVar("_LoweringT", bound=Lowering)
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,11 @@ def constant_of(value: Value, role: str) -> Array:
     if value.constant is None:
         raise FerryError(f"{role} must be a constant")
     return value.constant
+
+
+def by_name(rows: Mapping[str, _T]) -> dict[str, _T]:
+    """A table in which a row may list several names, with spaces between them."""
+    return {name: entry for names, entry in rows.items() for name in names.split()}
 
 
 class Rule:

@@ -9,7 +9,7 @@ from onnx_ferry.converters.common import fourier, shaping
 from onnx_ferry.converters.common.creation import full_like
 from onnx_ferry.converters.common.operands import size_of
 from onnx_ferry.converters.compounds import Compound
-from onnx_ferry.converters.rules import Context, Rule, RuleTable, constant_of
+from onnx_ferry.converters.rules import Context, Rule, RuleTable, by_name, constant_of
 from onnx_ferry.converters.tfjs.element_types import COMPLEX64, FLOAT32
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import axes_size
@@ -17,16 +17,14 @@ from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
 
-_PART_BY_PART: Final = {
-    op: data
-    for ops, data in {
+_PART_BY_PART: Final = by_name(
+    {
         "Add AddN AddV2 Pack Sub": slice(None),
         "ConcatV2": slice(-1),
         "ExpandDims GatherV2 Neg Pad Reshape ReverseV2 Slice Squeeze": slice(1),
         "StridedSlice Tile Transpose Unpack ZerosLike": slice(1),
-    }.items()
-    for op in ops.split()
-}
+    }
+)
 """Which inputs hold the numbers, for the operators that treat both parts alike."""
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from onnx_ferry.converters.limits import check_shape
+from onnx_ferry.converters.rules import by_name
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.types.tensor_type import DType, as_dtype
 
@@ -16,24 +17,22 @@ _T = TypeVar("_T")
 _KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
 
 # Early converters wrote the number, later ones the name.
-_DATA_TYPES = {
-    key: as_dtype(dtype)
-    for number, name, dtype in [
-        (1, "FLOAT", "float32"),
-        (2, "DOUBLE", "float64"),
-        (3, "INT32", "int32"),
-        (4, "UINT8", "uint8"),
-        (5, "INT16", "int16"),
-        (6, "INT8", "int8"),
-        (7, "STRING", "object"),
-        (8, "COMPLEX64", "complex64"),
-        (9, "INT64", "int64"),
-        (10, "BOOL", "bool"),
-        (17, "UINT16", "uint16"),
-        (19, "HALF", "float16"),
-    ]
-    for key in (str(number), f"DT_{name}")
-}
+_DATA_TYPES = by_name(
+    {
+        "1 DT_FLOAT": np.float32,
+        "2 DT_DOUBLE": np.float64,
+        "3 DT_INT32": np.int32,
+        "4 DT_UINT8": np.uint8,
+        "5 DT_INT16": np.int16,
+        "6 DT_INT8": np.int8,
+        "7 DT_STRING": object,
+        "8 DT_COMPLEX64": np.complex64,
+        "9 DT_INT64": np.int64,
+        "10 DT_BOOL": np.bool_,
+        "17 DT_UINT16": np.uint16,
+        "19 DT_HALF": np.float16,
+    }
+)
 
 
 class ForeignType(str):
@@ -75,7 +74,7 @@ def real_number(value: object) -> float:
 
 def data_type(value: object) -> DType | None:
     """None for the types that hold no plain numbers or strings, such as lists."""
-    return _DATA_TYPES.get(str(value))
+    return as_dtype(_DATA_TYPES[str(value)]) if str(value) in _DATA_TYPES else None
 
 
 def sizes(values: list[Any]) -> tuple[int, ...]:
@@ -105,47 +104,32 @@ def _list_of(decode: Callable[[object], Any], tag: str) -> Callable[[Json], Any]
     return lambda value: tuple(map(decode, field(field(value, "list", dict), tag, list)))
 
 
-_DECODERS: dict[str, Callable[[Json], Any]] = {
-    name: decode
-    for decode, names in [
-        (
-            lambda value: whole_number(value.get("i")),
-            "axis batch_dims begin_mask block_size depth_radius ellipsis_mask end_mask "
-            "new_axis_mask num num_elements num_split shrink_axis_mask",
-        ),
-        (
-            lambda value: real_number(value.get("f", value.get("i"))),
-            "alpha beta bias constant_value epsilon extrapolation_value leakyrelu_alpha",
-        ),
-        (
-            lambda value: field(value, "b", bool),
-            "adj_x adj_y align_corners binary_output exclusive half_pixel_centers "
-            "include_batch_in_index keep_dims pad_to_max_output_size reverse "
-            "transpose_a transpose_b",
-        ),
-        (
-            lambda value: _text(value.get("s")),
-            "data_format equation fill_mode interpolation method mode padding",
-        ),
-        (
-            _list_of(whole_number, "i"),
-            "dilations explicit_paddings ksize rates squeeze_dims strides",
-        ),
-        (_list_of(_text, "s"), "fused_ops"),
-        (lambda value: tensor_shape(value, "shape"), "element_shape"),
-    ]
-    for name in names.split()
-}
+_INTEGERS = """
+    axis batch_dims begin_mask block_size depth_radius ellipsis_mask end_mask new_axis_mask num
+    num_elements num_split shrink_axis_mask
+"""
+_REALS = "alpha beta bias constant_value epsilon extrapolation_value leakyrelu_alpha"
+_FLAGS = """
+    adj_x adj_y align_corners binary_output exclusive half_pixel_centers include_batch_in_index
+    keep_dims pad_to_max_output_size reverse transpose_a transpose_b
+"""
+_WORDS = "data_format equation fill_mode interpolation method mode padding"
+_DECODERS: dict[str, Callable[[Json], Any]] = by_name(
+    {
+        _INTEGERS: lambda value: whole_number(value.get("i")),
+        _REALS: lambda value: real_number(value.get("f", value.get("i"))),
+        _FLAGS: lambda value: field(value, "b", bool),
+        _WORDS: lambda value: _text(value.get("s")),
+        "dilations explicit_paddings ksize rates squeeze_dims strides": _list_of(whole_number, "i"),
+        "fused_ops": _list_of(_text, "s"),
+        "element_shape": lambda value: tensor_shape(value, "shape"),
+    }
+)
 
 _TYPE_ATTRIBUTES = {
-    "DstT": "result_type",
+    **by_name({"DstT dtype element_dtype out_idx out_type output_type": "result_type"}),
     "T": "element_type",
     "Tidx": "index_type",
-    "dtype": "result_type",
-    "element_dtype": "result_type",
-    "out_idx": "result_type",
-    "out_type": "result_type",
-    "output_type": "result_type",
 }
 """The attributes that hold a type, and the names that the rules know them by."""
 

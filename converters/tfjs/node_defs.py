@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Final, NamedTuple, TypeAlias
 
 from onnx_ferry.converters.limits import check_output_count
+from onnx_ferry.converters.rules import by_name
 from onnx_ferry.converters.tfjs.fields import Json, expect, field, items, whole_number
 from onnx_ferry.errors import FerryError, located
 
-_LATER_OUTPUTS: Final = {
-    (op, output): number
-    for ops, names in {
+_LATER_OUTPUTS: Final = by_name(
+    {
         "ListDiff Unique UniqueV2": "idx",
         "MaxPoolWithArgmax": "argmax",
         "NonMaxSuppressionV4": "valid_outputs",
@@ -24,10 +24,8 @@ _LATER_OUTPUTS: Final = {
         "TensorArrayConcatV3 TensorListConcat TensorListConcatV2": "lengths",
         "TensorListPopBack": "tensor",
         "FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3": "batch_mean batch_variance",
-    }.items()
-    for op in ops.split()
-    for number, output in enumerate(names.split(), 1)
-}
+    }
+)
 """In a function, `node:indices:0` counts from the output of that name."""
 
 
@@ -46,7 +44,8 @@ class Output(NamedTuple):
             if number < 0:
                 raise FerryError("a node's outputs are numbered from 0")
             if ops and len(rest) == 2:
-                number += _LATER_OUTPUTS.get((ops.get(node, ""), rest[0]), 0)
+                later = _LATER_OUTPUTS.get(ops.get(node, ""), "").split()
+                number += later.index(rest[0]) + 1 if rest[0] in later else 0
             check_output_count(number + 1)
         return cls(node, number)
 

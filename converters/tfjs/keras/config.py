@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from onnx_ferry.converters.limits import MAX_ENTRIES, MAX_NAME_LENGTH
+from onnx_ferry.converters.rules import by_name
 from onnx_ferry.converters.tfjs.fields import Json, expect, field, real_number, whole_number
 from onnx_ferry.errors import FerryError, located
 
 ACTIVATION_LAYERS = frozenset({"ELU", "LeakyReLU", "ReLU", "Softmax", "ThresholdedReLU"})
 
-_UNREAD = {
-    kind: names.split()
-    for kinds, names in {
+_UNREAD = by_name(
+    {
         "AveragePooling1D MaxPooling1D": "data_format",
         "Conv2DTranspose Conv3DTranspose": "dilation_rate output_padding",
         "DepthwiseConv2D": "dilation_rate",
@@ -21,9 +21,8 @@ _UNREAD = {
         "ConvLSTM2D GRU LSTM RNN SimpleRNN": "time_major zero_output_for_mask",
         "LayerNormalization": "rms_scaling",
         "LeakyReLU ReLU": "negative_slope threshold",
-    }.items()
-    for kind in kinds.split()
-}
+    }
+)
 """The options that Keras writes and TensorFlow.js never reads."""
 
 
@@ -66,7 +65,7 @@ def name_in(parent: Json, key: str) -> str:
 def options_of(kind: str, config: Json, as_keras: bool) -> dict[str, Any]:
     """The options that some rule reads. A name has one kind throughout, and null means absent."""
     options: dict[str, Any] = {"as_keras": as_keras}
-    unread = () if as_keras else _UNREAD.get(kind, ())
+    unread = () if as_keras else _UNREAD.get(kind, "").split()
     for name, decode in _DECODERS.items():
         if config.get(name) is not None and name not in unread:
             with located(name):
@@ -151,26 +150,23 @@ def _data_format(value: object) -> str:
 
 _amounts = _several(_several(_integer))
 
-_DECODERS: dict[str, Callable[[Any], Any]] = {
-    name: decode
-    for decode, names in [
-        (_count, "depth_multiplier filters groups height input_dim n num_tokens output_dim"),
-        (_count, "units width"),
-        (_integer, "lora_rank"),
-        (_several(_count), "dilation_rate dims kernel_size pool_size size strides"),
-        (_several(_integer), "axes axis output_padding"),
-        (_several(lambda size: -1 if size is None else _integer(size)), "target_shape"),
-        (real_number, "alpha epsilon mask_value max_value negative_slope theta threshold"),
-        (real_number, "lora_alpha"),
-        (_flag, "center crop_to_aspect_ratio go_backwards keepdims mask_zero normalize"),
-        (_flag, "pad_to_aspect_ratio reset_after return_sequences return_state rms_scaling"),
-        (_flag, "antialias stateful time_major use_bias zero_output_for_mask"),
-        (_word, "interpolation merge_mode output_mode"),
-        (_data_format, "data_format"),
-        (_amounts, "cropping"),
+_DECODERS: dict[str, Callable[[Any], Any]] = by_name(
+    {
+        "depth_multiplier filters groups height input_dim n num_tokens output_dim": _count,
+        "units width": _count,
+        "lora_rank": _integer,
+        "dilation_rate dims kernel_size pool_size size strides": _several(_count),
+        "axes axis output_padding": _several(_integer),
+        "target_shape": _several(lambda size: -1 if size is None else _integer(size)),
+        "alpha epsilon lora_alpha mask_value max_value negative_slope theta threshold": real_number,
+        "center crop_to_aspect_ratio go_backwards keepdims mask_zero normalize": _flag,
+        "pad_to_aspect_ratio reset_after return_sequences return_state rms_scaling": _flag,
+        "antialias stateful time_major use_bias zero_output_for_mask": _flag,
+        "interpolation merge_mode output_mode": _word,
+        "data_format": _data_format,
+        "cropping": _amounts,
         # These two mean one thing in convolutions and normalizations, and another elsewhere.
-        (lambda value: _word(value) if isinstance(value, str) else _amounts(value), "padding"),
-        (lambda v: v if isinstance(v, bool) else _several(real_number)(v), "offset scale"),
-    ]
-    for name in names.split()
-}
+        "padding": lambda value: _word(value) if isinstance(value, str) else _amounts(value),
+        "offset scale": lambda v: v if isinstance(v, bool) else _several(real_number)(v),
+    }
+)

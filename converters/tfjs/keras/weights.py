@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from onnx_ferry.converters.limits import MAX_NESTING
+from onnx_ferry.converters.rules import by_name
 from onnx_ferry.errors import FerryError
 
-_ROLES = {
-    kind: roles.split()
-    for kinds, roles in {
+_ROLES = by_name(
+    {
         "BatchNormalization": "gamma beta moving_mean moving_variance",
         "Conv1D Conv2D Conv2DTranspose Conv3D Conv3DTranspose Dense": "kernel bias",
         "ConvLSTM2D GRU LSTM SimpleRNN": "kernel recurrent_kernel bias",
@@ -17,9 +17,8 @@ _ROLES = {
         "LayerNormalization": "gamma beta",
         "PReLU": "alpha",
         "SeparableConv2D": "depthwise_kernel pointwise_kernel bias",
-    }.items()
-    for kind in kinds.split()
-}
+    }
+)
 _SWITCHES = {"beta": "center", "bias": "use_bias", "gamma": "scale"}
 _FOR_TRAINING = """
     StateVar moving_stddev renorm_mean renorm_mean_weight renorm_stddev renorm_stddev_weight
@@ -35,14 +34,14 @@ def unused_weights(names: Iterable[str], used: Collection[str]) -> Iterator[tupl
     for name in names:
         scope, _, role = name.removesuffix(":0").rpartition("/")
         # An optimizer names its own after a weight, as in `dense/kernel/m`.
-        is_slot = any(scope.rpartition("/")[2] in roles for roles in _ROLES.values())
+        is_slot = any(scope.rpartition("/")[2] in roles.split() for roles in _ROLES.values())
         if name not in used and not is_slot and role not in _FOR_TRAINING:
             yield name, by_scope.get(scope, [])
 
 
 def weight_roles(kind: str, options: Mapping[str, Any]) -> list[str | None]:
     """In the order of the rule's inputs, with None for a weight that an option turns off."""
-    roles = _ROLES.get(kind, [])
+    roles = _ROLES.get(kind, "").split()
     return [role if options.get(_SWITCHES.get(role, ""), True) else None for role in roles]
 
 
