@@ -1,7 +1,7 @@
 """Rules for convolutions, matrix products, their fused forms, pooling and normalization."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -94,10 +94,15 @@ def transposed_convolution(
     )
 
 
-def max_pool(x: Value, kernel: Sequence[int], **window: Any) -> Value:
-    """TensorFlow.js starts each window at -infinity, which a NaN never beats."""
-    op = x.builder.op
-    return nhwc.max_pool(op.Where(op.IsNaN(x), -np.inf, x), kernel, nan="propagate", **window)
+def pooled(
+    op_type: str, x: Value, kernel: Sequence[int], strides: Sequence[int], padding: Padding
+) -> Value:
+    """A max or average pool, of a graph model or a Layers model."""
+    op, pool = x.builder.op, nhwc.average_pool
+    if op_type.startswith("Max"):  # TensorFlow.js starts at -infinity, which a NaN never beats.
+        x, pool = op.Where(op.IsNaN(x), -np.inf, x), partial(nhwc.max_pool, nan="propagate")
+    windows = "whole" if padding != "same" and static(x.shape[1:-1]) is None else None
+    return pool(x, kernel, strides=strides, padding=padding, windows=windows)
 
 
 @RULES.add("AvgPool", "AvgPool3D", "MaxPool", "MaxPool3D")
@@ -113,12 +118,9 @@ def pool(
     _require_channels_last(data_format)
     if x.dtype != FLOAT32:
         raise FerryError(f"pools only floats, got {x.type}")
-    function = max_pool if context.node.op.startswith("Max") else nhwc.average_pool
     kernel, strides = _image_entries(ksize, "ksize"), _image_entries(strides, "strides")
-    if padding == "same":
-        return function(centred(x, kernel, strides), kernel, strides=strides, padding="same")
-    windows = "whole" if static(x.shape[1:-1]) is None else None
-    return function(x, kernel, strides=strides, padding=_padding(padding, ()), windows=windows)
+    x = centred(x, kernel, strides) if padding == "same" else x
+    return pooled(context.node.op, x, kernel, strides, _padding(padding, ()))
 
 
 @RULES.add("MatMul", "_FusedMatMul")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from onnx_ferry.converters.common import activations
 from onnx_ferry.converters.common.operands import distinct_axes
-from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.rules import Context, Lowering, Rule, RuleTable
 from onnx_ferry.converters.tfjs.keras.config import ACTIVATION_LAYERS, Activation
 from onnx_ferry.converters.tfjs.keras.rules.operands import check_weight
 from onnx_ferry.errors import FerryError
@@ -13,7 +13,7 @@ from onnx_ferry.graphs.decompositions.normalizations import softmax_over
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
-LINEAR = Activation("linear")
+_LINEAR = Activation("linear")
 
 _STANDARD = {
     "elu": "Elu",
@@ -45,7 +45,7 @@ _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
 
 
 @RULES.add("Activation")
-def activate(context: Context, x: Value, *, activation: Activation = LINEAR) -> Value:
+def activate(context: Context, x: Value, *, activation: Activation = _LINEAR) -> Value:
     name = activation.name
     if name in ACTIVATION_LAYERS:
         node = replace(context.node, attributes=activation.options)
@@ -55,6 +55,12 @@ def activate(context: Context, x: Value, *, activation: Activation = LINEAR) -> 
     if name not in _FUNCTIONS:
         raise FerryError(f"unsupported activation {name!r:.80}")
     return _FUNCTIONS[name](x)
+
+
+def activated(lowering: Lowering) -> Lowering:
+    """Make a rule apply the layer's `activation` to its result."""
+    rule = Rule(lowering)
+    return lambda context, *inputs: RULES["Activation"](context, rule(context, inputs))
 
 
 @RULES.add("ReLU")

@@ -8,24 +8,23 @@ from onnx_ferry.converters.common.nhwc_window import Padding
 from onnx_ferry.converters.common.reductions import reduce
 from onnx_ferry.converters.common.shaping import expand_dims
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tfjs.keras.config import Activation
-from onnx_ferry.converters.tfjs.keras.rules.activations import LINEAR, activate
+from onnx_ferry.converters.tfjs.keras.rules.activations import activated
 from onnx_ferry.converters.tfjs.keras.rules.operands import (
-    check_rank,
+    check_images,
     check_weight,
-    image_rank,
+    on_images,
     per_axis,
-    with_channels_last,
 )
-from onnx_ferry.converters.tfjs.layers import centred, last_axis_first, max_pool
+from onnx_ferry.converters.tfjs.layers import centred, last_axis_first, pooled
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.tensor_type import static
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
 
 
 @RULES.add("Conv1D", "Conv2D", "Conv3D", "DepthwiseConv2D", "SeparableConv2D")
+@activated
+@on_images
 def convolution(
     context: Context,
     x: Value,
@@ -36,23 +35,18 @@ def convolution(
     strides: Sequence[int] = (1,),
     dilation_rate: Sequence[int] = (1,),
     padding: str = "valid",
-    data_format: str = "channels_last",
     groups: int = 1,
     depth_multiplier: int = 1,
-    activation: Activation = LINEAR,
     as_keras: bool,
 ) -> Value:
     """`others` are a separable layer's pointwise kernel, and the bias."""
-    kind, rank, bias = context.node.op, image_rank(context.node.op), others[-1]
-    check_rank(x, rank + 2)
+    kind, rank, bias = context.node.op, x.ndim - 2, others[-1]
     window = per_axis(kernel_size, rank, "kernel_size")
     strides = per_axis(strides, rank, "strides")
     dilations = per_axis(dilation_rate, rank, "dilation_rate")
     amounts: Padding = [((window[0] - 1) * dilations[0], 0)]
     if (kind, padding) != ("Conv1D", "causal"):
         amounts = same_or_valid(padding)
-    if first := data_format == "channels_first":
-        x = nhwc.channels_last(x)
     if padding == "same" and not as_keras:
         x = centred(x, window, strides, dilations)
 
@@ -73,17 +67,16 @@ def convolution(
         groups=groups,
         skip_padding=True,
     )
-    if pointwise is not None:
-        check_weight(pointwise, "pointwise_kernel", 1, 1, y.shape[-1], filters)
-        y = nhwc.convolution(y, last_axis_first(pointwise), bias)
-    # TensorFlow.js never turns a 1-D result back.
-    turned = first and (rank > 1 or as_keras)
-    return activate(context, nhwc.channels_first(y) if turned else y, activation=activation)
+    if pointwise is None:
+        return y
+    check_weight(pointwise, "pointwise_kernel", 1, 1, y.shape[-1], filters)
+    return nhwc.convolution(y, last_axis_first(pointwise), bias)
 
 
 @RULES.add("Conv2DTranspose", "Conv3DTranspose")
+@activated
+@on_images
 def transposed_convolution(
-    context: Context,
     x: Value,
     kernel: Value,
     bias: Value | None = None,
@@ -94,32 +87,25 @@ def transposed_convolution(
     dilation_rate: Sequence[int] = (1,),
     output_padding: Sequence[int] = (),
     padding: str = "valid",
-    data_format: str = "channels_last",
-    activation: Activation = LINEAR,
     as_keras: bool,
 ) -> Value:
-    rank = image_rank(context.node.op)
-    check_rank(x, rank + 2)
     if output_padding or set(dilation_rate) != {1}:
         raise FerryError("output_padding and dilation_rate are not supported here")
+    rank, same = x.ndim - 2, same_or_valid(padding) == "same"
     window, strides = per_axis(kernel_size, rank, "kernel_size"), per_axis(strides, rank, "strides")
     check_weight(kernel, "kernel", *window, filters, None)
     cuts = []
     for size, stride in zip(window, strides, strict=True):
         overlap = size - stride
         before = overlap // 2 if overlap > 0 or (rank == 3 and not as_keras) else 0
-        same = same_or_valid(padding) == "same"
         cuts.append((before, overlap - before) if same else (0, min(overlap, 0)))
-
-    def compute(image: Value) -> Value:
-        weights = last_axis_first(kernel)
-        return nhwc.transposed_convolution(image, weights, bias, strides=strides, padding=cuts)
-
-    return activate(context, with_channels_last(x, data_format, compute), activation=activation)
+    weights = last_axis_first(kernel)
+    return nhwc.transposed_convolution(x, weights, bias, strides=strides, padding=cuts)
 
 
 @RULES.add("AveragePooling1D", "AveragePooling2D", "AveragePooling3D")
 @RULES.add("MaxPooling1D", "MaxPooling2D", "MaxPooling3D")
+@on_images
 def pool(
     context: Context,
     x: Value,
@@ -127,23 +113,12 @@ def pool(
     pool_size: Sequence[int] = (2,),
     strides: Sequence[int] = (),
     padding: str = "valid",
-    data_format: str = "channels_last",
     as_keras: bool,
 ) -> Value:
-    rank = image_rank(context.node.op)
-    check_rank(x, rank + 2)
-    window = per_axis(pool_size, rank, "pool_size")
-    steps = per_axis(strides or window, rank, "strides")
-    function = max_pool if context.node.op.startswith("Max") else nhwc.average_pool
-
-    def compute(image: Value) -> Value:
-        if same_or_valid(padding) == "valid":
-            windows = "whole" if static(image.shape[1:-1]) is None else None
-            return function(image, window, strides=steps, windows=windows)
-        image = image if as_keras else centred(image, window, steps)
-        return function(image, window, strides=steps, padding="same")
-
-    return with_channels_last(x, data_format, compute)
+    window = per_axis(pool_size, x.ndim - 2, "pool_size")
+    steps = per_axis(strides or window, x.ndim - 2, "strides")
+    x = centred(x, window, steps) if padding == "same" and not as_keras else x
+    return pooled(context.node.op, x, window, steps, same_or_valid(padding))
 
 
 @RULES.add("GlobalAveragePooling1D", "GlobalAveragePooling2D")
@@ -156,9 +131,9 @@ def global_pool(
     data_format: str = "channels_last",
     keepdims: bool = False,
 ) -> Value:
-    rank, first = image_rank(context.node.op), data_format == "channels_first"
-    check_rank(x, rank + 2)
-    axes = range(1 + first, 1 + first + rank)
+    check_images(context, x)
+    first = data_format == "channels_first"
+    axes = range(2, x.ndim) if first else range(1, x.ndim - 1)
     if "Max" in context.node.op:
         return reduce(x, "Max", axes, keepdims, nan="propagate")
     if mask is None:

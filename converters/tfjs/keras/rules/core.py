@@ -12,11 +12,10 @@ from onnx_ferry.converters.common.reductions import reduce
 from onnx_ferry.converters.common.shaping import expand_dims, tile
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs.element_types import cast
-from onnx_ferry.converters.tfjs.keras.config import Activation
-from onnx_ferry.converters.tfjs.keras.rules.activations import LINEAR, activate
+from onnx_ferry.converters.tfjs.keras.rules.activations import activated
 from onnx_ferry.converters.tfjs.keras.rules.operands import check_rank, check_weight
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.tensor_type import DType, static
+from onnx_ferry.graphs.types.tensor_type import static
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
@@ -26,13 +25,9 @@ TRAINING_ONLY = """
     SpatialDropout1D SpatialDropout2D SpatialDropout3D
 """.split()
 
-
 RULES.add(*TRAINING_ONLY)(lambda x: x)
-
-
-@RULES.add("InputLayer.cast")
-def converted(x: Value, *, dtype: DType) -> Value:
-    return cast(x, dtype)
+RULES.add("InputLayer.cast")(lambda x, *, dtype: cast(x, dtype))
+RULES.add("Embedding.mask")(lambda x: x != 0)
 
 
 @RULES.add("Layer.lora")
@@ -52,23 +47,15 @@ def low_rank_update(
 
 
 @RULES.add("Dense")
-def dense(
-    context: Context,
-    x: Value,
-    kernel: Value,
-    bias: Value | None = None,
-    *,
-    units: int,
-    activation: Activation = LINEAR,
-) -> Value:
+@activated
+def dense(x: Value, kernel: Value, bias: Value | None = None, *, units: int) -> Value:
+    op = x.builder.op
     check_rank(x, 2, or_more=True)
     check_weight(kernel, "kernel", x.shape[-1], units)
     check_weight(bias, "bias", units)
     if bias is None:
-        y = context.op.MatMul(x, kernel)
-    else:
-        y = context.op.Gemm(x, kernel, bias) if x.ndim == 2 else context.op.MatMul(x, kernel) + bias
-    return activate(context, y, activation=activation)
+        return op.MatMul(x, kernel)
+    return op.Gemm(x, kernel, bias) if x.ndim == 2 else op.MatMul(x, kernel) + bias
 
 
 @RULES.add("Embedding")
@@ -78,14 +65,8 @@ def embedding(
     check_weight(table, "embeddings", input_dim, output_dim)
     rows = x if x.dtype == np.int32 else x.astype(np.int64)
     # To TensorFlow.js, a negative index is out of range.
-    return context.op.Gather(
-        table, rows if as_keras else context.op.Where(rows < 0, input_dim, rows)
-    )
-
-
-@RULES.add("Embedding.mask")
-def embedding_mask(x: Value) -> Value:
-    return x != 0
+    rows = rows if as_keras else context.op.Where(rows < 0, input_dim, rows)
+    return context.op.Gather(table, rows)
 
 
 @RULES.add("Masking")

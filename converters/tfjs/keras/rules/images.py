@@ -9,7 +9,7 @@ from onnx_ferry.converters.common.operands import size_of
 from onnx_ferry.converters.common.shaping import pad
 from onnx_ferry.converters.common.slicing import slice_by_size
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tfjs.keras.rules.operands import check_rank, per_axis, with_channels_last
+from onnx_ferry.converters.tfjs.keras.rules.operands import check_rank, on_images, per_axis
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import Array, static
 from onnx_ferry.graphs.value import Value
@@ -19,12 +19,10 @@ _MOST_CROPPED = 2**16
 
 
 @RULES.add("ZeroPadding2D")
-def zero_padding(
-    x: Value, *, padding: Sequence[Sequence[int]] = ((1,),), data_format: str = "channels_last"
-) -> Value:
-    check_rank(x, 4)
+@on_images
+def zero_padding(x: Value, *, padding: Sequence[Sequence[int]] = ((1,),)) -> Value:
     rows, columns = _margins(padding, "padding")
-    return with_channels_last(x, data_format, lambda x: pad(x, [0, 0, *rows, *columns, 0, 0]))
+    return pad(x, [0, 0, *rows, *columns, 0, 0])
 
 
 @RULES.add("Cropping2D")
@@ -40,51 +38,37 @@ def crop(
 
 
 @RULES.add("UpSampling2D")
+@on_images
 def up_sampling(
-    context: Context,
-    x: Value,
-    *,
-    size: Sequence[int] = (2,),
-    interpolation: str = "nearest",
-    data_format: str = "channels_last",
-    as_keras: bool,
+    x: Value, *, size: Sequence[int] = (2,), interpolation: str = "nearest", as_keras: bool
 ) -> Value:
-    check_rank(x, 4)
-    factors = per_axis(size, 2, "size")
-
-    def compute(image: Value) -> Value:
-        exact = all(factor.bit_count() == 1 for factor in factors)
-        if interpolation == "nearest" and exact and static(image.shape[1:3]) is None:
-            scales = np.array([1, 1, *factors], np.float32)
-            modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-            y = context.op.Resize(nhwc.channels_first(image), None, scales, **modes)
-            context.builder.refine(y, (image.shape[0], image.shape[3], None, None))
-            return nhwc.channels_last(y)
-        sizes = [size_of(image, axis) * factor for axis, factor in enumerate(factors, 1)]
-        return _resized(image, sizes, interpolation, "half_pixel" if as_keras else "asymmetric")
-
-    return with_channels_last(x, data_format, compute)
+    builder, factors = x.builder, per_axis(size, 2, "size")
+    exact = all(factor.bit_count() == 1 for factor in factors)
+    if interpolation == "nearest" and exact and static(x.shape[1:3]) is None:
+        scales = np.array([1, 1, *factors], np.float32)
+        modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        y = builder.op.Resize(nhwc.channels_first(x), None, scales, **modes)
+        return nhwc.channels_last(builder.refine(y, (x.shape[0], x.shape[3], None, None)))
+    sizes = [size_of(x, axis) * factor for axis, factor in enumerate(factors, 1)]
+    return _resized(x, sizes, interpolation, "half_pixel" if as_keras else "asymmetric")
 
 
 @RULES.add("Resizing")
+@on_images
 def resizing(
     x: Value,
     *,
     height: int,
     width: int,
     interpolation: str = "bilinear",
-    data_format: str = "channels_last",
     crop_to_aspect_ratio: bool = False,
     pad_to_aspect_ratio: bool = False,
     antialias: bool = False,
 ) -> Value:
     """TensorFlow.js loads this layer but can't run it, so it means what it does in Keras."""
-    check_rank(x, 4)
     if crop_to_aspect_ratio or pad_to_aspect_ratio or antialias:
         raise FerryError("antialias and keeping the aspect ratio are not supported")
-    return with_channels_last(
-        x, data_format, lambda x: _resized(x, [height, width], interpolation, "half_pixel")
-    )
+    return _resized(x, [height, width], interpolation, "half_pixel")
 
 
 @RULES.add("CenterCrop")
