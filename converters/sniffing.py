@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Final
 
+from onnx_ferry.converters.flatbuffer import Table
 from onnx_ferry.errors import FerryError
 
 ONNX: Final = "ONNX"
@@ -127,8 +128,6 @@ def _first_match(patterns: dict[bytes, str], data: bytes) -> str | None:
 
 def _is_old_mindspore(data: bytes) -> bool:
     """Every schema's root lists the outputs, nodes and tensors in the same slots."""
-    from onnx_ferry.converters.flatbuffer import Table  # It brings in the graph library.
-
     try:
         root = Table.root(data)
         outputs, nodes, tensors = root.vector(4, "u32"), root.tables(6), root.tables(7)

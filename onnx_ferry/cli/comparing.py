@@ -1,7 +1,5 @@
 """How far an output is from the recorded one."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from onnx_ferry.cli.tensors import cast_exactly
@@ -9,15 +7,12 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import FLOATS, Array, TensorType
 
 
-@dataclass(frozen=True)
-class Comparison:
-    matches: bool
-    error: str
+def compare(got: Array, recorded: Array, tolerance: float, unsigned: bool) -> tuple[bool, str]:
+    """Whether they match, and the error.
 
-
-def compare(got: Array, recorded: Array, tolerance: float, unsigned: bool) -> Comparison:
-    """Floats may be off by `tolerance` times the largest finite recorded magnitude."""
-    wrong_type = Comparison(False, f"recorded as {TensorType(recorded.dtype, recorded.shape)}")
+    Floats may be off by `tolerance` times the largest finite recorded magnitude.
+    """
+    wrong_type = False, f"recorded as {TensorType(recorded.dtype, recorded.shape)}"
     if got.shape != recorded.shape or (got.dtype in FLOATS) != (recorded.dtype in FLOATS):
         return wrong_type
     if got.dtype not in FLOATS:
@@ -25,13 +20,13 @@ def compare(got: Array, recorded: Array, tolerance: float, unsigned: bool) -> Co
             differing = np.count_nonzero(got != cast_exactly(recorded, got.dtype, unsigned))
         except FerryError:
             return wrong_type
-        return Comparison(not differing, f"{differing} of {got.size} differ" if differing else "0")
+        return not differing, f"{differing} of {got.size} differ" if differing else "0"
 
     ours, theirs = got.astype(np.float64).ravel(), recorded.astype(np.float64).ravel()
     differs = (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
     if not differs.any():
-        return Comparison(True, "0")
+        return True, "0"
     with np.errstate(all="ignore"):
         scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
         error = np.abs(ours[differs] - theirs[differs]).max() / scale
-    return Comparison(bool(error <= tolerance), f"{error:.2g}")
+    return bool(error <= tolerance), f"{error:.2g}"

@@ -4,11 +4,9 @@ from pathlib import Path
 
 import click
 
-from onnx_ferry.cli.options import PATH, conversion_options, output_option, refuse_for_onnx
+from onnx_ferry.cli.options import PATH, conversion_options, is_source, output_option
 from onnx_ferry.cli.terminal import say, working
 from onnx_ferry.converters.options import ConversionOptions
-from onnx_ferry.converters.sniffing import is_onnx
-from onnx_ferry.errors import located
 
 
 @conversion_options
@@ -29,9 +27,7 @@ def compile(model: Path, folder: Path, cpu: str, options: ConversionOptions) -> 
     """
     from onnx_ferry.runtime.compiling import LIBRARY_FILE, MODEL_FILE, compile_file
 
-    with located(model):
-        if is_onnx(model):
-            refuse_for_onnx(options)
+    is_source(model, options)  # Refuses flags that don't apply.
     with working(f"Compiling {model}"):
         compile_file(model, folder, cpu, options)
     say(f"{model} -> {folder / MODEL_FILE}, {folder / LIBRARY_FILE}")

@@ -104,7 +104,6 @@ def convert(
 
 
 def _write_onnx(source: Path, target: Path, options: ConversionOptions, standard: bool) -> None:
-
     model, files = convert_file(source, options)
     refuse_overwriting(_files_of(target), files)
     if standard:
@@ -156,12 +155,10 @@ def optimize(model: Path, output: Path) -> None:
 @output_option("output", "The ONNX file to write.")
 def lower(model: Path, output: Path, opset: int | None) -> None:
     """Leave only standard operators in an ONNX model."""
-
     _rewrite(model, output, partial(lower_model, opset=opset))
 
 
 def _rewrite(source: Path, target: Path, rewrite: Callable[[ir.Model], list[str]]) -> None:
-
     refuse_misleading_name(target, ONNX)
     aside = is_standard_output(target)
     with working(f"Rewriting {source}"):

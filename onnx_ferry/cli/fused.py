@@ -3,13 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import click
+import onnx_ir as ir
 
 from onnx_ferry.cli.terminal import show_table
-from onnx_ferry.converters.options import ConversionOptions
-from onnx_ferry.converters.sniffing import is_onnx
 
 
 @dataclass(frozen=True)
@@ -22,30 +20,21 @@ class BoundNode:
     """Why it is no kernel of ours."""
 
 
-def bound_nodes(path: Path, options: ConversionOptions) -> list[BoundNode]:
+def bound_nodes(model: ir.Model) -> list[BoundNode]:
     """This compiles nothing."""
-    from onnx_ferry.converters.formats import convert_file
-    from onnx_ferry.graphs.files.disguises import to_proto
-    from onnx_ferry.graphs.files.loading import graph_of, view_model
     from onnx_ferry.runtime import direct
     from onnx_ferry.runtime.binding import bind_model
     from onnx_ferry.targets.native.pipeline import fusion_passes, why_it_stays
 
-    model = (
-        view_model(path)
-        if is_onnx(path)
-        else graph_of(to_proto(convert_file(path, options)[0]), None)
-    )
+    def described(node: ir.Node) -> BoundNode:
+        name, op_type = str(node.name or ""), str(node.op_type)
+        if not direct.is_bound(node):
+            return BoundNode(name, op_type, [], why_it_stays(node))
+        return BoundNode(name, op_type, [x.split() for x in (node.doc_string or "").splitlines()])
+
     with direct.collected():
         bind_model(model, direct.bind_operator, fusion_passes(), always=True)
-    return [
-        BoundNode(
-            str(x.name or ""), str(x.op_type), [*map(str.split, (x.doc_string or "").splitlines())]
-        )
-        if direct.is_bound(x)
-        else BoundNode(str(x.name or ""), str(x.op_type), [], why_it_stays(x))
-        for x in model.graph.all_nodes()
-    ]
+    return list(map(described, model.graph.all_nodes()))
 
 
 def show_bound(nodes: Sequence[BoundNode]) -> None:

@@ -10,19 +10,21 @@ import click
 import onnx
 
 from onnx_ferry.cli.fused import BoundNode, bound_nodes, show_bound
-from onnx_ferry.cli.options import PATH, conversion_options, refuse_for_onnx
+from onnx_ferry.cli.options import PATH, conversion_options, is_source
 from onnx_ferry.cli.terminal import say, show_table, working
 from onnx_ferry.converters.driver import build_graph, finish_model
 from onnx_ferry.converters.formats import read_source
 from onnx_ferry.converters.notes import Notes, from_metadata
 from onnx_ferry.converters.options import ConversionOptions
-from onnx_ferry.converters.sniffing import ONNX, is_onnx
-from onnx_ferry.converters.source import SourceGraph, TensorKey, reachable
+from onnx_ferry.converters.sniffing import ONNX
+from onnx_ferry.converters.source import SourceGraph, SourceTensor, TensorKey, reachable
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.files.disguises import to_proto
+from onnx_ferry.graphs.files.loading import graph_of, view_model
 from onnx_ferry.graphs.files.protos import all_nodes, read_model
 from onnx_ferry.graphs.operator import is_ours, operator_name
 from onnx_ferry.graphs.rewriting.inspection import tensor_type_of
-from onnx_ferry.graphs.types.tensor_type import DType, Shape, TensorType, show_shape, type_name
+from onnx_ferry.graphs.types.tensor_type import Shape, TensorType, show_shape, type_name
 
 
 @dataclass(frozen=True)
@@ -69,10 +71,9 @@ def inspect(
     file: Path, as_json: bool, tensors: bool, fused: bool, options: ConversionOptions
 ) -> None:
     """Describe a source or ONNX model, and what keeps it from being converted."""
+    converts = is_source(file, options)
     with working(f"Reading {file}"), located(file):
-        report = (_onnx_report if is_onnx(file) else _source_report)(file, options)
-        if fused and not report.obstacles:
-            report = replace(report, bound=bound_nodes(file, options))
+        report = _source_report(file, options, fused) if converts else _onnx_report(file, fused)
     if as_json:
         click.echo(json.dumps(asdict(report), indent=2))
         return
@@ -110,44 +111,33 @@ def inspect(
         say(f"- {obstacle}")
 
 
-def _source_report(path: Path, options: ConversionOptions) -> Report:
+def _source_report(path: Path, options: ConversionOptions, fused: bool) -> Report:
     """Converts the file, since only that shows unsupported attributes and true shapes."""
-
     dialect, source = read_source(path, options)
-    graph, obstacles = source.graph, dialect.obstacles(source)
-    inputs, outputs = (
-        [_port(name, graph.tensor(key).dtype, graph.tensor(key).shape) for name, key in ports]
-        for ports in (graph.inputs, graph.outputs)
-    )
-    types: Mapping[TensorKey, TensorType] = {}
-    notes: Notes = {}
-    if not obstacles:
-        try:
-            typed = build_graph(dialect, source, options)
-            types, notes = typed.types, typed.notes
-            converted = finish_model(typed, options).graph
-        except FerryError as error:
-            obstacles = [str(error)]
-        else:
-            inputs, outputs = (
-                [_typed_port(value.name or "", tensor_type_of(value)) for value in ports]
-                for ports in (converted.inputs, converted.outputs)
-            )
+    graph = source.graph
     counts = dict(sorted(Counter(node.op for node in graph.all_nodes()).items()))
-    unsupported = [op for op in counts if op not in dialect.rules]
-    tensors = _computed_tensors(graph, types)
-    return Report(
+    report = Report(
         dialect.name,
         source.version,
-        inputs,
-        outputs,
+        [_port(name, graph.tensor(key)) for name, key in graph.inputs],
+        [_port(name, graph.tensor(key)) for name, key in graph.outputs],
         counts,
-        unsupported,
-        obstacles,
-        tensors,
-        notes,
-        list(source.signatures),
+        unsupported=[op for op in counts if op not in dialect.rules],
+        tensors=_computed_tensors(graph, {}),
+        signatures=list(source.signatures),
     )
+    try:
+        typed = build_graph(dialect, source, options)
+        report = replace(report, tensors=_computed_tensors(graph, typed.types), notes=typed.notes)
+        model = finish_model(typed, options)
+    except FerryError as error:
+        return replace(report, obstacles=dialect.obstacles(source) or [str(error)])
+    inputs, outputs = (
+        [_port(value.name or "", tensor_type_of(value)) for value in ports]
+        for ports in (model.graph.inputs, model.graph.outputs)
+    )
+    bound = bound_nodes(graph_of(to_proto(model), None)) if fused else ()
+    return replace(report, inputs=inputs, outputs=outputs, bound=bound)
 
 
 def _computed_tensors(graph: SourceGraph, types: Mapping[TensorKey, TensorType]) -> list[Tensor]:
@@ -161,16 +151,13 @@ def _computed_tensors(graph: SourceGraph, types: Mapping[TensorKey, TensorType])
     tensors = []
     for name, key in graph.named_tensors().items():
         if key in operators:
-            declared, inferred = graph.tensor(key), types.get(key)
-            dtype = inferred.dtype if inferred and declared.dtype is None else declared.dtype
-            port = _port(name, dtype, (inferred or declared).shape)
-            tensors.append(Tensor(name, port.type, port.shape, operators[key]))
+            declared = _port(name, graph.tensor(key))
+            known = _port(name, types[key]) if key in types else declared
+            tensors.append(Tensor(name, declared.type or known.type, known.shape, operators[key]))
     return tensors
 
 
-def _onnx_report(path: Path, options: ConversionOptions) -> Report:
-
-    refuse_for_onnx(options)
+def _onnx_report(path: Path, fused: bool) -> Report:
     model = read_model(path)
     inputs, outputs = (list(map(_onnx_port, x)) for x in (model.graph.input, model.graph.output))
     names = map(_operator, all_nodes(model.graph.node))
@@ -182,6 +169,7 @@ def _onnx_report(path: Path, options: ConversionOptions) -> Report:
         outputs,
         dict(sorted(Counter(names).items())),
         notes=from_metadata({entry.key: entry.value for entry in model.metadata_props}),
+        bound=bound_nodes(view_model(path)) if fused else (),
     )
 
 
@@ -193,12 +181,8 @@ def _operator(node: onnx.NodeProto) -> str:
 def _onnx_port(value: onnx.ValueInfoProto) -> Port:
     if not value.type.tensor_type.elem_type:
         return Port(str(value.name), value.type.WhichOneof("value"), None)
-    return _typed_port(str(value.name), TensorType.from_proto(value.type))
+    return _port(str(value.name), TensorType.from_proto(value.type))
 
 
-def _typed_port(name: str, tensor_type: TensorType) -> Port:
-    return _port(name, tensor_type.dtype, tensor_type.shape)
-
-
-def _port(name: str, dtype: DType | None, shape: Shape | None) -> Port:
-    return Port(name, None if dtype is None else type_name(dtype), shape)
+def _port(name: str, known: SourceTensor | TensorType) -> Port:
+    return Port(name, None if known.dtype is None else type_name(known.dtype), known.shape)

@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 from onnx_ferry.converters.options import DEFAULT_OPTIONS, ConversionOptions
-from onnx_ferry.errors import FerryError
+from onnx_ferry.converters.sniffing import is_onnx
+from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.types.tensor_type import Shape
 
 PATH = click.Path(path_type=Path)
@@ -91,7 +92,12 @@ def conversion_options(command: click.Command) -> click.Command:
     return command
 
 
-def refuse_for_onnx(options: ConversionOptions) -> None:
-    for flag in _FLAGS:
-        if getattr(options, str(flag.name)) != getattr(DEFAULT_OPTIONS, str(flag.name)):
-            raise FerryError(f"{flag.opts[0]} applies to a source model, and this one is ONNX")
+def is_source(path: Path, options: ConversionOptions) -> bool:
+    """Whether a model needs converting. If it doesn't, the flags for that are refused."""
+    with located(path):
+        if not is_onnx(path):
+            return True
+        for flag in _FLAGS:
+            if getattr(options, str(flag.name)) != getattr(DEFAULT_OPTIONS, str(flag.name)):
+                raise FerryError(f"{flag.opts[0]} applies to a source model, and this one is ONNX")
+    return False

@@ -11,12 +11,11 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from onnx_ferry.cli.options import refuse_for_onnx
-from onnx_ferry.cli.tensors import describe_inputs, fit
+from onnx_ferry.cli.options import is_source
+from onnx_ferry.cli.tensors import fit
 from onnx_ferry.converters.formats import convert_file
 from onnx_ferry.converters.notes import UNSIGNED, from_metadata
 from onnx_ferry.converters.options import ConversionOptions
-from onnx_ferry.converters.sniffing import is_onnx
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.saving import save_model, scratch_folder
 from onnx_ferry.graphs.types.tensor_type import BFLOAT16, Array, TensorType, as_dtype, element_code
@@ -28,14 +27,9 @@ _FATAL_ONLY = 4
 @contextmanager
 def runnable(path: Path, options: ConversionOptions) -> Iterator[Path]:
     """`path` if it is an ONNX model, or else a converted file that lasts as long as the block."""
-    with located(path):
-        converted = is_onnx(path)
-        if converted:
-            refuse_for_onnx(options)
-    if converted:
+    if not is_source(path, options):
         yield path
         return
-
     # By way of a file, so that a model over 2 GB works too.
     with scratch_folder() as folder:
         save_model(convert_file(path, options)[0], folder / "converted.onnx")
@@ -52,14 +46,11 @@ class Runner:
         self._origin = origin
         with nullcontext() if file == origin else located(origin):
             self._session = _open(file, kernels)
+        self.output_names = [value.name for value in self._session.get_outputs()]
         self._notes = from_metadata(self._session.get_modelmeta().custom_metadata_map)
 
     def is_unsigned(self, port: str) -> bool:
         return UNSIGNED in self._notes.get(port, ())
-
-    @property
-    def output_names(self) -> list[str]:
-        return [value.name for value in self._session.get_outputs()]
 
     @property
     def state_count(self) -> int:
@@ -74,9 +65,9 @@ class Runner:
         with located(self._origin):
             inputs = [_port(x) for x in (*required, *self._session.get_overridable_initializers())]
             if not len(required) <= len(arrays) <= len(inputs):
+                listed = ", ".join(f"{name!r} {x}" for name, x in inputs[: len(required)]) or "none"
                 raise FerryError(
-                    f"got {len(arrays)} inputs, but the model takes {len(required)}: "
-                    + describe_inputs(inputs[: len(required)])
+                    f"got {len(arrays)} inputs, but the model takes {len(required)}: {listed}"
                 )
             feeds = {
                 name: fit(x, name, wanted, self.is_unsigned(name))

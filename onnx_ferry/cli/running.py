@@ -75,10 +75,10 @@ def verify(model: Path, folder: Path, tolerance: float, options: ConversionOptio
                 raise FerryError(f"{model} has {count} outputs, but {folder} holds {len(recorded)}")
             results = runner(inputs)
         for name, got, want in zip(runner.output_names, results, recorded, strict=False):
-            comparison = compare(got, want, tolerance, runner.is_unsigned(name))
-            mismatches += not comparison.matches
-            verdict = "ok" if comparison.matches else "MISMATCH"
-            rows.append((name, TensorType(got.dtype, got.shape), route, comparison.error, verdict))
+            matches, error = compare(got, want, tolerance, runner.is_unsigned(name))
+            mismatches += not matches
+            verdict = "ok" if matches else "MISMATCH"
+            rows.append((name, TensorType(got.dtype, got.shape), route, error, verdict))
     show_table(("Output", "Type", "Run on", "Error", "Result"), rows)
     if mismatches:
         raise FerryError(f"{mismatches} of {len(rows)} results don't match")

@@ -3,13 +3,13 @@
 import io
 import math
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from tokenize import TokenError
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
+from numpy.lib import format as npy
 
 from onnx_ferry.converters.sniffing import check_download
 from onnx_ferry.errors import FerryError, located
@@ -38,7 +38,7 @@ def read_tensor(path: Path) -> Array:
         if data.startswith(b"PK\x03\x04"):
             raise FerryError("this is a .npz or other zip archive; save each array as a .npy file")
         check_download(data)
-        is_npy = np.lib.format.MAGIC_PREFIX.startswith(data[: len(np.lib.format.MAGIC_PREFIX)])
+        is_npy = npy.MAGIC_PREFIX.startswith(data[: len(npy.MAGIC_PREFIX)])
         array = _read_npy(data) if is_npy else _read_proto(data)
         return as_array(
             np.char.decode(array, errors="replace") if array.dtype.kind == "S" else array
@@ -48,12 +48,8 @@ def read_tensor(path: Path) -> Array:
 def _read_npy(data: bytes) -> Array:
     file = io.BytesIO(data)
     try:
-        major, _ = np.lib.format.read_magic(file)
-        read_header = (
-            np.lib.format.read_array_header_1_0
-            if major == 1
-            else np.lib.format.read_array_header_2_0
-        )
+        major, _ = npy.read_magic(file)
+        read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
         shape, fortran_order, dtype = read_header(file)
     except (RecursionError, SyntaxError, TokenError, TypeError, ValueError):
         raise FerryError("the header of this .npy file is damaged or cut short") from None
@@ -110,10 +106,6 @@ def write_tensor(path: Path, array: Array) -> None:
     """`.npy` has no bfloat16, and holds objects only as pickles."""
     portable = {BFLOAT16: np.float32, STRING: np.str_}.get(array.dtype, array.dtype)
     np.save(path, array.astype(portable, copy=False), allow_pickle=False)
-
-
-def describe_inputs(inputs: Sequence[tuple[str, TensorType]]) -> str:
-    return ", ".join(f"{name!r} {tensor_type}" for name, tensor_type in inputs) or "none"
 
 
 def fit(array: Array, name: str, wanted: TensorType, unsigned: bool) -> Array:
