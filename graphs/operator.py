@@ -74,11 +74,6 @@ def is_body(function: onnx.FunctionProto | ir.Function) -> bool:
     return function.domain == DOMAIN or (known is not None and known.has_body)
 
 
-def attribute(kind: onnx.defs.OpSchema.AttrType, default: object, doc: str) -> Any:
-    """Declare a field of an operator as an ONNX attribute. A default of None means absent."""
-    return dataclasses.field(default=default, metadata={"kind": kind, "doc": doc})
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Operator(ABC):
     """One node's meaning: the class is the node type, the fields are its attributes."""

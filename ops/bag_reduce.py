@@ -1,29 +1,19 @@
 """BagReduce: an embedding bag, without the rows in between."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from onnx_ferry.graphs.building.idioms import axis_size, checked, scatter_add
-from onnx_ferry.graphs.operator import attribute
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.ops.base import (
-    INDICES,
-    WIDE_FLOATS,
-    AttrType,
-    FerryOperator,
-    Port,
-    check_choice,
-    check_rank,
-)
+from onnx_ferry.ops.attributes import choice
+from onnx_ferry.ops.base import INDICES, WIDE_FLOATS, FerryOperator, Port
 from onnx_ferry.ops.kernels.abi import Launch, launch
 from onnx_ferry.ops.segment_reduce import SegmentReduce
 
 
-@dataclass(frozen=True, kw_only=True)
 class BagReduce(FerryOperator):
     """Gives, for each bag, the sum or max of `(table[indices] * weights[:, None])[start:end]`.
 
@@ -32,23 +22,18 @@ class BagReduce(FerryOperator):
     """
 
     input_ports = (
-        Port("table", "T", "A matrix."),
-        Port("indices", "Index", "n row numbers. In a bag, one out of range is an error."),
-        Port("weights", "T", "n factors, or a vector of one for all."),
-        Port("starts", "Bound", "Where among the n each bag starts."),
-        Port("ends", "Bound", "Where each ends. Bags may overlap, or leave gaps."),
+        Port("table", "T", "A matrix.", rank=2),
+        Port("indices", "Index", "n row numbers. In a bag, one out of range is an error.", rank=1),
+        Port("weights", "T", "n factors, or a vector of one for all.", rank=1),
+        Port("starts", "Bound", "Where among the n each bag starts.", rank=1),
+        Port("ends", "Bound", "Where each ends. Bags may overlap, or leave gaps.", rank=1),
     )
     output_ports = (Port("y", "T", "A row for each bag."),)
     type_variables: ClassVar = {"T": WIDE_FLOATS, "Index": INDICES, "Bound": (np.dtype(np.int64),)}
 
-    reduce: str = attribute(AttrType.STRING, "sum", '"sum" or "max".')
-
-    def __post_init__(self) -> None:
-        check_choice("reduce", self.reduce, ("sum", "max"))
+    reduce: str = choice("sum", ("sum", "max"), '"sum" or "max".')
 
     def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:
-        for port, given in zip(self.input_ports, inputs, strict=True):
-            check_rank(port.name, given, 2 if port.name == "table" else 1)
         table, starts = inputs[0].shape or (None, None), inputs[3].shape or (None,)
         return [TensorType(inputs[0].dtype, (starts[0], table[1]))]
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.operator import DATA_DEPENDENT, Operator
+from onnx_ferry.graphs.operator import DATA_DEPENDENT, DOMAIN, Operator
 from onnx_ferry.graphs.types.tensor_type import (
     FLOATS,
     STRING,
@@ -27,7 +28,6 @@ from onnx_ferry.graphs.types.tensor_type import (
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.kernels.abi import Launch
 
-AttrType = onnx.defs.OpSchema.AttrType
 Tensor = TypeVar("Tensor", Value, Array)
 """In a signature: graph values in and out, or arrays in and out."""
 
@@ -47,15 +47,29 @@ class Port:
     option: Literal["Single", "Optional", "Variadic"] = "Single"
     homogeneous: bool = True
     """Whether all the tensors of a variadic port have one element type."""
+    rank: int | None = None
 
 
+@dataclass_transform(frozen_default=True, kw_only_default=True)
 @dataclass(frozen=True, kw_only=True)
 class FerryOperator(Operator):
-    """An operator with a schema. Its docstring is its schema's."""
+    """An operator with a schema. A subclass is a frozen dataclass, with its schema's docstring."""
 
     input_ports: ClassVar[Sequence[Port]]
     output_ports: ClassVar[Sequence[Port]]
     type_variables: ClassVar[Mapping[str, Sequence[DType]]]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.domain == DOMAIN:  # A user's operator adds no fields.
+            dataclass(frozen=True, kw_only=True)(cls)
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value, choices = getattr(self, field.name), field.metadata.get("choices")
+            if choices and value not in choices:
+                listed = " or ".join(map(repr, choices))
+                raise FerryError(f"{field.name} must be {listed}, got {value!r}")
 
     @classmethod
     def from_attributes(cls, attributes: Iterable[onnx.AttributeProto], output_count: int) -> Self:
@@ -75,7 +89,7 @@ class FerryOperator(Operator):
 
     @abstractmethod
     def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:
-        """The outputs' types, for inputs whose number and element types are right."""
+        """The outputs' types, for inputs that suit their ports."""
 
     def launch(self, inputs: Sequence[TensorType]) -> Launch | None:
         """The kernel for these element types, none a string. It checks shapes as it runs.
@@ -106,6 +120,7 @@ class FerryOperator(Operator):
             if given.dtype not in allowed:
                 names = ", ".join(map(type_name, allowed))
                 raise FerryError(f"{port.name} must be one of {names}; got {given}")
+            check_rank(port.name, given, port.rank)
             leader, like = first.setdefault(port.type_variable, (port, given))
             if given.dtype != like.dtype:
                 raise FerryError(
@@ -117,6 +132,11 @@ class FerryOperator(Operator):
             expected = f"{fewest} to {most} outputs" if fewest < most else f"{most} output"
             raise FerryError(f"has {expected}, got {self.output_count}")
         return self.shape_rule(inputs)
+
+    def shaped(self, y: Value, inputs: Sequence[Value]) -> Value:
+        """A body's only result, with what the shape rule knows and onnx's inference doesn't."""
+        (result,) = self.shape_rule([x.type for x in inputs])
+        return y.builder.refine(y, result.shape)
 
     def __call__(self, *operands: Operand) -> tuple[Any, ...]:
         """Add a node if any operand is a graph value; otherwise compute."""
@@ -194,11 +214,7 @@ def as_int(name: str, value: Any) -> int:
         raise FerryError(f"{name} must be an integer, got {value!r}") from None
 
 
-def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
-    if value not in choices:
-        raise FerryError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r}")
-
-
-def check_rank(name: str, given: TensorType, rank: int) -> None:
-    if given.shape is not None and len(given.shape) != rank:
-        raise FerryError(f"{name} must have rank {rank}, got {given}")
+def check_rank(name: str, given: TensorType, rank: int | None) -> None:
+    if rank is not None and given.shape is not None and len(given.shape) != rank:
+        wanted = {0: "be a scalar", 1: "be a vector"}.get(rank, f"have rank {rank}")
+        raise FerryError(f"{name} must {wanted}, got {given}")

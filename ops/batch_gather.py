@@ -1,7 +1,6 @@
 """BatchGather: a gather in which each batch has indices of its own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, overload
 
 import numpy as np
@@ -16,23 +15,14 @@ from onnx_ferry.graphs.building.idioms import (
     scatter_add,
     zeros,
 )
-from onnx_ferry.graphs.operator import attribute
 from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType, intersect_shapes, normalize_axis
 from onnx_ferry.graphs.value import Operand, Value
-from onnx_ferry.ops.base import (
-    ELEMENT_TYPES,
-    SIGNED,
-    AttrType,
-    FerryOperator,
-    Port,
-    as_int,
-    check_choice,
-)
+from onnx_ferry.ops.attributes import choice, flag, integer
+from onnx_ferry.ops.base import ELEMENT_TYPES, SIGNED, FerryOperator, Port, as_int
 from onnx_ferry.ops.kernels.abi import Launch, launch
 
 
-@dataclass(frozen=True, kw_only=True)
 class BatchGather(FerryOperator):
     """Takes the slices of `values` along `axis` that `indices` names, batch by batch.
 
@@ -48,23 +38,17 @@ class BatchGather(FerryOperator):
     output_ports = (Port("y", "T", "The slices that were named."),)
     type_variables: ClassVar = {"T": ELEMENT_TYPES, "Index": SIGNED}
 
-    axis: int = attribute(AttrType.INT, 1, "The axis of `values` to index; not a batch axis.")
-    batch_dims: int = attribute(
-        AttrType.INT,
-        1,
-        "The number of batch axes. Negative: all but so many of `indices`.",
+    axis: int = integer(1, "The axis of `values` to index; not a batch axis.")
+    batch_dims: int = integer(
+        1, "The number of batch axes. Negative: all but so many of `indices`."
     )
-    wrap_negative: int = attribute(AttrType.INT, 0, "1: a negative index counts from the end.")
-    out_of_range: str = attribute(
-        AttrType.STRING,
+    wrap_negative: int = flag("1: a negative index counts from the end.")
+    out_of_range: str = choice(
         "error",
+        ("error", "zero"),
         'What a bad index gives: an "error", even if `y` is empty, or a slice of "zero" '
         "(empty strings, false).",
     )
-
-    def __post_init__(self) -> None:
-        check_choice("wrap_negative", self.wrap_negative, (0, 1))
-        check_choice("out_of_range", self.out_of_range, ("error", "zero"))
 
     def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:
         values, indices = inputs
@@ -118,7 +102,7 @@ class BatchGather(FerryOperator):
         same_batches = op.Equal(op.Shape(values, end=batch_dims), op.Shape(indices, end=batch_dims))
         positions = checked(positions, same_batches, "the batch sizes of values and indices differ")
         y = op.Gather(rows, self._row_numbers(values, positions)).reshape(shape)
-        return [builder.refine(y, self.shape_rule([x.type for x in inputs])[0].shape)]
+        return [self.shaped(y, inputs)]
 
     def gradient(
         self, inputs: Sequence[Value], outputs: Sequence[Value], upstream: Sequence[Value | None]

@@ -1,25 +1,22 @@
 """BatchScatter: ScatterElements of whole slices."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar, Final
 
 import numpy as np
 
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.idioms import axes_size, axis_size, checked
-from onnx_ferry.graphs.operator import attribute
 from onnx_ferry.graphs.types.tensor_type import TensorType, intersect_shapes, normalize_axis
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.attributes import choice, integer
 from onnx_ferry.ops.base import (
     INDICES,
     SIGNED,
     UNSIGNED,
     WIDE_FLOATS,
-    AttrType,
     FerryOperator,
     Port,
-    check_choice,
     check_rank,
 )
 from onnx_ferry.ops.kernels.abi import Launch, launch
@@ -27,7 +24,6 @@ from onnx_ferry.ops.kernels.abi import Launch, launch
 REDUCTIONS: Final = ("none", "add", "mul", "max", "min")
 
 
-@dataclass(frozen=True, kw_only=True)
 class BatchScatter(FerryOperator):
     """Combines each slice of `updates` along `axis` into the slice of `data` that its index names.
 
@@ -44,13 +40,13 @@ class BatchScatter(FerryOperator):
     output_ports = (Port("y", "T", "Of `data`'s shape."),)
     type_variables: ClassVar = {"T": (*SIGNED, *UNSIGNED, *WIDE_FLOATS), "Index": INDICES}
 
-    axis: int = attribute(AttrType.INT, 0, "The axis to index, counted from the front.")
-    reduction: str = attribute(
-        AttrType.STRING, "add", '"add", "mul", "max", "min", or "none", which overwrites.'
+    axis: int = integer(0, "The axis to index, counted from the front.")
+    reduction: str = choice(
+        "add", REDUCTIONS, '"add", "mul", "max", "min", or "none", which overwrites.'
     )
 
     def __post_init__(self) -> None:
-        check_choice("reduction", self.reduction, REDUCTIONS)
+        super().__post_init__()
         if self.axis < 0:
             raise FerryError(f"axis must not be negative, got {self.axis}")
 

@@ -1,7 +1,6 @@
 """Distinct: unique values or slices."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, overload
 
 import numpy as np
@@ -18,7 +17,7 @@ from onnx_ferry.graphs.building.idioms import (
     scatter_add,
     slices_as_rows,
 )
-from onnx_ferry.graphs.operator import DATA_DEPENDENT, attribute
+from onnx_ferry.graphs.operator import DATA_DEPENDENT
 from onnx_ferry.graphs.types.tensor_type import (
     FLOATS,
     Array,
@@ -28,11 +27,11 @@ from onnx_ferry.graphs.types.tensor_type import (
     normalize_axis,
 )
 from onnx_ferry.graphs.value import Operand, Value
-from onnx_ferry.ops.base import ELEMENT_TYPES, AttrType, FerryOperator, Port, as_int, check_choice
+from onnx_ferry.ops.attributes import flag, integer
+from onnx_ferry.ops.base import ELEMENT_TYPES, INDICES, FerryOperator, Port, as_int
 from onnx_ferry.ops.kernels.abi import Launch, launch
 
 
-@dataclass(frozen=True, kw_only=True)
 class Distinct(FerryOperator):
     """Finds the distinct elements of `x`, or its distinct slices along `axis`.
 
@@ -47,26 +46,22 @@ class Distinct(FerryOperator):
         Port("first_index", "Index", "Where each of the k first occurs in `x`.", "Optional"),
         Port("counts", "Index", "How often each of the k occurs.", "Optional"),
     )
-    type_variables: ClassVar = {
-        "T": ELEMENT_TYPES,
-        "Index": (np.dtype(np.int32), np.dtype(np.int64)),
-    }
+    type_variables: ClassVar = {"T": ELEMENT_TYPES, "Index": INDICES}
 
     output_count: int = 2
-    axis: int | None = attribute(
-        AttrType.INT, None, "The axis whose slices are compared. Absent: `x` is flattened."
+    axis: int | None = integer(
+        None, "The axis whose slices are compared. Absent: `x` is flattened."
     )
-    sorted: int = attribute(AttrType.INT, 0, "0: in order of first occurrence. 1: ascending.")
-    equal_nan: int = attribute(
-        AttrType.INT, 1, "1: NaNs equal each other, inside slices too. 0: NaN equals nothing."
+    sorted: int = flag("0: in order of first occurrence. 1: ascending.")
+    equal_nan: int = flag(
+        "1: NaNs equal each other, inside slices too. 0: NaN equals nothing.", default=1
     )
-    index_type: int = attribute(
-        AttrType.INT, int(TensorProto.INT32), "The other outputs' type: INT32 (6) or INT64 (7)."
+    index_type: int = integer(
+        int(TensorProto.INT32), "The other outputs' type: INT32 (6) or INT64 (7)."
     )
 
     def __post_init__(self) -> None:
-        check_choice("sorted", self.sorted, (0, 1))
-        check_choice("equal_nan", self.equal_nan, (0, 1))
+        super().__post_init__()
         if self.index_type not in (TensorProto.INT32, TensorProto.INT64):
             raise FerryError(f"index_type must be INT32 (6) or INT64 (7), got {self.index_type}")
 

@@ -2,22 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar, Final
 
 import numpy as np
 
-from onnx_ferry.graphs.operator import attribute
-from onnx_ferry.graphs.types.tensor_type import DType, TensorType
+from onnx_ferry.graphs.types.tensor_type import DType
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.ops.base import AttrType, Port, check_choice
-from onnx_ferry.ops.integer_sums import ACTIVATIONS, check_scalars
+from onnx_ferry.ops.attributes import flag
+from onnx_ferry.ops.base import Port
+from onnx_ferry.ops.integer_sums import ACTIVATIONS
 from onnx_ferry.ops.windows import Pool
 
 _POWERS: Final = 2 ** np.arange(62, dtype=np.int64)
 
 
-@dataclass(frozen=True, kw_only=True)
 class IntegerAveragePool(Pool):
     """Averages each window of a channels-last image of integers. Padding is not counted.
 
@@ -33,23 +31,13 @@ class IntegerAveragePool(Pool):
 
     input_ports = (
         Port("x", "T", "`[N, *image, C]`."),
-        Port("x_zero_point", "T", "A scalar."),
-        Port("y_zero_point", "T", "A scalar."),
+        Port("x_zero_point", "T", "A scalar.", rank=0),
+        Port("y_zero_point", "T", "A scalar.", rank=0),
     )
     output_ports = (Port("y", "T", "`[N, *windows, C]`."),)
     type_variables: ClassVar = {"T": ACTIVATIONS}
 
-    reciprocal: int = attribute(
-        AttrType.INT, 0, "1: multiply by a 31-bit reciprocal of the count, rather than divide."
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_choice("reciprocal", self.reciprocal, (0, 1))
-
-    def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:
-        check_scalars(self.input_ports[1:], inputs[1:])
-        return super().shape_rule(inputs)
+    reciprocal: int = flag("1: multiply by a 31-bit reciprocal of the count, rather than divide.")
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         x, x_zero, y_zero = inputs
@@ -71,8 +59,7 @@ class IntegerAveragePool(Pool):
             mean = (total + op.Sign(total) * (count / 2)) / count
         limits = np.iinfo(x.dtype)
         y = op.Clip(mean.astype(np.float32) + y_zero.astype(np.float32), limits.min, limits.max)
-        shape = self.shape_rule([item.type for item in inputs])[0].shape
-        return [builder.refine(y.astype(x.dtype), shape)]
+        return [self.shaped(y.astype(x.dtype), inputs)]
 
     def _sums(self, x: Value) -> Value:
         """onnxruntime pools no integers, but a window's sum is the difference of running sums."""

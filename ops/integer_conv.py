@@ -3,18 +3,17 @@
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import ClassVar, Final
 
 import numpy as np
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.operator import attribute
 from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import TensorType, static
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.ops.base import AttrType, Port
+from onnx_ferry.ops.attributes import Sizes, integer, integers
+from onnx_ferry.ops.base import FerryOperator, Port
 from onnx_ferry.ops.integer_sums import (
     ACTIVATIONS,
     BYTES,
@@ -24,19 +23,32 @@ from onnx_ferry.ops.integer_sums import (
     as_uint8,
     byte_by_byte,
     centred,
-    check_scalars,
     sum_range,
     sum_type,
 )
-from onnx_ferry.ops.windows import Sizes, SlidingWindow, channels_first, channels_last, per_axis
+from onnx_ferry.ops.windows import SlidingWindow, channels_first, channels_last, per_axis
 
 _MOST_INT16_TERMS: Final = 2**20
 _CHANNELS_WORTH_GATHERING: Final = 64
 """From here on, copying each window's pixels into a matrix beats ConvInteger."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class IntegerConv(SlidingWindow):
+class Convolving(FerryOperator):
+    """A layer of an image, weights and their zero points, which gives raw sums."""
+
+    type_variables: ClassVar = {"T": ACTIVATIONS, "W": BYTES, "Sum": SUMS}
+
+    def seen_by_body(self, inputs: Sequence[TensorType]) -> list[TensorType]:
+        """The weights' shape bounds each sum."""
+        x, w, *zeros = inputs
+        image = TensorType(x.dtype, (None,) * len(w.shape or ()))
+        return [image, w, *(TensorType(zero.dtype, ()) for zero in zeros)]
+
+    def result_range(self, inputs: Sequence[Value], ranges: Sequence[Range]) -> Range:
+        return sum_range(inputs, ranges, range(1, inputs[1].ndim))
+
+
+class IntegerConv(Convolving, SlidingWindow):
     """Convolves a channels-last image of integers, of any rank, and gives the raw sums.
 
     With `p` a pixel of `y`, `k` one of the kernel and `g` the group of the output channel `o`:
@@ -51,17 +63,16 @@ class IntegerConv(SlidingWindow):
     input_ports = (
         Port("x", "T", "`[N, *image, C]`."),
         Port("w", "W", "`[O, *kernel, C / groups]`, a fixed shape."),
-        Port("x_zero_point", "T", "A scalar."),
-        Port("w_zero_point", "W", "A scalar."),
+        Port("x_zero_point", "T", "A scalar.", rank=0),
+        Port("w_zero_point", "W", "A scalar.", rank=0),
     )
     output_ports = (Port("y", "Sum", "`[N, *windows, O]`."),)
-    type_variables: ClassVar = {"T": ACTIVATIONS, "W": BYTES, "Sum": SUMS}
 
-    dilations: tuple[int, ...] | None = attribute(
-        AttrType.INTS, None, "The step between the kernel's pixels along each axis. Absent: 1."
+    dilations: Sizes | None = integers(
+        "The step between the kernel's pixels along each axis. Absent: 1."
     )
-    groups: int = attribute(
-        AttrType.INT, 1, "Both `C` and `O` are cut into this many runs, which pair up in order."
+    groups: int = integer(
+        1, "Both `C` and `O` are cut into this many runs, which pair up in order."
     )
 
     def spans(self, kernel: Sequence[int]) -> Sizes:
@@ -70,24 +81,16 @@ class IntegerConv(SlidingWindow):
         return tuple((size - 1) * step + 1 for size, step in zip(kernel, dilations, strict=True))
 
     def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:
-        x, w, *zeros = inputs
-        check_scalars(self.input_ports[2:], zeros)
+        x, w, *_ = inputs
         outputs, *kernel, _ = weight_shape(x, w, self.groups)
         image = self.window_counts(x, self.spans(kernel))
         return [TensorType(sum_type(x), (x.shape[0] if x.shape else None, *image, outputs))]
-
-    def seen_by_body(self, inputs: Sequence[TensorType]) -> list[TensorType]:
-        return with_weight_shape(inputs)
-
-    def result_range(self, inputs: Sequence[Value], ranges: Sequence[Range]) -> Range:
-        return sum_range(inputs, ranges, range(1, inputs[1].ndim))
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         x, w, x_zero, w_zero = inputs
         parts = [w] if x.dtype in BYTES else _short_sums(w, w_zero)
         sums = (byte_by_byte(partial(self._sums, part, w_zero), x, x_zero) for part in parts)
-        (result,) = self.shape_rule([item.type for item in inputs])
-        return [x.builder.refine(reduce(operator.add, sums), result.shape)]
+        return [self.shaped(reduce(operator.add, sums), inputs)]
 
     def _sums(self, w: Value, w_zero: Value, x: Value, x_zero: Value) -> Value:
         op, (outputs, *kernel, inputs) = x.builder.op, w.static_shape
@@ -140,13 +143,6 @@ def weight_shape(x: TensorType, w: TensorType, groups: int) -> Sizes:
     if x.dtype not in BYTES and math.prod(shape[1:]) > _MOST_INT16_TERMS:
         raise FerryError(f"a sum of int16 has at most {_MOST_INT16_TERMS} terms, got weights {w}")
     return shape
-
-
-def with_weight_shape(inputs: Sequence[TensorType]) -> list[TensorType]:
-    """A convolution's inputs as its body sees them: the weights' shape bounds each sum."""
-    x, w, *zeros = inputs
-    image = TensorType(x.dtype, (None,) * len(w.shape or ()))
-    return [image, w, *(TensorType(zero.dtype, ()) for zero in zeros)]
 
 
 def _short_sums(w: Value, zero: Value) -> list[Value]:

@@ -1,26 +1,23 @@
 """IntegerConvTranspose: the sums of a quantized transposed convolution."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Final
+from typing import Final
 
 import numpy as np
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.operator import attribute
-from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.ops.base import AttrType, FerryOperator, Port
-from onnx_ferry.ops.integer_conv import IntegerConv, weight_shape, with_weight_shape
-from onnx_ferry.ops.integer_sums import check_scalars, sum_range, sum_type
-from onnx_ferry.ops.windows import Sizes, image_of, per_axis
+from onnx_ferry.ops.attributes import Sizes, integers
+from onnx_ferry.ops.base import Port
+from onnx_ferry.ops.integer_conv import Convolving, IntegerConv, weight_shape
+from onnx_ferry.ops.integer_sums import sum_type
+from onnx_ferry.ops.windows import image_of, per_axis
 
 _END: Final = np.iinfo(np.int64).max
 
 
-@dataclass(frozen=True, kw_only=True)
-class IntegerConvTranspose(FerryOperator):
+class IntegerConvTranspose(Convolving):
     """Spreads each pixel of a channels-last image of integers over a kernel, and gives the sums.
 
     `y` starts as zeros. For each pixel `p` of `x` and `k` of the kernel that land inside it:
@@ -38,15 +35,12 @@ class IntegerConvTranspose(FerryOperator):
         *IntegerConv.input_ports[2:],
     )
     output_ports = (Port("y", "Sum", "`[N, *larger image, O]`."),)
-    type_variables: ClassVar = IntegerConv.type_variables
 
-    strides: tuple[int, ...] | None = attribute(
-        AttrType.INTS, None, "How far apart neighbours in `x` land, along each axis. Absent: 1."
+    strides: Sizes | None = integers(
+        "How far apart neighbours in `x` land, along each axis. Absent: 1."
     )
-    pads: tuple[int, ...] | None = attribute(
-        AttrType.INTS,
-        None,
-        "What is cut off before each image axis, then after each. Negative: added. Absent: 0.",
+    pads: Sizes | None = integers(
+        "What is cut off before each image axis, then after each. Negative: added. Absent: 0."
     )
 
     def geometry(self, rank: int) -> tuple[Sizes, Sizes, Sizes]:
@@ -55,8 +49,7 @@ class IntegerConvTranspose(FerryOperator):
         return per_axis("strides", self.strides, rank, least=1), pads[:rank], pads[rank:]
 
     def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:
-        x, w, *zeros = inputs
-        check_scalars(self.input_ports[2:], zeros)
+        x, w, *_ = inputs
         outputs, *kernel, _ = weight_shape(x, w, groups=1)
         axes = zip(image_of(x, len(kernel)), kernel, *self.geometry(len(kernel)), strict=True)
         image = [
@@ -66,12 +59,6 @@ class IntegerConvTranspose(FerryOperator):
         if any(size is not None and size < 1 for size in image):
             raise FerryError(f"pads {list(self.pads or ())} leave nothing of the result for {x}")
         return [TensorType(sum_type(x), (x.shape[0] if x.shape else None, *image, outputs))]
-
-    def seen_by_body(self, inputs: Sequence[TensorType]) -> list[TensorType]:
-        return with_weight_shape(inputs)
-
-    def result_range(self, inputs: Sequence[Value], ranges: Sequence[Range]) -> Range:
-        return sum_range(inputs, ranges, range(1, inputs[1].ndim))
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         """The pixels of `y` that lie alike between strides are a plain convolution of `x`.
@@ -102,7 +89,7 @@ class IntegerConvTranspose(FerryOperator):
         cuts = np.concatenate([[0], before, [0, 0], after + spare, [0]])
         for amounts in (np.maximum(-cuts, 0), np.minimum(-cuts, 0)):  # A cut may reach the zeros.
             y = op.Pad(y, amounts) if amounts.any() else y
-        return [builder.refine(y, self.shape_rule([item.type for item in inputs])[0].shape)]
+        return [self.shaped(y, inputs)]
 
 
 def _interleaved(first: Sequence[int], second: Sequence[int]) -> list[int]:

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar, Final
 
 import numpy as np
@@ -20,7 +19,6 @@ from onnx_ferry.ops.integer_sums import (
     as_uint8,
     byte_by_byte,
     centred,
-    check_scalars,
     sum_range,
     sum_type,
 )
@@ -28,7 +26,6 @@ from onnx_ferry.ops.integer_sums import (
 _INT16_TERMS_IN_FLOAT64: Final = 2**53 // 2**32
 
 
-@dataclass(frozen=True, kw_only=True)
 class IntegerMatMul(FerryOperator):
     """Multiplies matrices of integers, and gives the raw sums.
 
@@ -41,15 +38,14 @@ class IntegerMatMul(FerryOperator):
     input_ports = (
         Port("a", "A", "`[..., M, K]`."),
         Port("b", "B", "`[..., K, N]`."),
-        Port("a_zero_point", "A", "A scalar."),
-        Port("b_zero_point", "B", "A scalar."),
+        Port("a_zero_point", "A", "A scalar.", rank=0),
+        Port("b_zero_point", "B", "A scalar.", rank=0),
     )
     output_ports = (Port("y", "Sum", "`[..., M, N]`."),)
     type_variables: ClassVar = {"A": ACTIVATIONS, "B": ACTIVATIONS, "Sum": SUMS}
 
     def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:
-        a, b, *zeros = inputs
-        check_scalars(self.input_ports[2:], zeros)
+        a, b, *_ = inputs
         if a.shape is None or b.shape is None:
             return [TensorType(sum_type(a, b), None)]
         with located(f"can't multiply {a} by {b}"):

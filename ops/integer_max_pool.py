@@ -1,7 +1,6 @@
 """IntegerMaxPool: the largest integer of each window."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -12,7 +11,6 @@ from onnx_ferry.ops.integer_sums import ACTIVATIONS
 from onnx_ferry.ops.windows import Pool, channels_first, channels_last
 
 
-@dataclass(frozen=True, kw_only=True)
 class IntegerMaxPool(Pool):
     """Takes the largest element of each window of a channels-last image. Padding never wins."""
 

@@ -1,7 +1,6 @@
 """IntegerResize: a bilinear resize that rounds nothing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -14,7 +13,6 @@ from onnx_ferry.ops.base import INDICES, FerryOperator, Port
 from onnx_ferry.ops.windows import image_of
 
 
-@dataclass(frozen=True, kw_only=True)
 class IntegerResize(FerryOperator):
     """Makes each row of a channels-last image from two old ones, and each column likewise.
 

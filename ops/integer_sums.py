@@ -11,11 +11,9 @@ from typing import Final
 import numpy as np
 import numpy.typing as npt
 
-from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import DType, TensorType, static
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.ops.base import Port
 
 BYTES: Final = (np.dtype(np.int8), np.dtype(np.uint8))
 ACTIVATIONS: Final = (*BYTES, np.dtype(np.int16))
@@ -41,12 +39,6 @@ def sum_range(inputs: Sequence[Value], ranges: Sequence[Range], axes: Sequence[i
     else:
         return Range()
     return x * Range(-gain, gain)
-
-
-def check_scalars(ports: Sequence[Port], inputs: Sequence[TensorType]) -> None:
-    for port, given in zip(ports, inputs, strict=True):
-        if given.shape not in (None, ()):
-            raise FerryError(f"{port.name} must be a scalar, got {given}")
 
 
 def centred(x: Value, zero: Value, dtype: npt.DTypeLike) -> Value:

@@ -1,7 +1,6 @@
 """InterpolatedLookup: a piecewise linear function of an int16."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar, Final
 
 import numpy as np
@@ -16,7 +15,6 @@ _PIECES: Final = 512
 _STEPS: Final = 2**16 // _PIECES
 
 
-@dataclass(frozen=True, kw_only=True)
 class InterpolatedLookup(FerryOperator):
     """Interpolates in a table of 513 points, exactly as TOSA's TABLE does for int16.
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -13,7 +12,6 @@ from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import FerryOperator, Port
 
 
-@dataclass(frozen=True, kw_only=True)
 class LeadingZeros(FerryOperator):
     """Counts the zero bits above each element's highest one: 32 for 0, and 0 if it is negative."""
 

@@ -1,21 +1,20 @@
 """NanMaxPool: the largest float of each window, where ONNX's MaxPool leaves it open."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import ClassVar
 
 import numpy as np
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.operator import attribute
 from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.ops.base import AttrType, FerryOperator, Port, check_rank
+from onnx_ferry.ops.attributes import Sizes, integers
+from onnx_ferry.ops.base import FerryOperator, Port, check_rank
 from onnx_ferry.ops.integer_max_pool import IntegerMaxPool
 
 
-@dataclass(frozen=True, kw_only=True)
 class NanMaxPool(FerryOperator):
     """ONNX's MaxPool, in which a NaN beats every number and a window of -infinity gives that."""
 
@@ -23,15 +22,11 @@ class NanMaxPool(FerryOperator):
     output_ports = (Port("y", "T", "`[N, C, *windows]`."),)
     type_variables: ClassVar = {"T": (np.dtype(np.float32),)}
 
-    kernel_shape: tuple[int, ...] | None = attribute(
-        AttrType.INTS, None, "Required: the window, longer than the padding on either side."
+    kernel_shape: Sizes | None = integers(
+        "Required: the window, longer than the padding on either side."
     )
-    strides: tuple[int, ...] | None = attribute(
-        AttrType.INTS, None, "The window's step along each image axis. Absent: 1."
-    )
-    pads: tuple[int, ...] | None = attribute(
-        AttrType.INTS, None, "The padding before each image axis, then after each. Absent: 0."
-    )
+    strides: Sizes | None = integers("The window's step along each image axis. Absent: 1.")
+    pads: Sizes | None = integers("The padding before each image axis, then after each. Absent: 0.")
 
     def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:
         if not self.kernel_shape:

@@ -1,21 +1,19 @@
 """Permute: transposition."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self, overload
 
 import numpy.typing as npt
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.operator import attribute
 from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.graphs.value import Operand, Value
-from onnx_ferry.ops.base import ELEMENT_TYPES, AttrType, FerryOperator, Port, as_int
+from onnx_ferry.ops.attributes import Sizes, integers
+from onnx_ferry.ops.base import ELEMENT_TYPES, FerryOperator, Port, as_int
 from onnx_ferry.ops.kernels.abi import Launch, launch
 
 
-@dataclass(frozen=True, kw_only=True)
 class Permute(FerryOperator):
     """Reorders axes: axis `i` of `y` is axis `perm[i]` of `x`."""
 
@@ -23,9 +21,7 @@ class Permute(FerryOperator):
     output_ports = (Port("y", "T", "`x` with its axes reordered."),)
     type_variables: ClassVar = {"T": ELEMENT_TYPES}
 
-    perm: tuple[int, ...] | None = attribute(
-        AttrType.INTS, None, "Every axis of `x`, once each. Absent: the axes in reverse."
-    )
+    perm: Sizes | None = integers("Every axis of `x`, once each. Absent: the axes in reverse.")
 
     @property
     def axes(self) -> tuple[int, ...] | None:

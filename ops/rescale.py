@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar, Final, Self
 
 import numpy as np
@@ -11,7 +11,6 @@ from onnx import TensorProto
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import after
-from onnx_ferry.graphs.operator import attribute
 from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import (
     Array,
@@ -22,7 +21,8 @@ from onnx_ferry.graphs.types.tensor_type import (
     normalize_axis,
 )
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.ops.base import AttrType, FerryOperator, Port, check_choice
+from onnx_ferry.ops.attributes import choice, flag, integer
+from onnx_ferry.ops.base import FerryOperator, Port
 from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.kernels.abi import Launch, launch
 
@@ -31,7 +31,6 @@ _HALVINGS: Final = 0.5 ** np.arange(MAX_SHIFT + 1)
 _OUTPUT_TYPES: Final = tuple(map(np.dtype, (np.int8, np.uint8, np.int16, np.uint16, np.int32)))
 
 
-@dataclass(frozen=True, kw_only=True)
 class Rescale(FerryOperator):
     """Multiplies integers by `multiplier / 2**shift`, exactly as TOSA's RESCALE does.
 
@@ -53,9 +52,9 @@ class Rescale(FerryOperator):
 
     input_ports = (
         Port("x", "T", "A tensor of any rank."),
-        Port("multiplier", "M", "A vector of numerators."),
-        Port("shift", "Int8", "A vector of the powers of two to divide by."),
-        Port("bias", "Int32", "A vector to add first; `[0]` for none."),
+        Port("multiplier", "M", "A vector of numerators.", rank=1),
+        Port("shift", "Int8", "A vector of the powers of two to divide by.", rank=1),
+        Port("bias", "Int32", "A vector to add first; `[0]` for none.", rank=1),
     )
     output_ports = (Port("y", "Y", "Of `output_type`, in the shape of `x`."),)
     type_variables: ClassVar = {
@@ -68,21 +67,20 @@ class Rescale(FerryOperator):
 
     passed_attributes = ("input_zero_point", "output_zero_point", "min", "max")
 
-    axis: int = attribute(AttrType.INT, -1, "The channel axis. A scalar is one channel.")
-    input_zero_point: int = attribute(AttrType.INT, 0, "Subtracted from `x`. Fits int32.")
-    output_zero_point: int = attribute(AttrType.INT, 0, "Added after scaling. Fits int32.")
-    output_type: int = attribute(
-        AttrType.INT, TensorProto.INT8, "The element type of `y`, as a `TensorProto.DataType`."
+    axis: int = integer(-1, "The channel axis. A scalar is one channel.")
+    input_zero_point: int = integer(0, "Subtracted from `x`. Fits int32.")
+    output_zero_point: int = integer(0, "Added after scaling. Fits int32.")
+    output_type: int = choice(
+        TensorProto.INT8,
+        [*map(element_code, _OUTPUT_TYPES)],
+        "The element type of `y`, as a `TensorProto.DataType`.",
     )
-    double_round: int = attribute(
-        AttrType.INT, 0, "1: round at bit 31 first, as TensorFlow Lite's kernels do."
-    )
-    min: int | None = attribute(AttrType.INT, None, "The least `y`. Absent: the type's least.")
-    max: int | None = attribute(AttrType.INT, None, "The largest `y`. Absent: the type's largest.")
+    double_round: int = flag("1: round at bit 31 first, as TensorFlow Lite's kernels do.")
+    min: int | None = integer(None, "The least `y`. Absent: the type's least.")
+    max: int | None = integer(None, "The largest `y`. Absent: the type's largest.")
 
     def __post_init__(self) -> None:
-        check_choice("double_round", self.double_round, (0, 1))
-        check_choice("output_type", self.output_type, [element_code(t) for t in _OUTPUT_TYPES])
+        super().__post_init__()
         for name in ("input_zero_point", "output_zero_point"):
             if not -(2**31) <= getattr(self, name) < 2**31:
                 raise FerryError(f"{name} must fit int32, got {getattr(self, name)}")
@@ -112,8 +110,6 @@ class Rescale(FerryOperator):
         shape = None if x.shape is None else x.shape or (1,)
         channels = None if shape is None else shape[normalize_axis(self.axis, len(shape))]
         for port, vector in zip(self.input_ports[1:], vectors, strict=True):
-            if vector.shape is not None and len(vector.shape) != 1:
-                raise FerryError(f"{port.name} must be a vector, got {vector}")
             if isinstance(channels, int) and vector.size not in (None, 1, channels):
                 raise FerryError(
                     f"{port.name} must hold one entry, or one for each channel along axis "
@@ -135,15 +131,12 @@ class Rescale(FerryOperator):
         return replace(self, axis=perm.index(self.axis % len(perm)))
 
     def result_range(self, inputs: Sequence[Value], ranges: Sequence[Range]) -> Range:
-        x, (multiplier, shift, bias) = (
-            inputs[0],
-            (
-                np.array([[known.low], [known.high]]) if v.constant is None else v.constant[None]
-                for v, known in zip(inputs[1:], ranges[1:], strict=True)
-            ),
+        multiplier, shift, bias = (
+            np.array([[known.low], [known.high]]) if v.constant is None else v.constant[None]
+            for v, known in zip(inputs[1:], ranges[1:], strict=True)
         )
         centred = ranges[0] - self.input_zero_point
-        if not (centred + ranges[3]).fits(np.promote_types(x.dtype, np.int32)):
+        if not (centred + ranges[3]).fits(np.promote_types(inputs[0].dtype, np.int32)):
             return Range(*self.bounds)
         # By channel, at each corner of what is not constant.
         v = np.add.outer(np.array([centred.low, centred.high], float), bias)[..., None, None, :]
@@ -178,8 +171,7 @@ class Rescale(FerryOperator):
         else:
             y = op.Clip(self._scaled(v, multiplier, shift, zero), low, high)
         # The reshape fails if a vector was longer than a channel axis of size 1.
-        y = y.astype(self.output_dtype).reshape(op.Shape(x))
-        return [builder.refine(y, x.type.shape)]
+        return [self.shaped(y.astype(self.output_dtype).reshape(op.Shape(x)), inputs)]
 
     def _scaled(self, v: Value, multiplier: Value, shift: Value, zero: Value) -> Value:
         builder, op = v.builder, v.builder.op

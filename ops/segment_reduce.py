@@ -1,33 +1,24 @@
 """SegmentReduce: one row for all the rows that share an id."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, overload
+from typing import Any, ClassVar, Literal, get_args, overload
 
 import numpy as np
 import numpy.typing as npt
 
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.idioms import axes_size, axis_size, checked, scatter_add
-from onnx_ferry.graphs.operator import DATA_DEPENDENT, attribute
+from onnx_ferry.graphs.operator import DATA_DEPENDENT
 from onnx_ferry.graphs.types.tensor_type import FLOATS, Array, TensorType, intersect_shapes
 from onnx_ferry.graphs.value import Operand, Value
-from onnx_ferry.ops.base import (
-    INDICES,
-    SIGNED,
-    UNSIGNED,
-    AttrType,
-    FerryOperator,
-    Port,
-    as_int,
-    check_choice,
-    check_rank,
-)
+from onnx_ferry.ops.attributes import choice
+from onnx_ferry.ops.base import INDICES, SIGNED, UNSIGNED, FerryOperator, Port, as_int
 from onnx_ferry.ops.batch_gather import gather
 from onnx_ferry.ops.kernels.abi import Launch, launch
 
+Reduction = Literal["sum", "mean", "max", "min"]
 
-@dataclass(frozen=True, kw_only=True)
+
 class SegmentReduce(FerryOperator):
     """Gives, for each id from 0 to `count - 1`, the sum, mean, max or min of the rows with it.
 
@@ -38,8 +29,8 @@ class SegmentReduce(FerryOperator):
 
     input_ports = (
         Port("values", "T", "n rows, of any shape."),
-        Port("ids", "Index", "n ids, in any order. One outside `0..count-1` is an error."),
-        Port("count", "Count", "A scalar: the number of segments."),
+        Port("ids", "Index", "n ids, in any order. One outside `0..count-1` is an error.", rank=1),
+        Port("count", "Count", "A scalar: the number of segments.", rank=0),
     )
     output_ports = (Port("y", "T", "`count` rows."),)
     type_variables: ClassVar = {
@@ -48,15 +39,10 @@ class SegmentReduce(FerryOperator):
         "Count": (np.dtype(np.int64),),
     }
 
-    reduce: str = attribute(AttrType.STRING, "sum", '"sum", "max", "min", or for floats "mean".')
-
-    def __post_init__(self) -> None:
-        check_choice("reduce", self.reduce, ("sum", "mean", "max", "min"))
+    reduce: str = choice("sum", get_args(Reduction), '"sum", "max", "min", or for floats "mean".')
 
     def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:
-        values, ids, count = inputs
-        check_rank("ids", ids, 1)
-        check_rank("count", count, 0)
+        values, ids, _ = inputs
         if self.reduce == "mean" and values.dtype not in FLOATS:
             raise FerryError(f"a mean needs floats, got {values}")
         if values.shape is None:
@@ -138,9 +124,6 @@ def _tallies(ids: Value, count: Value) -> Value:
     op = ids.builder.op
     tallies = scatter_add(op.Expand(np.int64(1), op.Shape(op.Unsqueeze(ids, [1]))), ids, count)
     return op.Where(tallies == 0, 1, tallies)
-
-
-Reduction = Literal["sum", "mean", "max", "min"]
 
 
 @overload

@@ -1,7 +1,6 @@
 """TableLookup: any function of a small integer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar, Final
 
 import numpy as np
@@ -18,7 +17,6 @@ from onnx_ferry.ops.kernels.abi import Launch
 _GATHER: Final = BatchGather(axis=0, batch_dims=0, wrap_negative=1)
 
 
-@dataclass(frozen=True, kw_only=True)
 class TableLookup(FerryOperator):
     """Replaces each element of `x` with its entry in a table that has one for every value.
 
@@ -51,10 +49,10 @@ class TableLookup(FerryOperator):
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         table, x = inputs
-        builder, op = x.builder, x.builder.op
+        op = x.builder.op
         # Gather copies each element as a slice of its own, and takes several times as long.
         y = op.GatherElements(table, op.Reshape(x.astype(np.int32), [-1]))
-        return [builder.refine(y.reshape(op.Shape(x)), x.type.shape)]
+        return [x.builder.refine(y.reshape(op.Shape(x)), x.type.shape)]
 
 
 def check_table(table: TensorType, count: int) -> None:

@@ -1,7 +1,6 @@
 """Unstack: one output for each slice along an axis."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, overload
 
 import numpy as np
@@ -9,14 +8,13 @@ import numpy.typing as npt
 
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.idioms import zeros
-from onnx_ferry.graphs.operator import attribute
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType, normalize_axis
 from onnx_ferry.graphs.value import Operand, Value
-from onnx_ferry.ops.base import ELEMENT_TYPES, AttrType, FerryOperator, Port, as_int
+from onnx_ferry.ops.attributes import integer
+from onnx_ferry.ops.base import ELEMENT_TYPES, FerryOperator, Port, as_int
 from onnx_ferry.ops.kernels.abi import Launch, launch
 
 
-@dataclass(frozen=True, kw_only=True)
 class Unstack(FerryOperator):
     """Splits `x` into its slices along `axis`, which they lose. A vector gives scalars."""
 
@@ -24,7 +22,7 @@ class Unstack(FerryOperator):
     output_ports = (Port("slices", "T", "Exactly one output for each slice.", "Variadic"),)
     type_variables: ClassVar = {"T": ELEMENT_TYPES}
 
-    axis: int = attribute(AttrType.INT, 0, "The axis to split.")
+    axis: int = integer(0, "The axis to split.")
 
     def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:
         (x,) = inputs

@@ -1,39 +1,29 @@
 """What the layers that slide a window over a channels-last image, [N, *image, C], share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.operator import attribute
 from onnx_ferry.graphs.types.tensor_type import Dim, Shape, TensorType
 from onnx_ferry.graphs.value import Operand, Value
-from onnx_ferry.ops.base import AttrType, FerryOperator, check_choice
+from onnx_ferry.ops.attributes import Sizes, flag, integers
+from onnx_ferry.ops.base import FerryOperator
 
-Sizes = tuple[int, ...]
 
-
-@dataclass(frozen=True, kw_only=True)
 class SlidingWindow(FerryOperator):
     """Windows start at the padded image's first pixel, and those that fit whole count."""
 
-    strides: tuple[int, ...] | None = attribute(
-        AttrType.INTS, None, "The window's step along each image axis. Absent: 1."
-    )
-    pads: tuple[int, ...] | None = attribute(
-        AttrType.INTS, None, "The padding before each image axis, then after each. Absent: 0."
-    )
-    same_padding: int = attribute(
-        AttrType.INT,
-        0,
+    strides: Sizes | None = integers("The window's step along each image axis. Absent: 1.")
+    pads: Sizes | None = integers("The padding before each image axis, then after each. Absent: 0.")
+    same_padding: int = flag(
         "1, in place of `pads`: the least padding that gives `ceil(size / stride)` windows, "
         "half before and half after. An odd pixel goes after.",
     )
 
     def __post_init__(self) -> None:
-        check_choice("same_padding", self.same_padding, (0, 1))
+        super().__post_init__()
         if self.same_padding and self.pads is not None:
             raise FerryError(f"takes pads or same_padding, got both: {list(self.pads)}")
 
@@ -68,14 +58,11 @@ class SlidingWindow(FerryOperator):
         return x, {"strides": steps, "pads": self.margins(len(spans))}
 
 
-@dataclass(frozen=True, kw_only=True)
 class Pool(SlidingWindow):
     """A layer that reduces each channel of each window to one element of the same type."""
 
-    kernel_shape: tuple[int, ...] | None = attribute(
-        AttrType.INTS,
-        None,
-        "The window, longer than the padding on either side. Absent: the whole image, unpadded.",
+    kernel_shape: Sizes | None = integers(
+        "The window, longer than the padding on either side. Absent: the whole image, unpadded."
     )
 
     def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:

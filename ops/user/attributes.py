@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import Any, Final, TypeAlias
 
 import numpy as np
+from onnx.defs import OpSchema
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.operator import attribute
-from onnx_ferry.ops.base import AttrType, as_int
+from onnx_ferry.ops.attributes import attribute
+from onnx_ferry.ops.base import as_int
 
 Scalar: TypeAlias = bool | int | float | str
 Setting: TypeAlias = Scalar | tuple[Scalar, ...] | None
@@ -56,10 +57,10 @@ class Attribute:
 
     @property
     def kind(self) -> Any:
-        return getattr(AttrType, _KINDS[self.element] + "S" * self.is_list)
+        return getattr(OpSchema.AttrType, _KINDS[self.element] + "S" * self.is_list)
 
     def field(self) -> dataclasses.Field[Any]:
-        field: dataclasses.Field[Any] = attribute(self.kind, self.default, "")
+        field: dataclasses.Field[Any] = attribute(self.default, kind=self.kind, doc="")
         field.name = self.name
         return field
 

@@ -35,7 +35,6 @@ class Definition:
     logged: set[str] = dataclasses.field(default_factory=set)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class UserOperator(FerryOperator):
     """Each definition is a subclass. Attributes aren't fields, so that they may have any name."""
 

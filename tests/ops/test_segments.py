@@ -97,7 +97,7 @@ def test_a_bad_id_or_count_is_an_error(ids, count, route):
         (([1, 2], [0, 0], 1, "mean"), "a mean needs floats"),
         (([1.0], [0], 1, "median"), "reduce must be"),
         (([1.0], [0.0], 1), "ids must be one of"),
-        (([1.0], [[0]], 1), "ids must have rank 1"),
+        (([1.0], [[0]], 1), "ids must be a vector"),
         ((1.0, [0], 1), "a row for each"),
         (([1.0], [0], 1.5), "count must be an integer"),
     ],
