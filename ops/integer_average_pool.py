@@ -11,12 +11,12 @@ from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.attributes import flag
 from onnx_ferry.ops.base import Port
 from onnx_ferry.ops.integer_sums import ACTIVATIONS
-from onnx_ferry.ops.windows import Pool
+from onnx_ferry.ops.windows import PoolOperator
 
 _POWERS: Final = 2 ** np.arange(62, dtype=np.int64)
 
 
-class IntegerAveragePool(Pool):
+class IntegerAveragePool(PoolOperator):
     """Averages each window of a channels-last image of integers. Padding is not counted.
 
     With `total` the sum of `x - x_zero_point` over a window's `count` pixels:

@@ -8,10 +8,10 @@ import numpy as np
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import Port
 from onnx_ferry.ops.integer_sums import ACTIVATIONS
-from onnx_ferry.ops.windows import Pool, channels_first, channels_last
+from onnx_ferry.ops.windows import PoolOperator, channels_first, channels_last
 
 
-class IntegerMaxPool(Pool):
+class IntegerMaxPool(PoolOperator):
     """Takes the largest element of each window of a channels-last image. Padding never wins."""
 
     input_ports = (Port("x", "T", "`[N, *image, C]`."),)

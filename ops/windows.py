@@ -58,7 +58,7 @@ class SlidingWindow(FerryOperator):
         return x, {"strides": steps, "pads": self.margins(len(spans))}
 
 
-class Pool(SlidingWindow):
+class PoolOperator(SlidingWindow):
     """A layer that reduces each channel of each window to one element of the same type."""
 
     kernel_shape: Sizes | None = integers(

@@ -18,7 +18,7 @@ most of a 64 KiB stack to onnxruntime and to spilled registers."""
 
 
 @dataclass(eq=False)
-class Scope:
+class Lifetime:
     """A function's body, a loop's or a branch's. Its values end with it."""
 
     function: Function
@@ -36,7 +36,7 @@ class Function:
     result: Type | None = None
     prologue: list[str] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)
-    scopes: list[Scope] = field(default_factory=list)
+    scopes: list[Lifetime] = field(default_factory=list)
     branch_ends: list[int] = field(default_factory=list)
     """The lines that leave the branches just staged, as long as an `otherwise` may follow."""
     deferred: list[Callable[[], None]] = field(default_factory=list)
@@ -69,7 +69,7 @@ class Function:
 
     @contextmanager
     def scope(self, loop_labels: tuple[str, str] | None = None) -> Iterator[None]:
-        self.scopes.append(scope := Scope(self, loop_labels))
+        self.scopes.append(scope := Lifetime(self, loop_labels))
         yield
         if self.scopes.pop() is not scope:
             raise TypeError("Python's break or return left a staged loop; use break_ or return_")

@@ -12,7 +12,7 @@ from typing import NoReturn, TypeAlias
 
 import numpy as np
 
-from onnx_ferry.ops.compiler.module import EMPTY_METADATA, Scope, current_function
+from onnx_ferry.ops.compiler.module import EMPTY_METADATA, Lifetime, current_function
 from onnx_ferry.ops.compiler.types import Type, boolean, f64, i32, i64
 
 _Operator: TypeAlias = Callable[["Value", "Operand"], "Value"]
@@ -47,7 +47,7 @@ class Value:
     """A scalar or a vector. `//` and `%` round toward zero, and their divisor must not be zero. A
     shift must be by less than the width; `>>` follows the type's sign."""
 
-    def __init__(self, type: Type, name: str, scope: Scope | None = None) -> None:
+    def __init__(self, type: Type, name: str, scope: Lifetime | None = None) -> None:
         self.type, self._name, self._scope = type, name, scope
 
     @property

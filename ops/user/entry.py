@@ -27,7 +27,7 @@ from onnx_ferry.ops.user.snapshot import Snapshot
 from onnx_ferry.ops.user.specialization import Specialization, each_setting, unsized
 from onnx_ferry.ops.user.translation import arrays, library, scalars
 from onnx_ferry.ops.user.translation.interpreter import Interpreter
-from onnx_ferry.ops.user.translation.kernel import HEAP, Kernel, require, sweep
+from onnx_ferry.ops.user.translation.kernel import HEAP, Translation, require, sweep
 from onnx_ferry.ops.user.translation.objects import (
     Number,
     Shaped,
@@ -51,7 +51,9 @@ def object_code(
 
     def run(argument: Value, heap: Value) -> None:
         call, facts = Record(Pointer(argument), CALL), (wanted.bounds_check, wanted.exact, loops)
-        with (kernel := Kernel(wanted.name, call, Record(Pointer(heap), HEAP), *facts)).staging():
+        with (
+            kernel := Translation(wanted.name, call, Record(Pointer(heap), HEAP), *facts)
+        ).staging():
             _Entry(kernel, snapshot, wanted).run()
 
     def main(argument: Value) -> None:
@@ -63,7 +65,7 @@ def object_code(
 
 
 class _Entry:
-    def __init__(self, kernel: Kernel, snapshot: Snapshot, wanted: Specialization) -> None:
+    def __init__(self, kernel: Translation, snapshot: Snapshot, wanted: Specialization) -> None:
         self._kernel, self._snapshot, self._wanted = kernel, snapshot, wanted
         self._call, self._outputs = Call(kernel.call), _outputs(wanted)
         self._embedded: dict[int, Strided] = {}

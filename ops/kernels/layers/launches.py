@@ -164,6 +164,6 @@ class Product:
         return with_tiles(kernel, arithmetic, epilogue), []
 
 
-Layer: TypeAlias = Convolution | Pool | Resize | Product
+AnyLayer: TypeAlias = Convolution | Pool | Resize | Product
 """Each has the type that its results are `held_as`, its likely `work` in products or elements, and
 a `launch` with the constants that follow its tensors."""

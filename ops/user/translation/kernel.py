@@ -24,11 +24,11 @@ HEAP: Final = words("newest", "output", "output_size", "lent")
 """Each allocation begins with the address of the one before. The host's output serves as one while
 it is `lent`, so that a result is often built in place."""
 
-_current: ContextVar["Kernel"] = ContextVar("kernel")
+_current: ContextVar["Translation"] = ContextVar("kernel")
 
 
 @dataclass
-class Kernel:
+class Translation:
     name: str
     call: Record
     heap: Record
@@ -92,7 +92,7 @@ class Kernel:
         self._trouble, self._allocated = "", False
 
 
-def kernel() -> Kernel:
+def kernel() -> Translation:
     return _current.get()
 
 

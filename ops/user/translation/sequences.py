@@ -26,7 +26,9 @@ from onnx_ferry.ops.user.translation.scalars import as_index, i256, scalar
 
 
 @dataclass(frozen=True, eq=False)
-class Range(Dynamic):
+class Progression(Dynamic):
+    """A `range`."""
+
     start: Value
     step: Value
     count: Value
@@ -43,10 +45,10 @@ class Cursor(Dynamic):
     position: Value
 
 
-def make_range(*arguments: Any) -> Range:
+def make_range(*arguments: Any) -> Progression:
     ends = [as_index(x) for x in arguments]
     start, stop, step = {1: (ZERO, *ends, ONE), 2: (*ends, ONE)}.get(len(ends), ends)
-    return Range(start, step, indexing.step_count(start, stop, step))
+    return Progression(start, step, indexing.step_count(start, stop, step))
 
 
 def iterate(x: Any, /) -> Cursor:
@@ -71,19 +73,19 @@ def zipped(*sources: Any, strict: Any = False) -> Cursor:
 def enumerated(x: Any, /, start: Any = 0) -> Cursor:
     first = as_index(start)
     require(first < 2**62, "OverflowError: an integer is too large")
-    return zipped(Range(first, ONE, as_value(2**62)), x)
+    return zipped(Progression(first, ONE, as_value(2**62)), x)
 
 
 def backwards(x: Any, /) -> Cursor:
-    if isinstance(x, Range):
-        return iterate(Range(x.start + (x.count - 1) * x.step, -x.step, x.count))
+    if isinstance(x, Progression):
+        return iterate(Progression(x.start + (x.count - 1) * x.step, -x.step, x.count))
     return iterate(indexing.get(x, slice(None, None, -1)) if isinstance(x, Shaped) else x[::-1])
 
 
 def length(x: Any) -> Value:
     if isinstance(x, (tuple, list)):
         return as_value(len(x))
-    if isinstance(x, Range):
+    if isinstance(x, Progression):
         return maximum(x.count, 0)
     if isinstance(x, Shaped) and x.ndim:
         return x.shape[0]
@@ -111,14 +113,14 @@ def _sum(a: Value, b: Value) -> Value:
 def _remaining(x: Any) -> Value:
     if isinstance(x, Cursor):
         return minimum(*map(_remaining, x.sources))
-    return x.count if isinstance(x, Range) else length(x)
+    return x.count if isinstance(x, Progression) else length(x)
 
 
 def _item(x: Any, index: Value) -> Any:
     if isinstance(x, Cursor):
         items = tuple(_item(source, index) for source in x.sources)
         return items if x.is_zip else items[0]
-    if isinstance(x, Range):
+    if isinstance(x, Progression):
         return Number(int, _sum(x.start, index * x.step))
     return indexing.get(x, Number(int, index)) if isinstance(x, Shaped) else pick(x, index)
 

@@ -16,7 +16,7 @@ from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.kernels.layers.convolutions import Convolution
-from onnx_ferry.ops.kernels.layers.launches import Layer, Pool
+from onnx_ferry.ops.kernels.layers.launches import AnyLayer, Pool
 from onnx_ferry.ops.kernels.layers.variants import Epilogue
 from onnx_ferry.ops.permute import permute
 from onnx_ferry.ops.rescale import Rescale
@@ -76,7 +76,7 @@ def _stand_in(scope: Scope, selection: Selection) -> ir.Node:
     return stand_in
 
 
-def _positions(scope: Scope, layers: Mapping[ir.Node, Layer]) -> dict[Node, float]:
+def _positions(scope: Scope, layers: Mapping[ir.Node, AnyLayer]) -> dict[Node, float]:
     """The later of two branches adds them up, and that should be the one with a convolution."""
     positions: dict[Node, float] = {}
     for index, node in enumerate(scope.nodes()):
@@ -89,7 +89,7 @@ def _positions(scope: Scope, layers: Mapping[ir.Node, Layer]) -> dict[Node, floa
 
 
 def _add_kernel(
-    scope: Scope, node: Node, layer: Layer, within: Range | None, positions: Mapping[Node, float]
+    scope: Scope, node: Node, layer: AnyLayer, within: Range | None, positions: Mapping[Node, float]
 ) -> None:
     source = node.output
     with scope.before(node):

@@ -15,8 +15,8 @@ from onnx_ferry.ops.integer_conv import IntegerConv
 from onnx_ferry.ops.integer_conv_transpose import IntegerConvTranspose
 from onnx_ferry.ops.kernels.layers.convolutions import Convolution, transposed
 from onnx_ferry.ops.kernels.layers.geometry import Geometry, Pair
-from onnx_ferry.ops.kernels.layers.launches import MOST_TERMS, Layer, Pool, Product
-from onnx_ferry.ops.windows import Pool as PoolOperator
+from onnx_ferry.ops.kernels.layers.launches import MOST_TERMS, AnyLayer, Pool, Product
+from onnx_ferry.ops.windows import PoolOperator
 
 _NARROWEST_GROUP: Final = 4
 """With fewer outputs a group, most lanes would idle."""
@@ -27,7 +27,7 @@ class Selection:
     """A node, and the layer kernel that can run it."""
 
     node: Node
-    layer: Layer
+    layer: AnyLayer
     channels_first: bool = False
     """Whether the node's images are so. The layer's never are."""
 
