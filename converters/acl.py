@@ -50,7 +50,7 @@ def unstack(
                 f"for axis {axis} of {show_shape(tensor.shape)}"
             )
         if count != size:
-            tensor = _first(tensor, count, position)
+            tensor = tensor[*[slice(None)] * position, :count]
     slices = unstack_axis(tensor, position, count=count)
     return tuple(map(_corrected, slices)) if dim_correction else slices
 
@@ -106,9 +106,3 @@ def _corrected(tensor: Any) -> Any:
     if not (axes := tuple(range(_leading_ones(tensor.shape)))):
         return tensor
     return (tensor.builder.op.Squeeze if isinstance(tensor, Value) else np.squeeze)(tensor, axes)
-
-
-def _first(tensor: Any, count: int, axis: int) -> Any:
-    if isinstance(tensor, Value):
-        return tensor.builder.op.Slice(tensor, [0], [count], [axis])
-    return tensor.take(range(count), axis)

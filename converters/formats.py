@@ -12,9 +12,10 @@ import onnx_ir as ir
 from onnx_ferry.converters.driver import Dialect, build_graph, finish_model
 from onnx_ferry.converters.editing import edited
 from onnx_ferry.converters.options import DEFAULT_OPTIONS, ConversionOptions, InputShapes
-from onnx_ferry.converters.sniffing import ONNX, format_of, model_file, read_file
+from onnx_ferry.converters.sniffing import format_of, model_file, read_file
 from onnx_ferry.converters.source import SourceModel
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.files.suffixes import ONNX
 
 
 def convert(

@@ -8,7 +8,7 @@ from onnx_ferry.converters.limits import MAX_NAME_LENGTH
 from onnx_ferry.converters.source import SourceGraph, TensorKey
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import Builder
-from onnx_ferry.graphs.types.permutations import IDENTITY, Perm, inverse, permuted
+from onnx_ferry.graphs.types.permutations import IDENTITY, Perm, channels_first, inverse, permuted
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.graphs.value import Value
 
@@ -16,14 +16,12 @@ from onnx_ferry.graphs.value import Value
 class Ports:
     """Rules see the source's layout. A transpose at a port cancels against those of the layers."""
 
-    def __init__(
-        self, builder: Builder, graph: SourceGraph, channels_first: Collection[str]
-    ) -> None:
+    def __init__(self, builder: Builder, graph: SourceGraph, turned: Collection[str]) -> None:
         names = list(dict([*graph.inputs, *graph.outputs]))
-        for name in channels_first:
+        for name in turned:
             if name not in names:
                 raise FerryError(f"no input or output is called {name!r}; there are {names}")
-        self._builder, self._graph, self._channels_first = builder, graph, channels_first
+        self._builder, self._graph, self._channels_first = builder, graph, turned
         self._turned_inputs: dict[ir.Value, Value] = {}
         self.defaults: dict[str | None, Array] = {}
 
@@ -66,4 +64,4 @@ class Ports:
             raise FerryError(
                 f"channels go first only at rank 4 (NHWC) or 5 (NDHWC), got {tensor_type}"
             )
-        return (0, rank - 1, *range(1, rank - 1))
+        return channels_first(rank)

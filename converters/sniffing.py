@@ -3,12 +3,11 @@
 import codecs
 import re
 from pathlib import Path
-from typing import Final
 
 from onnx_ferry.converters.flatbuffer import Table
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.files.suffixes import ONNX
 
-ONNX: Final = "ONNX"
 _HEAD_BYTES = 1 << 16
 _TEXT = rb"(\xef\xbb\xbf)?\s*"  # What may come before the first word of a text file.
 

@@ -10,8 +10,8 @@ from onnx_ferry.converters.tfjs.keras.reader import LayersModel
 from onnx_ferry.converters.tfjs.reader import read
 
 _FILES = """
-    arithmetic complex_numbers control creation images indexing layers lists matrices reductions
-    sampling shaping sparse suppression tables
+    arithmetic complex_numbers control creation indexing layers lists matrices reductions sampling
+    shaping sparse suppression tables
 """
 
 RULES = RuleTable(tensorflow_ops.RULES, RuleTable.of_files(__package__, _FILES))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx_ferry.converters.common import scattering
+from onnx_ferry.converters.common import nhwc_resize, scattering
 from onnx_ferry.converters.common.creation import scalar
 from onnx_ferry.converters.common.nhwc_window import Window
 from onnx_ferry.converters.common.operands import Int, dim_of, entries, required, sizes_of
@@ -61,6 +61,22 @@ def _is_bilinear(method: str) -> bool:
     if method not in ("bilinear", "nearest"):
         raise FerryError(f"the method must be bilinear or nearest, got {method!r}")
     return method == "bilinear"
+
+
+@RULES.add("ResizeBilinear", "ResizeNearestNeighbor")
+def resize(
+    context: Context,
+    x: Value,
+    size: Value,
+    *,
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
+) -> Value:
+    coordinates = nhwc_resize.tensorflow_coordinates(align_corners, half_pixel_centers)
+    sizes = entries(size, "size", 2)
+    if context.node.op == "ResizeBilinear":
+        return nhwc_resize.resize_linear(x.astype(FLOAT32), sizes, coordinates)
+    return nhwc_resize.resize_nearest(x, sizes, nhwc_resize.tensorflow_picker(coordinates))
 
 
 @RULES.add("CropAndResize")

@@ -24,9 +24,8 @@ def suppress(
 ) -> tuple[Value, Value, Value]:
     """The selected boxes' indices, their scores and their number."""
     builder, op = context.builder, context.op
-    most_overlap, least_score = _double(iou_threshold), builder.constant(-np.inf)
-    if score_threshold is not None:
-        least_score = _double(score_threshold)
+    most_overlap = _double(iou_threshold)
+    least_score = builder.constant(-np.inf) if score_threshold is None else _double(score_threshold)
     softness = builder.constant(0.0) if sigma is None else _double(sigma)
     valid = [(x >= 0) & (x <= 1) for x in (most_overlap, softness)]
     message = "iou_threshold and sigma must lie in 0..1"

@@ -16,12 +16,12 @@ from onnx_ferry.converters.driver import build_graph, finish_model
 from onnx_ferry.converters.formats import read_source
 from onnx_ferry.converters.notes import Notes, from_metadata
 from onnx_ferry.converters.options import ConversionOptions
-from onnx_ferry.converters.sniffing import ONNX
 from onnx_ferry.converters.source import SourceGraph, SourceTensor, TensorKey, reachable
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.disguises import to_proto
 from onnx_ferry.graphs.files.loading import graph_of, view_model
 from onnx_ferry.graphs.files.protos import all_nodes, read_model
+from onnx_ferry.graphs.files.suffixes import ONNX
 from onnx_ferry.graphs.operator import is_ours, operator_name
 from onnx_ferry.graphs.rewriting.inspection import tensor_type_of
 from onnx_ferry.graphs.types.tensor_type import Shape, TensorType, show_shape, type_name

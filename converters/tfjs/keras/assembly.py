@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from onnx_ferry.converters.limits import check_shape
 from onnx_ferry.converters.source import Obstacle, SourceGraph, SourceNode, SourceTensor, TensorKey
-from onnx_ferry.converters.tfjs.keras.weights import WeightNames, unused_weights, weight_roles
+from onnx_ferry.converters.tfjs.keras.weights import WeightNames, weight_roles
 from onnx_ferry.converters.tfjs.weights import Weights
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import unique_name
@@ -71,14 +71,6 @@ class Assembly:
                 parts = [keys[0], *(self._weight(scopes, role, len(roles)) for role in factors)]
                 keys[:1] = self.node("Layer.lora", f"{scopes[0]}/{roles[0]}", parts, options)
         return keys
-
-    def unused_weights(self, has_other_owners: bool) -> Iterator[Obstacle]:
-        """`has_other_owners` says that one outside the converted layers may be another layer's."""
-        used = {x.name for x in self._tensors.values() if x.data is not None}
-        for name, siblings in unused_weights(self._weights or (), used):
-            if siblings or not has_other_owners:
-                reason = f"no layer uses the weight {name!r}, which may change the result"
-                yield Obstacle(reason, [(sibling, 0) for sibling in siblings[:1]])
 
     def _weight(self, scopes: Sequence[str], role: str, number: int) -> TensorKey:
         if self._weights is None:  # The model is refused for its shards already.

@@ -16,6 +16,7 @@ from onnx_ferry.converters.tfjs.keras.masking import Flow, mask_after
 from onnx_ferry.converters.tfjs.keras.rules import LAYERS, SEVERAL_INPUTS
 from onnx_ferry.converters.tfjs.keras.rules.core import TRAINING_ONLY
 from onnx_ferry.converters.tfjs.keras.topology import Layer, Network, Parser, Reference
+from onnx_ferry.converters.tfjs.keras.weights import unused_weights
 from onnx_ferry.converters.tfjs.weights import read_weights
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.types.tensor_type import DType
@@ -48,7 +49,9 @@ def read_layers_model(document: Json, path: Path) -> LayersModel:
     assembly = Assembly(weights)
     tracer = _Tracer(assembly, parser, str(topology.get("keras_version")))
     graph = assembly.graph(model.name, tracer.model(model.name, model.network))
-    obstacles = [*faults, *assembly.obstacles, *assembly.unused_weights(tracer.skips_layers)]
+    used = {x.name for x in graph.tensors.values() if x.data is not None}
+    unused = unused_weights(weights or (), used, tracer.skips_layers)
+    obstacles = [*faults, *assembly.obstacles, *unused]
     version = field(document, "generatedBy", str) or "unknown"
     # Most masks and casts are read by nothing.
     return LayersModel(version, graph, obstacles, shards).pruned(keep_inputs=True)

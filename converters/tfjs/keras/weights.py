@@ -5,6 +5,7 @@ from typing import Any
 
 from onnx_ferry.converters.limits import MAX_NESTING
 from onnx_ferry.converters.rules import by_name
+from onnx_ferry.converters.source import Obstacle
 from onnx_ferry.errors import FerryError
 
 _ROLES = by_name(
@@ -26,17 +27,19 @@ _FOR_TRAINING = """
 """.split()
 
 
-def unused_weights(names: Iterable[str], used: Collection[str]) -> Iterator[tuple[str, list[str]]]:
-    """Each weight that may change a prediction but isn't `used`, and its layer's that are."""
-    by_scope: dict[str, list[str]] = {}
-    for name in used:
-        by_scope.setdefault(name.rpartition("/")[0], []).append(name)
+def unused_weights(
+    names: Iterable[str], used: Collection[str], has_other_owners: bool
+) -> Iterator[Obstacle]:
+    """`has_other_owners` says that one outside the converted layers may be another layer's."""
+    siblings = {name.rpartition("/")[0]: [(name, 0)] for name in used}
     for name in names:
         scope, _, role = name.removesuffix(":0").rpartition("/")
         # An optimizer names its own after a weight, as in `dense/kernel/m`.
         is_slot = any(scope.rpartition("/")[2] in roles.split() for roles in _ROLES.values())
-        if name not in used and not is_slot and role not in _FOR_TRAINING:
-            yield name, by_scope.get(scope, [])
+        is_ours = scope in siblings or not has_other_owners
+        if is_ours and name not in used and not is_slot and role not in _FOR_TRAINING:
+            reason = f"no layer uses the weight {name!r}, which may change the result"
+            yield Obstacle(reason, siblings.get(scope, ()))
 
 
 def weight_roles(kind: str, options: Mapping[str, Any]) -> list[str | None]:

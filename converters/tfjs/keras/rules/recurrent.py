@@ -10,13 +10,12 @@ from onnx_ferry.converters.common.shaping import concat, pad, stack
 from onnx_ferry.converters.common.slicing import reverse
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs.keras.cells import RECURRENT_LAYERS, Cell, in_state_order
-from onnx_ferry.converters.tfjs.keras.rules.operands import check_rank, check_weight
+from onnx_ferry.converters.tfjs.keras.rules.operands import check_rank
 from onnx_ferry.converters.tfjs.keras.rules.stepping import Run, initial_states, run_in_a_loop
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
-
 
 _STANDARD = {"GRU": ("GRU", (0, 1, 2)), "LSTM": ("LSTM", (0, 3, 1, 2)), "SimpleRNN": ("RNN", (0,))}
 """ONNX's operator, and Keras's numbers for the gates in ONNX's order."""
@@ -57,9 +56,8 @@ def recurrent(
     mask, *rest = operands
     runs = _runs(stacks, iter(rest))
     steps, mask = _swapped(x), None if mask is None else _swapped(mask)
-    # A stack gives the same if each cell finishes the sequence before the next begins.
-    if len(runs) == 2 and len(runs[0]) == len(runs[1]) == 1:
-        results = [[result] for result in _run(context, steps, mask, [runs[0][0], runs[1][0]])]
+    if mask is None and _are_one_node(stacks):
+        results = [[result] for result in _standard_node(context, steps, [run for (run,) in runs])]
     else:
         results = [list(_run_stack(context, steps, mask, levels)) for levels in runs]
 
@@ -88,35 +86,22 @@ def _runs(stacks: Sequence[Sequence[Cell]], operands: Iterator[Any]) -> list[lis
 def _run_stack(
     context: Context, steps: Value, mask: Value | None, levels: Sequence[Run]
 ) -> Iterator[list[Value]]:
+    """Each cell's outputs and last states. It finishes the sequence before the next cell begins."""
     for run in levels:
-        (result,) = _run(context, steps, mask, [run])
+        if mask is None and _functions(run.cell):
+            (result,) = _standard_node(context, steps, [run])
+        else:
+            result = run_in_a_loop(context, steps, mask, run)
         steps = result[0]
         yield result
 
 
-def _run(
-    context: Context, steps: Value, mask: Value | None, runs: Sequence[Run]
-) -> list[list[Value]]:
-    """For each direction, its outputs in the order of `steps`, and then its last states."""
-    for run in runs:
-        _check(run, steps)
-    forms = {(x.cell.kind, x.cell.units, x.cell.options.get("reset_after")) for x in runs}
-    if len(runs) == 2 and (len(forms) > 1 or runs[0].cell.backwards):
-        return [result for run in runs for result in _run(context, steps, mask, [run])]
-    functions = [_functions(run.cell) for run in runs]
-    if mask is not None or not all(functions):
-        return [run_in_a_loop(context, steps, mask, run) for run in runs]
-    return _standard_node(context, steps, runs, [x for listed in functions for x in listed])
-
-
-def _check(run: Run, steps: Value) -> None:
-    if run.cell.kind in _STANDARD:
-        check_rank(steps, 3)
-        _, gates = _STANDARD[run.cell.kind]
-        width = run.cell.units * len(gates)
-        check_weight(run.kernel, "kernel", steps.shape[2], width)
-        check_weight(run.recurrence, "recurrent_kernel", run.cell.units, width)
-        check_weight(run.bias, "bias", *[2] * run.resets_after, width)
+def _are_one_node(stacks: Sequence[Sequence[Cell]]) -> bool:
+    """Whether they are the two directions that one of ONNX's nodes can have."""
+    cells = [cell for cells in stacks for cell in cells]
+    forms = {(x.kind, x.units, x.options.get("reset_after")) for x in cells}
+    is_pair = [x.backwards for x in cells] == [False, True]
+    return is_pair and len(forms) == 1 and all(map(_functions, cells))
 
 
 def _functions(cell: Cell) -> list[tuple[Any, ...]]:
@@ -127,9 +112,10 @@ def _functions(cell: Cell) -> list[tuple[Any, ...]]:
     return [table[name] for name in needed] if table.keys() >= set(needed) else []
 
 
-def _standard_node(
-    context: Context, steps: Value, runs: Sequence[Run], functions: Sequence[tuple[Any, ...]]
-) -> list[list[Value]]:
+def _standard_node(context: Context, steps: Value, runs: Sequence[Run]) -> list[list[Value]]:
+    """For each direction, its outputs in the order of `steps`, and then its last states."""
+    for run in runs:
+        run.check_matrices(steps)
     op, cell = context.op, runs[0].cell
     op_type, gates = _STANDARD[cell.kind]
 
@@ -152,13 +138,7 @@ def _standard_node(
         given = (initial_states(run, [size_of(steps, 1), cell.units]) for run in runs)
         states = [stack(parts, 0) for parts in zip(*given, strict=True)]
     direction = "bidirectional" if len(runs) == 2 else "reverse" if cell.backwards else "forward"
-    attributes: dict[str, Any] = {
-        "activations": [function[0] for function in functions],
-        "activation_alpha": [function[1] for function in functions if len(function) > 1] or None,
-        "activation_beta": [function[2] for function in functions if len(function) > 2] or None,
-    }
-    if runs[0].resets_after:
-        attributes["linear_before_reset"] = 1
+    functions = [function for run in runs for function in _functions(run.cell)]
     results: Any = op[op_type](
         steps,
         packed("W", [_swapped(reordered(run.kernel)) for run in runs]),
@@ -168,8 +148,11 @@ def _standard_node(
         *states,
         direction=direction,
         hidden_size=cell.units,
+        activations=[function[0] for function in functions],
+        activation_alpha=[function[1] for function in functions if len(function) > 1] or None,
+        activation_beta=[function[2] for function in functions if len(function) > 2] or None,
+        linear_before_reset=1 if runs[0].resets_after else None,
         outputs=1 + len(cell.states),
-        **attributes,
     )
 
     def part(result: Value, side: int) -> Value:

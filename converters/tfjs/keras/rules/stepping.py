@@ -34,6 +34,14 @@ class Run(NamedTuple):
         """Whether a GRU's reset gate acts behind the recurrent kernel, which then has a bias."""
         return self.cell.kind == "GRU" and bool(self.cell.options.get("reset_after"))
 
+    def check_matrices(self, steps: Value) -> None:
+        """Of a cell that multiplies, rather than convolves."""
+        check_rank(steps, 3)
+        width = self.cell.units * {"GRU": 3, "LSTM": 4, "SimpleRNN": 1}[self.cell.kind]
+        check_weight(self.kernel, "kernel", steps.shape[2], width)
+        check_weight(self.recurrence, "recurrent_kernel", self.cell.units, width)
+        check_weight(self.bias, "bias", *[2] * self.resets_after, width)
+
 
 def initial_states(run: Run, sizes: Sequence[Int]) -> list[Value]:
     builder = run.kernel.builder
@@ -54,14 +62,11 @@ def run_in_a_loop(context: Context, steps: Value, mask: Value | None, run: Run) 
     cell, op = run.cell, context.op
     inner = partial(activate, context, activation=cell.activation)
     gate = partial(activate, context, activation=cell.gate)
-    bias, inner_bias, axis = run.bias, None, -1
-    if run.resets_after and bias is not None:
-        bias, inner_bias = bias[0], bias[1]
     if cell.kind == "ConvLSTM2D":
         axis = 1 if cell.options.get("data_format") == "channels_first" else -1
         driven, recur = _convolutions(context, steps, run, channels_first=axis == 1)
     else:
-        driven, recur = _plus(op.MatMul(steps, run.kernel), bias), partial(_product, run.recurrence)
+        axis, (driven, recur) = -1, _products(steps, run)
 
     def simple(x: Value, h: Value) -> list[Value]:
         return [inner(x + recur(h))]
@@ -69,7 +74,7 @@ def run_in_a_loop(context: Context, steps: Value, mask: Value | None, run: Run) 
     def gru(x: Value, h: Value) -> list[Value]:
         x_keep, x_reset, x_new = split(x, 3, -1)
         if run.resets_after:
-            h_keep, h_reset, h_new = split(_plus(recur(h), inner_bias), 3, -1)
+            h_keep, h_reset, h_new = split(recur(h), 3, -1)
             h_new = gate(x_reset + h_reset) * h_new
         else:
             h_keep, h_reset = split(op.MatMul(h, run.recurrence[:, : 2 * cell.units]), 2, -1)
@@ -92,18 +97,24 @@ def run_in_a_loop(context: Context, steps: Value, mask: Value | None, run: Run) 
     return list(map(context.builder.refine, results, shapes))
 
 
-def _plus(x: Value, bias: Value | None) -> Value:
-    return x if bias is None else x + bias
+def _products(steps: Value, run: Run) -> tuple[Value, Callable[[Value], Value]]:
+    """What the inputs add to the gates at every step, and the function for what the state adds."""
+    run.check_matrices(steps)
+    bias, inner_bias = run.bias, None
+    if run.resets_after and bias is not None:
+        bias, inner_bias = bias[0], bias[1]
 
+    def product(x: Value, kernel: Value, bias: Value | None) -> Value:
+        y = x.builder.op.MatMul(x, kernel)
+        return y if bias is None else y + bias
 
-def _product(kernel: Value, x: Value) -> Value:
-    return x.builder.op.MatMul(x, kernel)
+    return product(steps, run.kernel, bias), lambda h: product(h, run.recurrence, inner_bias)
 
 
 def _convolutions(
     context: Context, steps: Value, run: Run, channels_first: bool
 ) -> tuple[Value, Callable[[Value], Value]]:
-    """What the inputs add to the gates at every step, and the function for what the state adds."""
+    """Likewise, on images."""
     options, units = run.cell.options, run.cell.units
     check_rank(steps, 5)
     window = per_axis(options.get("kernel_size", ()), 2, "kernel_size")
