@@ -47,7 +47,7 @@ class Dialect:
     rules: RuleTable
     apply: Callable[[Rule, Context, Sequence[Any]], Sequence[Value]] = Rule.__call__
     """Runs a rule on a node's inputs, with whatever the dialect does around every rule."""
-    adapt_output: Callable[[Value, SourceTensor], Value] | None = None
+    adapt_output: Callable[[Value, SourceTensor], Value] = lambda value, declared: value
     """Gives one of the model's outputs the form that the file declares for it."""
     port_notes: Callable[[SourceGraph], Mapping[TensorKey, Mapping[str, str]]] = lambda graph: {}
     """By tensor, what the model's metadata should say of it if it is an input or output."""
@@ -91,10 +91,8 @@ def build_graph(dialect: Dialect, source: SourceModel, options: ConversionOption
     arguments = [ports.add_input(name, key) for name, key in graph.inputs]
     values = _lower_nodes(dialect, builder, graph, arguments)
     for name, key in graph.outputs:
-        value = values[key]
-        if dialect.adapt_output:
-            with located(f"output {name!r}"):
-                value = dialect.adapt_output(value, graph.tensor(key))
+        with located(f"output {name!r}"):
+            value = dialect.adapt_output(values[key], graph.tensor(key))
         ports.add_output(name, value)
     noted = dialect.port_notes(graph)
     notes = {name: noted[key] for name, key in (*graph.inputs, *graph.outputs) if key in noted}

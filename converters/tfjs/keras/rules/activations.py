@@ -1,11 +1,12 @@
 """Activations, as functions that a layer names and as layers of their own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from onnx_ferry.converters.common import activations
 from onnx_ferry.converters.common.operands import distinct_axes
 from onnx_ferry.converters.rules import Context, Lowering, Rule, RuleTable
+from onnx_ferry.converters.tfjs.activations import ACTIVATIONS
 from onnx_ferry.converters.tfjs.keras.config import ACTIVATION_LAYERS, Activation
 from onnx_ferry.converters.tfjs.keras.rules.operands import check_weight
 from onnx_ferry.errors import FerryError
@@ -15,34 +16,6 @@ from onnx_ferry.graphs.value import Value
 RULES = RuleTable()
 _LINEAR = Activation("linear")
 
-_STANDARD = {
-    "elu": "Elu",
-    "exponential": "Exp",
-    "gelu": "Gelu",
-    "hard_silu": "HardSwish",
-    "hard_swish": "HardSwish",
-    "log_softmax": "LogSoftmax",
-    "mish": "Mish",
-    "relu": "Relu",
-    "selu": "Selu",
-    "softmax": "Softmax",
-    "softmax_v2": "Softmax",  # Keras 2's name for tf.nn.softmax.
-    "softplus": "Softplus",
-    "softsign": "Softsign",
-    "tanh": "Tanh",
-}
-_FUNCTIONS: dict[str, Callable[[Value], Value]] = {
-    "gelu_new": lambda x: x.builder.op.Gelu(x, approximate="tanh"),
-    "hard_sigmoid": lambda x: x.builder.op.HardSigmoid(x, alpha=0.2, beta=0.5),
-    "hard_sigmoid_of_keras_3": activations.hard_sigmoid,
-    "leaky_relu": lambda x: x.builder.op.LeakyRelu(x, alpha=0.2),
-    "linear": lambda x: x,
-    "relu6": activations.relu6,
-    "sigmoid": activations.sigmoid,
-    "silu": activations.swish,
-    "swish": activations.swish,
-}
-
 
 @RULES.add("Activation")
 def activate(context: Context, x: Value, *, activation: Activation = _LINEAR) -> Value:
@@ -50,11 +23,9 @@ def activate(context: Context, x: Value, *, activation: Activation = _LINEAR) ->
     if name in ACTIVATION_LAYERS:
         node = replace(context.node, attributes=activation.options)
         return RULES[name](replace(context, node=node), [x])[0]
-    if name in _STANDARD:
-        return context.op[_STANDARD[name]](x)
-    if name not in _FUNCTIONS:
+    if name not in ACTIVATIONS:
         raise FerryError(f"unsupported activation {name!r:.80}")
-    return _FUNCTIONS[name](x)
+    return ACTIVATIONS[name](x)
 
 
 def activated(lowering: Lowering) -> Lowering:
