@@ -7,7 +7,7 @@ from onnx_ferry.converters.limits import check_output_count
 from onnx_ferry.converters.source import TensorKey
 from onnx_ferry.converters.tfjs.keras.assembly import Assembly
 from onnx_ferry.converters.tfjs.keras.config import Activation, options_of
-from onnx_ferry.converters.tfjs.keras.masking import Flow
+from onnx_ferry.converters.tfjs.keras.masking import Signal
 from onnx_ferry.converters.tfjs.keras.topology import Layer
 from onnx_ferry.converters.tfjs.keras.weights import WeightNames
 from onnx_ferry.errors import FerryError
@@ -33,11 +33,11 @@ def add_recurrent(
     assembly: Assembly,
     layer: Layer,
     scopes: Sequence[str],
-    arguments: Sequence[Flow],
+    arguments: Sequence[Signal],
     mask: TensorKey | None,
     batch: int | None,
     as_keras: bool,
-) -> list[Flow]:
+) -> list[Signal]:
     """The node takes the sequence, its mask, three weights for each cell, and then the states."""
     directions = _directions(layer, scopes, assembly.weight_names, as_keras)
     options = options_of(directions[0][0].kind, directions[0][0].config, as_keras)
@@ -76,7 +76,7 @@ def add_recurrent(
         for (name, _), result in zip(variables, results[count:], strict=True):
             assembly.write_state((layer, name), result)
     kept = x.mask if options.get("return_sequences") else None
-    return [Flow(key, kept) for key in results[: None if options.get("return_state") else count]]
+    return [Signal(key, kept) for key in results[: None if options.get("return_state") else count]]
 
 
 def in_state_order(stack: Sequence[Cell]) -> list[tuple[int, Cell]]:

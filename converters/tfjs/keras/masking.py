@@ -17,7 +17,7 @@ _PASSING_IN_KERAS = _PASSING | {"ActivityRegularization", "ELU", "LeakyReLU", "S
 _MERGES = frozenset({"Add", "Average", "Maximum", "Minimum", "Multiply"})
 
 
-class Flow(NamedTuple):
+class Signal(NamedTuple):
     """What one layer hands to the next."""
 
     floats: TensorKey
@@ -27,7 +27,7 @@ class Flow(NamedTuple):
 
 
 def mask_after(
-    assembly: Assembly, layer: Layer, options: Mapping[str, Any], arguments: Sequence[Flow]
+    assembly: Assembly, layer: Layer, options: Mapping[str, Any], arguments: Sequence[Signal]
 ) -> TensorKey | None:
     """The mask on the output of a layer that is neither recurrent nor a model."""
     kind, name, first = layer.kind, f"{layer.name}/mask", arguments[0]

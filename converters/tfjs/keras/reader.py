@@ -12,7 +12,7 @@ from onnx_ferry.converters.tfjs.fields import Json, expect, field, whole_number
 from onnx_ferry.converters.tfjs.keras.assembly import Assembly
 from onnx_ferry.converters.tfjs.keras.cells import RECURRENT_LAYERS, add_recurrent, is_stateful
 from onnx_ferry.converters.tfjs.keras.config import options_of, plain, unknown_options
-from onnx_ferry.converters.tfjs.keras.masking import Flow, mask_after
+from onnx_ferry.converters.tfjs.keras.masking import Signal, mask_after
 from onnx_ferry.converters.tfjs.keras.rules import LAYERS, SEVERAL_INPUTS
 from onnx_ferry.converters.tfjs.keras.rules.core import TRAINING_ONLY
 from onnx_ferry.converters.tfjs.keras.topology import Layer, Network, Parser, Reference
@@ -99,19 +99,21 @@ class _Tracer:
         results = self._network(network, arguments, _Place((name,)))
         return [(x.layer, y.floats) for x, y in zip(network.outputs, results, strict=True)]
 
-    def _as_floats(self, layer: Layer, key: TensorKey, dtype: DType) -> Flow:
+    def _as_floats(self, layer: Layer, key: TensorKey, dtype: DType) -> Signal:
         if dtype == np.float32:
-            return Flow(key)
-        return Flow(self._cast(layer, key, np.dtype(np.float32)), indices=key)
+            return Signal(key)
+        return Signal(self._cast(layer, key, np.dtype(np.float32)), indices=key)
 
     def _cast(self, layer: Layer, key: TensorKey, dtype: DType) -> TensorKey:
         name = f"{layer.name}/{dtype}"
         return self._assembly.node("InputLayer.cast", name, [key], {"dtype": dtype})[0]
 
-    def _network(self, network: Network, arguments: Sequence[Flow], place: _Place) -> list[Flow]:
+    def _network(
+        self, network: Network, arguments: Sequence[Signal], place: _Place
+    ) -> list[Signal]:
         results = {(name, 0): [x] for name, x in zip(network.inputs, arguments, strict=True)}
 
-        def flow(reference: Reference) -> Flow:
+        def signal(reference: Reference) -> Signal:
             outputs = results[reference[:2]]
             call = network.calls.get(reference[:2])
             if call and call.layer.kind not in LAYERS and not call.layer.network:
@@ -123,7 +125,7 @@ class _Tracer:
         self._spend(len(arguments) + len(network.outputs))
         for key in network.in_order():
             layer, references, names_mask, settings = network.calls[key]
-            inputs = [flow(reference) for reference in references]
+            inputs = [signal(reference) for reference in references]
             if self._as_keras or any(x.mask for x in inputs):
                 self._mask = inputs[0].mask if inputs else None
             if self._as_keras and len(inputs) > 1 and not names_mask:
@@ -138,10 +140,10 @@ class _Tracer:
             unread = [x for x in settings if x != "training" or self._after_3_10]
             if self._as_keras and (unread := [*unread, *_unknown_options(layer)]):
                 refused = self._assembly.refused(layer.name, unhandled_reason(unread))
-                results[key] = [Flow(refused) for _ in results[key]]
+                results[key] = [Signal(refused) for _ in results[key]]
         skipped = (x.layer for key, x in network.calls.items() if key not in results)
         self.skips_layers |= any(layer.kind != "InputLayer" for layer in skipped)
-        return [flow(reference) for reference in network.outputs]
+        return [signal(reference) for reference in network.outputs]
 
     def _spend(self, count: int) -> None:
         self._budget -= count
@@ -149,8 +151,8 @@ class _Tracer:
             raise FerryError(f"nested models may unfold to at most {self._most} layers and links")
 
     def _call(
-        self, layer: Layer, arguments: Sequence[Flow], place: _Place, merged: bool = False
-    ) -> list[Flow]:
+        self, layer: Layer, arguments: Sequence[Signal], place: _Place, merged: bool = False
+    ) -> list[Signal]:
         self._spend(1 + len(arguments) + len(layer.inner) + sum(len(x.inner) for x in layer.inner))
         assembly, kind = self._assembly, layer.kind
         inputs: list[TensorKey | None] = [x.floats for x in arguments]
@@ -159,7 +161,7 @@ class _Tracer:
         if kind not in LAYERS:  # The driver names it. Its config, and any code there, stays unread.
             self.skips_layers = True
             op = kind if kind.isidentifier() else repr(kind)
-            return [Flow(assembly.node(op, layer.name, inputs)[0])]
+            return [Signal(assembly.node(op, layer.name, inputs)[0])]
         if not arguments or (len(arguments) > 1 and kind not in SEVERAL_INPUTS):
             raise FerryError(f"can't take {len(arguments)} inputs")
         scopes = place.scopes(layer.name)
@@ -174,11 +176,11 @@ class _Tracer:
         if kind == "Softmax" or (kind == "GlobalAveragePooling1D" and self._as_keras):
             inputs.append(self._mask)
         (result,) = assembly.node(kind, layer.name, inputs, options)
-        return [Flow(result, mask_after(assembly, layer, options, arguments))]
+        return [Signal(result, mask_after(assembly, layer, options, arguments))]
 
     def _recurrent(
-        self, layer: Layer, scopes: Sequence[str], arguments: Sequence[Flow], place: _Place
-    ) -> list[Flow]:
+        self, layer: Layer, scopes: Sequence[str], arguments: Sequence[Signal], place: _Place
+    ) -> list[Signal]:
         if place.in_time_distributed and is_stateful(layer):
             raise FerryError("a stateful layer can't be inside TimeDistributed")
         results = add_recurrent(
@@ -186,12 +188,12 @@ class _Tracer:
         )
         if self._after_3_10 and results[0].mask:
             reason = "Keras after 3.10 may or may not pass its mask on to the layers behind it"
-            return [Flow(x.floats, self._assembly.refused(layer.name, reason)) for x in results]
+            return [Signal(x.floats, self._assembly.refused(layer.name, reason)) for x in results]
         return results
 
     def _nested(
-        self, layer: Layer, network: Network, given: Sequence[Flow], place: _Place, merged: bool
-    ) -> list[Flow]:
+        self, layer: Layer, network: Network, given: Sequence[Signal], place: _Place, merged: bool
+    ) -> list[Signal]:
         if len(given) != len(network.inputs):
             raise FerryError(f"takes {len(network.inputs)} inputs, got {len(given)}")
         arguments = []
@@ -206,23 +208,23 @@ class _Tracer:
         if merged:
             return results
         self._mask = outer
-        return [Flow(x.floats) for x in results]
+        return [Signal(x.floats) for x in results]
 
-    def _time_distributed(self, layer: Layer, x: Flow, place: _Place) -> list[Flow]:
+    def _time_distributed(self, layer: Layer, x: Signal, place: _Place) -> list[Signal]:
         """The steps join the batch."""
         assembly, inner, outer = self._assembly, layer.inner[0], self._mask
         place = place._replace(in_time_distributed=True)
         if inner.kind in _STEPWISE:
             (y,) = self._call(inner, [x], place)
-            return [Flow(assembly.node(layer.kind, layer.name, [y.floats])[0], x.mask)]
+            return [Signal(assembly.node(layer.kind, layer.name, [y.floats])[0], x.mask)]
         if outer:
             self._mask = assembly.refused(layer.name, "its inner layer can't read the steps' mask")
         (joined,) = assembly.node("TimeDistributed.join", f"{layer.name}/steps", [x.floats])
-        y, *others = self._call(inner, [Flow(joined)], place)
+        y, *others = self._call(inner, [Signal(joined)], place)
         if others:
             raise FerryError(f"{inner} must have one output")
         self._mask = outer
-        return [Flow(assembly.node(layer.kind, layer.name, [y.floats, x.floats])[0], x.mask)]
+        return [Signal(assembly.node(layer.kind, layer.name, [y.floats, x.floats])[0], x.mask)]
 
 
 def _unknown_options(layer: Layer) -> Iterator[str]:
