@@ -4,10 +4,12 @@
    lacks comes from the table of decompositions.
 2. The planner cancels those transposes.
 3. `FUSE` rules find the operators that ONNX needs several nodes for, and `SELECT` rules lower the
-   rest. Any rule may build standard nodes, which are lowered in turn.
+   rest, once `CHECK` rules have refused what needs 64 bits. Any rule may build standard nodes,
+   which are lowered in turn.
 4. int64 narrows, the graph is checked, and the emitter writes it.
 """
 
+import importlib
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Final
@@ -15,36 +17,9 @@ from typing import Final
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from onnx_ferry.converters.tosa.writer import (
-    arithmetic,
-    bits,
-    casts,
-    control,
-    convolutions,
-    division,
-    indexing,
-    integers,
-    movement,
-    pooling,
-    products,
-    reductions,
-    rescaling,
-    resize,
-    unsigned,
-)
-from onnx_ferry.converters.tosa.writer.elements import (
-    InputRanges,
-    assume_ports,
-    assume_ranges,
-    narrow,
-)
+from onnx_ferry.converters.tosa.writer import elements, obstacles
 from onnx_ferry.converters.tosa.writer.emitter import emit
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings
-from onnx_ferry.converters.tosa.writer.obstacles import (
-    FINISHED,
-    has_usable_shapes,
-    refuse_obstacles,
-)
 from onnx_ferry.graphs.decompositions import DECOMPOSITIONS
 from onnx_ferry.graphs.rewriting.doubles import MULTIPLY_ADD, in_float32
 from onnx_ferry.graphs.rewriting.driver import Rewrites, run_passes
@@ -61,35 +36,25 @@ from onnx_ferry.passes.quantized.operators import AS_QDQ
 from onnx_ferry.passes.quantized.target import IntegerTarget
 from onnx_ferry.passes.simplifying import RULES as SIMPLIFYING
 
-_LAYERS: Final = Rewrites(
-    unsigned.ARRANGE,
-    casts.ARRANGE,
-    convolutions.ARRANGE,
-    pooling.ARRANGE,
-    products.ARRANGE,
-    rescaling.ARRANGE,
-    resize.ARRANGE,
-)
-_FUSE: Final = Rewrites(bits.FUSE, casts.FUSE, convolutions.FUSE, integers.FUSE, rescaling.FUSE)
-_INSTRUCTIONS: Final = Rewrites(
-    integers.CHECK,
-    casts.SELECT,
-    integers.SELECT,
-    arithmetic.SELECT,
-    bits.SELECT,
-    control.SELECT,
-    division.SELECT,
-    indexing.SELECT,
-    movement.SELECT,
-    reductions.SELECT,
-    rescaling.SELECT,
-)
+_FILES: Final = """
+    unsigned casts integers
+    arithmetic bits control convolutions division indexing movement pooling products reductions
+    rescaling resize
+""".split()
+"""The first three change a node's types, so their rules go before the others."""
+
+
+def _stage(name: str) -> Rewrites:
+    """The tables of this name, from each file that has one."""
+    files = (importlib.import_module(f"{__name__}.{file}") for file in _FILES)
+    return Rewrites(*(getattr(file, name) for file in files if hasattr(file, name)))
+
+
 _TABLE: Final = Lowerings()
-_PARTLY: Final = {"Gather", "Pad", "ScatterND"}
-"""TOSA has their plain forms, which the table leaves."""
-add_decompositions(_TABLE, DECOMPOSITIONS.keys() - (_INSTRUCTIONS.operators - _PARTLY))
-_ARRANGE: Final = Rewrites(_LAYERS, _TABLE)
-_SELECT: Final = Rewrites(_ARRANGE, _INSTRUCTIONS)
+add_decompositions(_TABLE, DECOMPOSITIONS.keys() - {"GreaterOrEqual"})
+_ARRANGE: Final = Rewrites(_stage("ARRANGE"), _TABLE)
+_FUSE: Final = _stage("FUSE")
+_SELECT: Final = Rewrites(_ARRANGE, _stage("CHECK"), _stage("SELECT"))
 _BODIES: Final = Lowerings()
 _MOST_ROUNDS: Final = 16
 _MOST_TRIPS: Final = 2**30
@@ -117,22 +82,22 @@ _DOUBLES.add(*filter(None, LOWERED - {*OPERATORS, "If", "Loop"}))(
 
 
 def write(
-    model: ir.Model, state: Mapping[str | None, Array], ranges: InputRanges
+    model: ir.Model, state: Mapping[str | None, Array], ranges: elements.InputRanges
 ) -> tuple[bytes, list[str]]:
     """The file for a typed graph, which is used up, and the warnings that go with it."""
-    if not has_usable_shapes(model.graph):
-        refuse_obstacles(model.graph, LOWERED)
-    assume_ranges(model, ranges)
+    if not obstacles.has_usable_shapes(model.graph):
+        obstacles.refuse(model.graph, LOWERED)
+    elements.assume_ranges(model, ranges)
     run_passes(model, [MULTIPLY_ADD, _DOUBLES, common.RemoveUnusedNodesPass()])
     compute_in_integers(model, _INTEGERS)
     simplify(model)
-    assume_ports(model)
+    elements.assume_ports(model)
     arrange = [_BODIES, _until_done(_ARRANGE), SIMPLIFYING, CancelTransposes(), SIMPLIFYING]
     for passes in (arrange, [_FUSE], [_until_done(_SELECT), common.RemoveUnusedNodesPass()]):
         analyse(model, _MOST_TRIPS)
         run_passes(model, passes)
-    changed_ports = narrow(model)
-    refuse_obstacles(model.graph, FINISHED)
+    changed_ports = elements.narrow(model)
+    obstacles.refuse(model.graph, obstacles.FINISHED)
     warnings = dict.fromkeys([*model.meta.get(WARNINGS_KEY, ()), *changed_ports])
     return emit(model.graph, state), list(warnings)
 

@@ -40,14 +40,13 @@ def multiply(node: Node) -> Value:
 
 
 @SELECT.add("Neg")
-def negate(node: Node) -> Value:
-    zero = np.zeros(1, node.output.dtype)
-    return tosa("NEGATE", node.operands[0], zero, zero)
+def negate(node: Node, x: Value) -> Value:
+    zero = np.zeros(1, x.dtype)
+    return tosa("NEGATE", x, zero, zero)
 
 
 @SELECT.add("Clip", "Relu")
-def clamp(node: Node) -> Value:
-    x, low, high = node.operands[0], node.input(1), node.input(2)
+def clamp(node: Node, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
     if node.op_type == "Relu":
         low = node.builder.constant(np.zeros((), x.dtype))
     ends = Range.of_type(x.dtype)

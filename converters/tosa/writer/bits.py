@@ -13,8 +13,8 @@ FUSE, SELECT = Lowerings(), Lowerings()
 
 
 @SELECT.add("BitShift")
-def shift(node: Node) -> Value:
-    return _shifted(f"LOGICAL_{node.attributes['direction']}_SHIFT", *node.operands)
+def shift(node: Node, x: Value, bits: Value, *, direction: str) -> Value:
+    return _shifted(f"LOGICAL_{direction}_SHIFT", x, bits)
 
 
 def _shifted(name: str, x: Value, bits: Value) -> Value:

@@ -41,8 +41,8 @@ def in_a_wider_type(node: Node) -> Sequence[Value] | None:
 
 
 @SELECT.add("Cast")
-def cast(node: Node) -> Value:
-    x, dtype = node.operands[0], node.output.dtype
+def cast(node: Node, x: Value) -> Value:
+    dtype = node.output.dtype
     if x.dtype == dtype:
         return x
     if is_int48(x):
@@ -76,13 +76,12 @@ def _low_word(whole: Value) -> Value:
 
 
 @ARRANGE.add("Resize")
-def interpolate_in_float32(node: Node) -> Sequence[Value] | None:
-    return None if node.attributes["mode"] == "nearest" else widen(node, [np.dtype(np.float32)])
+def interpolate_in_float32(node: Node, *, mode: str) -> Sequence[Value] | None:
+    return None if mode == "nearest" else widen(node, [np.dtype(np.float32)])
 
 
 @SELECT.add("Round")
-def round_to_even(node: Node) -> Value:
-    (x,) = node.operands
+def round_to_even(node: Node, x: Value) -> Value:
     rounded = tosa("CAST", x, dtype=np.int32).astype(x.dtype)
     return node.op.Where(node.op.Abs(x) < _LARGEST_FRACTIONAL, rounded, x)
 

@@ -20,18 +20,17 @@ def cond_if(node: Node) -> Sequence[Value]:
     for y in node.outputs:
         range_of(y)  # While it has its branches.
     branches = {f"{x}_graph": _taken(node, f"{x}_branch") for x in ("then", "else")}
-    return _add(node, "COND_IF", node.operands, node.outputs, branches)
+    return _add(node, "COND_IF", node.operands, node.outputs, **branches)
 
 
 @SELECT.add("Loop")
-def while_loop(node: Node) -> Sequence[Value]:
+def while_loop(node: Node, count: Value | None, flag: Value, *state: Value) -> Sequence[Value]:
     """The counter, the flag and a buffer for each stacked output join the state."""
     builder, op, body = node.builder, node.op, _taken(node, "body")
-    count, flag, *state = node.inputs
     if count is not None and range_of(count).low > INT32.high:  # Exporters say so for no limit.
         count = None
     buffers = [op.Expand(np.zeros((), y.dtype), y.static_shape) for y in node.outputs[len(state) :]]
-    initial = [builder.value(x) for x in (np.int64(0), flag, *state, *buffers) if x is not None]
+    initial = [builder.constant(np.int64(0)), flag, *state, *buffers]
 
     with builder.subgraph("condition", [x.type for x in initial]) as (condition, parameters):
         assume(parameters[0], range_of(builder.lookup(body.inputs[0])) + Range(0, 1))
@@ -41,19 +40,16 @@ def while_loop(node: Node) -> Sequence[Value]:
     builder.open_graphs.append(body)
     iteration, results = builder.lookup(body.inputs[0]), [*map(builder.lookup, body.outputs)]
     for index, buffer in enumerate(buffers, 1 + len(state)):
-        body.inputs.append(ir.Value(name=f"{body.name}:buffer{index}"))
-        set_type(body.inputs[-1], buffer.type)
-        assume(builder.lookup(body.inputs[-1]), Range.hull([range_of(results[index]), 0]))
+        body.inputs.append(port := ir.Value(name=f"{body.name}:buffer{index}"))
+        set_type(port, buffer.type)
+        rows = assume(builder.lookup(port), Range.hull([range_of(results[index]), 0]))
         row = op.Unsqueeze(results[index], [0])
-        results[index] = op.ScatterND(
-            builder.lookup(body.inputs[-1]), iteration.reshape([1, 1]), row
-        )
+        results[index] = op.ScatterND(rows, iteration.reshape([1, 1]), row)
     body.outputs.clear()
     body.outputs.extend(y.ir for y in (iteration + 1, *results))
     builder.open_graphs.pop()
 
-    bodies = {"cond_graph": condition, "body_graph": body}
-    return _add(node, "WHILE_LOOP", initial, initial, bodies)[2:]
+    return _add(node, "WHILE_LOOP", initial, initial, cond_graph=condition, body_graph=body)[2:]
 
 
 def _taken(node: Node, name: str) -> ir.Graph:
@@ -62,11 +58,7 @@ def _taken(node: Node, name: str) -> ir.Graph:
 
 
 def _add(
-    node: Node,
-    name: str,
-    inputs: Sequence[Value],
-    like: Sequence[Value],
-    bodies: dict[str, ir.Graph],
+    node: Node, name: str, inputs: Sequence[Value], like: Sequence[Value], **bodies: ir.Graph
 ) -> Sequence[Value]:
     used = [node.builder.use(x) for x in inputs]
     instruction = ir.node(name, used, bodies, domain=DOMAIN, num_outputs=len(like))

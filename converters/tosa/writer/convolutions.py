@@ -43,19 +43,17 @@ class Operands(NamedTuple):
 
 
 @ARRANGE.add("Conv")
-def convolution(node: Node) -> Value:
-    x, weights = node.operands[:2]
-    operands = Operands(channels_last(x), channels_last(weights), node.input(2))
-    return channels_first(convolve(operands, node.window_axes(), node.attributes["group"]))
+def convolution(
+    node: Node, x: Value, weights: Value, bias: Value | None = None, *, group: int
+) -> Value:
+    operands = Operands(channels_last(x), channels_last(weights), bias)
+    return channels_first(convolve(operands, node.window_axes(), group))
 
 
 @ARRANGE.add("IntegerConv")
-def integer_convolution(node: Node) -> Value:
+def integer_convolution(node: Node, x: Value, weights: Value, *zeros: Value, groups: int) -> Value:
     require_short_sums(node)
-    x, weights, *zeros = node.operands
-    return convolve(
-        Operands(x, weights, None, zeros), node.window_axes(), node.attributes["groups"]
-    )
+    return convolve(Operands(x, weights, zeros=zeros), node.window_axes(), groups)
 
 
 def require_short_sums(node: Node) -> None:
@@ -92,20 +90,20 @@ def convolve(operands: Operands, axes: Sequence[Axis], groups: int = 1) -> Value
 
 
 @ARRANGE.add("ConvTranspose")
-def transposed_convolution(node: Node) -> Value:
-    (x, weights), groups = node.operands[:2], node.attributes["group"]
+def transposed_convolution(
+    node: Node, x: Value, weights: Value, bias: Value | None = None, *, group: int
+) -> Value:
     inputs, _, *kernel = weights.static_shape
-    grouped = weights.reshape([groups, inputs // groups, -1, math.prod(kernel)])
-    weights = transposed(grouped, [0, 2, 3, 1]).reshape([-1, *kernel, inputs // groups])
-    operands = Operands(channels_last(x), weights, node.input(2))
-    return channels_first(_spread(operands, node.window_axes(), groups))
+    grouped = weights.reshape([group, inputs // group, -1, math.prod(kernel)])
+    weights = transposed(grouped, [0, 2, 3, 1]).reshape([-1, *kernel, inputs // group])
+    operands = Operands(channels_last(x), weights, bias)
+    return channels_first(_spread(operands, node.window_axes(), group))
 
 
 @ARRANGE.add("IntegerConvTranspose")
-def integer_transposed_convolution(node: Node) -> Value:
+def integer_transposed_convolution(node: Node, x: Value, weights: Value, *zeros: Value) -> Value:
     require_short_sums(node)
-    x, weights, *zeros = node.operands
-    return _spread(Operands(x, weights, None, zeros), node.window_axes(), 1)
+    return _spread(Operands(x, weights, zeros=zeros), node.window_axes(), 1)
 
 
 def _spread(operands: Operands, axes: Sequence[Axis], groups: int) -> Value:

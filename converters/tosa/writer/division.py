@@ -27,8 +27,8 @@ _QUOTIENT_BITS: Final = 20
 
 
 @SELECT.add("Div")
-def divide(node: Node) -> Value:
-    op, (a, b) = node.op, node.operands
+def divide(node: Node, a: Value, b: Value) -> Value:
+    op = node.op
     if node.number(a) == 1:
         return op.Reciprocal(b)
     is_exact = b.constant is not None and bool((np.abs(np.frexp(b.constant)[0]) == 0.5).all())
@@ -77,9 +77,9 @@ def _is_rounded(node: Node, steps: int) -> bool:
 
 
 @SELECT.add("Mod")
-def modulo(node: Node) -> Value:
+def modulo(node: Node, a: Value, b: Value, *, fmod: int) -> Value:
     """By long division, in as many rounds as the ranges of the operands need."""
-    op, (a, b), limits = node.op, node.operands, np.finfo(np.float32)
+    op, limits = node.op, np.finfo(np.float32)
     largest = min(max(_sizes(a).high, 1), float(limits.max))
     least = min(max(_sizes(b).low, float(limits.smallest_subnormal)), largest)
     rest, divisors = op.Abs(a), [op.Abs(b)]
@@ -93,28 +93,24 @@ def modulo(node: Node) -> Value:
         left = left if factor is None else left * op.Reciprocal(factor)
         rest = op.Where(rest < divisor, rest, left)
     rest = op.Where(a == 0, a * (rest + 1), op.Where(a < 0, -rest, rest))
-    if node.attributes["fmod"]:
-        return rest
-    return op.Where((rest != 0) & op.Xor(rest < 0, b < 0), rest + b, rest)
+    return rest if fmod else op.Where((rest != 0) & op.Xor(rest < 0, b < 0), rest + b, rest)
 
 
 @SELECT.add("Reciprocal")
-def reciprocal(node: Node) -> Value:
-    (x,) = node.operands
+def reciprocal(node: Node, x: Value) -> Value:
     inverse = made_by(x, "RECIPROCAL")
     return inverse[0] if inverse and made_by(inverse[0], "RSQRT") else tosa("RECIPROCAL", x)
 
 
 @SELECT.add("Sqrt")
-def square_root(node: Node) -> Value:
-    return tosa("RECIPROCAL", tosa("RSQRT", node.operands[0]))
+def square_root(node: Node, x: Value) -> Value:
+    return tosa("RECIPROCAL", tosa("RSQRT", x))
 
 
 @SELECT.add("Pow")
-def power(node: Node) -> Value:
+def power(node: Node, x: Value, y: Value) -> Value:
     """As C's `pow`."""
-    op, (x, y) = node.op, node.operands
-    number, is_positive = node.number(y), range_of(x).low > 0
+    op, number, is_positive = node.op, node.number(y), range_of(x).low > 0
     if number is not None and 1 <= abs(2 * number) <= _MOST_FACTORS and not (2 * number) % 1:
         if number % 1 and not is_positive:  # A root of these would keep their sign.
             x = op.Where((x == 0) | (x == -math.inf), op.Abs(x), x)

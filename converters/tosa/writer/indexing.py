@@ -16,16 +16,14 @@ SELECT = Lowerings()
 
 
 @SELECT.add("Gather")
-def gather(node: Node) -> Value:
-    x, indices = node.operands
-    axis = node.attributes["axis"] % x.ndim
-    y = _take(x, _wrapped(indices, x.static_shape[axis]), axis, 0)
+def gather(node: Node, x: Value, indices: Value, *, axis: int) -> Value:
+    y = _take(x, _wrapped(indices, x.static_shape[axis]), axis % x.ndim, 0)
     return reshaped(y, node.output.static_shape)
 
 
 @SELECT.add("BatchGather")
-def batch_gather(node: Node) -> Value:
-    op, operator, (x, indices) = node.op, node.operator, node.operands
+def batch_gather(node: Node, x: Value, indices: Value) -> Value:
+    op, operator = node.op, node.operator
     assert isinstance(operator, BatchGather)
     axis = operator.axis % x.ndim
     size, batch_dims = x.static_shape[axis], operator.batch_dims
@@ -41,17 +39,15 @@ def batch_gather(node: Node) -> Value:
 
 
 @SELECT.add("GatherND")
-def gather_nd(node: Node) -> Value:
-    (x, indices), batch = node.operands, node.attributes["batch_dims"]
-    sizes = x.static_shape[batch : batch + indices.static_shape[-1]]
-    rows = x.reshape([*x.static_shape[:batch], math.prod(sizes), -1])
-    y = _take(rows, row_numbers(indices, sizes), batch, batch)
+def gather_nd(node: Node, x: Value, indices: Value, *, batch_dims: int) -> Value:
+    sizes = x.static_shape[batch_dims : batch_dims + indices.static_shape[-1]]
+    rows = x.reshape([*x.static_shape[:batch_dims], math.prod(sizes), -1])
+    y = _take(rows, row_numbers(indices, sizes), batch_dims, batch_dims)
     return reshaped(y, node.output.static_shape)
 
 
 @SELECT.add("ScatterND")
-def scatter(node: Node) -> Value:
-    x, indices, updates = node.operands
+def scatter(node: Node, x: Value, indices: Value, updates: Value) -> Value:
     sizes = x.static_shape[: indices.static_shape[-1]]
     rows = _stored(x).reshape([1, math.prod(sizes), -1])
     places = row_numbers(indices, sizes).reshape([1, -1])

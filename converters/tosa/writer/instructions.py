@@ -1,6 +1,7 @@
 """TOSA's operators as nodes of the middle graph, and the tables of rewrites that make them."""
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Final, TypeVar
 
@@ -10,6 +11,7 @@ import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.decompositions import attributes_for
 from onnx_ferry.graphs.decompositions.steps import reshaped
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
@@ -42,6 +44,7 @@ def require_int32(numbers: Range) -> None:
 class Lowerings(Rewrites):
     """Rewrites whose refusals stay on their nodes, so that one message can list them all.
 
+    A rule for whole operators may be `(node, *inputs, **attributes)`, like a decomposition.
     The range analysis knows no instruction, so each result takes over the range of the old one.
     """
 
@@ -49,12 +52,17 @@ class Lowerings(Rewrites):
         register = super().add(*patterns, shared=shared)
 
         def decorate(rule: _RuleT) -> _RuleT:
+            parameters = inspect.signature(rule).parameters.values()
+            takes_inputs = sum(item.kind is not item.KEYWORD_ONLY for item in parameters) > 1
+
             @functools.wraps(rule)
             def attempt(node: Node, **captured: Any) -> Replacement:
                 if OBSTACLE_KEY in node.ir.meta:
                     return None
+                inputs = node.inputs if takes_inputs and not captured else ()
+                attributes = attributes_for(rule, node.attributes)
                 try:
-                    results = rule(node, **captured)
+                    results = rule(node, *inputs, **captured, **attributes)
                 except FerryError as error:
                     node.ir.meta[OBSTACLE_KEY] = type(error)(f"{node.op_type}: {error}")
                     return None

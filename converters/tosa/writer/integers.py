@@ -65,8 +65,8 @@ def _saturated(reader: Node, x: Value, steps: int) -> Value | None:
     return _on_saturated(node, steps - 1) if node.op_type in (*_CHOOSING, *_MOVING) else None
 
 
-@CHECK.add(*{*_CHOOSING} - {"Clip", "Relu"}, "Abs", "ArgMax", "ArgMin", "Cast", "Div", "Mod")
-@CHECK.add("Equal", "Greater", "GreaterOrEqual")
+@CHECK.add("Abs", "ArgMax", "ArgMin", "Cast", "Div", "Equal", "Greater", "GreaterOrEqual")
+@CHECK.add("Max", "Min", "Mod", "ReduceMax", "ReduceMin")
 def needs_every_bit(node: Node) -> None:
     if node.op_type != "Cast" or node.output.dtype.kind not in "iu":
         for x in node.operands:
@@ -87,22 +87,21 @@ def wrapping_sum(node: Node) -> Value | None:
 
 
 @SELECT.add("Abs", "Neg")
-def wrapping_negation(node: Node) -> Value | None:
+def wrapping_negation(node: Node, x: Value) -> Value | None:
     """TOSA's product does wrap."""
     if _is_safe(node):
         return None
-    x = node.operands[0].astype(np.int32)
+    x = x.astype(np.int32)
     y = x * -1 if node.op_type == "Neg" else node.op.Max(x, x * -1)
     return low_bits(y, node.output.dtype)
 
 
 @SELECT.add("ReduceSum")
-def sum_by_digits(node: Node) -> Value | None:
+def sum_by_digits(node: Node, x: Value, *axes: Value, overflow: str = "") -> Value | None:
     """They are so short that their sums fit. onnxruntime's int32 saturates, by default."""
     if _is_safe(node):
         return None
-    op, (x, *axes) = node.op, node.operands
-    width, word = max(31 - term_count(node).bit_length(), 1), x.astype(np.int32)
+    op, width, word = node.op, max(31 - term_count(node).bit_length(), 1), x.astype(np.int32)
     total = carry = high = node.builder.constant(np.int32(0))
     for place in range(0, 32, width):
         digits = elementwise("ARITHMETIC_RIGHT_SHIFT", word, node.builder.value(np.int32(place)))
@@ -112,30 +111,29 @@ def sum_by_digits(node: Node) -> Value | None:
         total = total + part * np.uint32(2**place).astype(np.int32) if place else part
         high, limit = part + carry, 2 ** (31 - place)
         carry = high / 2**width
-    if x.dtype == np.int32 and node.attributes.get("overflow") != "wrap":
+    if x.dtype == np.int32 and overflow != "wrap":
         total = op.Where(high >= limit, INT32.high, op.Where(high < -limit, INT32.low, total))
     return low_bits(total, x.dtype)
 
 
 @SELECT.add("Div")
-def quotient(node: Node) -> Value | None:
-    op, (a, b) = node.op, node.operands
+def quotient(node: Node, a: Value, b: Value) -> Value | None:
     if a.dtype in FLOATS:
         return None
     if INT32.low not in range_of(a) or -1 not in range_of(b):
         return elementwise("INTDIV", a, b)
-    return op.Where(b == -1, a * -1, elementwise("INTDIV", a, op.Where(b == -1, 1, b)))
+    return node.op.Where(b == -1, a * -1, elementwise("INTDIV", a, node.op.Where(b == -1, 1, b)))
 
 
 @SELECT.add("Mod")
-def remainder(node: Node) -> Value | None:
-    op, (a, b) = node.op, node.operands
+def remainder(node: Node, a: Value, b: Value, *, fmod: int) -> Value | None:
+    op = node.op
     if a.dtype in FLOATS:
         return None
     divisor = op.Where(b == -1, 1, b) if -1 in range_of(b) else b
     rest = elementwise("SUB", a, elementwise("INTDIV", a, divisor) * divisor)
     assume(rest, range_of(a).remainder(range_of(b)))
-    if node.attributes["fmod"] or min(range_of(a).low, range_of(b).low) >= 0:
+    if fmod or min(range_of(a).low, range_of(b).low) >= 0:
         return rest
     return elementwise("ADD", rest, op.Where((rest != 0) & op.Xor(rest < 0, b < 0), b, 0))
 

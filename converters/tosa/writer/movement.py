@@ -25,22 +25,21 @@ SELECT = Lowerings()
 
 
 @SELECT.add("Identity")
-def identity(node: Node) -> Value | None:
-    return None if node.output.ir.is_graph_output() else node.operands[0]
+def identity(node: Node, x: Value) -> Value | None:
+    return None if node.output.ir.is_graph_output() else x
 
 
 @SELECT.add(*RESHAPES - {"Identity"})
-def reshape(node: Node) -> Value:
-    x, shape = node.operands[0], node.output.static_shape
-    x = [*made_by(x, "RESHAPE"), x][0]
+def reshape(node: Node, x: Value, *_: Value) -> Value:
+    x, shape = [*made_by(x, "RESHAPE"), x][0], node.output.static_shape
     if x.shape == shape:
         return x
     return tosa("RESHAPE", x, shape_operand(node.builder, shape), shape=shape)
 
 
 @SELECT.add("Transpose")
-def transpose(node: Node) -> Value:
-    (x,), perm, shape = node.operands, permutation_of(node.ir) or (), node.output.static_shape
+def transpose(node: Node, x: Value) -> Value:
+    perm, shape = permutation_of(node.ir) or (), node.output.static_shape
     if not moves_data(x.shape, perm):
         return reshaped(x, shape)
     runs = _runs(perm)
@@ -58,8 +57,8 @@ def _runs(perm: Sequence[int]) -> list[list[int]]:
 
 
 @SELECT.add("Concat")
-def concat(node: Node) -> Value:
-    axis = node.attributes["axis"] % node.output.ndim
+def concat(node: Node, *, axis: int) -> Value:
+    axis %= node.output.ndim
     parts = [x for x in node.operands if x.shape[axis]] or node.operands[:1]
     if len(parts) > MAX_TENSOR_LIST:
         runs = range(0, len(parts), MAX_TENSOR_LIST)
@@ -71,14 +70,11 @@ def concat(node: Node) -> Value:
 
 
 @SELECT.add("Slice")
-def slice_(node: Node) -> Value:
-    x = node.operands[0]
+def slice_(node: Node, x: Value, *_: Value | None) -> Value:
     starts, ends, axes, steps = (
-        None if item is None else known(item, "the bounds").tolist()
+        known(item, "the bounds").tolist() if item is not None else range(0)
         for item in map(node.input, range(1, 5))
     )
-    assert starts is not None
-    assert ends is not None
     picks = [range(size) for size in x.static_shape]
     for index, axis in enumerate(axes or range(len(starts))):
         start = max(starts[index], -len(picks[axis]))
@@ -109,20 +105,19 @@ def _strided(x: Value, axis: int, start: int, count: int, step: int) -> Value:
 
 
 @SELECT.add("Pad")
-def pad(node: Node) -> Value:
-    x, pads, *fill = node.operands
+def pad(node: Node, x: Value, pads: Value, fill: Value | None = None) -> Value:
     amounts = known(pads, "pads").reshape(2, -1).T
     if not amounts.any():
         return x
-    filler = fill[0].reshape([1]) if fill else np.zeros(1, x.dtype)
+    filler = np.zeros(1, x.dtype) if fill is None else fill.reshape([1])
     padding = shape_operand(node.builder, amounts)
     return tosa("PAD", x, padding, filler, shape=node.output.static_shape)
 
 
 @SELECT.add("Expand", "Tile")
-def tile(node: Node) -> Value:
+def tile(node: Node, x: Value, _: Value) -> Value:
     shape = node.output.static_shape
-    x = with_rank(node.operands[0], len(shape))
+    x = with_rank(x, len(shape))
     if x.shape == shape:
         return x
     multiples = [new // max(old, 1) for new, old in zip(shape, x.static_shape, strict=True)]

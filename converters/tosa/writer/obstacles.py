@@ -41,7 +41,7 @@ def has_usable_shapes(graph: ir.Graph) -> bool:
     return all(_is_fixed(x) and _size(x) <= _MAX_BYTES for x in values)
 
 
-def refuse_obstacles(graph: ir.Graph, lowered: Collection[str | None]) -> None:
+def refuse(graph: ir.Graph, lowered: Collection[str | None]) -> None:
     """`lowered` are the operators that have a rule, and so are no obstacle in themselves."""
     nodes: dict[str, list[ir.Node]] = defaultdict(list)
     for node, reason in _faults(graph, lowered, 0):

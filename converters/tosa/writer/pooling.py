@@ -28,23 +28,22 @@ ARRANGE = Lowerings()
 
 
 @ARRANGE.add("MaxPool")
-def max_pool(node: Node) -> Sequence[Value | None]:
+def max_pool(node: Node, x: Value) -> Sequence[Value | None]:
     if any(y.ir.uses() or y.ir.is_graph_output() for y in node.outputs[1:]):
         raise FerryError("TOSA's pool gives no indices")
-    x, axes = channels_last(node.operands[0]), node.window_axes()
-    y = axis_by_axis(functools.partial(_maximum, node), x, axes)
+    y = max_pool_channels_last(node, channels_last(x))
     return [channels_first(y), None][: len(node.outputs)]
 
 
 @ARRANGE.add("IntegerMaxPool")
-def integer_max_pool(node: Node) -> Value:
-    return axis_by_axis(functools.partial(_maximum, node), node.operands[0], node.window_axes())
+def max_pool_channels_last(node: Node, x: Value) -> Value:
+    return axis_by_axis(functools.partial(_maximum, node), x, node.window_axes())
 
 
 @ARRANGE.add("AveragePool")
-def average_pool(node: Node) -> Value:
-    x, axes = channels_last(node.operands[0]), node.window_axes()
-    if node.attributes["count_include_pad"]:
+def average_pool(node: Node, x: Value, *, count_include_pad: int) -> Value:
+    x, axes = channels_last(x), node.window_axes()
+    if count_include_pad:
         x, axes = with_counted_padding(x, axes, node.attributes)
     if any(axis.dilation > 1 for axis in axes):
         return channels_first(average_by_taps(x, axes))
@@ -53,11 +52,10 @@ def average_pool(node: Node) -> Value:
 
 
 @ARRANGE.add("IntegerAveragePool")
-def integer_average_pool(node: Node) -> Value:
+def integer_average_pool(node: Node, x: Value, *zeros: Value) -> Value:
     """TOSA averages two axes at most, adds in 32 bits, and multiplies by a reciprocal."""
-    (x, *zeros), operator = node.operands, node.operator
+    operator, axes = node.operator, node.window_axes()
     assert isinstance(operator, IntegerAveragePool)
-    axes = node.window_axes()
     kernel = [axis.kernel for axis in axes]
     is_short = has_short_sums(kernel, x.dtype)
     fits = operator.reciprocal and math.prod(kernel) << 8 * x.dtype.itemsize <= 2**31

@@ -25,8 +25,8 @@ ARRANGE = Lowerings()
 
 
 @ARRANGE.add("MatMul", "IntegerMatMul")
-def matmul(node: Node) -> Value | None:
-    (a, b, *zeros), shape = node.operands, node.output.static_shape
+def matmul(node: Node, a: Value, b: Value, *zeros: Value) -> Value | None:
+    shape = node.output.static_shape
     if not zeros and a.dtype not in FLOATS:
         return None
     if 0 in b.static_shape:
@@ -43,7 +43,7 @@ def matmul(node: Node) -> Value | None:
     rows = math.prod(a.static_shape) // terms
     if zeros and b.constant is not None and b.dtype == np.int8:  # An NPU packs such weights.
         weights = transposed(b, [1, 0]).reshape([columns, 1, 1, terms])
-        pixels = Operands(a.reshape([1, rows, 1, terms]), weights, None, zeros)
+        pixels = Operands(a.reshape([1, rows, 1, terms]), weights, zeros=zeros)
         return convolve(pixels, [Axis(rows), Axis()]).reshape(shape)
     y = _product(a.reshape([1, rows, terms]), b.reshape([1, terms, columns]), zeros)
     return y.reshape(shape)

@@ -19,9 +19,9 @@ _LOGICAL: Final = {"Max": "ANY", "Min": "ALL"}
 
 
 @SELECT.add(*(f"Reduce{kind}" for kind in _NAMES))
-def reduction(node: Node) -> Value:
-    x, kind = node.operands[0], node.ir.op_type.removeprefix("Reduce")
-    axes = reduced_axes(x, node.input(1), node.attributes["noop_with_empty_axes"])
+def reduction(node: Node, x: Value, *_: Value, noop_with_empty_axes: int) -> Value:
+    kind = node.ir.op_type.removeprefix("Reduce")
+    axes = reduced_axes(x, node.input(1), noop_with_empty_axes)
     name = (_LOGICAL if x.dtype.kind == "b" else _NAMES)[kind]
     settings = {"nan_mode": nan_mode(node)} if name in ("MAX", "MIN") else {}
     for axis in [axis for axis in axes if x.shape[axis] != 1]:
@@ -31,9 +31,8 @@ def reduction(node: Node) -> Value:
 
 
 @SELECT.add("ArgMax", "ArgMin")
-def position_of_extreme(node: Node) -> Value:
-    op, (x,) = node.op, node.operands
-    axis, shape = node.attributes["axis"] % x.ndim, x.static_shape
+def position_of_extreme(node: Node, x: Value, *, axis: int, select_last_index: int) -> Value:
+    op, axis, shape = node.op, axis % x.ndim, x.static_shape
     if node.attributes.get("nan") == "first":  # A NaN in the first place wins.
         is_first = positions(x, axis) == 0
         x = op.Where(op.IsNaN(x) & is_first, np.inf if node.op_type == "ArgMax" else -np.inf, x)
@@ -41,9 +40,9 @@ def position_of_extreme(node: Node) -> Value:
         x = (x == op[node.ir.op_type.replace("Arg", "Reduce")](x, [axis])).astype(np.int8)
     elif node.op_type == "ArgMin":
         x = -x
-    if from_the_end := node.attributes["select_last_index"]:
+    if select_last_index:
         x = tosa("REVERSE", x, axis=axis)
     rest = shape[:axis] + shape[axis + 1 :]
     y = tosa("ARGMAX", x, shape=rest, dtype=np.int64, axis=axis, nan_mode=nan_mode(node))
     assume(y, Range(0, shape[axis] - 1))
-    return reshaped(shape[axis] - 1 - y if from_the_end else y, node.output.static_shape)
+    return reshaped(shape[axis] - 1 - y if select_last_index else y, node.output.static_shape)

@@ -85,8 +85,8 @@ def shifted_product(node: Node, a: Value, b: Value, shift: Value) -> Value | Non
 
 
 @SELECT.add("Rescale")
-def rescale(node: Node) -> Value:
-    operator, (x, multiplier, shift, bias) = node.operator, node.operands
+def rescale(node: Node, x: Value, multiplier: Value, shift: Value, bias: Value) -> Value:
+    operator = node.operator
     assert isinstance(operator, Rescale)
     axis = operator.axis % max(x.ndim, 1)
     if axis < x.ndim - 1 and any(v.type.size != 1 for v in (multiplier, shift, bias)):
@@ -226,8 +226,7 @@ def _spread(vector: Value) -> Value:
 
 
 @SELECT.add("TableLookup")
-def table(node: Node) -> Value:
-    entries, x = node.operands
+def table(node: Node, entries: Value, x: Value) -> Value:
     if x.dtype == entries.dtype == np.int8:
         return tosa("TABLE", x, halves_swapped(entries))
     places = x.astype(np.int32) + 2 ** (8 * x.dtype.itemsize - 1)
@@ -236,9 +235,8 @@ def table(node: Node) -> Value:
 
 
 @SELECT.add("InterpolatedLookup")
-def interpolated_table(node: Node) -> Value:
+def interpolated_table(node: Node, entries: Value, x: Value) -> Value:
     """TOSA's TABLE takes only neighbours whose difference fits int16."""
-    entries, x = node.operands
     slopes = range_of(entries) - range_of(entries)
     if entries.constant is not None:
         slopes = Range.of_array(np.diff(entries.constant.astype(np.int32)))

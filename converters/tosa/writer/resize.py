@@ -47,9 +47,9 @@ class _Grid(NamedTuple):
 
 
 @ARRANGE.add("IntegerResize")
-def integer_resize(node: Node) -> Sequence[Value]:
+def integer_resize(node: Node, x: Value, *tables: Value) -> Sequence[Value]:
     """RESIZE widens int8, and samples at even steps."""
-    (x, *tables), cast = node.operands, node.producer(node.operands[0])
+    cast = node.producer(x)
     source = cast.operands[0] if cast and cast.op_type == "Cast" else x
     arrays = [table.constant for table in tables if table.constant is not None]
     if source.dtype == np.int8 and x.dtype == np.int32 and len(arrays) == len(tables):
@@ -60,8 +60,8 @@ def integer_resize(node: Node) -> Sequence[Value]:
 
 
 @ARRANGE.add("Resize")
-def resize(node: Node) -> Value:
-    x, axes, settings = node.operands[0], listed_samplings(node), node.attributes
+def resize(node: Node, x: Value, *_: Value | None) -> Value:
+    axes, settings = listed_samplings(node), node.attributes
     if settings["mode"] == "nearest":
         picks = {axis: item.nearest(settings["nearest_mode"]) for axis, item in axes.items()}
         grids = {axis: next(_picking(axes[axis], picks[axis]), None) for axis in axes}

@@ -90,8 +90,8 @@ def with_the_top_bit_flipped(node: Node) -> Sequence[Value] | None:
 
 
 @ARRANGE.add("Rescale")
-def rescale(node: Node) -> Value | None:
-    (x, *vectors), operator, dtype = node.operands, node.operator, node.output.dtype
+def rescale(node: Node, x: Value, *vectors: Value) -> Value | None:
+    operator, dtype = node.operator, node.output.dtype
     assert isinstance(operator, Rescale)
     before, after = OFFSETS.get(x.dtype, 0), OFFSETS.get(dtype, 0)
     if not before and not after:
@@ -109,8 +109,7 @@ def rescale(node: Node) -> Value | None:
 
 
 @ARRANGE.add("TableLookup")
-def table(node: Node) -> Value | None:
-    entries, x = node.operands
+def table(node: Node, entries: Value, x: Value) -> Value | None:
     if x.dtype not in OFFSETS and entries.dtype not in OFFSETS:
         return None
     if x.dtype in OFFSETS:
