@@ -44,8 +44,9 @@ DECOMPOSITIONS: Final[Entries] = {
 
 
 def attributes_for(function: Callable[..., Any], available: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that it has a keyword-only parameter for."""
-    return {name: available[name] for name in _keywords(function) if name in available}
+    """Those that it has a keyword-only parameter for. One called `attributes` gets them all."""
+    found = {**available, "attributes": available}
+    return {name: found[name] for name in _keywords(function) if name in found}
 
 
 @functools.cache

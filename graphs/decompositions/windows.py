@@ -13,63 +13,63 @@ from onnx_ferry.graphs.decompositions.steps import Entries, padded, sizes_of, sl
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Value
 
+_Attributes = Mapping[str, Any]
+_Sizes = Sequence[int]
+
 
 @dataclass(frozen=True)
 class Axis:
-    """`count` windows along one axis of an image. The first starts `before` pixels outside it."""
+    """`count` windows along `size` pixels of an image. The first starts `before` outside it."""
 
+    size: int = 1
     count: int = 1
     kernel: int = 1
     stride: int = 1
     dilation: int = 1
     before: int = 0
 
-    def after(self, size: int) -> int:
+    @property
+    def after(self) -> int:
         """How far the last window reaches beyond the image; negative if it stops short."""
         reach = (self.count - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
-        return reach - self.before - size
+        return reach - self.before - self.size
+
+    @property
+    def pads(self) -> tuple[int, int]:
+        return self.before, max(self.after, 0)
+
+    @property
+    def cuts(self) -> tuple[int, int]:
+        """What a transposed convolution cuts off either end, to keep `count` pixels."""
+        return self.before, replace(self, size=self.count, count=self.size).after
 
     @classmethod
     def all_of(
-        cls,
-        attributes: Mapping[str, Any],
-        image: Sequence[int],
-        kernel: Sequence[int],
-        counts: Sequence[int],
+        cls, attributes: _Attributes, image: _Sizes, kernel: _Sizes, counts: _Sizes
     ) -> list[Self]:
         """From the attributes of a standard layer or of one of ours."""
-        strides, dilations = (
-            attributes.get(x) or [1] * len(image) for x in ("strides", "dilations")
-        )
+        ones = [1] * len(image)
+        strides, dilations = (attributes.get(name) or ones for name in ("strides", "dilations"))
         pads = attributes.get("pads") or [0] * len(image)
-        same = "SAME_UPPER" if attributes.get("same_padding") else attributes.get("auto_pad", "")
-        axes = []
-        for size, before, *numbers in zip(
-            image, pads, counts, kernel, strides, dilations, strict=False
-        ):
-            if same.startswith("SAME"):
-                before = (max(cls(*numbers).after(size), 0) + (same == "SAME_LOWER")) // 2
-            axes.append(cls(*numbers, before))  # type: ignore[call-arg]
-        return axes
+        axes = [*map(cls, image, counts, kernel, strides, dilations, pads)]
+        mode = "SAME_UPPER" if attributes.get("same_padding") else attributes.get("auto_pad", "")
+        if not mode.startswith("SAME"):
+            return axes
+        return [replace(x, before=_share(x.before + x.after, mode)) for x in axes]
 
     @classmethod
-    def of_transposed(
-        cls,
-        attributes: Mapping[str, Any],
-        image: Sequence[int],
-        kernel: Sequence[int],
-        counts: Sequence[int],
-    ) -> list[Self]:
+    def of_transposed(cls, attributes: _Attributes, *sizes: _Sizes) -> list[Self]:
         """Of a ConvTranspose, of whose result `before` pixels are cut off and `count` kept."""
-        axes = cls.all_of({**attributes, "auto_pad": ""}, image, kernel, counts)
-        if "output_shape" not in attributes and not attributes["auto_pad"].startswith("SAME"):
+        axes, mode = cls.all_of({**attributes, "auto_pad": ""}, *sizes), attributes["auto_pad"]
+        if "output_shape" not in attributes and not mode.startswith("SAME"):
             return axes
-        added = attributes.get("output_padding") or [0] * len(axes)
-        for index, axis in enumerate(axes):
-            excess = replace(axis, count=image[index], before=0).after(axis.count) + added[index]
-            before = (max(excess, 0) + (attributes["auto_pad"] != "SAME_UPPER")) // 2
-            axes[index] = replace(axis, before=before)
-        return axes
+        added = zip(axes, attributes.get("output_padding") or [0] * len(axes), strict=True)
+        return [replace(x, before=_share(sum(x.cuts) + extra, mode)) for x, extra in added]
+
+
+def _share(total: int, auto_pad: str) -> int:
+    """How much of an automatic padding goes before the image."""
+    return (max(total, 0) + (auto_pad != "SAME_UPPER")) // 2
 
 
 def untransposed(
@@ -83,32 +83,33 @@ def untransposed(
         before = (axis.kernel - 1) * axis.dilation - axis.before
         x = sliced(x, index, max(-before, 0), x.static_shape[index])
         weights = sliced(weights, index, -1, -axis.kernel - 1, -1)
-        plain.append(Axis(axis.count, axis.kernel, 1, axis.dilation, max(before, 0)))
+        plain.append(replace(axis, size=x.static_shape[index], stride=1, before=max(before, 0)))
     return x, weights, plain
 
 
 def with_counted_padding(
-    x: Value, axes: Sequence[Axis], attributes: Mapping[str, Any]
+    x: Value, axes: Sequence[Axis], attributes: _Attributes, zero: Value | None = None
 ) -> tuple[Value, list[Axis]]:
-    """A channels-last image with the zeros that an average counts: not those of ceil_mode."""
-    stated, is_same = attributes.get("pads"), attributes["auto_pad"].startswith("SAME")
-    for index, axis in enumerate(axes):
-        after = max(axis.after(x.static_shape[index + 1]), 0)
-        after = min(after, stated[len(axes) + index]) if stated else after * is_same
-        x = padded(x, index + 1, axis.before, after)
-    return x, [replace(axis, before=0) for axis in axes]
+    """A channels-last image with the zeros that an AveragePool counts: not those of ceil_mode."""
+    pads = np.transpose([axis.pads for axis in axes])
+    if not attributes["auto_pad"].startswith("SAME"):
+        pads = np.minimum(pads.ravel(), attributes.get("pads", 0)).reshape(2, -1)
+    if not attributes["count_include_pad"] or not pads.any():
+        return x, list(axes)
+    x = x.builder.op.Pad(x, np.pad(pads, [(0, 0), (1, 1)]).ravel(), zero)
+    return x, [replace(axis, size=x.static_shape[i], before=0) for i, axis in enumerate(axes, 1)]
 
 
 def axis_by_axis(
     pool: Callable[[Value, Sequence[Axis]], Value], x: Value, axes: Sequence[Axis]
 ) -> Value:
-    """For a `pool` that takes channels-last images of at most two axes."""
-    if len(axes) <= 2:
+    """For a `pool` that takes channels-last images of two axes."""
+    if len(axes) == 2:
         return pool(x, axes)
     for index, axis in enumerate(axes, 1):
-        before, (size, *after) = x.static_shape[:index], x.static_shape[index:]
-        pooled = pool(x.reshape([math.prod(before), size, math.prod(after)]), [axis])
-        x = pooled.reshape([*before, axis.count, *after])
+        before, after = x.static_shape[:index], x.static_shape[index + 1 :]
+        row = x.reshape([math.prod(before), 1, axis.size, math.prod(after)])
+        x = pool(row, [Axis(), axis]).reshape([*before, axis.count, *after])
     return x
 
 
@@ -124,7 +125,7 @@ def by_taps(
 ) -> Value:
     """A pool from one slice for each place in its window. The image starts at axis `first`."""
     for index, axis in enumerate(axes, first):
-        x = padded(x, index, axis.before, max(axis.after(x.static_shape[index]), 0), fill)
+        x = padded(x, index, *axis.pads, fill)
         starts = (tap * axis.dilation for tap in unrolled(x, axis.kernel, "taps", nodes=4))
         length = (axis.count - 1) * axis.stride + 1
         x = combine(*(sliced(x, index, start, start + length, axis.stride) for start in starts))
@@ -132,22 +133,12 @@ def by_taps(
 
 
 def _norm_pool(
-    op: StandardOps,
-    x: Value,
-    *,
-    p: int,
-    kernel_shape: Sequence[int] = (),
-    auto_pad: str = "",
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
-    results: Sequence[TensorType],
+    op: StandardOps, x: Value, *, p: int, attributes: _Attributes, results: Sequence[TensorType]
 ) -> Value:
-    powers = op.Pow(op.Abs(x), float(p))
-    if not kernel_shape:
+    powers, kernel = op.Pow(op.Abs(x), float(p)), attributes.get("kernel_shape")
+    if not kernel:
         return op.Pow(op.ReduceSum(powers, range(2, x.ndim)), 1 / p)
-    window = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
-    axes = Axis.all_of(window, x.static_shape[2:], kernel_shape, sizes_of(results[0])[2:])
+    axes = Axis.all_of(attributes, x.static_shape[2:], kernel, sizes_of(results[0])[2:])
     return op.Pow(by_taps(op.Sum, powers, axes, 0, first=2), 1 / p)
 
 

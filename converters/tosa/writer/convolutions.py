@@ -1,7 +1,7 @@
 """Convolutions, of floats and of integers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from onnx_ferry.converters.tosa.writer.instructions import (
 )
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.decompositions.allowance import spend, unrolled
-from onnx_ferry.graphs.decompositions.steps import reshaped, sliced, transposed
+from onnx_ferry.graphs.decompositions.steps import sliced, transposed
 from onnx_ferry.graphs.decompositions.windows import Axis, untransposed
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import like
@@ -63,19 +63,19 @@ def require_short_sums(node: Node) -> None:
 
 
 def convolve(operands: Operands, axes: Sequence[Axis], groups: int = 1) -> Value:
-    x, weights, bias, zeros = operands
     if len(axes) > 3:
         raise FerryError(f"TOSA convolves images of up to 3 axes, got {len(axes)}")
-    batch, (outputs, *_, inputs) = x.static_shape[0], weights.static_shape
-    result = [batch, *(axis.count for axis in axes), outputs]
-    x, axes, window = covered(x, axes)
+    if len(axes) == 1:
+        return _in_one_row(convolve, operands, axes[0], groups)
+    x, weights, bias, zeros = operands
+    x, window = covered(x, axes)
     window["dilation"] = [axis.dilation for axis in axes]
-    kernel, image = [axis.kernel for axis in axes], [batch, *(axis.count for axis in axes)]
-    weights = reshaped(weights, [outputs, *kernel, inputs])
+    outputs, *kernel, inputs = weights.static_shape
+    image = [x.static_shape[0], *(axis.count for axis in axes)]
     if groups > 1 and inputs == 1 and len(axes) == 2:
         weights = transposed(weights, [1, 2, 0, 3]).reshape([*kernel, groups, -1])
         depthwise = Operands(x, weights, bias, zeros)
-        return reshaped(_layer("DEPTHWISE_CONV2D", depthwise, [*image, outputs], window), result)
+        return _layer("DEPTHWISE_CONV2D", depthwise, [*image, outputs], window)
     parts, width = [], outputs // groups
     for group in unrolled(x, groups, "groups", nodes=3):
         span = group * width, (group + 1) * width
@@ -86,7 +86,7 @@ def convolve(operands: Operands, axes: Sequence[Axis], groups: int = 1) -> Value
             zeros,
         )
         parts.append(_layer(f"CONV{len(axes)}D", part, [*image, width], window))
-    return reshaped(x.builder.op.Concat(*parts, axis=-1) if groups > 1 else parts[0], result)
+    return x.builder.op.Concat(*parts, axis=-1) if groups > 1 else parts[0]
 
 
 @ARRANGE.add("ConvTranspose")
@@ -108,40 +108,34 @@ def integer_transposed_convolution(node: Node, x: Value, weights: Value, *zeros:
 
 def _spread(operands: Operands, axes: Sequence[Axis], groups: int) -> Value:
     """A transposed convolution, of whose result `before` pixels are cut off and `count` kept."""
+    if len(axes) == 1:
+        return _in_one_row(_spread, operands, axes[0], groups)
     x, weights, bias, zeros = operands
-    (batch, *image, channels), outputs = x.static_shape, weights.static_shape[0]
-    result = [batch, *(axis.count for axis in axes), outputs]
-    if len(axes) == 1:
-        image, axes = [1, *image], [Axis(), *axes]
-    x = reshaped(x, [batch, *image, channels])
-    weights = reshaped(weights, [outputs, *(axis.kernel for axis in axes), channels // groups])
-    shape, added = [batch, *(axis.count for axis in axes), outputs], []
-    for size, axis in zip(image, axes, strict=True):
-        added += [-axis.before, axis.count + axis.before - (size - 1) * axis.stride - axis.kernel]
     is_plain = groups == 1 and len(axes) == 2 and {axis.dilation for axis in axes} == {1}
-    if is_plain and all(amount > -axes[i // 2].kernel for i, amount in enumerate(added)):
-        window = {"out_pad": added, "stride": [axis.stride for axis in axes]}
-        layer = _layer("TRANSPOSE_CONV2D", Operands(x, weights, bias, zeros), shape, window)
-        return reshaped(layer, result)
+    if is_plain and all(max(axis.cuts) < axis.kernel for axis in axes):
+        added, stride = [-cut for axis in axes for cut in axis.cuts], [axis.stride for axis in axes]
+        shape = [x.static_shape[0], *(axis.count for axis in axes), weights.static_shape[0]]
+        return _layer("TRANSPOSE_CONV2D", operands, shape, {"out_pad": added, "stride": stride})
     x, weights, plain = untransposed(x, weights, axes, *zeros[:1])
-    return reshaped(convolve(Operands(x, weights, bias, zeros), plain, groups), result)
+    return convolve(Operands(x, weights, bias, zeros), plain, groups)
 
 
-def covered(x: Value, axes: Sequence[Axis]) -> tuple[Value, list[Axis], dict[str, list[int]]]:
-    """TOSA's windows must end where the padded image does, and it has no images of one axis.
+def _in_one_row(layer: Callable[..., Value], operands: Operands, axis: Axis, groups: int) -> Value:
+    """TOSA has no images of one axis."""
+    op = operands.x.builder.op
+    x, weights = op.Unsqueeze(operands.x, [1]), op.Unsqueeze(operands.weights, [1])
+    return op.Squeeze(layer(operands._replace(x=x, weights=weights), [Axis(), axis], groups), [1])
 
-    Gives the image without what no window reaches, its axes, and the attributes pad and stride.
+
+def covered(x: Value, axes: Sequence[Axis]) -> tuple[Value, dict[str, list[int]]]:
+    """TOSA's windows must end where the padded image does.
+
+    Gives the image without what no window reaches, and the attributes pad and stride.
     """
-    if len(axes) == 1:
-        batch, width, channels = x.static_shape
-        x, axes = reshaped(x, [batch, 1, width, channels]), [Axis(), *axes]
-    pad = []
     for index, axis in enumerate(axes, 1):
-        size = x.static_shape[index]
-        x = sliced(x, index, 0, size + min(axis.after(size), 0))
-        pad += [axis.before, max(axis.after(size), 0)]
-    stride = np.where([axis.count > 1 for axis in axes], [axis.stride for axis in axes], 1).tolist()
-    return x, list(axes), {"pad": pad, "stride": stride}
+        x = sliced(x, index, 0, axis.size + min(axis.after, 0))
+    stride = [axis.stride if axis.count > 1 else 1 for axis in axes]
+    return x, {"pad": [pad for axis in axes for pad in axis.pads], "stride": stride}
 
 
 def _layer(name: str, operands: Operands, shape: Sequence[int], window: dict[str, Any]) -> Value:

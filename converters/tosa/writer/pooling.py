@@ -10,7 +10,6 @@ import numpy as np
 from onnx_ferry.converters.tosa.writer.convolutions import covered, zero_points
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings, nan_mode, tosa
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.decompositions.steps import reshaped
 from onnx_ferry.graphs.decompositions.windows import (
     Axis,
     average_by_taps,
@@ -41,10 +40,8 @@ def max_pool_channels_last(node: Node, x: Value) -> Value:
 
 
 @ARRANGE.add("AveragePool")
-def average_pool(node: Node, x: Value, *, count_include_pad: int) -> Value:
-    x, axes = channels_last(x), node.window_axes()
-    if count_include_pad:
-        x, axes = with_counted_padding(x, axes, node.attributes)
+def average_pool(node: Node, x: Value) -> Value:
+    x, axes = with_counted_padding(channels_last(x), node.window_axes(), node.attributes)
     if any(axis.dilation > 1 for axis in axes):
         return channels_first(average_by_taps(x, axes))
     zeros = [np.zeros(1, x.dtype)] * 2
@@ -66,7 +63,7 @@ def integer_average_pool(node: Node, x: Value, *zeros: Value) -> Value:
 
 
 def _maximum(node: Node, x: Value, axes: Sequence[Axis]) -> Value:
-    if all(a.dilation == 1 and max(a.before, a.after(n)) < a.kernel for a, n in _sized(x, axes)):
+    if all(axis.dilation == 1 and max(axis.pads) < axis.kernel for axis in axes):
         return _pool("MAX_POOL2D", x, axes, nan_mode=nan_mode(node))
     least = -np.inf if x.dtype in FLOATS else np.iinfo(x.dtype).min
     nan = node.attributes.get("nan")
@@ -74,18 +71,13 @@ def _maximum(node: Node, x: Value, axes: Sequence[Axis]) -> Value:
 
 
 def _average(zeros: Sequence[Operand], x: Value, axes: Sequence[Axis]) -> Value:
-    if any(max(axis.before, axis.after(size)) >= axis.kernel for axis, size in _sized(x, axes)):
+    if any(max(axis.pads) >= axis.kernel for axis in axes):
         raise FerryError("a window lies wholly in the padding")
     return _pool("AVG_POOL2D", x, axes, *zeros, acc_type="FP32" if x.dtype in FLOATS else "INT32")
 
 
-def _sized(x: Value, axes: Sequence[Axis]) -> list[tuple[Axis, int]]:
-    return list(zip(axes, x.static_shape[1:-1], strict=True))
-
-
 def _pool(name: str, x: Value, axes: Sequence[Axis], *zeros: Operand, **settings: str) -> Value:
     batch, *_, channels = x.static_shape
-    x, both, window = covered(x, axes)
-    shape, kernel = [batch, *(axis.count for axis in both), channels], [a.kernel for a in both]
-    y = tosa(name, x, *zeros, shape=shape, dtype=x.dtype, kernel=kernel, **window, **settings)
-    return reshaped(y, [batch, *(axis.count for axis in axes), channels])
+    x, window = covered(x, axes)
+    shape, kernel = [batch, *(axis.count for axis in axes), channels], [a.kernel for a in axes]
+    return tosa(name, x, *zeros, shape=shape, kernel=kernel, **window, **settings)

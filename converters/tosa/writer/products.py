@@ -44,7 +44,7 @@ def matmul(node: Node, a: Value, b: Value, *zeros: Value) -> Value | None:
     if zeros and b.constant is not None and b.dtype == np.int8:  # An NPU packs such weights.
         weights = transposed(b, [1, 0]).reshape([columns, 1, 1, terms])
         pixels = Operands(a.reshape([1, rows, 1, terms]), weights, zeros=zeros)
-        return convolve(pixels, [Axis(rows), Axis()]).reshape(shape)
+        return convolve(pixels, [Axis(rows, rows), Axis()]).reshape(shape)
     y = _product(a.reshape([1, rows, terms]), b.reshape([1, terms, columns]), zeros)
     return y.reshape(shape)
 

@@ -9,6 +9,7 @@ import numpy as np
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.decompositions.allowance import spend
 from onnx_ferry.graphs.decompositions.steps import as_image
+from onnx_ferry.graphs.decompositions.windows import Axis, with_counted_padding
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.sampling import Sampling, listed_samplings
 from onnx_ferry.graphs.types.quantization import Quantization
@@ -31,16 +32,12 @@ _INT16: Final = np.dtype(np.int16)
 
 def integer_convolution(node: Node) -> FerryOperator:
     """The layer with the window of a standard convolution, transposed or not."""
-    settings, axes = node.attributes, node.window_axes()
+    axes = node.window_axes()
     strides, dilations = tuple(x.stride for x in axes), tuple(x.dilation for x in axes)
-    if node.op_type != "ConvTranspose":
-        groups = settings["group"]
-        return IntegerConv(strides=strides, dilations=dilations, pads=_pads(node), groups=groups)
-    if "output_shape" in settings or settings["auto_pad"].startswith("SAME"):
-        raise FerryError("only explicit pads have an integer form")
-    cut = np.reshape(settings.get("pads") or [0] * 2 * len(axes), (2, -1))
-    cut[1] -= settings.get("output_padding", 0)
-    return IntegerConvTranspose(strides=strides, pads=tuple(cut.ravel().tolist()))
+    if node.op_type == "ConvTranspose":
+        return IntegerConvTranspose(strides=strides, pads=flat_pads([x.cuts for x in axes]))
+    pads, groups = flat_pads([x.pads for x in axes]), node.attributes["group"]
+    return IntegerConv(strides=strides, dilations=dilations, pads=pads, groups=groups)
 
 
 def convolution(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
@@ -135,42 +132,30 @@ def _sums(operator: FerryOperator, x: Fixed, w: Fixed, axis: int) -> Fixed:
     return Fixed.centred(sums, x.grid.step * scales)
 
 
-def _pads(node: Node) -> tuple[int, ...]:
-    """Explicit, with what ceil_mode adds."""
-    sized = zip(node.window_axes(), node.operands[0].static_shape[2:], strict=True)
-    return flat_pads([(axis.before, max(axis.after(size), 0)) for axis, size in sized])
-
-
-def _window(node: Node, y: Value) -> dict[str, Any]:
-    axes = node.window_axes()
-    if any(axis.dilation > 1 for axis in axes) or y is not node.output:
+def _window(axes: Sequence[Axis]) -> dict[str, Any]:
+    """The pads include what ceil_mode adds."""
+    if any(axis.dilation > 1 for axis in axes):
         raise FerryError("a dilated pool has no integer form")
     kernel, strides = tuple(x.kernel for x in axes), tuple(x.stride for x in axes)
-    return {"kernel_shape": kernel, "strides": strides, "pads": _pads(node)}
+    return {"kernel_shape": kernel, "strides": strides, "pads": flat_pads([x.pads for x in axes])}
 
 
 def max_pool(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
     x = movable(tracer, node.operands[0], grid)
     x = x if x.values.dtype in (np.int8, np.uint8, _INT16) else x.within(2**15 - 1, _INT16)
-    (pooled,) = y.builder.apply(IntegerMaxPool(**_window(node, y)), [channels_last(x.values)])
+    (pooled,) = IntegerMaxPool(**_window(node.window_axes()))(channels_last(x.values))
     return x.holding(channels_first(pooled))
 
 
 def average_pool(tracer: Tracer, node: Node, y: Value, grid: Quantization | None) -> Fixed:
-    builder, x, window = y.builder, tracer.fixed(node.operands[0]), _window(node, y)
-    has_ties = math.prod(window["kernel_shape"]) % 2 == 0
+    x, axes = tracer.fixed(node.operands[0]), node.window_axes()
+    has_ties = any(axis.kernel % 2 == 0 for axis in axes)
     if has_ties or not (x.is_uniform and x.grid == grid and x.values.dtype.itemsize == 1):
         x = x.filling(2**15 - 1, _INT16)  # Rounding twice to 8 bits would often be a step off.
-    zero = builder.constant(np.array(x.grid.zero, x.values.dtype))
-    image = channels_last(x.values)
-    if node.attributes["count_include_pad"] and any(window["pads"]):
-        counted = np.array(window["pads"])
-        if not node.attributes["auto_pad"].startswith("SAME"):
-            counted = np.minimum(counted, node.attributes.get("pads", 0))
-        image = node.op.Pad(image, np.pad(counted.reshape(2, -1), [(0, 0), (1, 1)]).ravel(), zero)
-        window["pads"] = tuple((window["pads"] - counted).tolist())
+    zero = y.builder.constant(np.array(x.grid.zero, x.values.dtype))
+    image, axes = with_counted_padding(channels_last(x.values), axes, node.attributes, zero)
     reciprocal = int(tracer.target.averages_by_reciprocal)
-    (pooled,) = IntegerAveragePool(**window, reciprocal=reciprocal)(image, zero, zero)
+    (pooled,) = IntegerAveragePool(**_window(axes), reciprocal=reciprocal)(image, zero, zero)
     return x.holding(channels_first(pooled), error=x.error + x.grid.step / 2)
 
 

@@ -86,6 +86,7 @@ CASES = [
     "r = InstanceNormalization(a, c, c)",
     "r = GroupNormalization<num_groups=2>(a, c, c)",
     "r = BatchNormalization(a, c, c, c, c2)",
+    "r = ConvTranspose<strides=[2,2],output_shape=[16,22]>(a, t, c)",
 ]
 
 
