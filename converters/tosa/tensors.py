@@ -66,8 +66,8 @@ def unpack(packed: Array, element: str, count: int) -> Array:
 
 
 def pack(array: Array, element: str) -> Array:
-    """The bytes that `unpack` takes, for any type but INT4."""
-    rows = np.ascontiguousarray(array).reshape(-1, 1).view(np.uint8)
+    """The bytes that `unpack` takes, for any type but INT4. Integers keep their low bits."""
+    rows = np.ascontiguousarray(array, schema.DTYPES[element]).reshape(-1, 1).view(np.uint8)
     return rows[:, : _PACKED_BITS.get(element, 64) // 8].ravel()
 
 

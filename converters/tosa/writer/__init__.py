@@ -91,13 +91,14 @@ def write(
     run_passes(model, [MULTIPLY_ADD, _DOUBLES, common.RemoveUnusedNodesPass()])
     compute_in_integers(model, _INTEGERS)
     simplify(model)
-    elements.assume_ports(model)
+    elements.assume_ports(model, state)
     arrange = [_BODIES, _until_done(_ARRANGE), SIMPLIFYING, CancelTransposes(), SIMPLIFYING]
     for passes in (arrange, [_FUSE], [_until_done(_SELECT), common.RemoveUnusedNodesPass()]):
         analyse(model, _MOST_TRIPS)
         run_passes(model, passes)
     changed_ports = elements.narrow(model)
     obstacles.refuse(model.graph, obstacles.FINISHED)
+    elements.drop_idle_casts(model)
     warnings = dict.fromkeys([*model.meta.get(WARNINGS_KEY, ()), *changed_ports])
     return emit(model.graph, state), list(warnings)
 

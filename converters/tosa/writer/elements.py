@@ -7,6 +7,7 @@ from typing import Final, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes import common
 
 from onnx_ferry.converters.tosa.schema import DTYPES
 from onnx_ferry.converters.tosa.writer.instructions import (
@@ -23,7 +24,14 @@ from onnx_ferry.graphs.rewriting.inspection import shape_of
 from onnx_ferry.graphs.rewriting.range_analysis import range_of
 from onnx_ferry.graphs.rewriting.targets import RangeError
 from onnx_ferry.graphs.types.ranges import Range, assume
-from onnx_ferry.graphs.types.tensor_type import FLOATS, DType, TensorType, as_dtype, type_name
+from onnx_ferry.graphs.types.tensor_type import (
+    FLOATS,
+    Array,
+    DType,
+    TensorType,
+    as_dtype,
+    type_name,
+)
 
 InputRanges: TypeAlias = Mapping[str, Sequence[float]]
 """By input, the least and the largest number that it will hold."""
@@ -68,13 +76,15 @@ def _checked(ends: Sequence[float], dtype: DType) -> Range:
     return Range(math.ceil(low), math.floor(high)) if dtype.kind in "biu" else Range(low, high)
 
 
-def assume_ports(model: ir.Model) -> None:
+def assume_ports(model: ir.Model, state: Mapping[str | None, Array]) -> None:
     """An int64 input holds what its port can: 48 bits if it is only passed on or rescaled."""
     editor = Editor(model)
     for x in map(editor.lookup, filter(_is_narrowed, model.graph.inputs)):
         held = INT48 if _readers(x.ir) in ([], ["Identity"], ["Rescale"]) else INT32
         if STATED_KEY in x.ir.meta and range_of(x) not in held:
             raise FerryError(f"the range of input {x.ir.name!r} exceeds TOSA's integers")
+        if x.ir.name in state and Range.of_array(state[x.ir.name]) not in held:
+            raise FerryError(f"the default of input {x.ir.name!r} exceeds TOSA's integers")
         assume(x, held)
 
 
@@ -87,7 +97,7 @@ def _readers(x: ir.Value) -> list[str]:
 
 
 def narrow(model: ir.Model) -> list[str]:
-    """Turn int64 into int32, or leave obstacles. Gives a warning for each port that changes."""
+    """Hold int64 in int32, or leave obstacles. Gives a warning for each port that changes."""
     editor, graph = Editor(model), model.graph
     for node in graph:  # An int64 that is only passed on can have more than 32 bits.
         x = node.inputs[0] if node.op_type == "Identity" else None
@@ -104,7 +114,7 @@ def narrow(model: ir.Model) -> list[str]:
             for node in [maker] if (maker := x.producer()) else x.consumers():
                 if node.domain == DOMAIN or node.op_type == "Identity":
                     node.meta[OBSTACLE_KEY] = error
-    warnings = [
+    return [
         f"{side} {x.name!r} is {TensorType(_dtype(x), shape_of(x))}, which TOSA lacks; it is now "
         + element_of(x).lower()
         + ", with the same bits" * (_dtype(x).kind == "u")
@@ -113,26 +123,14 @@ def narrow(model: ir.Model) -> list[str]:
         for x in ports
         if _dtype(x) == np.int64 or _dtype(x).kind == "u"
     ]
-    for x in filter(_is_narrowed, graph.initializers.values()):
-        assert x.const_value is not None
-        x.const_value = ir.Tensor(x.const_value.numpy().astype(np.int32))
-    for node in list(graph.all_nodes()):
-        if node.op_type == "CAST" and (x := node.inputs[0]) is not None:
-            _drop_idle_cast(node, x)
-    return warnings
 
 
-def _drop_idle_cast(node: ir.Node, x: ir.Value) -> None:
-    (y,) = node.outputs
-    if element_of(x) != element_of(y) or OBSTACLE_KEY in node.meta or node.graph is None:
-        return
-    if y.is_graph_output():
-        if x.graph is not y.graph or not x.producer() or x.is_graph_output():
+def drop_idle_casts(model: ir.Model) -> None:
+    """Those between two types that are one element type in TOSA."""
+    for node in (x for x in model.graph.all_nodes() if x.op_type == "CAST"):
+        if len({element_of(x) for x in (*node.inputs, *node.outputs) if x}) == 1:
             node.domain, node.op_type = "", "Identity"
-            return
-        x.name = y.name
-    y.replace_all_uses_with(x, replace_graph_outputs=True)
-    node.graph.remove(node, safe=True)
+    common.IdentityEliminationPass()(model)
 
 
 def _dtype(value: ir.Value) -> DType:

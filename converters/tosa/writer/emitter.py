@@ -90,21 +90,14 @@ class _Block:
 
     def variable(self, value: ir.Value, initial: Array) -> str:
         """The variable's name. `value` is what it holds as a run begins."""
-        data = pack(initial.astype(value.dtype.numpy()), element_of(value))  # type: ignore[union-attr]
+        data = pack(initial, element_of(value))
         store = self._tensor(value, value.name, data=data, variable=True, variable_name=value.name)
         self._names[value] = self._tensor(value)
         self.operator("IDENTITY", [store], [self._names[value]])
         return store
 
     def name_of(self, value: ir.Value) -> str:
-        if value not in self._names:
-            assert value.const_value is not None
-            array, element = value.const_value.numpy(), element_of(value)
-            key = (element, array.shape, array.tobytes()) if array.nbytes < _SHARED_BYTES else value
-            self._names[value] = self._names[key] = self._names.get(key) or self._constant(
-                value, array, element
-            )
-        return self._names[value]
+        return self._names[value] if value in self._names else self._constant(value)
 
     def close(self, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         fields = {"name": self._name, **self._tables, "inputs": inputs, "outputs": outputs}
@@ -123,15 +116,21 @@ class _Block:
         block.close(inputs, outputs)
         return name
 
-    def _constant(self, value: ir.Value, array: Array, element: str) -> str:
-        data = pack(array, element)
-        if element != "SHAPE":
-            name = self._tensor(value, data=data)
-        else:
+    def _constant(self, value: ir.Value) -> str:
+        assert value.const_value is not None
+        element, shape = element_of(value), shape_of(value)
+        data = pack(value.const_value.numpy(), element)
+        key = (element, shape, data.tobytes()) if data.size < _SHARED_BYTES else value
+        if key in self._names:
+            return self._names[key]
+        if element == "SHAPE":
             name = unique_name("shape", self._taken)
-            fields = {"name": name, "rank": array.size, "data": data}
+            fields = {"name": name, "rank": value.const_value.size, "data": data}
             self._tables["shapes"].append(Record(schema.SHAPE, fields))
+        else:
+            name = self._tensor(value, data=data)
         self.operator("CONST_SHAPE" if element == "SHAPE" else "CONST", [], [name])
+        self._names[value] = self._names[key] = name
         return name
 
     def _tensor(self, like: ir.Value, name: str | None = None, **fields: Any) -> str:

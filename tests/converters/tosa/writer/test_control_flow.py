@@ -91,6 +91,16 @@ def test_state_becomes_a_variable():
         assert [y.tolist() for y in outputs] == [[10, 40], [11, 22]]
 
 
+def test_state_of_int64_keeps_its_first_numbers():
+    x, first = np.int64([1, 2]), np.int64([10, 20])
+    nodes = "y = Max(x, most) most_next = Identity(y)"
+    model = model_of(nodes, {"x": x, "most": first}, {"most": first}, ("y", "most_next"))
+    assert run_file(written(model)[0], x)[0].tolist() == [10, 20]
+    model = model_of(nodes, {"x": x, "most": first}, {"most": first << 32}, ("y", "most_next"))
+    with pytest.raises(ferry.FerryError, match="the default of input 'most' exceeds"):
+        written(model)
+
+
 def test_operators_that_tosa_lacks_are_written_as_their_bodies():
     @ferry.operator(domain="written", shape=lambda x: (x.dtype, x.shape), body=lambda x: x + x)
     def twice(x):
