@@ -1,12 +1,13 @@
 """Element-wise arithmetic, comparison, logic and activation functions."""
 
 from collections.abc import Sequence
+from typing import Final
 
 import numpy as np
 
 from onnx_ferry.converters.common import activations
 from onnx_ferry.converters.common.elementwise import binary, rsqrt, select, unary
-from onnx_ferry.converters.rules import Context, Lowering, RuleTable
+from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tosa import fixed_point
 from onnx_ferry.converters.tosa.operands import element_of, nan_meaning, scalar, zero_point
 from onnx_ferry.converters.tosa.tensors import unpack
@@ -14,18 +15,23 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 
-_UNARY = "Abs Ceil Cos Erf Exp Floor Log Reciprocal Sin Tanh"
-_SHORT_RULES: dict[str, Lowering] = {
-    **{op.upper(): unary(op) for op in _UNARY.split()},
-    **{op.upper(): binary(op) for op in ("Add", "Equal", "Greater", "Pow", "Sub")},
-    **{f"LOGICAL_{op.upper()}": binary(op) for op in ("And", "Or", "Xor")},
-    "GREATER_EQUAL": binary("GreaterOrEqual"),
-    "INTDIV": binary("Div"),
-    "LOGICAL_NOT": unary("Not"),
-    "SELECT": select,
-    "SIGMOID": activations.sigmoid,
+UNARY: Final = {
+    **{op.upper(): op for op in "Abs Ceil Cos Erf Exp Floor Log Sin Tanh".split()},
+    "BITWISE_NOT": "BitwiseNot",
+    "LOGICAL_NOT": "Not",
 }
-RULES = RuleTable(_SHORT_RULES)
+BINARY: Final = {
+    **{op.upper(): op for op in ("Add", "Equal", "Greater", "Sub")},
+    **{f"BITWISE_{op.upper()}": f"Bitwise{op}" for op in ("And", "Or", "Xor")},
+    **{f"LOGICAL_{op.upper()}": op for op in ("And", "Or", "Xor")},
+    "GREATER_EQUAL": "GreaterOrEqual",
+}
+"""Both list standard operators that are the same as TOSA's, for the writer too."""
+RULES = RuleTable(
+    {name: unary(op) for name, op in (UNARY | {"RECIPROCAL": "Reciprocal"}).items()},
+    {name: binary(op) for name, op in (BINARY | {"INTDIV": "Div", "POW": "Pow"}).items()},
+    {"SELECT": select, "SIGMOID": activations.sigmoid},
+)
 
 
 @RULES.add("RSQRT")

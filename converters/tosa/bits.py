@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from onnx_ferry.converters.common.elementwise import binary, unary
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tosa import fixed_point
 from onnx_ferry.errors import FerryError
@@ -10,10 +9,6 @@ from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.leading_zeros import LeadingZeros
 
 RULES = RuleTable()
-RULES.add("BITWISE_AND")(binary("BitwiseAnd"))
-RULES.add("BITWISE_NOT")(unary("BitwiseNot"))
-RULES.add("BITWISE_OR")(binary("BitwiseOr"))
-RULES.add("BITWISE_XOR")(binary("BitwiseXor"))
 
 
 def unsigned(x: Value) -> Value:

@@ -10,7 +10,7 @@ from onnx_ferry.converters.tosa.reader import read
 from onnx_ferry.converters.tosa.signedness import port_notes
 from onnx_ferry.graphs.value import Value
 
-_FILES = "arithmetic bits control fourier movement pooling products quantization reductions resize"
+_FILES = "arithmetic bits control fourier layers movement quantization reductions resize"
 
 
 def _apply(rule: Rule, context: Context, inputs: Sequence[Value]) -> Sequence[Value]:

@@ -77,9 +77,13 @@ def table(context: Context, x: Value, entries: Value) -> Value:
     if x.dtype == np.int16:
         return context.builder.apply(InterpolatedLookup(), [entries, x])[0]
     check_table(entries.type, 256)
-    negative, positive = context.op.Split(entries, num_outputs=2, outputs=2)
-    by_bits = context.op.Concat(positive, negative, axis=0)
-    return context.builder.apply(TableLookup(), [by_bits, x])[0]
+    return context.builder.apply(TableLookup(), [halves_swapped(entries), x])[0]
+
+
+def halves_swapped(entries: Value) -> Value:
+    """TOSA's table starts at the least number, and ours at zero."""
+    op = entries.builder.op
+    return op.Concat(*op.Split(entries, num_outputs=2, outputs=2)[::-1], axis=0)
 
 
 def _check_scale(

@@ -20,7 +20,7 @@ _MAX_SIZE: Final = 16383
 _MAX_NUMERATOR: Final = 2048
 
 
-def _sampling(size: Dim, scale: tuple[int, int], offset: int, border: int) -> Sampling:
+def checked_sampling(size: Dim, scale: tuple[int, int], offset: int, border: int) -> Sampling:
     unit, step = scale
     if not (0 < unit <= _MAX_NUMERATOR and 0 < step < 16 * unit):
         raise FerryError(
@@ -53,7 +53,7 @@ def resize(
     scales = pairs(integers(scale, "scale"), 2, "scale")
     (offsets,) = pairs(integers(offset, "offset"), 1, "offset")
     (borders,) = pairs(integers(border, "border"), 1, "border")
-    rows, columns = map(_sampling, x.shape[1:3], scales, offsets, borders)
+    rows, columns = map(checked_sampling, x.shape[1:3], scales, offsets, borders)
     if mode == "NEAREST":
         x = context.op.Gather(x, columns.nearest("round_prefer_ceil"), axis=2)
         return context.op.Gather(x, rows.nearest("round_prefer_ceil"), axis=1)

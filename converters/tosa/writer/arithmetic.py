@@ -5,6 +5,7 @@ from typing import Final
 
 import numpy as np
 
+from onnx_ferry.converters.tosa.arithmetic import BINARY, UNARY
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings, elementwise, nan_mode, tosa
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.types.ranges import Range
@@ -13,14 +14,8 @@ from onnx_ferry.graphs.value import Value
 
 SELECT = Lowerings()
 
-_INSTRUCTIONS: Final = {
-    **{name: name.upper() for name in "Abs Add Ceil Cos Equal Erf Exp Floor Greater".split()},
-    **{name: name.upper() for name in "Log Sigmoid Sin Sub Tanh".split()},
-    **{name: f"LOGICAL_{name.upper()}" for name in ("And", "Not", "Or", "Xor")},
-    **{f"Bitwise{name}": f"BITWISE_{name.upper()}" for name in ("And", "Not", "Or", "Xor")},
-    "GreaterOrEqual": "GREATER_EQUAL",
-    "Where": "SELECT",
-}
+_NAMES: Final = UNARY | BINARY | {"SELECT": "Where", "SIGMOID": "Sigmoid"}
+_INSTRUCTIONS: Final = {op_type: name for name, op_type in _NAMES.items()}
 
 
 @SELECT.add(*_INSTRUCTIONS)

@@ -4,10 +4,16 @@ from typing import Final
 
 import numpy as np
 
-from onnx_ferry.converters.tosa.writer.instructions import INT32, elementwise
+from onnx_ferry.converters.tosa.writer.instructions import (
+    INT32,
+    elementwise,
+    is_int48,
+    marked,
+    tosa,
+)
 from onnx_ferry.graphs.rewriting.range_analysis import range_of
 from onnx_ferry.graphs.types.ranges import Range, assume
-from onnx_ferry.graphs.types.tensor_type import Array
+from onnx_ferry.graphs.types.tensor_type import Array, DType
 from onnx_ferry.graphs.value import Value
 
 _LARGEST: Final = 2**31 - 1
@@ -29,6 +35,32 @@ def shortened(multiplier: Array, shift: Array) -> tuple[Array, Array] | None:
     if (multiplier < 0).any() or (multiplier & 0xFFFF).any() or (shift < 18).any():
         return None
     return (multiplier >> 16).astype(np.int16), shift - 16
+
+
+def rescale(
+    x: Value,
+    multiplier: Array,
+    shift: Array,
+    x_zero: int,
+    dtype: DType,
+    zero: int,
+    twice: bool = False,
+) -> Value:
+    zeros = x.builder.constant(np.array([x_zero], x.dtype))
+    return tosa(
+        "RESCALE",
+        x,
+        multiplier,
+        shift.astype(np.int8),
+        marked(zeros, "INT48") if is_int48(x) else zeros,
+        np.array([zero], dtype),
+        dtype=dtype,
+        scale32=multiplier.dtype == np.int32,
+        rounding_mode="DOUBLE_ROUND" if twice else "SINGLE_ROUND",
+        per_channel=multiplier.size > 1,
+        input_unsigned=x.dtype.kind == "u",
+        output_unsigned=dtype.kind == "u",
+    )
 
 
 def product(v: Value, multiplier: Value, shift: Value, double_round: bool) -> Value:

@@ -6,6 +6,7 @@ from typing import Final
 import numpy as np
 
 from onnx_ferry.converters.common.quantization import misrounded, nearest_multipliers, round_away
+from onnx_ferry.converters.tosa.quantization import halves_swapped
 from onnx_ferry.converters.tosa.writer import multipliers
 from onnx_ferry.converters.tosa.writer.convolutions import is_layer, with_bias
 from onnx_ferry.converters.tosa.writer.instructions import (
@@ -16,7 +17,6 @@ from onnx_ferry.converters.tosa.writer.instructions import (
     require_int32,
     tosa,
 )
-from onnx_ferry.converters.tosa.writer.unsigned import halves_swapped
 from onnx_ferry.graphs.decompositions.allowance import spend, unrolled
 from onnx_ferry.graphs.decompositions.steps import known, reshaped, sliced, transposed
 from onnx_ferry.graphs.rewriting.editor import Node
@@ -24,7 +24,7 @@ from onnx_ferry.graphs.rewriting.patterns import constant, like
 from onnx_ferry.graphs.rewriting.range_analysis import range_of
 from onnx_ferry.graphs.types.permutations import inverse
 from onnx_ferry.graphs.types.ranges import Range, assume
-from onnx_ferry.graphs.types.tensor_type import Array, DType
+from onnx_ferry.graphs.types.tensor_type import DType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.batch_gather import BatchGather
 from onnx_ferry.ops.interpolated_lookup import InterpolatedLookup
@@ -167,16 +167,18 @@ def _scaled(
         size = (range_of(x) - x_zero).magnitude
         short = multipliers.shortened(factors, bits) if is_int48(x) and not twice else None
         if short is not None and (float(size) * factors * 0.5**bits).max() < INT32.high:
-            return _rescale(x, *short, 0, dtype, zero)
+            return multipliers.rescale(x, *short, 0, dtype, zero)
         x = _in_32_bits(x) if x.dtype == np.int64 else x
         if bits.min() >= 2 and (factors >= 0).all():
             limits = np.minimum(1 << bits - 1, 2**31) - 1
             if size <= limits.min() or bits.min() > 31:
-                return _rescale(x, factors, bits, x_zero, dtype, zero, twice)
+                return multipliers.rescale(x, factors, bits, x_zero, dtype, zero, twice)
             if dtype != _INT32 and ((factors >= 2**18) | (bits > 31)).all() and not twice:
                 limit = _spread(x.builder.constant(limits.astype(np.int32)))  # The rest saturates.
                 v = _in_32_bits(x) - x_zero if x_zero else _in_32_bits(x)
-                return _rescale(op.Min(op.Max(v, -1 - limit), limit), factors, bits, 0, dtype, zero)
+                return multipliers.rescale(
+                    op.Min(op.Max(v, -1 - limit), limit), factors, bits, 0, dtype, zero
+                )
     x = _in_32_bits(x)
     y = multipliers.product(x - x_zero if x_zero else x, _spread(multiplier), _spread(shift), twice)
     if dtype == _INT32:
@@ -186,33 +188,9 @@ def _scaled(
     return (y + zero if zero else y).astype(dtype)
 
 
-def _rescale(
-    x: Value,
-    multiplier: Array,
-    shift: Array,
-    x_zero: int,
-    dtype: DType,
-    zero: int,
-    twice: bool = False,
-) -> Value:
-    zeros = x.builder.constant(np.array([x_zero], x.dtype))
-    return tosa(
-        "RESCALE",
-        x,
-        multiplier,
-        shift.astype(np.int8),
-        marked(zeros, "INT48") if is_int48(x) else zeros,
-        np.array([zero], dtype),
-        dtype=dtype,
-        scale32=multiplier.dtype == np.int32,
-        rounding_mode="DOUBLE_ROUND" if twice else "SINGLE_ROUND",
-        per_channel=multiplier.size > 1,
-    )
-
-
 def to_int32(sums: Value) -> Value:
     require_int32(range_of(sums))
-    y = _rescale(sums, np.array([4], np.int16), np.array([2]), 0, _INT32, 0)
+    y = multipliers.rescale(sums, np.array([4], np.int16), np.array([2]), 0, _INT32, 0)
     return assume(y, range_of(sums))
 
 

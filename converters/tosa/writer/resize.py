@@ -7,6 +7,7 @@ from typing import Final, NamedTuple, Self
 
 import numpy as np
 
+from onnx_ferry.converters.tosa.resize import checked_sampling
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings, shape_operand, tosa
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.decompositions.steps import as_image
@@ -18,9 +19,7 @@ from onnx_ferry.ops.integer_resize import IntegerResize
 
 ARRANGE = Lowerings()
 
-_MAX_NUMERATOR: Final = 2048
 _MAX_SCALE: Final = 256
-_MAX_SIZE: Final = 16383
 
 
 class _Grid(NamedTuple):
@@ -36,14 +35,11 @@ class _Grid(NamedTuple):
     def of(cls, unit: int, step: int, offset: int, size: int, count: int) -> Self | None:
         """From `size` pixels to `count`, if TOSA allows that."""
         border = (count - 1) * step + offset - (size - 1) * unit
-        fits = (
-            0 < unit <= min(_MAX_NUMERATOR, _MAX_SCALE * step)
-            and step < 16 * unit
-            and -unit <= offset < 16 * unit
-            and -16 * unit <= border < unit
-            and max(size, count) <= _MAX_SIZE
-        )
-        return cls(unit, step, offset, border, count) if fits else None
+        try:
+            checked_sampling(size, (unit, step), offset, border)
+        except FerryError:
+            return None
+        return cls(unit, step, offset, border, count) if unit <= _MAX_SCALE * step else None
 
 
 @ARRANGE.add("IntegerResize")

@@ -9,7 +9,9 @@ from typing import Final
 
 import numpy as np
 
-from onnx_ferry.converters.tosa.writer.instructions import Lowerings, made_by, tosa
+from onnx_ferry.converters.tosa.quantization import halves_swapped
+from onnx_ferry.converters.tosa.writer import multipliers
+from onnx_ferry.converters.tosa.writer.instructions import Lowerings, made_by
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.types.tensor_type import DType, element_code
 from onnx_ferry.graphs.value import Value
@@ -18,6 +20,8 @@ from onnx_ferry.ops.rescale import Rescale
 ARRANGE = Lowerings()
 
 OFFSETS: Final[dict[DType, int]] = {np.dtype(np.uint8): 2**7, np.dtype(np.uint16): 2**15}
+_UNSIGNED: Final = (*OFFSETS, np.dtype(np.uint32))
+_TIMES_ONE: Final = np.array([2**30], np.int32), np.array([30])
 _ORDERING: Final = """
     ArgMax ArgMin Clip Greater GreaterOrEqual IntegerAveragePool IntegerConv IntegerConvTranspose
     IntegerMatMul IntegerMaxPool Less LessOrEqual Max MaxPool Min ReduceMax ReduceMin TopK
@@ -32,7 +36,7 @@ _MOVING: Final = """
 
 def signed(x: Value) -> Value:
     """`x` less half its range if it is unsigned, and otherwise `x`."""
-    if x.dtype not in OFFSETS:
+    if x.dtype not in _UNSIGNED:
         return x
     origin = _moved_from(x)
     return origin[0] if origin else _moved(x, np.dtype(f"i{x.dtype.itemsize}"))
@@ -45,48 +49,24 @@ def _moved_from(x: Value) -> list[Value]:
 def _moved(x: Value, dtype: DType) -> Value:
     if x.dtype == dtype:
         return x
-    sign = np.array([np.iinfo(f"i{dtype.itemsize}").min], f"i{dtype.itemsize}")
+    half = 2 ** (8 * dtype.itemsize - 1)
     if x.constant is not None:
-        return x.builder.constant(x.constant.astype(dtype) ^ sign.astype(dtype)[0])
-    zeros = (np.zeros_like(sign), sign)[:: 1 if dtype in OFFSETS else -1]
-    return tosa(
-        "RESCALE",
-        x,
-        np.array([2**30], np.int32),
-        np.array([30], np.int8),
-        *zeros,
-        dtype=dtype,
-        scale32=True,
-        rounding_mode="SINGLE_ROUND",
-        input_unsigned=x.dtype in OFFSETS,
-        output_unsigned=dtype in OFFSETS,
-    )
+        return x.builder.constant(x.constant.astype(dtype) ^ np.array(half).astype(dtype))
+    if dtype.itemsize == 4:  # RESCALE has no uint32.
+        return x.builder.op.BitwiseXor(x.astype(np.uint32), half).astype(dtype)
+    before, after = (0, half) if dtype in OFFSETS else (half, 0)
+    return multipliers.rescale(x, *_TIMES_ONE, before, dtype, after)
 
 
 @ARRANGE.add(*_ORDERING, *_MOVING)
 def on_signed(node: Node) -> Sequence[Value] | None:
-    inputs, unsigned = node.inputs, [x for x in node.operands if x.dtype in OFFSETS]
+    inputs, unsigned = node.inputs, [x for x in node.operands if x.dtype in _UNSIGNED]
     if not unsigned or (node.op_type in _MOVING and not any(map(_moved_from, unsigned))):
         return None
     if node.op_type == "Pad" and len(unsigned) == 1:  # The zero that it fills with moves too.
         inputs[2:3] = [node.builder.constant(np.zeros((), unsigned[0].dtype))]
     results = node.again(*(None if x is None else signed(x) for x in inputs))
     return [_moved(y, old.dtype) for y, old in zip(results, node.outputs, strict=True)]
-
-
-@ARRANGE.add(*_ORDERING)
-def with_the_top_bit_flipped(node: Node) -> Sequence[Value] | None:
-    """That gives uint32 the order of int32."""
-    if node.operands[0].dtype != np.uint32:
-        return None
-
-    def flip(x: Value) -> Value:
-        return node.op.BitwiseXor(x, 2**31)
-
-    results = node.again(
-        *(x if x is None or x.dtype != np.uint32 else flip(x).astype(np.int32) for x in node.inputs)
-    )
-    return [flip(y.astype(np.uint32)) if y.dtype == np.int32 else y for y in results]
 
 
 @ARRANGE.add("Rescale")
@@ -115,8 +95,3 @@ def table(node: Node, entries: Value, x: Value) -> Value | None:
     if x.dtype in OFFSETS:
         entries = halves_swapped(entries)
     return _moved(node.again(signed(entries), signed(x))[0], entries.dtype)
-
-
-def halves_swapped(entries: Value) -> Value:
-    op = entries.builder.op
-    return op.Concat(*op.Split(entries, num_outputs=2, outputs=2)[::-1], axis=0)
