@@ -1,10 +1,9 @@
 """Quantized numbers made ready to be added or multiplied."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from onnx_ferry.converters.common.quantization import rescale
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import fixed_point
 
@@ -24,9 +23,9 @@ def widened(x: Value, zero: int, bits: int, factor: float | np.floating) -> Valu
 
 
 def on_one_scale(
-    a: Value, b: Value, scales: Sequence[float], zeros: Sequence[int], bits: int
+    a: Value, b: Value, first: Quantization, second: Quantization, bits: int
 ) -> tuple[Value, Value, float]:
     """Both in int32, with `bits` more bits, and the scale that they then share."""
-    common = 2 * max(scales)
-    a = widened(a, zeros[0], bits, scales[0] / common)
-    return a, widened(b, zeros[1], bits, scales[1] / common), common / 2**bits
+    common = 2 * max(first.step, second.step)
+    a = widened(a, first.zero, bits, first.step / common)
+    return a, widened(b, second.zero, bits, second.step / common), common / 2**bits

@@ -10,12 +10,15 @@ import numpy as np
 from onnx_ferry.converters.common.gemmlowp import product, shifted
 from onnx_ferry.converters.common.quantization import short_multiplier
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array, DType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import fixed_point
 from onnx_ferry.ops.table_lookup import TableLookup
 
 Function: TypeAlias = Callable[[Array], Array]
+Kernel: TypeAlias = Callable[[Array, Quantization, Quantization], Array]
+"""From int64 and the quantization of the input and the output to a result, not yet saturated."""
 
 
 def tabulated(x: Value, function: Function, dtype: DType) -> Value:
@@ -27,6 +30,10 @@ def tabulated(x: Value, function: Function, dtype: DType) -> Value:
     if dtype == x.dtype and np.array_equal(table, every):
         return x
     return x.builder.apply(TableLookup(), [x.builder.constant(table), x])[0]
+
+
+def looked_up(kernel: Kernel, x: Value, source: Quantization, target: Quantization) -> Value:
+    return tabulated(x, lambda q: kernel(q, source, target), target.dtype)
 
 
 def saturated(entries: Array, dtype: DType) -> Array:

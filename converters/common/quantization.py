@@ -21,13 +21,6 @@ def round_away(x: npt.ArrayLike) -> Array:
     return np.asarray(whole + np.trunc(rest + rest))
 
 
-def nearest_bounds(target: Quantization, low: float, high: float) -> Bounds:
-    """The integers nearest to two real numbers, within the type's limits."""
-    steps = round_away(np.array([low, high], np.float32) / target.scale)
-    least, most = np.clip(steps + target.zero, *target.limits).astype(int).tolist()
-    return least, most
-
-
 def nearest_int32(x: Value) -> Value:
     """`round_away` in a graph. Casts truncate, so the two differ by one more from a half on."""
     return (x + x).astype(np.int32) - x.astype(np.int32)
@@ -45,7 +38,7 @@ def dequantize(x: Value, source: Quantization) -> Value:
     """Unlike DequantizeLinear, this folds, and onnxruntime fuses it into no layer."""
     scale, zero = source.spread(x.type)
     real = x.astype(np.float32)
-    return (real - zero.astype(np.float32) if zero.any() else real) * scale
+    return (real - zero.astype(np.float32) if zero.any() else real) * scale.astype(np.float32)
 
 
 def rescale(

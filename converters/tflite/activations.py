@@ -9,25 +9,26 @@ import numpy as np
 from onnx_ferry.converters.common import activations, gemmlowp
 from onnx_ferry.converters.common.elementwise import rsqrt, square, unary
 from onnx_ferry.converters.common.integer_arithmetic import centred
-from onnx_ferry.converters.common.lookups import Function, from_c_library, hard_swish, tabulated
+from onnx_ferry.converters.common.lookups import from_c_library, hard_swish, looked_up, tabulated
 from onnx_ferry.converters.common.quantization import requantize
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tflite import lookups
 from onnx_ferry.converters.tflite.lookups import sampled
-from onnx_ferry.converters.tflite.operands import activated, activation_bounds, clamped
+from onnx_ferry.converters.tflite.operands import activated, as_output, clamped
 from onnx_ferry.graphs.decompositions.formulas import GELU_CUBIC
 from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import fixed_point
 
-RULES = RuleTable()
-
-_OnIntegers = Callable[[Value, Quantization, Quantization], Value]
 _erfc, _exp, _expm1, _log, _tanh = map(from_c_library, ("erfcf", "expf", "expm1f", "logf", "tanhf"))
 
 
-def _either(on_floats: str | Callable[[Value], Value], on_integers: _OnIntegers) -> Lowering:
+def _either(
+    on_floats: str | Callable[[Value], Value], on_integers: Callable[..., Value]
+) -> Lowering:
+    """`on_integers` also gets the quantization of the input and of the output."""
+
     def rule(context: Context, x: Value) -> Value:
         if context.is_quantized():
             return on_integers(x, context.input_quantization(), context.output_quantization())
@@ -36,58 +37,40 @@ def _either(on_floats: str | Callable[[Value], Value], on_integers: _OnIntegers)
     return rule
 
 
-def _sampling(function: Function) -> _OnIntegers:
-    return lambda x, source, target: sampled(x, function, source, target)
-
-
 def _abs(x: Value, source: Quantization, target: Quantization) -> Value:
-    magnitude = x.builder.op.Abs(centred(x, source.zero))
-    return requantize(magnitude, source.step / target.step, target)
+    return requantize(abs(centred(x, source.zero)), source.step / target.step, target)
 
 
-def _clamp(name: str, x: Value, source: Quantization, target: Quantization) -> Value:
-    bounds = activation_bounds(target, name)
-    if (source.scale, source.zero) == (target.scale, target.zero):
-        return clamped(x, bounds)
-    return requantize(x, source.step / target.step, target, bounds, zero=source.zero)
-
-
-def _hard_swish(x: Value, source: Quantization, target: Quantization) -> Value:
-    def entries(q: Array) -> Array:
-        return hard_swish(q - source.zero, source.scale, target.scale, np.trunc) + target.zero
-
-    return tabulated(x, entries, target.dtype)
+def _hard_swish(q: Array, source: Quantization, target: Quantization) -> Array:
+    return hard_swish(q - source.zero, source.scale, target.scale, np.trunc) + target.zero
 
 
 def _logarithm(x: Value, source: Quantization, target: Quantization) -> Value:
     least = (target.limits[0] - target.zero) * target.scale
-    return sampled(x, lambda real: np.where(real > 0, _log(real), least), source, target)
+    return sampled(lambda real: np.where(real > 0, _log(real), least), x, source, target)
 
 
 def _logistic(x: Value, source: Quantization, target: Quantization) -> Value:
     if x.dtype == np.int16:
         return tabulated(x, lambda q: lookups.logistic_int16(q, source.scale), x.dtype)
-    return sampled(x, lambda real: 1 / (1 + _exp(-real)), source, target)
+    return sampled(lambda real: 1 / (1 + _exp(-real)), x, source, target)
 
 
 def _hyperbolic_tangent(x: Value, source: Quantization, target: Quantization) -> Value:
     if x.dtype == np.int16:
         return tabulated(x, lambda q: lookups.tanh_int16(q, source.scale), x.dtype)
-    return sampled(x, _tanh, source, target)
+    return sampled(_tanh, x, source, target)
 
 
-def _sqrt(x: Value, source: Quantization, target: Quantization) -> Value:
-    def entries(q: Array) -> Array:
-        real = source.scale * np.maximum(q - source.zero, 0).astype(np.float32)
-        return np.asarray(np.trunc(np.sqrt(real) / target.scale) + target.zero)
-
-    return tabulated(x, entries, target.dtype)
+def _sqrt(q: Array, source: Quantization, target: Quantization) -> Array:
+    real = source.scale * np.maximum(q - source.zero, 0).astype(np.float32)
+    return np.asarray(np.trunc(np.sqrt(real) / target.scale) + target.zero)
 
 
 def _rsqrt(x: Value, source: Quantization, target: Quantization) -> Value:
     if x.dtype == np.int16:
         most = 32767 * target.scale
-        return sampled(x, lambda real: np.where(real > 0, 1 / np.sqrt(real), most), source, target)
+        return sampled(lambda real: np.where(real > 0, 1 / np.sqrt(real), most), x, source, target)
 
     def entries(q: Array) -> Array:
         root, shift = gemmlowp.inverse_sqrt(np.maximum(q - source.zero, 0))
@@ -102,23 +85,30 @@ def _rsqrt(x: Value, source: Quantization, target: Quantization) -> Value:
 
 _SHORT_RULES: dict[str, Lowering] = {
     **{op.upper(): unary(op) for op in ("Ceil", "Cos", "Floor", "Neg", "Round", "Sign", "Sin")},
-    **{
-        name.upper(): _either(partial(activated, activation=name), partial(_clamp, name))
-        for name in ("relu", "relu6", "relu_n1_to_1", "relu_0_to_1")
-    },
     "ABS": _either("Abs", _abs),
-    "ELU": _either("Elu", _sampling(lambda x: np.where(x < 0, _expm1(x), x))),
-    "EXP": _either("Exp", _sampling(_exp)),
-    "HARD_SWISH": _either("HardSwish", _hard_swish),
+    "ELU": _either("Elu", partial(sampled, lambda x: np.where(x < 0, _expm1(x), x))),
+    "EXP": _either("Exp", partial(sampled, _exp)),
+    "HARD_SWISH": _either("HardSwish", partial(looked_up, _hard_swish)),
     "LOG": _either("Log", _logarithm),
     "LOGICAL_NOT": unary("Not"),
     "LOGISTIC": _either(activations.sigmoid, _logistic),
     "RSQRT": _either(rsqrt, _rsqrt),
-    "SQRT": _either("Sqrt", _sqrt),
+    "SQRT": _either("Sqrt", partial(looked_up, _sqrt)),
     "SQUARE": square,
     "TANH": _either("Tanh", _hyperbolic_tangent),
 }
-RULES.add_all(_SHORT_RULES)
+RULES = RuleTable(_SHORT_RULES)
+
+
+@RULES.add("RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1")
+def clamp(context: Context, x: Value) -> Value:
+    activation = context.node.op.lower()
+    if not context.is_quantized():
+        return activated(x, activation)
+    source, target = context.input_quantization(), context.output_quantization()
+    if (source.scale, source.zero) == (target.scale, target.zero):
+        return clamped(x, target, activation)
+    return as_output(context, x, source.step, activation, zero=source.zero)
 
 
 @RULES.add("GELU")
@@ -133,7 +123,7 @@ def gelu(context: Context, x: Value, *, approximate: bool) -> Value:
             return np.asarray(0.5 * x * (1 + _tanh(inner)))
         return np.asarray(0.5 * x * _erfc(x * -math.sqrt(0.5)))
 
-    return sampled(x, function, context.input_quantization(), context.output_quantization())
+    return sampled(function, x, context.input_quantization(), context.output_quantization())
 
 
 @RULES.add("LEAKY_RELU")
@@ -141,7 +131,7 @@ def leaky_relu(context: Context, x: Value, *, alpha: float) -> Value:
     if not context.is_quantized():
         return context.op.LeakyRelu(x, alpha=alpha)
     source, target = context.input_quantization(), context.output_quantization()
-    rising = requantize(x, source.step / target.step, target, zero=source.zero)
+    rising = as_output(context, x, source.step, zero=source.zero)
     factor = source.step * abs(alpha) / target.step
     if alpha >= 0:
         leaking = requantize(x, factor, target, zero=source.zero)
@@ -156,8 +146,7 @@ def prelu(context: Context, x: Value, slope: Value) -> Value:
     if not context.is_quantized():
         return activations.prelu(x, slope)
     source, slopes = context.input_quantization(), context.input_quantization(1)
-    target = context.output_quantization()
-    rising = requantize(x, source.step / target.step, target, zero=source.zero)
+    rising = as_output(context, x, source.step, zero=source.zero)
     product = centred(x, source.zero) * centred(slope, slopes.zero)
-    leaking = requantize(product, source.step * slopes.step / target.step, target)
+    leaking = as_output(context, product, source.step * slopes.step)
     return context.op.Where(x >= source.zero, rising, leaking)

@@ -8,20 +8,22 @@ import numpy as np
 from onnx_ferry.converters.common import elementwise, fourier, gemmlowp
 from onnx_ferry.converters.common.integer_arithmetic import centred, on_one_scale, widened
 from onnx_ferry.converters.common.lookups import tabulated
-from onnx_ferry.converters.common.quantization import requantize
-from onnx_ferry.converters.common.shaping import expand_dims
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tflite.lookups import power_of_two
-from onnx_ferry.converters.tflite.operands import activated, activation_bounds
+from onnx_ferry.converters.tflite.operands import activated, as_output
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.arithmetic import floor_div, floor_mod
 from onnx_ferry.graphs.building.idioms import flatten
+from onnx_ferry.graphs.decompositions.steps import along
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import fixed_point
 
-RULES = RuleTable()
-
 _INT32 = np.dtype(np.int32)
+
+
+def _scales(context: Context) -> tuple[Quantization, Quantization]:
+    return context.input_quantization(0), context.input_quantization(1)
 
 
 def _raw(op_type: str) -> Lowering:
@@ -35,7 +37,7 @@ def _comparison(function: Callable[[Value, Value], Value]) -> Lowering:
             raise FerryError(f"needs inputs of one type, got {a.type} and {b.type}")
         raw = a.dtype == np.int16 and context.node.op not in ("EQUAL", "NOT_EQUAL")
         if context.is_quantized() and not raw:
-            first, second = context.input_quantization(), context.input_quantization(1)
+            first, second = _scales(context)
             a, b = widened(a, first.zero, 8, first.scale), widened(b, second.zero, 8, second.scale)
         return function(a, b)
 
@@ -51,6 +53,7 @@ def _right_shift(a: Value, b: Value) -> Value:
 
 
 _SHORT_RULES: dict[str, Lowering] = {
+    "ADD_N": lambda context, first, *others: functools.reduce(context.op.Add, others, first),
     "ATAN2": elementwise.atan2,
     "BITWISE_XOR": _raw("BitwiseXor"),
     "EQUAL": _comparison(lambda a, b: a == b),
@@ -70,12 +73,7 @@ _SHORT_RULES: dict[str, Lowering] = {
     "STABLEHLO_ADD": _raw("Add"),
     "STABLEHLO_MULTIPLY": _raw("Mul"),
 }
-RULES.add_all(_SHORT_RULES)
-
-
-@RULES.add("ADD_N")
-def add_all(context: Context, first: Value, *others: Value) -> Value:
-    return functools.reduce(context.op.Add, others, first)
+RULES = RuleTable(_SHORT_RULES)
 
 
 @RULES.add("ADD", "SUB")
@@ -83,20 +81,16 @@ def add(context: Context, a: Value, b: Value, *, activation: str, powers_of_two:
     combine = context.op.Add if context.node.op == "ADD" else context.op.Sub
     if not context.is_quantized():
         return activated(combine(a, b), activation)
-    target = context.output_quantization()
-    scales = [
-        x.scale for x in (context.input_quantization(), context.input_quantization(1), target)
-    ]
-    exponents = [x for x in map(power_of_two, scales) if x is not None]
+    sources, target = _scales(context), context.output_quantization()
+    exponents = [n for x in (*sources, target) if (n := power_of_two(x.scale)) is not None]
     if a.dtype == np.int16 and powers_of_two and len(exponents) == 3:
         lefts = [exponent - exponents[2] for exponent in exponents[:2]]
         if max(lefts) != 0 or min(lefts) < -31:
             raise FerryError("one input must have the output's scale, and the other no larger one")
-        (a, b), factor = map(gemmlowp.shifted, (a, b), lefts), 1.0
+        (a, b), step = map(gemmlowp.shifted, (a, b), lefts), target.step
     else:
-        a, b, unit = _on_one_scale(context, a, b, 15 if a.dtype == np.int16 else 20)
-        factor = unit / target.step
-    return requantize(combine(a, b), factor, target, activation_bounds(target, activation))
+        a, b, step = on_one_scale(a, b, *sources, 15 if a.dtype == np.int16 else 20)
+    return as_output(context, combine(a, b), step, activation)
 
 
 @RULES.add("SQUARED_DIFFERENCE")
@@ -105,9 +99,8 @@ def squared_difference(context: Context, a: Value, b: Value) -> Value:
         return elementwise.square(a - b)
     if a.dtype != np.int8:
         raise FerryError(f"the runtime has no quantized kernel for {a.dtype}")
-    target = context.output_quantization()
-    a, b, unit = _on_one_scale(context, a, b, 7)
-    return requantize(elementwise.square(a - b), unit * unit / target.step, target)
+    a, b, step = on_one_scale(a, b, *_scales(context), 7)
+    return as_output(context, elementwise.square(a - b), step * step)
 
 
 @RULES.add("MUL")
@@ -118,13 +111,11 @@ def multiply(context: Context, a: Value, b: Value, *parts: Value, activation: st
         raise FerryError(f"takes two inputs, got {2 + len(parts)}")
     if not context.is_quantized():
         return [activated(a * b, activation)]
-    first, second = context.input_quantization(), context.input_quantization(1)
-    target = context.output_quantization()
-    product = centred(a, first.zero) * centred(b, second.zero)
-    factor = first.step * second.step / target.step
+    (first, second), target = _scales(context), context.output_quantization()
+    product, step = centred(a, first.zero) * centred(b, second.zero), first.step * second.step
     if a.dtype != target.dtype:  # From two int16 of the range -1..1, whatever their scales say.
-        product, factor = gemmlowp.shifted(gemmlowp.product(product, 2**16), -8), 1
-    return [requantize(product, factor, target, activation_bounds(target, activation))]
+        product, step = gemmlowp.shifted(gemmlowp.product(product, 2**16), -8), target.step
+    return [as_output(context, product, step, activation)]
 
 
 @RULES.add("DIV")
@@ -132,8 +123,7 @@ def divide(context: Context, a: Value, b: Value, *, activation: str) -> Value:
     """On quantized numbers, the dividend is raised to fill 32 bits and meets a reciprocal."""
     if not context.is_quantized():
         return activated(a / b, activation)
-    op, target = context.op, context.output_quantization()
-    first, second = context.input_quantization(), context.input_quantization(1)
+    op, (first, second), target = context.op, _scales(context), context.output_quantization()
     multiplier, last = fixed_point(first.step / (second.step * target.step))
     dividend = centred(a, first.zero) * op.Sign(centred(b, second.zero))
     inverse, inverse_shift = (
@@ -151,19 +141,13 @@ def divide(context: Context, a: Value, b: Value, *, activation: str) -> Value:
     wrapped = floor_div(high, op.Gather(2 ** np.arange(32), op.Mod(shift - 31, 32)))
     wrapped = (wrapped + (high >= 0).astype(np.int64)).astype(np.int32)
     y = op.Where(shift > 62, wrapped, gemmlowp.scaled(quotient, multiplier, shift))
-    y = requantize(y, 1, target, activation_bounds(target, activation))
+    y = as_output(context, y, target.step, activation)
     return context.builder.refine(y.reshape(op.Shape(dividend)), dividend.type.shape)
 
 
 @RULES.add("SELECT", "SELECT_V2")
 def select(context: Context, condition: Value, a: Value, b: Value) -> Value:
     """SELECT takes a vector to choose whole rows."""
-    if context.node.op == "SELECT" and condition.ndim == 1:
-        for _ in range(a.ndim - 1):
-            condition = expand_dims(condition, -1)
+    if context.node.op == "SELECT" and condition.ndim == 1 and a.ndim:
+        condition = along(condition, 0, a.ndim)
     return elementwise.select(condition, a, b)
-
-
-def _on_one_scale(context: Context, a: Value, b: Value, bits: int) -> tuple[Value, Value, float]:
-    first, second = context.input_quantization(), context.input_quantization(1)
-    return on_one_scale(a, b, (first.step, second.step), (first.zero, second.zero), bits)

@@ -10,6 +10,7 @@ from onnx_ferry.converters.common.elementwise import has_minus_sign
 from onnx_ferry.converters.common.quantization import nearest_int32, round_away
 from onnx_ferry.converters.common.shaping import expand_dims
 from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.tflite.operands import as_output
 from onnx_ferry.converters.tflite.tensors import Tensor
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.quantization import Quantization
@@ -41,7 +42,7 @@ def quantize(context: Context, x: Value, *, standard: bool = False) -> Value:
     if x.dtype in FLOATS:
         return _saturated(context, quantization.quantize(x.astype(np.float32), target))
     source = context.input_quantization()
-    return quantization.requantize(x, source.step / target.step, target, zero=source.zero)
+    return as_output(context, x, source.step, zero=source.zero)
 
 
 @RULES.add("DEQUANTIZE")

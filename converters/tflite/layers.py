@@ -8,10 +8,10 @@ import numpy as np
 from onnx_ferry.converters.common import dense, integer_layers, nhwc
 from onnx_ferry.converters.common.nhwc_window import Padding
 from onnx_ferry.converters.common.operands import entries, sizes_of
-from onnx_ferry.converters.common.quantization import Rounding, requantize
+from onnx_ferry.converters.common.quantization import Rounding
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tflite import hybrid
-from onnx_ferry.converters.tflite.operands import activated, activation_bounds, clamped
+from onnx_ferry.converters.tflite.operands import activated, as_output, clamped
 from onnx_ferry.converters.tflite.tensors import Tensor
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
@@ -172,7 +172,7 @@ def pool(
     y: Value = function(x * x if squares else x, sizes, strides=strides, padding=padding)
     y = context.op.Sqrt(y) if squares else y
     if context.is_quantized():
-        return clamped(y, activation_bounds(context.output_quantization(), activation))
+        return clamped(y, context.output_quantization(), activation)
     return activated(y, activation)
 
 
@@ -202,12 +202,10 @@ def _requantized(
     rounding: Rounding,
     source: int = 0,
 ) -> Value:
-    target = context.output_quantization()
     scales = context.input_quantization(1).scales.astype(np.float64)
-    factors = context.input_quantization(source).step * scales / target.step
+    steps = context.input_quantization(source).step * scales
     if bias is not None:
         if bias.dtype.kind != "i" or bias.type.size != sums.shape[-1]:
             raise FerryError(f"the bias must be {sums.shape[-1]} integers, got {bias.type}")
         sums = sums + _vector(bias).astype(sums.dtype)
-    bounds = activation_bounds(target, activation)
-    return requantize(sums, factors, target, bounds, rounding=rounding)
+    return as_output(context, sums, steps, activation, rounding=rounding)

@@ -19,7 +19,7 @@ _RAISED_SIGMOIDS: Final = """
 """.split()
 
 
-def sampled(x: Value, function: Function, source: Quantization, target: Quantization) -> Value:
+def sampled(function: Function, x: Value, source: Quantization, target: Quantization) -> Value:
     """A function of float32: at each 8-bit value, or interpolated between 513 of 16 bits."""
     if x.dtype == _INT16:
         return interpolated(x, points(function, (source.scale, source.zero), target.scale))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx_ferry.converters.common import creation, shaping
-from onnx_ferry.converters.common.lookups import tabulated
+from onnx_ferry.converters.common.lookups import looked_up
 from onnx_ferry.converters.common.operands import entries, integer, integers, sizes_of
 from onnx_ferry.converters.common.quantization import round_away
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
@@ -61,20 +61,17 @@ def concatenate(context: Context, *parts: Value, axis: int, activation: str) -> 
     if parts and parts[0].dtype == np.uint8 and context.is_quantized():
         target = context.output_quantization()
         parts = tuple(
-            _on_scale(x, context.input_quantization(i), target) for i, x in enumerate(parts)
+            looked_up(_on_scale, x, context.input_quantization(i), target)
+            for i, x in enumerate(parts)
         )
     return shaping.concat(parts, axis)
 
 
-def _on_scale(x: Value, source: Quantization, target: Quantization) -> Value:
+def _on_scale(q: Array, source: Quantization, target: Quantization) -> Array:
     if (source.scale, source.zero) == (target.scale, target.zero):
-        return x
+        return q
     factor = source.scale * (1 / target.scale)
-
-    def levels(q: Array) -> Array:
-        return round_away(q.astype(np.float32) * factor - source.zero * factor) + target.zero
-
-    return tabulated(x, levels, x.dtype)
+    return round_away(q.astype(np.float32) * factor - source.zero * factor) + target.zero
 
 
 @RULES.add("PAD", "PADV2")

@@ -11,8 +11,7 @@ from onnx_ferry.converters.nnacl.int8.operands import (
     activation_bounds,
     multiply_add,
     require,
-    source_of,
-    target_of,
+    scales_of,
 )
 from onnx_ferry.converters.nnacl.normalization import lined_up
 from onnx_ferry.converters.nnacl.tensor import TYPES, declared, quantization_of
@@ -27,25 +26,26 @@ _UINT8 = np.dtype(np.uint8)
 
 @RULES.add("AddFusion", "BiasAdd")
 def add(context: Context, a: Value, b: Value, *, activation_type: str = "none") -> Value:
-    first, second, target = source_of(context, a), source_of(context, b, 1), target_of(context)
-    a, b, unit = on_one_scale(a, b, (first.step, second.step), (first.zero, second.zero), 20)
+    first, second, target = scales_of(context, a, b)
+    a, b, unit = on_one_scale(a, b, first, second, 20)
     bounds = activation_bounds(target, activation_type)
     return requantize(a + b, unit / target.step, target, bounds)
 
 
 @RULES.add("SubFusion")
 def subtract(context: Context, a: Value, b: Value) -> Value:
-    first, second, target = source_of(context, a), source_of(context, b, 1), target_of(context)
-    a, b, unit = on_one_scale(
-        a, b, (float(first.scale), float(second.scale)), (first.zero, second.zero), 20
+    """This kernel holds its scales in float32."""
+    first, second, target = (
+        replace(x, scales=x.scales.astype(np.float32)) for x in scales_of(context, a, b)
     )
-    return requantize(a - b, unit / float(target.scale), target)
+    a, b, unit = on_one_scale(a, b, first, second, 20)
+    return requantize(a - b, unit / target.step, target)
 
 
 @RULES.add("MulFusion")
 def multiply(context: Context, a: Value, b: Value) -> Value:
     """The kernel ignores the fused activation."""
-    first, second, target = source_of(context, a), source_of(context, b, 1), target_of(context)
+    first, second, target = scales_of(context, a, b)
     product = centred(a, first.zero) * centred(b, second.zero)
     return requantize(product, first.scale * second.scale / target.scale, target)
 
@@ -61,13 +61,13 @@ def scale_fusion(
     activation_type: str,
 ) -> Value:
     """Without an offset the kernel adds the zero points, and its activations ignore the scale."""
-    first, second, target = source_of(context, x), source_of(context, scale, 1), target_of(context)
+    first, second, target = scales_of(context, x, scale)
     require(activation_type == "none" and (offset is not None or first.zero == second.zero == 0))
     product = centred(x, first.zero) * centred(lined_up(scale, x, scale, axis), second.zero)
     factor = first.step * second.step / target.step
     if offset is None:
         return requantize(product, factor, target)
-    third = source_of(context, offset, 2)
+    third = scales_of(context, x, scale, offset)[2]
     shift = widened(lined_up(offset, x, scale, axis), third.zero, 0, third.step / target.step)
     return requantize(rescale(product, *fixed_point(factor), double_round=1) + shift, 1, target)
 
@@ -80,7 +80,7 @@ def quant_dtype_cast(context: Context, x: Value) -> Value:
     if x.dtype in (INT8, _UINT8):
         source = quantization_of(context.declared_input(), x.dtype)
         require(source.scales.size == 1)
-        x = dequantize(x, replace(source, scales=source.scales.astype(np.float32)))
+        x = dequantize(x, source)
     require(x.dtype.kind == "f")
     if result.dtype not in (INT8, _UINT8):
         return x.astype(np.float32)

@@ -17,8 +17,7 @@ from onnx_ferry.converters.nnacl.int8.operands import (
     alike,
     int8_scales,
     require,
-    source_of,
-    target_of,
+    scales_of,
 )
 from onnx_ferry.converters.nnacl.layers import check_images, on_rows
 from onnx_ferry.converters.nnacl.tensor import declared
@@ -84,7 +83,7 @@ def matmul(
 @RULES.add("AvgPoolFusion", "MaxPoolFusion")
 def pool(context: Context, x: Value) -> Value:
     """The kernels ignore the fused activation, and don't saturate."""
-    source, target = source_of(context, x), target_of(context)
+    source, target = scales_of(context, x)
     check_images(x, dtype=INT8)
     placement = {}
     if window := windows.of_pool(context.node, x):
@@ -111,7 +110,7 @@ def _layer(
 ) -> Value:
     """The result's channels are last, and the weights may have a scale and zero point for each."""
     require(bias is None or bias.dtype == np.int32)
-    source, target = source_of(context, x), target_of(context)
+    source, target = scales_of(context, x)
     encoding = declared(context.declared_input()).quantization
     if "Conv" in context.node.op and encoding and encoding.multiplier_type != 1:
         raise FerryError(

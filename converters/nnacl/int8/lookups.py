@@ -1,29 +1,28 @@
 """Activations and the other functions of one number, as the tables that the kernels amount to."""
 
-from collections.abc import Callable
-from typing import TypeAlias
-
 import numpy as np
 
 from onnx_ferry.converters.common import gemmlowp, lookups
-from onnx_ferry.converters.common.lookups import Function, from_c_library, tabulated
+from onnx_ferry.converters.common.lookups import (
+    Function,
+    Kernel,
+    from_c_library,
+    looked_up,
+    tabulated,
+)
 from onnx_ferry.converters.common.quantization import round_away
 from onnx_ferry.converters.nnacl.int8.operands import (
     INT8,
     multiply_add,
     nearest,
     require,
-    source_of,
-    target_of,
+    scales_of,
 )
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import fixed_point
-
-Kernel: TypeAlias = Callable[[Array, Quantization, Quantization], Array]
-"""From int64 and the quantization of the input and the output to a result, not yet saturated."""
 
 RULES = RuleTable()
 
@@ -38,10 +37,6 @@ _FUNCTIONS: dict[str, Function] = {
     "Sqrt": np.sqrt,
 }
 _DIVISORS: dict[str, Function] = {"Reciprocal": np.positive, "Rsqrt": np.sqrt}
-
-
-def looked_up(x: Value, kernel: Kernel, source: Quantization, target: Quantization) -> Value:
-    return tabulated(x, lambda q: kernel(q, source, target), INT8)
 
 
 def affine(q: Array, factor: np.floating, source: Quantization, target: Quantization) -> Array:
@@ -65,12 +60,12 @@ def activation(context: Context, x: Value, *, activation_type: str, alpha: float
         "tanh": _tanh,
     }
     require(activation_type in kernels)
-    return looked_up(x, kernels[activation_type], source_of(context, x), target_of(context))
+    return looked_up(kernels[activation_type], x, *scales_of(context, x))
 
 
 @RULES.add(*_FUNCTIONS, *_DIVISORS, "Square")
 def function(context: Context, x: Value) -> Value:
-    name, source, target = context.node.op, source_of(context, x), target_of(context)
+    name, (source, target) = context.node.op, scales_of(context, x)
 
     def entries(q: Array) -> Array:
         real = multiply_add(q, source.scale, -source.zero * source.scale)

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx_ferry.converters.common import gemmlowp
+from onnx_ferry.converters.common.lookups import Kernel, looked_up
 from onnx_ferry.converters.common.quantization import round_away
 from onnx_ferry.converters.common.shaping import PadMode, pad
 from onnx_ferry.converters.nnacl import arithmetic, indexing, shaping
-from onnx_ferry.converters.nnacl.int8.lookups import Kernel, affine, looked_up
+from onnx_ferry.converters.nnacl.int8.lookups import affine
 from onnx_ferry.converters.nnacl.int8.operands import (
     alike,
     multiply_add,
     nearest,
     require,
-    source_of,
+    scales_of,
     target_of,
 )
 from onnx_ferry.converters.rules import Context, RuleTable
@@ -55,10 +56,6 @@ def _in_doubles(q: Array, source: Quantization, target: Quantization) -> Array:
     return round_away((q - source.zero) * (source.step / target.step)) + target.zero
 
 
-def _copied(q: Array, source: Quantization, target: Quantization) -> Array:
-    return q
-
-
 def _unless_alike(kernel: Kernel) -> Kernel:
     return lambda q, source, target: q if alike(source, target) else kernel(q, source, target)
 
@@ -66,7 +63,7 @@ def _unless_alike(kernel: Kernel) -> Kernel:
 _KERNELS: dict[str, Kernel] = {
     **dict.fromkeys(["DepthToSpace", "Reshape"], _by_inverse),
     **dict.fromkeys(["Crop", "Split"], _unless_alike(_by_quotient)),
-    **dict.fromkeys(["ExpandDims", "StridedSlice", "Transpose", "Unsqueeze"], _copied),
+    **dict.fromkeys(["ExpandDims", "StridedSlice", "Transpose", "Unsqueeze"], lambda q, *_: q),
     "Gather": _in_doubles,
     "SliceFusion": _unless_alike(in_fixed_point),
     "Squeeze": _product_first,
@@ -75,21 +72,18 @@ _KERNELS: dict[str, Kernel] = {
 
 @RULES.add(*_KERNELS)
 def move(context: Context, x: Value, *others: Value) -> Sequence[Value]:
-    name, source = context.node.op, source_of(context, x)
+    name, (source, _) = context.node.op, scales_of(context, x)
     results = _MOVES[name](context, [x, *others])[: len(context.node.outputs)]
     return [
-        looked_up(y, _KERNELS[name], source, target_of(context, position))
+        looked_up(_KERNELS[name], y, source, target_of(context, position))
         for position, y in enumerate(results)
     ]
 
 
 @RULES.add("Concat")
 def concat(context: Context, *parts: Value, axis: int) -> Value:
-    target = target_of(context)
-    rescaled = [
-        looked_up(x, _unless_alike(_by_inverse), source_of(context, x, position), target)
-        for position, x in enumerate(parts)
-    ]
+    kernel, (*sources, target) = _unless_alike(_by_inverse), scales_of(context, *parts)
+    rescaled = (looked_up(kernel, *pair, target) for pair in zip(parts, sources, strict=True))
     return shaping.concat(*rescaled, axis=axis)
 
 
@@ -104,7 +98,7 @@ def pad_fusion(
     constant_value: float,
 ) -> Value:
     """The runtime has no kernel that changes the scale."""
-    source, target = source_of(context, x), target_of(context)
+    source, target = scales_of(context, x)
     require(value is None and alike(source, target))
     filler = np.array(nearest(constant_value, source)).astype(np.int8)
     return pad(x, paddings, padding_mode, context.builder.constant(filler))

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnx_ferry.converters.common.quantization import round_away
 from onnx_ferry.converters.nnacl.activations import check_fusable
-from onnx_ferry.converters.nnacl.tensor import declared, quantization_of
+from onnx_ferry.converters.nnacl.tensor import quantization_of
 from onnx_ferry.converters.rules import Context
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.graphs.types.quantization import Bounds, Quantization
@@ -25,19 +25,19 @@ def require(condition: object) -> None:
 
 
 def int8_scales(tensor: SourceTensor) -> Quantization:
-    require(tensor.dtype == INT8 and declared(tensor).quantization)
+    require(tensor.dtype == INT8 and tensor.quantization)
     return quantization_of(tensor, INT8)
 
 
-def source_of(context: Context, x: Value, position: int = 0) -> Quantization:
-    """Of an input with one scale. A file may state int8 for what is computed in floats."""
-    require(x.dtype == INT8)
-    return _single(context.declared_input(position))
+def scales_of(context: Context, *inputs: Value) -> list[Quantization]:
+    """Of the first inputs, and then of the output. Each has one scale."""
+    require(all(x.dtype == INT8 for x in inputs))  # A file may state int8 for computed floats.
+    return [*(_single(context.declared_input(i)) for i in range(len(inputs))), target_of(context)]
 
 
 def target_of(context: Context, position: int = 0) -> Quantization:
     """An output without a scale has the input's."""
-    tensor = declared(context.declared_output(position))
+    tensor = context.declared_output(position)
     require(tensor.dtype == INT8)
     return _single(tensor if tensor.quantization else context.declared_input())
 

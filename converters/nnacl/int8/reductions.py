@@ -7,11 +7,11 @@ import numpy as np
 
 from onnx_ferry.converters.common import gemmlowp, integer_softmax, reductions
 from onnx_ferry.converters.common.integer_arithmetic import centred
+from onnx_ferry.converters.common.lookups import looked_up
 from onnx_ferry.converters.common.operands import distinct_axes
 from onnx_ferry.converters.common.quantization import requantize, rescale
-from onnx_ferry.converters.nnacl.int8.lookups import looked_up
 from onnx_ferry.converters.nnacl.int8.movers import in_fixed_point
-from onnx_ferry.converters.nnacl.int8.operands import INT8, require, source_of, target_of
+from onnx_ferry.converters.nnacl.int8.operands import INT8, require, scales_of
 from onnx_ferry.converters.nnacl.reductions import reduced_axes
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.graphs.types.quantization import Quantization
@@ -32,13 +32,12 @@ def reduce(
     keep_dims: bool,
     reduce_to_end: bool,
 ) -> Value:
-    source, target = source_of(context, x), target_of(context)
+    source, target = scales_of(context, x)
     axes = reduced_axes(x, given)
     require(reduce_mode in ("Max", "Mean", "Min", "Sum") and axes and not reduce_to_end)
     if reduce_mode == "Min":
-        return looked_up(
-            reductions.reduce(x, "Min", axes, keep_dims), in_fixed_point, source, target
-        )
+        least = reductions.reduce(x, "Min", axes, keep_dims)
+        return looked_up(in_fixed_point, least, source, target)
     if reduce_mode == "Max":
         y = centred(reductions.reduce(x, "Max", axes, keep_dims), source.zero)
     elif reduce_mode == "Sum":
@@ -57,7 +56,7 @@ def reduce(
 @RULES.add("Softmax")
 def softmax(context: Context, x: Value, *, axes: list[int]) -> Value:
     """The result counts in 256ths from -128, whatever the file says of it."""
-    source, _ = source_of(context, x), target_of(context)
+    source, _ = scales_of(context, x)
     multiplier, shift = fixed_point(float(source.scale) * 2**26)
     require(len(axes) == 1)
 

@@ -7,14 +7,7 @@ import numpy as np
 from onnx_ferry.converters.common import bilinear, nhwc_resize
 from onnx_ferry.converters.common.bilinear import ONE, Neighbours
 from onnx_ferry.converters.common.operands import size_of
-from onnx_ferry.converters.nnacl.int8.operands import (
-    INT8,
-    alike,
-    multiply_add,
-    require,
-    source_of,
-    target_of,
-)
+from onnx_ferry.converters.nnacl.int8.operands import INT8, alike, multiply_add, require, scales_of
 from onnx_ferry.converters.nnacl.layers import check_images
 from onnx_ferry.converters.nnacl.resize import new_size
 from onnx_ferry.converters.rules import Context, RuleTable
@@ -29,7 +22,7 @@ def resize(
     context: Context, x: Value, wanted: Value | None = None, *, method: str, coordinates: str
 ) -> Value:
     """A blend rounds toward zero, and keeps the input's scale whatever the file says."""
-    source, target = source_of(context, x), target_of(context)
+    source, target = scales_of(context, x)
     require(method != "cubic")
     check_images(x, dtype=INT8)
     size, aligned = new_size(context, x, wanted), coordinates == "align_corners"
