@@ -195,6 +195,11 @@ def transpose_at_run_time(x: Value, perm: Value) -> Value:
     return op.Gather(flatten(x), places)
 
 
+def as_vector(x: Value) -> Value:
+    """One number a channel, which a file may hold in any shape."""
+    return x if x.ndim == 1 else x.reshape([-1])
+
+
 def as_rows(x: Value) -> Value:
     if not x.ndim:
         raise FerryError("needs at least one axis, got a scalar")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from onnx_ferry.converters.common import activations, creation
+from onnx_ferry.converters.common.shaping import as_vector
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
@@ -36,11 +37,6 @@ def fused(x: Value, activation_type: str) -> Value:
 def check_fusable(activation_type: str) -> None:
     if activation_type not in _FUSABLE:
         raise FerryError(f"the runtime fuses only relu and relu6, not {activation_type}")
-
-
-def per_channel(parameter: Value) -> Value:
-    """One number a channel, in whatever shape, as a vector."""
-    return parameter if parameter.ndim == 1 else parameter.reshape([-1])
 
 
 @RULES.add("Activation")
@@ -90,7 +86,7 @@ def clip(
 @RULES.add("PReLUFusion")
 def prelu(x: Value, slope: Value) -> Value:
     """The channels are the last axis, whatever the shape of `slope`."""
-    slopes = per_channel(slope)
+    slopes = as_vector(slope)
     channels = x.shape[normalize_axis(-1, x.ndim)]
     if isinstance(channels, int) and slopes.shape[0] not in (1, channels):
         raise FerryError(f"needs one slope, or one a channel of {x.type}; got {slope.type}")

@@ -7,8 +7,9 @@ import numpy.typing as npt
 
 from onnx_ferry.converters.common import dense, nhwc
 from onnx_ferry.converters.common.operands import size_of, sizes_of
+from onnx_ferry.converters.common.shaping import as_vector
 from onnx_ferry.converters.nnacl import windows
-from onnx_ferry.converters.nnacl.activations import fused, per_channel
+from onnx_ferry.converters.nnacl.activations import fused
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
@@ -36,7 +37,7 @@ def convolution(
     y = nhwc.convolution(
         x,
         weights,
-        None if bias is None else per_channel(bias),
+        None if bias is None else as_vector(bias),
         groups=None if isinstance(x.shape[3], int) else group or weights.static_shape[0],
         **windows.of_convolution(context.node),
     )
@@ -48,7 +49,7 @@ def transposed_convolution(
     context: Context, x: Value, weights: Value, bias: Value | None = None, *, activation_type: str
 ) -> Value:
     check_images(x, weights)
-    bias = None if bias is None else per_channel(bias)
+    bias = None if bias is None else as_vector(bias)
     window = windows.of_transposed_convolution(context.node, weights)
     return fused(nhwc.transposed_convolution(x, weights, bias, **window), activation_type)
 
@@ -105,4 +106,4 @@ def matmul(
     if a.ndim != b.ndim:  # The runtime then takes a vector for a row, on either side.
         a, b = (context.op.Unsqueeze(x, [0]) if x.ndim == 1 else x for x in (a, b))
     y = dense.matmul(a, b, transpose_a, transpose_b)
-    return fused(y if bias is None else y + per_channel(bias), activation_type)
+    return fused(y if bias is None else y + as_vector(bias), activation_type)

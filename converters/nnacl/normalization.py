@@ -8,7 +8,8 @@ from onnx_ferry.converters.common import dense, nhwc
 from onnx_ferry.converters.common.creation import fill
 from onnx_ferry.converters.common.elementwise import square
 from onnx_ferry.converters.common.reductions import reduce
-from onnx_ferry.converters.nnacl.activations import fused, per_channel
+from onnx_ferry.converters.common.shaping import as_vector
+from onnx_ferry.converters.nnacl.activations import fused
 from onnx_ferry.converters.nnacl.tensor import declared
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
@@ -20,14 +21,14 @@ RULES = RuleTable()
 
 @RULES.add("BatchNorm")
 def batch_norm(x: Value, mean: Value, variance: Value, *, epsilon: float) -> Value:
-    return dense.batch_norm(x, None, None, per_channel(mean), per_channel(variance), epsilon)
+    return dense.batch_norm(x, None, None, as_vector(mean), as_vector(variance), epsilon)
 
 
 @RULES.add("FusedBatchNorm")
 def fused_batch_norm(
     x: Value, scale: Value, offset: Value, mean: Value, variance: Value, *, epsilon: float
 ) -> Value:
-    scale, offset, mean, variance = map(per_channel, (scale, offset, mean, variance))
+    scale, offset, mean, variance = map(as_vector, (scale, offset, mean, variance))
     return dense.batch_norm(x, scale, offset, mean, variance, epsilon)
 
 
@@ -38,7 +39,7 @@ def instance_norm(
     """The one layer that follows its input's layout tag."""
 
     def normalized(x: Value) -> Value:
-        parameters = per_channel(scale), per_channel(offset)
+        parameters = as_vector(scale), as_vector(offset)
         return context.op.InstanceNormalization(x, *parameters, epsilon=epsilon)
 
     if x.ndim not in (3, 4):

@@ -1,19 +1,18 @@
 """Rules for convolutions, matrix products and pools."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 
 from onnx_ferry.converters.common import dense, integer_layers, nhwc
-from onnx_ferry.converters.common.nhwc_window import Padding
 from onnx_ferry.converters.common.operands import entries, sizes_of
 from onnx_ferry.converters.common.quantization import Rounding
+from onnx_ferry.converters.common.shaping import as_vector
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tflite import hybrid
 from onnx_ferry.converters.tflite.operands import activated, as_output, clamped
+from onnx_ferry.converters.tflite.schema import Geometry
 from onnx_ferry.converters.tflite.tensors import Tensor
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.decompositions.steps import transposed
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
@@ -26,23 +25,20 @@ def convolution(
     weights: Value,
     bias: Value | None = None,
     *,
-    padding: Padding,
-    strides: Sequence[int],
-    dilations: Sequence[int],
+    geometry: Geometry,
     activation: str,
     sum_type: str = "int64",
 ) -> Value:
     depthwise, stored = context.node.op != "CONV_2D", context.declared_input().stored_shape
     if x.ndim == len(stored) == 4 and not isinstance(x.shape[3], int):  # They decide the groups.
         x = x.reshape([*sizes_of(x)[:3], stored[3]])
-    geometry: dict[str, Any] = {"strides": strides, "dilations": dilations, "padding": padding}
     if _is_hybrid(x, weights):
         scales = context.input_quantization(1)
         grouped = depthwise or nhwc.group_count(x, weights, None) > 1
         x = hybrid.rounded_images(x, asymmetric=grouped or bool(np.ptp(scales.scales)))
         weights = hybrid.real_weights(weights, scales)
     if depthwise:
-        weights = context.op.Transpose(weights, perm=[3, 1, 2, 0])
+        weights = transposed(weights, [3, 1, 2, 0])
     if not context.is_quantized():
         return activated(nhwc.convolution(x, weights, bias, **geometry), activation)
     sums = integer_layers.convolution(x, weights, _zero_points(context, 0), **geometry)
@@ -57,49 +53,43 @@ def transposed_convolution(
     x: Value,
     bias: Value | None = None,
     *,
-    padding: Padding,
-    strides: Sequence[int],
+    geometry: Geometry,
     activation: str,
     sum_type: str,
 ) -> Value:
-    size = entries(shape, "the output's shape", 4)[1:3]
-    geometry: dict[str, Any] = {"strides": strides, "padding": padding, "size": size}
+    geometry = {**geometry, "size": entries(shape, "the output's shape", 4)[1:3]}
     if context.is_quantized(2):
-        sums = integer_layers.transposed_convolution(
-            x, weights, _zero_points(context, 2), **geometry
-        )
-        rounding = _rounding(x, sum_type, bias)
+        zeros, rounding = _zero_points(context, 2), _rounding(x, sum_type, bias)
+        sums = integer_layers.transposed_convolution(x, weights, zeros, **geometry)
         return _requantized(context, sums, bias, activation, rounding, source=2)
     if _is_hybrid(x, weights):
         x = hybrid.rounded_images(x, asymmetric=True)
         weights = hybrid.real_weights(weights, context.input_quantization(1))
-    weights = context.op.Transpose(weights, perm=[3, 1, 2, 0])
+    weights = transposed(weights, [3, 1, 2, 0])
     return activated(nhwc.transposed_convolution(x, weights, bias, **geometry), activation)
 
 
-@RULES.add("CONV_3D", "CONV_3D_TRANSPOSE")
+@RULES.add("CONV_3D")
 def convolution_3d(
-    context: Context,
-    first: Value,
+    x: Value, weights: Value, bias: Value | None = None, *, geometry: Geometry, activation: str
+) -> Value:
+    weights = transposed(weights, [4, 0, 1, 2, 3])
+    return activated(nhwc.convolution(x, weights, bias, **geometry), activation)
+
+
+@RULES.add("CONV_3D_TRANSPOSE")
+def transposed_convolution_3d(
+    shape: Value,
     weights: Value,
-    third: Value | None = None,
+    x: Value,
     bias: Value | None = None,
     *,
-    padding: Padding,
-    strides: Sequence[int],
-    dilations: Sequence[int],
+    geometry: Geometry,
     activation: str,
 ) -> Value:
-    """CONV_3D takes (x, weights, bias), and its transpose (shape, weights, x, bias)."""
-    geometry: dict[str, Any] = {"strides": strides, "dilations": dilations, "padding": padding}
-    weights = context.op.Transpose(weights, perm=[4, 0, 1, 2, 3])
-    if context.node.op == "CONV_3D":
-        y = nhwc.convolution(first, weights, third, **geometry)
-    elif third is None:
-        raise FerryError("takes the inputs (shape, weights, x, [bias])")
-    else:
-        size = entries(first, "the output's shape", 5)[1:4]
-        y = nhwc.transposed_convolution(third, weights, bias, size=size, **geometry)
+    size = entries(shape, "the output's shape", 5)[1:4]
+    weights = transposed(weights, [4, 0, 1, 2, 3])
+    y = nhwc.transposed_convolution(x, weights, bias, size=size, **geometry)
     return activated(y, activation)
 
 
@@ -124,20 +114,18 @@ def fully_connected(
         rows = x if x.ndim == 2 else x.reshape([-1, sizes_of(weights)[1]])
         y = activated(context.op.Gemm(rows, weights, bias, transB=1), activation)
         return y if x.ndim == 2 else y.reshape([*sizes_of(x)[:-1], sizes_of(weights)[0]])
-    weights = context.op.Transpose(weights, perm=[1, 0])
+    weights = dense.swapped(weights)
     if context.is_quantized():
         stored = context.declared_input(1)
-        sparse = isinstance(stored, Tensor) and stored.sparse
-        rounding: Rounding = (
-            "short" if weights.dtype == np.int16 else "twice" if sparse else "doubles"
-        )
+        usual: Rounding = "twice" if isinstance(stored, Tensor) and stored.sparse else "doubles"
+        rounding = "short" if weights.dtype == np.int16 else usual
         sums = integer_layers.matmul(x, weights, _zero_points(context, 0))
         return _requantized(context, sums, bias, activation, rounding)
     if _is_hybrid(x, weights):
         y = hybrid.matmul(x, weights, context.input_quantization(1), asymmetric)
     else:
         y = dense.matmul(x, weights)
-    return activated(y if bias is None else y + _vector(bias), activation)
+    return activated(y if bias is None else y + as_vector(bias), activation)
 
 
 @RULES.add("BATCH_MATMUL")
@@ -156,20 +144,12 @@ def batch_matmul(
 
 
 @RULES.add("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D")
-def pool(
-    context: Context,
-    x: Value,
-    *,
-    padding: Padding,
-    strides: Sequence[int],
-    sizes: Sequence[int],
-    activation: str,
-) -> Value:
+def pool(context: Context, x: Value, *, geometry: Geometry, activation: str) -> Value:
     """A quantized pool works on the raw integers."""
     layers = integer_layers if context.is_quantized() else nhwc
     function = layers.max_pool if context.node.op == "MAX_POOL_2D" else layers.average_pool
     squares = context.node.op == "L2_POOL_2D"
-    y: Value = function(x * x if squares else x, sizes, strides=strides, padding=padding)
+    y: Value = function(x * x if squares else x, **geometry)
     y = context.op.Sqrt(y) if squares else y
     if context.is_quantized():
         return clamped(y, context.output_quantization(), activation)
@@ -190,10 +170,6 @@ def _rounding(x: Value, sum_type: str, bias: Value | None) -> Rounding:
     return "short" if x.dtype == np.int16 and not narrow else "twice"
 
 
-def _vector(bias: Value) -> Value:
-    return bias if bias.ndim == 1 else bias.reshape([-1])
-
-
 def _requantized(
     context: Context,
     sums: Value,
@@ -207,5 +183,5 @@ def _requantized(
     if bias is not None:
         if bias.dtype.kind != "i" or bias.type.size != sums.shape[-1]:
             raise FerryError(f"the bias must be {sums.shape[-1]} integers, got {bias.type}")
-        sums = sums + _vector(bias).astype(sums.dtype)
+        sums = sums + as_vector(bias).astype(sums.dtype)
     return as_output(context, sums, steps, activation, rounding=rounding)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx_ferry.converters.common import nhwc, reductions
-from onnx_ferry.converters.common.nhwc_window import Padding
 from onnx_ferry.converters.common.operands import Int, quotient, sizes_of
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tflite.operands import activated
+from onnx_ferry.converters.tflite.schema import Geometry
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
 
@@ -16,25 +16,21 @@ RULES = RuleTable()
 
 
 @RULES.add("Convolution2DTransposeBias")
-def transposed_convolution(
-    x: Value, weights: Value, bias: Value, *, padding: Padding, strides: Sequence[int]
-) -> Value:
+def transposed_convolution(x: Value, weights: Value, bias: Value, *, geometry: Geometry) -> Value:
     weights = x.builder.op.Transpose(weights, perm=[3, 1, 2, 0])
-    return nhwc.transposed_convolution(x, weights, bias, strides=strides, padding=padding)
+    return nhwc.transposed_convolution(x, weights, bias, **geometry)
 
 
 @RULES.add("MaxPoolingWithArgmax2D")
 def pool_with_positions(
-    context: Context, x: Value, *, padding: Padding, activation: str
+    context: Context, x: Value, *, geometry: Geometry, activation: str
 ) -> Sequence[Value]:
     """The maxima, and where the first of each lies in its window, as a float with 0.1 added."""
-    (batch, *image, channels), window = _sizes(context, x)
-    counts = [
-        quotient(size + (span - 1) * (padding == "same"), span)
-        for size, span in zip(image, window, strict=True)
-    ]
+    (batch, *image, channels), window = _sizes(x, geometry)
+    same = geometry["padding"] == "same"
+    counts = [quotient(n + (span - 1) * same, span) for n, span in zip(image, window, strict=True)]
     excess = [count * span - size for count, span, size in zip(counts, window, image, strict=True)]
-    before = [quotient(amount, 2) if padding == "same" else 0 for amount in excess]
+    before = [quotient(amount, 2) if same else 0 for amount in excess]
     after = [amount - start for amount, start in zip(excess, before, strict=True)]
     x = context.op.Pad(x, context.builder.vector(0, *before, 0, 0, *after, 0), -np.inf)
     cells = x.reshape([batch, counts[0], window[0], counts[1], window[1], channels])
@@ -45,8 +41,8 @@ def pool_with_positions(
 
 
 @RULES.add("MaxUnpooling2D")
-def unpool(context: Context, x: Value, positions: Value) -> Value:
-    (batch, rows, columns, channels), (height, width) = _sizes(context, x)
+def unpool(context: Context, x: Value, positions: Value, *, geometry: Geometry) -> Value:
+    (batch, rows, columns, channels), (height, width) = _sizes(x, geometry)
     op = context.op
     places = op.Range(0, height * width, 1).reshape([height, 1, width, 1])
     x, positions = (op.Unsqueeze(item, [2, 4]) for item in (x, positions.astype(np.int64)))
@@ -54,9 +50,9 @@ def unpool(context: Context, x: Value, positions: Value) -> Value:
     return cells.reshape([batch, rows * height, columns * width, channels])
 
 
-def _sizes(context: Context, x: Value) -> tuple[list[Int], list[int]]:
+def _sizes(x: Value, geometry: Geometry) -> tuple[list[Int], list[int]]:
     """The sizes of `x` and of the window."""
-    window = context.node.attributes["sizes"]
-    if x.ndim != 4 or min(window) < 1 or window != context.node.attributes["strides"]:
+    window = geometry["kernel"]
+    if x.ndim != 4 or min(window) < 1 or window != geometry["strides"]:
         raise FerryError(f"needs rank 4 and strides that equal the window {window}, got {x.type}")
     return sizes_of(x), window

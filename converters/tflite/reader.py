@@ -26,12 +26,7 @@ from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import unique_name
 
 _VERSION: Final = 3
-_WITH_SYMMETRIC_WEIGHTS: Final = (
-    "CONV_2D",
-    "DEPTHWISE_CONV_2D",
-    "FULLY_CONNECTED",
-    "TRANSPOSE_CONV",
-)
+_SYMMETRIC_LAYERS: Final = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 _ADVICE: Final = {  # By the start of a custom operator's name.
     "edgetpu-custom-op": "it is compiled for an Edge TPU; start from the file before that step",
     "ethos-u": "it is compiled for an Ethos-U by Vela; start from the file before that step",
@@ -87,7 +82,7 @@ class _File:
                 operator = table.record(schema.OPERATOR)
                 op = schema.named("operator code", operator["code"], self._operators)
                 attributes, unread = _options(op, table, operator)
-                _join_axes(attributes)
+                _gather_geometry(attributes)
                 operands = [None if item == -1 else key_of(item) for item in operator["inputs"]]
                 while op not in STATE_INPUTS and operands[-1:] == [None]:
                     operands.pop()
@@ -135,11 +130,13 @@ def _options(op: str, table: Table, operator: Mapping[str, Any]) -> schema.Optio
     return read_custom_options(op, custom.tobytes())
 
 
-def _join_axes(options: dict[str, Any]) -> None:
-    """`stride_h` and `stride_w` become `strides`, and so on, in the order of the image's axes."""
-    for name in ("dilation", "size", "stride"):
-        if keys := [key for axis in "dhw" if (key := f"{name}_{axis}") in options]:
-            options[f"{name}s"] = [options.pop(key) for key in keys]
+def _gather_geometry(options: dict[str, Any]) -> None:
+    """`padding`, `stride_h`, `stride_w` and so on become one option, as our layers take them."""
+    if "padding" in options:
+        options["geometry"] = geometry = {"padding": options.pop("padding")}
+        for stem, name in (("dilation", "dilations"), ("size", "kernel"), ("stride", "strides")):
+            if keys := [key for axis in "dhw" if (key := f"{stem}_{axis}") in options]:
+                geometry[name] = [options.pop(key) for key in keys]
 
 
 def _operator_name(short_code: int, custom: str, code: int) -> str:
@@ -181,13 +178,11 @@ def _advice(graph: SourceGraph) -> Iterator[Obstacle]:
 def _ignored_zero_points(graph: SourceGraph) -> Iterator[Obstacle]:
     """LiteRT's back ends drop, apply or reject these, so the file has no one meaning."""
     for node in graph.all_nodes():
-        if node.op in _WITH_SYMMETRIC_WEIGHTS and len(node.inputs) > 1 and node.outputs:
+        if node.op in _SYMMETRIC_LAYERS and len(node.inputs) > 1 and node.outputs:
             weights, y = (graph.tensor(key or "") for key in (node.inputs[1], node.outputs[0]))
             stated = weights.quantization
             if not stated or stated.dtype.kind == "u" or not y.quantization:
                 continue
-            if stated.zero_points.any() and (
-                node.op != "FULLY_CONNECTED" or stated.scales.size > 1
-            ):
+            if stated.zero_points.any() and (node.op != "FULLY_CONNECTED" or stated.channels > 1):
                 reason = f"the weights {weights.name!r} have a zero point, which LiteRT ignores"
                 yield Obstacle(f"{node}: {reason}", node.outputs)

@@ -8,6 +8,8 @@ from onnx_ferry.errors import FerryError
 
 Options: TypeAlias = tuple[dict[str, Any], list[str]]
 """An operator's options, and the names of those that are set but unhandled."""
+Geometry: TypeAlias = Mapping[str, Any]
+"""A layer's `padding` and `strides`, and its `dilations` or `kernel` if it has those."""
 
 OPERATORS: Final = """
     ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE

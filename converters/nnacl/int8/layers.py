@@ -9,8 +9,8 @@ from onnx_ferry.converters.common import dense, integer_layers, nhwc
 from onnx_ferry.converters.common.lookups import tabulated
 from onnx_ferry.converters.common.operands import sizes_of
 from onnx_ferry.converters.common.quantization import requantize, round_away
+from onnx_ferry.converters.common.shaping import as_vector
 from onnx_ferry.converters.nnacl import windows
-from onnx_ferry.converters.nnacl.activations import per_channel
 from onnx_ferry.converters.nnacl.int8.operands import (
     INT8,
     activation_bounds,
@@ -127,7 +127,7 @@ def _layer(
         ones = context.builder.constant(np.ones(weights.static_shape, INT8))
         sums = sums - add_up(x, ones, (source.zero, 0)) * zeros.astype(np.int32)
     if bias is not None:
-        sums = sums + per_channel(bias)
+        sums = sums + as_vector(bias)
     factors = (source.scale * stored.scales.astype(np.float32)).astype(np.float64) / target.scale
     bounds = activation_bounds(target, context.node.attributes["activation_type"])
     return requantize(sums, factors, target, bounds)
