@@ -5,6 +5,7 @@ import numpy as np
 from onnx_ferry.converters.common.elementwise import select
 from onnx_ferry.converters.common.operands import Int
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.decompositions.steps import along
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 
@@ -47,8 +48,6 @@ def one_hot(indices: Value, depth: Int, on: Value, off: Value, axis: int = -1) -
     axis = normalize_axis(axis, indices.ndim + 1)
     if isinstance(depth, Value):
         depth = scalar(depth).astype(np.int64)
-    classes = op.Range(0, depth, 1)
-    if trailing := list(range(1, indices.ndim + 1 - axis)):
-        classes = op.Unsqueeze(classes, trailing)
+    classes = along(op.Range(0, depth, 1), axis, indices.ndim + 1)
     hot = op.Equal(op.Unsqueeze(indices.astype(np.int64), [axis]), classes)
     return select(hot, scalar(on), scalar(off))

@@ -1,4 +1,4 @@
-"""Unique, Gather, Transpose and Unstack with NNACL's checks and meaning."""
+"""Unique, Gather and Transpose with NNACL's checks and meaning."""
 
 from collections.abc import Sequence
 from typing import Any, overload
@@ -10,7 +10,6 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import Array, type_name
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops import batch_gather, distinct, permute
-from onnx_ferry.ops import unstack as unstacking
 from onnx_ferry.ops.base import Tensor
 
 
@@ -40,8 +39,3 @@ def gather(x: Any, indices: Any, axis: int) -> Any:
 def transpose(x: Tensor, perm: Sequence[int]) -> Tensor:
     """`x` with its axes in the order `perm`. An empty `perm` reverses them."""
     return permute.permute(x, as_perm(perm) or None)
-
-
-def unstack(x: Tensor, axis: int = 0, *, count: int | None = None) -> tuple[Tensor, ...]:
-    """The slices of `x` along `axis`. Give their `count` where that axis's size is symbolic."""
-    return unstacking.unstack(x, axis, count=count)

@@ -19,6 +19,7 @@ from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.unstack import unstack
 
 _SHORT_RULES: dict[str, Lowering] = {
     "Gather": lambda x, indices, axis: functions.gather(x, indices, integer(axis, "axis")),
@@ -37,8 +38,8 @@ def transpose(x: Value, perm: Value) -> Value:
 
 
 @RULES.add("Unstack")
-def unstack(context: Context, x: Value, *, axis: int) -> Sequence[Value]:
-    return functions.unstack(x, axis, count=len(context.node.outputs))
+def slices(context: Context, x: Value, *, axis: int) -> Sequence[Value]:
+    return unstack(x, axis, count=len(context.node.outputs))
 
 
 @RULES.add("Split")

@@ -8,9 +8,10 @@ from onnx_ferry.converters.common.operands import size_of
 from onnx_ferry.converters.common.shaping import pad, stack
 from onnx_ferry.converters.common.slicing import reverse, split
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.errors import FerryError
+from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.control_flow import loop
 from onnx_ferry.graphs.building.idioms import zeros
+from onnx_ferry.graphs.types.tensor_type import intersect_shapes
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
@@ -69,18 +70,11 @@ def lstm(
 def _check(x: Value, layer: _Layer, directions: int) -> int:
     """The size of the state."""
     size = layer.recurrence.static_shape[-1] if layer.recurrence.ndim else 0
-    state = (directions, x.shape[1], size)
-    shapes = [
-        (directions, 4 * size, x.shape[2]),
-        (directions, 4 * size, size),
-        (directions, 8 * size),
-    ]
-    for role, item, shape in zip(layer._fields, layer, [*shapes, state, state], strict=True):
-        sizes = zip(item.shape, shape, strict=False)
-        if item.ndim != len(shape) or any(
-            isinstance(a, int) and isinstance(b, int) and a != b for a, b in sizes
-        ):
-            raise FerryError(f"{role} must have the shape {list(shape)}, got {item.type}")
+    state, rows = (directions, x.shape[1], size), (directions, 4 * size)
+    shapes = (*rows, x.shape[2]), (*rows, size), (directions, 8 * size), state, state
+    for role, item, shape in zip(layer._fields, layer, shapes, strict=True):
+        with located(role):
+            intersect_shapes(item.shape, shape)
     return size
 
 

@@ -10,6 +10,7 @@ from onnx_ferry.converters.nnacl.layers import check_images
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import axis_size
+from onnx_ferry.graphs.decompositions.steps import along
 from onnx_ferry.graphs.rewriting.sampling import position
 from onnx_ferry.graphs.value import Value
 
@@ -86,7 +87,7 @@ def _cubic(x: Value, axis: int, new: Value, coordinates: Coordinates, a: float) 
     terms = []
     for offset in (-1, 0, 1, 2):
         pixel = op.Floor(source) + offset
-        d = op.Unsqueeze(op.Abs(source - pixel), list(range(1, x.ndim - axis)))
+        d = along(op.Abs(source - pixel), axis, x.ndim)
         if offset in (0, 1):
             weight = (d * (a + 2) - (a + 3)) * d * d + 1
         else:

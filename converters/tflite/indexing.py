@@ -14,21 +14,20 @@ from onnx_ferry.converters.common.operands import (
     known,
     required,
     size_of,
-    sizes_of,
 )
 from onnx_ferry.converters.limits import check_output_count
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tflite import hybrid
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.decompositions.steps import along, positions
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops import batch_gather, distinct, permute, unstack
 
-RULES = RuleTable()
-
 _SEGMENT_REDUCTIONS = {"MAX": "max", "MIN": "min", "PROD": "mul", "SUM": "add"}
 
 _SHORT_RULES: dict[str, Lowering] = {
+    "GATHER": lambda x, at, *, axis, batch_dims: batch_gather.gather(x, at, axis, batch_dims),
     "GATHER_ND": lambda x, indices: slicing.gather_nd(x, scattering.not_negative(indices)),
     "HASHTABLE_FIND": scattering.look_up,
     "HASHTABLE_SIZE": lambda context, keys, values: context.op.Shape(keys),
@@ -39,7 +38,7 @@ _SHORT_RULES: dict[str, Lowering] = {
     "SPLIT_V": lambda x, sizes, axis: slicing.split(x, sizes, integer(axis, "axis")),
     "WHERE": true_coordinates,
 }
-RULES.add_all(_SHORT_RULES)
+RULES = RuleTable(_SHORT_RULES)
 
 
 @RULES.add("UNIQUE")
@@ -47,12 +46,6 @@ def unique(context: Context, x: Value) -> Sequence[Value]:
     if x.ndim != 1:
         raise FerryError(f"needs a vector, got {x.type}")
     return distinct.unique(x, index_type=context.output_dtype(1))
-
-
-@RULES.add("GATHER")
-def gather(x: Value, indices: Value, *, axis: int, batch_dims: int) -> Value:
-    """A negative or too large index is an error."""
-    return batch_gather.gather(x, indices, axis, batch_dims)
 
 
 @RULES.add("EMBEDDING_LOOKUP")
@@ -73,9 +66,7 @@ def transpose(context: Context, x: Value, perm: Value) -> Value:
     if perm.constant is None:
         return shaping.transpose_at_run_time(x, context.op.Where(perm < 0, perm + x.ndim, perm))
     axes = [normalize_axis(axis, x.ndim) for axis in integers(perm, "perm")]
-    if len(axes) != x.ndim:
-        raise FerryError(f"perm must have {x.ndim} entries, got {axes}")
-    return permute.permute(x, axes) if x.ndim > 1 else x
+    return x if axes == [*range(x.ndim)] else permute.permute(x, axes)
 
 
 @RULES.add("UNPACK")
@@ -84,9 +75,6 @@ def unpack(context: Context, x: Value, *, axis: int) -> Sequence[Value]:
     check_output_count(count)
     if x.dims is not None and x.shape == (count,):  # A shape's entries stay known through Gather.
         return [context.op.Gather(x, index) for index in range(count)]
-    size = x.shape[normalize_axis(axis, x.ndim)]
-    if isinstance(size, int) and size != count:
-        raise FerryError(f"axis {axis} of {x.type} does not have {count} slices")
     return unstack.unstack(x, axis, count=count)
 
 
@@ -135,8 +123,8 @@ def reverse_sequence(
 ) -> Value:
     op = context.op
     axis, batch_axis = normalize_axis(axis, x.ndim), normalize_axis(batch_axis, x.ndim)
-    places = _along(op.Range(0, sizes_of(x)[axis], 1), axis, x.ndim)
-    lengths = _along(lengths.astype(np.int64), batch_axis, x.ndim)
+    places = positions(x, axis)
+    lengths = along(shaping.as_vector(lengths).astype(np.int64), batch_axis, x.ndim)
     sources = op.Where(places < lengths, lengths - 1 - places, places)
     y = op.GatherElements(x, op.Expand(sources, op.Shape(x)), axis=axis)
     return context.builder.refine(y, x.shape)
@@ -164,7 +152,3 @@ def lookup_rows(context: Context, wanted: Value, keys: Value, rows: Value) -> Se
     places, found = scattering.search(wanted, keys)
     y = batch_gather.gather(rows, context.op.Where(found, places, -1), 0, 0, out_of_range="zero")
     return y, found.astype(np.uint8)
-
-
-def _along(vector: Value, axis: int, rank: int) -> Value:
-    return vector.reshape([-1, *[1] * (rank - 1 - axis)])

@@ -10,6 +10,8 @@ from onnx_ferry.converters.common.operands import entries, integer, integers, si
 from onnx_ferry.converters.common.quantization import round_away
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.idioms import zeros
+from onnx_ferry.graphs.decompositions.steps import positions
 from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
@@ -60,10 +62,8 @@ def concatenate(context: Context, *parts: Value, axis: int, activation: str) -> 
         raise FerryError("the runtime takes no fused activation here")
     if parts and parts[0].dtype == np.uint8 and context.is_quantized():
         target = context.output_quantization()
-        parts = tuple(
-            looked_up(_on_scale, x, context.input_quantization(i), target)
-            for i, x in enumerate(parts)
-        )
+        sources = zip(parts, map(context.input_quantization, range(len(parts))), strict=True)
+        parts = tuple(looked_up(_on_scale, x, source, target) for x, source in sources)
     return shaping.concat(parts, axis)
 
 
@@ -127,8 +127,8 @@ def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int) -
 @RULES.add("MATRIX_DIAG")
 def diagonal_matrix(context: Context, diagonal: Value) -> Value:
     rows = shaping.expand_dims(diagonal, -1)
-    zeros = creation.fill(context.builder.vector(*sizes_of(diagonal)[-1:] * 2), _zero(diagonal))
-    return context.op.Where(_on_diagonal(zeros), rows, zeros)
+    blank = zeros(context.builder.vector(*sizes_of(diagonal)[-1:] * 2), diagonal.dtype)
+    return context.op.Where(_on_diagonal(blank), rows, blank)
 
 
 @RULES.add("MATRIX_SET_DIAG")
@@ -144,12 +144,7 @@ def _real_zero(context: Context) -> int:
     return found.zero if found else 0
 
 
-def _zero(x: Value) -> Value:
-    return x.builder.constant(np.zeros((), x.dtype))
-
-
 def _on_diagonal(x: Value) -> Value:
     if x.ndim < 2:
         raise FerryError(f"needs matrices, got {x.type}")
-    rows, columns = (x.builder.op.Range(0, size, 1) for size in sizes_of(x)[-2:])
-    return shaping.expand_dims(rows, 1) == columns
+    return positions(x, -2) == positions(x, -1)

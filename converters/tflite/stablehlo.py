@@ -1,7 +1,7 @@
 """Rules for StableHLO's general forms, which the converter keeps where no plain builtin fits."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Final
 
 import numpy as np
@@ -13,6 +13,7 @@ from onnx_ferry.converters.common.shaping import concat, expand_dims
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tflite.shaping import spread
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.decompositions.steps import along
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
@@ -74,8 +75,8 @@ def scatter(
     spans = [size_of(updates, axis) for axis in window_axes]
     coordinates = _coordinates(starts, window_axes, dropped, spans)
     places = _flat(coordinates, sizes) + 1
-    for along, size in zip(coordinates, sizes, strict=True):
-        places = op.Where((along >= 0) & (along < size), places, 0)
+    for index, size in zip(coordinates, sizes, strict=True):
+        places = op.Where((index >= 0) & (index < size), places, 0)
     places, updates = op.Expand(places, op.Shape(updates)).reshape([-1]), updates.reshape([-1])
     y = concat([context.builder.constant(np.zeros(1, x.dtype)), x.reshape([-1])], 0)
     if not combiner:
@@ -105,9 +106,7 @@ def reduce_window(
     op, (reduction, combine) = context.op, _combiner(combiner)
     strides, spacings, dilations = (item or [1] * x.ndim for item in (strides, spacings, dilations))
     paddings, initial = paddings or [0, 0] * x.ndim, scalar(initial)
-    if any(
-        len(item) != x.ndim or min(item, default=1) < 1 for item in (window, strides, dilations)
-    ):
+    if any(len(ns) != x.ndim or min(ns, default=1) < 1 for ns in (window, strides, dilations)):
         raise FerryError(f"the window, its strides or its dilations do not fit {x.type}")
     gaps = [spacing - 1 for spacing in spacings]
     y = spread(context, x, initial, before=paddings[::2], after=paddings[1::2], between=gaps)
@@ -132,17 +131,12 @@ def _starts(
     vector_axis: int,
     window_axes: Sequence[int],
     dropped: Sequence[int],
-) -> dict[int, Value]:
+) -> list[Value]:
     """Where the windows begin along each axis of `x`, with size 1 on the `window_axes`."""
     op = x.builder.op
     indices = expand_dims(indices, -1) if vector_axis == indices.ndim else indices
     rank = indices.ndim - 1 + len(window_axes)
-    lists = [
-        (indexed, x.ndim),
-        (dropped, x.ndim),
-        (window_axes, rank),
-        ([vector_axis], indices.ndim),
-    ]
+    lists = (indexed, x.ndim), (dropped, x.ndim), (window_axes, rank), ([vector_axis], indices.ndim)
     if (
         any(len({axis for axis in axes if 0 <= axis < end}) != len(axes) for axes, end in lists)
         or not 0 < len(dropped) + len(window_axes) == x.ndim
@@ -150,29 +144,21 @@ def _starts(
         or indices.dtype.kind not in "iu"
     ):
         raise FerryError(f"its axes do not fit {x.type} and the indices {indices.type}")
-    given = {}
+    starts = [x.builder.constant(np.zeros([1] * rank, np.int64))] * x.ndim
     for entry, axis in enumerate(indexed):
         start = op.Gather(indices.astype(np.int64), entry, axis=vector_axis)
-        given[axis] = op.Unsqueeze(start, list(window_axes)) if window_axes else start
-    zero = x.builder.constant(np.zeros([1] * rank, np.int64))
-    return {axis: given.get(axis, zero) for axis in range(x.ndim)}
+        starts[axis] = op.Unsqueeze(start, list(window_axes)) if window_axes else start
+    return starts
 
 
 def _coordinates(
-    starts: Mapping[int, Value],
-    window_axes: Sequence[int],
-    dropped: Sequence[int],
-    spans: Sequence[Int],
+    starts: list[Value], window_axes: Sequence[int], dropped: Sequence[int], spans: Sequence[Int]
 ) -> list[Value]:
     """Of every element of every window, for each axis. They broadcast against each other."""
-    coordinates, kept = dict(starts), [axis for axis in starts if axis not in dropped]
+    coordinates, kept = list(starts), [axis for axis in range(len(starts)) if axis not in dropped]
     for axis, place, span in zip(kept, window_axes, spans, strict=True):
-        start = starts[axis]
-        offsets = start.builder.op.Range(0, span, 1).reshape(
-            [span, *[1] * (start.ndim - 1 - place)]
-        )
-        coordinates[axis] = start + offsets
-    return list(coordinates.values())
+        coordinates[axis] += along(starts[0].builder.op.Range(0, span, 1), place, starts[0].ndim)
+    return coordinates
 
 
 def _flat(coordinates: Sequence[Value], sizes: Sequence[Int]) -> Value:
