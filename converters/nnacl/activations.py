@@ -7,6 +7,7 @@ import numpy as np
 from onnx_ferry.converters.common import activations, creation
 from onnx_ferry.converters.common.shaping import as_vector
 from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.source import SourceNode
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
@@ -29,9 +30,13 @@ _PLAIN = _FUSABLE | {
 _WITH_ALPHA = {"elu": "Elu", "leaky_relu": "LeakyRelu", "threshold_relu": "ThresholdedRelu"}
 
 
-def fused(x: Value, activation_type: str) -> Value:
+def fused(node: SourceNode, y: Value) -> Value:
+    """The result of any primitive, behind the activation that it may have fused."""
+    activation_type = node.attributes.get("activation_type")
+    if activation_type is None or node.op == "Activation":
+        return y
     check_fusable(activation_type)
-    return _FUSABLE[activation_type](x)
+    return _FUSABLE[activation_type](y)
 
 
 def check_fusable(activation_type: str) -> None:

@@ -4,19 +4,12 @@ import math
 
 from onnx_ferry.converters.common import tensorflow_ops
 from onnx_ferry.converters.common.elementwise import binary, promote
-from onnx_ferry.converters.nnacl.activations import fused
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.arithmetic import floor_div, floor_mod
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
-
-
-@RULES.add("AddFusion", "MulFusion")
-def with_activation(context: Context, a: Value, b: Value, *, activation_type: str) -> Value:
-    operator = context.op[context.node.op.removesuffix("Fusion")]
-    return fused(operator(*promote(a, b)), activation_type)
 
 
 @RULES.add("Eltwise")
@@ -68,15 +61,14 @@ def _floor_mod(a: Value, b: Value) -> Value:
 
 _SHORT_RULES: dict[str, Lowering] = {
     **{op: rule for op, rule in tensorflow_ops.RULES.items() if op not in RULES},
-    "BiasAdd": binary("Add"),
-    # The runtime never reads the activation of DivFusion, nor that of SubFusion.
-    "DivFusion": binary("Div"),
+    "AddFusion BiasAdd": binary("Add"),
+    "DivFusion RealDiv": binary("Div"),
     "FloorDiv": binary(_floor_div),
     "FloorMod": binary(_floor_mod),
     "Maximum": binary("Max"),
     "Minimum": binary("Min"),
     "Mod": binary(lambda a, b: a.builder.op.Mod(a, b, fmod=1)),
-    "RealDiv": binary("Div"),
+    "MulFusion": binary("Mul"),
     "SubFusion": binary("Sub"),
 }
 RULES.add_all(_SHORT_RULES)

@@ -9,7 +9,6 @@ from onnx_ferry.converters.common import dense, nhwc
 from onnx_ferry.converters.common.operands import size_of, sizes_of
 from onnx_ferry.converters.common.shaping import as_vector
 from onnx_ferry.converters.nnacl import windows
-from onnx_ferry.converters.nnacl.activations import fused
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
@@ -25,59 +24,41 @@ def check_images(*images: Value, dtype: npt.DTypeLike = np.float32) -> None:
 
 @RULES.add("Conv2DFusion")
 def convolution(
-    context: Context,
-    x: Value,
-    weights: Value,
-    bias: Value | None = None,
-    *,
-    group: int,
-    activation_type: str,
+    context: Context, x: Value, weights: Value, bias: Value | None = None, *, group: int
 ) -> Value:
     check_images(x, weights)
-    y = nhwc.convolution(
-        x,
-        weights,
-        None if bias is None else as_vector(bias),
-        groups=None if isinstance(x.shape[3], int) else group or weights.static_shape[0],
-        **windows.of_convolution(context.node),
-    )
-    return fused(y, activation_type)
+    bias = None if bias is None else as_vector(bias)
+    groups = None if isinstance(x.shape[3], int) else group or weights.static_shape[0]
+    return nhwc.convolution(x, weights, bias, groups=groups, **windows.of_convolution(context.node))
 
 
 @RULES.add("Conv2dTransposeFusion")
 def transposed_convolution(
-    context: Context, x: Value, weights: Value, bias: Value | None = None, *, activation_type: str
+    context: Context, x: Value, weights: Value, bias: Value | None = None
 ) -> Value:
     check_images(x, weights)
     bias = None if bias is None else as_vector(bias)
     window = windows.of_transposed_convolution(context.node, weights)
-    return fused(nhwc.transposed_convolution(x, weights, bias, **window), activation_type)
+    return nhwc.transposed_convolution(x, weights, bias, **window)
 
 
 @RULES.add("AvgPoolFusion", "MaxPoolFusion")
-def pool(context: Context, x: Value, *, activation_type: str) -> Value:
+def pool(context: Context, x: Value) -> Value:
     check_images(x)
     average, window = context.node.op == "AvgPoolFusion", windows.of_pool(context.node, x)
     if window is None:
         operator = context.op["GlobalAveragePool" if average else "GlobalMaxPool"]
-        return fused(nhwc.channels_last(operator(nhwc.channels_first(x))), activation_type)
+        return nhwc.channels_last(operator(nhwc.channels_first(x)))
     kernel, strides, padding = window
-    y = (nhwc.average_pool if average else nhwc.max_pool)(
-        x, kernel, strides=strides, padding=padding
-    )
-    if windows.may_miss_image(kernel, padding) and not average:
-        y = context.op.Max(y, np.finfo(np.float32).min)
-    return fused(y, activation_type)
+    if average:
+        return nhwc.average_pool(x, kernel, strides=strides, padding=padding)
+    y, lowest = nhwc.max_pool(x, kernel, strides=strides, padding=padding), np.finfo(np.float32).min
+    return context.op.Max(y, lowest) if windows.may_miss_image(kernel, padding) else y
 
 
 @RULES.add("FullConnection")
-def full_connection(
-    context: Context, x: Value, weights: Value, bias: Value | None = None, *, activation_type: str
-) -> Value:
-    def layer(rows: Value) -> Value:
-        return fused(context.op.Gemm(rows, weights, bias, transB=1), activation_type)
-
-    return on_rows(context, x, weights, layer)
+def full_connection(context: Context, x: Value, weights: Value, bias: Value | None = None) -> Value:
+    return on_rows(context, x, weights, lambda rows: context.op.Gemm(rows, weights, bias, transB=1))
 
 
 def on_rows(context: Context, x: Value, weights: Value, layer: Callable[[Value], Value]) -> Value:
@@ -94,16 +75,9 @@ def on_rows(context: Context, x: Value, weights: Value, layer: Callable[[Value],
 
 @RULES.add("MatMulFusion")
 def matmul(
-    context: Context,
-    a: Value,
-    b: Value,
-    bias: Value | None = None,
-    *,
-    transpose_a: bool,
-    transpose_b: bool,
-    activation_type: str,
+    a: Value, b: Value, bias: Value | None = None, *, transpose_a: bool, transpose_b: bool
 ) -> Value:
     if a.ndim != b.ndim:  # The runtime then takes a vector for a row, on either side.
-        a, b = (context.op.Unsqueeze(x, [0]) if x.ndim == 1 else x for x in (a, b))
+        a, b = (x[None] if x.ndim == 1 else x for x in (a, b))
     y = dense.matmul(a, b, transpose_a, transpose_b)
-    return fused(y if bias is None else y + as_vector(bias), activation_type)
+    return y if bias is None else y + as_vector(bias)

@@ -9,7 +9,6 @@ from onnx_ferry.converters.common.creation import fill
 from onnx_ferry.converters.common.elementwise import square
 from onnx_ferry.converters.common.reductions import reduce
 from onnx_ferry.converters.common.shaping import as_vector
-from onnx_ferry.converters.nnacl.activations import fused
 from onnx_ferry.converters.nnacl.tensor import declared
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
@@ -83,16 +82,14 @@ def layer_norm(
 
 
 @RULES.add("L2NormalizeFusion")
-def l2_normalize(x: Value, *, axes: list[int], epsilon: float, activation_type: str) -> Value:
-    return fused(dense.unit_length(x, axes or None, max(epsilon, 1e-6)), activation_type)
+def l2_normalize(x: Value, *, axes: list[int], epsilon: float) -> Value:
+    return dense.unit_length(x, axes or None, max(epsilon, 1e-6))
 
 
 @RULES.add("ScaleFusion")
-def scale_fusion(
-    x: Value, scale: Value, offset: Value | None = None, *, axis: int, activation_type: str
-) -> Value:
+def scale_fusion(x: Value, scale: Value, offset: Value | None = None, *, axis: int) -> Value:
     y = x * lined_up(scale, x, scale, axis)
-    return fused(y if offset is None else y + lined_up(offset, x, scale, axis), activation_type)
+    return y if offset is None else y + lined_up(offset, x, scale, axis)
 
 
 def lined_up(parameter: Value, x: Value, scale: Value, axis: int) -> Value:

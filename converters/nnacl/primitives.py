@@ -45,6 +45,7 @@ _POOL = f"kernel_size:i64[] strides:i64[] pad:i64[] pad_mode:i8 round_mode:i8 _ 
 LAYOUTS = {
     **dict.fromkeys(["AddFusion", "MulFusion"], _FUSED),
     **dict.fromkeys(["AvgPoolFusion", "MaxPoolFusion"], _POOL),
+    # The runtime never reads the activation of DivFusion, nor that of SubFusion.
     **dict.fromkeys(["BiasAdd", "DivFusion", "PReLUFusion", "SubFusion"], "_"),
     **dict.fromkeys(["Concat", "LogSoftmax", "OneHot", "Stack", "Unstack"], "axis:i64"),
     **dict.fromkeys(["SliceFusion", "Softmax", "Squeeze", "TileFusion", "Unsqueeze"], "axes:i64[]"),

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from onnx_ferry.converters.nnacl.activations import fused
 from onnx_ferry.converters.nnacl.constants import channel_axis, checked_channel_axis, dequantized
 from onnx_ferry.converters.nnacl.tensor import Encoding, Tensor, declared, quantization_of
 from onnx_ferry.converters.rules import Context, Rule, RuleTable
@@ -24,12 +25,12 @@ _WITH_BIAS = {"Conv2DFusion", "Conv2dTransposeFusion", "FullConnection", "MatMul
 
 
 def on_real_numbers(rule: Rule, context: Context, inputs: Sequence[Value]) -> Sequence[Value]:
-    """Apply `rule`, with its inputs and results converted from and to the stored types."""
+    """Apply `rule` and the fused activation, between conversions from and to the stored types."""
     if context.node.op in RULES:
         return rule(context, inputs)
     results = rule(context, [_real(context, position, x) for position, x in enumerate(inputs)])
     listed = results[: len(context.node.outputs)]
-    return [_stored(context, position, y) for position, y in enumerate(listed)]
+    return [_stored(context, position, fused(context.node, y)) for position, y in enumerate(listed)]
 
 
 def as_declared(y: Value, tensor: SourceTensor) -> Value:

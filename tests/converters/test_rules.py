@@ -36,6 +36,8 @@ def test_every_attribute_is_a_parameter_of_its_rule(dialect):
     for op in rules.keys() & layouts.keys():
         # TOSA's local_bound only loosens the bound on the error.
         names = {name for name in parse_layout(layouts[op]) if name[0] != "!"} - {"local_bound"}
+        if dialect is nnacl and op != "Activation":  # It is applied behind every rule.
+            names -= {"activation_type"}
         if dialect is tflite:  # Its reader gathers these, and a layer gets them all as keywords.
             names = {re.sub("^(padding|.+_[dhw])$", "geometry", name) for name in names}
         if names - inspect.signature(rules[op].lowering).parameters.keys():
