@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 from onnx_ferry.graphs.types.quantization import Bounds, Quantization
-from onnx_ferry.graphs.types.tensor_type import Array, element_code
+from onnx_ferry.graphs.types.tensor_type import Array, element_code, normalize_axis
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.rescale import Rescale, fixed_point
 
@@ -39,6 +39,15 @@ def dequantize(x: Value, source: Quantization) -> Value:
     scale, zero = source.spread(x.type)
     real = x.astype(np.float32)
     return (real - zero.astype(np.float32) if zero.any() else real) * scale.astype(np.float32)
+
+
+def standard_node(op_type: str, x: Value, given: Quantization) -> Value:
+    """A QuantizeLinear or DequantizeLinear, which a runtime may fuse into its integer layers."""
+    scale, zero = (item.ravel() if item.ndim else item for item in given.spread(x.type))
+    axis = normalize_axis(given.axis, x.ndim) if scale.ndim else None
+    exact = "exact" if given.dtype == np.int8 else None  # Those layers may saturate on int8.
+    parameters = scale.astype(np.float32), zero.astype(given.dtype)
+    return x.builder.op[op_type](x, *parameters, axis=axis, products=exact)
 
 
 def rescale(

@@ -12,8 +12,8 @@ from onnx_ferry.converters.flatbuffer import Table
 from onnx_ferry.converters.nnacl import compression
 from onnx_ferry.converters.nnacl.tensor import TYPES, Encoding, Tensor, element_type
 from onnx_ferry.converters.source import SourceNode
-from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.tensor_type import Array, DType, normalize_axis
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.types.tensor_type import Array, DType, TensorType
 
 _NCHW = 0
 _MAX_RANK = 8
@@ -48,22 +48,18 @@ def read_tensor(table: Table, name: str, *, constant: bool, room: int) -> Tensor
     )
 
 
-def dequantized(tensor: Tensor, axis: int) -> Tensor:
-    """The float32 constant that a quantized one stands for. Its channels lie along `axis`."""
+def real_weights(tensor: Tensor, axis: int) -> Array:
+    """The float32 that a quantized constant stands for. Its channels lie along `axis`."""
     assert tensor.data is not None
     assert tensor.quantization is not None
-    data, stored = tensor.data, tensor.quantization
-    with np.errstate(all="ignore"):
-        if len(stored.scales) == 1:
-            real = (data - stored.zero_points[0]) * stored.scales[0]
-        else:
-            rows = np.moveaxis(data, checked_channel_axis(tensor, axis), -1)
-            factor = stored.variance
-            factor = np.where((factor < 0) | (factor > 10), 1, factor)
-            real = (rows - stored.zero_points) * stored.scales * factor + stored.mean
-            real = np.moveaxis(real, -1, axis)
-        data = np.array(real, np.float32, order="C")
-    return replace(tensor, dtype=data.dtype, data=data, quantization=None)
+    data, stored = tensor.data, replace(tensor.quantization, axis=axis)
+    with located(f"tensor {tensor.name!r}"), np.errstate(all="ignore"):
+        scale, zero = stored.spread(TensorType(data.dtype, data.shape))
+        real = (data - zero) * scale
+        if scale.ndim:
+            factor = np.where((stored.variance < 0) | (stored.variance > 10), 1, stored.variance)
+            real = real * factor.reshape(scale.shape) + stored.mean.reshape(scale.shape)
+        return np.asarray(real, np.float32)
 
 
 def channel_axis(
@@ -86,20 +82,12 @@ def channel_axis(
     return int(attributes["axis"]) if node.op == "QuantDTypeCast" else 0
 
 
-def checked_channel_axis(tensor: Tensor, axis: int) -> int:
-    assert tensor.quantization is not None
-    shape, count = tensor.shape or (), len(tensor.quantization.scales)
-    if shape[normalize_axis(axis, len(shape))] != count:
-        raise FerryError(f"{tensor.name!r} has {count} scales for axis {axis} of {list(shape)}")
-    return axis % len(shape)
-
-
 def _quantization(channels: list[Table], code: int) -> Encoding | None:
     if not channels:
         return None
     rows = [channel.record(_CHANNEL) for channel in channels]
     columns: dict[str, Any] = {key: np.array([row[key] for row in rows]) for key in rows[0]}
-    columns |= {key: rows[0][key] for key in ("bits", "multiplier_type")}
+    columns |= {key: rows[0][key] for key in ("bits", "multiplier_type", "original_type")}
     return Encoding(TYPES.get(code, np.dtype(np.int8)), **columns)
 
 
@@ -116,9 +104,8 @@ def _contents(fields: dict[str, Any], quantization: Encoding | None, room: int) 
         raise FerryError(f"{len(data)} bytes cannot hold the shape {dims}")
     elements = _elements(fields, dtype, count, quantization).reshape(dims)
     if fields["clusters"] and dtype == np.int8 and quantization is None:
-        return compression.look_up(
-            np.array(fields["clusters"], np.float32), elements.astype(np.int64) + 128
-        )
+        palette = np.array(fields["clusters"], np.float32)
+        return compression.look_up(palette, elements.astype(np.int64) + 128)
     return elements
 
 
@@ -135,9 +122,8 @@ def _elements(
         case Packing.INDEXED if 0 < width <= 16:
             return compression.decode_indexed(data, count, width).astype(dtype)
         case Packing.SPARSE if quantization and 0 < width <= 16:
-            return compression.decode_sparse(data, count, width, quantization.zero_points).astype(
-                dtype
-            )
+            zeros = quantization.zero_points
+            return compression.decode_sparse(data, count, width, zeros).astype(dtype)
         case Packing.NONE | Packing.BITS:
             if fields["huffman"]:
                 raise FerryError("Huffman-coded weights are not read")

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx_ferry.converters.flatbuffer import Table
 from onnx_ferry.converters.limits import ELEMENTS_PER_BYTE, SPARE_ELEMENTS
-from onnx_ferry.converters.nnacl.constants import channel_axis, dequantized, read_tensor
+from onnx_ferry.converters.nnacl.constants import channel_axis, read_tensor, real_weights
 from onnx_ferry.converters.nnacl.primitives import read_primitive
 from onnx_ferry.converters.nnacl.tensor import Tensor
 from onnx_ferry.converters.source import (
@@ -117,5 +117,8 @@ def _settle_constants(
             tensors[key] = replace(tensor, data=tensor.data.astype(np.float32))
         elif tensor.quantization and tensor.data.dtype.kind == "i":
             axis = channel_axis(node, position, tensors[keys[-1]].data, version)
-            placed = replace(tensor, quantization=replace(tensor.quantization, axis=axis))
-            tensors[key] = dequantized(tensor, axis) if weights_only else placed
+            if weights_only:
+                data = real_weights(tensor, axis)
+                tensors[key] = replace(tensor, dtype=data.dtype, data=data, quantization=None)
+            else:
+                tensors[key] = replace(tensor, quantization=replace(tensor.quantization, axis=axis))

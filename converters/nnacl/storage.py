@@ -9,13 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from onnx_ferry.converters.common.quantization import standard_node
 from onnx_ferry.converters.nnacl.activations import fused
-from onnx_ferry.converters.nnacl.constants import channel_axis, checked_channel_axis, dequantized
-from onnx_ferry.converters.nnacl.tensor import Encoding, Tensor, declared, quantization_of
+from onnx_ferry.converters.nnacl.constants import channel_axis, real_weights
+from onnx_ferry.converters.nnacl.tensor import declared, quantization_of
 from onnx_ferry.converters.rules import Context, Rule, RuleTable
 from onnx_ferry.converters.source import SourceTensor
-from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.tensor_type import Array, DType
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
@@ -40,7 +41,7 @@ def as_declared(y: Value, tensor: SourceTensor) -> Value:
 
 @RULES.add("QuantDTypeCast")
 def quant_dtype_cast(context: Context, x: Value, *, axis: int) -> Value:
-    source, target = declared(context.declared_input()), declared(context.declared_output())
+    source, target = context.declared_input(), context.declared_output()
     if {source.dtype, target.dtype} == {_INT8, _UINT8}:  # The runtime only shifts these by 128.
         shifted = context.op.BitwiseXor(x.astype(_UINT8), 128)
         return shifted.astype(_INT8) if target.dtype == _INT8 else shifted
@@ -49,54 +50,41 @@ def quant_dtype_cast(context: Context, x: Value, *, axis: int) -> Value:
 
 
 def _real(context: Context, position: int, x: Value) -> Value:
-    tensor, node = declared(context.declared_input(position)), context.node
+    tensor, node = context.declared_input(position), context.node
     if x.dtype == np.float16:
         return x.astype(np.float32)
     if node.op in _WITH_BIAS and position == 2 and x.dtype == np.int32:
-        scales = _product_scales(context)
-        zeros = np.zeros(len(scales), np.int64)
-        products = Encoding(
-            x.dtype, scales, zeros, variance=zeros + 1, mean=zeros, original_type=zeros
-        )
+        # The runtime adds a bias to the integer products, whatever scale the file gives it.
+        first, second = (quantization_of(context.declared_input(i), _INT8) for i in (0, 1))
+        zeros = np.zeros_like(second.zero_points)
+        products = Quantization(x.dtype, first.scales[0] * second.scales, zeros)
         return _dequantize(x, replace(tensor, quantization=products), 0)
     if x.dtype.kind == "f" or tensor.dtype != _INT8 or tensor.quantization is None:
         return x
-    last_input = context.declared_input(-1).data
-    return _dequantize(x, tensor, channel_axis(node, position, last_input))
+    return _dequantize(x, tensor, channel_axis(node, position, context.declared_input(-1).data))
 
 
 def _stored(context: Context, position: int, y: Value) -> Value:
-    tensor = declared(context.declared_output(position))
+    tensor = context.declared_output(position)
     if y.dtype != np.float32 or tensor.dtype != _INT8:
         return y
     # Without a quantized input the runtime computes floats, whatever type the file states.
-    sources = (declared(context.declared_input(i)) for i in range(len(context.node.inputs)))
+    sources = map(context.declared_input, range(len(context.node.inputs)))
     source = next((x for x in sources if x.dtype == _INT8 and x.quantization), None)
     return y if source is None else _quantize(y, tensor if tensor.quantization else source)
 
 
-def _product_scales(context: Context) -> Array:
-    """The runtime adds a bias to the integer products, whatever scale the file gives it."""
-    first, second = (quantization_of(context.declared_input(i), _INT8) for i in (0, 1))
-    return np.asarray(first.scales[0] * second.scales)
-
-
-def _dequantize(x: Value, tensor: Tensor, axis: int) -> Value:
+def _dequantize(x: Value, tensor: SourceTensor, axis: int) -> Value:
     if tensor.data is not None and tensor.quantization and np.ptp(tensor.quantization.zero_points):
         label = f"real_along_{axis}"  # The fused kernels reject zero points that differ.
-        return x.builder.derived(x, label, lambda: np.asarray(dequantized(tensor, axis).data))
-    scale, zero = _parameters(tensor, x.dtype)
-    per_channel = checked_channel_axis(tensor, axis) if scale.ndim else None
-    return x.builder.op.DequantizeLinear(x, scale, zero, axis=per_channel, products="exact")
+        return x.builder.derived(x, label, lambda: real_weights(declared(tensor), axis))
+    stored = replace(quantization_of(tensor, x.dtype), axis=axis)
+    with located(f"tensor {tensor.name!r}"):
+        return standard_node("DequantizeLinear", x, stored)
 
 
-def _quantize(y: Value, tensor: Tensor) -> Value:
-    scale, zero = _parameters(tensor, _INT8 if tensor.dtype == _INT8 else _UINT8)
-    if scale.ndim:
+def _quantize(y: Value, tensor: SourceTensor) -> Value:
+    stored = quantization_of(tensor, _INT8 if tensor.dtype == _INT8 else _UINT8)
+    if stored.channels > 1:
         raise FerryError(f"{tensor.name!r} is computed, so it must have just one scale")
-    return y.builder.op.QuantizeLinear(y, scale, zero, products="exact")
-
-
-def _parameters(tensor: Tensor, held: DType) -> tuple[Array, Array]:
-    stored = quantization_of(tensor, held)
-    return stored.scales.astype(np.float32).squeeze(), stored.zero_points.astype(held).squeeze()
+    return standard_node("QuantizeLinear", y, stored)

@@ -32,10 +32,10 @@ class Encoding(Quantization):
     variance: Array
     mean: Array
     """Corrections of weights: a factor, and a term."""
-    original_type: Array
+    original_type: int
     """The converter makes int8 of uint8, and notes it here."""
-    bits: int = 8
-    multiplier_type: int = 1
+    bits: int
+    multiplier_type: int
     """How a convolution that reads the tensor derives its multiplier: 1 is from a double."""
 
 
@@ -52,7 +52,7 @@ def declared(tensor: SourceTensor) -> Tensor:
 
 def quantization_of(tensor: SourceTensor, held: DType) -> Quantization:
     """The checked scales, which stay doubles, and zero points of a tensor in the type `held`."""
-    stored = declared(tensor).quantization
+    stored = tensor.quantization
     if stored is None:
         raise FerryError(f"{tensor.name!r} has no scale and zero point")
     if not np.array_equal(stored.zero_points.astype(held), stored.zero_points):

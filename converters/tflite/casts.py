@@ -14,7 +14,7 @@ from onnx_ferry.converters.tflite.operands import as_output
 from onnx_ferry.converters.tflite.tensors import Tensor
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.quantization import Quantization
-from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING, DType, normalize_axis
+from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING, DType
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
@@ -72,11 +72,7 @@ def _truncated(x: Value, dtype: DType) -> Value:
 def _standard(op_type: str, x: Value, given: Quantization) -> Value:
     if given.scales.size > 1 and x.ndim == 1:  # Older files give a bias the axis of its weights.
         given = Quantization(given.dtype, given.scales, given.zero_points)
-    scale, zero = (item.ravel() if item.ndim else item for item in given.spread(x.type))
-    axis = normalize_axis(given.axis, x.ndim) if scale.ndim else None
-    # Held as uint8, since onnxruntime's int8 layers saturate on some processors.
-    exact = "exact" if given.dtype == np.int8 else None
-    return x.builder.op[op_type](x, scale, zero.astype(given.dtype), axis=axis, products=exact)
+    return quantization.standard_node(op_type, x, given)
 
 
 @RULES.add("FAKE_QUANT")

@@ -91,7 +91,7 @@ def quant_dtype_cast(context: Context, x: Value) -> Value:
     if result.dtype == _UINT8:
         steps = x.astype(np.float64) / float(target.scale) + target.zero
     else:  # Ties round away from the zero of the type that the model was made for.
-        lift = 128 * (TYPES.get(result.quantization.original_type[0], INT8) == _UINT8)
+        lift = 128 * (TYPES.get(result.quantization.original_type, INT8) == _UINT8)
         steps = multiply_add(x, 1 / target.scale, target.zero + lift)
     y = nearest_int32(context.op.Clip(steps, *(limit + lift for limit in target.limits)))
     return (y - lift if lift else y).astype(target.dtype)

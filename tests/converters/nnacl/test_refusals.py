@@ -66,7 +66,7 @@ def test_obfuscated_encrypted_and_older_files(tmp_path):
             "AddFusion",
             [x, Stored(q, quant=channels([1, 2]))],
             {"quant_type": QUANT_WEIGHT},
-            "2 scales for axis 0",
+            "2 scales do not fit axis 0",
         ),
         ("AddFusion", [Stored(q, quant=channels(0)), x], {}, "positive and finite"),
         ("AddFusion", [Stored(q, quant=channels(1e-300)), x], {}, "positive and finite"),
