@@ -1,10 +1,12 @@
 """The parts of a bilinear resize of integers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
 import numpy as np
 
+from onnx_ferry.converters.common.nhwc_resize import Size, check_size
+from onnx_ferry.converters.common.operands import size_of
 from onnx_ferry.graphs.rewriting.sampling import position, spans
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.integer_resize import IntegerResize
@@ -19,6 +21,18 @@ class Neighbours(NamedTuple):
     low: Value
     high: Value
     share: Value
+
+
+def neighbours(x: Value, size: Size, locate: Callable[..., Neighbours]) -> list[Neighbours]:
+    """For each image axis, what `locate(positions, old size, new size)` finds, within the image."""
+    check_size(x, size)
+    op, axes = x.builder.op, []
+    for axis, wanted in enumerate(size, 1):
+        old, new = x.builder.value(size_of(x, axis)), x.builder.value(wanted)
+        *pixels, share = locate(op.Range(0, new, 1), old, new)
+        low, high = (op.Min(pixel.astype(np.int64), old - 1) for pixel in pixels)
+        axes.append(Neighbours(low, high, share))
+    return axes
 
 
 def in_float32(index: Value, old: Value, new: Value, aligned: bool, centred: bool = False) -> Value:

@@ -1,12 +1,10 @@
 """Rules that resize images."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from onnx_ferry.converters.common import bilinear, nhwc_resize
 from onnx_ferry.converters.common.bilinear import ONE, Neighbours
-from onnx_ferry.converters.common.operands import entries, size_of
+from onnx_ferry.converters.common.operands import entries
 from onnx_ferry.converters.common.quantization import nearest_int32, requantize
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
@@ -34,41 +32,27 @@ def resize_bilinear(
     """int8 and int16 are weighted in steps of 1/1024, and uint8 in float32."""
     coordinates = nhwc_resize.tensorflow_coordinates(align_corners, half_pixel)
     sizes = entries(size, "size", 2)
-    nhwc_resize.check_size(x, sizes)
     if x.dtype in FLOATS:
         return nhwc_resize.resize_linear(x, sizes, coordinates)
     if x.dtype not in (np.int8, np.uint8, np.int16):
         raise FerryError(f"the runtime has no kernel for {x.dtype}")
-    locate = _in_floats if x.dtype == np.uint8 else _in_steps
-    old, value = [size_of(x, 1), size_of(x, 2)], context.builder.value
-    axes = [
-        locate(value(before), value(after), align_corners, half_pixel)
-        for before, after in zip(old, sizes, strict=True)
-    ]
-    if x.dtype != np.uint8:
-        return _blend_integers(x, axes)
-    if steps := bilinear.in_steps(axes):
-        return _blend_integers(x, steps)
-    return _blend_floats(x, *axes)
 
+    def in_floats(positions: Value, old: Value, new: Value) -> Neighbours:
+        source = bilinear.in_float32(positions, old, new, align_corners, half_pixel)
+        low = context.op.Max(context.op.Floor(source), 0)
+        return Neighbours(low, context.op.Ceil(source), source - low)
 
-def _in_floats(old: Value, new: Value, align_corners: bool, half_pixel: bool) -> Neighbours:
-    op = old.builder.op
-    source = bilinear.in_float32(op.Range(0, new, 1), old, new, align_corners, half_pixel)
-    low = op.Max(op.Floor(source), 0)
-    high = op.Min(op.Ceil(source).astype(np.int64), old - 1)
-    return Neighbours(op.Min(low.astype(np.int64), old - 1), high, source - low)
+    def in_steps(positions: Value, old: Value, new: Value) -> Neighbours:
+        ratio = bilinear.ratio_in_steps(old, new, align_corners)
+        source = positions * ratio + (ratio / 2 - ONE // 2 if half_pixel else 0)
+        low = source / ONE
+        return Neighbours(low, (source + (ONE - 1)) / ONE, source - low * ONE)
 
-
-def _in_steps(old: Value, new: Value, align_corners: bool, half_pixel: bool) -> Neighbours:
-    op, ratio = old.builder.op, bilinear.ratio_in_steps(old, new, align_corners)
-    source = op.Range(0, new, 1) * ratio + (ratio / 2 - ONE // 2 if half_pixel else 0)
-    low, high = source / ONE, (source + (ONE - 1)) / ONE
-    return Neighbours(op.Min(low, old - 1), op.Min(high, old - 1), source - low * ONE)
-
-
-def _blend_integers(x: Value, axes: Sequence[Neighbours]) -> Value:
-    y = bilinear.weighted_sums(x, axes)
+    axes = bilinear.neighbours(x, sizes, in_floats if x.dtype == np.uint8 else in_steps)
+    steps = bilinear.in_steps(axes) if x.dtype == np.uint8 else axes
+    if steps is None:
+        return _blend_floats(x, *axes)
+    y = bilinear.weighted_sums(x, steps)
     return requantize(y, ONE**-2, Quantization.of(x.dtype, 1), rounding="doubles")
 
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from onnx_ferry.converters.common import bilinear, nhwc_resize
 from onnx_ferry.converters.common.bilinear import ONE, Neighbours
-from onnx_ferry.converters.common.operands import size_of
 from onnx_ferry.converters.nnacl.int8.operands import INT8, alike, multiply_add, require, scales_of
 from onnx_ferry.converters.nnacl.layers import check_images
 from onnx_ferry.converters.nnacl.resize import new_size
@@ -29,9 +28,8 @@ def resize(
     if method == "nearest":
         require(alike(source, target))
         return nhwc_resize.resize_nearest(x, size, functools.partial(_nearest, aligned))
-    nhwc_resize.check_size(x, size)
-    locate, value = _in_floats if source.zero else _in_steps, context.builder.value
-    axes = [locate(value(size_of(x, n)), value(new), aligned) for n, new in enumerate(size, 1)]
+    locate = functools.partial(_in_floats if source.zero else _in_steps, aligned)
+    axes = bilinear.neighbours(x, size, locate)
     if not source.zero:
         return ((bilinear.weighted_sums(x, axes) + ONE**2 // 2) / ONE**2).astype(INT8)
     if steps := bilinear.in_steps(axes):
@@ -45,20 +43,16 @@ def _nearest(aligned: bool, positions: Value, old: Value, new: Value) -> Value:
     return picks
 
 
-def _in_steps(old: Value, new: Value, aligned: bool) -> Neighbours:
-    source = old.builder.op.Range(0, new, 1) * bilinear.ratio_in_steps(old, new, aligned)
-    return _around(source / ONE, old, source % ONE)
+def _in_steps(aligned: bool, positions: Value, old: Value, new: Value) -> Neighbours:
+    source = positions * bilinear.ratio_in_steps(old, new, aligned)
+    low = source / ONE
+    return Neighbours(low, low + 1, source % ONE)
 
 
-def _in_floats(old: Value, new: Value, aligned: bool) -> Neighbours:
-    op = old.builder.op
-    source = bilinear.in_float32(op.Range(0, new, 1), old, new, aligned)
-    return _around(source.astype(np.int64), old, source - op.Floor(source))
-
-
-def _around(low: Value, old: Value, share: Value) -> Neighbours:
-    op = low.builder.op
-    return Neighbours(op.Min(low, old - 1), op.Min(low + 1, old - 1), share)
+def _in_floats(aligned: bool, positions: Value, old: Value, new: Value) -> Neighbours:
+    source = bilinear.in_float32(positions, old, new, aligned)
+    low = source.astype(np.int64)
+    return Neighbours(low, low + 1, source - source.builder.op.Floor(source))
 
 
 def _blend_floats(x: Value, rows: Neighbours, columns: Neighbours) -> Value:
