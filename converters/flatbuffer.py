@@ -1,6 +1,7 @@
 """Reading FlatBuffers tables by slot number, with no generated code."""
 
 import struct
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, Self
 
@@ -161,6 +162,17 @@ class Table:
             return []
         offsets = self._file.view(start + 4, "u32", self._file.number(_U32, start)).tolist()
         return [start + 4 + 4 * index + offset for index, offset in enumerate(offsets)]
+
+
+def named(role: str, code: int, names: Sequence[str]) -> str:
+    if not 0 <= code < len(names):
+        raise FerryError(f"has the unknown {role} {code}")
+    return names[code]
+
+
+def with_names(fields: Mapping[str, Any], choices: Mapping[str, str]) -> dict[str, Any]:
+    """`choices` lists the names for the values 0, 1, ... of each enumerated field."""
+    return {k: named(k, x, choices[k].split()) if k in choices else x for k, x in fields.items()}
 
 
 @cache

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from onnx_ferry.converters.flatbuffer import Table, parse_layout
-from onnx_ferry.errors import FerryError
+from onnx_ferry.converters.flatbuffer import Table, parse_layout, with_names
+from onnx_ferry.errors import FerryError, located
 
 NAMES = """
     NONE Abs Activation ActivationGrad Adam AddFusion AdderFusion AddGrad AddN All ApplyMomentum
@@ -120,10 +120,5 @@ def read_primitive(primitive: Table | None) -> tuple[str, dict[str, Any], list[s
         if parse_layout(layout):
             raise FerryError(f"{name} has no attributes")
         return name, {}, []
-    attributes = table.fields(layout)
-    for key in attributes.keys() & CHOICES.keys():
-        choices = CHOICES[key].split()
-        if not 0 <= attributes[key] < len(choices):
-            raise FerryError(f"{name} has the unknown {key} {attributes[key]}")
-        attributes[key] = choices[attributes[key]]
-    return name, attributes, table.unhandled(layout)
+    with located(name):
+        return name, with_names(table.fields(layout), CHOICES), table.unhandled(layout)

@@ -5,7 +5,8 @@ from typing import Any, Final
 
 from flatbuffers import flexbuffers
 
-from onnx_ferry.converters.tflite.schema import Options, named
+from onnx_ferry.converters.flatbuffer import with_names
+from onnx_ferry.converters.tflite.schema import Options
 from onnx_ferry.errors import FerryError
 
 _POOL: Final = "padding stride_w stride_h size_w size_h activation"
@@ -14,6 +15,7 @@ _STRUCTURES: Final = {
     "MaxPoolingWithArgmax2D": _POOL,
     "MaxUnpooling2D": _POOL,
 }
+_CHOICES: Final = {"activation": "none relu relu_n1_to_1 relu6", "padding": "same valid"}
 _MAPS: Final = {  # The whole numbers, then the real ones.
     "AudioSpectrogram": ("window_size stride magnitude_squared", ""),
     "Mfcc": (
@@ -53,8 +55,4 @@ def _structure(names: list[str], data: bytes) -> dict[str, Any]:
     if len(data) < 4 * len(names):
         raise FerryError("its options are cut short")
     options = dict(zip(names, struct.unpack_from(f"<{len(names)}i", data), strict=True))
-    options["padding"] = named("padding", options["padding"] - 1, ["same", "valid"])
-    if "activation" in options:
-        choices = ["none", "relu", "relu_n1_to_1", "relu6"]
-        options["activation"] = named("activation", options["activation"], choices)
-    return options
+    return with_names(options | {"padding": options["padding"] - 1}, _CHOICES)

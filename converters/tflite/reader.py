@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Final
 
-from onnx_ferry.converters.flatbuffer import Table
+from onnx_ferry.converters.flatbuffer import Table, named
 from onnx_ferry.converters.limits import ELEMENTS_PER_BYTE, SPARE_ELEMENTS, check_nesting
 from onnx_ferry.converters.source import (
     Obstacle,
@@ -25,6 +25,7 @@ from onnx_ferry.converters.tflite.tensors import Tensor, read_tensor
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import unique_name
 
+_Port = tuple[str, TensorKey]
 _VERSION: Final = 3
 _SYMMETRIC_LAYERS: Final = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 _ADVICE: Final = {  # By the start of a custom operator's name.
@@ -80,7 +81,7 @@ class _File:
         for number, table in enumerate(fields["operators"]):
             with located(f"operator {number} of subgraph {index}"):
                 operator = table.record(schema.OPERATOR)
-                op = schema.named("operator code", operator["code"], self._operators)
+                op = named("operator code", operator["code"], self._operators)
                 attributes, unread = _options(op, table, operator)
                 _gather_geometry(attributes)
                 operands = [None if item == -1 else key_of(item) for item in operator["inputs"]]
@@ -151,7 +152,7 @@ def _with_ports(graph: SourceGraph, signature: Mapping[str, Any]) -> SourceGraph
     """With the signature's names, each used once, and a symbol for each free size of an input."""
     uses: Counter[str] = Counter()
 
-    def named(ports: Sequence[tuple[str, TensorKey]], side: str) -> Iterator[tuple[str, TensorKey]]:
+    def aliased(ports: Sequence[_Port], side: str) -> Iterator[_Port]:
         aliases: dict[TensorKey, list[str]] = {}
         for table in signature.get(side, ()):
             tensor = (str(signature["subgraph"]), table.scalar(1, "u32"))
@@ -160,7 +161,7 @@ def _with_ports(graph: SourceGraph, signature: Mapping[str, Any]) -> SourceGraph
             alias = aliases[key].pop(0) if aliases.get(key) else ""
             yield unique_name(alias or name, uses), key
 
-    inputs, outputs = list(named(graph.inputs, "inputs")), list(named(graph.outputs, "outputs"))
+    inputs, outputs = [*aliased(graph.inputs, "inputs")], [*aliased(graph.outputs, "outputs")]
     tensors = dict(graph.tensors)
     for name, key in inputs:
         sizes = enumerate(tensors[key].shape or ())

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Final, TypeAlias
 
-from onnx_ferry.converters.flatbuffer import Table
-from onnx_ferry.errors import FerryError
+from onnx_ferry.converters.flatbuffer import Table, with_names
 
 Options: TypeAlias = tuple[dict[str, Any], list[str]]
 """An operator's options, and the names of those that are set but unhandled."""
@@ -143,10 +142,10 @@ _OPTIONS = [  # The operators, their options' code in the first or the newer uni
 LAYOUTS: Final = {op: (code, layout) for ops, code, layout in _OPTIONS for op in ops.split()}
 
 _CHOICES = {
-    "activation": ["none", "relu", "relu_n1_to_1", "relu6", "tanh", "sign_bit"],
-    "mode": ["reflect", "symmetric"],
-    "padding": ["same", "valid"],
-    "sum_type": ELEMENTS,
+    "activation": "none relu relu_n1_to_1 relu6 tanh sign_bit",
+    "mode": "reflect symmetric",
+    "padding": "same valid",
+    "sum_type": " ".join(ELEMENTS),
 }
 _EMPTY_TABLE = b"\x08\0\0\0\x04\0\x04\0\x04\0\0\0"
 
@@ -161,13 +160,4 @@ def read_options(op: str, operator: Mapping[str, Any]) -> Options:
     code, layout = LAYOUTS.get(op, (own, ""))
     if not (table := tables.get(code)):  # LiteRT zeroes absent options, and another operator's.
         table, layout = Table.root(_EMPTY_TABLE), layout.replace("bool=1", "bool")
-    options = table.fields(layout)
-    for key in options.keys() & _CHOICES.keys():
-        options[key] = named(key, options[key], _CHOICES[key])
-    return options, table.unhandled(layout)
-
-
-def named(role: str, code: int, names: list[str]) -> str:
-    if not 0 <= code < len(names):
-        raise FerryError(f"has the unknown {role} {code}")
-    return names[code]
+    return with_names(table.fields(layout), _CHOICES), table.unhandled(layout)

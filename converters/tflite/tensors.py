@@ -8,7 +8,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from onnx_ferry.converters.flatbuffer import Table
+from onnx_ferry.converters.flatbuffer import Table, named
 from onnx_ferry.converters.limits import check_shape
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.converters.tflite import schema
@@ -37,7 +37,7 @@ class Tensor(SourceTensor):
 
 def read_tensor(fields: dict[str, Any], name: str, buffers: Sequence[Table], room: int) -> Tensor:
     """`room` is the number of elements to which sparse contents may still grow."""
-    element = schema.named("element type", fields["type"], schema.ELEMENTS)
+    element = named("element type", fields["type"], schema.ELEMENTS)
     if element == "variant" or element.startswith("float8"):
         raise FerryError(f"the element type {element} is not converted")
     dtype = _DTYPES[element] if element in _DTYPES else np.dtype(element)
