@@ -63,6 +63,10 @@ class LstmWeights:
             raise FerryError("lacks its recurrent weights or its biases")
         return cls(parts[0], parts[1], by_gate(given[8:11], "ifo"), parts[2], norms, *given[15:17])
 
+    def biased(self, joined: Value) -> Value:
+        """With layer normalization, the biases come only after that."""
+        return joined if self.norm else joined + concat([x.value for x in self.bias.values()], 0)
+
     def by_gate(self, joined: Value) -> dict[str, Value]:
         return dict(zip(self.input, split(joined, len(self.input), -1), strict=True))
 
@@ -108,10 +112,7 @@ class Lstm:
 
     def driven(self, x: Value) -> Value:
         """What the gates get from the input, for all steps at once."""
-        y = product(x, [*self.weights.input.values()], self.asymmetric)
-        if self.weights.norm:
-            return y
-        return y + concat([bias.value for bias in self.weights.bias.values()], 0)
+        return self.weights.biased(product(x, [*self.weights.input.values()], self.asymmetric))
 
     def step(self, driven: Value, hidden: Value, cell: Value) -> list[Value]:
         op, weights = driven.builder.op, self.weights

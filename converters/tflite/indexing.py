@@ -27,7 +27,6 @@ from onnx_ferry.ops import batch_gather, distinct, permute, unstack
 _SEGMENT_REDUCTIONS = {"MAX": "max", "MIN": "min", "PROD": "mul", "SUM": "add"}
 
 _SHORT_RULES: dict[str, Lowering] = {
-    "GATHER": lambda x, at, *, axis, batch_dims: batch_gather.gather(x, at, axis, batch_dims),
     "GATHER_ND": lambda x, indices: slicing.gather_nd(x, scattering.not_negative(indices)),
     "HASHTABLE_FIND": scattering.look_up,
     "HASHTABLE_SIZE": lambda context, keys, values: context.op.Shape(keys),
@@ -46,6 +45,12 @@ def unique(context: Context, x: Value) -> Sequence[Value]:
     if x.ndim != 1:
         raise FerryError(f"needs a vector, got {x.type}")
     return distinct.unique(x, index_type=context.output_dtype(1))
+
+
+@RULES.add("GATHER")
+def gather(x: Value, indices: Value, *, axis: int, batch_dims: int) -> Value:
+    """A negative or too large index is an error."""
+    return batch_gather.gather(x, indices, axis, batch_dims)
 
 
 @RULES.add("EMBEDDING_LOOKUP")

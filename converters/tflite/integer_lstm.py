@@ -11,7 +11,6 @@ import numpy as np
 from onnx_ferry.converters.common import gemmlowp, integer_layers
 from onnx_ferry.converters.common.lookups import tabulated
 from onnx_ferry.converters.common.quantization import requantize, rescale
-from onnx_ferry.converters.common.shaping import concat
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.converters.tflite.cells import Given, LstmWeights, by_column, joined, limited
 from onnx_ferry.converters.tflite.lookups import power_of_two
@@ -59,9 +58,7 @@ class IntegerLstm:
     def driven(self, x: Value) -> Value:
         """What the gates get from the input, for all steps at once."""
         sums, factors = self._sums(x, self.weights.input, self.source)
-        if not self.weights.norm:
-            sums = sums + concat([bias.value for bias in self.weights.bias.values()], 0)
-        return requantize(sums, factors, _INT16)
+        return requantize(self.weights.biased(sums), factors, _INT16)
 
     def step(self, driven: Value, hidden: Value, cell: Value) -> list[Value]:
         weights, exponent = self.weights, power_of_two(self.cell.scale) or 0
@@ -119,9 +116,8 @@ def _steps(limit: float, target: Quantization) -> int:
 
 
 def _sum(a: Value, b: Value) -> Value:
-    return a.builder.op.Clip(a.astype(np.int32) + b.astype(np.int32), *_INT16.limits).astype(
-        np.int16
-    )
+    total = a.astype(np.int32) + b.astype(np.int32)
+    return a.builder.op.Clip(total, *_INT16.limits).astype(np.int16)
 
 
 def _product(a: Value, b: Value) -> Value:

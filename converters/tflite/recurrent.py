@@ -12,6 +12,7 @@ from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.converters.tflite.cells import Given, Lstm, LstmWeights, joined, product, squashed
 from onnx_ferry.converters.tflite.integer_lstm import IntegerLstm
+from onnx_ferry.converters.tflite.operands import as_output
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
 
@@ -127,8 +128,7 @@ def svdf(
     y = op.ReduceSum(terms.reshape([batch, filters // rank, rank * memory]), [2], keepdims=0)
     y = y + bias.value if bias else y
     if context.is_quantized():  # The integer kernel leaves the activation to the output's range.
-        target = context.output_quantization()
-        y = requantize(y, state.quantization.step * times.quantization.step / target.step, target)
+        y = as_output(context, y, state.quantization.step * times.quantization.step)
     else:
         y = squashed(y, activation)
     return y, history.reshape([batch, filters * memory])

@@ -18,6 +18,7 @@ from onnx_ferry.converters.common.operands import (
 )
 from onnx_ferry.converters.common.quantization import requantize, rescale, short_multiplier
 from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.tflite.operands import as_output
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.control_flow import loop
 from onnx_ferry.graphs.types.tensor_type import FLOATS
@@ -53,10 +54,9 @@ def mean_or_sum(context: Context, x: Value, axes: Value, *, keep_dims: bool) -> 
     total = reductions.reduce(x.astype(np.int32), "Sum", over, keep_dims)
     if source.zero:
         total = total + (count * -source.zero).astype(np.int32).reshape([])
-    factor = source.step / target.step
     if not mean:
-        return requantize(total, factor, target)
-    multiplier, shift = map(int, fixed_point(factor))
+        return as_output(context, total, source.step)
+    multiplier, shift = map(int, fixed_point(source.step / target.step))
     count = op.Max(count, 1)
     extra = op.Min(gemmlowp.bit_length(count.astype(np.int32)) - 1, 62 - shift)
     raised = op.Gather(multiplier << np.arange(32), extra)
@@ -87,9 +87,8 @@ def product(context: Context, x: Value, axes: Value, *, keep_dims: bool) -> Valu
     step = short_multiplier(*fixed_point(factor))
 
     def multiply(index: Value, total: Value) -> Value:
-        return rescale(
-            total.astype(np.int64) * op.Gather(factors, index + 1).astype(np.int64), *step
-        )
+        following = op.Gather(factors, index + 1)
+        return rescale(total.astype(np.int64) * following.astype(np.int64), *step)
 
     (total,) = loop(context.builder, multiply, [op.Gather(factors, 0)], count - 1)
     sizes = sizes_of(x)

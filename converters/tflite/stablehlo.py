@@ -106,7 +106,7 @@ def reduce_window(
     op, (reduction, combine) = context.op, _combiner(combiner)
     strides, spacings, dilations = (item or [1] * x.ndim for item in (strides, spacings, dilations))
     paddings, initial = paddings or [0, 0] * x.ndim, scalar(initial)
-    if any(len(ns) != x.ndim or min(ns, default=1) < 1 for ns in (window, strides, dilations)):
+    if any(len(row) != x.ndim or min(row, default=1) < 1 for row in (window, strides, dilations)):
         raise FerryError(f"the window, its strides or its dilations do not fit {x.type}")
     gaps = [spacing - 1 for spacing in spacings]
     y = spread(context, x, initial, before=paddings[::2], after=paddings[1::2], between=gaps)
