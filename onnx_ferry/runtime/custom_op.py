@@ -8,29 +8,17 @@ With IOBinding, an output may be the memory of an input. No kernel has to know: 
 to write, which is copied to the output when it has finished.
 """
 
-import inspect
-from collections.abc import Callable
-
 import numpy as np
 import onnx
 
 from onnx_ferry.ops.compiler.control import loop, otherwise, return_, when, while_
-from onnx_ferry.ops.compiler.functions import c_function, call_c, call_void, external, subroutine
+from onnx_ferry.ops.compiler.functions import call_c, call_void, callback, external, subroutine
 from onnx_ferry.ops.compiler.intrinsics import minimum
-from onnx_ferry.ops.compiler.memory import (
-    CACHE_LINE,
-    Pointer,
-    Record,
-    clear,
-    memcpy,
-    stack,
-    string,
-    table,
-)
+from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, Record, memcpy, stack, string, table
 from onnx_ferry.ops.compiler.types import i32, i64, u8
 from onnx_ferry.ops.compiler.values import Value, as_value, select, variable
 from onnx_ferry.ops.kernels.abi import CALL, MAX_RANK, MESSAGE_BYTES, TENSOR, words
-from onnx_ferry.ops.kernels.host import Tensor, fail, local_memory
+from onnx_ferry.ops.kernels.host import Tensor, fail, local_memory, new_call
 from onnx_ferry.runtime.custom_op_layout import CUSTOM_OP, CUSTOM_OP_VERSION, LINK
 from onnx_ferry.runtime.ort_api import SHAPE_REFERENCE_API, Api, Slot
 
@@ -51,27 +39,22 @@ _ELEMENT_BYTES = np.array(
 def main(argument: Pointer) -> None:
     """Fill in onnxruntime's part of a `CUSTOM_OP`."""
     op = Record(argument, CUSTOM_OP)
-    zero, one = _callback(lambda: 0), _callback(lambda: 1)
+    zero, one = callback(lambda: 0), callback(lambda: 1)
     op["version"] = CUSTOM_OP_VERSION
-    op["GetName"] = _callback(lambda op: Record(Pointer.at(op), CUSTOM_OP)["name"])
+    op["GetName"] = callback(lambda op: Record.at(op, CUSTOM_OP)["name"])
     op["GetExecutionProviderType"] = op["GetInputMemoryType"] = zero  # The CPU's.
     op["GetInputTypeCount"] = op["GetOutputTypeCount"] = one
     op["GetInputType"] = op["GetOutputType"] = zero  # Any type.
-    op["GetInputCharacteristic"] = op["GetOutputCharacteristic"] = _callback(lambda: _VARIADIC)
+    op["GetInputCharacteristic"] = op["GetOutputCharacteristic"] = callback(lambda: _VARIADIC)
     op["GetVariadicInputMinArity"] = op["GetVariadicOutputMinArity"] = one
     op["GetVariadicInputHomogeneity"] = op["GetVariadicOutputHomogeneity"] = zero
-    op["CreateKernelV2"] = _callback(_create)
-    op["KernelComputeV2"] = _callback(_compute)
-    op["KernelDestroy"] = _callback(_destroy)
-
-
-def _callback(body: Callable[..., Value | int | None]) -> Pointer:
-    """A C function of words. It need not name arguments that come after those it reads."""
-    return c_function(body, *[i64] * len(inspect.signature(body).parameters))
+    op["CreateKernelV2"] = callback(_create)
+    op["KernelComputeV2"] = callback(_compute)
+    op["KernelDestroy"] = callback(_destroy)
 
 
 def _create(op_address: Value, functions: Value, info: Value, result: Value) -> Value:
-    op, api = Record(Pointer.at(op_address), CUSTOM_OP), Api(functions)
+    op, api = Record.at(op_address, CUSTOM_OP), Api(functions)
     read_keys, read_parameters = (
         (Slot.KERNEL_INFO_GET_ATTRIBUTE_ARRAY_INT64, info, string(name))
         for name in ("kernels", "parameters")
@@ -84,15 +67,15 @@ def _create(op_address: Value, functions: Value, info: Value, result: Value) -> 
     memory = call_c(external("malloc"), _NODE.itemsize + 8 * (count[0] + kernel_count[0]))
     with when(memory == 0):
         return_(api.error(string("out of memory")))
-    node = Record(Pointer.at(memory), _NODE)
-    kernels = (node + 1).start.view(i64) + count[0]
+    node = Record.at(memory, _NODE)
+    kernels = node.end + count[0]
     node["api"], node["api_version"] = api.table, op["api_version"]
     node["parameter_count"], node["kernels"] = count[0], kernels
     status = variable(api.status(*read_keys, kernels, kernel_count))
     with when(status == 0), when(~_find_kernels(op, kernels, kernel_count[0])):
         status.set(api.error(string(_NOT_LOADED)))
     with when(status == 0):
-        status.set(api.status(*read_parameters, (node + 1).start, count))
+        status.set(api.status(*read_parameters, node.end, count))
     with when(status == 0):
         status.set(api.status(Slot.KERNEL_INFO_GET_ALLOCATOR, info, 0, node.field("allocator")))
     with when(status == 0):
@@ -116,24 +99,19 @@ def _find_kernels(op: Record, kernels: Pointer, count: Value) -> Value:
 
 
 def _destroy(memory: Value) -> None:
-    node = Record(Pointer.at(memory), _NODE)
+    node = Record.at(memory, _NODE)
     Api(node["api"]).release(Slot.RELEASE_ALLOCATOR, node["allocator"])
     call_void(external("free"), memory)
 
 
 def _compute(memory: Value, context: Value) -> Value:
-    node = Record(Pointer.at(memory), _NODE)
+    node = Record.at(memory, _NODE)
     api, message = Api(node["api"]), stack(u8, MESSAGE_BYTES)
-    call, run = map(Record.on_stack, (CALL, _RUN))
-    clear(call.start, CALL.itemsize)
-    run["api"], run["allocator"] = api.table, node["allocator"]
-    run["api_version"], run["context"] = node["api_version"], context
-    run["status"] = run["detours"] = 0
-    call["host"], call["message"] = run.start, message
-    call["parameters"], call["parameter_count"] = (node + 1).start, node["parameter_count"]
-    call["allocate_output"] = _callback(_allocate_output)
-    call["reallocate"] = _callback(_reallocate)
-    call["parallel_for"] = _callback(_parallel_for)
+    run = Record.on_stack(_RUN).update(api=api.table, api_version=node["api_version"])
+    run.update(allocator=node["allocator"], context=context, status=0, detours=0)
+    call = new_call(host=run.start, message=message, allocate_output=callback(_allocate_output))
+    call.update(parameters=node.end, parameter_count=node["parameter_count"])
+    call.update(reallocate=callback(_reallocate), parallel_for=callback(_parallel_for))
     call["output_count"] = api.get(Slot.KERNEL_CONTEXT_GET_OUTPUT_COUNT, context)
     call["input_count"] = count = api.get(Slot.KERNEL_CONTEXT_GET_INPUT_COUNT, context)
     # Before `SHAPE_REFERENCE_API`, shapes are copied.
@@ -161,7 +139,7 @@ def _compute(memory: Value, context: Value) -> Value:
     call["callees"] = kernels + 1
     call_void(Pointer.at(kernels[0]), call.start)
     with while_(lambda: run["detours"] != 0):
-        detour = Record(run.pointer("detours"), _DETOUR)
+        detour = run.follow("detours", _DETOUR)
         run["detours"] = detour["next"]
         with when(call["failed"] == 0):
             memcpy(detour.pointer("output"), detour.start + CACHE_LINE, detour["size"])
@@ -192,8 +170,8 @@ def _bytes(tensor: Record, code: Value) -> Value:
 
 
 def _open(call_address: Value) -> tuple[Record, Record, Api]:
-    call = Record(Pointer.at(call_address), CALL)
-    run = Record(call.pointer("host"), _RUN)
+    call = Record.at(call_address, CALL)
+    run = call.follow("host", _RUN)
     return call, run, Api(run["api"])
 
 
@@ -221,12 +199,12 @@ def _get_output(
     output["shape"], start = shape, output["data"]
     size, overlaps = _bytes(output, code[0]), variable(False)
     for number in loop(call["input_count"]):
-        first = (Record(call.pointer("inputs"), TENSOR) + number)["data"]
+        first = (call.follow("inputs", TENSOR) + number)["data"]
         overlaps |= (first < start + size) & (start < run.pointer("input_ends", i64)[number])
     data[0] = start
     with when(overlaps):
         memory = api.get(Slot.ALLOCATOR_ALLOC, run["allocator"], CACHE_LINE + size)
-        detour = Record(Pointer.at(memory), _DETOUR)
+        detour = Record.at(memory, _DETOUR)
         detour["next"], detour["output"], detour["size"] = run["detours"], start, size
         run["detours"], data[0] = memory, memory + CACHE_LINE
     return as_value(0)
@@ -245,8 +223,5 @@ def _reallocate(call_address: Value, old: Value, size: Value) -> Value:
 
 def _parallel_for(call_address: Value, task: Value, count: Value, data: Value) -> None:
     call, run, api = _open(call_address)
-    _note(
-        call,
-        run,
-        api.status(Slot.KERNEL_CONTEXT_PARALLEL_FOR, run["context"], task, count, 0, data),
-    )
+    status = api.status(Slot.KERNEL_CONTEXT_PARALLEL_FOR, run["context"], task, count, 0, data)
+    _note(call, run, status)

@@ -1,8 +1,7 @@
 """The direct bridge: onnxruntime calls the kernels' machine code on its tensors and threads."""
 
 import ctypes
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import cache
 from typing import Final
@@ -19,6 +18,7 @@ from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.ops import OPERATORS
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.compiler.code import Code
+from onnx_ferry.ops.compiler.context import holding
 from onnx_ferry.ops.compiler.loader import address_of, immortal
 from onnx_ferry.ops.compiler.lock import LOCK
 from onnx_ferry.ops.kernels.abi import Launch
@@ -100,15 +100,9 @@ def is_bound(node: ir.Node) -> bool:
     return node.domain == default_opset_domain() and node.op_type.startswith(NODE_PREFIX)
 
 
-@contextmanager
-def collected() -> Iterator[dict[int, Code]]:
+def collected() -> AbstractContextManager[dict[int, Code]]:
     """The kernels of the nodes that are bound meanwhile, by key. They are listed, not loaded."""
-    kernels: dict[int, Code] = {}
-    token = _collected.set(kernels)
-    try:
-        yield kernels
-    finally:
-        _collected.reset(token)
+    return holding(_collected, {})
 
 
 def _load(key: int, kernel: Code) -> None:

@@ -61,6 +61,11 @@ def c_function(
     return Pointer(Value(address, f"@{function.name}"))
 
 
+def callback(body: Callable[..., Value | int | None]) -> Pointer:
+    """A C function of words. It need not name arguments that come after those it reads."""
+    return c_function(body, *[i64] * len(inspect.signature(body).parameters))
+
+
 class Closure:
     """A C function `(data, index)`, whose body may read the values around it."""
 

@@ -1,10 +1,10 @@
 """Arithmetic beyond Python's operators, and any intrinsic of LLVM's by its name."""
 
+from collections.abc import Callable
 from functools import reduce
-from typing import Literal
 
 from onnx_ferry.ops.compiler.module import current_module
-from onnx_ferry.ops.compiler.types import Type
+from onnx_ferry.ops.compiler.types import Type, i64
 from onnx_ferry.ops.compiler.values import Index, Operand, Value, as_value, compute, unify
 
 
@@ -51,17 +51,13 @@ def fma(a: Operand, b: Operand, addend: Operand) -> Value:
     return lanewise("fmuladd", x, y, z) if x.type.kind == "f" else x * y + z
 
 
-def reduce_lanes(operation: Literal["add", "min", "max", "and", "or"], vector: Value) -> Value:
-    """Combine a vector's lanes. Floats are added in halves, the same way on every processor."""
-    lanes, element = vector.type.lanes, vector.type.element
-    if lanes == 1:
+def reduce_lanes(combine: Callable[[Value, Value], Value], vector: Value) -> Value:
+    """Combine a vector's lanes in halves, the same way on every processor."""
+    if (lanes := vector.type.lanes) == 1:
         return vector.get()
-    if element.kind == "f" and operation == "add":
-        half = lanes // 2
-        total = reduce_lanes("add", vector[:half] + vector[half : 2 * half])
-        return total + vector[lanes - 1] if lanes % 2 else total
-    name = _extreme(operation, element) if operation in ("min", "max") else operation
-    return intrinsic(f"vector.reduce.{'f' * (element.kind == 'f')}{name}", element, vector)
+    half = lanes // 2
+    total = reduce_lanes(combine, combine(vector[:half], vector[half : 2 * half]))
+    return combine(total, vector[lanes - 1]) if lanes % 2 else total
 
 
 def bit_length(value: Value) -> Value:
@@ -72,6 +68,11 @@ def bit_length(value: Value) -> Value:
 def ceil_div(dividend: Index, divisor: Index) -> Value:
     """For a dividend from 0 up and a positive divisor."""
     return (as_value(dividend + divisor) - 1) // divisor
+
+
+def wrapped(index: Value, size: Value) -> Value:
+    """In int64, plus `size` if it is negative. A branch for that would be a coin toss."""
+    return index.to(i64) + (index.to(i64) >> 63 & size)
 
 
 def _extreme(which: str, type: Type) -> str:

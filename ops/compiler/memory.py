@@ -88,6 +88,15 @@ class Record:
     def on_stack(layout: np.dtype[np.void], count: int = 1) -> Record:
         return Record(stack(u8, count * layout.itemsize), layout)
 
+    @staticmethod
+    def at(word: Index, layout: np.dtype[np.void]) -> Record:
+        return Record(Pointer.at(word), layout)
+
+    @property
+    def end(self) -> Pointer:
+        """The words that follow it."""
+        return (self + 1).start.view(i64)
+
     def field(self, name: str) -> Pointer:
         assert self.layout.fields is not None
         return (self.start.view(u8) + self.layout.fields[name][1]).view(i64)
@@ -98,9 +107,18 @@ class Record:
     def __setitem__(self, name: str, value: Index | Pointer) -> None:
         self.field(name)[0] = value.word if isinstance(value, Pointer) else value
 
+    def update(self, **fields: Index | Pointer) -> Record:
+        for name, value in fields.items():
+            self[name] = value
+        return self
+
     def pointer(self, name: str, element: Type = u8) -> Pointer:
         """What a field points to."""
         return Pointer(self.field(name).view(address)[0], element)
+
+    def follow(self, name: str, layout: np.dtype[np.void]) -> Record:
+        """The record that a field points to."""
+        return Record(self.pointer(name), layout)
 
     def __add__(self, count: Index) -> Record:
         return Record(self.start.view(u8) + count * self.layout.itemsize, self.layout)

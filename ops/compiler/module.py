@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Final
 
+from onnx_ferry.ops.compiler.context import holding
 from onnx_ferry.ops.compiler.types import Type
 
-EMPTY_METADATA: Final = "!{}"
 MOST_STACK_BYTES: Final = 16 << 10
 """For a function and those that it calls. A host, a sequence, a kernel and its callee then leave
 most of a 64 KiB stack to onnxruntime and to spilled registers."""
@@ -116,14 +116,9 @@ class Module:
 _current: ContextVar[Module] = ContextVar("module")
 
 
-@contextmanager
-def staging() -> Iterator[Module]:
+def staging() -> AbstractContextManager[Module]:
     """Collect what staged code writes."""
-    token = _current.set(module := Module())
-    try:
-        yield module
-    finally:
-        _current.reset(token)
+    return holding(_current, Module())
 
 
 def current_module() -> Module:

@@ -3,8 +3,7 @@
 import importlib.util
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, partial
@@ -13,6 +12,7 @@ import llvmlite.binding as llvm
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.ops.compiler import isa
+from onnx_ferry.ops.compiler.context import holding
 from onnx_ferry.ops.compiler.isa.generic import InstructionSet
 from onnx_ferry.ops.compiler.lock import LOCK
 
@@ -67,13 +67,8 @@ def target() -> Processor:
     return _chosen.get(None) or default_processor()
 
 
-@contextmanager
-def targeting(processor: Processor) -> Iterator[None]:
-    token = _chosen.set(processor)
-    try:
-        yield
-    finally:
-        _chosen.reset(token)
+def targeting(processor: Processor) -> AbstractContextManager[Processor]:
+    return holding(_chosen, processor)
 
 
 @cache

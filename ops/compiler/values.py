@@ -12,7 +12,7 @@ from typing import NoReturn, TypeAlias
 
 import numpy as np
 
-from onnx_ferry.ops.compiler.module import EMPTY_METADATA, Lifetime, current_function
+from onnx_ferry.ops.compiler.module import Lifetime, current_function
 from onnx_ferry.ops.compiler.types import Type, boolean, f64, i32, i64
 
 _Operator: TypeAlias = Callable[["Value", "Operand"], "Value"]
@@ -215,7 +215,7 @@ def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     a, b = unify(if_true, if_false)
     type = a.type.element * max(a.type.lanes, condition.type.lanes)
     operands = ", ".join(x.typed for x in (condition, as_value(a, type), as_value(b, type)))
-    return compute(type, f"select {operands}, !unpredictable {EMPTY_METADATA}")
+    return compute(type, f"select {operands}, !unpredictable !{{}}")
 
 
 def shuffle(vectors: Sequence[Value], picks: Sequence[int]) -> Value:

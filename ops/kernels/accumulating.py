@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from onnx_ferry.ops.compiler.control import cases, loop, otherwise, when
 from onnx_ferry.ops.compiler.functions import subroutine
-from onnx_ferry.ops.compiler.intrinsics import ceil_div, clamp, maximum, minimum
+from onnx_ferry.ops.compiler.intrinsics import ceil_div, clamp, maximum, minimum, wrapped
 from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, prefetch, stack
 from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import Type, i64, u64
@@ -45,8 +45,7 @@ class Rows:
     """For each row of `target`, how many went into it."""
 
     def id_at(self, place: Value) -> Value:
-        given = self.ids[place].to(i64)
-        return given + ((given >> 63) & self.wrap)
+        return wrapped(self.ids[place], self.wrap)
 
 
 def pieces(width: Index, element: Type) -> Iterator[tuple[Value, int]]:
@@ -75,9 +74,8 @@ def accumulate(
     share = _share(rows, least, largest, blocks)
     parts = ceil_div(rows.count, share)
     cost = (rows.length + rows.count) * rows.width * rows.source.element.size + 1
-    for first_task, end_task in call.parallel_ranges(
-        rows.batches * parts, ceil_div(TASK_BYTES // 2 * parts + 1, cost)
-    ):
+    step = ceil_div(TASK_BYTES // 2 * parts + 1, cost)
+    for first_task, end_task in call.parallel_ranges(rows.batches * parts, step):
         for task in loop(first_task, end_task):
             batch, part = divmod(task, parts)
             low, high = part * share, minimum((part + 1) * share, rows.count)
@@ -104,11 +102,7 @@ def _bounds(call: Call, rows: Rows, blocks: Value) -> tuple[Pointer, Pointer]:
     for number in loop(total):
         with when((least[number] < 0) | (largest[number] >= rows.count)):
             for place in loop(*_span(rows, *divmod(number, blocks))):
-                call.require(
-                    rows.id_at(place).to(u64) < rows.count.to(u64),
-                    "index {} is out of range {}..{} (entry {})",
-                    *(rows.ids[place], -rows.wrap, rows.count - 1, place),
-                )
+                call.require_index(rows.ids[place], rows.wrap, rows.count, place)
     return least, largest
 
 
@@ -154,9 +148,8 @@ def _take_block(
         for offset, lanes in pieces(width, element):
             if coming is not None:  # A task skips rows, which the processor can't foresee.
                 prefetch(rows.source + (coming * rows.stride + offset))
-            (into + offset).store(
-                combine((into + offset).load(lanes), (update + offset).load(lanes))
-            )
+            old, new = (into + offset).load(lanes), (update + offset).load(lanes)
+            (into + offset).store(combine(old, new))
         if rows.tallies is not None:
             rows.tallies[number] += 1
 
@@ -178,9 +171,8 @@ def _take_block(
         with otherwise():
             for index in loop(found):
                 ahead = places[index + _AHEAD]
-                for offset in loop(
-                    0, minimum(width, 256 // element.size), CACHE_LINE // element.size
-                ):
+                line = CACHE_LINE // element.size
+                for offset in loop(0, minimum(width, 4 * line), line):
                     prefetch(rows.source + (ahead * rows.stride + offset))
                     prefetch(rows.target + ((base + rows.id_at(ahead)) * width + offset))
                 coming = None if isinstance(width, int) else places[index + rows_ahead]

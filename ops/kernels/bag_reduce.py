@@ -3,10 +3,10 @@
 import numpy as np
 
 from onnx_ferry.ops.compiler.control import loop, otherwise, when
-from onnx_ferry.ops.compiler.intrinsics import ceil_div, clamp, maximum, minimum
+from onnx_ferry.ops.compiler.intrinsics import ceil_div, clamp, maximum, minimum, wrapped
 from onnx_ferry.ops.compiler.memory import CACHE_LINE, clear, prefetch, stack
 from onnx_ferry.ops.compiler.types import Type, i64, signed, u64
-from onnx_ferry.ops.compiler.values import Value, select
+from onnx_ferry.ops.compiler.values import select
 from onnx_ferry.ops.kernels.accumulating import pieces
 from onnx_ferry.ops.kernels.host import TASK_BYTES, Call, entry_point
 
@@ -15,7 +15,7 @@ _AHEAD = 8
 
 @entry_point
 def main(call: Call, dtype: str, index_size: int, reduce: str) -> None:
-    table, indices, weights, starts, ends = (call.input(index) for index in range(5))
+    table, indices, weights, starts, ends = map(call.input, range(5))
     call.require(
         (table.rank == 2) & (indices.rank == 1) & (weights.rank == 1) & (starts.rank == 1),
         "takes a matrix and four vectors",
@@ -34,9 +34,6 @@ def main(call: Call, dtype: str, index_size: int, reduce: str) -> None:
     given, rows = indices.data.view(signed(index_size)), table.data.view(element)
     weight_step, line = (weight_count != 1).to(i64), CACHE_LINE // element.size
 
-    def wrapped(number: Value, total: Value) -> Value:
-        return number.to(i64) + ((number.to(i64) >> 63) & total)
-
     bag_bytes = (length // maximum(bags, 1) + 1) * (width * element.size + CACHE_LINE)
     for first, last in call.parallel_ranges(bags, ceil_div(TASK_BYTES, bag_bytes)):
         for bag in loop(first, last):
@@ -50,10 +47,8 @@ def main(call: Call, dtype: str, index_size: int, reduce: str) -> None:
                     prefetch(ahead + offset)
                 number = wrapped(given[place], size)
                 with when(number.to(u64) < size.to(u64)):
-                    row, weight = (
-                        rows + number * width,
-                        weights.data.view(element)[place * weight_step],
-                    )
+                    row = rows + number * width
+                    weight = weights.data.view(element)[place * weight_step]
                     for offset, lanes in pieces(width, element):
                         old, new = (into + offset).load(lanes), (row + offset).load(lanes) * weight
                         if reduce == "sum":
@@ -63,8 +58,4 @@ def main(call: Call, dtype: str, index_size: int, reduce: str) -> None:
                 with otherwise():
                     bad_place[0] = place
     with when(bad_place[0] >= 0):
-        call.require(
-            bad_place[0] < 0,
-            "index {} is out of range {}..{} (entry {})",
-            *(given[bad_place[0]], -size, size - 1, bad_place[0]),
-        )
+        call.require_index(given[bad_place[0]], size, size, bad_place[0])

@@ -10,7 +10,6 @@ from onnx_ferry.ops.compiler.intrinsics import ceil_div, maximum
 from onnx_ferry.ops.compiler.memory import Pointer, clear, stack
 from onnx_ferry.ops.compiler.types import i32, i64, signed, u8, u32, u64, unsigned
 from onnx_ferry.ops.compiler.values import Value, as_value, constant, select, variable
-from onnx_ferry.ops.kernels.abi import MAX_RANK
 from onnx_ferry.ops.kernels.copying import copy
 from onnx_ferry.ops.kernels.dense import group_if_dense
 from onnx_ferry.ops.kernels.grouping import Groups, group
@@ -66,10 +65,7 @@ def main(call: Call, size: int, floating: bool, along_axis: bool, ascending: boo
     if ascending:
         first, places = _reorder(call, sort(call, slices, first, count), first, count)
 
-    shape = stack(i64, MAX_RANK)
-    for index in loop(x.rank):
-        shape[index] = x.shape[index]
-    shape[axis] = count
+    shape = x.resized(axis, count)
     _copy_values(call, slices, first, count, call.output(0, shape, x.rank if along_axis else 1))
     with when(ascending | (index_size == 8)):
         for start, end in call.parallel_ranges(total, _TASK_ITEMS):
@@ -99,10 +95,8 @@ def _reorder(call: Call, order: Pointer, first: Pointer, count: Value) -> tuple[
 
 def _copy_values(call: Call, slices: Slices, first: Pointer, count: Value, target: Pointer) -> None:
     word = slices.data.element
-    run, step = (
-        as_value(slices.inner * word.size),
-        ceil_div(_TASK_ITEMS, maximum(slices.elements, 1)),
-    )
+    run = as_value(slices.inner * word.size)
+    step = ceil_div(_TASK_ITEMS, maximum(slices.elements, 1))
     for start, end in call.parallel_ranges(count, step):
         for outer in loop(slices.outer):
             for number in loop(start, end):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from onnx_ferry.ops.compiler.control import cases, loop, otherwise, when, while_
 from onnx_ferry.ops.compiler.functions import subroutine
-from onnx_ferry.ops.compiler.intrinsics import ceil_div, maximum, minimum
+from onnx_ferry.ops.compiler.intrinsics import ceil_div, maximum, minimum, wrapped
 from onnx_ferry.ops.compiler.memory import (
     CACHE_LINE,
     Pointer,
@@ -38,10 +38,6 @@ class _Table:
     """What is added to a negative index."""
     saw_bad_index: Pointer
 
-    def wrapped(self, index: Value) -> Value:
-        """With no branch, which would be a coin toss."""
-        return index.to(i64) + (index.to(i64) >> 63 & self.wrap)
-
 
 @entry_point
 def main(call: Call, index_size: int) -> None:
@@ -57,11 +53,8 @@ def main(call: Call, index_size: int) -> None:
     target = _output(call, values, indices, axis, batch_dims)
 
     # Tables of `size` rows, and `width` indices for each, which a batch's tables share.
-    size, width, positions = (
-        values.shape[axis],
-        indices.size(batch_dims),
-        indices.data.view(signed(index_size)),
-    )
+    size, width = values.shape[axis], indices.size(batch_dims)
+    positions = indices.data.view(signed(index_size))
     row_bytes, rows = element_size * values.size(axis + 1), values.size(0, axis) * width
     tables_per_batch, wrap = values.size(batch_dims, axis), size * wraps
     streaming = rows * row_bytes >= STREAMING_BYTES
@@ -92,21 +85,13 @@ def main(call: Call, index_size: int) -> None:
 
     with when((suspect[0] != 0) & (zeros == 0)):
         for entry in loop(indices.size()):
-            index = positions[entry].to(i64)
-            call.require(
-                (-wrap <= index) & (index < size),
-                "index {} is out of range {}..{} (entry {} of the indices)",
-                *(index, -wrap, size - 1, entry),
-            )
+            call.require_index(positions[entry], wrap, size, entry)
 
 
 def _output(call: Call, values: Tensor, indices: Tensor, axis: Value, batch_dims: Value) -> Pointer:
     for index in loop(batch_dims):
-        call.require(
-            values.shape[index] == indices.shape[index],
-            "the batch sizes of values and indices differ on axis {}: {} and {}",
-            *(index, values.shape[index], indices.shape[index]),
-        )
+        message = "the batch sizes of values and indices differ: {} and {} on axis {}"
+        call.require_equal(values.shape[index], indices.shape[index], message, index)
     shape, added = stack(i64, 2 * MAX_RANK), indices.rank - batch_dims
     for index in loop(values.rank):
         shape[select(index > axis, index + added - 1, index)] = values.shape[index]
@@ -134,7 +119,7 @@ def _copy_words(table: _Table, indices: Pointer, count: Value, target: Pointer, 
                 take(row, indices[row])
         with otherwise():
             for row in loop(count):
-                index = table.wrapped(indices[row])
+                index = wrapped(indices[row], table.wrap)
                 with when(index.to(u64) < table.size.to(u64)):
                     take(row, index)
                 with otherwise():
@@ -153,7 +138,7 @@ def _copy_rows(
             prefetch(ahead + (wanted - 1))
             for offset in loop(0, wanted, CACHE_LINE):
                 prefetch(ahead + offset)
-        index = table.wrapped(indices[row])
+        index = wrapped(indices[row], table.wrap)
         with when(index.to(u64) < table.size.to(u64)):
             store(target + row * size, table.rows + index * size, size, streaming)
         with otherwise():

@@ -11,6 +11,7 @@ from typing import Concatenate, ParamSpec
 
 from onnx_ferry.ops.compiler.control import defer, loop, otherwise, return_, when, while_
 from onnx_ferry.ops.compiler.functions import (
+    Argument,
     Closure,
     c_function,
     call_c,
@@ -20,11 +21,11 @@ from onnx_ferry.ops.compiler.functions import (
     subroutine,
 )
 from onnx_ferry.ops.compiler.intrinsics import ceil_div, minimum
-from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, Record, stack, string
+from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, Record, clear, stack, string
 from onnx_ferry.ops.compiler.module import current_function
 from onnx_ferry.ops.compiler.types import Type, address, i64, u8
 from onnx_ferry.ops.compiler.values import Index, Value, as_value, select, variable
-from onnx_ferry.ops.kernels.abi import CALL, MESSAGE_BYTES, TENSOR
+from onnx_ferry.ops.kernels.abi import CALL, MAX_RANK, MESSAGE_BYTES, TENSOR
 
 TASK_BYTES = 1 << 17
 """Enough work to be worth handing to another thread."""
@@ -50,6 +51,14 @@ class Tensor:
             size *= self.shape[axis]
         return size.get()
 
+    def resized(self, axis: Index, size: Index) -> Pointer:
+        """A copy of the shape, with another size along one axis."""
+        shape = stack(i64, MAX_RANK)
+        for index in loop(self.rank):
+            shape[index] = self.shape[index]
+        shape[axis] = size
+        return shape
+
     def has_shape(self, stated: Pointer) -> Value:
         """`stated` is a rank, and then the sizes."""
         same = variable(self.rank == stated[0])
@@ -66,7 +75,7 @@ class Call:
         self.input_count, self.output_count = record["input_count"], record["output_count"]
 
     def input(self, index: Index) -> Tensor:
-        return Tensor.of(Record(self.record.pointer("inputs"), TENSOR) + index)
+        return Tensor.of(self.record.follow("inputs", TENSOR) + index)
 
     def callee(self, index: Index = 0) -> Pointer:
         return Pointer.at(self.record.pointer("callees", i64)[index])
@@ -93,6 +102,16 @@ class Call:
         with when(~condition):
             fail(self.record, message, *numbers)
             return_()
+
+    def require_equal(self, first: Value, second: Index, message: str, *others: Index) -> None:
+        """`message` has a `{}` for each of the two, and then for the others."""
+        self.require(first == second, message, first, second, *others)
+
+    def require_index(self, index: Value, wrap: Value, size: Value, entry: Value) -> None:
+        """`wrap` is what is added to a negative index."""
+        inside = (-wrap <= index.to(i64)) & (index.to(i64) < size)
+        message = "index {} is out of range {}..{} (entry {} of the indices)"
+        self.require(inside, message, index, -wrap, size - 1, entry)
 
     def require_shape(self, tensor: Tensor, stated: Pointer) -> None:
         self.require(tensor.has_shape(stated), "an input has another shape than the model states")
@@ -173,18 +192,28 @@ def local_memory(call: Record, sizes: Sequence[Index], leave: Callable[[], None]
     return [Pointer.at(memory) + start for start in starts]
 
 
+def new_call(**fields: Index | Pointer) -> Record:
+    """A host's `CALL`, in which all other fields are zero."""
+    call = Record.on_stack(CALL)
+    clear(call.start, CALL.itemsize)
+    return call.update(**fields)
+
+
 def fail(call: Record, message: str, *numbers: Index) -> None:
-    call["failed"] = 1
-    template = string(message.replace("%", "%%").replace("{}", "%lld"))
     words = [as_value(number).to(i64) for number in numbers]
-    print_into(call.pointer("message"), MESSAGE_BYTES, template, *words)
+    fail_as_printf(call, message.replace("%", "%%").replace("{}", "%lld"), *words)
+
+
+def fail_as_printf(call: Record, template: str, *arguments: Argument) -> None:
+    call["failed"] = 1
+    print_into(call.pointer("message"), MESSAGE_BYTES, string(template), *arguments)
 
 
 @subroutine
 def new_output(call: Record, index: Value, shape: Pointer, rank: Value) -> Value:
     with when(call["allocate_output"] != 0):
         return_(call_c(call.pointer("allocate_output"), call.start, index, shape, rank))
-    tensor = Record(call.pointer("outputs"), TENSOR) + index
+    tensor = call.follow("outputs", TENSOR) + index
     for axis in loop(rank):
         tensor.pointer("shape", i64)[axis] = shape[axis]
     return tensor["data"]

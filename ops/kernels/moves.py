@@ -32,7 +32,7 @@ def main(call: Call) -> None:
         move = Record(call.parameters + start, MOVE)
         source = call.input(move["input"]).data + move["source"]
         target = Pointer.at(outputs[move["output"]]) + move["target"]
-        axes, run = Record((move + 1).start, MOVE_AXIS), move["run"]
+        axes, run = Record(move.end, MOVE_AXIS), move["run"]
         walk = [
             [(axes + i)[field] for field in ("size", "source", "target")] for i in range(MOVE_AXES)
         ]

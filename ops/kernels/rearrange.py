@@ -156,10 +156,9 @@ def _move(block: blocks.Block, layout: Layout, method: Value, piece: Value) -> N
     }
     if not layout.column_targets:
         movers[_Method.MERGE] = blocks.merge_channels
+    units = [size for size in (1, 2, 4, 8) if size >= layout.element_size]
     for choice in cases(method, movers):
-        for unit in cases(
-            block.unit, [size for size in (1, 2, 4, 8) if size >= layout.element_size]
-        ):
+        for unit in cases(block.unit, units):
             movers[_Method(choice)](block, unit)
     with otherwise(method == _Method.UNITS):
         blocks.move_units(block)

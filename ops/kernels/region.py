@@ -64,7 +64,7 @@ class _Tensors:
 @entry_point
 def main(call: Call) -> None:
     region = Record(call.parameters, REGION)
-    input_sizes = (region + 1).start.view(i64)
+    input_sizes = region.end
     results = Record(input_sizes + call.input_count, RESULT)
     count = call.input_count + call.output_count
     data, element_sizes, totals = (stack(i64, _MOST_TENSORS) for _ in range(3))
@@ -94,18 +94,15 @@ def main(call: Call) -> None:
         bit = call.input_count + index
         has_long_rows = (groups.varying[0] >> bit & 1 == 0) & (length > _PART_WIDTH)
         totals[bit] = 0
-        with when(
-            ((results + index)["adds_floats"] != 0) & (has_long_rows | (summed > _PART_ROWS))
-        ):
+        adds_floats = (results + index)["adds_floats"] != 0
+        with when(adds_floats & (has_long_rows | (summed > _PART_ROWS))):
             size = axes.product(1 << bit) * element_sizes[bit]
             clear(memory := call.scratch(u8, size), size)
             totals[bit] = memory.word
             is_long.set(True)
             kept.set(inseparable // summed)
-    run_rows, part_rows = (
-        select(is_long, inseparable, height),
-        select(is_long, kept * _PART_ROWS, height),
-    )
+    run_rows = select(is_long, inseparable, height)
+    part_rows = select(is_long, kept * _PART_ROWS, height)
     part_width, first_result = select(is_long, _PART_WIDTH, width), call.input_count
 
     for task in call.parallel(across * down):
@@ -120,15 +117,13 @@ def main(call: Call) -> None:
             for row in loop(run, end, part_rows):
                 for column in loop(left, right, part_width):
                     block["length"] = columns = minimum(part_width, right - column)
-                    _run_blocks(
-                        callee, block, groups, tensors, row, minimum(row + part_rows, end), column
-                    )
+                    bottom = minimum(row + part_rows, end)
+                    _run_blocks(callee, block, groups, tensors, row, bottom, column)
                     with when(is_long):
                         part = run // inseparable * kept, kept.get(), column, columns
                         _carry(tensors, first_result, groups, *part)
     with when(tail != 0):
-        block = Record.on_stack(BLOCK)
-        block["scalars"], block["length"] = scalars, tail
+        block = Record.on_stack(BLOCK).update(scalars=scalars, length=tail)
         _run_blocks(callee, block, groups, tensors, rows, rows + 1, as_value(0))
 
     for index in loop(call.output_count):
@@ -180,9 +175,8 @@ def _add_output(
     sources, reduced = result["sources"], select(reduces, region["reduced"], 0)
     dropped = result["dropped"] | (1 << axes.count - _rank(call, region, tensors, sources)) - 1
     with when(reduces | (total == 0)):
-        own = axes.product(sources)
         message = "tensors stated to have one shape have {} and {} elements"
-        call.require(own == total, message, own, total)
+        call.require_equal(axes.product(sources), total, message)
     shape, rank, size = stack(i64, MAX_RANK), variable(0), variable(1)
     for axis in loop(axes.count):
         varies = (axes.varying[axis] & sources != 0) & (reduced >> axis & 1 == 0)

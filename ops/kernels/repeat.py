@@ -5,14 +5,14 @@ body reads. Outputs: the last states, and then each turn's other results, stacke
 """
 
 from onnx_ferry.ops.compiler.control import loop, otherwise, return_, when
-from onnx_ferry.ops.compiler.functions import c_function, call_void
-from onnx_ferry.ops.compiler.memory import Pointer, Record, clear, memcpy, stack
+from onnx_ferry.ops.compiler.functions import call_void, callback
+from onnx_ferry.ops.compiler.memory import Pointer, Record, memcpy, stack
 from onnx_ferry.ops.compiler.types import i64
 from onnx_ferry.ops.compiler.values import Value, select
 from onnx_ferry.ops.kernels.abi import CALL, TENSOR, words
 from onnx_ferry.ops.kernels.copying import copy
 from onnx_ferry.ops.kernels.fused_layouts import CARRIED, REPEAT, TURN
-from onnx_ferry.ops.kernels.host import Call, Tensor, entry_point, fail
+from onnx_ferry.ops.kernels.host import Call, Tensor, entry_point, fail, new_call
 
 _STATE = words("results", "memory", "parameters")
 
@@ -20,7 +20,7 @@ _STATE = words("results", "memory", "parameters")
 @entry_point
 def main(call: Call) -> None:
     repeat = Record(call.parameters, REPEAT)
-    sources = (repeat + 1).start.view(i64)
+    sources = repeat.end
     results = Record(sources + repeat["body_inputs"], CARRIED)
     outputs = results + repeat["body_outputs"]
     memory, addresses, inputs = call.local(
@@ -34,17 +34,16 @@ def main(call: Call) -> None:
             call.require_shape(call.input(index), shape)
             memcpy(Pointer.at(targets[index]), call.input(index).data, (outputs + index)["bytes"])
 
-    inner, state = map(Record.on_stack, (CALL, _STATE))
-    state["results"], state["memory"], state["parameters"] = results.start, memory, call.parameters
-    clear(inner.start, CALL.itemsize)
-    inner["inputs"] = inputs
+    state = Record.on_stack(_STATE)
+    state.update(results=results.start, memory=memory, parameters=call.parameters)
+    inner = new_call(host=state.start, allocate_output=callback(_allocate), inputs=inputs)
     for index in loop(repeat["body_inputs"]):
-        tensor, source = Record(inner.pointer("inputs"), TENSOR) + index, sources[index]
+        tensor, source = Record(inputs, TENSOR) + index, sources[index]
         with when(source == TURN):
-            tensor["data"], tensor["rank"], tensor["shape"] = turn, 0, turn
+            tensor.update(data=turn, rank=0, shape=turn)
         with otherwise():
             x = call.input(source)
-            tensor["data"], tensor["rank"], tensor["shape"] = x.data, x.rank, x.shape
+            tensor.update(data=x.data, rank=x.rank, shape=x.shape)
             with when(source < repeat["states"]):
                 tensor["data"] = targets[source]
     kernels = call.record.pointer("callees", i64)
@@ -52,7 +51,6 @@ def main(call: Call) -> None:
     inner["parameters"] = call.parameters + repeat["body_parameters"]
     inner["parameter_count"] = call.parameter_count - repeat["body_parameters"]
     inner["callees"], inner["message"] = kernels + 1, call.record["message"]
-    inner["host"], inner["allocate_output"] = state.start, c_function(_allocate, *[i64] * 4)
 
     for number in loop(repeat["turns"]):
         turn[0] = number
@@ -67,9 +65,9 @@ def main(call: Call) -> None:
 
 
 def _allocate(address: Value, index: Value, shape: Value, rank: Value) -> Value:
-    inner = Record(Pointer.at(address), CALL)
-    state = Record(inner.pointer("host"), _STATE)
-    result = Record(state.pointer("results"), CARRIED) + index
+    inner = Record.at(address, CALL)
+    state = inner.follow("host", _STATE)
+    result = state.follow("results", CARRIED) + index
     stated = state.pointer("parameters", i64) + result["shape"]
     with when(~Tensor(state.pointer("memory"), rank, Pointer.at(shape, i64)).has_shape(stated)):
         fail(inner, "a tensor in the loop has another shape than is stated")

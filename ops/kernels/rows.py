@@ -86,7 +86,7 @@ def _run_row(
                 place.store(_combine(reduction, place.load(lanes), new))
     for index, (output, reduction) in enumerate(zip(outputs, reductions, strict=True)):
         if reduction and reduction.along_rows:
-            total = _combine_lanes(reduction, totals[index].get())
+            total = reduce_lanes(partial(_combine, reduction), totals[index].get())
             output[0] = _combine(reduction, output[0], total)
 
 
@@ -97,11 +97,3 @@ def _combine(reduction: Reduction, a: Value, b: Value) -> Value:
     if a.type.kind != "f":
         return (maximum if reduction.op == "max" else minimum)(a, b)
     return select(b != b, b, select(a < b if reduction.op == "max" else b < a, b, a))
-
-
-def _combine_lanes(reduction: Reduction, vector: Value) -> Value:
-    if reduction.op in ("add", "mean"):
-        return reduce_lanes("add", vector)
-    while (half := vector.type.lanes // 2) > 0:
-        vector = _combine(reduction, vector[:half], vector[half:])
-    return vector

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnx_ferry.ops.compiler.control import loop, when
 from onnx_ferry.ops.compiler.memory import Pointer, memcpy
-from onnx_ferry.ops.compiler.types import Type, signed
+from onnx_ferry.ops.compiler.types import Type, i64, signed
 from onnx_ferry.ops.compiler.values import Value, select
 from onnx_ferry.ops.kernels.accumulating import Combine, Rows, accumulate
 from onnx_ferry.ops.kernels.host import Call, entry_point
@@ -23,7 +23,7 @@ _COMBINE: dict[str, Combine] = {
 
 @entry_point
 def main(call: Call, dtype: str, index_size: int, reduction: str) -> None:
-    data, indices, updates = (call.input(index) for index in range(3))
+    data, indices, updates = map(call.input, range(3))
     element, axis, is_scalar = Type.of(np.dtype(dtype)), call.parameters[0], updates.rank == 0
     call.require(
         (axis < data.rank) & (indices.rank == axis + 1) & (is_scalar | (updates.rank == data.rank)),
@@ -34,11 +34,9 @@ def main(call: Call, dtype: str, index_size: int, reduction: str) -> None:
         with when(index < axis):
             call.require(indices.shape[index] == data.shape[index], "the batch sizes differ")
         with when(~is_scalar):
-            size = Pointer(select(index == axis, indices.shape.address, data.shape.address))
-            wanted, found = size.view(data.shape.element)[index], updates.shape[index]
-            call.require(
-                wanted == found, "updates need {} on axis {}, got {}", wanted, index, found
-            )
+            size = Pointer(select(index == axis, indices.shape.address, data.shape.address), i64)
+            message = "updates need a size of {}, got {} on axis {}"
+            call.require_equal(size[index], updates.shape[index], message, index)
     result = call.output(0, data.shape, data.rank).view(element)
     width, count = data.size(axis + 1), data.shape[axis]
     repeated = call.scratch(element, select(is_scalar, width, 0))

@@ -6,10 +6,9 @@ import numpy as np
 
 from onnx_ferry.ops.compiler.control import loop, otherwise, when
 from onnx_ferry.ops.compiler.intrinsics import maximum
-from onnx_ferry.ops.compiler.memory import clear, stack
+from onnx_ferry.ops.compiler.memory import clear
 from onnx_ferry.ops.compiler.types import Type, i64, signed
 from onnx_ferry.ops.compiler.values import Value, as_value, select
-from onnx_ferry.ops.kernels.abi import MAX_RANK
 from onnx_ferry.ops.kernels.accumulating import Combine, Rows, accumulate, pieces
 from onnx_ferry.ops.kernels.host import Call, entry_point
 
@@ -23,7 +22,7 @@ _COMBINE: dict[str, Combine] = {
 
 @entry_point
 def main(call: Call, dtype: str, id_size: int, reduce: str) -> None:
-    values, ids, given = (call.input(index) for index in range(3))
+    values, ids, given = map(call.input, range(3))
     call.require(
         (values.rank > 0) & (ids.rank == 1) & (given.rank == 0),
         "takes rows, a vector of ids and a scalar count; got the ranks {}, {} and {}",
@@ -31,13 +30,10 @@ def main(call: Call, dtype: str, id_size: int, reduce: str) -> None:
     )
     element, length, width = Type.of(np.dtype(dtype)), ids.shape[0], values.size(1)
     count = given.data.view(i64)[0]
-    call.require(values.shape[0] == length, "has {} ids for {} rows", length, values.shape[0])
+    call.require_equal(length, values.shape[0], "has {} ids for {} rows")
     most = (1 << 56) // maximum(width, 1)
     call.require((count >= 0) & (count <= most), "count must be in 0..{}, got {}", most, count)
-    shape = stack(i64, MAX_RANK)
-    for axis in loop(values.rank):
-        shape[axis] = select(axis == 0, count, values.shape[axis])
-    result = call.output(0, shape, values.rank).view(element)
+    result = call.output(0, values.resized(0, count), values.rank).view(element)
     tallies = None if reduce == "sum" else call.scratch(i64, count)
 
     def begin(first: Value, end: Value) -> None:

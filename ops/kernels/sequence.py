@@ -4,14 +4,23 @@ Variant: none. Parameters: a `SEQUENCE`.
 """
 
 from onnx_ferry.ops.compiler.control import loop, otherwise, return_, when
-from onnx_ferry.ops.compiler.functions import c_function, call_c, call_void, print_into
+from onnx_ferry.ops.compiler.functions import call_c, call_void, callback
 from onnx_ferry.ops.compiler.intrinsics import maximum
-from onnx_ferry.ops.compiler.memory import Pointer, Record, clear, memcpy, stack, string
+from onnx_ferry.ops.compiler.memory import Pointer, Record, memcpy, stack
 from onnx_ferry.ops.compiler.types import i64, u8
 from onnx_ferry.ops.compiler.values import Value, select, variable
 from onnx_ferry.ops.kernels.abi import CALL, MESSAGE_BYTES, TENSOR, words
 from onnx_ferry.ops.kernels.fused_layouts import BUFFER, COPIED, INFERRED, SEQUENCE, STEP
-from onnx_ferry.ops.kernels.host import Call, Tensor, entry_point, fail, new_output, new_scratch
+from onnx_ferry.ops.kernels.host import (
+    Call,
+    Tensor,
+    entry_point,
+    fail,
+    fail_as_printf,
+    new_call,
+    new_output,
+    new_scratch,
+)
 
 _STATE = words("outer", "slots", "shapes", "most_axes", "buffers", "memory", "outputs")
 
@@ -29,27 +38,20 @@ def main(call: Call) -> None:
     )
     slots, kernels = Record(tensors, TENSOR), callees.view(i64)
     memcpy(slots.start, call.record.pointer("inputs"), call.input_count * TENSOR.itemsize)
-    state, inner = map(Record.on_stack, (_STATE, CALL))
-    state["outer"], state["slots"] = call.record.start, slots.start
-    state["most_axes"], state["shapes"] = header["most_axes"], shapes
+    state = Record.on_stack(_STATE).update(outer=call.record.start, slots=tensors, shapes=shapes)
     state["memory"], state["buffers"] = call.scratch(u8, header["bytes"]), buffers
-    memcpy(buffers, (header + 1).start, buffer_bytes)
+    state["most_axes"] = header["most_axes"]
+    memcpy(buffers, header.end, buffer_bytes)
 
-    clear(inner.start, CALL.itemsize)
-    inner["host"], inner["message"] = state.start, stack(u8, MESSAGE_BYTES)
-    inner["inputs"], inner["callees"] = inputs, kernels + 1
-    inner["allocate_output"] = c_function(_allocate_output, *[i64] * 4)
-    for field, function in (
-        ("reallocate", c_function(_reallocate, *[i64] * 3)),
-        ("parallel_for", c_function(_parallel_for, *[i64] * 4)),
-    ):
-        inner[field] = select(call.record[field] != 0, function.word, 0)
+    inner = new_call(host=state.start, inputs=inputs, callees=kernels + 1)
+    inner.update(message=stack(u8, MESSAGE_BYTES), allocate_output=callback(_allocate_output))
+    for field, function in (("reallocate", _reallocate), ("parallel_for", _parallel_for)):
+        inner[field] = select(call.record[field] != 0, callback(function).word, 0)
 
-    place = variable(((header + 1).start + buffer_bytes).address)
+    place = variable((header.end.view(u8) + buffer_bytes).address)
     for _ in loop(header["steps"]):
         step = Record(Pointer(place.get()), STEP)
-        indices = (step + 1).start.view(i64)
-        inputs = indices + step["kernels"]
+        inputs = step.end + step["kernels"]
         state["outputs"] = outputs = inputs + step["inputs"]
         inner["parameters"] = parameters = outputs + 2 * step["outputs"]
         name = parameters + step["parameters"]
@@ -57,17 +59,16 @@ def main(call: Call) -> None:
         inner["input_count"], inner["output_count"] = step["inputs"], step["outputs"]
         inner["parameter_count"] = step["parameters"]
         for index in loop(step["inputs"]):
-            _pass_input(call, slots, inputs[index], Record(inner.pointer("inputs"), TENSOR) + index)
+            _pass_input(call, slots, inputs[index], inner.follow("inputs", TENSOR) + index)
         with when(step["kernels"] == 0):
             _view(inner, state)
         with otherwise():
             for index in loop(step["kernels"]):
-                kernels[index] = call.callee(indices[index]).word
+                kernels[index] = call.callee(step.end[index]).word
             call_void(Pointer.at(kernels[0]), inner.start)
         with when(inner["failed"] != 0):
             with when(call.record["failed"] == 0):
-                call.record["failed"], message = 1, call.record.pointer("message")
-                print_into(message, MESSAGE_BYTES, string("%s: %s"), name, inner["message"])
+                fail_as_printf(call.record, "%s: %s", name, inner["message"])
             return_()
 
 
@@ -76,16 +77,14 @@ def _pass_input(call: Call, slots: Record, source: Value, tensor: Record) -> Non
         memcpy(tensor.start, (slots + source).start, TENSOR.itemsize)
     with otherwise():
         entry = call.parameters + -source
-        tensor["data"], tensor["rank"] = call.input(0).data + entry[0], entry[1]
-        tensor["shape"] = entry + 2
+        tensor.update(data=call.input(0).data + entry[0], rank=entry[1], shape=entry + 2)
 
 
 def _slot(state: Record, index: Value, rank: Value) -> Record:
     """The slot of the step's output, ready for its sizes."""
     number = state.pointer("outputs", i64)[2 * index]
-    slot = Record(state.pointer("slots"), TENSOR) + number
-    slot["rank"], slot["shape"] = rank, state.pointer("shapes", i64) + number * state["most_axes"]
-    return slot
+    shape = state.pointer("shapes", i64) + number * state["most_axes"]
+    return (state.follow("slots", TENSOR) + number).update(rank=rank, shape=shape)
 
 
 def _view(inner: Record, state: Record) -> None:
@@ -110,9 +109,9 @@ def _view(inner: Record, state: Record) -> None:
 
 
 def _open(address: Value) -> tuple[Record, Record, Record]:
-    inner = Record(Pointer.at(address), CALL)
-    state = Record(inner.pointer("host"), _STATE)
-    return inner, state, Record(state.pointer("outer"), CALL)
+    inner = Record.at(address, CALL)
+    state = inner.follow("host", _STATE)
+    return inner, state, state.follow("outer", CALL)
 
 
 def _allocate_output(address: Value, index: Value, shape_address: Value, rank: Value) -> Value:
@@ -128,7 +127,7 @@ def _allocate_output(address: Value, index: Value, shape_address: Value, rank: V
     with when(number < 0):
         slot["data"] = new_output(outer, -1 - number, shape, rank)
     with otherwise():
-        buffer = Record(state.pointer("buffers"), BUFFER) + number
+        buffer = state.follow("buffers", BUFFER) + number
         with when(size > buffer["elements"]):  # Sizes are symbolic, or stated untruly.
             memory = new_scratch(outer, size * buffer["element_size"])
             buffer["offset"], buffer["elements"] = memory - state["memory"], size

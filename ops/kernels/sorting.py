@@ -126,9 +126,8 @@ def _split(
     width = minimum(bit_length(end - start), bits, _DIGIT_BITS)
 
     def digit_at(index: Value) -> Value:
-        return (items.keys[index] >> (bits - width).to(items.keys.element)).to(i64) & (
-            1 << width
-        ) - 1
+        leading = items.keys[index] >> (bits - width).to(items.keys.element)
+        return leading.to(i64) & (1 << width) - 1
 
     def settle(low: Value, high: Value) -> None:
         """Bring short buckets back by insertion, which never moves an item out of its bucket."""

@@ -13,11 +13,8 @@ from onnx_ferry.ops.kernels.rearrange import AXIS, Group, Layout, rearrange, set
 def main(call: Call, element_size: int) -> None:
     x, count = call.input(0), call.output_count
     axis = call.axis(call.parameters[0], x.rank)
-    call.require(
-        x.shape[axis] == count,
-        "needs one output a slice: axis {} has {} slices, got {} outputs",
-        *(axis, x.shape[axis], count),
-    )
+    message = "needs one output a slice, got {} outputs for {} slices along axis {}"
+    call.require_equal(count, x.shape[axis], message, axis)
     shape = stack(i64, MAX_RANK)
     for index in loop(x.rank - 1):
         shape[index] = x.shape[select(index < axis, index, index + 1)]

@@ -135,7 +135,7 @@ class _Entry:
     def _new_output(self, index: int, shape: Sequence[Value], size: Value) -> Pointer:
         """A host that makes no outputs is given memory to free."""
         with when(self._kernel.call["allocate_output"] == 0):
-            tensor = Record(self._kernel.call.pointer("outputs"), TENSOR) + index
+            tensor = self._kernel.call.follow("outputs", TENSOR) + index
             tensor["data"], tensor["rank"] = call_c(external("malloc"), size + 1), len(shape)
             require(tensor["data"] != 0, "MemoryError")
         sizes = self._kernel.scratch("sizes", len(shape))

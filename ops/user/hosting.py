@@ -17,6 +17,7 @@ import numpy as np
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import Array, DType
 from onnx_ferry.ops.compiler.code import Loaded, Staged
+from onnx_ferry.ops.compiler.context import holding
 from onnx_ferry.ops.compiler.loader import address_of
 from onnx_ferry.ops.kernels.abi import CALL, MAX_RANK, MESSAGE_BYTES, TENSOR, Launch
 from onnx_ferry.ops.kernels.arrays import Entry
@@ -58,13 +59,10 @@ def owning(make: Callable[_Parameters, _Owner]) -> Callable[_Parameters, _Owner]
 
     @wraps(make)
     def made(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Owner:
-        token = _owned.set({})
-        try:
+        with holding(_owned, {}) as functions:
             owner = make(*arguments, **keywords)
-            owner._hosted_functions = _owned.get()  # type: ignore[attr-defined]
-            return owner
-        finally:
-            _owned.reset(token)
+        owner._hosted_functions = functions  # type: ignore[attr-defined]
+        return owner
 
     return made
 

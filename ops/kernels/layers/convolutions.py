@@ -109,10 +109,8 @@ class Convolution:
         firsts, blocks = self._blocks(tile.width)
 
         window_rows, run_units = places[-1][0] + max(self.phases)[0] + 1, runs.shape[2] // terms
-        pixel_bytes, pixel_steps = (
-            channels * arithmetic.factor.size,
-            block_steps(tile, 1, len(places) * run_units),
-        )
+        pixel_bytes = channels * arithmetic.factor.size
+        pixel_steps = block_steps(tile, 1, len(places) * run_units)
         sharing = 1 if self.is_depthwise else len(blocks) // self.groups
         height, width = choose_patch(
             (1, windows[1]) if is_sparse else windows,
@@ -122,10 +120,8 @@ class Convolution:
             tile.rows,
             0 if in_place else pixel_bytes / tile.lanes / (sharing * pixel_steps),
         )
-        patches, steps = (
-            batch * -(-windows[0] // height) * -(-windows[1] // width),
-            height * width * pixel_steps,
-        )
+        patches = batch * -(-windows[0] // height) * -(-windows[1] // width)
+        steps = height * width * pixel_steps
         blocks_per_job = share_blocks(len(blocks), patches, steps)
         settings = parameters(
             CONVOLUTION,

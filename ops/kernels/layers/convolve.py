@@ -35,11 +35,8 @@ def main(call: Call, layer: Patching) -> None:
     output = make_output(call, settings, 4, shape, x.rank)
 
     channels, patch_channels = settings["channels"], settings["patch_channels"]
-    height, width, row_step = (
-        settings["patch_height"],
-        settings["patch_width"],
-        settings["row_step"],
-    )
+    height, width = settings["patch_height"], settings["patch_width"]
+    row_step = settings["row_step"]
     pitch = (across.size if layer.in_place else across.reach(width)) * patch_channels
     rows_per_window, factor_bytes = down.stride // row_step, layer.factor.size
 

@@ -28,11 +28,9 @@ def make_output(call: Call, settings: Record, inputs: int, shape: Pointer, rank:
             sizes = operand.shape[axis], shape[axis]
             message = "input {} has a size of {} where the layer, stated to be alike, gives {}"
             call.require(sizes[0] == sizes[1], message, inputs + index, *sizes)
-    output = Record.on_stack(OUTPUT)
-    output["data"], output["channels"] = call.output(0, shape, rank), channels
-    output["operands"] = (Record(call.record.pointer("inputs"), TENSOR) + inputs).start
-    output["scalars"] = (settings + 1).start
-    return output
+    operands = call.record.follow("inputs", TENSOR) + inputs
+    output = Record.on_stack(OUTPUT).update(operands=operands.start, scalars=settings.end)
+    return output.update(data=call.output(0, shape, rank), channels=channels)
 
 
 class Finisher:
@@ -51,7 +49,7 @@ class Finisher:
             if kind == "scalar":
                 self._fixed[index] = scalar(output.pointer("scalars", i64) + next(scalars), type)
             elif kind != "source":
-                operand = Record(output.pointer("operands"), TENSOR) + ports[index]
+                operand = output.follow("operands", TENSOR) + ports[index]
                 data, pitch = operand.pointer("data", in_memory(type)), self._channels
                 if index in self._narrow:
                     pitch = operand.pointer("shape", i64)[operand["rank"] - 1]
@@ -71,9 +69,9 @@ class Finisher:
                 return concatenate([self._elements(index, pixel, lanes) for pixel in pixels])
             if index in self._vectors:
                 return concatenate([self._vectors[index]] * len(pixels))
-            return (
-                self._fixed[index] if index in self._fixed else concatenate([*map(_whole, values)])
-            )
+            if index in self._fixed:
+                return self._fixed[index]
+            return concatenate([*map(_whole, values)])
 
         (results,) = evaluate(self._program, read, lanes * len(pixels))
         for place, pixel in enumerate(pixels):

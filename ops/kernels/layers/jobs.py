@@ -30,18 +30,10 @@ class Job:
     def __init__(
         self, callee: Pointer, output: Record, runs: Pointer, count: Index, units: Value
     ) -> None:
-        self._callee, self._record = callee, Record.on_stack(JOB)
-        self._lists = {
-            name: stack(i64, MOST_PATCH_PIXELS + 2 * MOST_ROWS) for name in ("sources", "targets")
-        }
-        fields: dict[str, Index | Pointer] = {
-            "output": output.start,
-            "runs": runs,
-            "run_count": count,
-            "run_units": units,
-        }
-        for name, value in {**fields, **self._lists}.items():
-            self._record[name] = value
+        room = MOST_PATCH_PIXELS + 2 * MOST_ROWS
+        self._lists = {name: stack(i64, room) for name in ("sources", "targets")}
+        self._callee, self._record = callee, Record.on_stack(JOB).update(**self._lists)
+        self._record.update(output=output.start, runs=runs, run_count=count, run_units=units)
 
     def list_pixels(
         self, name: str, size: tuple[Index, Value], first: Index, down: Index, across: Index
@@ -51,14 +43,12 @@ class Job:
         ramp = constant(range(MOST_ROWS), i64) * across
         for row in loop(rows):
             for column in loop(0, columns, MOST_ROWS):
-                (numbers + (row * columns + column)).store(
-                    ramp + (first + row * down + column * across)
-                )
+                start = first + row * down + column * across
+                (numbers + (row * columns + column)).store(ramp + start)
         last = first + (rows - 1) * down + (columns - 1) * across
         (numbers + rows * columns).store(as_value(last, i64 * MOST_ROWS))
         self._record["pixels"] = rows * columns
 
     def run_block(self, patch: Pointer, panel: Pointer, channel: Value) -> None:
-        for name, value in (("patch", patch.word), ("panel", panel.word), ("channel", channel)):
-            self._record[name] = value
+        self._record.update(patch=patch, panel=panel, channel=channel)
         call_void(self._callee, self._record.start)

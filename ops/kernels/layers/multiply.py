@@ -9,7 +9,6 @@ from onnx_ferry.ops.compiler.intrinsics import ceil_div, minimum
 from onnx_ferry.ops.compiler.memory import Pointer, Record, clear, stack
 from onnx_ferry.ops.compiler.types import Type, f32, i64
 from onnx_ferry.ops.compiler.values import Value, shuffle
-from onnx_ferry.ops.kernels.abi import MAX_RANK
 from onnx_ferry.ops.kernels.host import Call, entry_point
 from onnx_ferry.ops.kernels.layers.epilogues import make_output
 from onnx_ferry.ops.kernels.layers.jobs import Job
@@ -28,14 +27,10 @@ def main(call: Call, a_type: Type, b_type: Type, factor: Type, tile: Tile) -> No
         "expected {} terms and {} columns, got {} and {} terms and {} columns",
         *(terms, columns, *given),
     )
-    shape = stack(i64, MAX_RANK)
     for axis in loop(rank - 2):
-        shape[axis] = a.shape[axis]
-        sizes = a.shape[axis], b.shape[axis]
-        call.require(sizes[0] == sizes[1], "expected one batch size, got {} and {}", *sizes)
+        call.require_equal(a.shape[axis], b.shape[axis], "expected one batch size, got {} and {}")
     batch, height = a.size(0, rank - 2), a.shape[rank - 2]
-    shape[rank - 2], shape[rank - 1] = height, columns
-    output = make_output(call, settings, 2, shape, rank)
+    output = make_output(call, settings, 2, a.resized(rank - 1, columns), rank)
 
     callee, job_rows = call.callee(), settings["job_rows"]
     bands, units = ceil_div(height, job_rows), ceil_div(terms * factor.size, UNIT_BYTES)
@@ -50,10 +45,8 @@ def main(call: Call, a_type: Type, b_type: Type, factor: Type, tile: Tile) -> No
         clear(panel, 1)
         for number in loop(*jobs):
             index, band = divmod(number, bands)
-            first, rows = (
-                index * height + band * job_rows,
-                minimum(job_rows, height - band * job_rows),
-            )
+            first = index * height + band * job_rows
+            rows = minimum(job_rows, height - band * job_rows)
             job.list_pixels("sources", (1, rows), 0, 0, terms * factor.size)
             job.list_pixels("targets", (1, rows), first, 0, 1)
             left = a.data.view(a_type) + first * terms
@@ -64,12 +57,8 @@ def main(call: Call, a_type: Type, b_type: Type, factor: Type, tile: Tile) -> No
                 convert(memory, left, rows * terms, lambda x: x.to(factor) - zero)
             for start in loop(0, columns, tile.width):
                 column = minimum(start, columns - tile.width)
-                _pack(
-                    panel + 1,
-                    b.data.view(b_type) + (index * terms * columns + column),
-                    settings,
-                    tile,
-                )
+                matrix = b.data.view(b_type) + (index * terms * columns + column)
+                _pack(panel + 1, matrix, settings, tile)
                 job.run_block(memory, panel, column)
 
 

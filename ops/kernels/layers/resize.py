@@ -23,8 +23,7 @@ def main(call: Call, element: Type, taps: tuple[int, int], width: int, epilogue:
     settings = Record(call.parameters, RESIZING)
     call.require(x.rank == 4, "expected 4 axes, got {}", x.rank)
     for axis, name in enumerate(("height", "width", "channels"), 1):
-        sizes = settings[name], x.shape[axis]
-        call.require(sizes[0] == sizes[1], f"expected a {name} of {{}}, got {{}}", *sizes)
+        call.require_equal(settings[name], x.shape[axis], f"expected a {name} of {{}}, got {{}}")
     shape, channels, new_width = stack(i64, 4), settings["channels"], columns.shape[0]
     shape[0], shape[1], shape[2], shape[3] = x.shape[0], rows.shape[0], new_width, channels
     lines, pitch = shape[0] * shape[1], settings["width"] * channels

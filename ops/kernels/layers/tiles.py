@@ -27,7 +27,7 @@ class _Runs:
 
 def main(argument: Pointer, arithmetic: Arithmetic, epilogue: Epilogue) -> None:
     job, tile, is_float = Record(argument, JOB), arithmetic.tile, arithmetic.sums == f32
-    finisher = Finisher(epilogue, Record(job.pointer("output"), OUTPUT), job["channel"], tile.width)
+    finisher = Finisher(epilogue, job.follow("output", OUTPUT), job["channel"], tile.width)
     runs = _Runs(job.pointer("runs", i64), job["run_count"], job["run_units"])
     patch, panel = job.pointer("patch"), job.pointer("panel")
     sources, targets = job.pointer("sources", i64), job.pointer("targets", i64)

@@ -32,8 +32,7 @@ def image_axes(call: Call, settings: Record) -> tuple[Value, Axis, Axis]:
     is_matrix = rank == 0
     fits = (x.rank == rank) & ~is_matrix | (x.rank > 0) & is_matrix
     call.require(fits, "expected {} axes, got {}", maximum(rank, 1), x.rank)
-    given = x.shape[x.rank - 1]
-    call.require(given == channels, "expected {} channels, got {}", channels, given)
+    call.require_equal(channels, x.shape[x.rank - 1], "expected {} channels, got {}")
     height = select(is_matrix, 1, x.size(1, x.rank - 2))
     width = x.size(select(is_matrix, 0, x.rank - 2), x.rank - 1)
     down, across = _axis(call, settings, "y", height), _axis(call, settings, "x", width)

@@ -1,23 +1,18 @@
 """The kernel that is being staged: how it fails, and the memory of its arrays."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Final
 
+from onnx_ferry.ops.compiler.context import holding
 from onnx_ferry.ops.compiler.control import loop, otherwise, return_, when, while_
-from onnx_ferry.ops.compiler.functions import (
-    call_c,
-    call_void,
-    external,
-    print_into,
-    subroutine,
-)
-from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, Record, stack, string
+from onnx_ferry.ops.compiler.functions import call_c, call_void, external, subroutine
+from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, Record, stack
 from onnx_ferry.ops.compiler.types import address, i64
 from onnx_ferry.ops.compiler.values import Value, as_value, variable
-from onnx_ferry.ops.kernels.abi import MESSAGE_BYTES, words
+from onnx_ferry.ops.kernels.abi import words
+from onnx_ferry.ops.kernels.host import fail_as_printf
 from onnx_ferry.ops.user.translation.objects import Strided, UnsupportedError, parts
 
 HEAP: Final = words("newest", "output", "output_size", "lent")
@@ -43,19 +38,12 @@ class Translation:
     _trouble: str = ""
     _allocated: bool = False
 
-    @contextmanager
-    def staging(self) -> Iterator[None]:
-        token = _current.set(self)
-        try:
-            yield
-        finally:
-            _current.reset(token)
+    def staging(self) -> AbstractContextManager["Translation"]:
+        return holding(_current, self)
 
     def fail(self, template: str, *numbers: Value) -> None:
         """`template` is `printf`'s."""
-        self.call["failed"] = 1
-        text = string(f"{self.name}: {template}")
-        print_into(self.call.pointer("message"), MESSAGE_BYTES, text, *numbers)
+        fail_as_printf(self.call, f"{self.name}: {template}", *numbers)
         return_()
 
     def note(self, condition: Value, message: str) -> None:

@@ -95,8 +95,8 @@ def test_lanes():
         a, b, c = ((x + 3 * i).load(3) for i in range(3))
         y.store(concatenate([c, b, a]))
         (y + 9).store(shuffle([a, b, c], [8, 0, 4])[::-1] + b[2])
-        y[12] = intrinsics.reduce_lanes("add", a * b)
-        y[13] = intrinsics.reduce_lanes("max", c)
+        y[12] = intrinsics.reduce_lanes(operator.add, a * b)
+        y[13] = intrinsics.reduce_lanes(intrinsics.maximum, c)
         y[14] = intrinsics.fma(a, b, c)[1]
 
     for dtype in (np.int16, np.float32):
