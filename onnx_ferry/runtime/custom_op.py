@@ -26,9 +26,12 @@ _VARIADIC = 2
 _NOT_LOADED = "this node's kernel is not loaded: call onnx_ferry.bind in this process"
 
 _NODE = words("api", "api_version", "kernels", "allocator", "parameter_count")  # Parameters follow.
-_RUN = words("api", "api_version", "allocator", "context", "status", "input_ends", "detours")
+_RUN = words(
+    "api", "api_version", "allocator", "context", "status", "input_ends", "detours", "last_link"
+)
 _DETOUR = words("next", "output", "size")
-"""In the cache line before the memory that stands in for an output."""
+"""In the cache line before the memory that stands in for an output. They are copied oldest first:
+where Python takes over from a user's kernel, it makes the same outputs again."""
 _ELEMENT_BYTES = np.array(
     [1, *(onnx.helper.tensor_dtype_to_np_dtype(code).itemsize for code in range(1, 17)), 1],
     np.uint8,
@@ -109,6 +112,7 @@ def _compute(memory: Value, context: Value) -> Value:
     api, message = Api(node["api"]), stack(u8, MESSAGE_BYTES)
     run = Record.on_stack(_RUN).update(api=api.table, api_version=node["api_version"])
     run.update(allocator=node["allocator"], context=context, status=0, detours=0)
+    run["last_link"] = run.field("detours")
     call = new_call(host=run.start, message=message, allocate_output=callback(_allocate_output))
     call.update(parameters=node.end, parameter_count=node["parameter_count"])
     call.update(reallocate=callback(_reallocate), parallel_for=callback(_parallel_for))
@@ -204,9 +208,9 @@ def _get_output(
     data[0] = start
     with when(overlaps):
         memory = api.get(Slot.ALLOCATOR_ALLOC, run["allocator"], CACHE_LINE + size)
-        detour = Record.at(memory, _DETOUR)
-        detour["next"], detour["output"], detour["size"] = run["detours"], start, size
-        run["detours"], data[0] = memory, memory + CACHE_LINE
+        detour = Record.at(memory, _DETOUR).update(next=0, output=start, size=size)
+        run.pointer("last_link", i64)[0] = memory
+        run["last_link"], data[0] = detour.field("next"), memory + CACHE_LINE
     return as_value(0)
 
 

@@ -147,20 +147,26 @@ def test_a_python_integer_that_the_rules_type_cannot_hold_is_an_error(compiled):
         op(np.int8([0]))
 
 
-def test_one_buffer_may_be_input_and_output():
-    def turned(x):
-        return x[::-1] + 1
+def turned(x):
+    return x[::-1] + 1
 
+
+def turned_by_python(x):
+    """Its kernel has made the output when it stops, at an integer of over 64 bits."""
+    y = x[::-1] + 1
+    return y * min(len(x) + (2**63 - 1), 2)
+
+
+@pytest.mark.parametrize("function", [turned, turned_by_python])
+def test_one_buffer_may_be_input_and_output(function):
     x = np.arange(40, dtype=np.float32)
-    session, value = (
-        open_session(build(define(turned), x)),
-        onnxruntime.OrtValue.ortvalue_from_numpy(x.copy()),
-    )
+    session = open_session(build(define(function), x))
+    value = onnxruntime.OrtValue.ortvalue_from_numpy(x.copy())
     binding = session.io_binding()
     binding.bind_ortvalue_input("x0", value)
     binding.bind_ortvalue_output("y0", value)
     session.run_with_iobinding(binding)
-    assert_identical(value.numpy(), turned(x))
+    assert_identical(value.numpy(), function(x))
 
 
 def test_a_rank_unknown_until_the_run():
