@@ -51,19 +51,17 @@ def available() -> bool:
 
 
 def install() -> None:
-    """Add our custom ops to the library. Call once, before any options load it."""
+    """Add our custom ops to the library. Call once, before any options load it.
+
+    Their types differ only in name, for profiles and error messages: each runs any kernel.
+    """
     for op_type in (*OPERATORS, *NODE_TYPES, USER_TYPE):
-        add_node_type(op_type)
-
-
-def add_node_type(op_type: str) -> None:
-    """For options that load the library from now on. Types differ only in name, for profiles and
-    error messages: each runs any kernel."""
-    op: Array = immortal(np.zeros((), CUSTOM_OP))
-    op["name"] = immortal(np.array(f"{NODE_PREFIX}{op_type}\0".encode())).ctypes.data
-    op["api_version"], op["kernels"] = api_version(onnxruntime.__version__), _first_link.ctypes.data
-    Entry(address_of(NATIVE_HALF))(op.ctypes.data)
-    ctypes.CDLL(get_library_path()).AddExternalCustomOp(ctypes.c_void_p(op.ctypes.data))
+        op: Array = immortal(np.zeros((), CUSTOM_OP))
+        op["name"] = immortal(np.array(f"{NODE_PREFIX}{op_type}\0".encode())).ctypes.data
+        op["api_version"] = api_version(onnxruntime.__version__)
+        op["kernels"] = _first_link.ctypes.data
+        Entry(address_of(NATIVE_HALF))(op.ctypes.data)
+        ctypes.CDLL(get_library_path()).AddExternalCustomOp(ctypes.c_void_p(op.ctypes.data))
 
 
 def bind_operator(node: Node, operator: FerryOperator, *, standalone: bool = False) -> bool:

@@ -2,39 +2,61 @@
 
 import ctypes
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.tensor_type import Array
+from onnx_ferry.graphs.types.tensor_type import Array, DType
 from onnx_ferry.ops.compiler.loader import address_of
-from onnx_ferry.ops.kernels.abi import CALL, MESSAGE_BYTES, TENSOR, Launch
+from onnx_ferry.ops.kernels.abi import CALL, MAX_RANK, MESSAGE_BYTES, TENSOR, Launch
 
 Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
+def _structure(layout: DType) -> Any:
+    fields = [(name, ctypes.c_ssize_t) for name in layout.names or ()]
+    return type("Record", (ctypes.Structure,), {"_fields_": fields})
+
+
+CallStruct, TensorStruct = _structure(CALL), _structure(TENSOR)
+
+
+def c_words(numbers: Sequence[int]) -> Any:
+    return (ctypes.c_int64 * len(numbers))(*numbers)
+
+
 def run_kernel(launch: Launch, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
     """Fill `outputs`: new C-order arrays, large enough, that shrink to their true shapes."""
+    results, error = invoke(launch, inputs, outputs)
+    if error:
+        raise error
+    for array, (_, shape) in zip(outputs, results, strict=True):
+        array.resize(shape, refcheck=False)
+
+
+def invoke(
+    launch: Launch, inputs: Sequence[Array], outputs: Sequence[Array | None]
+) -> tuple[list[tuple[int, list[int]]], FerryError | None]:
+    """Each output's address and shape, and any failure. A kernel may make an output of None."""
     arrays = [*(np.require(x, requirements=["C", "A"]) for x in inputs), *outputs]
-    shapes = [np.array(x.shape, np.int64) for x in arrays]
-    tensors = np.array(
-        [
-            (x.ctypes.data, x.ndim, shape.ctypes.data)
-            for x, shape in zip(arrays, shapes, strict=True)
-        ],
-        TENSOR,
-    )
-    parameters = np.array(launch.parameters, np.int64)
-    message = ctypes.create_string_buffer(MESSAGE_BYTES)
-    call = np.zeros((), CALL)
-    call["inputs"], call["input_count"] = tensors.ctypes.data, len(inputs)
-    call["outputs"], call["output_count"] = tensors[len(inputs) :].ctypes.data, len(outputs)
-    call["parameters"], call["parameter_count"] = parameters.ctypes.data, len(parameters)
-    callees = np.array([address_of(code) for code in launch.callees], np.int64)
-    call["callees"] = callees.ctypes.data
-    call["message"] = ctypes.addressof(message)
-    Entry(address_of(launch.kernel))(call.ctypes.data)
-    if call["failed"]:
-        raise FerryError(message.value.decode())
-    for array, shape in zip(outputs, shapes[len(inputs) :], strict=True):
-        array.resize(shape.tolist(), refcheck=False)
+    shapes = [c_words([0] * MAX_RANK if x is None else x.shape) for x in arrays]
+    tensors = (TensorStruct * len(arrays))()
+    for tensor, x, shape in zip(tensors, arrays, shapes, strict=True):
+        tensor.shape = ctypes.addressof(shape)
+        if x is not None:
+            tensor.data, tensor.rank = x.ctypes.data, x.ndim
+    parts = {
+        "inputs": tensors,
+        "parameters": c_words(launch.parameters),
+        "callees": c_words([address_of(code) for code in launch.callees]),
+        "message": ctypes.create_string_buffer(MESSAGE_BYTES),
+    }
+    call = CallStruct(**{name: ctypes.addressof(x) for name, x in parts.items()})
+    call.outputs = call.inputs + len(inputs) * TENSOR.itemsize
+    call.input_count, call.output_count = len(inputs), len(outputs)
+    call.parameter_count = len(launch.parameters)
+    Entry(address_of(launch.kernel))(ctypes.addressof(call))
+    results = [(x.data, shape[: x.rank]) for x, shape in zip(tensors, shapes, strict=True)]
+    error = FerryError(parts["message"].value.decode(errors="replace")) if call.failed else None
+    return results[len(inputs) :], error

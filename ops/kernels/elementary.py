@@ -73,7 +73,7 @@ def _saturating(x: Value, reach: float, above: Sequence[float], below: Sequence[
     They were fitted for the least relative error, by reweighted least squares.
     """
     square = select(x * x > reach**2, reach**2, x * x)
-    y = x * _polynomial(above, square) / _polynomial(below, square)
+    y = x * polynomial(above, square) / polynomial(below, square)
     y = select(y > 1.0, 1.0, y)
     return select(y < -1.0, -1.0, y)
 
@@ -83,10 +83,10 @@ def _fitted(
 ) -> Value:
     """The polynomial that meets `function` at Chebyshev's points, which is nearly the best one."""
     fit = Chebyshev.interpolate(np.vectorize(function), degree, (start, end))
-    return _polynomial([float(c.real) for c in fit.convert(kind=Polynomial).coef], x)
+    return polynomial([float(c.real) for c in fit.convert(kind=Polynomial).coef], x)
 
 
-def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
+def polynomial(coefficients: Sequence[float], x: Value) -> Value:
     *lower, highest = coefficients
     return reduce(lambda y, c: fma(y, x, c), reversed(lower), as_value(highest, x.type))
 

@@ -3,7 +3,6 @@ shape rule."""
 
 import operator
 from collections.abc import Sequence
-from functools import reduce
 from itertools import count
 from typing import Any, Final
 
@@ -17,7 +16,7 @@ from onnx_ferry.ops.compiler.functions import c_function, call_c, call_void, ext
 from onnx_ferry.ops.compiler.memory import Pointer, Record, clear, stack, table
 from onnx_ferry.ops.compiler.processor import Processor
 from onnx_ferry.ops.compiler.types import address, f64, i64, u8
-from onnx_ferry.ops.compiler.values import Value, as_value, select, variable
+from onnx_ferry.ops.compiler.values import Value, as_value, variable
 from onnx_ferry.ops.kernels.abi import CALL, MESSAGE_BYTES, TENSOR
 from onnx_ferry.ops.kernels.host import Call, fail
 from onnx_ferry.ops.user.results import check_results, listed
@@ -87,7 +86,7 @@ class _Entry:
         except UnsupportedError as error:
             raise error.at(function.__code__, function.__code__.co_firstlineno) from None
         self._expected = _expected_shapes(self._call, self._wanted)
-        self._lend_output(inputs)
+        self._lend_output()
         settings = each_setting(self._wanted.settings, setting)
         Interpreter(self._finish, self._global_array).run(function, *inputs, **settings)
         if self._misfits and not self._returns:
@@ -116,21 +115,14 @@ class _Entry:
             self._embedded[id(x)] = arrays.borrowed(kind, shape, table(x), ordered)
         return self._embedded[id(x)]
 
-    def _lend_output(self, inputs: Sequence[Strided]) -> None:
+    def _lend_output(self) -> None:
         """Only a single output is lent: of two, each result might land in the other's place."""
         shapes = [case.outputs[0].shape for case in self._wanted.cases if case.outputs]
         self._output = None
         if len(self._outputs) == 1 and all(x is not None and None not in x for x in shapes):
             size = arrays.checked_size(self._expected[0]) * self._outputs[0].dtype.itemsize
             self._output = self._new_output(0, self._expected[0], size)
-            start = self._output.word
-            is_apart = arrays.every(  # A host may bind one buffer as input and output.
-                (start + size <= x.pointer.word)
-                | ((x.pointer + arrays.product(x.shape)).word <= start)
-                for x in inputs
-            )
-            self._kernel.heap["output"] = select(is_apart, start, 0)
-            self._kernel.heap["output_size"] = size
+            self._kernel.heap.update(output=self._output, output_size=size)
 
     def _new_output(self, index: int, shape: Sequence[Value], size: Value) -> Pointer:
         """A host that makes no outputs is given memory to free."""
@@ -181,8 +173,7 @@ class _Entry:
             if np.result_type(kind_of(item)(0), kind) == kind:
                 item = Number(kind, scalars.converted(item, kind))
         x = item if isinstance(item, Shaped) else library.FUNCTIONS[np.asarray](item)
-        is_input = isinstance(x, Strided) and not x.writable  # An earlier output may overwrite it.
-        return arrays.copy(x) if is_input and index else arrays.dense(x)
+        return arrays.dense(x)
 
 
 def _outputs(wanted: Specialization) -> tuple[Output, ...]:
@@ -193,7 +184,7 @@ def _expected_shapes(call: Call, wanted: Specialization) -> list[list[Value]]:
     shapes = [[variable(_ANY_SIZE) for _ in x.shape or ()] for x in _outputs(wanted)]
     for case in wanted.cases:
         met = (_evaluate(call, condition) == answer for condition, answer in case.conditions)
-        with when(reduce(operator.and_, met, as_value(True))):
+        with when(arrays.every(met)):
             if case.refusal:
                 text = f"{wanted.name}: {case.refusal}".replace("{}", "{ }").encode()
                 fail(call.record, text[: MESSAGE_BYTES - 1].decode(errors="ignore"))

@@ -19,8 +19,8 @@ from onnx_ferry.graphs.types.tensor_type import Array, DType
 from onnx_ferry.ops.compiler.code import Loaded, Staged
 from onnx_ferry.ops.compiler.context import holding
 from onnx_ferry.ops.compiler.loader import address_of
-from onnx_ferry.ops.kernels.abi import CALL, MAX_RANK, MESSAGE_BYTES, TENSOR, Launch
-from onnx_ferry.ops.kernels.arrays import Entry
+from onnx_ferry.ops.kernels.abi import MESSAGE_BYTES, Launch
+from onnx_ferry.ops.kernels.arrays import CallStruct, Entry, TensorStruct, c_words, invoke
 
 DECLINED: Final = "running Python, since the kernel stopped: %s"
 _FREE: Final = Staged(f"{__package__}.freeing")
@@ -31,14 +31,6 @@ _Parameters = ParamSpec("_Parameters")
 _Owner = TypeVar("_Owner")
 _Allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, *[ctypes.c_ssize_t] * 4)
 _log = logging.getLogger("onnx_ferry")
-
-
-def _structure(layout: DType) -> Any:
-    fields = [(name, ctypes.c_ssize_t) for name in layout.names or ()]
-    return type("Record", (ctypes.Structure,), {"_fields_": fields})
-
-
-_Call, _Tensor = _structure(CALL), _structure(TENSOR)
 
 
 @dataclass(frozen=True)
@@ -84,39 +76,21 @@ def hosted_launch(key: int, first: Launch | None = None) -> Launch:
     """Python runs if there is no kernel to try `first`, or if that fails."""
     trampoline = Staged(f"{__package__}.trampoline", (first is not None,))
     kernel = Loaded(lookup(key).name, address_of(trampoline))
-    return (
-        Launch(kernel, (*first.parameters, key), first.codes) if first else Launch(kernel, (key,))
-    )
+    if first is None:
+        return Launch(kernel, (key,))
+    return Launch(kernel, (*first.parameters, key), first.codes)
 
 
 def run_compiled(launch: Launch, arrays: Sequence[Array], dtypes: Sequence[DType]) -> list[Array]:
-    """Run a user's kernel on contiguous arrays, without the GIL. It makes its own outputs."""
-    shapes = [_words(x.shape) for x in arrays] + [_words([0] * MAX_RANK) for _ in dtypes]
-    tensors = (_Tensor * len(shapes))(*((0, len(x), ctypes.addressof(x)) for x in shapes))
-    for tensor, array in zip(tensors, arrays, strict=False):
-        tensor.data = array.ctypes.data
-    parts = {
-        "inputs": tensors,
-        "outputs": tensors[len(arrays)],
-        "parameters": _words(launch.parameters),
-        "callees": _words([address_of(code) for code in launch.callees]),
-        "message": ctypes.create_string_buffer(MESSAGE_BYTES),
-    }
-    call = _Call(**{name: ctypes.addressof(x) for name, x in parts.items()})
-    Entry(address_of(launch.kernel))(ctypes.addressof(call))
+    """Run a user's kernel on arrays, without the GIL. It makes its own outputs."""
+    outputs, error = invoke(launch, arrays, [None] * len(dtypes))
     results = []
-    for tensor, shape, dtype in zip(
-        tensors[len(arrays) :], shapes[len(arrays) :], dtypes, strict=True
-    ):
-        results.append(_view(tensor.data, dtype, [0] if call.failed else shape[: tensor.rank]))
-        weakref.finalize(results[-1], Entry(address_of(_FREE)), tensor.data).atexit = False
-    if call.failed:
-        raise FerryError(parts["message"].value.decode(errors="replace"))
+    for (data, shape), dtype in zip(outputs, dtypes, strict=True):
+        results.append(_view(data, dtype, [0] if error else shape))
+        weakref.finalize(results[-1], Entry(address_of(_FREE)), data).atexit = False
+    if error:
+        raise error
     return results
-
-
-def _words(numbers: Sequence[int]) -> Any:
-    return (ctypes.c_int64 * len(numbers))(*numbers)
 
 
 def error_text(error: BaseException) -> str:
@@ -127,7 +101,7 @@ def error_text(error: BaseException) -> str:
 
 def serve(address: int) -> None:
     """Answer the `CALL` at `address`. The trampoline deals with a KeyboardInterrupt."""
-    call = _Call.from_address(address)
+    call = CallStruct.from_address(address)
     prefix = ""
     try:
         hosted = lookup((ctypes.c_int64 * call.parameter_count).from_address(call.parameters)[-1])
@@ -152,9 +126,8 @@ def serve(address: int) -> None:
 def _run(hosted: Hosted, call: Any) -> list[weakref.ref[Any]]:
     """Gives the memory that was lent, which must be out of use by now."""
     inputs, lent = [], []
-    for tensor, dtype in zip(
-        (_Tensor * call.input_count).from_address(call.inputs), hosted.dtypes, strict=True
-    ):
+    tensors = (TensorStruct * call.input_count).from_address(call.inputs)
+    for tensor, dtype in zip(tensors, hosted.dtypes, strict=True):
         array = _view(tensor.data, dtype, (ctypes.c_int64 * tensor.rank).from_address(tensor.shape))
         if array.nbytes <= _COPIED_BYTES:
             array = array.copy()
@@ -162,7 +135,7 @@ def _run(hosted: Hosted, call: Any) -> list[weakref.ref[Any]]:
             lent.append(weakref.ref(array))
         inputs.append(array)
     for index, result in enumerate(hosted.function(inputs)):
-        shape = _words(result.shape)
+        shape = c_words(result.shape)
         allocate = _Allocate(call.allocate_output)
         data = allocate(ctypes.addressof(call), index, ctypes.addressof(shape), result.ndim)
         if call.failed:

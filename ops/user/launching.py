@@ -86,7 +86,7 @@ class Launcher:
         inputs = tuple(TensorType(x.dtype, x.shape) for x in arrays)
         wanted, snapshot = self._infer(inputs), self._snapshot()
         if snapshot and (launch := self._launch_for(snapshot, inputs)):
-            given = [np.require(x, requirements=["C", "A"]) for x in (*arrays, *snapshot.arrays)]
+            given = [*arrays, *snapshot.arrays]
             try:
                 results = hosting.run_compiled(launch, given, [x.dtype for x in wanted])
             except FerryError as error:

@@ -66,7 +66,7 @@ class ShapeRule:
     def cases(self, inputs: Sequence[TensorType]) -> list[Case]:
         """All that the rule can do for such inputs, in terms of their unknown sizes."""
         try:
-            cases = [case for _, case in every_way(partial(self._run, inputs))]
+            cases = list(every_way(partial(self._run, inputs)))
         except (TypeError, AttributeError) as error:
             raise UntraceableError(_refusal(error)) from error
         if all(case.refusal for case in cases):

@@ -15,23 +15,23 @@ Expression: TypeAlias = int | tuple[str, "Expression", "Expression"]
 Decisions: TypeAlias = dict[Expression, bool]
 
 _MAX_RUNS: Final = 64
+_Method: TypeAlias = Callable[["Size", Any], Any]
 _Result = TypeVar("_Result")
 
 
-def _arithmetic(name: str, sign: str, *, reflected: bool = False) -> Callable[[Size, Any], Any]:
-    def method(self: Size, other: Any) -> Any:
-        if (operand := expression_of(other)) is None:
+def _arithmetic(name: str, sign: str) -> tuple[_Method, _Method]:
+    """`size + other`, and its reflection."""
+
+    def apply(size: Size, left: Any, right: Any) -> Any:
+        a, b = expression_of(left), expression_of(right)
+        if a is None or b is None:
             return NotImplemented
-        if reflected:
-            return Size(
-                (name, operand, self.expression), f"({other} {sign} {self})", self.decisions
-            )
-        return Size((name, self.expression, operand), f"({self} {sign} {other})", self.decisions)
+        return Size((name, a, b), f"({left} {sign} {right})", size.decisions)
 
-    return method
+    return lambda a, b: apply(a, a, b), lambda a, b: apply(a, b, a)
 
 
-def _comparison(name: str) -> Callable[[Size, Any], Any]:
+def _comparison(name: str) -> _Method:
     def method(self: Size, other: Any) -> Any:
         if (operand := expression_of(other)) is None:
             if isinstance(other, numbers.Number):
@@ -52,12 +52,11 @@ class Size:
     def __init__(self, expression: Expression, text: str, decisions: Decisions) -> None:
         self.expression, self.decisions, self._text = expression, decisions, text
 
-    __add__, __radd__ = _arithmetic("add", "+"), _arithmetic("add", "+", reflected=True)
-    __sub__, __rsub__ = _arithmetic("sub", "-"), _arithmetic("sub", "-", reflected=True)
-    __mul__, __rmul__ = _arithmetic("mul", "*"), _arithmetic("mul", "*", reflected=True)
-    __mod__, __rmod__ = _arithmetic("mod", "%"), _arithmetic("mod", "%", reflected=True)
-    __floordiv__ = _arithmetic("floordiv", "//")
-    __rfloordiv__ = _arithmetic("floordiv", "//", reflected=True)
+    __add__, __radd__ = _arithmetic("add", "+")
+    __sub__, __rsub__ = _arithmetic("sub", "-")
+    __mul__, __rmul__ = _arithmetic("mul", "*")
+    __mod__, __rmod__ = _arithmetic("mod", "%")
+    __floordiv__, __rfloordiv__ = _arithmetic("floordiv", "//")
     __lt__, __le__, __gt__, __ge__, __eq__ = map(_comparison, ("lt", "le", "gt", "ge", "eq"))
     __array_ufunc__ = None
 
@@ -82,13 +81,13 @@ def expression_of(size: Any) -> Expression | None:
     return int(size) if isinstance(size, numbers.Integral) else None
 
 
-def every_way(run: Callable[[Decisions], _Result]) -> Iterator[tuple[Decisions, _Result]]:
+def every_way(run: Callable[[Decisions], _Result]) -> Iterator[_Result]:
     """`run`'s result for each set of answers to the comparisons of the sizes that it makes."""
     pending: list[Decisions] = [{}]
     for _ in range(_MAX_RUNS):
         decisions = pending.pop()
         given = len(decisions)
-        yield decisions, run(decisions)
+        yield run(decisions)
         made = list(decisions.items())
         pending += [{**dict(made[:n]), made[n][0]: True} for n in range(given, len(made))]
         if not pending:

@@ -90,10 +90,9 @@ def _operate(function: _Function, *operands: Any) -> Any:
         return Message(operands)
     kinds = set(map(kind_of, operands))
     if not kinds <= set(PYTHON_KINDS):
-        is_power = function is operator.pow
-        return (
-            ufuncs.power(*operands) if is_power else ufuncs.apply(_OPERATORS[function], *operands)
-        )
+        if function is operator.pow:
+            return ufuncs.power(*operands)
+        return ufuncs.apply(_OPERATORS[function], *operands)
     if function is operator.pow and float not in kinds:
         return Deferred(prelude.integer_power, operands)
     return scalars.python_operation(function, *operands)
@@ -252,9 +251,8 @@ def _arange(*ends: Any, dtype: Any = np.int64) -> Strided:
         require((x > -most) & (x < most), "OverflowError: an integer is too large")
     result = arrays.empty(kind, [sequences.length(steps)])
     for index in loop(steps.count, widen=True):
-        result.pointer[index] = scalars.converted(
-            Number(int, steps.start + index * steps.step), kind
-        )
+        number = Number(int, steps.start + index * steps.step)
+        result.pointer[index] = scalars.converted(number, kind)
     return result
 
 

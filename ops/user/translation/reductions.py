@@ -191,20 +191,16 @@ def variance(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) 
 def running(function: Any, a: Any, /, axis: Any = None) -> Strided:
     """`np.cumsum` or `np.cumprod`."""
     x = arrays.dense(a)
-    kind, combine = (
-        _accumulator(function, x),
-        operator.add if function is np.cumsum else operator.mul,
-    )
+    kind = _accumulator(function, x)
+    combine, initial = (operator.add, -0.0) if function is np.cumsum else (operator.mul, 1)
     if axis is None:
         x = replace(x, shape=(product(x.shape),), ordered=True)
-    at, result = (
-        indexing.known_axis(0 if axis is None else axis, x.ndim),
-        arrays.empty(kind, x.shape, x.ordered),
-    )
+    at = indexing.known_axis(0 if axis is None else axis, x.ndim)
+    result = arrays.empty(kind, x.shape, x.ordered)
     count, inner = x.shape[at], product(x.shape[at + 1 :])
     for i in loop(product(x.shape[:at])):
         for j in loop(inner):
-            total = variable(-0.0 if function is np.cumsum else 1, register(kind))
+            total = variable(initial, register(kind))
             for k in loop(count):
                 place = (i * count + k) * inner + j
                 total.set(combine(total, load(x.pointer + place, x.kind).to(total.type)))

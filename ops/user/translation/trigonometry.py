@@ -4,9 +4,10 @@ import math
 from functools import reduce
 from typing import Final
 
-from onnx_ferry.ops.compiler.intrinsics import fma, lanewise
+from onnx_ferry.ops.compiler.intrinsics import lanewise
 from onnx_ferry.ops.compiler.types import f32, f64
-from onnx_ferry.ops.compiler.values import Value, as_value, select
+from onnx_ferry.ops.compiler.values import Value, select
+from onnx_ferry.ops.kernels.elementary import polynomial
 
 _TURNS: Final = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410
 """2**192 / (2 pi)."""
@@ -35,6 +36,5 @@ def _half_turns(x: Value) -> Value:
 def _sin_pi(x: Value) -> Value:
     whole = lanewise("rint", x)
     rest, half = x - whole, whole * 0.5
-    square = rest * rest
-    y = reduce(lambda y, c: fma(y, square, c), _SERIES[-2::-1], as_value(_SERIES[-1], f64)) * rest
+    y = polynomial(_SERIES, rest * rest) * rest
     return select(half == lanewise("rint", half), y, -y).to(f32)

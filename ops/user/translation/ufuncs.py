@@ -189,11 +189,12 @@ def _numpys_loop(ufunc: np.ufunc, kind: Kind, operands: tuple[Any, ...]) -> Any:
     operands = tuple(map(arrays.item, operands))
     whole = elementwise(lambda *values: values[0], kind, operands, [kind] * len(operands))
     type, count, numbers = register(kind), arrays.ONE, kernel().scratch("numbers", 3)
+    target = (numbers + 2).view(type), 0
     if isinstance(whole, Shaped):
         count = arrays.product(whole.shape)
         is_fresh = len(operands) == 1 and isinstance(operands[0], Lazy)  # Then it runs in place.
         result = arrays.copy(whole) if is_fresh else arrays.empty(kind, whole.shape, whole.ordered)
-        operands = (result,) if is_fresh else operands
+        operands, target = (result,) if is_fresh else operands, (result.pointer, type.size)
 
     def place(index: int, x: Any) -> tuple[Pointer, int]:
         if not isinstance(x, Shaped):
@@ -204,9 +205,6 @@ def _numpys_loop(ufunc: np.ufunc, kind: Kind, operands: tuple[Any, ...]) -> Any:
         source = arrays.stored(x) if x.kind is kind else arrays.copy(x, kind)
         return arrays.dense(arrays.broadcast(source, result.shape)).pointer, type.size
 
-    target = (
-        (result.pointer, type.size) if isinstance(whole, Shaped) else ((numbers + 2).view(type), 0)
-    )
     places = [*map(place, range(2), operands), target]
     starts, steps, counts = (kernel().scratch(x, 3) for x in ("starts", "steps", "counts"))
     for index, (start, step) in enumerate(places):
