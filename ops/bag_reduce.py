@@ -10,6 +10,7 @@ from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.attributes import choice
 from onnx_ferry.ops.base import INDICES, WIDE_FLOATS, FerryOperator, Port
+from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.kernels.abi import Launch, launch
 from onnx_ferry.ops.segment_reduce import SegmentReduce
 
@@ -38,7 +39,7 @@ class BagReduce(FerryOperator):
         return [TensorType(inputs[0].dtype, (starts[0], table[1]))]
 
     def launch(self, inputs: Sequence[TensorType]) -> Launch:
-        return launch("bag_reduce", (inputs[0].dtype.name, inputs[1].dtype.itemsize, self.reduce))
+        return launch("bag_reduce", (*(Type.of(x.dtype) for x in inputs[:2]), self.reduce))
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         table, indices, weights, starts, ends = inputs

@@ -67,15 +67,8 @@ class BatchGather(FerryOperator):
 
     def launch(self, inputs: Sequence[TensorType]) -> Launch:
         values, indices = inputs
-        return launch(
-            "gather",
-            (indices.dtype.itemsize,),
-            values.dtype.itemsize,
-            self.axis,
-            self.batch_dims,
-            self.wrap_negative,
-            self.out_of_range == "zero",
-        )
+        settings = self.axis, self.batch_dims, self.wrap_negative, self.out_of_range == "zero"
+        return launch("gather", (indices.dtype.itemsize,), values.dtype.itemsize, *settings)
 
     def result_range(self, inputs: Sequence[Value], ranges: Sequence[Range]) -> Range:
         return Range.hull([ranges[0], 0]) if self.out_of_range == "zero" else ranges[0]
@@ -84,20 +77,20 @@ class BatchGather(FerryOperator):
         values, indices = inputs
         builder = values.builder
         op = builder.op
-        positions = self._positions(values, indices)
+        positions, behind = self._positions(values, indices), after(self.axis)
         if self.out_of_range == "zero":
             # Where would turn -0.0 into 0.0 and lacks types, so bad indices read an added slice.
-            before, behind = op.Shape(values, end=self.axis), self._slice_shape(values)
-            blank = zeros(builder.vector(before, 1, behind), values.dtype)
+            before, each = op.Shape(values, end=self.axis), op.Shape(values, start=behind)
+            blank = zeros(builder.vector(before, 1, each), values.dtype)
             values = op.Concat(values, blank, axis=self.axis)
         if self.batch_dims == 0:
             return [op.Gather(values, positions, axis=self.axis)]
         batch_dims = self._batch_rank(indices.type)
-        rows = self._as_rows(values)
+        rows = values.reshape([axes_size(values, 0, behind), axes_size(values, behind, None)])
         shape = builder.vector(
             op.Shape(values, end=self.axis),
             op.Shape(indices, start=batch_dims),
-            self._slice_shape(values),
+            op.Shape(values, start=behind),
         )
         same_batches = op.Equal(op.Shape(values, end=batch_dims), op.Shape(indices, end=batch_dims))
         positions = checked(positions, same_batches, "the batch sizes of values and indices differ")
@@ -133,13 +126,6 @@ class BatchGather(FerryOperator):
                 f"batch_dims {self.batch_dims} is outside {-rank}..{rank} for indices {indices}"
             )
         return self.batch_dims + rank if self.batch_dims < 0 else self.batch_dims
-
-    def _slice_shape(self, values: Value) -> Value:
-        return values.builder.op.Shape(values, start=after(self.axis))
-
-    def _as_rows(self, values: Value) -> Value:
-        behind = after(self.axis)
-        return values.reshape([axes_size(values, 0, behind), axes_size(values, behind, None)])
 
     def _positions(self, values: Value, indices: Value) -> Value:
         """Indices in 0..size-1. A bad one is an error, or becomes `size` in "zero" mode."""

@@ -19,6 +19,7 @@ from onnx_ferry.ops.base import (
     Port,
     check_rank,
 )
+from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.kernels.abi import Launch, launch
 
 REDUCTIONS: Final = ("none", "add", "mul", "max", "min")
@@ -62,7 +63,7 @@ class BatchScatter(FerryOperator):
 
     def launch(self, inputs: Sequence[TensorType]) -> Launch:
         data, indices, _ = inputs
-        variant = (data.dtype.name, indices.dtype.itemsize, self.reduction)
+        variant = (Type.of(data.dtype), Type.of(indices.dtype), self.reduction)
         return launch("scatter", variant, self.axis)
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:

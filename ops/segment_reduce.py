@@ -14,6 +14,7 @@ from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.attributes import choice
 from onnx_ferry.ops.base import INDICES, SIGNED, UNSIGNED, FerryOperator, Port, as_int
 from onnx_ferry.ops.batch_gather import gather
+from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.kernels.abi import Launch, launch
 
 Reduction = Literal["sum", "mean", "max", "min"]
@@ -55,7 +56,7 @@ class SegmentReduce(FerryOperator):
         values, ids, _ = inputs
         if _is_half(values):
             return None
-        return launch("segment_reduce", (values.dtype.name, ids.dtype.itemsize, self.reduce))
+        return launch("segment_reduce", (Type.of(values.dtype), Type.of(ids.dtype), self.reduce))
 
     def data_dependent_bound(self, arrays: Sequence[Array]) -> int:
         return max(int(arrays[2]), 0)

@@ -41,6 +41,11 @@ CALL: Final = words(
 )
 
 
+def call_with(*names: str) -> np.dtype[np.void]:
+    """A `CALL` that goes on with what its maker's own functions need."""
+    return words(*CALL.names or (), *names)
+
+
 @dataclass(frozen=True)
 class Launch:
     """A kernel, and the parameters with which it computes one node."""

@@ -1,11 +1,9 @@
-"""BagReduce. Variant: the element type, the indices' size, and the reduction."""
-
-import numpy as np
+"""BagReduce. Variant: the element type, the indices' type, and the reduction."""
 
 from onnx_ferry.ops.compiler.control import loop, otherwise, when
 from onnx_ferry.ops.compiler.intrinsics import ceil_div, clamp, maximum, minimum, wrapped
 from onnx_ferry.ops.compiler.memory import CACHE_LINE, clear, prefetch, stack
-from onnx_ferry.ops.compiler.types import Type, i64, signed, u64
+from onnx_ferry.ops.compiler.types import Type, i64, u64
 from onnx_ferry.ops.compiler.values import select
 from onnx_ferry.ops.kernels.accumulating import pieces
 from onnx_ferry.ops.kernels.host import TASK_BYTES, Call, entry_point
@@ -14,13 +12,13 @@ _AHEAD = 8
 
 
 @entry_point
-def main(call: Call, dtype: str, index_size: int, reduce: str) -> None:
+def main(call: Call, element: Type, index_type: Type, reduce: str) -> None:
     table, indices, weights, starts, ends = map(call.input, range(5))
     call.require(
         (table.rank == 2) & (indices.rank == 1) & (weights.rank == 1) & (starts.rank == 1),
         "takes a matrix and four vectors",
     )
-    element, size, width = Type.of(np.dtype(dtype)), table.shape[0], table.shape[1]
+    size, width = table.shape[0], table.shape[1]
     length, bags, weight_count = indices.shape[0], starts.shape[0], weights.shape[0]
     call.require((ends.rank == 1) & (ends.size() == bags), "needs an end for each start")
     call.require(
@@ -31,7 +29,7 @@ def main(call: Call, dtype: str, index_size: int, reduce: str) -> None:
     shape, bad_place = stack(i64, 2), stack(i64)
     shape[0], shape[1], bad_place[0] = bags, width, -1
     result = call.output(0, shape, 2).view(element)
-    given, rows = indices.data.view(signed(index_size)), table.data.view(element)
+    given, rows = indices.data.view(index_type), table.data.view(element)
     weight_step, line = (weight_count != 1).to(i64), CACHE_LINE // element.size
 
     bag_bytes = (length // maximum(bags, 1) + 1) * (width * element.size + CACHE_LINE)

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Concatenate, ParamSpec
 
+import numpy as np
+
 from onnx_ferry.ops.compiler.control import defer, loop, otherwise, return_, when, while_
 from onnx_ferry.ops.compiler.functions import (
     Argument,
@@ -192,10 +194,10 @@ def local_memory(call: Record, sizes: Sequence[Index], leave: Callable[[], None]
     return [Pointer.at(memory) + start for start in starts]
 
 
-def new_call(**fields: Index | Pointer) -> Record:
-    """A host's `CALL`, in which all other fields are zero."""
-    call = Record.on_stack(CALL)
-    clear(call.start, CALL.itemsize)
+def new_call(layout: np.dtype[np.void], **fields: Index | Pointer) -> Record:
+    """A `CALL`, or a longer record that starts as one. All other fields are zero."""
+    call = Record.on_stack(layout)
+    clear(call.start, layout.itemsize)
     return call.update(**fields)
 
 

@@ -9,12 +9,12 @@ from onnx_ferry.ops.compiler.functions import call_void, callback
 from onnx_ferry.ops.compiler.memory import Pointer, Record, memcpy, stack
 from onnx_ferry.ops.compiler.types import i64
 from onnx_ferry.ops.compiler.values import Value, select
-from onnx_ferry.ops.kernels.abi import CALL, TENSOR, words
+from onnx_ferry.ops.kernels.abi import TENSOR, call_with
 from onnx_ferry.ops.kernels.copying import copy
 from onnx_ferry.ops.kernels.fused_layouts import CARRIED, REPEAT, TURN
 from onnx_ferry.ops.kernels.host import Call, Tensor, entry_point, fail, new_call
 
-_STATE = words("results", "memory", "parameters")
+_INNER = call_with("results", "memory", "loop_parameters")
 
 
 @entry_point
@@ -34,9 +34,8 @@ def main(call: Call) -> None:
             call.require_shape(call.input(index), shape)
             memcpy(Pointer.at(targets[index]), call.input(index).data, (outputs + index)["bytes"])
 
-    state = Record.on_stack(_STATE)
-    state.update(results=results.start, memory=memory, parameters=call.parameters)
-    inner = new_call(host=state.start, allocate_output=callback(_allocate), inputs=inputs)
+    inner = new_call(_INNER, results=results.start, memory=memory, loop_parameters=call.parameters)
+    inner.update(inputs=inputs, allocate_output=callback(_allocate))
     for index in loop(repeat["body_inputs"]):
         tensor, source = Record(inputs, TENSOR) + index, sources[index]
         with when(source == TURN):
@@ -65,10 +64,9 @@ def main(call: Call) -> None:
 
 
 def _allocate(address: Value, index: Value, shape: Value, rank: Value) -> Value:
-    inner = Record.at(address, CALL)
-    state = inner.follow("host", _STATE)
-    result = state.follow("results", CARRIED) + index
-    stated = state.pointer("parameters", i64) + result["shape"]
-    with when(~Tensor(state.pointer("memory"), rank, Pointer.at(shape, i64)).has_shape(stated)):
+    inner = Record.at(address, _INNER)
+    result = inner.follow("results", CARRIED) + index
+    stated = inner.pointer("loop_parameters", i64) + result["shape"]
+    with when(~Tensor(inner.pointer("memory"), rank, Pointer.at(shape, i64)).has_shape(stated)):
         fail(inner, "a tensor in the loop has another shape than is stated")
-    return state["memory"] + result["offset"]
+    return inner["memory"] + result["offset"]

@@ -1,13 +1,11 @@
-"""BatchScatter. Variant: the element type, the indices' size, and the reduction.
+"""BatchScatter. Variant: the element type, the indices' type, and the reduction.
 
 Parameters: the axis.
 """
 
-import numpy as np
-
 from onnx_ferry.ops.compiler.control import loop, when
 from onnx_ferry.ops.compiler.memory import Pointer, memcpy
-from onnx_ferry.ops.compiler.types import Type, i64, signed
+from onnx_ferry.ops.compiler.types import Type, i64
 from onnx_ferry.ops.compiler.values import Value, select
 from onnx_ferry.ops.kernels.accumulating import Combine, Rows, accumulate
 from onnx_ferry.ops.kernels.host import Call, entry_point
@@ -22,9 +20,9 @@ _COMBINE: dict[str, Combine] = {
 
 
 @entry_point
-def main(call: Call, dtype: str, index_size: int, reduction: str) -> None:
+def main(call: Call, element: Type, index_type: Type, reduction: str) -> None:
     data, indices, updates = map(call.input, range(3))
-    element, axis, is_scalar = Type.of(np.dtype(dtype)), call.parameters[0], updates.rank == 0
+    axis, is_scalar = call.parameters[0], updates.rank == 0
     call.require(
         (axis < data.rank) & (indices.rank == axis + 1) & (is_scalar | (updates.rank == data.rank)),
         "the ranks {}, {} and {} don't fit axis {}",
@@ -50,7 +48,7 @@ def main(call: Call, dtype: str, index_size: int, reduction: str) -> None:
     rows = Rows(
         target=result,
         source=Pointer(select(is_scalar, repeated.address, updates.data.address), element),
-        ids=indices.data.view(signed(index_size)),
+        ids=indices.data.view(index_type),
         batches=data.size(0, axis),
         length=indices.shape[axis],
         count=count,

@@ -1,13 +1,11 @@
-"""SegmentReduce. Variant: the element type, the ids' size, and the reduction."""
+"""SegmentReduce. Variant: the element type, the ids' type, and the reduction."""
 
 import math
-
-import numpy as np
 
 from onnx_ferry.ops.compiler.control import loop, otherwise, when
 from onnx_ferry.ops.compiler.intrinsics import maximum
 from onnx_ferry.ops.compiler.memory import clear
-from onnx_ferry.ops.compiler.types import Type, i64, signed
+from onnx_ferry.ops.compiler.types import Type, i64
 from onnx_ferry.ops.compiler.values import Value, as_value, select
 from onnx_ferry.ops.kernels.accumulating import Combine, Rows, accumulate, pieces
 from onnx_ferry.ops.kernels.host import Call, entry_point
@@ -21,14 +19,14 @@ _COMBINE: dict[str, Combine] = {
 
 
 @entry_point
-def main(call: Call, dtype: str, id_size: int, reduce: str) -> None:
+def main(call: Call, element: Type, index_type: Type, reduce: str) -> None:
     values, ids, given = map(call.input, range(3))
     call.require(
         (values.rank > 0) & (ids.rank == 1) & (given.rank == 0),
         "takes rows, a vector of ids and a scalar count; got the ranks {}, {} and {}",
         *(values.rank, ids.rank, given.rank),
     )
-    element, length, width = Type.of(np.dtype(dtype)), ids.shape[0], values.size(1)
+    length, width = ids.shape[0], values.size(1)
     count = given.data.view(i64)[0]
     call.require_equal(length, values.shape[0], "has {} ids for {} rows")
     most = (1 << 56) // maximum(width, 1)
@@ -59,7 +57,7 @@ def main(call: Call, dtype: str, id_size: int, reduce: str) -> None:
     rows = Rows(
         target=result,
         source=values.data.view(element),
-        ids=ids.data.view(signed(id_size)),
+        ids=ids.data.view(index_type),
         batches=as_value(1),
         length=length,
         count=count,

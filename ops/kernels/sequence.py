@@ -4,12 +4,12 @@ Variant: none. Parameters: a `SEQUENCE`.
 """
 
 from onnx_ferry.ops.compiler.control import loop, otherwise, return_, when
-from onnx_ferry.ops.compiler.functions import call_c, call_void, callback
+from onnx_ferry.ops.compiler.functions import call_void, callback
 from onnx_ferry.ops.compiler.intrinsics import maximum
 from onnx_ferry.ops.compiler.memory import Pointer, Record, memcpy, stack
 from onnx_ferry.ops.compiler.types import i64, u8
 from onnx_ferry.ops.compiler.values import Value, select, variable
-from onnx_ferry.ops.kernels.abi import CALL, MESSAGE_BYTES, TENSOR, words
+from onnx_ferry.ops.kernels.abi import CALL, MESSAGE_BYTES, TENSOR, call_with
 from onnx_ferry.ops.kernels.fused_layouts import BUFFER, COPIED, INFERRED, SEQUENCE, STEP
 from onnx_ferry.ops.kernels.host import (
     Call,
@@ -22,7 +22,7 @@ from onnx_ferry.ops.kernels.host import (
     new_scratch,
 )
 
-_STATE = words("outer", "slots", "shapes", "most_axes", "buffers", "memory", "outputs")
+_INNER = call_with("outer", "slots", "shapes", "most_axes", "buffers", "memory", "places")
 
 
 @entry_point
@@ -38,21 +38,21 @@ def main(call: Call) -> None:
     )
     slots, kernels = Record(tensors, TENSOR), callees.view(i64)
     memcpy(slots.start, call.record.pointer("inputs"), call.input_count * TENSOR.itemsize)
-    state = Record.on_stack(_STATE).update(outer=call.record.start, slots=tensors, shapes=shapes)
-    state["memory"], state["buffers"] = call.scratch(u8, header["bytes"]), buffers
-    state["most_axes"] = header["most_axes"]
     memcpy(buffers, header.end, buffer_bytes)
 
-    inner = new_call(host=state.start, inputs=inputs, callees=kernels + 1)
-    inner.update(message=stack(u8, MESSAGE_BYTES), allocate_output=callback(_allocate_output))
-    for field, function in (("reallocate", _reallocate), ("parallel_for", _parallel_for)):
-        inner[field] = select(call.record[field] != 0, callback(function).word, 0)
+    inner = new_call(_INNER, outer=call.record.start, slots=tensors, shapes=shapes, buffers=buffers)
+    inner.update(most_axes=header["most_axes"], memory=call.scratch(u8, header["bytes"]))
+    inner.update(inputs=inputs, callees=kernels + 1, allocate_output=callback(_allocate_output))
+    for lent in ("reallocate", "parallel_for", "host"):
+        inner[lent] = call.record[lent]
+    inner["message"] = message = stack(u8, MESSAGE_BYTES)
+    message[0] = 0  # The host's functions fail without one.
 
     place = variable((header.end.view(u8) + buffer_bytes).address)
     for _ in loop(header["steps"]):
         step = Record(Pointer(place.get()), STEP)
         inputs = step.end + step["kernels"]
-        state["outputs"] = outputs = inputs + step["inputs"]
+        inner["places"] = outputs = inputs + step["inputs"]
         inner["parameters"] = parameters = outputs + 2 * step["outputs"]
         name = parameters + step["parameters"]
         place.set((name + step["name"]).address)
@@ -61,14 +61,14 @@ def main(call: Call) -> None:
         for index in loop(step["inputs"]):
             _pass_input(call, slots, inputs[index], inner.follow("inputs", TENSOR) + index)
         with when(step["kernels"] == 0):
-            _view(inner, state)
+            _view(inner)
         with otherwise():
             for index in loop(step["kernels"]):
                 kernels[index] = call.callee(step.end[index]).word
             call_void(Pointer.at(kernels[0]), inner.start)
         with when(inner["failed"] != 0):
             with when(call.record["failed"] == 0):
-                fail_as_printf(call.record, "%s: %s", name, inner["message"])
+                fail_as_printf(call.record, "%s: %s", name, message)
             return_()
 
 
@@ -80,20 +80,20 @@ def _pass_input(call: Call, slots: Record, source: Value, tensor: Record) -> Non
         tensor.update(data=call.input(0).data + entry[0], rank=entry[1], shape=entry + 2)
 
 
-def _slot(state: Record, index: Value, rank: Value) -> Record:
+def _slot(inner: Record, index: Value, rank: Value) -> Record:
     """The slot of the step's output, ready for its sizes."""
-    number = state.pointer("outputs", i64)[2 * index]
-    shape = state.pointer("shapes", i64) + number * state["most_axes"]
-    return (state.follow("slots", TENSOR) + number).update(rank=rank, shape=shape)
+    number = inner.pointer("places", i64)[2 * index]
+    shape = inner.pointer("shapes", i64) + number * inner["most_axes"]
+    return (inner.follow("slots", TENSOR) + number).update(rank=rank, shape=shape)
 
 
-def _view(inner: Record, state: Record) -> None:
+def _view(inner: Record) -> None:
     call = Call(inner)
     x, stated, sizes = call.input(0), call.parameters[0], call.parameters + 1
     with when((stated >= 0) & (stated != x.rank)):
         fail(inner, "a tensor stated to have {} axes has {}", stated, x.rank)
     with otherwise():
-        slot = _slot(state, variable(0), call.parameter_count - 1)
+        slot = _slot(inner, variable(0), call.parameter_count - 1)
         slot["data"] = x.data
         y, inferred = Tensor(x.data, slot["rank"], slot.pointer("shape", i64)), variable(-1)
         for axis in loop(y.rank):
@@ -108,42 +108,24 @@ def _view(inner: Record, state: Record) -> None:
             fail(inner, "cannot reshape {} elements to {}", total, y.size())
 
 
-def _open(address: Value) -> tuple[Record, Record, Record]:
-    inner = Record.at(address, CALL)
-    state = inner.follow("host", _STATE)
-    return inner, state, state.follow("outer", CALL)
-
-
 def _allocate_output(address: Value, index: Value, shape_address: Value, rank: Value) -> Value:
-    (inner, state, outer), shape = _open(address), Pointer.at(shape_address, i64)
-    with when(rank > state["most_axes"]):
+    inner, shape = Record.at(address, _INNER), Pointer.at(shape_address, i64)
+    outer = inner.follow("outer", CALL)
+    with when(rank > inner["most_axes"]):
         fail(inner, "a tensor has {} axes, which is more than stated", rank)
         return_(0)
-    slot, size = _slot(state, index, rank), variable(1)
+    slot, size = _slot(inner, index, rank), variable(1)
     for axis in loop(rank):
         slot.pointer("shape", i64)[axis] = shape[axis]
         size *= shape[axis]
-    number = state.pointer("outputs", i64)[2 * index + 1]
+    number = inner.pointer("places", i64)[2 * index + 1]
     with when(number < 0):
         slot["data"] = new_output(outer, -1 - number, shape, rank)
     with otherwise():
-        buffer = state.follow("buffers", BUFFER) + number
+        buffer = inner.follow("buffers", BUFFER) + number
         with when(size > buffer["elements"]):  # Sizes are symbolic, or stated untruly.
             memory = new_scratch(outer, size * buffer["element_size"])
-            buffer["offset"], buffer["elements"] = memory - state["memory"], size
-        slot["data"] = state["memory"] + buffer["offset"]
+            buffer["offset"], buffer["elements"] = memory - inner["memory"], size
+        slot["data"] = inner["memory"] + buffer["offset"]
     inner["failed"] = outer["failed"]
     return slot["data"]
-
-
-def _reallocate(address: Value, old: Value, size: Value) -> Value:
-    inner, _, outer = _open(address)
-    new = call_c(outer.pointer("reallocate"), outer.start, old, size)
-    inner["failed"] |= outer["failed"]
-    return new
-
-
-def _parallel_for(address: Value, task: Value, count: Value, data: Value) -> None:
-    inner, _, outer = _open(address)
-    call_void(outer.pointer("parallel_for"), outer.start, task, count, data)
-    inner["failed"] |= outer["failed"]

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import importlib
 import inspect
-import os
 import re
 from collections.abc import Callable
 from typing import Any
@@ -60,8 +59,7 @@ def operator(
             _check_callable("shape", shape, len(inputs), attributes)
             if body is not None:
                 _check_callable("body", body, len(inputs), attributes)
-        jits = compile if os.environ.get("NUMBA_DISABLE_JIT", "0") == "0" else False
-        definition = Definition(function, shape, body, gradient, jits, bounds_check, attributes)
+        definition = Definition(function, shape, body, gradient, compile, bounds_check, attributes)
         members = {
             "__doc__": function.__doc__ or "",
             "domain": domain,
