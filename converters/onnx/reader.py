@@ -22,8 +22,9 @@ from onnx_ferry.graphs.rewriting.inspection import (
     REPLACEABLE_KEY,
     all_graphs,
     all_nodes,
-    bodies_of,
+    all_values,
     describe,
+    inside_sequence_maps,
     op_type_of,
     own_values,
     stored_tensor,
@@ -62,7 +63,7 @@ def read(model: ir.Model, *, opset: int | None = None, has_final_weights: bool =
             inline(model, user_functions(model))
     if has_final_weights:
         _rename_shadows(model)
-    values = [value for graph in all_graphs(model) for value in own_values(graph)]
+    values = all_values(model)
     original = Original(
         model.opset_imports.setdefault("", OPSET),
         {"", *(node.domain for node in all_nodes(model.graph) if not is_ours(node))},
@@ -101,7 +102,7 @@ def _rename_shadows(model: ir.Model) -> None:
 
 
 def _set_types(model: ir.Model, proof: Proof) -> None:
-    for value in (x for graph in all_graphs(model) for x in own_values(graph)):
+    for value in all_values(model):
         if (tensor := stored_tensor(value)) is not None:
             set_type(value, stored_type(tensor))
         elif isinstance(known := proof.values[value].value_type, TensorType):
@@ -109,11 +110,10 @@ def _set_types(model: ir.Model, proof: Proof) -> None:
 
 
 def _beyond_reach(model: ir.Model) -> dict[ir.Node, str]:
-    nodes = all_nodes(model.graph)
     if model.opset_imports[""] > NEWEST_OPSET:
+        nodes = all_nodes(model.graph)
         return {x: f"we know no opset after {NEWEST_OPSET}" for x in nodes if not x.domain}
-    bodies = (body for node in nodes if node.op_type == "SequenceMap" for body in bodies_of(node))
-    inside = (node for body in bodies for node in all_nodes(body))
+    inside = inside_sequence_maps(model.graph)
     return dict.fromkeys(inside, "onnxruntime loads no kernel inside a SequenceMap")
 
 

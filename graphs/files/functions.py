@@ -22,7 +22,7 @@ from onnx_ferry.graphs.operator import (
     is_ours,
     numbered_type,
 )
-from onnx_ferry.graphs.rewriting.inspection import all_nodes, describe, tensor_type_of
+from onnx_ferry.graphs.rewriting.inspection import all_nodes, describe, root_graphs, tensor_type_of
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Value
 
@@ -114,8 +114,7 @@ def _take_name(operator: Operator, taken: set[tuple[str, str]]) -> str:
 
 def _drop_unneeded_bodies(model: ir.Model) -> set[ir.OperatorIdentifier]:
     """Keep the bodies of the nodes that get no new one, and give what those nodes call."""
-    graphs = (model.graph, *(function.graph for function in model.functions.values()))
-    ours = (node for graph in graphs for node in all_nodes(graph) if is_ours(node))
+    ours = (node for graph in root_graphs(model) for node in all_nodes(graph) if is_ours(node))
     called = {node.op_identifier() for node in ours if OPERATOR_KEY not in node.meta}
     for identifier in {key for key, item in model.functions.items() if is_body(item)} - called:
         del model.functions[identifier]

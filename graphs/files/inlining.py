@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.rewriting.inspection import root_graphs
 
 
 def inline(model: ir.Model, functions: Collection[ir.Function]) -> None:
@@ -28,8 +29,7 @@ def inline(model: ir.Model, functions: Collection[ir.Function]) -> None:
 
 def rename_clashes(model: ir.Model) -> None:
     """Give each value a name of its own, but leave out the optional outputs that are left out."""
-    graphs = (model.graph, *(function.graph for function in model.functions.values()))
-    nodes = (node for graph in graphs for node in graph.all_nodes())
+    nodes = (node for graph in root_graphs(model) for node in graph.all_nodes())
     omitted = [x for node in nodes for x in node.outputs if x.name == ""]
     passes.NameFixPass()(model)
     for value in omitted:

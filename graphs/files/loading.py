@@ -1,6 +1,7 @@
 """A caller's ONNX model as a graph in memory that we may change."""
 
 import functools
+import math
 import mmap
 import os
 import textwrap
@@ -13,17 +14,24 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
-from onnx_ir.passes import common as passes
 
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files import wire
 from onnx_ferry.graphs.files.disguises import from_proto
-from onnx_ferry.graphs.files.external_data import read_data, resolve_locations
+from onnx_ferry.graphs.files.external_data import external_tensors, read_data, resolve_locations
 from onnx_ferry.graphs.files.protos import copy_model, read_model
-from onnx_ferry.graphs.rewriting.inspection import all_graphs, all_nodes
+from onnx_ferry.graphs.rewriting.inspection import (
+    all_graphs,
+    all_initializers,
+    all_nodes,
+    put_in_order,
+    root_graphs,
+)
 from onnx_ferry.graphs.types.tensor_type import Array
 
 ModelSource: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
+_MOST_HOISTED = 4096
+"""Elements, since they are copied."""
 
 
 @contextmanager
@@ -77,6 +85,7 @@ def view_model(source: bytes | str | os.PathLike[str]) -> ir.Model:
         proto, arrays = wire.parse(memoryview(data))
     except (DecodeError, KeyError, ValueError):
         raise FerryError("not an ONNX model, or a damaged one") from None
+    _hoist_small_constants(proto.graph)
     if len({tensor.name for tensor in proto.graph.initializer}) < len(proto.graph.initializer):
         raise FerryError("not a valid ONNX model: two initializers have one name")
     proto.ClearField("training_info")
@@ -84,12 +93,24 @@ def view_model(source: bytes | str | os.PathLike[str]) -> ir.Model:
     for name, array in arrays.items():
         model.graph.initializers[name].const_value = ir.Tensor(array, name=name)
     files = functools.cache(_map_file)
-    for value in (x for graph in all_graphs(model) for x in graph.initializers.values()):
-        if isinstance(tensor := value.const_value, ir.ExternalTensor) and wire.is_plain(
-            tensor.dtype
-        ):
+    for value in all_initializers(model):
+        tensor = value.const_value
+        if isinstance(tensor, ir.ExternalTensor) and wire.is_plain(tensor.dtype):
             value.const_value = MappedTensor(tensor, files)
     return model
+
+
+def _hoist_small_constants(graph: onnx.GraphProto) -> None:
+    """As onnxruntime would. A third of an exporter's nodes are such, which each pass visits."""
+    outputs = {value.name for value in graph.output}
+    for index, node in reversed([*enumerate(graph.node)]):
+        if node.op_type != "Constant" or node.domain or len(node.output) != 1:
+            continue
+        name, tensors = node.output[0], [item.t for item in node.attribute if item.name == "value"]
+        if tensors and math.prod(tensors[0].dims) <= _MOST_HOISTED and name not in outputs:
+            tensors[0].name = name
+            graph.initializer.append(tensors[0])
+            del graph.node[index]
 
 
 class MappedTensor(ir.ExternalTensor):
@@ -128,18 +149,21 @@ def graph_of(proto: onnx.ModelProto, path: str | os.PathLike[str] | None) -> ir.
         raise FerryError("not a valid ONNX model: it has no outputs")
     if proto.training_info:  # onnx_ir would drop it.
         raise FerryError("models with training_info are not supported")
-    folder = None if path is None else resolve_locations(proto, path)
+    folder = resolve_locations(proto, path) if path and external_tensors(proto) else None
     for entry in proto.opset_import:
         entry.domain = "" if entry.domain == "ai.onnx" else entry.domain
     model = from_proto(proto)
-    passes.TopologicalSortPass()(model)  # onnxruntime takes nodes in any order.
+    for graph in all_graphs(model):  # onnxruntime takes nodes in any order.
+        put_in_order(graph)
+    for function in model.functions.values():
+        function.sort()
     for value in (x for node in all_nodes(model.graph) for x in node.inputs):
         if value is not None and value.graph is None:
             raise FerryError(f"not a valid ONNX model: nothing gives the tensor {value.name!r}")
     if folder:
-        for graph in (model.graph, *(function.graph for function in model.functions.values())):
+        for graph in root_graphs(model):
             ir.external_data.set_base_dir(graph, folder)
-    for value in (x for graph in all_graphs(model) for x in graph.initializers.values()):
+    for value in all_initializers(model):
         if isinstance(value.const_value, ir.serde.TensorProtoTensor):
             del value.const_value.raw.metadata_props[:]  # onnx_ir has a copy, and would save both.
     return model

@@ -15,6 +15,7 @@ import onnx_ir as ir
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.files.disguises import restore_in_file
 from onnx_ferry.graphs.files.suffixes import ONNX, refuse_misleading_name
+from onnx_ferry.graphs.rewriting.inspection import root_graphs
 
 # Protocol buffers end at 2 GiB; the difference is room for the nodes.
 MAX_EMBEDDED_BYTES = 2**31 - 2**26
@@ -140,7 +141,7 @@ def _least_external_bytes(model: ir.Model) -> int:
 
 def stored_tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
     """Those of initializers and attributes, in subgraphs and functions too."""
-    for root in (model.graph, *(function.graph for function in model.functions.values())):
+    for root in root_graphs(model):
         for graph in (root, *root.subgraphs()):
             constants = (value.const_value for value in graph.initializers.values())
             yield from (tensor for tensor in constants if tensor is not None)

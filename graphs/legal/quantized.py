@@ -11,7 +11,7 @@ import numpy as np
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.rewriting.patterns import Match, like
+from onnx_ferry.graphs.rewriting.patterns import captures, like
 from onnx_ferry.graphs.rewriting.qdq import stated_quantization
 from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.value import Value
@@ -64,9 +64,8 @@ def _integers_behind(reader: Node, x: Value) -> tuple[Value, Quantization] | Non
 def _unsigned(reader: Node, x: Value) -> Value:
     if x.dtype != np.int8:
         return x
-    for match in _SIGNED_AGAIN.matches(x, reader, Match({})):
-        if isinstance(before := match.captured["unsigned"], Value) and before.dtype == np.uint8:
-            return before
+    if (found := captures(_SIGNED_AGAIN, reader, x)) and found["unsigned"].dtype == np.uint8:
+        return found["unsigned"]
     if (producer := reader.producer(x)) and producer.op_type == "Transpose":
         return producer.again(_unsigned(producer, producer.operands[0]))[0]
     return reader.op.BitwiseXor(x.astype(np.uint8), 128)

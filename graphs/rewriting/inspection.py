@@ -1,6 +1,7 @@
 """What passes ask of the values and nodes of a finished graph."""
 
 import re
+from itertools import chain
 from typing import Final
 
 import onnx
@@ -14,6 +15,7 @@ OBSTACLE_KEY: Final = "onnx_ferry.obstacle"
 """Where in its `meta` an opaque node says why it is."""
 REPLACEABLE_KEY: Final = "onnx_ferry.replaceable"
 """Set in the `meta` of a constant for which a runtime will be given other contents."""
+_GRAPH: Final = ir.AttributeType.GRAPH
 
 
 def shape_of(value: ir.Value | None) -> Shape | None:
@@ -99,7 +101,9 @@ def op_type_of(node: ir.Node) -> str | None:
 
 
 def bodies_of(node: ir.Node) -> list[ir.Graph]:
-    return [x.value for x in node.attributes.data.values() if x.type is ir.AttributeType.GRAPH]
+    if not (attributes := node.attributes.data):
+        return []
+    return [x.value for x in attributes.values() if x.type is _GRAPH]
 
 
 def all_nodes(graph: ir.Graph) -> list[ir.Node]:
@@ -107,14 +111,29 @@ def all_nodes(graph: ir.Graph) -> list[ir.Node]:
     nodes = []
     for node in graph:
         nodes.append(node)
-        for body in bodies_of(node) if node.attributes.data else ():
+        for body in bodies_of(node):
             nodes += all_nodes(body)
     return nodes
 
 
 def all_graphs(model: ir.Model) -> list[ir.Graph]:
-    holders = (node for node in all_nodes(model.graph) if node.attributes.data)
-    return [model.graph, *(body for node in holders for body in bodies_of(node))]
+    graphs = [model.graph]
+    for graph in graphs:
+        graphs += chain.from_iterable(map(bodies_of, graph))
+    return graphs
+
+
+def root_graphs(model: ir.Model) -> list[ir.Graph]:
+    """The main graph, and that of each function."""
+    return [model.graph, *(function.graph for function in model.functions.values())]
+
+
+def all_initializers(model: ir.Model) -> list[ir.Value]:
+    return [value for graph in all_graphs(model) for value in graph.initializers.values()]
+
+
+def all_values(model: ir.Model) -> list[ir.Value]:
+    return [value for graph in all_graphs(model) for value in own_values(graph)]
 
 
 def own_values(graph: ir.Graph) -> list[ir.Value]:
@@ -125,12 +144,37 @@ def own_values(graph: ir.Graph) -> list[ir.Value]:
 
 def dependencies(node: ir.Node) -> list[ir.Value]:
     """Its inputs, and what its bodies read from outside."""
-    return [value for value in node.inputs if value is not None] + captured_by(node)
+    inputs = [value for value in node.inputs if value is not None]
+    return inputs + captured_by(node) if bodies_of(node) else inputs
 
 
 def captured_by(node: ir.Node) -> list[ir.Value]:
     reads = ((body, x) for body in bodies_of(node) for inner in body for x in dependencies(inner))
     return [x for body, x in reads if x.graph is not body]
+
+
+def original(value: ir.Value) -> ir.Value:
+    """What it is a copy of."""
+    while (node := value.producer()) and node.op_identifier()[:2] == ("", "Identity"):
+        assert node.inputs[0] is not None
+        value = node.inputs[0]
+    return value
+
+
+def inside_sequence_maps(graph: ir.Graph) -> set[ir.Node]:
+    """onnxruntime can't load a model with a function call or a kernel of ours there."""
+    maps = (node for node in all_nodes(graph) if node.op_type == "SequenceMap")
+    return {inner for node in maps for body in bodies_of(node) for inner in all_nodes(body)}
+
+
+def put_in_order(graph: ir.Graph) -> None:
+    """Sort it, unless it is sorted, which takes a tenth of the time to see."""
+    later: set[ir.Value] = set()
+    for node in reversed(graph):
+        later.update(node.outputs)
+        if not later.isdisjoint(dependencies(node)):
+            graph.sort()
+            return
 
 
 def describe(node: ir.Node) -> str:

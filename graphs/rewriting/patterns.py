@@ -154,6 +154,13 @@ class _Extreme(Pattern):
                 yield match
 
 
+def captures(pattern: Pattern, node: Node, value: Value, **known: Value) -> dict[str, Value] | None:
+    """The values that `pattern` captures if `value` fits it, given those that are `known`."""
+    for match in pattern.matches(value, node, Match(known)):
+        return {name: x for name, x in match.captured.items() if isinstance(x, Value)}
+    return None
+
+
 def constant(name: str) -> Pattern:
     return _Capture(name, constant=True)
 

@@ -23,6 +23,7 @@ from onnx_ferry.graphs.rewriting.inspection import (
     bodies_of,
     constant_tensor,
     operator_on,
+    original,
     shape_of,
     type_of,
 )
@@ -295,16 +296,8 @@ def fixed_turns(loop: ir.Node) -> int | None:
 
 def never_stops(body: ir.Graph) -> bool:
     """Whether a Loop's body passes its condition on, or gives true."""
-    flag = origin(body.outputs[0])
+    flag = original(body.outputs[0])
     return flag is body.inputs[1] or _is_true(constant_tensor(flag))
-
-
-def origin(value: ir.Value) -> ir.Value:
-    """What it is a copy of."""
-    while (node := value.producer()) and node.op_identifier()[:2] == ("", "Identity"):
-        assert node.inputs[0] is not None
-        value = node.inputs[0]
-    return value
 
 
 def _is_true(tensor: ir.TensorProtocol | None) -> bool:

@@ -16,7 +16,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_ferry.graphs.rewriting.editor import Editor, Node
-from onnx_ferry.graphs.rewriting.inspection import bodies_of
+from onnx_ferry.graphs.rewriting.inspection import bodies_of, original
 from onnx_ferry.graphs.types.families import REDUCTIONS, RESHAPES, SELECTIONS
 from onnx_ferry.graphs.types.ranges import ASSUMED_KEY, RANGE_KEY, Bound, Range
 from onnx_ferry.graphs.types.tensor_type import FLOATS, static
@@ -141,8 +141,7 @@ def _bound_loop(node: Node, most_trips: int, depth: int) -> None:
 
 def _step(loop: Node, x: Value, y: Value) -> Range | None:
     """The constant that is added to the integer `x` to make `y`."""
-    while (node := loop.producer(y)) is not None and node.op_type == "Identity":
-        y = node.operands[0]
+    node = loop.producer(loop.builder.lookup(original(y.ir)))
     if node is None or node.op_type not in ("Add", "Sub") or x.dtype in FLOATS:
         return None
     a, b = node.operands[:: -1 if node.op_type == "Add" and node.operands[1] is x else 1]

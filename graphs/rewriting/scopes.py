@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnx_ferry.graphs.rewriting.editor import Editor, Node
-from onnx_ferry.graphs.rewriting.inspection import bodies_of
+from onnx_ferry.graphs.rewriting.inspection import bodies_of, put_in_order
 from onnx_ferry.graphs.value import Value
 
 
@@ -68,7 +68,7 @@ class EachGraph(ir.passes.InPlacePass):
         for scope in [*scopes_of(model)][::-1]:
             for function in self._functions:
                 if function(scope):
-                    scope.graph.sort()
+                    put_in_order(scope.graph)
                     modified = True
         return ir.passes.PassResult(model, modified)
 

@@ -15,7 +15,7 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.files import wire
 from onnx_ferry.graphs.files.loading import MappedTensor
 from onnx_ferry.graphs.files.saving import tensors_on_disk
-from onnx_ferry.graphs.rewriting.inspection import all_graphs, all_nodes
+from onnx_ferry.graphs.rewriting.inspection import all_initializers, all_nodes, root_graphs
 from onnx_ferry.runtime import direct, library
 from onnx_ferry.runtime.interrupts import InterruptibleSession
 
@@ -52,8 +52,7 @@ class Arguments:
         return session
 
     def with_options_for(self, model: ir.Model) -> "Arguments":
-        graphs = (model.graph, *(function.graph for function in model.functions.values()))
-        domains = {node.domain for graph in graphs for node in all_nodes(graph)}
+        domains = {node.domain for graph in root_graphs(model) for node in all_nodes(graph)}
         return replace(self, options=self.options or library.options_for(domains))
 
 
@@ -96,7 +95,7 @@ def open_bound(
             file.writelines(pieces)
             file.flush()
             pieces.clear()
-            gc.collect()  # A graph is full of cycles, and its weights would add to the peak.
+            gc.collect(0)  # A graph is full of cycles, and its weights would add to the peak.
             return arguments.open(f"/proc/self/fd/{file.fileno()}", session)
     with _data_folder(arguments.options, folder, is_borrowed):
         return arguments.open(b"".join(pieces), session)
@@ -104,7 +103,7 @@ def open_bound(
 
 def _embed_if_small(model: ir.Model) -> None:
     """Then the options need no folder."""
-    values = (x for graph in all_graphs(model) for x in graph.initializers.values())
+    values = all_initializers(model)
     mapped = {x: x.const_value for x in values if isinstance(x.const_value, MappedTensor)}
     if sum(tensor.nbytes for tensor in mapped.values()) <= _MAX_EMBEDDED_BYTES:
         for value, tensor in mapped.items():

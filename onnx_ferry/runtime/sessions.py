@@ -18,7 +18,7 @@ from onnx_ferry.graphs.files.disguises import to_proto
 from onnx_ferry.graphs.files.loading import load_model, view_model
 from onnx_ferry.graphs.files.protos import copy_model
 from onnx_ferry.graphs.files.saving import tensors_on_disk
-from onnx_ferry.graphs.rewriting.inspection import all_graphs, all_nodes, own_values, stored_tensor
+from onnx_ferry.graphs.rewriting.inspection import all_nodes, all_values, stored_tensor
 from onnx_ferry.ops.user import hosting
 from onnx_ferry.runtime import direct, library, pyop, pyop_ports
 from onnx_ferry.runtime.binding import (
@@ -186,7 +186,7 @@ def _fusion(bridge: Bridge, arguments: Arguments) -> Passes:
 
 
 def _replaces_weights(options: onnxruntime.SessionOptions, model: ir.Model) -> bool:
-    values = (x for graph in all_graphs(model) for x in own_values(graph))
+    values = all_values(model)
     names = {x.name or "" for x in values if x.is_initializer() or stored_tensor(x) is not None}
     return replaces_weights(options, names, has_files=bool(tensors_on_disk(model)))
 

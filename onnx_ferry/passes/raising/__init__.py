@@ -21,7 +21,12 @@ from onnx_ferry.graphs.files.protos import OVERRIDABLE_IR_VERSION
 from onnx_ferry.graphs.operator import DOMAIN, OPSET
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.rewriting.inspection import input_at, shape_of, standard_type
+from onnx_ferry.graphs.rewriting.inspection import (
+    input_at,
+    inside_sequence_maps,
+    shape_of,
+    standard_type,
+)
 from onnx_ferry.graphs.types.families import POOLS
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import ELEMENT_TYPES, FerryOperator
@@ -93,7 +98,7 @@ class _Raising:
         self.op_types: set[str] = set()
         self._opset = model.opset_imports.get("", OPSET)
         self._model = model
-        self._mapped = _inside_sequence_maps(model.graph)
+        self._mapped = inside_sequence_maps(model.graph)
         with proven_types(model):
             self.has_disputed_sizes = any(map(_is_disputed, model.graph.all_nodes()))
             self._neighbors = Neighbors(model.graph, model.ir_version >= OVERRIDABLE_IR_VERSION)
@@ -173,13 +178,6 @@ def _functions_holding(model: ir.Model, is_wanted: Callable[[ir.Node], bool]) ->
     }:
         found |= more
     return list(found.values())
-
-
-def _inside_sequence_maps(graph: ir.Graph) -> set[ir.Node]:
-    """onnxruntime can't load a model with a function call or a kernel of ours there."""
-    maps = (node for node in graph.all_nodes() if standard_type(node) == "SequenceMap")
-    bodies = (item.as_graph() for node in maps for item in node.attributes.values())
-    return {node for body in bodies for node in body.all_nodes()}
 
 
 def _type_inputs_by_outputs(graph: ir.Graph) -> None:

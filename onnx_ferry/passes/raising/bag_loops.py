@@ -11,11 +11,11 @@ import numpy as np
 
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.inspection import shape_of
-from onnx_ferry.graphs.rewriting.patterns import Match, Pattern, like
+from onnx_ferry.graphs.rewriting.patterns import Match, Pattern, captures, like
 from onnx_ferry.graphs.rewriting.scopes import Scope
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.passes.raising.origins import branch_result, captures, filling, numbers, origin
+from onnx_ferry.passes.raising.origins import branch_result, filling, numbers, origin
 
 _TRUE: Final = numbers(True) | like.Cast(numbers(True))
 _CHANGING: Final = frozenset({"i", "j", "places", "sequence"})

@@ -12,13 +12,13 @@ from onnx_ferry.graphs.building.idioms import axis_size, checked
 from onnx_ferry.graphs.rewriting.driver import Replacement
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.inspection import rank_of, shape_of
-from onnx_ferry.graphs.rewriting.patterns import like
+from onnx_ferry.graphs.rewriting.patterns import captures, like
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.bag_reduce import BagReduce, spans
 from onnx_ferry.ops.base import INDICES, WIDE_FLOATS
 from onnx_ferry.passes.raising.bag_loops import bags_of
 from onnx_ferry.passes.raising.judge import Judge, add_ours
-from onnx_ferry.passes.raising.origins import captures, filling
+from onnx_ferry.passes.raising.origins import filling
 
 _LOOKUP: Final = like.Gather("table", "indices", axis=0)
 _VECTORS: Final = ("indices", "weights", "starts", "ends", "offsets")

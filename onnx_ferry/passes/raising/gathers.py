@@ -7,12 +7,12 @@ from onnx_ferry.graphs.building.idioms import axis_size
 from onnx_ferry.graphs.rewriting.driver import Replacement
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.inspection import integers, rank_of, shape_of
-from onnx_ferry.graphs.rewriting.patterns import constant, like
+from onnx_ferry.graphs.rewriting.patterns import captures, constant, like
 from onnx_ferry.graphs.types.tensor_type import Dim
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.batch_gather import BatchGather
 from onnx_ferry.passes.raising.judge import Judge, add_ours
-from onnx_ferry.passes.raising.origins import captures, numbers, origin, same_sizes
+from onnx_ferry.passes.raising.origins import numbers, origin, same_sizes
 from onnx_ferry.passes.raising.spreads import spread_of, unless_short
 
 _FIRST_SIZE = like.Squeeze(like.Shape("x", start=0, end=1), ...) | like.Gather(

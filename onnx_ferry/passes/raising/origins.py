@@ -7,7 +7,7 @@ import numpy as np
 
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.inspection import rank_of, shape_of
-from onnx_ferry.graphs.rewriting.patterns import Match, Pattern, like
+from onnx_ferry.graphs.rewriting.patterns import Match, Pattern, captures, like
 from onnx_ferry.graphs.types.tensor_type import Array, Shape
 from onnx_ferry.graphs.value import Value
 
@@ -25,13 +25,6 @@ class _Numbers(Pattern):
 def numbers(*wanted: int) -> Pattern:
     """A scalar or a short vector with these elements, perhaps cast to its neighbor's type."""
     return _Numbers(wanted) | like.CastLike(_Numbers(wanted), ...)
-
-
-def captures(pattern: Pattern, node: Node, value: Value, **known: Value) -> dict[str, Value] | None:
-    """The values that `pattern` captures if `value` fits it, given those that are `known`."""
-    for match in pattern.matches(value, node, Match(known)):
-        return {name: x for name, x in match.captured.items() if isinstance(x, Value)}
-    return None
 
 
 def origin(node: Node, value: Value) -> Value:

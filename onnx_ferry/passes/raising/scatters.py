@@ -8,12 +8,12 @@ from onnx_ferry.graphs.legal.movement import scattered_rows
 from onnx_ferry.graphs.rewriting.driver import Replacement
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.inspection import rank_of, shape_of
-from onnx_ferry.graphs.rewriting.patterns import constant, like
+from onnx_ferry.graphs.rewriting.patterns import captures, constant, like
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.batch_scatter import REDUCTIONS, BatchScatter
 from onnx_ferry.passes.raising.judge import Judge, add_ours, with_hidden_shape
-from onnx_ferry.passes.raising.origins import captures, filling, origin
+from onnx_ferry.passes.raising.origins import filling, origin
 from onnx_ferry.passes.raising.spreads import Spread, spread_of, unless_short
 
 _TYPES = BatchScatter.type_variables["T"]

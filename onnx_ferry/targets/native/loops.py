@@ -3,8 +3,8 @@
 from typing import Final
 
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.rewriting.inspection import bodies_of
-from onnx_ferry.graphs.rewriting.propagation import fixed_turns, origin
+from onnx_ferry.graphs.rewriting.inspection import bodies_of, original
+from onnx_ferry.graphs.rewriting.propagation import fixed_turns
 from onnx_ferry.graphs.rewriting.scopes import Scope
 from onnx_ferry.ops.compiler.code import Staged
 from onnx_ferry.ops.kernels.abi import Launch
@@ -26,8 +26,8 @@ def _fuse(scope: Scope, loop: Node) -> bool:
     if not turns or len(steps) != 1 or not (kernel := kernel_of(step := steps[0])):
         return False
     count, flag, *state = map(editor.lookup, body.inputs)
-    reads = [editor.lookup(origin(x.ir)) for x in step.operands]
-    given = [editor.lookup(origin(x)) for x in body.outputs[1:]]
+    reads = [editor.lookup(original(x.ir)) for x in step.operands]
+    given = [editor.lookup(original(x)) for x in body.outputs[1:]]
     sizes = {y: y.type.size for y in step.outputs}
     if _KERNEL in kernel.launch.codes or flag in set(reads) or not sizes.keys() >= {*given}:
         return False

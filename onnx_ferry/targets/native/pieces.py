@@ -6,8 +6,9 @@ from typing import Final
 
 import numpy as np
 
+from onnx_ferry.graphs.decompositions.steps import known
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.rewriting.patterns import Match, constant, like
+from onnx_ferry.graphs.rewriting.patterns import captures, constant, like
 from onnx_ferry.graphs.rewriting.scopes import Scope
 from onnx_ferry.graphs.rewriting.targets import decompose
 from onnx_ferry.graphs.types.families import RESHAPES
@@ -69,12 +70,8 @@ def reshaped(node: Node) -> Term | None:
 
 def _reduction(node: Node) -> Piece | None:
     x, op, shape = leaf(node.operands[0]), REDUCTIONS[node.op_type], node.operands[0].shape
-    listed = np.zeros(0, int) if node.input(1) is None else node.constant(1)
-    if listed is None or not shape or (not listed.size and node.attributes["noop_with_empty_axes"]):
+    if not (axes := frozenset(node.reduced_axes() or ())):
         return None
-    axes = frozenset(
-        int(axis) % len(shape) for axis in listed.ravel().tolist() or range(len(shape))
-    )
     sizes = static([shape[axis] for axis in axes])
     count = None if sizes is None else math.prod(sizes)
     if x.type in (f32, f64):
@@ -101,14 +98,10 @@ def can_decompose(node: Node) -> bool:
 
 def decompose_in_place(scope: Scope, node: Node) -> None:
     editor = scope.editor
-    for match in _CENTRED.node_matches(node, Match({})):
-        x, axes, axis = match.captured["x"], match.captured["axes"], node.attributes["axis"]
-        assert isinstance(x, Value)
-        assert isinstance(axes, Value)
-        if axes.constant is not None and sorted(axes.constant % x.ndim) == [
-            *range(axis % x.ndim, x.ndim)
-        ]:
-            centring = node.ir.predecessors()
+    if found := captures(_CENTRED, node, node.output):
+        x, centring = found["x"], node.ir.predecessors()
+        normalized = range(node.attributes["axis"] % x.ndim, x.ndim)
+        if sorted(known(found["axes"], "axes") % x.ndim) == [*normalized]:
             node.ir.replace_input_with(0, x.ir)
             editor.remove_unread(centring)
     with scope.before(node) as added, editor.named(title(node)):
