@@ -97,11 +97,8 @@ class _Reader:
         self, table: Table, place: str, tensors: Mapping[TensorKey, TosaTensor], depth: int
     ) -> SourceNode:
         fields = table.record(schema.OPERATOR)
-        op, inputs, outputs = (
-            schema.name_of(fields["op"], schema.OPERATORS),
-            fields["inputs"],
-            fields["outputs"],
-        )
+        op = schema.name_of(fields["op"], schema.OPERATORS)
+        inputs, outputs = fields["inputs"], fields["outputs"]
         own = fields["attribute"] if fields["attribute_type"] == fields["op"] else None
         layout = schema.ATTRIBUTES.get(op, "")
         attributes = _with_names(own.fields(layout)) if own else {}

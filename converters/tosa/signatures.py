@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final, Self
 
+from onnx_ferry.converters.rules import by_name
 from onnx_ferry.converters.tosa.tensors import TosaTensor
 from onnx_ferry.errors import FerryError
 
@@ -142,9 +143,7 @@ def _match(
     return list(zip(ports, tensors, strict=True))
 
 
-_SIGNATURES: Final = {
-    op: _Signature.parse(*entry) for ops, entry in _TABLE.items() for op in ops.split()
-}
+_SIGNATURES: Final = by_name({ops: _Signature.parse(*entry) for ops, entry in _TABLE.items()})
 
 
 def check_signature(op: str, inputs: Sequence[TosaTensor], outputs: Sequence[TosaTensor]) -> None:

@@ -1,9 +1,7 @@
 """TOSA has no unsigned types: only a RESCALE says that a tensor's bits mean unsigned numbers."""
 
-from collections.abc import Iterable
-
 from onnx_ferry.converters.notes import UNSIGNED
-from onnx_ferry.converters.source import SourceGraph, SourceNode, TensorKey, reachable
+from onnx_ferry.converters.source import SourceGraph, TensorKey, reachable
 
 _MOVING = "CONCAT GATHER IDENTITY PAD RESHAPE REVERSE SLICE TILE TRANSPOSE".split()
 
@@ -15,16 +13,9 @@ def port_notes(graph: SourceGraph) -> dict[TensorKey, dict[str, str]]:
     written = [node.outputs[0] for node in rescales if node.attributes.get("output_unsigned")]
     sources: dict[TensorKey | None, list[TensorKey | None]] = {}
     targets: dict[TensorKey | None, list[TensorKey | None]] = {}
-    for node in graph.nodes:
-        for key in _moved(node):
+    for node in (node for node in graph.nodes if node.op in _MOVING):
+        for key in node.inputs if node.op == "CONCAT" else node.inputs[:1]:
             sources.setdefault(node.outputs[0], []).append(key)
             targets.setdefault(key, []).append(node.outputs[0])
     unsigned = reachable(read, sources) | reachable(written, targets)
     return {key: {UNSIGNED: "true"} for key in unsigned}
-
-
-def _moved(node: SourceNode) -> Iterable[TensorKey | None]:
-    """The inputs whose elements the node passes on unchanged."""
-    if node.op not in _MOVING:
-        return ()
-    return node.inputs if node.op == "CONCAT" else node.inputs[:1]

@@ -7,10 +7,11 @@ from typing import Any, Final, Self
 
 import numpy as np
 
+from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.standard import StandardOps
 from onnx_ferry.graphs.decompositions.allowance import unrolled
 from onnx_ferry.graphs.decompositions.steps import Entries, padded, sizes_of, sliced
-from onnx_ferry.graphs.types.tensor_type import TensorType
+from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.graphs.value import Value
 
 _Attributes = Mapping[str, Any]
@@ -63,6 +64,8 @@ class Axis:
         axes, mode = cls.all_of({**attributes, "auto_pad": ""}, *sizes), attributes["auto_pad"]
         if "output_shape" not in attributes and not mode.startswith("SAME"):
             return axes
+        if len(axes) < len(sizes[0]):  # onnx infers no size for such an axis.
+            raise FerryError("its output_shape is smaller than its input")
         added = zip(axes, attributes.get("output_padding") or [0] * len(axes), strict=True)
         return [replace(x, before=_share(sum(x.cuts) + extra, mode)) for x, extra in added]
 
@@ -130,6 +133,14 @@ def by_taps(
         length = (axis.count - 1) * axis.stride + 1
         x = combine(*(sliced(x, index, start, start + length, axis.stride) for start in starts))
     return x
+
+
+def weighted_taps(x: Value, axis: int, pixels: Array, shares: Array) -> Value:
+    """Along `axis`, result `i` is the sum of the `pixels[i]`, each times its one of `shares[i]`."""
+    columns = shares.T.astype(x.dtype).reshape(-1, len(shares), *[1] * (x.ndim - 1 - axis))
+    taps = zip(pixels.T, columns, strict=True)
+    terms: list[Value] = [x.builder.op.Gather(x, tap, axis=axis) * share for tap, share in taps]
+    return sum(terms[1:], terms[0])
 
 
 def _norm_pool(

@@ -122,9 +122,9 @@ def _spread(operands: Operands, axes: Sequence[Axis], groups: int) -> Value:
 
 def _in_one_row(layer: Callable[..., Value], operands: Operands, axis: Axis, groups: int) -> Value:
     """TOSA has no images of one axis."""
-    op = operands.x.builder.op
-    x, weights = op.Unsqueeze(operands.x, [1]), op.Unsqueeze(operands.weights, [1])
-    return op.Squeeze(layer(operands._replace(x=x, weights=weights), [Axis(), axis], groups), [1])
+    x, weights = (item.builder.op.Unsqueeze(item, [1]) for item in operands[:2])
+    y = layer(operands._replace(x=x, weights=weights), [Axis(), axis], groups)
+    return y.reshape([x.static_shape[0], axis.count, -1])  # A Rescale passes this, but no Squeeze.
 
 
 def covered(x: Value, axes: Sequence[Axis]) -> tuple[Value, dict[str, list[int]]]:

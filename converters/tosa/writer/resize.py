@@ -11,6 +11,7 @@ from onnx_ferry.converters.tosa.resize import checked_sampling
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings, shape_operand, tosa
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.decompositions.steps import as_image
+from onnx_ferry.graphs.decompositions.windows import weighted_taps
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.sampling import Sampling, listed_samplings
 from onnx_ferry.graphs.types.tensor_type import FLOATS, Array
@@ -73,10 +74,7 @@ def resize(node: Node, x: Value, *_: Value | None) -> Value:
         if (y := _resize(x, grids, "BILINEAR")) is not None:
             return y
     for axis, item in axes.items():
-        pixels, weights = item.taps(settings)
-        shares = weights.T.astype(x.dtype).reshape(-1, item.count, *[1] * (x.ndim - 1 - axis))
-        taps = zip(pixels.T, shares, strict=True)
-        x = node.op.Sum(*(node.op.Gather(x, tap, axis=axis) * share for tap, share in taps))
+        x = weighted_taps(x, axis, *item.taps(settings))
     return x
 
 

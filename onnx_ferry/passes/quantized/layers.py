@@ -9,7 +9,7 @@ import numpy as np
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.decompositions.allowance import spend
 from onnx_ferry.graphs.decompositions.steps import as_image
-from onnx_ferry.graphs.decompositions.windows import Axis, with_counted_padding
+from onnx_ferry.graphs.decompositions.windows import Axis, weighted_taps, with_counted_padding
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.sampling import Sampling, listed_samplings
 from onnx_ferry.graphs.types.quantization import Quantization
@@ -186,13 +186,10 @@ def _interpolated(image: Value, axes: Iterable[Sampling]) -> Value:
 
 
 def _weighted(x: Fixed, axis: int, pixels: Array, weights: Array) -> Fixed:
-    op, behind = x.values.builder.op, [1] * (x.values.ndim - 1 - axis)
-    shares = np.rint(weights.T * 2**14).astype(np.int32).reshape(-1, len(weights), *behind)
-    taps = zip(pixels.T, shares, strict=True)
-    first, *others = (op.Gather(x.values, tap, axis=axis) * share for tap, share in taps)
+    sums = weighted_taps(x.values, axis, pixels, np.rint(weights * 2**14))
     gain = float(np.abs(weights).sum(1).max())
-    error = x.error * gain + x.limit * len(shares) / 2**15
-    return Fixed.centred(sum(others, first), x.scale / 2**14, error).bounded(x.limit * gain)
+    error = x.error * gain + x.limit * weights.shape[1] / 2**15
+    return Fixed.centred(sums, x.scale / 2**14, error).bounded(x.limit * gain)
 
 
 RULES: Final[dict[str | None, Rule]] = {

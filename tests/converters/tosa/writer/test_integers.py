@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from onnx_ferry.ops.integer_conv import IntegerConv
 from onnx_ferry.ops.rescale import Rescale
-from tests.support.running import assert_identical, build
+from tests.support.running import assert_identical, build, run
 from tests.support.tosa_files import Const, convert, integers, one, single
 from tests.support.tosa_target import (
     assert_computes_alike,
@@ -73,6 +74,16 @@ def test_arithmetic_shifts_return_through_onnx(dtype, rounds):
     data, _ = written(model)
     assert_identical(run_file(data, x, bits), [want])
     assert dtype == np.int8 or "ARITHMETIC_RIGHT_SHIFT" in operators(data)  # Bytes get a table.
+
+
+def test_int48_sums_along_one_axis_are_rescaled_before_they_move():
+    def layer(x):
+        (sums,) = IntegerConv()(x, integers(np.int8, 2, 300, 4), np.int16(0), np.int8(0))
+        return Rescale()(sums, np.int32([2**30]), np.int8([50]), np.int32([0]))[0]
+
+    x = integers(np.int16, 1, 303, 4)
+    model = build(layer, x)
+    assert_identical(run_file(written(model)[0], x), run(model, x, route="portable"))
 
 
 def test_operators_that_onnx_spells_out_return_as_one():

@@ -65,6 +65,11 @@ def test_a_tensor_that_tosa_lacks(nodes, x, words):
     assert words in refusal(model_of(nodes, {"x": x}))
 
 
+def test_an_output_shape_that_onnx_cannot_infer():
+    nodes, w = "y = ConvTranspose<output_shape=[4, 6]>(x, w)", normal(1, 1, 1, 2)
+    assert "smaller than its input" in refusal(model_of(nodes, {"x": normal(1, 1, 5, 5)}, {"w": w}))
+
+
 def test_a_shape_that_is_an_input():
     text = refusal(model_of("[r] y = Reshape(x, s)", {"x": X, "s": np.array([3, 2])}))
     assert "node 'r': Reshape gives a size that depends on the data" in text
