@@ -109,9 +109,7 @@ def _normalized(
     if (sizes := static(x.shape[axis:])) is None or 0 in sizes:
         return None
     rows, whole = [], (1,) * axis + sizes
-    for item in (scale, bias):
-        if item is None:
-            continue
+    for item in [scale] if bias is None else [scale, bias]:
         if item.constant is None or np.broadcast_shapes(item.constant.shape, whole) != whole:
             return None
         rows.append(np.broadcast_to(item.constant, whole).reshape(sizes).copy())

@@ -6,16 +6,13 @@ onnx's version converter is of no use here. It changes results, and writes inval
 import onnx_ir as ir
 
 from onnx_ferry.errors import located
+from onnx_ferry.graphs.decompositions import DECOMPOSITIONS
 from onnx_ferry.graphs.operator import OPSET
 from onnx_ferry.graphs.rewriting.driver import Rewrites
 from onnx_ferry.graphs.rewriting.inspection import describe, standard_type
-from onnx_ferry.passes.opsets.spelling import respell, state_defaults
-from onnx_ferry.passes.opsets.substitutes import (
-    ADDED_IN,
-    BEFORE,
-    FOR_OLD_RUNTIMES,
-    NEWER_RUNTIMES_OPSET,
-)
+from onnx_ferry.graphs.rewriting.targets import add_decompositions
+from onnx_ferry.passes.opsets.spelling import has_operator, respell, state_defaults
+from onnx_ferry.passes.opsets.substitutes import BEFORE, FOR_OLD_RUNTIMES, NEWER_RUNTIMES_OPSET
 
 
 def change_opset(model: ir.Model, opset: int) -> None:
@@ -25,14 +22,16 @@ def change_opset(model: ir.Model, opset: int) -> None:
         return
     originals = set(model.graph.all_nodes())
     if opset < old:
-        for node in list(model.graph.all_nodes()):  # The table knows our own opset alone.
-            if old < OPSET and ADDED_IN.get(standard_type(node) or "", 0) > opset:
+        # What came up to opset 11, such as Range, has entries that need fixed shapes.
+        lacked = {op for op in DECOMPOSITIONS if not has_operator(op, max(opset, 11))}
+        for node in list(model.graph.all_nodes()):  # The rewrites know our own opset alone.
+            if old < OPSET and standard_type(node) in lacked:
                 with located(describe(node)):
                     respell(node, old, OPSET)
-        for node in originals:  # The substitutes read a node with the defaults of our own opset.
             state_defaults(node, old, OPSET)
-        substitutes = (rewrites for version, rewrites in BEFORE.items() if version > opset)
-        Rewrites(*substitutes, opset=OPSET)(model)
+        substitutes = Rewrites(*(x for since, x in BEFORE.items() if since > opset), opset=OPSET)
+        add_decompositions(substitutes, lacked)
+        substitutes(model)
         if opset < NEWER_RUNTIMES_OPSET:
             FOR_OLD_RUNTIMES(model)
     for node in list(model.graph.all_nodes()):

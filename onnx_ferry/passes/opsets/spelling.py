@@ -99,11 +99,13 @@ def state_defaults(node: ir.Node, old: int, new: int) -> None:
             node.attributes.add(default)
 
 
+def has_operator(op_type: str, opset: int) -> bool:
+    return (schema := _schema(op_type, opset)) is not None and not schema.deprecated
+
+
 @cache
 def _schema(op_type: str, opset: int) -> OpSchema | None:
-    if not onnx.defs.has(op_type, opset):
-        return None
-    return onnx.defs.get_schema(op_type, opset)
+    return onnx.defs.get_schema(op_type, opset) if onnx.defs.has(op_type, opset) else None
 
 
 def _attribute(node: ir.Node, schema: OpSchema, name: str) -> ir.Attr | None:
@@ -222,22 +224,17 @@ def _state_axes(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
         node.attributes.add(axes)
 
 
-def _last_window(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
+def _last_window(pool: ir.Node, source: OpSchema, target: OpSchema) -> None:
     """Before opset 22, inference counts one that starts in the padding, and no runtime does."""
-    if not _is_upward(source, target) and _may_start_in_padding(node):
-        raise FerryError("its ceil_mode counts another number of windows there")
-
-
-def _may_start_in_padding(pool: ir.Node) -> bool:
-    """Whether the last window may, for some size of the input."""
-    if not pool.attributes.get_int("ceil_mode"):
-        return False
+    if _is_upward(source, target) or not pool.attributes.get_int("ceil_mode"):
+        return
     kernel = pool.attributes.get_ints("kernel_shape", ())
     strides = pool.attributes.get_ints("strides", [1] * len(kernel))
     pads = pool.attributes.get_ints("pads", [0] * 2 * len(kernel))[len(kernel) :]
     windows = zip(kernel, strides, pads, strict=False)
     pads_itself = pool.attributes.get_string("auto_pad", "NOTSET") != "NOTSET"
-    return pads_itself or any(stride + pad > size for size, stride, pad in windows)
+    if pads_itself or any(stride + pad > size for size, stride, pad in windows):
+        raise FerryError("its ceil_mode counts another number of windows there")
 
 
 def _split_count(node: ir.Node, source: OpSchema, target: OpSchema) -> None:

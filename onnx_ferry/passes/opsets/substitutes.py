@@ -1,4 +1,4 @@
-"""What newer opsets added, built from what older ones have. They are written at our own opset."""
+"""What newer opsets added and the table of decompositions lacks, written at our own opset."""
 
 from collections import defaultdict
 from typing import Final
@@ -10,7 +10,7 @@ from onnx_ferry.graphs.operator import OPSET
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import constant, like
-from onnx_ferry.graphs.rewriting.targets import add_decompositions, dtypes, widen
+from onnx_ferry.graphs.rewriting.targets import dtypes, widen
 from onnx_ferry.graphs.value import Value
 
 BEFORE: Final[defaultdict[int, Rewrites]] = defaultdict(Rewrites)
@@ -20,24 +20,6 @@ FOR_OLD_RUNTIMES: Final = Rewrites(opset=OPSET)
 NEWER_RUNTIMES_OPSET: Final = 20
 
 _END: Final = np.iinfo(np.int64).max
-
-
-ADDED_IN: Final = {
-    "GreaterOrEqual": 12,
-    "LessOrEqual": 12,
-    "HardSwish": 14,
-    "Trilu": 14,
-    "CastLike": 15,
-    "DFT": 17,
-    "LayerNormalization": 17,
-    "Mish": 18,
-    "Gelu": 20,
-    "GroupNormalization": 21,
-    "Swish": 24,
-}
-"""What older opsets take from the table of decompositions."""
-for _op_type, _version in ADDED_IN.items():
-    add_decompositions(BEFORE[_version], [_op_type])
 
 
 @BEFORE[20].add("IsInf")
