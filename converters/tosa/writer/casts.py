@@ -98,16 +98,15 @@ def saturating_cast(node: Node, x: Value, low: Value, high: Value) -> Value | No
     return tosa("CAST", x, dtype=dtype) if bounds == [limits.min, limits.max] else None
 
 
-@ARRANGE.add(like.QuantizeLinear("x", "scale", ...))
-def quantize_to_bytes(node: Node, x: Value, scale: Value) -> Value | None:
+@ARRANGE.add("QuantizeLinear")
+def quantize_to_bytes(node: Node, x: Value, scale: Value, *zeros: Value) -> Value | None:
     """RESCALE adds the zero point and clamps, as an NPU expects."""
-    op, dtype = node.op, node.output.dtype
-    zeros = [node.number(zero.reshape([-1] * (zero.type.size != 1))) for zero in node.operands[2:]]
-    if dtype not in (np.int8, np.uint8) or scale.type.size != 1 or None in zeros:
+    op, dtype, zero = node.op, node.output.dtype, zeros[0].constant if zeros else np.zeros(1, int)
+    if dtype not in (np.int8, np.uint8) or scale.type.size != 1 or zero is None or zero.size != 1:
         return None
     steps = op.Round(x.astype(np.float32) / scale.astype(np.float32).reshape([]))
     whole = op.Clip(steps, -(2**15), 2**15 - 1).astype(np.int16)
-    return rescale(whole, 1, 0, dtype, output_zero_point=int(sum(filter(None, zeros))))
+    return rescale(whole, 1, 0, dtype, output_zero_point=zero.item())
 
 
 @ARRANGE.add(like.DequantizeLinear("x", "scale", "zero"))
