@@ -62,9 +62,7 @@ def real_weights(tensor: Tensor, axis: int) -> Array:
         return np.asarray(real, np.float32)
 
 
-def channel_axis(
-    node: SourceNode, position: int, last_input: Array | None, version: str = ""
-) -> int:
+def channel_axis(node: SourceNode, position: int, last_input: Array | None, version: str) -> int:
     """The axis of a node's input that has a scale for each entry.
 
     Early releases chose otherwise. They all wrote their `version`, which later ones may omit.

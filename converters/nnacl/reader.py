@@ -71,7 +71,7 @@ def read(data: bytes, path: Path) -> SourceModel:
     for node, record in zip(nodes, records, strict=True):
         if unreadable.isdisjoint(node.inputs):
             with located(node):
-                _settle_constants(node, tensors, version, record["quantized"] in _WEIGHTS_ONLY)
+                _settle_inputs(node, tensors, version, record["quantized"] in _WEIGHTS_ONLY)
     named_inputs, named_outputs = (
         [(tensors[key].name, key) for key in dict.fromkeys(keys)] for keys in (inputs, outputs)
     )
@@ -104,20 +104,18 @@ def _names(tables: Sequence[Table], keys: Sequence[int]) -> dict[int, str]:
     return {key: name for name, key in owners.items()}
 
 
-def _settle_constants(
+def _settle_inputs(
     node: SourceNode, tensors: dict[TensorKey, Tensor], version: str, weights_only: bool
 ) -> None:
-    """Turn the node's stored weights into the float32 that the runtime computes with."""
+    """Turn stored weights into the float32 that the runtime computes with, or note their axis."""
     keys = [key for key in node.inputs if key is not None]
     for position, key in enumerate(keys):
-        tensor = tensors[key]
-        if tensor.data is None:
-            continue
-        if tensor.data.dtype == np.float16:
-            tensors[key] = replace(tensor, data=tensor.data.astype(np.float32))
-        elif tensor.quantization and tensor.data.dtype.kind == "i":
+        tensor, data = tensors[key], tensors[key].data
+        if data is not None and data.dtype == np.float16:
+            tensors[key] = replace(tensor, data=data.astype(np.float32))
+        elif tensor.quantization and (data is None or data.dtype.kind == "i"):
             axis = channel_axis(node, position, tensors[keys[-1]].data, version)
-            if weights_only:
+            if weights_only and data is not None:
                 data = real_weights(tensor, axis)
                 tensors[key] = replace(tensor, dtype=data.dtype, data=data, quantization=None)
             else:

@@ -11,7 +11,7 @@ import numpy as np
 
 from onnx_ferry.converters.common.quantization import standard_node
 from onnx_ferry.converters.nnacl.activations import fused
-from onnx_ferry.converters.nnacl.constants import channel_axis, real_weights
+from onnx_ferry.converters.nnacl.constants import real_weights
 from onnx_ferry.converters.nnacl.tensor import declared, quantization_of
 from onnx_ferry.converters.rules import Context, Rule, RuleTable
 from onnx_ferry.converters.source import SourceTensor
@@ -61,7 +61,7 @@ def _real(context: Context, position: int, x: Value) -> Value:
         return _dequantize(x, replace(tensor, quantization=products), 0)
     if x.dtype.kind == "f" or tensor.dtype != _INT8 or tensor.quantization is None:
         return x
-    return _dequantize(x, tensor, channel_axis(node, position, context.declared_input(-1).data))
+    return _dequantize(x, tensor, tensor.quantization.axis)
 
 
 def _stored(context: Context, position: int, y: Value) -> Value:

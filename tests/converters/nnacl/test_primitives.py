@@ -12,7 +12,11 @@ def test_primitive_matches_numpy(case, dynamic, tmp_path):
     case.check(tmp_path, dynamic)
 
 
-@pytest.mark.parametrize("case", [*weights.integer_nodes()], ids=lambda case: f"{case.op}-")
+@pytest.mark.parametrize(
+    "case",
+    [*weights.integer_nodes(), *weights.integer_channel_axes()],
+    ids=lambda case: f"{case.op}-",
+)
 def test_qdq_matches_numpy(case, tmp_path):
     case.check(tmp_path, qdq=True)
 

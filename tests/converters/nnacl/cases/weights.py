@@ -144,4 +144,22 @@ def integer_nodes():
     yield case("ArgMaxFusion", [q], q.array.argmax(3), axis=3, top_k=1, **options)
 
 
+def integer_channel_axes():
+    """Only the qdq form asks where the scales lie. The kernels give each output channel one."""
+    q, scales = quantized(x, 0.05, -7), np.array([1, 2, 4, 8]) / 1000
+    real, kernel = (q.array + 7.0) * 0.05, ints(4, 2, 2, 4, low=-127, high=128, dtype="i1")
+    for version, spread in [
+        ("MindSpore Lite 1.7.0", (kernel.T * scales).T),
+        (RELEASE, kernel * scales),
+    ]:
+        want = layers.transposed_convolution(real, spread, (1, 1), (1, 1), [(0, 0)] * 2)
+        operands = [q, Stored(kernel, quant=channels(scales))]
+        attributes = window(kernel, 4, version=version, quant_type=QUANT_ALL)
+        yield case("Conv2dTransposeFusion", operands, quantized(want, 0.2), **attributes)
+    matrix = Stored(kernel[0, 0].repeat(2, 0), quant=channels(scales))
+    for fed in (1, 2):
+        want = quantized(real @ (matrix.array * scales), 0.2)
+        yield case("MatMulFusion", [q, matrix], want, fed, quant_type=QUANT_ALL)
+
+
 CASES = [*packed_weights(), *channel_axes(), *integer_nodes()]
