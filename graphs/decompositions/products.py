@@ -1,6 +1,7 @@
 """Operators in terms of the MatMul of floats."""
 
 import math
+import string
 from collections import Counter
 from collections.abc import Sequence
 from typing import Final
@@ -11,7 +12,7 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import axis_size
 from onnx_ferry.graphs.building.standard import StandardOps
 from onnx_ferry.graphs.decompositions.allowance import spend
-from onnx_ferry.graphs.decompositions.steps import Entries, known, sizes_of, transposed
+from onnx_ferry.graphs.decompositions.steps import Entries, known, reshaped, sizes_of, transposed
 from onnx_ferry.graphs.types.permutations import inverse as undoing
 from onnx_ferry.graphs.types.tensor_type import FLOATS, TensorType
 from onnx_ferry.graphs.value import Value
@@ -49,64 +50,69 @@ def _integer_product(
 
 
 def _einsum(op: StandardOps, *operands: Value, equation: str) -> Value:
-    """From left to right, one product for each further operand."""
-    terms, result = _subscripts(equation, [x.ndim for x in operands])
-    x, labels = operands[0], terms[0]
-    for index, other in enumerate(operands[1:], 1):
-        needed = {*result, *"".join(terms[index + 1 :])}
-        x, labels = _contract(x, labels, other, terms[index], needed)
-    x, labels = _summed(x, labels, {*result})
-    return transposed(x, [labels.index(label) for label in result])
-
-
-def _subscripts(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
-    """The operands' labels and the result's. Digits stand for the axes of an ellipsis."""
-    left, arrow, result = equation.replace(" ", "").partition("->")
-    terms = left.split(",")
-    extra = [
-        rank - len(term) + 3 if "..." in term else 0
-        for term, rank in zip(terms, ranks, strict=True)
+    """An operand loses the axes of size 1 that it is broadcast along."""
+    terms, result = subscripts(equation, [x.ndim for x in operands])
+    if any(len({*term}) < len(term) for term in terms):
+        raise FerryError(f"{equation!r} takes a diagonal")
+    axes = [
+        [*zip(term, x.static_shape, strict=True)] for x, term in zip(operands, terms, strict=True)
     ]
-    digits = "0123456789"[: max(extra)]
+    long = {label for own in axes for label, size in own if size != 1}
+    kept = [{label: size for label, size in own if size != 1 or label not in long} for own in axes]
+    parts = [reshaped(x, [*sizes.values()]) for x, sizes in zip(operands, kept, strict=True)]
+    return contracted(parts, [*map("".join, kept)], result)
+
+
+def subscripts(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
+    """The operands' labels and the result's. What is no letter stands for an ellipsis's axis."""
+    left, arrow, result = "".join(equation.split()).partition("->")
+    terms = left.split(",")
+    extra = [rank - len(term.replace(".", "")) for term, rank in zip(terms, ranks, strict=True)]
+    spare = (string.digits + string.punctuation)[: max(0, *extra)]
     if not arrow:
         counts = Counter(filter(str.isalpha, left))
         result = "..." + "".join(sorted(label for label in counts if counts[label] == 1))
-    terms = [
-        term.replace("...", digits[len(digits) - n :]) for term, n in zip(terms, extra, strict=True)
-    ]
-    if any(len({*term}) < len(term) for term in terms):
-        raise FerryError(f"{equation!r} takes a diagonal")
-    return terms, result.replace("...", digits)
+    terms = [x.replace("...", spare[len(spare) - n :]) for x, n in zip(terms, extra, strict=True)]
+    return terms, result.replace("...", spare)
 
 
-def _summed(x: Value, labels: str, needed: set[str]) -> tuple[Value, str]:
-    axes = [axis for axis, label in enumerate(labels) if label not in needed]
-    kept = "".join(label for label in labels if label in needed)
-    return x.builder.op.ReduceSum(x, axes, keepdims=0) if axes else x, kept
+def contracted(operands: Sequence[Value], terms: Sequence[str], result: str) -> Value:
+    """From left to right, one MatMul for each further operand. Axes of one label are as long."""
+    y, labels = operands[0], terms[0]
+    for index in range(1, len(terms)):
+        needed = "".join(terms[index + 1 :]) + result
+        y, labels = _product(y, labels, operands[index], terms[index], needed)
+    return _arranged(y, labels, result)
 
 
-def _contract(a: Value, left: str, b: Value, right: str, needed: set[str]) -> tuple[Value, str]:
-    (a, left), (b, right) = _summed(a, left, needed | {*right}), _summed(b, right, needed | {*left})
-    batch = [label for label in left if label in right and label in needed]
-    inner = [label for label in left if label in right and label not in needed]
-    rows, columns = ([x for x in own if x not in batch + inner] for own in (left, right))
+def _product(a: Value, left: str, b: Value, right: str, needed: str) -> tuple[Value, str]:
+    """One matrix product, and the labels of its axes."""
+    batch = [x for x in left if x in right and x in needed]
+    inner = [x for x in left if x in right and x not in needed]
+    rows = [x for x in left if x not in right and x in needed]
+    columns = [x for x in right if x not in left and x in needed]
+    sizes = {
+        label: size if isinstance(size := x.shape[axis], int) else axis_size(x, axis)
+        for x, labels in ((a, left), (b, right))
+        for axis, label in enumerate(labels)
+    }
 
-    def matrices(
-        x: Value, labels: str, first: list[str], second: list[str]
-    ) -> tuple[Value, list[int]]:
-        size = dict(zip(labels, x.static_shape, strict=True))
-        x = transposed(x, [labels.index(label) for label in batch + first + second])
-        sides = (math.prod(size[label] for label in side) for side in (first, second))
-        free = [size[label] for label in first + second if label not in inner]
-        return x.reshape([*(size[label] for label in batch), *sides]), free
+    def matrices(x: Value, labels: str, down: list[str], across: list[str]) -> Value:
+        groups = [*([label] for label in batch), down, across]
+        x = _arranged(x, labels, "".join(batch + down + across))
+        return x.reshape([math.prod(sizes[label] for label in group) for group in groups])
 
-    (a, row_sizes), (b, column_sizes) = (
-        matrices(a, left, rows, inner),
-        matrices(b, right, inner, columns),
-    )
-    y = a.builder.op.MatMul(a, b)
-    y = y.reshape([*y.static_shape[:-2], *row_sizes, *column_sizes])
-    return y, "".join(batch + rows + columns)
+    y = a.builder.op.MatMul(matrices(a, left, rows, inner), matrices(b, right, inner, columns))
+    labels = "".join(batch + rows + columns)
+    return y.reshape([sizes[label] for label in labels]), labels
+
+
+def _arranged(x: Value, labels: str, needed: str) -> Value:
+    """With the `needed` axes in their order, and summed over the others."""
+    if summed := [axis for axis, label in enumerate(labels) if label not in needed]:
+        x = x.builder.op.ReduceSum(x, summed, keepdims=0)
+    kept = [label for label in labels if label in needed]
+    return transposed(x, [kept.index(label) for label in needed])
 
 
 def _fourier_transform(

@@ -34,6 +34,26 @@ def test_margins_of_any_width(mode, size):
         np.testing.assert_array_equal(y, np.pad(x, [(0, 0), (before, after)], mode), strict=True)
 
 
+@pytest.mark.parametrize(
+    ("equation", "left", "right"),
+    [
+        ("bij,bjk->bik", (1, 2, 3), (4, 3, 2)),
+        ("bij,bjk->bik", (4, 2, 3), (1, 3, 2)),
+        ("ij,jk", (2, 1), (3, 4)),
+        ("...j,j", (2, *[1] * 10, 2, 3), (3,)),
+    ],
+)
+def test_einsum_broadcasts_any_axis(equation, left, right):
+    a, b = (np.arange(np.prod(shape), dtype=np.float32).reshape(shape) for shape in (left, right))
+    builder = Builder("g")
+    x = builder.input("x", TensorType(a.dtype, left))
+    builder.output(
+        "y", DECOMPOSITIONS["Einsum"](builder.op, x, builder.constant(b), equation=equation)
+    )
+    (y,) = run(ir.to_proto(export(builder)), a, route="portable")
+    np.testing.assert_array_equal(y, np.einsum(equation, a, b), strict=True)
+
+
 def test_a_long_range():
     y = decomposed(lambda op, x: op.Range(7, 30000, 3) + x, np.array(0))
     np.testing.assert_array_equal(y, np.arange(7, 30000, 3), strict=True)
