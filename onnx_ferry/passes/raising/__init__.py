@@ -1,7 +1,7 @@
 """From standard operators to our nodes."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Final
 
 import onnx
@@ -17,20 +17,12 @@ from onnx_ferry.graphs.files.loading import (
     refusing_invalid_models,
     with_weights,
 )
-from onnx_ferry.graphs.files.protos import OVERRIDABLE_IR_VERSION
 from onnx_ferry.graphs.operator import DOMAIN, OPSET
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.rewriting.inspection import (
-    input_at,
-    inside_sequence_maps,
-    shape_of,
-    standard_type,
-)
-from onnx_ferry.graphs.types.families import POOLS
-from onnx_ferry.graphs.value import Value
-from onnx_ferry.ops.base import ELEMENT_TYPES, FerryOperator
-from onnx_ferry.passes.bodies import body_obstacle, build_bodies, recognize
+from onnx_ferry.graphs.rewriting.inspection import input_at, inside_sequence_maps, standard_type
+from onnx_ferry.ops.base import ELEMENT_TYPES
+from onnx_ferry.passes.bodies import build_bodies, recognize
 from onnx_ferry.passes.opsets.spelling import respell
 from onnx_ferry.passes.preparing import (
     inline_user_functions,
@@ -39,12 +31,10 @@ from onnx_ferry.passes.preparing import (
     user_functions,
 )
 from onnx_ferry.passes.raising import bags, gathers, one_to_one, scatters, unstacking
-from onnx_ferry.passes.raising.judge import Raise
-from onnx_ferry.passes.raising.neighbors import Neighbors
+from onnx_ferry.passes.raising.judge import Judge
 from onnx_ferry.passes.raising.origins import origin
-from onnx_ferry.passes.raising.policy import is_better
 
-PATTERNS: Final[dict[str, tuple[int, Raise]]] = {
+PATTERNS: Final[dict[str, tuple[int, Callable[[Node, Judge], Replacement]]]] = {
     "Unique": (11, one_to_one.unique),
     "Transpose": (1, one_to_one.transpose),
     "Split": (1, unstacking.split),
@@ -79,86 +69,52 @@ def optimize_model(model: ir.Model) -> list[str]:
     if _functions_holding(model, lambda node: standard_type(node) in PATTERNS):
         trial = model.clone()  # It tells which of the functions have to be inlined.
         inline_user_functions(trial, user_functions(trial))
-        outcome = _Raising(trial)
+        outcome = _raise(trial)
         raised, notices = outcome.op_types, outcome.notices
     functions = _functions_holding(model, lambda x: standard_type(x) in raised or _is_overloaded(x))
     changes = inline_user_functions(model, functions)
-    outcome = _Raising(model)
+    outcome = _raise(model)
     for notice in outcome.notices if notices is None else notices:
         _log.warning(notice)
     return changes + outcome.changes
 
 
-class _Raising:
-    """Replaces what it should in the main graph of `model` and its subgraphs, and keeps notes."""
-
-    def __init__(self, model: ir.Model) -> None:
-        self.changes: list[str] = []
-        self.notices: list[str] = []
-        self.op_types: set[str] = set()
-        self._opset = model.opset_imports.get("", OPSET)
-        self._model = model
-        self._mapped = inside_sequence_maps(model.graph)
-        with proven_types(model):
-            self.has_disputed_sizes = any(map(_is_disputed, model.graph.all_nodes()))
-            self._neighbors = Neighbors(model.graph, model.ir_version >= OVERRIDABLE_IR_VERSION)
-            _type_inputs_by_outputs(model.graph)
-            if overloaded := [node for node in our_nodes(model) if _is_overloaded(node)]:
-                recognize(overloaded)
-                self.changes.append("gave each portable body a name of its own")
-            rewrites = Rewrites(opset=OPSET)
-            suited = (name for name, (oldest, _) in PATTERNS.items() if self._opset >= oldest)
-            rewrites.add(*suited)(self._rewrite)
-            originals = set(model.graph.all_nodes())
-            rewrites(model)
-            for node in [x for x in model.graph.all_nodes() if x not in originals and not x.domain]:
-                respell(node, OPSET, min(self._opset, OPSET))  # Later ones only add to these.
-            if self.changes:
-                build_bodies(model)
-        if self.changes:
-            rename_clashes(model)
-
-    def _rewrite(self, node: Node) -> Replacement:
-        obstacle = "it is inside a SequenceMap" if node.ir in self._mapped else None
-        if node.op_type != "Loop":  # The checker can't see a body's outer values from here.
-            _check(node.ir, self._model)
-            data = node.operands[0]
-            data = origin(node, data) if node.op_type == "ScatterElements" else data
-            obstacle = obstacle or _type_obstacle(data.ir)
-        if node.op_type == "ScatterND" and node.attributes["reduction"] != "none":
-            if obstacle := obstacle or scatters.scatter_nd_obstacle(node):
-                self.notices.append(f"kept {node}, whose threads may race: {obstacle}")
-        elif obstacle and node.op_type == "Unique":
-            self.notices.append(f"kept {node}: {obstacle}")
-        return None if obstacle else PATTERNS[node.ir.op_type][1](node, self)
-
-    def accepts(
-        self,
-        node: Node,
-        operator: FerryOperator,
-        inputs: Sequence[Value],
-        results: Sequence[ir.Value],
-    ) -> bool:
-        if not is_better(node.ir, operator, inputs[0].type, results, self._neighbors):
-            return False
-        types, opset = [x.type for x in inputs], self._opset
-        operator.infer(types)
-        if opset < OPSET and (obstacle := body_obstacle(operator, types, opset)):
-            self.notices.append(f"kept {node}: in the body of {operator.op_type}, {obstacle}")
-            return False
-        self.changes.append(f"replaced {node} with {operator.op_type}")
-        self.op_types.add(node.ir.op_type)
-        return True
+def _raise(model: ir.Model) -> Judge:
+    """Replace what should be in the main graph of `model` and its subgraphs."""
+    mapped = inside_sequence_maps(model.graph)
+    with proven_types(model):
+        judge = Judge(model)
+        _type_inputs_by_outputs(model.graph)
+        if overloaded := [node for node in our_nodes(model) if _is_overloaded(node)]:
+            recognize(overloaded)
+            judge.changes.append("gave each portable body a name of its own")
+        rewrites = Rewrites(opset=OPSET)
+        suited = (name for name, (oldest, _) in PATTERNS.items() if judge.opset >= oldest)
+        rewrites.add(*suited)(lambda node: _rewrite(node, judge, node.ir in mapped))
+        originals = set(model.graph.all_nodes())
+        rewrites(model)
+        for node in [x for x in model.graph.all_nodes() if x not in originals and not x.domain]:
+            respell(node, OPSET, min(judge.opset, OPSET))  # Later ones only add to these.
+        if judge.changes:
+            build_bodies(model)
+    if judge.changes:
+        rename_clashes(model)
+    return judge
 
 
-def _is_disputed(node: ir.Node) -> bool:
-    """Whether it turns a fixed size into one that can't be proven."""
-    if standard_type(node) not in (*POOLS, "ConvTranspose", "Resize", "Upsample"):
-        return False
-    old, new = (shape_of(ports[0]) or () for ports in (node.inputs, node.outputs))
-    return any(
-        isinstance(a, int) and not isinstance(b, int) for a, b in zip(old, new, strict=False)
-    )
+def _rewrite(node: Node, judge: Judge, is_mapped: bool) -> Replacement:
+    obstacle = "it is inside a SequenceMap" if is_mapped else None
+    if node.op_type != "Loop":  # The checker can't see a body's outer values from here.
+        _check(node.ir, node.builder.model)
+        data = node.operands[0]
+        data = origin(node, data) if node.op_type == "ScatterElements" else data
+        obstacle = obstacle or _type_obstacle(data.ir)
+    if node.op_type == "ScatterND" and node.attributes["reduction"] != "none":
+        if obstacle := obstacle or scatters.scatter_nd_obstacle(node):
+            judge.notices.append(f"kept {node}, whose threads may race: {obstacle}")
+    elif obstacle and node.op_type == "Unique":
+        judge.notices.append(f"kept {node}: {obstacle}")
+    return None if obstacle else PATTERNS[node.ir.op_type][1](node, judge)
 
 
 def _is_overloaded(node: ir.Node) -> bool:

@@ -58,7 +58,7 @@ def loop(node: Node, judge: Judge) -> Replacement:
     weights = node.builder.constant(np.ones(1, table.dtype)) if weights is None else weights
     operator = BagReduce(reduce="max" if mode == "max" else "sum")
     inputs = [table, indices, weights, starts, ends]
-    if not judge.accepts(node, operator, inputs, [result.ir]):
+    if not judge.accepts(node, operator, inputs, [result]):
         return None
     (y,), sizes = add_ours(node, operator, inputs), spans(starts, ends, axis_size(indices, 0))[1]
     if mode == "mean":

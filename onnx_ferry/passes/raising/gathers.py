@@ -38,7 +38,7 @@ def gather_elements(node: Node, judge: Judge) -> Replacement:
         return None
     operator = BatchGather(axis=axis, batch_dims=batch_dims, wrap_negative=1)
     inputs = [data, spread.along([*range(batch_dims), axis])]
-    if not judge.accepts(node, operator, inputs, node.ir.outputs):
+    if not judge.accepts(node, operator, inputs):
         return None
     return unless_short(
         [spread.shortfall(data, axis)],
@@ -64,7 +64,7 @@ def gather_nd(node: Node, judge: Judge) -> Replacement:
     else:
         return None
     operator = BatchGather(axis=batch_dims, batch_dims=batch_dims, wrap_negative=1)
-    if indices is None or not judge.accepts(node, operator, [data, indices], node.ir.outputs):
+    if indices is None or not judge.accepts(node, operator, [data, indices]):
         return None
     shortfall = None
     if not same_sizes(shape[:batch_dims], indices.shape[:batch_dims]):

@@ -21,7 +21,7 @@ def unique(node: Node, judge: Judge) -> Replacement:
         index_type=TensorProto.INT64,
         output_count=4 if has_counts else 3 if has_first else 2,
     )
-    if not judge.accepts(node, operator, [x], node.ir.outputs):
+    if not judge.accepts(node, operator, [x]):
         return None
     if judge.has_disputed_sizes and x.dtype != BFLOAT16:
         # The body reads the shape, and onnxruntime would put the one that it infers in its place.
@@ -36,6 +36,6 @@ def unique(node: Node, judge: Judge) -> Replacement:
 
 def transpose(node: Node, judge: Judge) -> Replacement:
     operator = Permute(perm=tuple(node.attributes.get("perm") or ()) or None)
-    if not judge.accepts(node, operator, node.operands, node.ir.outputs):
+    if not judge.accepts(node, operator, node.operands):
         return None
     return add_ours(node, operator, node.operands)

@@ -53,7 +53,7 @@ def scatter_elements(node: Node, judge: Judge) -> Replacement:
         spread.along(range(axis + 1)),
         node.builder.value(updates if number is None else number),
     ]
-    if not judge.accepts(node, operator, inputs, node.ir.outputs):
+    if not judge.accepts(node, operator, inputs):
         return None
 
     def standard() -> Value:
@@ -78,7 +78,7 @@ def scatter_nd(node: Node, judge: Judge) -> Replacement:
         inputs = list(scattered_rows(data, indices, updates))
     if data.dtype not in _TYPES:  # onnxruntime computes with no 16-bit floats here.
         inputs[0], inputs[2] = inputs[0].astype(np.float32), inputs[2].astype(np.float32)
-    if not judge.accepts(node, operator, inputs, node.ir.outputs):
+    if not judge.accepts(node, operator, inputs):
         return None
     y = add_ours(node, operator, inputs)[0].astype(data.dtype)
     return y if is_simple else y.reshape(node.op.Shape(data))

@@ -51,7 +51,7 @@ def _unstack(node: Node, judge: Judge, axis: int, pieces: Sequence[Value]) -> Re
         index: reader.output for index, piece in enumerate(pieces) for reader in node.readers(piece)
     }
     operator = Unstack(axis=axis, output_count=len(pieces))
-    if not judge.accepts(node, operator, [x], [y.ir for y in squeezed.values()]):
+    if not judge.accepts(node, operator, [x], squeezed.values()):
         return None
     results = add_ours(node, operator, [x])
     for index, y in squeezed.items():
