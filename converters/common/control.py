@@ -45,17 +45,20 @@ def choose(
 
 def repeat(
     context: Context,
-    arguments: Sequence[Value],
-    count: int,
+    *arguments: Value,
     cond_graph: SourceGraph,
     body_graph: SourceGraph,
+    captured: int = 0,
+    stacked: int = 0,
 ) -> list[Value]:
-    """The last values of the first `count` arguments, then the body's further outputs, stacked.
+    """The last values of all but the `captured` arguments, then the body's `stacked` outputs.
 
     What the body only passes on stays outside the loop, so that weights remain constants.
     """
-    builder = context.builder
-    if len(body_graph.outputs) < count or len(cond_graph.outputs) != 1:
+    builder, count = context.builder, len(arguments) - captured
+    if {len(cond_graph.inputs), len(body_graph.inputs)} != {len(arguments)}:
+        raise FerryError(f"the body and the condition must take {count} values")
+    if len(body_graph.outputs) != count + stacked or len(cond_graph.outputs) != 1:
         raise FerryError(f"the body must have {count} outputs, and the condition one")
     ports = zip(body_graph.inputs[:count], body_graph.outputs, strict=False)
     changed = [index for index, (given, result) in enumerate(ports) if given[1] != result[1]]

@@ -38,18 +38,22 @@ def repeat(
     captured: int = 0,
 ) -> Sequence[Value]:
     """A list that the loop only fills is written once, afterwards, and not copied at each turn."""
-    count = len(arguments) - captured
-    taken = {len(cond_graph.inputs), len(body_graph.inputs)}
-    if taken != {len(arguments)} or len(body_graph.outputs) != count:
-        raise FerryError(f"its functions must take {count} values, and the body give as many")
     writes = _lone_writes(arguments, cond_graph, body_graph)
-    outputs = [(body_graph.inputs if i in writes else body_graph.outputs)[i] for i in range(count)]
+    outputs = [body_graph.inputs[i] if i in writes else y for i, y in enumerate(body_graph.outputs)]
     outputs += [("", key) for node in writes.values() for key in node.inputs[1:3] if key]
     removed = {node.name for node in writes.values()}
     nodes = [node for node in body_graph.nodes if node.name not in removed]
     body = replace(body_graph, outputs=outputs, nodes=nodes)
 
-    results = control.repeat(context, arguments, count, cond_graph, body)
+    count, stacked = len(arguments) - captured, 2 * len(writes)
+    results = control.repeat(
+        context,
+        *arguments,
+        cond_graph=cond_graph,
+        body_graph=body,
+        captured=captured,
+        stacked=stacked,
+    )
     for index, positions, rows in zip(
         writes, results[count::2], results[count + 1 :: 2], strict=True
     ):
@@ -67,12 +71,13 @@ def _lone_writes(
     )
     writers = {node.outputs[0]: node for node in body.nodes if node.op in _WRITTEN_INPUT}
     found = {}
-    for index, (_, result) in enumerate(body.outputs):
-        start, given, node = arguments[index], body.inputs[index][1], writers.get(result)
+    variables = zip(arguments, cond.inputs, body.inputs, body.outputs, strict=False)
+    for index, (start, (_, tested), (_, given), (_, result)) in enumerate(variables):
+        node = writers.get(result)
         if node is None or not isinstance(start, TensorList) or start.parts:
             continue
         place, input_count = _WRITTEN_INPUT[node.op]
-        uses = in_cond[cond.inputs[index][1]], in_body[given], in_body[result]
+        uses = in_cond[tested], in_body[given], in_body[result]
         if len(node.inputs) == input_count and node.inputs[place] == given and uses == (0, 1, 1):
             found[index] = node
     return found

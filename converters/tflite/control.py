@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from onnx_ferry.converters.common import control
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.source import SourceGraph
-from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
 
-RULES = RuleTable()
+RULES = RuleTable({"IF": control.choose, "WHILE": control.repeat})
 
 RULES.add("ASSIGN_VARIABLE", "READ_VARIABLE")(lambda value: value)
 
@@ -22,20 +21,3 @@ def resolved_by_the_reader(*operands: Value) -> Sequence[Value]:
 @RULES.add("STABLEHLO_COMPOSITE")
 def call(context: Context, *arguments: Value, body_graph: SourceGraph) -> Sequence[Value]:
     return context.lower_body(body_graph, arguments)
-
-
-RULES.add("IF")(control.choose)
-
-
-@RULES.add("WHILE")
-def repeat(
-    context: Context,
-    *arguments: Value,
-    cond_graph: SourceGraph,
-    body_graph: SourceGraph,
-    captured: int,
-) -> Sequence[Value]:
-    count = len(arguments) - captured
-    if len(body_graph.outputs) != count:
-        raise FerryError(f"the body must have {count} outputs")
-    return control.repeat(context, arguments, count, cond_graph, body_graph)
