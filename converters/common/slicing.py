@@ -16,11 +16,12 @@ from onnx_ferry.converters.common.operands import (
     required,
     size_of,
 )
-from onnx_ferry.converters.limits import MAX_OUTPUTS
+from onnx_ferry.converters.limits import MAX_OUTPUTS, check_output_count
 from onnx_ferry.converters.source import SourceNode
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Index, Value
+from onnx_ferry.ops.unstack import unstack
 
 
 def reverse(x: Value, axes: Sequence[int]) -> Value:
@@ -89,6 +90,7 @@ def split(x: Value, parts: int | Ints, axis: int) -> tuple[Value, ...]:
     if isinstance(parts, int):
         if parts < 1:
             raise FerryError(f"needs at least one part, got {parts}")
+        check_output_count(parts)
         sizes = [quotient(whole, parts)] * parts
     else:
         sizes = entries(parts, "the sizes of the parts", most=MAX_OUTPUTS)
@@ -102,6 +104,14 @@ def split(x: Value, parts: int | Ints, axis: int) -> tuple[Value, ...]:
         builder.refine(piece, (*x.shape[:axis], dim_of(size), *x.shape[axis + 1 :]))
         for piece, size in zip(pieces, sizes, strict=True)
     )
+
+
+def unpack(x: Value, axis: int, count: int) -> tuple[Value, ...]:
+    check_output_count(count)
+    if x.dims is not None and x.shape[normalize_axis(axis, x.ndim)] == count:
+        # A shape's entries stay known through Gather.
+        return tuple(x.builder.op.Gather(x, index, axis=axis) for index in range(count))
+    return unstack(x, axis, count=count)
 
 
 def gather_nd(x: Value, indices: Value) -> Value:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from onnx_ferry.converters.common import creation
-from onnx_ferry.converters.common.operands import entries, required
+from onnx_ferry.converters.common.operands import required
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, as_declared, cast, working_type
 from onnx_ferry.errors import FerryError
@@ -17,8 +17,6 @@ _PASSING = "EnsureShape FakeQuantWithMinMaxVars Identity PlaceholderWithDefault 
 RULES.add(*_PASSING.split(), "StopGradient")(lambda x, *ignored: x)
 RULES.add("IdentityN")(lambda *tensors: tensors)
 RULES.add("OnesLike")(lambda x: creation.full_like(x, 1))
-RULES.add("ZerosLike")(lambda x: creation.full_like(x, 0))
-RULES.add("Rank")(lambda x: x.builder.constant(np.int32(x.ndim)))
 
 
 @RULES.add("Placeholder")
@@ -59,15 +57,6 @@ def fill(shape: Value, value: Value, *, element_type: DType = FLOAT32) -> Value:
 def constant_fill(context: Context, shape: Value, *, element_type: DType = FLOAT32) -> Value:
     number = context.builder.constant(np.int32(context.node.op == "Ones"))
     return fill(shape, number, element_type=element_type)
-
-
-@RULES.add("BroadcastArgs")
-def broadcast_shape(context: Context, first: Value, second: Value) -> Value:
-    builder, op = context.builder, context.op
-    shapes = [entries(x, "a shape") for x in (first, second)]
-    a, b = (builder.vector(*[1] * (max(map(len, shapes)) - len(x)), *x) for x in shapes)
-    sizes = required(op.Where(a == 1, b, a), [(a == b) | (a == 1) | (b == 1)], "the sizes differ")
-    return sizes.astype(first.dtype)
 
 
 @RULES.add("LinSpace")

@@ -14,7 +14,9 @@ _FILES = """
     shaping sparse suppression tables
 """
 
-RULES = RuleTable(tensorflow_ops.RULES, RuleTable.of_files(__package__, _FILES))
+RULES = RuleTable(
+    tensorflow_ops.RULES, tensorflow_ops.TFJS_RULES, RuleTable.of_files(__package__, _FILES)
+)
 DIALECT = Dialect(
     "TensorFlow.js",
     read,

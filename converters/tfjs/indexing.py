@@ -2,25 +2,16 @@
 
 from collections.abc import Sequence
 
-from onnx_ferry.converters.common import scattering, shaping, slicing
-from onnx_ferry.converters.common.elementwise import true_coordinates
+from onnx_ferry.converters.common import shaping, slicing
 from onnx_ferry.converters.common.operands import integer, integers
-from onnx_ferry.converters.limits import check_output_count
-from onnx_ferry.converters.rules import Context, Lowering, RuleTable
+from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs import functions
 from onnx_ferry.converters.tfjs.element_types import INT32, INT64, cast
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import DType, normalize_axis
 from onnx_ferry.graphs.value import Value
 
-_SHORT_RULES: dict[str, Lowering] = {
-    "GatherNd": lambda x, indices: slicing.gather_nd(x, scattering.not_negative(indices)),
-    "ReverseV2": lambda x, axes: slicing.reverse(x, integers(axes, "axes")),
-    "Slice": lambda x, begin, size: slicing.slice_by_size(x, begin, size),
-    "SplitV": lambda x, sizes, axis: slicing.split(x, sizes, integer(axis, "axis")),
-    "Where": true_coordinates,
-}
-RULES = RuleTable(_SHORT_RULES)
+RULES = RuleTable()
 
 
 @RULES.add("Unique", "UniqueV2")
@@ -45,20 +36,16 @@ def transpose(x: Value, perm: Value) -> Value:
 
 
 @RULES.add("Unpack")
-def unpack(context: Context, x: Value, *, axis: int = 0, num: int | None = None) -> Sequence[Value]:
+def unpack(x: Value, *, axis: int = 0, num: int | None = None) -> Sequence[Value]:
     size = x.shape[normalize_axis(axis, x.ndim)]
     count = size if isinstance(size, int) else num
     if count is None:
         raise FerryError(f"needs the attribute 'num' to unpack {x.type}")
-    check_output_count(count)
-    if x.dims is not None:  # A shape's entries stay known through Gather.
-        return [context.op.Gather(x, index, axis=axis) for index in range(count)]
-    return functions.unstack(x, axis, count=count)
+    return slicing.unpack(x, axis, count)
 
 
 @RULES.add("Split")
 def split(axis: Value, x: Value, *, num_split: int = 1) -> Sequence[Value]:
-    check_output_count(num_split)
     return slicing.split(x, num_split, integer(axis, "axis"))
 
 

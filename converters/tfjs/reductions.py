@@ -6,14 +6,14 @@ import numpy as np
 
 from onnx_ferry.converters.common.operands import entries, integer, integers, size_of, sizes_of
 from onnx_ferry.converters.common.recurrence import scan
-from onnx_ferry.converters.common.reductions import arg_extreme, reduce, running_sum, top_k
+from onnx_ferry.converters.common.reductions import arg_extreme, reduce, top_k
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, cast
 from onnx_ferry.graphs.types.permutations import inverse
 from onnx_ferry.graphs.types.tensor_type import DType, normalize_axis
 from onnx_ferry.graphs.value import Value
 
-RULES = RuleTable({"Cumsum": running_sum})
+RULES = RuleTable()
 
 
 def _number(x: Value) -> Value:

@@ -7,18 +7,15 @@ from onnx_ferry.converters.common.elementwise import promote
 from onnx_ferry.converters.common.nhwc import channels_first, channels_last
 from onnx_ferry.converters.common.operands import integer, sizes_of
 from onnx_ferry.converters.rules import Lowering, RuleTable
-from onnx_ferry.converters.tfjs.element_types import INT64, cast
+from onnx_ferry.converters.tfjs.element_types import cast
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import STRING
 from onnx_ferry.graphs.value import Value
 
 _SHORT_RULES: dict[str, Lowering] = {
-    "BatchToSpaceND": shaping.batch_to_space,
-    "BroadcastTo": lambda context, x, shape: context.op.Expand(x, shape.astype(INT64)),
     "Reshape": lambda x, shape: x.reshape(shape),
     "SpaceToBatchND": lambda x, block, pads: shaping.space_to_batch(x, block, pads),
     "Squeeze": lambda x, *, squeeze_dims=(): shaping.squeeze(x, squeeze_dims),
-    "Tile": shaping.tile,
 }
 RULES = RuleTable(_SHORT_RULES)
 

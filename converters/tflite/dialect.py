@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from onnx_ferry.converters.common import tensorflow_ops
 from onnx_ferry.converters.driver import Dialect, constant_outputs
 from onnx_ferry.converters.rules import Context, Rule, RuleTable
 from onnx_ferry.converters.source import SourceModel
@@ -40,5 +41,5 @@ def _apply(rule: Rule, context: Context, inputs: Sequence[Value]) -> Sequence[Va
     return results
 
 
-RULES = RuleTable.of_files(__package__, _FILES)
+RULES = RuleTable(tensorflow_ops.TFLITE_RULES, RuleTable.of_files(__package__, _FILES))
 DIALECT: Dialect = Dialect("TensorFlow Lite", _read, RULES, _apply, as_qdq=as_qdq)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx_ferry.converters.common import scattering, shaping, slicing
-from onnx_ferry.converters.common.elementwise import true_coordinates
 from onnx_ferry.converters.common.operands import (
     Int,
     entries,
@@ -15,27 +14,21 @@ from onnx_ferry.converters.common.operands import (
     required,
     size_of,
 )
-from onnx_ferry.converters.limits import check_output_count
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tflite import hybrid
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.decompositions.steps import along, positions
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.ops import batch_gather, distinct, permute, unstack
+from onnx_ferry.ops import batch_gather, distinct, permute
 
 _SEGMENT_REDUCTIONS = {"MAX": "max", "MIN": "min", "PROD": "mul", "SUM": "add"}
 
 _SHORT_RULES: dict[str, Lowering] = {
-    "GATHER_ND": lambda x, indices: slicing.gather_nd(x, scattering.not_negative(indices)),
     "HASHTABLE_FIND": scattering.look_up,
     "HASHTABLE_SIZE": lambda context, keys, values: context.op.Shape(keys),
-    "REVERSE_V2": lambda x, axes: slicing.reverse(x, integers(axes, "axes")),
     "SCATTER_ND": scattering.sum_at,
-    "SLICE": lambda x, begin, size: slicing.slice_by_size(x, begin, size),
     "SPARSE_TO_DENSE": scattering.sparse_to_dense,
-    "SPLIT_V": lambda x, sizes, axis: slicing.split(x, sizes, integer(axis, "axis")),
-    "WHERE": true_coordinates,
 }
 RULES = RuleTable(_SHORT_RULES)
 
@@ -76,16 +69,11 @@ def transpose(context: Context, x: Value, perm: Value) -> Value:
 
 @RULES.add("UNPACK")
 def unpack(context: Context, x: Value, *, axis: int) -> Sequence[Value]:
-    count = len(context.node.outputs)
-    check_output_count(count)
-    if x.dims is not None and x.shape == (count,):  # A shape's entries stay known through Gather.
-        return [context.op.Gather(x, index) for index in range(count)]
-    return unstack.unstack(x, axis, count=count)
+    return slicing.unpack(x, axis, len(context.node.outputs))
 
 
 @RULES.add("SPLIT")
 def split(context: Context, axis: Value, x: Value) -> Sequence[Value]:
-    check_output_count(len(context.node.outputs))
     return slicing.split(x, len(context.node.outputs), integer(axis, "axis"))
 
 

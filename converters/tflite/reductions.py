@@ -25,7 +25,7 @@ from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import fixed_point
 
-RULES = RuleTable({"CUMSUM": reductions.running_sum})
+RULES = RuleTable()
 
 _EXTREMES: Final[dict[str, reductions.Reduction]] = {
     "REDUCE_ALL": "All",

@@ -17,19 +17,14 @@ from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 
 _SHORT_RULES: dict[str, Lowering] = {
-    "BATCH_TO_SPACE_ND": shaping.batch_to_space,
-    "BROADCAST_TO": lambda context, x, shape: context.op.Expand(x, shape.astype(np.int64)),
     "DEPTH_TO_SPACE": lambda x, *, block: shaping.depth_to_space(x, block),
     "EXPAND_DIMS": lambda x, axis: shaping.expand_dims(x, integer(axis, "axis")),
     "FILL": creation.fill,
     "MIRROR_PAD": lambda x, paddings, *, mode: shaping.pad(x, paddings, mode),
     "PACK": lambda first, *others, axis: shaping.stack([first, *others], axis),
     "RANGE": creation.arange,
-    "RANK": lambda context, x: context.builder.constant(np.int32(x.ndim)),
     "SHAPE": lambda context, x, imaginary=None: context.op.Shape(x).astype(context.output_dtype()),
     "SPACE_TO_DEPTH": lambda x, *, block: shaping.space_to_depth(x, block),
-    "TILE": shaping.tile,
-    "ZEROS_LIKE": lambda x: creation.full_like(x, 0),
 }
 RULES = RuleTable(_SHORT_RULES)
 
@@ -110,13 +105,6 @@ def spread(
             x = shaping.pad(shaping.expand_dims(x, axis + 1), amounts, value=value).reshape(sizes)
     ends = [end - gap for end, gap in zip(after, between, strict=True)]
     return context.op.Pad(x, context.builder.vector(*before, *ends), creation.scalar(value))
-
-
-@RULES.add("BROADCAST_ARGS")
-def broadcast_shapes(context: Context, first: Value, second: Value) -> Value:
-    sizes = [entries(shape, "a shape") for shape in (first, second)]
-    a, b = (context.builder.vector(*[1] * (max(map(len, sizes)) - len(x)), *x) for x in sizes)
-    return context.op.Where(a == 1, b, a).astype(first.dtype)
 
 
 @RULES.add("ONE_HOT")
