@@ -10,7 +10,7 @@ import numpy as np
 from onnx_ferry.converters.limits import READS_PER_BYTE, SPARE_READS
 from onnx_ferry.converters.source import unhandled_reason
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.tensor_type import Array
+from onnx_ferry.graphs.types.tensor_type import Array, DType
 
 _TABLE_BYTES = 32  # About what a table with a few fields takes up.
 _SCALARS = {
@@ -162,6 +162,23 @@ class Table:
             return []
         offsets = self._file.view(start + 4, "u32", self._file.number(_U32, start)).tolist()
         return [start + 4 + 4 * index + offset for index, offset in enumerate(offsets)]
+
+
+def unpack(data: Array, dtype: DType, count: int, bits: int | None = None) -> Array:
+    """The first `count` elements of a tensor's bytes. Integers may be stored in fewer `bits`."""
+    width = 8 * dtype.itemsize
+    size = -(-count * (bits or width) // 8)
+    if data.size < size:
+        raise FerryError(f"{count} elements take {size} bytes, but the file holds {data.size}")
+    data = data[:size]
+    if bits is None:
+        return data != 0 if dtype.kind == "b" else data.view(dtype)
+    # Each element is raised to the top of its type. Shifting back down extends the sign.
+    if bits < 8:  # The first of a byte is in the lowest bits.
+        raised = data[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+    else:
+        raised = np.pad(data.reshape(count, bits // 8), [(0, 0), ((width - bits) // 8, 0)])
+    return np.ravel(raised.view(dtype) >> width - bits)[:count]
 
 
 def named(role: str, code: int, names: Sequence[str]) -> str:

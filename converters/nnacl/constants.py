@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx_ferry.converters.flatbuffer import Table
+from onnx_ferry.converters.flatbuffer import Table, unpack
 from onnx_ferry.converters.nnacl import compression
 from onnx_ferry.converters.nnacl.tensor import TYPES, Encoding, Tensor, element_type
 from onnx_ferry.converters.source import SourceNode
@@ -127,7 +127,5 @@ def _elements(
                 raise FerryError("Huffman-coded weights are not read")
             if 0 < width < 16 and width != 8:
                 return compression.unpack_bits(data, count, width).astype(dtype)
-            if len(data) < count * dtype.itemsize:
-                raise FerryError(f"{len(data)} bytes cannot hold {count} elements of {dtype}")
-            return data[:count] != 0 if dtype.kind == "b" else np.frombuffer(data, dtype, count)
+            return unpack(data, dtype, count)
     raise FerryError(f"unknown compression {packing} of {width}-bit numbers")

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from onnx_ferry.converters.flatbuffer import Table, named
+from onnx_ferry.converters.flatbuffer import Table, named, unpack
 from onnx_ferry.converters.limits import check_shape
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.converters.tflite import schema
@@ -79,22 +79,14 @@ def _bytes(buffers: Sequence[Table], index: int) -> Array:
 def _elements(raw: Array, element: str, dtype: DType, count: int) -> Array:
     if dtype == STRING:
         return _strings(raw, count)
-    bits = _PACKED_BITS.get(element, 8 * dtype.itemsize)
-    size = -(-count * bits // 8)
-    if raw.size < size:
-        raise FerryError(f"its shape needs {size} bytes, but it has {raw.size}")
-    if bits >= 8:
-        return raw[:size] != 0 if dtype.kind == "b" else raw[:size].view(dtype)
-    # The first element is in the lowest bits. Shifting back down extends the sign.
-    raised = raw[:size, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
-    return np.ravel(raised.view(dtype) >> 8 - bits)[:count]
+    return unpack(raw, dtype, count, _PACKED_BITS.get(element))
 
 
 def _strings(raw: Array, count: int) -> Array:
     """Their number, where each starts and the last ends, and then the text."""
     if not count:
         return np.zeros(0, STRING)
-    stated, *offsets = _elements(raw, "int32", np.dtype(np.int32), count + 2).tolist()
+    stated, *offsets = unpack(raw, np.dtype(np.int32), count + 2).tolist()
     if stated != count or sorted(offsets) != offsets or offsets[0] < 0 or offsets[-1] > raw.size:
         raise FerryError("its strings are damaged")
     try:

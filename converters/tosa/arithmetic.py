@@ -7,10 +7,10 @@ import numpy as np
 
 from onnx_ferry.converters.common import activations
 from onnx_ferry.converters.common.elementwise import binary, rsqrt, select, unary
+from onnx_ferry.converters.flatbuffer import unpack
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tosa import fixed_point
-from onnx_ferry.converters.tosa.operands import element_of, nan_meaning, scalar, zero_point
-from onnx_ferry.converters.tosa.tensors import unpack
+from onnx_ferry.converters.tosa.operands import nan_meaning, scalar, zero_point
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
@@ -50,10 +50,7 @@ def extremum(context: Context, a: Value, b: Value, *, nan_mode: str) -> Value:
 def clamp(
     context: Context, x: Value, *, min_val: Sequence[int], max_val: Sequence[int], nan_mode: str
 ) -> Value:
-    element = element_of(context.declared_input())
-    low, high = (
-        unpack(np.array(packed, np.uint8), element, 1).item() for packed in (min_val, max_val)
-    )
+    low, high = (unpack(np.array(end, np.uint8), x.dtype, 1).item() for end in (min_val, max_val))
     if not low <= high:
         raise FerryError(f"min_val must not exceed max_val, got {low} and {high}")
     return context.op.Clip(

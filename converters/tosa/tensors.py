@@ -6,7 +6,7 @@ from typing import Final
 
 import numpy as np
 
-from onnx_ferry.converters.flatbuffer import Table
+from onnx_ferry.converters.flatbuffer import Table, unpack
 from onnx_ferry.converters.limits import check_shape
 from onnx_ferry.converters.source import SourceTensor
 from onnx_ferry.converters.tosa import schema
@@ -48,25 +48,8 @@ def read_shape(table: Table) -> TosaTensor:
     return _tensor(fields["name"], "SHAPE", (fields["rank"],), fields["data"])
 
 
-def unpack(packed: Array, element: str, count: int) -> Array:
-    """The first `count` elements; writers pad what they store."""
-    dtype = schema.DTYPES[element]
-    size = -(-count * _PACKED_BITS.get(element, 8 * dtype.itemsize) // 8)
-    if len(packed) < size:
-        raise FerryError(f"{count} {element} take {size} bytes, but the file holds {len(packed)}")
-    packed = packed[:size]
-    match element:
-        case "BOOL":
-            return np.not_equal(packed, 0)
-        case "INT4":  # The low half of a byte comes first.
-            return np.stack([packed << 4, packed], axis=1).view(dtype).ravel()[:count] >> 4
-        case "INT48":
-            return np.pad(packed.reshape(count, 6), [(0, 0), (2, 0)]).view(dtype).ravel() >> 16
-    return packed.view(dtype)
-
-
 def pack(array: Array, element: str) -> Array:
-    """The bytes that `unpack` takes, for any type but INT4. Integers keep their low bits."""
+    """The bytes that a file holds, for any type but INT4. Integers keep their low bits."""
     rows = np.ascontiguousarray(array, schema.DTYPES[element]).reshape(-1, 1).view(np.uint8)
     return rows[:, : _PACKED_BITS.get(element, 64) // 8].ravel()
 
@@ -80,5 +63,5 @@ def _tensor(
         if any(isinstance(size, int) and size < 0 for size in shape or ()):
             raise FerryError(f"a size must be -1 or more, got {show_shape(shape)}")
         if dtype is not None and sizes is not None and (len(packed) or 0 in sizes):
-            data = unpack(packed, element, math.prod(sizes)).reshape(sizes)
+            data = unpack(packed, dtype, math.prod(sizes), _PACKED_BITS.get(element)).reshape(sizes)
     return TosaTensor(name, dtype, shape, data, element=element, variable=variable)

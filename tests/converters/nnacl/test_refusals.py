@@ -58,7 +58,7 @@ def test_obfuscated_encrypted_and_older_files(tmp_path):
         ("Activation", [x], {"activation_type": 21}, "unknown activation_type 21"),
         ("AddFusion", [x, x], {"activation_type": 10}, "only relu and relu6, not tanh"),
         ("AddFusion", [x, Stored(x, dims=[2**30] * 4)], {}, "cannot hold the shape"),
-        ("AddFusion", [x, Stored(x, data=bytes(8))], {}, "cannot hold 64 elements"),
+        ("AddFusion", [x, Stored(x, data=bytes(8))], {}, "64 elements take 256 bytes"),
         ("AddFusion", [x, Stored(x, data_type=12)], {}, "element type 12"),
         ("AddFusion", [x, Stored(q, huffman=True)], {}, "Huffman"),
         ("AddFusion", [x, Stored(q, packing=9)], {}, "unknown compression 9"),

@@ -237,7 +237,7 @@ def _recursive():
         (single("ABS", fed(np.int8(X), scale=np.nan)), "negative or not finite"),
         (single("ABS", fed(np.int8(X), scale=1, zero=200)), "zero point that does not fit int8"),
         (single("ABS", fed(np.int8(X), scale=[1, 2, 3], axis=1)), "needs one positive scale"),
-        (single("ABS", constant(X, fields={"shape": [9]})), "needs 36 bytes, but it has 12"),
+        (single("ABS", constant(X, fields={"shape": [9]})), "36 bytes, but the file holds 12"),
         (single("ABS", constant(X, fields={"buffer": 9})), "refers to buffer 9"),
         (single("ABS", fed(X, fields={"type": 99})), "unknown element type 99"),
         (single("PACK", fed(X), None, fed(X)), "PACK lacks its input 1"),
