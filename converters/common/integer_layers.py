@@ -18,7 +18,7 @@ from onnx_ferry.ops.integer_mat_mul import IntegerMatMul
 from onnx_ferry.ops.integer_max_pool import IntegerMaxPool
 
 
-def matmul(a: Value, b: Value, zeros: Sequence[int] = (0, 0)) -> Value:
+def matmul(a: Value, b: Value, zeros: Sequence[Int] = (0, 0)) -> Value:
     """The raw sums. `zeros` holds the two zero points, here and below."""
     return _sums(IntegerMatMul(), a, b, zeros)
 
@@ -26,17 +26,18 @@ def matmul(a: Value, b: Value, zeros: Sequence[int] = (0, 0)) -> Value:
 def convolution(
     x: Value,
     weights: Value,
-    zeros: Sequence[int],
+    zeros: Sequence[Int],
     *,
     strides: Sequence[int] | None = None,
     dilations: Sequence[int] | None = None,
     padding: Padding = "valid",
+    groups: int | None = None,
 ) -> Value:
     """The raw sums, for `weights` of [O, *kernel, C / groups]."""
     window = Window.of(x, weights.static_shape[1:-1], strides, dilations)
     operator = IntegerConv(
         dilations=tuple(window.dilations.tolist()),
-        groups=group_count(x, weights, None),
+        groups=group_count(x, weights, groups),
         **_placement(window, x, padding),
     )
     return _sums(operator, x, weights, zeros)
@@ -45,7 +46,7 @@ def convolution(
 def transposed_convolution(
     x: Value,
     weights: Value,
-    zeros: Sequence[int],
+    zeros: Sequence[Int],
     *,
     strides: Sequence[int] | None = None,
     padding: Padding = "valid",
@@ -75,12 +76,12 @@ def average_pool(
     return x.builder.apply(operator, [x, zero, zero])[0]
 
 
-def _sums(operator: FerryOperator, x: Value, weights: Value, zeros: Sequence[int]) -> Value:
+def _sums(operator: FerryOperator, x: Value, weights: Value, zeros: Sequence[Int]) -> Value:
     return x.builder.apply(operator, [x, weights, *map(_zero_point, (x, weights), zeros)])[0]
 
 
-def _zero_point(x: Value, zero: int) -> Value:
-    return x.builder.constant(np.array(zero).astype(x.dtype))
+def _zero_point(x: Value, zero: Int) -> Value:
+    return zero if isinstance(zero, Value) else x.builder.constant(np.array(zero).astype(x.dtype))
 
 
 def _placement(window: Window, x: Value, padding: Padding) -> dict[str, Any]:

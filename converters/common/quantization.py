@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from onnx_ferry.converters.common.shaping import as_vector
 from onnx_ferry.graphs.types.quantization import Bounds, Quantization
 from onnx_ferry.graphs.types.tensor_type import Array, element_code, normalize_axis
 from onnx_ferry.graphs.value import Operand, Value
@@ -56,20 +57,22 @@ def rescale(
     shift: Operand,
     dtype: npt.DTypeLike = np.int32,
     bounds: Bounds | None = None,
+    bias: Operand = 0,
     **attributes: int,
 ) -> Value:
-    """A `Rescale` without a bias. Its vectors may be given as numbers, in any integer type."""
-    multiplier, shift = (
-        item if isinstance(item, Value) else x.builder.constant(np.ravel(item))
-        for item in (multiplier, shift)
+    """A `Rescale`. Its vectors may be given as numbers, in any integer type."""
+    multiplier, shift, bias = (
+        as_vector(item) if isinstance(item, Value) else x.builder.constant(np.ravel(item))
+        for item in (multiplier, shift, bias)
     )
     if multiplier.dtype.kind != "f":
         multiplier = multiplier.astype(np.int32)
     if bounds is not None:
         attributes |= {"min": bounds[0], "max": bounds[1]}
     operator = Rescale(output_type=element_code(np.dtype(dtype)), **attributes)
-    no_bias = x.builder.constant(np.zeros(1, np.int32))
-    return x.builder.apply(operator, [x, multiplier, shift.astype(np.int8), no_bias])[0]
+    return x.builder.apply(operator, [x, multiplier, shift.astype(np.int8), bias.astype(np.int32)])[
+        0
+    ]
 
 
 def requantize(

@@ -3,9 +3,9 @@
 import numpy as np
 import numpy.typing as npt
 
-from onnx_ferry.graphs.types.tensor_type import as_dtype, element_code
+from onnx_ferry.converters.common.quantization import rescale
+from onnx_ferry.graphs.types.tensor_type import as_dtype
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.ops.rescale import Rescale
 
 
 def scale(
@@ -19,22 +19,20 @@ def scale(
     double_round: bool = False,
 ) -> Value:
     """`(x - input_zero) * multiplier / 2**shift + output_zero`, rounded, saturated to `dtype`."""
-    builder = x.builder
-    bias = builder.constant(np.zeros(1, np.int32))
+    bias: Value | int = 0
     if input_zero is not None and input_zero.constant is None:
         bias -= input_zero.astype(np.int32)
     adds_later = output_zero is not None and output_zero.constant is None
-    operator = Rescale(
+    y = rescale(
+        x,
+        multiplier,
+        shift,
+        np.int32 if adds_later else dtype,
+        bias=bias,
         input_zero_point=_known(input_zero),
         output_zero_point=_known(output_zero),
-        output_type=element_code(as_dtype(np.int32 if adds_later else dtype)),
         double_round=int(double_round),
     )
-    multiplier, shift = (
-        _vector(builder.value(item), kind)
-        for item, kind in ((multiplier, np.int32), (shift, np.int8))
-    )
-    (y,) = builder.apply(operator, [x, multiplier, shift, bias])
     if output_zero is None or not adds_later:
         return y
     return saturated(y + output_zero.astype(np.int32), dtype)
@@ -48,7 +46,3 @@ def saturated(x: Value, dtype: npt.DTypeLike) -> Value:
 
 def _known(zero: Value | None) -> int:
     return 0 if zero is None or zero.constant is None else int(zero.constant)
-
-
-def _vector(x: Value, dtype: npt.DTypeLike) -> Value:
-    return (x if x.ndim == 1 else x.reshape([-1])).astype(dtype)

@@ -12,10 +12,6 @@ from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.types.tensor_type import FLOATS, intersect_shapes
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.integer_average_pool import IntegerAveragePool, has_short_sums
-from onnx_ferry.ops.integer_conv import IntegerConv
-from onnx_ferry.ops.integer_conv_transpose import IntegerConvTranspose
-from onnx_ferry.ops.integer_mat_mul import IntegerMatMul
-from onnx_ferry.ops.windows import flat_pads
 
 RULES = RuleTable()
 
@@ -30,7 +26,7 @@ def matmul(context: Context, a: Value, b: Value, a_zp: Value, b_zp: Value) -> Va
     with located(f"the batch sizes of {a.type} and {b.type} must be equal"):
         intersect_shapes(a.shape[:1], b.shape[:1])
     if a.dtype not in FLOATS:
-        return context.builder.apply(IntegerMatMul(), [a, b, *zeros])[0]
+        return integer_layers.matmul(a, b, zeros)
     return context.op.MatMul(*(x.astype(context.output_dtype()) for x in (a, b)))
 
 
@@ -42,17 +38,14 @@ def convolution(
     outputs, *kernel, inputs = weights.static_shape
     padding = _window_padding(x, kernel, stride, dilation, pad)
     groups = operands[1].static_shape[2] if context.node.op == "DEPTHWISE_CONV2D" else 1
-    window: dict[str, Any] = {"strides": tuple(stride), "dilations": tuple(dilation)}
+    window: dict[str, Any] = {"strides": stride, "dilations": dilation, "padding": padding}
     if x.dtype not in FLOATS:
-        operator = IntegerConv(**window, pads=flat_pads(padding), groups=groups)
-        return context.builder.apply(operator, [x, weights, *zeros])[0] + bias
+        return integer_layers.convolution(x, weights, zeros, **window, groups=groups) + bias
     if {*x.shape[1:-1], *kernel, groups} == {1} and not any(pad):  # As linear layers arrive.
         matrix = op.Transpose(weights.reshape([outputs, inputs]), perm=[1, 0])
         y = op.Gemm(x.reshape([-1, inputs]), matrix, bias)
         return y.reshape([size_of(x, 0), *kernel, outputs])
-    return nhwc.convolution(
-        x, weights, bias, **window, padding=padding, groups=groups, skip_padding=True
-    )
+    return nhwc.convolution(x, weights, bias, **window, groups=groups, skip_padding=True)
 
 
 @RULES.add("TRANSPOSE_CONV2D")
@@ -71,8 +64,8 @@ def transpose_conv2d(
             raise FerryError(f"out_pad {list(out_pad)} leaves nothing of the result")
     cut = [(-before, -after) for before, after in added]
     if x.dtype not in FLOATS:
-        operator = IntegerConvTranspose(strides=tuple(stride), pads=flat_pads(cut))
-        return context.builder.apply(operator, [x, weights, *zeros])[0] + bias
+        sums = integer_layers.transposed_convolution(x, weights, zeros, strides=stride, padding=cut)
+        return sums + bias
     swapped = context.op.Transpose(weights, perm=[3, 1, 2, 0])
     return nhwc.transposed_convolution(x, swapped, bias, strides=stride, padding=cut)
 
