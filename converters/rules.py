@@ -13,7 +13,7 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.building.standard import StandardOps
 from onnx_ferry.graphs.types.quantization import Quantization
-from onnx_ferry.graphs.types.tensor_type import Array, DType
+from onnx_ferry.graphs.types.tensor_type import DType
 from onnx_ferry.graphs.value import Value
 
 Lowering: TypeAlias = Callable[..., "Value | Sequence[Value]"]
@@ -60,13 +60,6 @@ class Context:
 
     def output_quantization(self, index: int = 0) -> Quantization:
         return self.declared_output(index).required_quantization
-
-
-def constant_of(value: Value, role: str) -> Array:
-    """The contents of an input that ONNX needs before the model runs."""
-    if value.constant is None:
-        raise FerryError(f"{role} must be a constant")
-    return value.constant
 
 
 def by_name(rows: Mapping[str, _T]) -> dict[str, _T]:

@@ -1,6 +1,7 @@
 """Element-wise arithmetic, comparison and logic."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +17,9 @@ def promote(*operands: Value) -> list[Value]:
     return [x.astype(dtype) for x in operands]
 
 
-def unary(op_type: str) -> Lowering:
-    """The rule that applies a standard operator."""
-    return lambda context, x: context.op[op_type](x)
+def unary(op_type: str, **attributes: Any) -> Callable[[Value], Value]:
+    """The function, or rule, that applies a standard operator."""
+    return lambda x: x.builder.op[op_type](x, outputs=1, **attributes)[0]
 
 
 def binary(function: str | Callable[[Value, Value], Value]) -> Lowering:

@@ -6,9 +6,9 @@ from typing import TypeAlias
 import numpy as np
 
 from onnx_ferry.converters.limits import MAX_ENTRIES, MAX_OUTPUTS
-from onnx_ferry.converters.rules import constant_of
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import axis_size, checked
+from onnx_ferry.graphs.decompositions import steps
 from onnx_ferry.graphs.types.tensor_type import Dim, normalize_axis
 from onnx_ferry.graphs.value import Value
 
@@ -20,7 +20,7 @@ Ints: TypeAlias = Sequence[Int] | Value
 def integers(value: Value, role: str) -> list[int]:
     """The flattened contents of a constant."""
     _check_entries(value, role)
-    return [int(item) for item in constant_of(value, role).flat]
+    return [int(item) for item in steps.known(value, role).flat]
 
 
 def integer(value: Value, role: str) -> int:

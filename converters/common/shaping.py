@@ -186,13 +186,18 @@ def transpose_at_run_time(x: Value, perm: Value) -> Value:
     perm = perm.astype(np.int64).reshape([x.ndim])
     ascending = op.TopK(perm, [x.ndim], largest=0, outputs=2)[0]
     perm = required(perm, [op.Equal(ascending, axes)], "perm must name each axis once")
-    behind = op.Where(axes[:, None] < axes, op.Shape(x), 1)
     sizes = entries(op.Gather(op.Shape(x), perm), "sizes")
-    strides = entries(op.Gather(op.ReduceProd(behind, [1], keepdims=0), perm), "strides")
+    strides = entries(op.Gather(strides_of(op.Shape(x)), perm), "strides")
     places = x.builder.constant(np.int64(0))
     for size, stride in zip(sizes, strides, strict=True):
         places = op.Unsqueeze(places, [-1]) + op.Range(0, size, 1) * stride
     return op.Gather(flatten(x), places)
+
+
+def strides_of(sizes: Value) -> Value:
+    """How many elements one step along each axis skips, in a tensor of these sizes."""
+    op, axes = sizes.builder.op, np.arange(sizes.static_shape[0])
+    return op.ReduceProd(op.Where(axes[:, None] < axes, sizes, 1), [1], keepdims=0)
 
 
 def as_vector(x: Value) -> Value:

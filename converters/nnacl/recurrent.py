@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from onnx_ferry.converters.common.dense import matmul
 from onnx_ferry.converters.common.operands import size_of
+from onnx_ferry.converters.common.recurrence import scan
 from onnx_ferry.converters.common.shaping import pad, stack
-from onnx_ferry.converters.common.slicing import reverse, split
+from onnx_ferry.converters.common.slicing import split
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.building.control_flow import loop
 from onnx_ferry.graphs.building.idioms import zeros
 from onnx_ferry.graphs.types.tensor_type import intersect_shapes
 from onnx_ferry.graphs.value import Value
@@ -115,19 +115,15 @@ def _with_zoneout(
     """One direction as a Loop. A share of each state survives a step; the output has none of it."""
     op = x.builder.op
     weights, recurrence, bias, hidden, cell = (op.Gather(item, direction) for item in layer)
-    time_axes = [0] if direction else []
-    driven = matmul(reverse(x, time_axes), weights, transpose_b=True) + op.Add(*split(bias, 2, 0))
+    driven = matmul(x, weights, transpose_b=True) + op.Add(*split(bias, 2, 0))
 
-    def step(time: Value, hidden: Value, cell: Value) -> list[Value]:
-        gates = op.Gather(driven, time) + matmul(hidden, recurrence, transpose_b=True)
+    def step(driven: Value, _: Value, hidden: Value, cell: Value) -> list[Value]:
+        gates = driven + matmul(hidden, recurrence, transpose_b=True)
         let_in, let_out, forget, candidate = split(gates, 4, 1)
         new_cell = op.Sigmoid(forget) * cell + op.Sigmoid(let_in) * op.Tanh(candidate)
         output = op.Sigmoid(let_out) * op.Tanh(new_cell)
-        return [
-            hidden * hidden_kept + output * (1 - hidden_kept),
-            cell * cell_kept + new_cell * (1 - cell_kept),
-            output,
-        ]
+        hidden = hidden * hidden_kept + output * (1 - hidden_kept)
+        return [output, hidden, cell * cell_kept + new_cell * (1 - cell_kept)]
 
-    hidden, cell, y = loop(x.builder, step, [hidden, cell], size_of(x, 0))
-    return reverse(x.builder.refine(y, (*x.shape[:2], None)), time_axes), hidden, cell
+    y, _, hidden, cell = scan(step, driven, [hidden, hidden, cell], backwards=bool(direction))
+    return x.builder.refine(y, (*x.shape[:2], None)), hidden, cell

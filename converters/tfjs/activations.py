@@ -3,31 +3,27 @@
 from collections.abc import Callable, Sequence
 
 from onnx_ferry.converters.common import activations
+from onnx_ferry.converters.common.elementwise import unary
 from onnx_ferry.converters.rules import by_name
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
 
-
-def _standard(op_type: str, **attributes: float | str) -> Callable[[Value], Value]:
-    return lambda x: x.builder.op[op_type](x, outputs=1, **attributes)[0]
-
-
 ACTIVATIONS: dict[str, Callable[[Value], Value]] = by_name(
     {
-        **{op.lower(): _standard(op) for op in "Elu Gelu Mish Selu Softplus Softsign Tanh".split()},
-        "exponential": _standard("Exp"),
-        "gelu_new": _standard("Gelu", approximate="tanh"),
-        "hard_sigmoid": _standard("HardSigmoid", alpha=0.2, beta=0.5),
+        **{op.lower(): unary(op) for op in "Elu Gelu Mish Selu Softplus Softsign Tanh".split()},
+        "exponential": unary("Exp"),
+        "gelu_new": unary("Gelu", approximate="tanh"),
+        "hard_sigmoid": unary("HardSigmoid", alpha=0.2, beta=0.5),
         "hard_sigmoid_of_keras_3": activations.hard_sigmoid,
-        "hard_silu hard_swish": _standard("HardSwish"),
-        "leaky_relu": _standard("LeakyRelu", alpha=0.2),
+        "hard_silu hard_swish": unary("HardSwish"),
+        "leaky_relu": unary("LeakyRelu", alpha=0.2),
         "linear": lambda x: x,
-        "log_softmax": _standard("LogSoftmax"),
+        "log_softmax": unary("LogSoftmax"),
         "relu": activations.relu,
         "relu6": activations.relu6,
         "sigmoid": activations.sigmoid,
         "silu swish": activations.swish,
-        "softmax softmax_v2": _standard("Softmax"),  # The second is Keras 2's for tf.nn.softmax.
+        "softmax softmax_v2": unary("Softmax"),  # The second is Keras 2's for tf.nn.softmax.
     }
 )
 _FUSED = {name: ACTIVATIONS[name] for name in "elu linear relu relu6 sigmoid tanh".split()}
@@ -43,7 +39,7 @@ def fused(
         along_channels = channels_first and slope.ndim == 1
         return activations.prelu(y, slope.reshape([-1, 1, 1]) if along_channels else slope)
 
-    functions = {**_FUSED, "leakyrelu": _standard("LeakyRelu", alpha=alpha), "prelu": prelu}
+    functions = {**_FUSED, "leakyrelu": unary("LeakyRelu", alpha=alpha), "prelu": prelu}
     first, activation, *_ = *(fused_ops or ["noop"]), "linear"
     if first not in ("biasadd", "noop") or activation not in functions or len(fused_ops) > 2:
         raise FerryError(f"unsupported fused_ops {list(fused_ops)}")

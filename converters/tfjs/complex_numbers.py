@@ -9,10 +9,11 @@ from onnx_ferry.converters.common import fourier, shaping
 from onnx_ferry.converters.common.creation import full_like
 from onnx_ferry.converters.common.operands import size_of
 from onnx_ferry.converters.compounds import Compound
-from onnx_ferry.converters.rules import Context, Rule, RuleTable, by_name, constant_of
+from onnx_ferry.converters.rules import Context, Rule, RuleTable, by_name
 from onnx_ferry.converters.tfjs.element_types import COMPLEX64, FLOAT32
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import axes_size
+from onnx_ferry.graphs.decompositions.steps import known
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
@@ -84,7 +85,7 @@ def admitting_complex(rule: Rule, context: Context, inputs: Sequence[Value]) -> 
     """Apply `rule`, also to take or make complex tensors if its operator can."""
     builder, op = context.builder, context.node.op
     if op == "Const" and inputs[0].dtype == COMPLEX64:
-        data = constant_of(inputs[0], "a weight")
+        data = known(inputs[0], "a weight")
         return [Complex(builder, builder.constant(data.real), builder.constant(data.imag))]
     if op == "Cast" and inputs and context.node.attributes.get("result_type") == COMPLEX64:
         return [Complex(builder, *_parts(inputs[0]))]

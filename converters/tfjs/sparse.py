@@ -63,14 +63,9 @@ def reshape(context: Context, indices: Value, shape: Value, new_shape: Value) ->
     total = op.ReduceProd(old)
     new = op.Where(new == -1, total / op.Max(op.Abs(op.ReduceProd(new)), 1), new)
     new = required(new, [new >= 0, op.ReduceProd(new) == total], "the shapes must have one size")
-    places = op.ReduceSum(indices.astype(INT64) * _strides(old), [1])
-    moved = op.Mod(places / op.Max(_strides(new), 1), op.Max(new, 1))
+    places = op.ReduceSum(indices.astype(INT64) * shaping.strides_of(old), [1])
+    moved = op.Mod(places / op.Max(shaping.strides_of(new), 1), op.Max(new, 1))
     return [moved.astype(indices.dtype), new.astype(new_shape.dtype)]
-
-
-def _strides(sizes: Value) -> Value:
-    op, axes = sizes.builder.op, np.arange(sizes.static_shape[0])
-    return op.ReduceProd(op.Where(axes[:, None] < axes, sizes, 1), [1], keepdims=0)
 
 
 @RULES.add("SparseFillEmptyRows")

@@ -4,7 +4,8 @@ import numpy as np
 
 from onnx_ferry.converters.common import suppression
 from onnx_ferry.converters.common.creation import scalar
-from onnx_ferry.converters.common.operands import required
+from onnx_ferry.converters.common.operands import known, required
+from onnx_ferry.converters.common.shaping import with_size
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, INT64
 from onnx_ferry.graphs.value import Value
@@ -53,8 +54,7 @@ def suppress_and_pad(
     indices, _, count = suppress(context, boxes, scores, limit, iou_threshold, score_threshold)
     if pad_to_max_output_size:  # TensorFlow.js pads to no more than the number of boxes.
         size = op.Clip(scalar(limit).astype(INT64), 0, op.Size(scores))
-        indices = op.Pad(indices, context.builder.vector(0, size - count.astype(INT64)))
-        context.builder.refine(indices, (None if size.constant is None else int(size.constant),))
+        indices = with_size(indices, 0, known(size))
     return indices, count
 
 

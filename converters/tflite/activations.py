@@ -24,15 +24,13 @@ from onnx_ferry.ops.rescale import fixed_point
 _erfc, _exp, _expm1, _log, _tanh = map(from_c_library, ("erfcf", "expf", "expm1f", "logf", "tanhf"))
 
 
-def _either(
-    on_floats: str | Callable[[Value], Value], on_integers: Callable[..., Value]
-) -> Lowering:
+def _either(on_floats: Callable[[Value], Value], on_integers: Callable[..., Value]) -> Lowering:
     """`on_integers` also gets the quantization of the input and of the output."""
 
     def rule(context: Context, x: Value) -> Value:
         if context.is_quantized():
             return on_integers(x, context.input_quantization(), context.output_quantization())
-        return context.op[on_floats](x) if isinstance(on_floats, str) else on_floats(x)
+        return on_floats(x)
 
     return rule
 
@@ -85,17 +83,17 @@ def _rsqrt(x: Value, source: Quantization, target: Quantization) -> Value:
 
 _SHORT_RULES: dict[str, Lowering] = {
     **{op.upper(): unary(op) for op in ("Ceil", "Cos", "Floor", "Neg", "Round", "Sign", "Sin")},
-    "ABS": _either("Abs", _abs),
-    "ELU": _either("Elu", partial(sampled, lambda x: np.where(x < 0, _expm1(x), x))),
-    "EXP": _either("Exp", partial(sampled, _exp)),
-    "HARD_SWISH": _either("HardSwish", partial(looked_up, _hard_swish)),
-    "LOG": _either("Log", _logarithm),
+    "ABS": _either(unary("Abs"), _abs),
+    "ELU": _either(unary("Elu"), partial(sampled, lambda x: np.where(x < 0, _expm1(x), x))),
+    "EXP": _either(unary("Exp"), partial(sampled, _exp)),
+    "HARD_SWISH": _either(unary("HardSwish"), partial(looked_up, _hard_swish)),
+    "LOG": _either(unary("Log"), _logarithm),
     "LOGICAL_NOT": unary("Not"),
     "LOGISTIC": _either(activations.sigmoid, _logistic),
     "RSQRT": _either(rsqrt, _rsqrt),
-    "SQRT": _either("Sqrt", partial(looked_up, _sqrt)),
+    "SQRT": _either(unary("Sqrt"), partial(looked_up, _sqrt)),
     "SQUARE": square,
-    "TANH": _either("Tanh", _hyperbolic_tangent),
+    "TANH": _either(unary("Tanh"), _hyperbolic_tangent),
 }
 RULES = RuleTable(_SHORT_RULES)
 

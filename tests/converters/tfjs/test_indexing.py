@@ -114,7 +114,7 @@ def test_a_bad_position_is_an_error_when_the_model_runs(op, operands, message):
     ("op", "operands", "attributes", "message"),
     [
         ("Unique", [tensor(1)], {}, "scalar"),
-        ("GatherV2", [X, [0], tensor(0)], {}, "axis must be a constant"),
+        ("GatherV2", [X, [0], tensor(0)], {}, "axis must be constant"),
         ("Transpose", [X, [0, 1, -1]], {}, "negative"),
         ("Slice", [X, [2, 0, 0], [2, 1, 1]], {}, "inside the tensor"),
         ("StridedSlice", [X, [0], [1], [0]], {}, "stride must not be zero"),
