@@ -18,9 +18,9 @@ from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building import control_flow
 from onnx_ferry.graphs.building.builder import Builder, set_type
 from onnx_ferry.graphs.building.folding import FoldingBuilder
-from onnx_ferry.graphs.building.inference import attribute_values
+from onnx_ferry.graphs.building.inference import attribute_values, default_attributes, find_schema
 from onnx_ferry.graphs.decompositions.allowance import spend
-from onnx_ferry.graphs.files.inlining import inline
+from onnx_ferry.graphs.files.inlining import inline, pass_attributes
 from onnx_ferry.graphs.files.versions import require_ir_version
 from onnx_ferry.graphs.operator import DOMAIN
 from onnx_ferry.graphs.rewriting.inspection import describe, stored_tensor, type_of
@@ -161,9 +161,9 @@ class _Replay:
 
     def _expand(self, node: ir.Node, name: str, opset: int) -> list[Value] | None:
         """By the function that ONNX defines the operator with, if there is one."""
-        if not onnx.defs.has(node.op_type, opset):
+        schema: Any = find_schema(node.op_type, opset)  # Its stub lacks these.
+        if schema is None:
             return None
-        schema: Any = onnx.defs.get_schema(node.op_type, opset)  # Its stub lacks these.
         inputs = self._inputs(node)
         if schema.has_context_dependent_function:
             types = [onnx.TypeProto() if x is None else x.type.to_proto() for x in inputs]
@@ -179,11 +179,9 @@ class _Replay:
         wanted = zip(proto.output, node.outputs, strict=False)
         proto.output[:] = [own if given.name else proto.output[0] for own, given in wanted]
         function = ir.serde.deserialize_function(proto)
-        attributes = attribute_values(node, opset)
+        function.attributes.update(default_attributes(schema))
         for step in function:
-            for item in [item for item in step.attributes.values() if item.is_ref()]:
-                value = attributes[item.ref_attr_name or ""]
-                step.attributes[item.name] = ir.Attr(item.name, item.type, value)
+            pass_attributes(step, node, function)
         function.opset_imports.setdefault("", opset)
         respell_all(ir.Model(function.graph, ir_version=onnx.IR_VERSION), _OPSET)
         return self.graph(function.graph, inputs, name)
@@ -233,7 +231,7 @@ class _Replay:
         def step(iteration: Value, *state: Value) -> list[Value]:
             return self.graph(body, [iteration, true, *state])[1:]
 
-        return self._counted(step, initial, count)
+        return control_flow.loop(builder, step, initial, count)
 
     def _scan(self, node: ir.Node, inputs: Sequence[Value]) -> Sequence[Value]:
         op, body = self._builder.op, node.attributes["body"].as_graph()
@@ -245,16 +243,7 @@ class _Replay:
         def step(iteration: Value, *state: Value) -> list[Value]:
             return self.graph(body, [*state, *(op.Gather(x, iteration) for x in inputs[carried:])])
 
-        return self._counted(step, inputs[:carried], op.Shape(inputs[-1], end=1))
-
-    def _counted(
-        self, step: control_flow.Body, initial: Sequence[Value], count: Value | None
-    ) -> Sequence[Value]:
-        results = control_flow.loop(self._builder, step, initial, count)
-        if count is not None and count.constant is not None:
-            for stacked in results[len(initial) :]:
-                self._builder.refine(stacked, (max(count.constant.item(), 0), *stacked.shape[1:]))
-        return results
+        return control_flow.loop(self._builder, step, inputs[:carried], op.Shape(inputs[-1], end=1))
 
 
 def _split(

@@ -63,8 +63,10 @@ def loop(
                 break
         _discard(graph)
         carried = widened
+    fixed = None if limit is None or condition is not None else limit.constant
+    turns = None if fixed is None else max(fixed.item(), 0)
     stacked = [
-        TensorType(x.dtype, None if x.type.shape is None else (None, *x.shape))
+        TensorType(x.dtype, None if x.type.shape is None else (turns, *x.shape))
         for x in results[len(carried) :]
     ]
     used = [None if value is None else builder.use(value) for value in inputs]
@@ -95,8 +97,7 @@ def _close(builder: Builder, graph: ir.Graph, results: Sequence[Value]) -> list[
 def _discard(graph: ir.Graph) -> None:
     """Release the outer values that an abandoned body uses."""
     for node in graph.all_nodes():
-        for index in range(len(node.inputs)):
-            node.replace_input_with(index, None)
+        node.resize_inputs(0)
 
 
 def _scalar(builder: Builder, operand: Operand, wanted: TensorType, role: str) -> Value:

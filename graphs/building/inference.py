@@ -1,6 +1,6 @@
 """Holding a standard node against its schema, which also gives its output types."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -61,11 +61,21 @@ class _Known(NamedTuple):
 
 
 @cache
+def find_schema(op_type: str, opset: int, domain: str = "") -> OpSchema | None:
+    is_defined = onnx.defs.has(op_type, opset, domain)
+    return onnx.defs.get_schema(op_type, opset, domain) if is_defined else None
+
+
 def schema_of(op_type: str, opset: int, domain: str = "") -> OpSchema:
-    try:
-        return onnx.defs.get_schema(op_type, opset, domain)
-    except onnx.defs.SchemaError:
-        raise FerryError(f"opset {opset} has no standard operator {op_type!r}") from None
+    if (schema := find_schema(op_type, opset, domain)) is None:
+        raise FerryError(f"opset {opset} has no standard operator {op_type!r}")
+    return schema
+
+
+@cache
+def default_attributes(schema: OpSchema) -> Mapping[str, ir.Attr]:
+    protos = (x.default_value for x in schema.attributes.values())
+    return {x.name: ir.serde.deserialize_attribute(x) for x in protos if x.type}
 
 
 def checked_call(signature: Signature, inputs: Sequence[Value | None]) -> Call:
@@ -84,21 +94,19 @@ def checked_call(signature: Signature, inputs: Sequence[Value | None]) -> Call:
 
 def attribute_values(node: ir.Node, opset: int) -> dict[str, Any]:
     """A node's attributes as `StandardOps` takes them, over a standard operator's defaults."""
-    is_standard = not node.domain and onnx.defs.has(node.op_type, opset)
-    defaults = _defaults(node.op_type, opset) if is_standard else {}
-    return defaults | {name: _plain(item) for name, item in node.attributes.items()}
+    schema = None if node.domain else find_schema(node.op_type, opset)
+    return _over_defaults(schema, node.attributes.values())
+
+
+def _over_defaults(schema: OpSchema | None, given: Iterable[ir.Attr]) -> dict[str, Any]:
+    defaults = default_attributes(schema).values() if schema else ()
+    return {item.name: _plain(item) for item in (*defaults, *given)}
 
 
 def _plain(item: ir.Attr) -> Any:
     if item.type == ir.AttributeType.TENSOR:
         return item.as_tensor().numpy()
     return list(item.value) if isinstance(item.value, (list, tuple)) else item.value
-
-
-@cache
-def _defaults(op_type: str, opset: int, domain: str = "") -> dict[str, Any]:
-    protos = (x.default_value for x in schema_of(op_type, opset, domain).attributes.values())
-    return {x.name: _plain(ir.serde.deserialize_attribute(x)) for x in protos if x.type}
 
 
 def _known(x: Value, op_type: str) -> _Known:
@@ -138,8 +146,7 @@ def _call(signature: Signature, inputs: tuple[_Known | None, ...]) -> Call:
     else:
         types = _infer(schema, node, known)
     given = [ir.serde.deserialize_attribute(item) for item in attributes]
-    values = _defaults(op_type, opset, domain) | {item.name: _plain(item) for item in given}
-    return Call(op_type, given, values, types)
+    return Call(op_type, given, _over_defaults(schema, given), types)
 
 
 def _extra_type(schema: OpSchema, first: _Known | None) -> DType | None:

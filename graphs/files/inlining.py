@@ -6,12 +6,12 @@ onnx_ir's inliner forgets the calls' names, and takes quadratic time to number t
 import itertools
 from collections.abc import Collection, Iterable, Mapping
 
-import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.rewriting.inspection import root_graphs
+from onnx_ferry.graphs.building.inference import find_schema
+from onnx_ferry.graphs.rewriting.inspection import own_values, root_graphs
 
 
 def inline(model: ir.Model, functions: Collection[ir.Function]) -> None:
@@ -67,7 +67,7 @@ def _replace_call(call: ir.Node, function: ir.Function) -> list[ir.Node]:
     nodes, top_level = list(body.all_nodes()), list(body)
     _add_prefix(body, call.name or next((x.name for x in call.outputs if x.name), call.op_type))
     for node in nodes:
-        _pass_attributes(node, call, function)
+        pass_attributes(node, call, function)
         node.metadata_props.update({**call.metadata_props, **node.metadata_props})
     for parameter, argument in itertools.zip_longest(parameters, call.inputs):
         for reader, index in parameter.uses():
@@ -89,15 +89,14 @@ def _replace_call(call: ir.Node, function: ir.Function) -> list[ir.Node]:
 
 def _add_prefix(body: ir.Graph, prefix: str) -> None:
     for graph in (body, *body.subgraphs()):
-        values = {*graph.inputs, *graph.initializers.values()}
         for node in graph:
             node.name = f"{prefix}/{node.name or node.op_type}"
-            values.update(node.outputs)
-        for value in values:
+        for value in own_values(graph):
             value.name = value.name and f"{prefix}/{value.name}"
 
 
-def _pass_attributes(node: ir.Node, call: ir.Node, function: ir.Function) -> None:
+def pass_attributes(node: ir.Node, call: ir.Node, function: ir.Function) -> None:
+    """Give `node`, of the body of `function`, the attributes that it refers to."""
     for item in [item for item in node.attributes.values() if item.is_ref()]:
         name = item.ref_attr_name or ""
         given = call.attributes.get(name) or function.attributes.get(name)
@@ -123,9 +122,8 @@ def _adopt_opsets(function: ir.Function, model: ir.Model) -> None:
 
 
 def _revision(node: ir.Node, opset: int) -> int | None:
-    if not onnx.defs.has(node.op_type, opset, node.domain):
-        return None
-    return onnx.defs.get_schema(node.op_type, opset, node.domain).since_version
+    schema = find_schema(node.op_type, opset, node.domain)
+    return None if schema is None else schema.since_version
 
 
 def _title(function: ir.Function) -> str:

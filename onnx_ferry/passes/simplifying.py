@@ -2,17 +2,18 @@
 
 import numpy as np
 
+from onnx_ferry.graphs.decompositions.steps import known
 from onnx_ferry.graphs.rewriting.driver import Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import constant, like
-from onnx_ferry.graphs.types.families import ELEMENTWISE
+from onnx_ferry.graphs.types.families import ELEMENTWISE, RESHAPES
 from onnx_ferry.graphs.types.tensor_type import STRING, static
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.rescale import Rescale
 
 RULES = Rewrites()
 
-_RESHAPING = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+_RESHAPING = sorted(RESHAPES - {"Identity"})
 _RESHAPED = (
     like.Flatten("x") | like.Reshape("x", ...) | like.Squeeze("x", ...) | like.Unsqueeze("x", ...)
 )
@@ -78,12 +79,10 @@ def one_cast(node: Node, x: Value, first: Node) -> Value | None:
 def one_reduction(
     node: Node, x: Value, inner: Node, first: Value, second: Value
 ) -> tuple[Value, ...] | None:
-    assert first.constant is not None
-    assert second.constant is not None
     alike = node.attributes == inner.attributes and node.attributes.get("nan") != "first"
     if not alike or not x.type.shape or x.dtype.itemsize == 2 or 0 in (*first.shape, *second.shape):
         return None
-    return node.again(x, np.union1d(first.constant % x.ndim, second.constant % x.ndim))
+    return node.again(x, np.union1d(known(first, "axes") % x.ndim, known(second, "axes") % x.ndim))
 
 
 @RULES.add(like.Rescale(like.Add("sums", "bias"), "multiplier", "shift", "own"), shared=True)

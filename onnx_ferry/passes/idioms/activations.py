@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from onnx_ferry.graphs.decompositions.formulas import GELU_CUBIC
+from onnx_ferry.graphs.decompositions.steps import known
 from onnx_ferry.graphs.rewriting.driver import Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import about, constant, like
@@ -100,16 +101,11 @@ def prelu_of_keras(node: Node, x: Value, slope: Value) -> Value | None:
     return prelu_that_multiplies_zero(node, x, -slope)
 
 
-@RULES.add(like.Max("x", like.Mul("x", constant("slope"))))
-def prelu_as_maximum(node: Node, x: Value, slope: Value) -> Value | None:
-    assert slope.constant is not None
-    return prelu(node, x, slope) if ((slope.constant > 0) & (slope.constant <= 1)).all() else None
-
-
-@RULES.add(like.Min("x", like.Mul("x", constant("slope"))))
-def prelu_as_minimum(node: Node, x: Value, slope: Value) -> Value | None:
-    assert slope.constant is not None
-    return prelu(node, x, slope) if (slope.constant >= 1).all() else None
+@RULES.add(*(like[name]("x", like.Mul("x", constant("slope"))) for name in ("Max", "Min")))
+def prelu_as_extremum(node: Node, x: Value, slope: Value) -> Value | None:
+    slopes = known(slope, "slope")
+    fits = (slopes > 0) & (slopes <= 1) if node.op_type == "Max" else slopes >= 1
+    return prelu(node, x, slope) if fits.all() else None
 
 
 @RULES.add(like.PRelu("x", constant("slope")))

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from onnx_ferry.graphs.decompositions.steps import known
 from onnx_ferry.graphs.rewriting.driver import Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import constant, like
 from onnx_ferry.graphs.types.permutations import broadcast
-from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.integer_conv import IntegerConv
 
@@ -21,10 +21,9 @@ _PADDED = like.Pad("x", constant("pads"), mode="constant") | like.Pad(
 def padded_convolution(
     node: Node, x: Value, pads: Value, weights: Value, fill: Value | None = None
 ) -> tuple[Value, ...] | None:
-    assert weights.constant is not None
     amounts = _image_padding(pads, slice(2, None), node.attributes.get("pads"))
     # Runtimes differ in whether a convolution's own padding meets an infinite weight.
-    if amounts is None or _number(fill) != 0 or not np.isfinite(weights.constant).all():
+    if amounts is None or _number(fill) != 0 or not np.isfinite(known(weights, "weights")).all():
         return None
     return node.again(x, *node.inputs[1:], pads=amounts)
 
@@ -75,8 +74,7 @@ def normalized_convolution(
 
 def _image_padding(pads: Value, image: slice, own: object) -> list[int] | None:
     """A Pad's amounts along the image's axes plus the layer's `own`, if it pads nothing else."""
-    assert pads.constant is not None
-    rows: Array = pads.constant.reshape(2, -1)
+    rows = known(pads, "pads").reshape(2, -1)
     if (rows < 0).any() or rows.sum() != rows[:, image].sum():
         return None
     amounts: list[int] = (rows[:, image].ravel() + np.array(own or 0)).tolist()

@@ -5,15 +5,15 @@ meaning; the two schemas tell whether a node can cross those. The others are lis
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Final
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 from onnx.defs import OpSchema
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.inference import default_attributes, find_schema
 from onnx_ferry.graphs.rewriting.inspection import (
     all_nodes,
     constant_tensor,
@@ -35,7 +35,7 @@ _Crossing = Callable[[ir.Node, OpSchema, OpSchema], None]
 
 def respell(node: ir.Node, old: int, new: int) -> None:
     """Change `node`, which is of opset `old`, in place. Refused unless the meaning is certain."""
-    source, target = _schema(node.op_type, old), _schema(node.op_type, new)
+    source, target = find_schema(node.op_type, old), find_schema(node.op_type, new)
     if source is None or target is None:
         raise FerryError(f"opset {new if source else old} has no such operator")
     low, high = sorted((source.since_version, target.since_version))
@@ -90,38 +90,26 @@ def _restore(
 
 def state_defaults(node: ir.Node, old: int, new: int) -> None:
     """Write out the defaults of opset `old` that `new` has changed or dropped."""
-    source, target = _schema(node.op_type, old), _schema(node.op_type, new)
+    source, target = find_schema(node.op_type, old), find_schema(node.op_type, new)
     if node.domain or source is None or target is None or source is target:
         return
-    for name in source.attributes.keys() - node.attributes.keys():
-        default, later = _default(source, name), _default(target, name)
-        if default is not None and (later is None or later.value != default.value):
+    for name, default in default_attributes(source).items():
+        later = default_attributes(target).get(name)
+        if name not in node.attributes and (later is None or later.value != default.value):
             node.attributes.add(default)
 
 
 def has_operator(op_type: str, opset: int) -> bool:
-    return (schema := _schema(op_type, opset)) is not None and not schema.deprecated
-
-
-@cache
-def _schema(op_type: str, opset: int) -> OpSchema | None:
-    return onnx.defs.get_schema(op_type, opset) if onnx.defs.has(op_type, opset) else None
+    return (schema := find_schema(op_type, opset)) is not None and not schema.deprecated
 
 
 def _attribute(node: ir.Node, schema: OpSchema, name: str) -> ir.Attr | None:
-    return node.attributes.get(name) or _default(schema, name)
-
-
-def _default(schema: OpSchema, name: str) -> ir.Attr | None:
-    declared = schema.attributes.get(name)
-    if declared is None or not declared.default_value.name:
-        return None
-    return ir.serde.deserialize_attribute(declared.default_value)
+    return node.attributes.get(name) or default_attributes(schema).get(name)
 
 
 def _drop_idle_attributes(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
     for name in node.attributes.keys() - target.attributes.keys():
-        value, default = node.attributes.pop(name).value, _default(source, name)
+        value, default = node.attributes.pop(name).value, default_attributes(source).get(name)
         if name == "dilations" and set(value) == {1}:
             continue
         if name == "noop_with_empty_axes" and "axes" in node.attributes:

@@ -135,6 +135,8 @@ def test_a_quotient_that_is_rounded_has_its_last_bit_right():
         (12, "ReduceSum<axes=[1]>", []),
         (23, "RMSNormalization", [normal(9)]),
         (23, "Attention<is_causal=1>", [normal(2, 4, 7, 9, seed=1), normal(2, 4, 7, 3)]),
+        (24, "Swish", []),
+        (24, "Swish<alpha=2.0>", []),
     ],
 )
 def test_other_opsets(opset, head, constants):
