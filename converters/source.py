@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.quantization import Quantization
@@ -11,7 +11,7 @@ from onnx_ferry.graphs.types.tensor_type import Array, DType, Shape
 
 TensorKey: TypeAlias = str | int | tuple[str, int]
 """How the file refers to a tensor: by name, by number, or as a numbered output of a node."""
-Edges: TypeAlias = Mapping[TensorKey | None, Sequence[TensorKey | None]]
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -111,8 +111,8 @@ class SourceModel:
     def pruned(self, *, keep_inputs: bool = False) -> Self:
         """With only the nodes, inputs and obstacles that lie on the way to the outputs."""
         graph = self.graph
-        operands: Edges = {key: node.inputs for node in graph.nodes for key in node.outputs}
-        needed = reachable([key for _, key in graph.outputs], operands)
+        operands = {key: node.inputs for node in graph.nodes for key in node.outputs}
+        needed = set(reachable([key for _, key in graph.outputs], operands.get))
         inputs = [(name, key) for name, key in graph.inputs if keep_inputs or key in needed]
         nodes = [node for node in graph.nodes if not needed.isdisjoint(node.outputs)]
         graph = replace(graph, inputs=inputs, nodes=nodes)
@@ -130,12 +130,14 @@ def unhandled(node: SourceNode, names: Sequence[str]) -> list[Obstacle]:
     return [Obstacle(f"{node}: {unhandled_reason(names)}", node.outputs)] if names else []
 
 
-def reachable(starts: Iterable[TensorKey | None], edges: Edges) -> set[TensorKey]:
-    """`starts`, and every tensor to which `edges` lead from them."""
-    found: set[TensorKey] = set()
+def reachable(
+    starts: Iterable[_T | None], following: Callable[[_T], Iterable[_T | None] | None]
+) -> Iterator[_T]:
+    """`starts`, and every tensor or node to which `following` leads from them, each once."""
+    found: set[_T] = set()
     pending = list(starts)
     while pending:
-        if (key := pending.pop()) is not None and key not in found:
-            found.add(key)
-            pending += edges.get(key, ())
-    return found
+        if (item := pending.pop()) is not None and item not in found:
+            found.add(item)
+            pending += following(item) or ()
+            yield item

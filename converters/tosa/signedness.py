@@ -17,5 +17,5 @@ def port_notes(graph: SourceGraph) -> dict[TensorKey, dict[str, str]]:
         for key in node.inputs if node.op == "CONCAT" else node.inputs[:1]:
             sources.setdefault(node.outputs[0], []).append(key)
             targets.setdefault(key, []).append(node.outputs[0])
-    unsigned = reachable(read, sources) | reachable(written, targets)
+    unsigned = *reachable(read, sources.get), *reachable(written, targets.get)
     return {key: {UNSIGNED: "true"} for key in unsigned}

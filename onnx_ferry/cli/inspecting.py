@@ -146,7 +146,7 @@ def _computed_tensors(graph: SourceGraph, types: Mapping[TensorKey, TensorType])
     for node in graph.nodes:
         for operand in set(node.inputs):
             results.setdefault(operand, []).extend(node.outputs)
-    computed = reachable([key for _, key in graph.inputs], results)
+    computed = set(reachable([key for _, key in graph.inputs], results.get))
     operators = {key: node.op for node in graph.nodes for key in node.outputs if key in computed}
     tensors = []
     for name, key in graph.named_tensors().items():

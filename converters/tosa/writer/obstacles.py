@@ -7,6 +7,7 @@ from typing import Final
 
 import onnx_ir as ir
 
+from onnx_ferry.converters.source import reachable
 from onnx_ferry.converters.tosa.schema import DTYPES
 from onnx_ferry.converters.tosa.signatures import check_signature
 from onnx_ferry.converters.tosa.tensors import TosaTensor
@@ -70,7 +71,7 @@ def _cure(graph: ir.Graph, nodes: Sequence[ir.Node]) -> str:
     """For nodes that would be right for only some inputs."""
     if not isinstance(nodes[0].meta.get(OBSTACLE_KEY), RangeError):
         return ""
-    read = {x for node in (*nodes, *_ancestors(nodes)) for x in node.inputs}
+    read = {x for node in reachable(nodes, ir.Node.predecessors) for x in node.inputs}
     ports = [x for x in graph.inputs if x in read] or graph.inputs
     names = [x.name for x in ports if STATED_KEY not in x.meta] or [x.name for x in ports]
     if not names:
@@ -118,7 +119,8 @@ def _check(node: ir.Node, lowered: Collection[str | None], depth: int) -> None:
     outer = [x for x in captured_by(node) if not x.is_initializer()]
     loses_size = all(map(_is_fixed, inputs + outer)) and not all(map(_is_fixed, node.outputs))
     # A size that is computed from a symbolic one is reported already.
-    if loses_size and not any(step.op_type in _FOLDED for step in _ancestors([node])):
+    steps = reachable([node], ir.Node.predecessors)
+    if loses_size and not any(step.op_type in _FOLDED for step in steps):
         raise FerryError(f"{node.op_type} gives a size that depends on the data")
     if node.domain != DOMAIN and max(map(_size, (*inputs, *node.outputs))) > _MAX_BYTES:
         largest = shape_of(max((*inputs, *node.outputs), key=_size))
@@ -129,16 +131,6 @@ def _check(node: ir.Node, lowered: Collection[str | None], depth: int) -> None:
             raise FerryError(f"TOSA nests control flow at most {_MAX_NESTING} deep")
         if len({*inputs, *outer}) > MAX_TENSOR_LIST:
             raise FerryError(f"TOSA passes at most {MAX_TENSOR_LIST} tensors to a body")
-
-
-def _ancestors(nodes: Sequence[ir.Node]) -> Iterator[ir.Node]:
-    pending, seen = list(nodes), set()
-    while pending:
-        for x in filter(None, pending.pop().inputs):
-            if (node := x.producer()) and node not in seen:
-                seen.add(node)
-                pending.append(node)
-                yield node
 
 
 def _check_instruction(node: ir.Node, inputs: list[TosaTensor], outputs: list[TosaTensor]) -> None:
