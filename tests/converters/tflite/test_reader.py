@@ -56,6 +56,15 @@ def test_an_output_may_be_listed_twice_or_be_an_input(convert):
     assert_identical(run(model, X, route="portable"), [-X, -X, X])
 
 
+def test_the_sizes_that_are_unpacked_from_a_shape_stay_known(convert):
+    graph, sizes_type = Graph(), Tensor("int32")
+    x = fed(X, name="x", fields={"signature": [-1, 3]})
+    shape = graph.add("SHAPE", x, out=sizes_type.like())
+    rows, columns = graph.add("UNPACK", shape, out=[sizes_type.like() for _ in range(2)], count=2)
+    graph.add("FILL", graph.add("PACK", columns, rows, count=2), 1.0, out=Tensor("float32"))
+    assert sizes(convert(graph).graph.output[0]) == [3, "x_0"]
+
+
 def test_free_sizes_become_symbols_and_can_be_fixed(convert):
     graph = single("ABS", fed(X, name="x", fields={"signature": [-1, 3]}))
     assert sizes(convert(graph).graph.output[0]) == ["x_0", 3]
@@ -221,6 +230,13 @@ def _with_zero_points(op, zero):
     return single(op, x, constant(np.ones(shape, np.int8), scale=np.ones_like(zero), zero=zero))
 
 
+def _loop(taken, given):
+    """Of one variable, with a body of so many inputs and outputs."""
+    cond, body = Graph(fed(X)), Graph(*(fed(X) for _ in range(taken)))
+    cond.add("LESS", *cond.inputs, X, out=Tensor("bool"))
+    return single("WHILE", fed(X), cond=cond, body=body.returning(*body.inputs[:1] * given))
+
+
 def _recursive():
     graph = Graph(fed(X))
     graph.add("IF", [True], *graph.inputs, out=Tensor("float32"), then=graph, otherwise=graph)
@@ -231,6 +247,9 @@ def _recursive():
     ("graph", "cause"),
     [
         (_recursive(), "nested more than 16"),
+        (_loop(2, 1), "must take 1 values"),
+        (_loop(1, 2), "must have 1 outputs"),
+        (single("BROADCAST_ARGS", [2], [3]), "the sizes differ"),
         (single("ADD", fed(X), fed(X), fused="TANH"), "does not apply the fused activation tanh"),
         (single("ABS", fed(X), out=Tensor("int32")), "gives float32, but .* declared as int32"),
         (single("TANH", fed(np.int8(X), scale=0.1), out=Tensor("int8")), "must be quantized"),
