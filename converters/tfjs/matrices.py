@@ -9,7 +9,8 @@ from onnx_ferry.converters.common.operands import required, size_of
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tfjs.element_types import INT64
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.decompositions.products import contracted, subscripts
+from onnx_ferry.graphs.decompositions.products import contracted
+from onnx_ferry.graphs.types.einsum import subscripts
 from onnx_ferry.graphs.types.tensor_type import Dim, intersect_shapes
 from onnx_ferry.graphs.value import Value
 

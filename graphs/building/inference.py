@@ -13,6 +13,7 @@ from onnx.defs import OpSchema
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.semantics import EXTRA_TYPES, SEMANTICS
+from onnx_ferry.graphs.types.einsum import sure_sizes
 from onnx_ferry.graphs.types.families import ELEMENTWISE
 from onnx_ferry.graphs.types.tensor_type import (
     STRING,
@@ -86,6 +87,8 @@ def checked_call(signature: Signature, inputs: Sequence[Value | None]) -> Call:
             _check_divisor(inputs[1])
         if op_type == "Resize":
             call = _scaled_in_float32(call, *inputs)
+        if op_type == "Einsum":
+            call = _with_sure_sizes(call, inputs)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         operands = ", ".join(repr(x) for x in inputs if x is not None)
         raise FerryError(f"{op_type}({operands}): {error}") from None
@@ -203,6 +206,16 @@ def _scaled_in_float32(call: Call, x: Value | None = None, *others: Value | None
         if isinstance(size := x.shape[axis], int):
             shape[axis] = int(np.float32(size) * scale)
     return replace(call, types=[TensorType(result.dtype, tuple(shape))])
+
+
+def _with_sure_sizes(call: Call, inputs: Sequence[Value | None]) -> Call:
+    (result,) = call.types
+    if not isinstance(result, TensorType) or not result.shape:
+        return call
+    shape = sure_sizes(
+        call.values["equation"], [x.shape for x in inputs if x is not None], result.shape
+    )
+    return replace(call, types=[TensorType(result.dtype, shape)])
 
 
 def _check_divisor(divisor: Value) -> None:

@@ -1,8 +1,6 @@
 """Operators in terms of the MatMul of floats."""
 
 import math
-import string
-from collections import Counter
 from collections.abc import Sequence
 from typing import Final
 
@@ -13,6 +11,7 @@ from onnx_ferry.graphs.building.idioms import axis_size
 from onnx_ferry.graphs.building.standard import StandardOps
 from onnx_ferry.graphs.decompositions.allowance import spend
 from onnx_ferry.graphs.decompositions.steps import Entries, known, reshaped, sizes_of, transposed
+from onnx_ferry.graphs.types.einsum import subscripts
 from onnx_ferry.graphs.types.permutations import inverse as undoing
 from onnx_ferry.graphs.types.tensor_type import FLOATS, TensorType
 from onnx_ferry.graphs.value import Value
@@ -61,19 +60,6 @@ def _einsum(op: StandardOps, *operands: Value, equation: str) -> Value:
     kept = [{label: size for label, size in own if size != 1 or label not in long} for own in axes]
     parts = [reshaped(x, [*sizes.values()]) for x, sizes in zip(operands, kept, strict=True)]
     return contracted(parts, [*map("".join, kept)], result)
-
-
-def subscripts(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
-    """The operands' labels and the result's. What is no letter stands for an ellipsis's axis."""
-    left, arrow, result = "".join(equation.split()).partition("->")
-    terms = left.split(",")
-    extra = [rank - len(term.replace(".", "")) for term, rank in zip(terms, ranks, strict=True)]
-    spare = (string.digits + string.punctuation)[: max(0, *extra)]
-    if not arrow:
-        counts = Counter(filter(str.isalpha, left))
-        result = "..." + "".join(sorted(label for label in counts if counts[label] == 1))
-    terms = [x.replace("...", spare[len(spare) - n :]) for x, n in zip(terms, extra, strict=True)]
-    return terms, result.replace("...", spare)
 
 
 def contracted(operands: Sequence[Value], terms: Sequence[str], result: str) -> Value:

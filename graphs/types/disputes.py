@@ -16,11 +16,11 @@ _Attributes = Mapping[str, Any]
 _AGREED: Final = (ELEMENTWISE | REDUCTIONS | RESHAPES).union(
     """
     ArgMax ArgMin BatchNormalization CastLike Concat ConstantOfShape CumSum DepthToSpace Det
-    DequantizeLinear Dropout DynamicQuantizeLinear Expand Gather GatherElements GatherND Gemm
-    GlobalAveragePool GlobalMaxPool GridSample GRU Hardmax InstanceNormalization LayerNormalization
-    LogSoftmax LpNormalization LRN LSTM MatMul MatMulInteger NonMaxSuppression OneHot Pad
-    QLinearMatMul QuantizeLinear ReverseSequence RNN ScatterElements ScatterND Shape Size Softmax
-    SpaceToDepth Split Swish Tile TopK Transpose Trilu
+    DequantizeLinear Dropout DynamicQuantizeLinear Einsum Expand Gather GatherElements GatherND
+    Gemm GlobalAveragePool GlobalMaxPool GridSample GRU Hardmax InstanceNormalization
+    LayerNormalization LogSoftmax LpNormalization LRN LSTM MatMul MatMulInteger NonMaxSuppression
+    OneHot Pad QLinearMatMul QuantizeLinear ReverseSequence RNN ScatterElements ScatterND Shape Size
+    Softmax SpaceToDepth Split Swish Tile TopK Transpose Trilu
     """.split()
 )
 _TO_THE_END: Final = (2**31 - 1, 2**63 - 1)
@@ -107,22 +107,6 @@ def _squeezed(
     return None if any(x is not None and not x.type.size for x in inputs[1:]) else shape
 
 
-def _contracted(source: Shape, inputs: _Inputs, attributes: _Attributes, shape: Shape) -> Shape:
-    """onnx takes a label's first size, though a later one may broadcast over it."""
-    terms = attributes["equation"].replace(" ", "").partition("->")[0].split(",")
-    shapes = [x.type.shape or () for x in inputs if x is not None]
-    labelled = {
-        pair for term in zip(terms, shapes, strict=False) for pair in zip(*term, strict=False)
-    }
-    if (
-        "." not in attributes["equation"]
-        and len(labelled) == len({*"".join(terms)})
-        and all(shapes)
-    ):
-        return shape
-    return tuple(x if isinstance(x, int) and x != 1 else None for x in shape)
-
-
 def _framed(source: Shape, inputs: _Inputs, attributes: _Attributes, shape: Shape) -> Shape:
     """onnx forgets that an STFT is one-sided by default."""
     window, length = [*inputs[2:], None, None][:2]
@@ -149,7 +133,6 @@ _RULES: Final[dict[str, Callable[[Shape, _Inputs, _Attributes, Shape], Shape | N
     **dict.fromkeys((*POOLS, "Conv", "ConvInteger", "QLinearConv"), _windows),
     **dict.fromkeys(("Resize", "Upsample"), _resized),
     "ConvTranspose": _spread,
-    "Einsum": _contracted,
     "NonZero": lambda source, *_: (len(source) or None, None),
     "PRelu": _sloped,
     "Range": _counted,

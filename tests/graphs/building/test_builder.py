@@ -138,3 +138,15 @@ def test_running_statistics_share_no_constant_because_training_overwrites_them(g
 def test_an_unknown_size_gets_no_name_that_another_might_share(g):
     x = g.input("x", np.float32, ["n", None])
     assert g.op.MeanVarianceNormalization(x, axes=[0]).shape == ("n", None)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "batch"),
+    [(1, 4, None), (4, 1, 4), (1, 1, 1), ("n", "m", None), ("n", "n", "n"), ("n", 1, "n")],
+)
+def test_einsum_states_no_size_that_a_later_operand_may_broadcast_over(left, right, batch):
+    g = ferry.Graph()
+    a, b = g.input("a", np.float32, [left, 2, 3]), g.input("b", np.float32, [right, 3, 5])
+    assert g.op.Einsum(a, b, equation="bij,bjk->bik").shape == (batch, 2, 5)
+    of_unknown_rank = g.op.Reshape(a, g.input("shape", np.int64, ["rank"]))
+    assert g.op.Einsum(of_unknown_rank, b, equation="bij,bjk->bik").type.shape is None
