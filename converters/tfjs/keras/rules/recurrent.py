@@ -13,6 +13,7 @@ from onnx_ferry.converters.tfjs.keras.cells import RECURRENT_LAYERS, Cell, in_st
 from onnx_ferry.converters.tfjs.keras.rules.operands import check_rank
 from onnx_ferry.converters.tfjs.keras.rules.stepping import Run, initial_states, run_in_a_loop
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.rewriting.inspection import permutation_of
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
@@ -30,6 +31,8 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
 }
 """Each with its alpha and beta. onnxruntime's RNN takes only the plain ones, and its softplus
 overflows from 89 on."""
+_WITHOUT_NANS = "onnx_ferry.without_nans"
+"""In the `meta` of a node's outputs: what its kernel gave, and for each step a zero or a NaN."""
 _MERGES: dict[str, Callable[[Value, Value], Value]] = {
     "ave": lambda a, b: (a + b) * 0.5,
     "concat": lambda a, b: concat([a, b], -1),
@@ -118,6 +121,11 @@ def _standard_node(context: Context, steps: Value, runs: Sequence[Run]) -> list[
         run.check_matrices(steps)
     op, cell = context.op, runs[0].cell
     op_type, gates = _STANDARD[cell.kind]
+    direction = "bidirectional" if len(runs) == 2 else "reverse" if cell.backwards else "forward"
+    # The kernels turn a NaN into a number, where it should reach every later output and state.
+    # Layers that all run forwards add those NaNs once, after the last.
+    earlier = steps.ir.meta.get(_WITHOUT_NANS) if direction == "forward" else None
+    steps = earlier[0] if earlier else steps
 
     def reordered(weight: Value) -> Value:
         blocks = op.Gather(weight.reshape([-1, len(gates), cell.units]), list(gates), axis=1)
@@ -137,7 +145,6 @@ def _standard_node(context: Context, steps: Value, runs: Sequence[Run]) -> list[
     if runs[0].states[0] is not None:
         given = (initial_states(run, [size_of(steps, 1), cell.units]) for run in runs)
         states = [stack(parts, 0) for parts in zip(*given, strict=True)]
-    direction = "bidirectional" if len(runs) == 2 else "reverse" if cell.backwards else "forward"
     functions = [function for run in runs for function in _functions(run.cell)]
     results: Any = op[op_type](
         steps,
@@ -159,19 +166,23 @@ def _standard_node(context: Context, steps: Value, runs: Sequence[Run]) -> list[
         axis = result.ndim - 3
         return op.Gather(result, side, axis=axis) if len(runs) > 1 else op.Squeeze(result, [axis])
 
-    # The kernels turn a NaN into a number, where it should reach every later output and state.
     nans = op.ReduceSum(op.Clip(steps, 0, 0), [2])
+    nans = nans + earlier[1] if earlier else nans
     in_any_step = op.ReduceSum(nans, [0], keepdims=0)
-    return [
-        [
-            part(results[0], side) + op.CumSum(nans, 0, reverse=int(run.cell.backwards)),
-            *(part(state, side) + in_any_step for state in results[1:]),
-        ]
-        for side, run in enumerate(runs)
-    ]
+    sides = []
+    for side, run in enumerate(runs):
+        outputs, *last = (part(result, side) for result in results)
+        marked = outputs + op.CumSum(nans, 0, reverse=int(run.cell.backwards))
+        if not run.cell.backwards:
+            marked.ir.meta[_WITHOUT_NANS] = outputs, nans
+        sides.append([marked, *(state + in_any_step for state in last)])
+    return sides
 
 
 def _swapped(x: Value) -> Value:
     """With its first two axes exchanged."""
     check_rank(x, 2, or_more=True)
-    return x.builder.op.Transpose(x, perm=[1, 0, *range(2, x.ndim)])
+    perm, before = (1, 0, *range(2, x.ndim)), x.ir.producer()
+    if before is not None and before.inputs[0] and permutation_of(before) == perm:
+        return x.builder.lookup(before.inputs[0])
+    return x.builder.op.Transpose(x, perm=perm)

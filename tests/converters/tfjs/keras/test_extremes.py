@@ -75,6 +75,21 @@ def test_a_nan_reaches_every_later_step(kind, sequences, tmp_path):
     assert np.isfinite(clean).all()
 
 
+@pytest.mark.parametrize("backwards", [False, True])
+@pytest.mark.parametrize("kind", GATES)
+def test_a_nan_passes_through_stacked_layers(kind, backwards, tmp_path):
+    options = {"units": 1, "use_bias": False, "return_sequences": True}
+    layers = [
+        layer(kind, name, go_backwards=backwards and name == "b", **options) for name in "abc"
+    ]
+    weights = {key: x for name in "abc" for key, x in cell_weights(kind, name).items()}
+    model = ferry.convert(write(tmp_path, sequential(*layers, shape=[None, 3, 1]), weights))
+    spoilt, clean = run(model, np.float32([[1, np.nan, 1], [1, 1, 1]])[..., None])[0]
+    assert np.isnan(spoilt).ravel().tolist() == [backwards, True, True]
+    assert np.isfinite(clean).all()
+    assert [node.op_type for node in model.graph.node].count("CumSum") == (3 if backwards else 1)
+
+
 def test_a_threshold_keeps_a_nan(tmp_path):
     got = predict(tmp_path, layer("ThresholdedReLU", "t"), np.float32([[np.nan, 1, 2]]))
     np.testing.assert_array_equal(got, [[np.nan, 0, 2]])
