@@ -70,9 +70,8 @@ def rescale(
     if bounds is not None:
         attributes |= {"min": bounds[0], "max": bounds[1]}
     operator = Rescale(output_type=element_code(np.dtype(dtype)), **attributes)
-    return x.builder.apply(operator, [x, multiplier, shift.astype(np.int8), bias.astype(np.int32)])[
-        0
-    ]
+    (y,) = x.builder.apply(operator, [x, multiplier, shift.astype(np.int8), bias.astype(np.int32)])
+    return y
 
 
 def requantize(

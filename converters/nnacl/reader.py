@@ -68,10 +68,11 @@ def read(data: bytes, path: Path) -> SourceModel:
             tensors[key] = tensor
             room -= 0 if tensor.data is None else tensor.data.size
 
+    axes: dict[TensorKey, int] = {}
     for node, record in zip(nodes, records, strict=True):
         if unreadable.isdisjoint(node.inputs):
             with located(node):
-                _settle_inputs(node, tensors, version, record["quantized"] in _WEIGHTS_ONLY)
+                _settle_inputs(node, tensors, axes, version, record["quantized"] in _WEIGHTS_ONLY)
     named_inputs, named_outputs = (
         [(tensors[key].name, key) for key in dict.fromkeys(keys)] for keys in (inputs, outputs)
     )
@@ -105,7 +106,11 @@ def _names(tables: Sequence[Table], keys: Sequence[int]) -> dict[int, str]:
 
 
 def _settle_inputs(
-    node: SourceNode, tensors: dict[TensorKey, Tensor], version: str, weights_only: bool
+    node: SourceNode,
+    tensors: dict[TensorKey, Tensor],
+    axes: dict[TensorKey, int],
+    version: str,
+    weights_only: bool,
 ) -> None:
     """Turn stored weights into the float32 that the runtime computes with, or note their axis."""
     keys = [key for key in node.inputs if key is not None]
@@ -118,5 +123,8 @@ def _settle_inputs(
             if weights_only and data is not None:
                 data = real_weights(tensor, axis)
                 tensors[key] = replace(tensor, dtype=data.dtype, data=data, quantization=None)
-            else:
-                tensors[key] = replace(tensor, quantization=replace(tensor.quantization, axis=axis))
+                continue
+            place = axis % len(tensor.shape) if tensor.shape else axis
+            if tensor.quantization.channels > 1 and axes.setdefault(key, place) != place:
+                raise FerryError(f"another node has the scales of {tensor.name!r} on another axis")
+            tensors[key] = replace(tensor, quantization=replace(tensor.quantization, axis=axis))

@@ -2,7 +2,7 @@ import pytest
 
 import onnx_ferry as ferry
 from tests.support.ms_cases import Stored, case, floats, ints
-from tests.support.ms_writer import QUANT_WEIGHT, MsFile, channels
+from tests.support.ms_writer import QUANT_ALL, QUANT_WEIGHT, MsFile, channels
 
 x, q = floats(1, 4, 4, 4), ints(4, 4, dtype="i1")
 STEPS = {"stride": [1, 1], "dilation": [1, 1]}
@@ -92,3 +92,13 @@ def test_obfuscated_encrypted_and_older_files(tmp_path):
 )
 def test_node_is_refused(op, operands, attributes, words, tmp_path):
     assert words in refusal(case(op, operands, x, **attributes).save(tmp_path / "m.ms"))
+
+
+def test_weights_whose_readers_put_the_scales_on_different_axes(tmp_path):
+    file = MsFile()
+    y = [file.input("i1", [4, 4], quant=channels(1))]
+    weights = file.constant(q, quant=channels([1, 2, 3, 4]))
+    for transposed in (False, True):
+        result = [file.tensor("i1", quant=channels(1))]
+        y = file.node("MatMulFusion", [*y, weights], result, QUANT_ALL, transpose_b=transposed)
+    assert "on another axis" in refusal(file.save(tmp_path / "m.ms", y))
