@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 import onnx_ferry as ferry
-from onnx_ferry.passes import raising
+from onnx_ferry.passes.raising import judge
 from tests.support.running import SESSION_ROUTES, assert_identical, run
 from tests.support.standard_models import op_types, run_reference
 
@@ -25,7 +25,7 @@ def within_supported_opsets(case):
 )
 def test_node_cases(cases, op_type, always, monkeypatch):
     if always:  # The cases are too small to be raised for speed.
-        monkeypatch.setattr(raising, "is_better", lambda *_: True)
+        monkeypatch.setattr(judge, "is_better", lambda *_: True)
     chosen = [case for case in cases if op_types(case.model.graph) == [op_type]]
     # ScatterND's mean is newer than any opset that onnxruntime loads.
     chosen = [case for case in chosen if "mean" not in case.name]
