@@ -90,10 +90,11 @@ def resize_by_nine_tenths():
 
 
 def broadcast_residual(batches=(3, 1)):
-    graph = f"""(float[N, 8, 16, 16] x, float[N, 8, 16, 16] z) => (float[N, 8, 16, 16] y)
+    # Where channels fill its vectors, onnxruntime blocks them, and then can't broadcast either.
+    graph = f"""(float[N, 7, 16, 16] x, float[N, 7, 16, 16] z) => (float[N, 7, 16, 16] y)
         {{ c = {CONV}(x, w) a = Add(c, z) y = Relu(a) }}"""
-    model = annotated(parsed(graph, w=floats(8, 8, 3, 3)))
-    return model, {name: floats(n, 8, 16, 16) for name, n in zip("xz", batches, strict=True)}
+    model = annotated(parsed(graph, w=floats(7, 7, 3, 3)))
+    return model, {name: floats(n, 7, 16, 16) for name, n in zip("xz", batches, strict=True)}
 
 
 def broadcast_layer():
