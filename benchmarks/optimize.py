@@ -106,10 +106,11 @@ def time_encoder(path: str) -> None:
         ids = np.random.default_rng(0).integers(1000, 20000, shape)
         arrays = [ids, np.ones_like(ids), np.zeros_like(ids)]
         calls = {"before": runner(before, arrays, None), "after": runner(after, arrays)}
-        same = np.array_equal(*(np.asarray(call()) for call in calls.values()))
+        plain, ours = (np.asarray(call()) for call in calls.values())
+        difference = np.abs(ours - plain).max() / np.abs(plain).max()
         times = medians(calls, rounds=61, patience=5)
         figures = ", ".join(f"{name} {time * 1000:.2f} ms" for name, time in times.items())
-        print(f"{shape[0]} x {shape[1]} tokens: {figures}; outputs identical: {same}")
+        print(f"{shape[0]} x {shape[1]} tokens: {figures}; largest difference: {difference:.0e}")
 
 
 if __name__ == "__main__":
