@@ -9,9 +9,12 @@ import numpy as np
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import like
+from onnx_ferry.graphs.rewriting.targets import add_decompositions
 from onnx_ferry.graphs.value import Operand, Value
 
 REPAIRS = Rewrites()
+# Without AVX-512, OpenVINO's fused code for these spoils the operand for its other readers.
+add_decompositions(REPAIRS, ("IsInf", "IsNaN"))
 
 LARGEST: Final = float(np.finfo(np.float32).max)
 _MOST_WEIGHTS: Final = 2**14

@@ -177,6 +177,18 @@ def test_extrema_keep_nan_wherever_it_stands(runtime, op_type, function, size):
     assert_same(runtime(lambda op, x: op[op_type](2, x, nan="propagate"), a), function(a, 2))
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize(("op_type", "function"), [("IsNaN", np.isnan), ("IsInf", np.isinf)])
+def test_nan_and_infinity_are_found_by_comparing(runtime, op_type, function, dtype):
+    x = np.array([NAN, INF, -INF, 0, np.finfo(dtype).max, -NAN] * 7, dtype)
+
+    def find(op, x):
+        return op[op_type](x)
+
+    assert runtime(find, x).tolist() == function(x).tolist()
+    assert op_type not in op_types(legalised(find, x))
+
+
 def test_only_a_node_that_states_a_meaning_pays_for_it():
     x = np.zeros((1, 1, 4, 4), np.float32)
 
