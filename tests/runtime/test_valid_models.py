@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import onnx_ferry as ferry
@@ -15,6 +16,7 @@ from tests.oracles.plain import (
     assert_close,
     floats,
     is_fused,
+    our_session,
     parsed,
     plain_session,
     quiet_options,
@@ -89,16 +91,17 @@ def resize_by_nine_tenths():
     return annotated(model), {"x": floats(1, 3, 30, 30)}
 
 
-def broadcast_residual(batches=(3, 1)):
-    # Where channels fill its vectors, onnxruntime blocks them, and then can't broadcast either.
-    graph = f"""(float[N, 7, 16, 16] x, float[N, 7, 16, 16] z) => (float[N, 7, 16, 16] y)
+def broadcast_residual(batches=(3, 1), channels=8):
+    image = f"float[N, {channels}, 16, 16]"
+    graph = f"""({image} x, {image} z) => ({image} y)
         {{ c = {CONV}(x, w) a = Add(c, z) y = Relu(a) }}"""
-    model = annotated(parsed(graph, w=floats(7, 7, 3, 3)))
-    return model, {name: floats(n, 7, 16, 16) for name, n in zip("xz", batches, strict=True)}
+    model = annotated(parsed(graph, w=floats(channels, channels, 3, 3)))
+    return model, {name: floats(n, channels, 16, 16) for name, n in zip("xz", batches, strict=True)}
 
 
 def broadcast_layer():
-    return broadcast_residual((1, 3))
+    # Where channels fill its vectors, onnxruntime blocks them, and then can't broadcast either.
+    return broadcast_residual((1, 3), channels=7)
 
 
 def reshape_with_a_fixed_size_called_batch():
@@ -144,6 +147,13 @@ def test_a_session(example):
     model, feeds = example()
     assert_agrees(model, feeds)
     assert_agrees(annotated(model), feeds)
+
+
+def test_a_broadcast_layer_whose_channels_fill_a_vector():
+    (model, feeds), unblocked = broadcast_residual((1, 3)), quiet_options()
+    unblocked.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    want = results(plain_session(model, unblocked), feeds)
+    assert_close(results(our_session(model), feeds), want)
 
 
 @pytest.mark.parametrize(("example", "op_type"), [(recurrence, "MatMul"), (shortcut, "Conv")])
