@@ -7,6 +7,7 @@ import onnx
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.operator import DOMAIN, known_operator
+from onnx_ferry.ops import linalg, ordering, special, spectral
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.schemas import register_schema
 
@@ -15,12 +16,18 @@ _FILES: Final = """
     integer_conv integer_conv_transpose integer_mat_mul integer_average_pool integer_max_pool
     integer_resize table_lookup interpolated_lookup leading_zeros nan_max_pool
 """.split()
-"""Each is named after its operator."""
+"""Each is named after its operator, as are the `FILES` of a family."""
+
+_MODULES: Final = [f"{__name__}.{file}" for file in _FILES] + [
+    f"{family.__name__}.{file}"
+    for family in (linalg, ordering, special, spectral)
+    for file in family.FILES
+]
 
 OPERATORS: Final[dict[str, type[FerryOperator]]] = {}
-for _file in _FILES:
-    _name = _file.title().replace("_", "")
-    OPERATORS[_name] = getattr(importlib.import_module(f"{__name__}.{_file}"), _name)
+for _module in _MODULES:
+    _name = _module.rpartition(".")[2].title().replace("_", "")
+    OPERATORS[_name] = getattr(importlib.import_module(_module), _name)
     register_schema(OPERATORS[_name])
 
 

@@ -1,0 +1,1 @@
+"""Attention and the other kernels of sequence models."""

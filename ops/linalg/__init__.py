@@ -1,0 +1,5 @@
+"""Factorisations of batches of matrices, and what follows from them."""
+
+from typing import Final
+
+FILES: Final[list[str]] = []

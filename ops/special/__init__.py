@@ -1,0 +1,5 @@
+"""Special functions of each element."""
+
+from typing import Final
+
+FILES: Final[list[str]] = []

@@ -1,0 +1,5 @@
+"""Fourier transforms."""
+
+from typing import Final
+
+FILES: Final[list[str]] = []
