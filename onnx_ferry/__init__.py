@@ -52,6 +52,7 @@ _HOME_MODULES = {
     "bind": "runtime.sessions",
     "compile": "runtime.compiling",
     "convert": "converters.formats",
+    "from_torch": "converters.pytorch.exporting",
     "lower": "passes.lowering",
     "operator": "ops.user.decorator",
     "optimize": "passes.raising",
@@ -59,10 +60,13 @@ _HOME_MODULES = {
     "session": "runtime.sessions",
     "to_tosa": "converters.tosa.target",
 }
+_SUBMODULES = ("fft", "linalg", "special")
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name in _SUBMODULES:
+            return importlib.import_module(f"{__name__}.{name}")
         if name not in _HOME_MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(f"{__name__}.{_HOME_MODULES[name]}"), name)
