@@ -1,4 +1,4 @@
-"""One peer of `benchmarks.models`, in its own environment: `PEER THREADS MODEL INPUT ...`.
+"""One peer of a benchmark, in its own environment: `PEER THREADS MODEL INPUT ...`.
 
 It reads a number of seconds from each line, runs the model that long, and answers with the median.
 """
@@ -46,11 +46,21 @@ def xnnpack(model: Path, inputs: list[np.ndarray], threads: int) -> Call:
     return interpreter.invoke
 
 
+def openvino(model: Path, inputs: list[np.ndarray], threads: int) -> Call:
+    """In float32, for latency. Sharing the arrays spares it their copies."""
+    from openvino import Core
+
+    settings = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": 1}
+    settings |= {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    request = Core().compile_model(model, "CPU", settings).create_infer_request()
+    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)
+
+
 def main(peer: str, threads: str, model: str, *input_files: str) -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # The peers print too.
-    prepare = {function.__name__: function for function in (reference, iree, xnnpack)}[peer]
-    call = prepare(Path(model), [np.load(name) for name in input_files], int(threads))
+    prepare = {function.__name__: function for function in (reference, iree, xnnpack, openvino)}
+    call = prepare[peer](Path(model), [np.load(name) for name in input_files], int(threads))
     for line in sys.stdin:
         times, end = [], time.perf_counter() + float(line)
         while (start := time.perf_counter()) < end or not times:
