@@ -1,9 +1,10 @@
-"""NumPy's `//`, `%`, `**` and `@` in standard operators.
+"""NumPy's `//`, `%`, `**`, `@` and a few more of its ufuncs, in standard operators.
 
 A caller's graph is never legalised, so these keep to types that onnxruntime has kernels for.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 import numpy as np
@@ -111,6 +112,38 @@ def _matmul(a: Value, b: Value) -> Value:
     return a.builder.op.MatMul(a, b)
 
 
+def _hypot(a: Value, b: Value) -> Value:
+    op, x, y = a.builder.op, abs(a).astype(np.float64), abs(b).astype(np.float64)
+    if a.dtype == np.float64:  # A power of two keeps the squares in range, and rounds nothing.
+        scale = op.Where(x + y > 2.0**500, 2.0**-600, np.float64(1))
+        scale = op.Where(x + y < 2.0**-400, 2.0**600, scale)
+        x, y = x * scale, y * scale
+        length = op.Sqrt(x * x + y * y) / scale
+    else:
+        length = op.Sqrt(x * x + y * y).astype(a.dtype)
+    return op.Where((abs(a) > _largest(a)) | (abs(b) > _largest(b)), np.inf, length)
+
+
+def _largest(x: Value) -> float:
+    return float(np.finfo(x.dtype).max)
+
+
+def _copysign(a: Value, b: Value) -> Value:
+    """A reciprocal shows a zero's sign. No standard node shows a NaN's, so it counts as plus."""
+    op = a.builder.op
+    return abs(a) * op.Where(b + op.Reciprocal(b) < 0, -1, np.ones((), a.dtype))
+
+
+def _extreme_of_numbers(op_type: str, loser: float, a: Value, b: Value) -> Value:
+    op = a.builder.op
+    if a.dtype not in FLOATS:
+        return op[op_type](a, b)
+    # Where loses the sign of a zero on its other side, to which a Not would move it.
+    a_is_nan, b_is_nan = ((x == x) ^ np.True_ for x in (a, b))
+    extreme = op[op_type](op.Where(a_is_nan, loser, a), op.Where(b_is_nan, loser, b))
+    return op.Where(a_is_nan & b_is_nan, np.nan, extreme)
+
+
 def _harmless(divisor: Value) -> tuple[Value, Value | None]:
     """1 in place of 0, which fails, and of -1, which can kill the process; and 1 at such places."""
     if divisor.constant is not None and not np.isin(divisor.constant, (0, -1)).any():
@@ -131,7 +164,11 @@ def _signs_differ(a: Value, b: Value) -> Value:
 
 
 _UFUNCS: Final[dict[str, Callable[[Value, Value], Value]]] = {
+    "copysign": _copysign,
     "floor_divide": _floor_divide,
+    "fmax": partial(_extreme_of_numbers, "Max", -np.inf),
+    "fmin": partial(_extreme_of_numbers, "Min", np.inf),
+    "hypot": _hypot,
     "matmul": _matmul,
     "power": _power,
     "remainder": _remainder,
