@@ -132,6 +132,12 @@ def quantize(source: str, path: Path, operators: bool = False, **options: Any) -
     model = onnx.load(path_of(source, path.parent))
     if model.opset_import[0].version < 13:  # Scales by channel need it.
         model = onnx.version_converter.convert_version(model, 13)
+    for node in [
+        x for x in model.graph.node if x.op_type == "Constant"
+    ]:  # Else it sees no weights.
+        model.graph.initializer.append(node.attribute[0].t)
+        model.graph.initializer[-1].name = node.output[0]
+        model.graph.node.remove(node)
     if operators:
         options |= {"quant_format": quantization.QuantFormat.QOperator}
         options |= {"activation_type": quantization.QuantType.QUInt8}

@@ -26,7 +26,8 @@ def measure(name: str, threads: int, settings: argparse.Namespace) -> Times:
             timers[side] = partial(steady, partial(session.run, None, feeds))
         if settings.openvino:
             inputs = [feeds[port.name] for port in session.get_inputs()]
-            other = peer(settings.openvino, "openvino", threads, path, inputs)
+            twin = path_of(name.replace("_operators", "_qdq"), settings.cache)  # It reads only QDQ.
+            other = peer(settings.openvino, "openvino", threads, twin, inputs)
             timers["OpenVINO"] = stack.enter_context(other)
         times = median_seconds(timers, settings.rounds, patience=1.5)
     return times | {"The faster": min(time for side, time in times.items() if side != "ours")}
