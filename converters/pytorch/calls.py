@@ -1,0 +1,160 @@
+"""A call of a PyTorch operator, as a rule sees it."""
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Final
+
+import numpy as np
+import torch
+from torch.onnx._internal.exporter._core import torch_dtype_to_onnx_dtype
+
+from onnx_ferry.converters.rules import Context, Rule, RuleTable
+from onnx_ferry.converters.source import SourceGraph, SourceNode, SourceTensor, TensorKey
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.types.tensor_type import DType, TensorType, as_dtype
+from onnx_ferry.graphs.value import Value
+
+_FILES: Final = "elementwise linalg ordering special spectral"
+_OPERANDS: Final = ("self", "other")
+"""These are inputs even where an overload takes a number for them."""
+_FRAME: Final = re.compile(r'File "(.*)", line (\d+), in .*\n?(?: {4}(.*))?')
+
+
+@functools.cache
+def rules() -> RuleTable:
+    return RuleTable.of_files(__package__, _FILES)
+
+
+def rule_for(operator: Any, *, is_complex: bool = False) -> Rule | None:
+    """That of this very overload, or else of all the operator's."""
+    if not isinstance(operator, torch._ops.OpOverload):
+        return None
+    name = str(operator).removeprefix("aten.")
+    keys = (key + ":complex" * is_complex for key in (name, name.rpartition(".")[0]))
+    return next((rules()[key] for key in keys if key in rules()), None)
+
+
+@dataclass(frozen=True)
+class TorchContext(Context):
+    complex_inputs: Sequence[bool]
+
+    def is_complex(self, index: int = 0) -> bool:
+        """Whether the last axis of an input holds real and imaginary parts."""
+        return self.complex_inputs[index]
+
+
+class Call:
+    """What a node of an FX graph says, kept apart from the node."""
+
+    def __init__(self, node: Any) -> None:
+        self.name: str = node.name
+        self.operator = node.target
+        self.args, self.kwargs = node.args, node.kwargs
+        self.sources: list[Any] = node.all_input_nodes
+        self.is_complex = any(map(_is_complex, self.sources))
+        self.example = node.meta.get("val")
+        self._meta = node.meta
+
+    @property
+    def examples(self) -> Sequence[Any]:
+        """A tensor without contents, or a symbol, for each output."""
+        return self.example if isinstance(self.example, (list, tuple)) else [self.example]
+
+    def build(self, builder: Builder, values: Mapping[Any, Value]) -> Sequence[Value | None]:
+        """Apply our rule, given a value for each of the `sources`."""
+        rule = rule_for(self.operator, is_complex=self.is_complex)
+        assert rule is not None
+        inputs, attributes = self._arguments()
+        declared = [type_of(x) for x in self.examples]
+        tensors: dict[TensorKey, SourceTensor] = {
+            i: SourceTensor(self.name, x.dtype, x.shape) for i, x in enumerate(declared)
+        }
+        convert = functools.partial(_converted, values)
+        node = SourceNode(str(self.operator), self.name, (), [*tensors], convert(attributes))
+        graph = SourceGraph(self.name, (), (), [node], tensors)
+        context = TorchContext(builder, node, graph, _no_bodies, [*map(_is_complex, inputs)])
+        operands = [_as_tensor(builder, x, inputs) for x in convert(inputs)]
+        results = rule(context, operands)
+        return [
+            results[i].astype(x.dtype) if i < len(results) else None for i, x in enumerate(declared)
+        ]
+
+    def _arguments(self) -> tuple[list[Any], dict[str, Any]]:
+        """The inputs and the attributes, with the schema's defaults."""
+        inputs, attributes = [], {}
+        for index, formal in enumerate(self.operator._schema.arguments):
+            given = self.kwargs.get(formal.name, formal.default_value)
+            given = self.args[index] if index < len(self.args) else given
+            if "Tensor" in str(formal.type) or formal.name in _OPERANDS:
+                inputs.append(given)
+            else:
+                is_short = formal.N and isinstance(given, (list, tuple)) and len(given) == 1
+                is_short = is_short and formal.name not in ("dim", "dims")
+                attributes[formal.name] = list(given) * formal.N if is_short else given
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        return inputs, attributes
+
+    def __str__(self) -> str:
+        """The operator, and the innermost line outside PyTorch that led to it."""
+        text = f"{getattr(self.operator, '__name__', self.operator)}"
+        text = str(self.operator) if hasattr(self.operator, "_schema") else text
+        text += " of complex numbers" * self.is_complex
+        frames = _FRAME.findall(self._meta.get("stack_trace") or "")
+        library = Path(torch.__file__).parent
+        own = [frame for frame in frames if not Path(frame[0]).is_relative_to(library)] or frames
+        if not own:
+            return text
+        file, line, code = own[-1]
+        return f"{text} at {file}:{line}" + f" (`{code.strip()}`)" * bool(code)
+
+
+def type_of(example: Any) -> TensorType:
+    """A complex tensor has a last axis of two floats, and a symbolic number is a scalar."""
+    if not isinstance(example, torch.Tensor):
+        kinds = {torch.bool: (bool, torch.SymBool), torch.int64: (int, torch.SymInt)}
+        dtype = next((x for x in kinds if isinstance(example, kinds[x])), torch.float32)
+        return TensorType(dtype_of(dtype), ())
+    sizes = [str(size) for size in example.shape] + ["2"] * example.is_complex()
+    return TensorType(dtype_of(example.dtype), tuple(int(x) if x.isdigit() else x for x in sizes))
+
+
+def dtype_of(dtype: Any) -> DType:
+    return as_dtype(int(torch_dtype_to_onnx_dtype(dtype.to_real())))
+
+
+def _is_complex(argument: Any) -> bool:
+    if isinstance(argument, (list, tuple)):
+        return any(map(_is_complex, argument))
+    example = argument.meta.get("val") if isinstance(argument, torch.fx.Node) else None
+    return isinstance(example, torch.Tensor) and example.is_complex()
+
+
+def _converted(values: Mapping[Any, Value], argument: Any) -> Any:
+    if isinstance(argument, dict):
+        return {name: _converted(values, item) for name, item in argument.items()}
+    if isinstance(argument, (list, tuple)):
+        return [_converted(values, item) for item in argument]
+    if isinstance(argument, torch.dtype):
+        return dtype_of(argument)
+    return values[argument] if isinstance(argument, torch.fx.Node) else argument
+
+
+def _as_tensor(builder: Builder, operand: Any, inputs: Sequence[Any]) -> Any:
+    """A number takes the type that PyTorch gives it beside the first tensor."""
+    if isinstance(operand, complex):
+        raise FerryError("takes no complex constant")
+    if not isinstance(operand, (int, float)):
+        return operand
+    examples = (x.meta["val"] for x in inputs if isinstance(x, torch.fx.Node))
+    beside = next((x.dtype for x in examples if isinstance(x, torch.Tensor)), torch.bool)
+    dtype = dtype_of(torch.result_type(torch.empty(1, dtype=beside), operand))
+    return builder.constant(np.array(operand).astype(dtype))
+
+
+def _no_bodies(body: SourceGraph, arguments: Sequence[Value]) -> list[Value]:
+    raise AssertionError("PyTorch's exporter translates control flow")

@@ -1,0 +1,5 @@
+"""Linear algebra."""
+
+from onnx_ferry.converters.rules import RuleTable
+
+RULES = RuleTable()

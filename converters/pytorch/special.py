@@ -1,0 +1,5 @@
+"""Special functions."""
+
+from onnx_ferry.converters.rules import RuleTable
+
+RULES = RuleTable()

@@ -1,0 +1,5 @@
+"""Fourier transforms."""
+
+from onnx_ferry.converters.rules import RuleTable
+
+RULES = RuleTable()
