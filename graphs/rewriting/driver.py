@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
@@ -36,11 +36,14 @@ class Rewrites(ir.passes.InPlacePass):
     - New nodes are visited in turn, but not by the rewrites that made them, so the pass ends.
     - Whatever is no longer read is removed at once.
 
-    `opset` is that of the new nodes, by default the model's.
+    `opset` is that of the new nodes, by default the model's. With `only`, the model's other nodes
+    are left alone.
     """
 
-    def __init__(self, *parts: Rewrites, opset: int | None = None) -> None:
-        self._opset = opset
+    def __init__(
+        self, *parts: Rewrites, opset: int | None = None, only: Container[ir.Node] | None = None
+    ) -> None:
+        self._opset, self._only = opset, only
         self._rewrites: dict[str | None, list[_Rewrite]] = defaultdict(list)
         for part in parts:
             for op_type, rewrites in part._rewrites.items():
@@ -81,6 +84,8 @@ class Rewrites(ir.passes.InPlacePass):
                 continue
             for body in bodies_of(node):
                 modified |= self._visit(editor, body, [*scopes, body], used)
+            if not used and self._only is not None and node not in self._only:
+                continue
             for rewrite in self._rewrites.get(op_type_of(node), ()):
                 if rewrite.function in used:
                     continue
