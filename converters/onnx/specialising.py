@@ -13,7 +13,6 @@ import onnx
 import onnx_ir as ir
 
 from onnx_ferry.converters.onnx.reader import read
-from onnx_ferry.converters.onnx.stand_ins import stand_in
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building import control_flow
 from onnx_ferry.graphs.building.builder import Builder, set_type
@@ -29,6 +28,7 @@ from onnx_ferry.graphs.types.tensor_type import Array, Dim, Shape, TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops import operator_of
 from onnx_ferry.passes.opsets.spelling import respell_all
+from onnx_ferry.passes.opsets.stand_ins import stand_in
 
 _OPSET: Final = 22  # The first that infers the right size for a pool with ceil_mode.
 

@@ -3,16 +3,15 @@
 import onnx_ir as ir
 
 from onnx_ferry.converters.onnx.reader import Original
-from onnx_ferry.converters.onnx.stand_ins import stand_in
-from onnx_ferry.errors import FerryError, located
+from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY
 from onnx_ferry.graphs.rewriting.editor import Editor
 from onnx_ferry.graphs.rewriting.inspection import all_graphs, all_nodes, own_values, shape_of
-from onnx_ferry.graphs.rewriting.scopes import EachGraph, Scope
 from onnx_ferry.graphs.types.tensor_type import Dim, intersect_shapes
 from onnx_ferry.passes.bodies import build_bodies, needs_new_body
 from onnx_ferry.passes.lowering import OLDEST_OPSET
 from onnx_ferry.passes.opsets.spelling import respell_all
+from onnx_ferry.passes.opsets.stand_ins import raise_opset
 
 
 def write(model: ir.Model, original: Original) -> None:
@@ -44,21 +43,8 @@ def _restore_opset(model: ir.Model, original: Original) -> None:
     """onnxruntime chooses kernels and rewrites by it, so it stays raised only for new nodes."""
     raised = model.opset_imports[""]
     has_bodies = original.opset >= OLDEST_OPSET or not lacks_bodies(model, original)
-    if has_bodies and respell_all(model, original.opset):
-        return
-    if not respell_all(model, raised):
-        EachGraph(_replace_older_nodes)(model)
-
-
-def _replace_older_nodes(scope: Scope) -> bool:
-    for node in scope.nodes():
-        if (version := node.ir.version) and not node.ir.domain:
-            with located(node), scope.before(node):
-                if (result := stand_in(node.ir, node.operands, version)) is None:
-                    raise FerryError(f"needs opset {version}, and others {scope.editor.opset}")
-                scope.editor.replace(node.output, result)
-    scope.editor.remove_unread([])
-    return False
+    if not (has_bodies and respell_all(model, original.opset)):
+        raise_opset(model, raised)
 
 
 def _keeps_body(node: ir.Node, model: ir.Model, original: Original, opset: int) -> bool:

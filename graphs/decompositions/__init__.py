@@ -17,6 +17,8 @@ from onnx_ferry.graphs.decompositions import (
     indexing,
     movement,
     normalizations,
+    patches,
+    precise,
     products,
     quantization,
     recurrent,
@@ -41,6 +43,8 @@ DECOMPOSITIONS: Final[Entries] = {
     **movement.ENTRIES,
     **quantization.ENTRIES,
 }
+LAST_RESORTS: Final[Entries] = {**patches.ENTRIES, **precise.ENTRIES}
+"""For a target that has these operators, but not in every type. They come before the others."""
 
 
 def attributes_for(function: Callable[..., Any], available: Mapping[str, Any]) -> dict[str, Any]:

@@ -26,15 +26,15 @@ def _is_inf(op: StandardOps, x: Value, *, detect_negative: int, detect_positive:
 
 
 def _arc_tangent(op: StandardOps, x: Value) -> Value:
-    """Halving the angle twice brings it below pi / 8, where the series soon ends."""
-    t = op.Clip(x, -_HUGE, _HUGE)
-    for _ in range(2):
+    """The angle is halved until ten terms of the series fill the type."""
+    t, halvings = op.Clip(x, -_HUGE, _HUGE), 4 if x.dtype.itemsize == 8 else 2
+    for _ in range(halvings):
         t = t / (op.Sqrt(t * t + 1) + 1)
     square = t * t
     series = square / -19 + 1 / 17
     for power in range(7, -1, -1):
         series = series * square + (-1) ** power / (2 * power + 1)
-    return t * series * 4
+    return t * series * (1 << halvings)
 
 
 def _log1p(op: StandardOps, x: Value) -> Value:

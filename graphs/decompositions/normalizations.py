@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Final
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.idioms import axis_size
 from onnx_ferry.graphs.building.standard import StandardOps
 from onnx_ferry.graphs.decompositions.allowance import unrolled
-from onnx_ferry.graphs.decompositions.steps import Entries, along, padded, positions, sliced
+from onnx_ferry.graphs.decompositions.steps import Entries, along, padded, positions
 from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.value import Value
 
@@ -61,9 +62,9 @@ def _by_group(
 def _by_neighbors(
     op: StandardOps, x: Value, *, alpha: float, beta: float, bias: float, size: int
 ) -> Value:
-    squares, channels = padded(x * x, 1, (size - 1) // 2, size // 2), x.static_shape[1]
+    squares, channels = padded(x * x, 1, (size - 1) // 2, size // 2), axis_size(x, 1)
     starts = unrolled(x, size, "taps", nodes=2)
-    total = op.Sum(*(sliced(squares, 1, start, start + channels) for start in starts))
+    total = op.Sum(*(squares[:, start : start + channels] for start in starts))
     return x * op.Pow(total * (alpha / size) + bias, -beta)
 
 

@@ -2,14 +2,17 @@
 
 Rules and portable bodies say only what they mean. All that onnxruntime lacks or gets wrong is
 here: `kernels` has the table of element types, and each other file repairs one family of nodes.
-`FAULTS` are the repairs that a session makes in a caller's own nodes.
+`FAULTS` are the repairs that a session makes in a caller's own nodes, and `supply_kernels`
+legalises those of them that onnxruntime can't run at all.
 """
 
 import onnx_ir as ir
 
+from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.legal import (
     arithmetic,
     kernels,
+    missing,
     movement,
     nans,
     quantized,
@@ -18,8 +21,10 @@ from onnx_ferry.graphs.legal import (
 )
 from onnx_ferry.graphs.legal.faults import FAULTS
 from onnx_ferry.graphs.rewriting.driver import Rewrites, run_passes
+from onnx_ferry.graphs.rewriting.inspection import all_nodes
+from onnx_ferry.graphs.rewriting.targets import add_decompositions
 
-__all__ = ["FAULTS", "legalise"]
+__all__ = ["FAULTS", "legalise", "supply_kernels", "without_kernels"]
 
 # Repairs come before widening only where they make it needless, so most see no narrow type.
 _REWRITES = Rewrites(
@@ -34,11 +39,27 @@ _REWRITES = Rewrites(
     movement.REPAIRS,
     movement.FAULTS,
     quantized.REPAIRS,
+    missing.SUBSTITUTES,
 )
+_ONE_HOT = Rewrites()  # Its kernels are for a few combinations of three types.
+add_decompositions(_ONE_HOT, ["OneHot"])
 
 
 def legalise(model: ir.Model) -> None:
     """Leave only nodes of ONNX's schemas that onnxruntime has kernels for, or refuse."""
     run_passes(model, [_REWRITES])
     for node in model.graph.all_nodes():
-        kernels.require_kernel(node)
+        if not kernels.has_type(node):
+            raise FerryError(kernels.why_it_cannot_run(node))
+
+
+def without_kernels(model: ir.Model, opset: int) -> list[ir.Node]:
+    """The nodes of a typed model that onnxruntime can't run at `opset`. Unique has a repair."""
+    nodes = (node for node in all_nodes(model.graph) if node.op_type != "Unique")
+    return [node for node in nodes if kernels.lacks_kernel(node, opset)]
+
+
+def supply_kernels(model: ir.Model) -> None:
+    """Legalise just those nodes, in a model of opset 18 or later. One that can't be, stays."""
+    nodes = set(without_kernels(model, model.opset_imports[""]))
+    run_passes(model, [Rewrites(_REWRITES, _ONE_HOT, only=nodes)])

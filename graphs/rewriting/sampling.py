@@ -55,6 +55,15 @@ def position(
     return place - half if centred else place
 
 
+def tap_weight(d: Any, attributes: Mapping[str, Any], where: Callable[..., Any]) -> Any:
+    """Of a pixel at the distance `d`, in arrays or values."""
+    if attributes["mode"] != "cubic":
+        return where(d < 1, 1 - d, 0)
+    a = attributes["cubic_coeff_a"]
+    far = where(d < 2, a * (d - 1) * ((d - 2) * (d - 2)), 0)
+    return where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, far)
+
+
 @dataclass(frozen=True)
 class Sampling:
     """Along one axis of `size` pixels, output pixel `i` of `count` lies at `start + i * step`."""
@@ -102,14 +111,10 @@ class Sampling:
 
     def taps(self, attributes: Mapping[str, Any]) -> tuple[Array, Array]:
         """For each output pixel, the pixels that it interpolates and their weights."""
-        a, reach = attributes["cubic_coeff_a"], self.tap_count(attributes) // 2
+        reach = self.tap_count(attributes) // 2
         centres = self.positions.astype(np.float64)[:, None]
         pixels = np.floor(centres).astype(np.int64) + np.arange(1 - reach, 1 + reach)
-        d = np.abs(pixels - centres) / self._width(attributes)
-        weights = np.maximum(1 - d, 0)
-        if attributes["mode"] == "cubic":
-            far = np.where(d < 2, a * (d - 1) * (d - 2) ** 2, 0)
-            weights = np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, far)
+        weights = tap_weight(abs(pixels - centres) / self._width(attributes), attributes, np.where)
         if attributes["exclude_outside"]:
             weights *= (pixels >= 0) & (pixels < self.size)
         return pixels.clip(0, self.size - 1), weights / weights.sum(1, keepdims=True)

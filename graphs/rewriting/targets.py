@@ -8,6 +8,7 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.decompositions import DECOMPOSITIONS, ROUNDING, attributes_for
+from onnx_ferry.graphs.decompositions.steps import Entries
 from onnx_ferry.graphs.rewriting.driver import Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.types.tensor_type import BFLOAT16, FLOATS, DType
@@ -51,8 +52,8 @@ def add_decompositions(rewrites: Rewrites, operators: Iterable[str]) -> None:
         rewrites.add(op_type)(functools.partial(decompose))
 
 
-def decompose(node: Node) -> Sequence[Value] | None:
-    entry, inputs = DECOMPOSITIONS[node.ir.op_type], node.inputs
+def decompose(node: Node, table: Entries = DECOMPOSITIONS) -> Sequence[Value] | None:
+    entry, inputs = table[node.ir.op_type], node.inputs
     if node.op_type in ROUNDING:
         inputs = [x if x is None else _at_least_float32(x) for x in inputs]
     available = {**node.attributes, "results": [y.value_type for y in node.outputs]}

@@ -75,6 +75,8 @@ def proven_types(model: ir.Model) -> Iterator[None]:
             set_type(value, found)
     yield
     for graph, value in _values(model):
+        if value.is_graph_input() and (graph, value.name) not in stated:
+            continue  # A new body must state those.
         old_type, old_shape = stated.get((graph, value.name), (None, None))
         if old_type or value.is_initializer() or not _is_beside_ours(value):
             value.type, value.shape = old_type, old_shape

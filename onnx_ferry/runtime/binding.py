@@ -11,13 +11,15 @@ import onnx_ir as ir
 from onnx_ferry.converters.onnx.reader import Original, read
 from onnx_ferry.converters.onnx.writer import lacks_bodies, write
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.legal import FAULTS
+from onnx_ferry.graphs.legal import FAULTS, supply_kernels, without_kernels
 from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, check_domain_version
 from onnx_ferry.graphs.rewriting.checking import check_structure, ports_of
 from onnx_ferry.graphs.rewriting.driver import run_passes
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.scopes import EachGraph, Scope
 from onnx_ferry.ops.base import FerryOperator
+from onnx_ferry.passes.lowering import OLDEST_OPSET
+from onnx_ferry.passes.opsets.stand_ins import replace_older_nodes
 from onnx_ferry.runtime import direct
 from onnx_ferry.targets.native.kernels import is_folded, kernel_of, title
 
@@ -58,7 +60,11 @@ def _transform(
         check_domain_version(model.opset_imports.get(DOMAIN, DOMAIN_VERSION))
     original = read(model, has_final_weights=has_final_weights)
     ports = ports_of(model)
-    changed = run_passes(model, [FAULTS, *fusion])
+    if lacking := without_kernels(model, original.opset):
+        replace_older_nodes(model, set(lacking))
+        supply_kernels(model)
+        original.opset = max(original.opset, OLDEST_OPSET)  # Older ones have fewer kernels.
+    changed = run_passes(model, [FAULTS, *fusion]) or bool(lacking)
     check_structure(model, ports)
     return original, changed
 

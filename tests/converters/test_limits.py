@@ -227,7 +227,6 @@ def test_compressed_weights_are_limited_together(tmp_path):
         ),
         ("AvgPoolFusion", [PIXEL[..., :0]], {"kernel_size": [1, 1], "strides": [1, 1]}, "empty"),
         ("DivFusion", [np.int32([1, 1]), [1, 0]], {}, "divided by zero"),
-        ("Erf", [np.float64([1])], {}, "Erf-0.*can't run Erf on float64"),
     ],
 )
 def test_what_onnxruntime_could_not_load(op, operands, attributes, cause, nnacl):

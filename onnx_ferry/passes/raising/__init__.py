@@ -17,6 +17,7 @@ from onnx_ferry.graphs.files.loading import (
     refusing_invalid_models,
     with_weights,
 )
+from onnx_ferry.graphs.legal.kernels import KERNELS
 from onnx_ferry.graphs.operator import DOMAIN, OPSET
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
@@ -33,6 +34,7 @@ from onnx_ferry.passes.preparing import (
 from onnx_ferry.passes.raising import bags, gathers, one_to_one, scatters, unstacking
 from onnx_ferry.passes.raising.judge import Judge
 from onnx_ferry.passes.raising.origins import origin
+from onnx_ferry.passes.raising.supplying import supply
 
 PATTERNS: Final[dict[str, tuple[int, Callable[[Node, Judge], Replacement]]]] = {
     "Unique": (11, one_to_one.unique),
@@ -46,6 +48,7 @@ PATTERNS: Final[dict[str, tuple[int, Callable[[Node, Judge], Replacement]]]] = {
     "Loop": (13, bags.loop),
 }
 """By the operator that a pattern is found at: the oldest opset that it suits, and its rewrite."""
+_EXAMINED: Final = {*PATTERNS, *KERNELS, "OneHot"}
 
 _log = logging.getLogger("onnx_ferry")
 
@@ -66,7 +69,7 @@ def optimize_model(model: ir.Model) -> list[str]:
     """Optimize `model` in place, and say what changed, a line for each change."""
     raised: set[str] = set()
     notices = None
-    if _functions_holding(model, lambda node: standard_type(node) in PATTERNS):
+    if _functions_holding(model, lambda node: standard_type(node) in _EXAMINED):
         trial = model.clone()  # It tells which of the functions have to be inlined.
         inline_user_functions(trial, user_functions(trial))
         outcome = _raise(trial)
@@ -83,7 +86,9 @@ def _raise(model: ir.Model) -> Judge:
     """Replace what should be in the main graph of `model` and its subgraphs."""
     mapped = inside_sequence_maps(model.graph)
     with proven_types(model):
+        lacked, changes, notices = supply(model)
         judge = Judge(model)
+        judge.op_types, judge.changes, judge.notices = lacked, changes, notices
         _type_inputs_by_outputs(model.graph)
         if overloaded := [node for node in our_nodes(model) if _is_overloaded(node)]:
             recognize(overloaded)

@@ -270,8 +270,8 @@ def test_scatter_adds_at_a_repeated_index(runtime, dtype):
 
 
 def test_a_type_without_a_stand_in_is_refused():
-    with pytest.raises(FerryError, match=r"node 'Erf'.*can't run Erf on float64"):
-        legalised(lambda op, x: op.Erf(x), np.float64([1]))
+    with pytest.raises(FerryError, match=r"node 'Pad'.*can't run Pad on"):
+        legalised(lambda op, x: op.Pad(x, [1, 0]), np.array(["a"], object))
 
 
 def test_a_layer_norm_without_a_bias_opens(runtime):

@@ -1,16 +1,44 @@
 """Other nodes for those that can't be built again as they are."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from functools import partial
 from typing import Any, Final
 
 import numpy as np
 import onnx_ir as ir
 
+from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.inference import attribute_values
+from onnx_ferry.graphs.rewriting.driver import run_passes
+from onnx_ferry.graphs.rewriting.inspection import all_nodes
+from onnx_ferry.graphs.rewriting.scopes import EachGraph, Scope
 from onnx_ferry.graphs.types.tensor_type import static
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.passes.opsets.spelling import respell_all
 
 _SOFTMAXES: Final = ("Hardmax", "LogSoftmax", "Softmax")
+
+
+def raise_opset(model: ir.Model, opset: int) -> None:
+    """Respell the standard nodes of a typed model, and replace those that can't be."""
+    if not respell_all(model, opset):
+        replace_older_nodes(model, set(all_nodes(model.graph)))
+
+
+def replace_older_nodes(model: ir.Model, nodes: Container[ir.Node]) -> None:
+    """Those of `nodes` that have kept an opset of their own."""
+    run_passes(model, [EachGraph(partial(_replace_older_nodes, nodes))])
+
+
+def _replace_older_nodes(nodes: Container[ir.Node], scope: Scope) -> bool:
+    for node in scope.nodes():
+        if (version := node.ir.version) and not node.ir.domain and node.ir in nodes:
+            with located(node), scope.before(node):
+                if (result := stand_in(node.ir, node.operands, version)) is None:
+                    raise FerryError(f"needs opset {version}, and others {scope.editor.opset}")
+                scope.editor.replace(node.output, result)
+    scope.editor.remove_unread([])
+    return False
 
 
 def stand_in(node: ir.Node, inputs: Sequence[Value], opset: int) -> Value | None:
