@@ -16,6 +16,7 @@ import onnx_ir as ir
 import torch
 from onnx_ir.passes import common
 from onnxscript import optimizer, version_converter
+from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.onnx._internal.exporter import _core, _decomp, _dispatching, _fx_passes, _registration
 from torch.onnx._internal.exporter._tensors import SymbolicTensor
 
@@ -29,6 +30,10 @@ from onnx_ferry.graphs.rewriting.scopes import Scope, scopes_of
 from onnx_ferry.passes.bodies import build_bodies
 
 _PLACEHOLDERS: Final = "onnx_ferry.placeholders"
+_WITHOUT_RESULTS: Final = (
+    torch.ops.aten._print.default,
+    torch.ops.aten._linalg_check_errors.default,  # Our factorisations make their own checks.
+)
 _ADVICE: Final = (
     "Define what is missing with ferry.operator, and name it in custom_translation_table; "
     "see docs/pytorch.md"
@@ -71,19 +76,25 @@ def _decomposed(program: Any, registry: Any) -> Any:
     table = {target: function for target, function in table.items() if not rule_for(target)}
     with torch.fx.experimental._config.patch(backed_size_oblivious=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # Of PyTorch's own code.
-        program = program.run_decompositions(table)
+        program = _remove_effect_tokens(program.run_decompositions(table))
+        for node in _call_nodes(program):
+            if node.target in _WITHOUT_RESULTS:
+                node.graph.erase_node(node)
         _fx_passes.insert_type_promotion_nodes(program.graph_module)
         _fx_passes.remove_assertion_nodes(program.graph_module)
     return program
+
+
+def _call_nodes(program: Any) -> list[Any]:
+    nodes = (x for module in program.graph_module.modules() for x in module.graph.nodes)
+    return [x for x in nodes if x.op == "call_function" and x.target is not operator.getitem]
 
 
 def _hold_places(program: Any, registry: Any, custom: Mapping[Any, object]) -> list[Call]:
     """Make the calls that we translate call `_placeholder`. Refuse those that no one translates."""
     calls: list[Call] = []
     missing = []
-    for node in (x for module in program.graph_module.modules() for x in module.graph.nodes):
-        if node.op != "call_function" or node.target is operator.getitem:
-            continue
+    for node in _call_nodes(program):
         call = Call(node)
         if node.target not in custom and rule_for(node.target, is_complex=call.is_complex):
             count = len(call.examples) if call.examples is call.example else None
