@@ -65,6 +65,11 @@ def portable_function(
     _constants_to_nodes(model.graph, len(inputs))
     for value in (*model.graph.inputs, *(y for node in model.graph for y in node.outputs)):
         value.type = value.shape = None  # The caller's types decide; these would add only bulk.
+    # As it inlines a body, onnxruntime renames no subgraph's `value_info`, and so would apply that
+    # to the caller's value of the same name.
+    for value in (y for node in model.graph.all_nodes() for y in node.outputs):
+        if not value.is_graph_output():
+            value.type = value.shape = None
     declared = [
         ir.Attr(field.name, ir.AttributeType.UNDEFINED, None)
         for field in operator.attribute_fields()
