@@ -96,7 +96,7 @@ def by_the_table(node: Node) -> Replacement:
     if has_type(node.ir):
         return None
     try:
-        return decompose(node, _TABLE)
+        return decompose(node, table=_TABLE)
     except FerryError as error:
         node.ir.meta[CAUSE_KEY] = str(error)
         return None

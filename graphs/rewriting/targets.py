@@ -52,7 +52,7 @@ def add_decompositions(rewrites: Rewrites, operators: Iterable[str]) -> None:
         rewrites.add(op_type)(functools.partial(decompose))
 
 
-def decompose(node: Node, table: Entries = DECOMPOSITIONS) -> Sequence[Value] | None:
+def decompose(node: Node, *, table: Entries = DECOMPOSITIONS) -> Sequence[Value] | None:
     entry, inputs = table[node.ir.op_type], node.inputs
     if node.op_type in ROUNDING:
         inputs = [x if x is None else _at_least_float32(x) for x in inputs]
