@@ -6,8 +6,29 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Operand, Value
+from onnx_ferry.ops.special.special_function import special_function
 
-__all__ = ["copysign", "fmax", "fmin", "hypot"]
+__all__ = ["copysign", "digamma", "erfinv", "fmax", "fmin", "hypot", "i0", "lgamma"]
+
+
+def lgamma(x: Operand) -> Any:
+    """`log(abs(gamma(x)))`, which is infinite at 0 and at the negative integers."""
+    return special_function("lgamma", x)
+
+
+def digamma(x: Operand) -> Any:
+    """The derivative of `lgamma`. It is NaN at the negative integers."""
+    return special_function("digamma", x)
+
+
+def erfinv(x: Operand) -> Any:
+    """The inverse of the error function, from -1 to 1."""
+    return special_function("erfinv", x)
+
+
+def i0(x: Operand) -> Any:
+    """The modified Bessel function of the first kind and order 0."""
+    return special_function("i0", x)
 
 
 def hypot(a: Operand, b: Operand) -> Any:

@@ -1,5 +1,5 @@
-"""Special functions of each element."""
+"""Special functions, element by element."""
 
 from typing import Final
 
-FILES: Final[list[str]] = []
+FILES: Final = ["special_function"]

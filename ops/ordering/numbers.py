@@ -1,0 +1,35 @@
+"""The element types that this family's kernels take, and bringing the others to them."""
+
+from typing import Any, Final
+
+import numpy as np
+
+from onnx_ferry.graphs.types.tensor_type import FLOATS, DType, as_array
+from onnx_ferry.graphs.value import Operand, Value
+from onnx_ferry.ops.base import SIGNED, UNSIGNED, WIDE_FLOATS
+
+NUMBERS: Final = (*SIGNED, *UNSIGNED, *WIDE_FLOATS)
+POSITIONS: Final = (np.dtype(np.int64),)
+
+
+def typed(x: Operand) -> Any:
+    """A graph value, or else an array."""
+    return x if isinstance(x, Value) else as_array(np.asarray(x))
+
+
+def cast(x: Any, dtype: DType) -> Any:
+    if isinstance(x, Value):
+        return x.astype(dtype)
+    with np.errstate(all="ignore"):
+        return x.astype(dtype, copy=False)
+
+
+def holder(dtype: DType) -> DType:
+    """The one of `NUMBERS` that holds a bool or a 16-bit float."""
+    if dtype in FLOATS[:2]:
+        return np.dtype(np.float32)
+    return np.dtype(np.uint8) if dtype.kind == "b" else dtype
+
+
+def widened(x: Any) -> Any:
+    return cast(x, holder(x.dtype))
