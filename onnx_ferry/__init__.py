@@ -11,14 +11,21 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.batch_gather import gather
 from onnx_ferry.ops.distinct import unique
+from onnx_ferry.ops.ordering.cumulative_extreme import cummax, cummin
+from onnx_ferry.ops.ordering.cumulative_product import cumprod
+from onnx_ferry.ops.ordering.pairwise_distance import cdist
+from onnx_ferry.ops.ordering.search_sorted import searchsorted
 from onnx_ferry.ops.permute import permute
 from onnx_ferry.ops.segment_reduce import segment_reduce
 from onnx_ferry.ops.unstack import unstack
 
 if TYPE_CHECKING:
+    from onnx_ferry import special
     from onnx_ferry.converters.formats import convert
     from onnx_ferry.converters.tosa.target import to_tosa
     from onnx_ferry.graphs.building.graph import Graph
+    from onnx_ferry.ops.ordering.grouping import histogram, index_reduce, unique_consecutive
+    from onnx_ferry.ops.ordering.statistics import kthvalue, median, mode
     from onnx_ferry.ops.user.decorator import operator
     from onnx_ferry.passes.lowering import lower
     from onnx_ferry.passes.raising import optimize
@@ -30,19 +37,31 @@ __all__ = [
     "Graph",
     "Value",
     "bind",
+    "cdist",
     "compile",
     "convert",
     "converters",
+    "cummax",
+    "cummin",
+    "cumprod",
     "gather",
+    "histogram",
+    "index_reduce",
+    "kthvalue",
     "lower",
+    "median",
+    "mode",
     "operator",
     "optimize",
     "permute",
     "register",
+    "searchsorted",
     "segment_reduce",
     "session",
+    "special",
     "to_tosa",
     "unique",
+    "unique_consecutive",
     "unstack",
 ]
 
@@ -53,12 +72,18 @@ _HOME_MODULES = {
     "compile": "runtime.compiling",
     "convert": "converters.formats",
     "from_torch": "converters.pytorch.exporting",
+    "histogram": "ops.ordering.grouping",
+    "index_reduce": "ops.ordering.grouping",
+    "kthvalue": "ops.ordering.statistics",
     "lower": "passes.lowering",
+    "median": "ops.ordering.statistics",
+    "mode": "ops.ordering.statistics",
     "operator": "ops.user.decorator",
     "optimize": "passes.raising",
     "register": "runtime.sessions",
     "session": "runtime.sessions",
     "to_tosa": "converters.tosa.target",
+    "unique_consecutive": "ops.ordering.grouping",
 }
 _SUBMODULES = ("fft", "linalg", "special")
 

@@ -6,8 +6,9 @@ import sys
 import pytest
 
 PUBLIC = {
-    "ferry": "FerryError Graph Value bind compile convert converters gather lower operator "
-    "optimize permute register segment_reduce session to_tosa unique unstack",
+    "ferry": "FerryError Graph Value bind cdist compile convert converters cummax cummin cumprod "
+    "gather histogram index_reduce kthvalue lower median mode operator optimize permute register "
+    "searchsorted segment_reduce session special to_tosa unique unique_consecutive unstack",
     "ferry.converters": "acl nnacl tfjs tosa",
     "ferry.converters.acl": "gather permute unstack",
     "ferry.converters.nnacl": "gather transpose unique unstack",

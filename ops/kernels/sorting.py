@@ -25,20 +25,21 @@ _SHARES = 8
 
 
 @dataclass(frozen=True)
-class _Items:
+class Items:
     keys: Pointer
     numbers: Pointer
 
-    def put(self, position: Value, source: "_Items", index: Value) -> None:
+    def put(self, position: Value, source: "Items", index: Value) -> None:
         self.keys[position], self.numbers[position] = source.keys[index], source.numbers[index]
 
 
 @dataclass(frozen=True)
 class _Job:
-    slices: Slices
+    slices: Slices | None
+    """None if the keys are all there is to compare."""
     first: Pointer
-    items: _Items
-    spare: _Items
+    items: Items
+    spare: Items
 
 
 class _Stack:
@@ -66,10 +67,10 @@ class _Stack:
 def sort(call: Call, slices: Slices, first: Pointer, count: Value) -> Pointer:
     """From each group's `first` slice to the groups' numbers in ascending order."""
     items, spare = (
-        _Items(call.scratch(slices.key_type, count), call.scratch(i32, count)) for _ in range(2)
+        Items(call.scratch(slices.key_type, count), call.scratch(i32, count)) for _ in range(2)
     )
     job = _Job(slices, first, items, spare)
-    pending, short = (_Stack(call.scratch(i64, 3 * (count // 2 + 1))) for _ in range(2))
+    pending, short = (_Stack(call.scratch(i64, pending_words(count))) for _ in range(2))
     for number in loop(count, widen=True):
         items.numbers[number] = number.to(i32)
     with when(count > 1):
@@ -85,16 +86,31 @@ def sort(call: Call, slices: Slices, first: Pointer, count: Value) -> Pointer:
     for low, high in call.parallel_ranges(short.depth, step):
         for entry in loop(low, high):
             start, end, element = short[entry]
-            own = _Stack(pending.memory + 3 * (start // 2))  # No other range's stack reaches here.
-            own.push(start, end, element)
-            with while_(lambda: own.depth > 0):
-                own.refine(job, *own.pop())
+            # No other range's stack reaches here.
+            _finish(job, pending.memory + 3 * (start // 2), start, end, element)
     return items.numbers
+
+
+def sort_items(items: Items, spare: Items, memory: Pointer, count: Value) -> None:
+    """Sort two or more by their keys alone, on this thread. `memory` is `pending_words` long."""
+    _finish(_Job(None, memory, items, spare), memory, 0, count, 0)
+
+
+def pending_words(count: Value) -> Value:
+    return 3 * (count // 2 + 1)
+
+
+def _finish(job: _Job, memory: Pointer, start: Index, end: Index, element: Index) -> None:
+    pending = _Stack(memory)
+    pending.push(start, end, element)
+    with while_(lambda: pending.depth > 0):
+        pending.refine(job, *pending.pop())
 
 
 @subroutine
 def _load_keys(job: _Job, start: Value, end: Value, element: Value) -> None:
-    slices = job.slices
+    if (slices := job.slices) is None:
+        return
     outer, inner = divmod(element, as_value(slices.inner))
     for index in loop(start, end):
         first = job.first[job.items.numbers[index]].to(i64)
@@ -107,7 +123,8 @@ def _refine(
 ) -> Value:
     """Take one step on a range, and push what is left of it. Returns the stack's depth."""
     keys, pending = job.items.keys, _Stack(memory, depth)
-    varying, more = variable(0, keys.element), element + 1 < job.slices.elements
+    varying = variable(0, keys.element)
+    more = element + 1 < (job.slices.elements if job.slices else 1)
     for index in loop(start, end, widen=True):
         varying |= keys[index] ^ keys[start]
     with when(varying != 0):
@@ -161,7 +178,7 @@ def _split(
     settle(done, end)
 
 
-def _insert(target: _Items, source: _Items, start: Value, end: Value) -> None:
+def _insert(target: Items, source: Items, start: Value, end: Value) -> None:
     for index in loop(start, end):
         key, position = source.keys[index], variable(index)
         with while_(lambda: position > start):
@@ -172,7 +189,7 @@ def _insert(target: _Items, source: _Items, start: Value, end: Value) -> None:
         target.put(position, source, index)
 
 
-def _push_ties(items: _Items, pending: _Stack, start: Value, end: Value, element: Value) -> None:
+def _push_ties(items: Items, pending: _Stack, start: Value, end: Value, element: Value) -> None:
     first = variable(start)
     for index in loop(start + 1, end + 1):
         with when((index == end) | (items.keys[minimum(index, end - 1)] != items.keys[first])):

@@ -2,4 +2,6 @@
 
 from typing import Final
 
-FILES: Final[list[str]] = []
+FILES: Final = """
+    search_sorted sorted_slice cumulative_product cumulative_extreme pairwise_distance
+""".split()
