@@ -2,4 +2,4 @@
 
 from typing import Final
 
-FILES: Final[list[str]] = []
+FILES: Final = ["cholesky", "eigh", "lu", "qr", "slogdet", "solve", "svd"]
