@@ -47,7 +47,7 @@ _MOST_ELEMENTS: Final = 4096
 _EXACT: Final = RESHAPES.union(
     """
     Abs Add And Cast Ceil Concat ConstantOfShape Div Equal Expand Floor Gather Greater
-    GreaterOrEqual Less LessOrEqual Mul Neg Not Or Range Slice Split Sub Tile Transpose
+    GreaterOrEqual Less LessOrEqual Mul Neg Not Or Range Slice Split Sqrt Sub Tile Transpose
     """.split()
 )
 """For these, the evaluator gives the very bits that onnxruntime does."""
@@ -201,8 +201,12 @@ class _Propagation:
             # onnxruntime minds only once it has folded them.
             self.proof.obstacles[node] = "its inputs should be scalars"
         results = infer_node(node, inputs, self._editor)
-        if node.op_type in ELEMENTWISE and node not in self.proof.obstacles:
+        if node in self.proof.obstacles:
+            return results
+        if node.op_type in ELEMENTWISE:
             self._name_broadcast(results[0], given)
+        elif node.op_type == "MatMul" and all(len(x.type.shape or ()) > 1 for x in given):
+            self._name_broadcast(results[0], given, end=-2)
         return results
 
     def _with_stated_rank(self, value: Value) -> Value:
@@ -215,11 +219,11 @@ class _Propagation:
             self._record(value)
         return value
 
-    def _name_broadcast(self, result: Value, inputs: Sequence[Value]) -> None:
+    def _name_broadcast(self, result: Value, inputs: Sequence[Value], end: int = 0) -> None:
         """Sizes that broadcast from the same symbols are equal, as after `(a + b) * a`."""
         if not result.is_tensor or None not in (sizes := list(result.type.shape or ())):
             return
-        for axis in (axis for axis in range(-len(sizes), 0) if sizes[axis] is None):
+        for axis in (axis for axis in range(-len(sizes), end) if sizes[axis] is None):
             met = (x.shape[axis] for x in inputs if len(x.type.shape or ()) >= -axis)
             parts = frozenset().union(*(self._broadcast_from.get(x, {x}) for x in met if x != 1))
             if 1 < len(parts) <= _MOST_BROADCAST_SYMBOLS and None not in parts:

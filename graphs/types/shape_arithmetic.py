@@ -4,7 +4,6 @@ Exporters compute a reshape's target from other shapes. ONNX's rules see only a 
 numbers there, and lose every dimension; with the vector's entries in hand, none is lost.
 """
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -48,6 +47,8 @@ def shape(
     op_type: str, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
 ) -> Shape | None:
     """The output shape of a node that takes it as an input."""
+    if op_type == "Range":
+        return _counted(*(None if x is None else _entries(x) for x in inputs))
     data, target = (inputs[0], inputs[-1]) if op_type in _SHAPED_BY_LAST else (None, None)
     if data is None or target is None or "axes" in attributes:
         return None
@@ -59,17 +60,23 @@ def shape(
         return None if data.type.shape is None else _expanded(data.shape, wanted)
     if op_type == "Reshape":
         if not attributes.get("allowzero"):
-            wanted = _with_copies(data.type.shape or (), wanted)
+            wanted = _with_copies(data.type.shape, wanted)
         return tuple(_rest(data.type.shape, wanted) if dim == -1 else dim for dim in wanted)
     return wanted if attributes.get("keep_aspect_ratio_policy", "stretch") == "stretch" else None
 
 
-def _with_copies(source: Shape, target: Shape) -> Shape:
-    """An entry of zero copies a size, and a symbol may be zero."""
-    pairs = itertools.zip_longest(source[: len(target)], target)
-    return tuple(
+def _counted(*bounds: Array | None) -> Shape | None:
+    numbers = [None if x is None or x.size != 1 else x.item() for x in bounds]
+    return (numbers[1],) if numbers[::2] == [0, 1] and isinstance(numbers[1], str) else None
+
+
+def _with_copies(source: Shape | None, target: Shape) -> Shape:
+    """An entry of zero copies a size, and a symbol may be zero, unless there is none to copy."""
+    pairs = zip((None,) * len(target) if source is None else source, target, strict=False)
+    copied = tuple(
         old if new in (0, old) else new if isinstance(new, int) else None for old, new in pairs
     )
+    return copied + tuple(size or None for size in target[len(copied) :])
 
 
 def _entries(value: Value) -> Array | None:
