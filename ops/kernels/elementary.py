@@ -20,7 +20,7 @@ _ROUNDER: Final = 1.5 * 2**23
 
 
 def exp(x: Value) -> Value:
-    y, rounded = _reduced_exp(x, -104.0, 1.0, 0)
+    y, rounded = _reduced_exp(select(x > 89.0, 89.0, x), -104.0, 1.0, 0)
     # In two factors, so that the result can be subnormal.
     whole, half, one = rounded << 23, (rounded >> 1) << 23, 127 << 23
     return y * _float(half + one) * _float(whole - half + one)
@@ -28,6 +28,11 @@ def exp(x: Value) -> Value:
 
 def flushed_exp(x: Value) -> Value:
     """Quicker, and 0 where the result would be under 2e-38. It suits a term of a sum beside 1."""
+    return decay(select(x > 89.0, 89.0, x))
+
+
+def decay(x: Value) -> Value:
+    """`flushed_exp` of no more than 89, such as a difference from the largest."""
     y, rounded = _reduced_exp(x, -87.5, 2.0, 126)
     return y * _float(rounded << 23)
 
@@ -35,7 +40,6 @@ def flushed_exp(x: Value) -> Value:
 def _reduced_exp(x: Value, least: float, factor: float, bias: int) -> tuple[Value, Value]:
     """`factor * exp(x) / 2**n` for the nearest `n`, and a word whose low bits are `n + bias`."""
     x = select(x < least, least, x)
-    x = select(x > 89.0, 89.0, x)
     rounded = fma(x, 1 / _LN2, _ROUNDER + bias)
     n = rounded - (_ROUNDER + bias)
     r = fma(n, _LN2_HEAD - _LN2, fma(n, -_LN2_HEAD, x))

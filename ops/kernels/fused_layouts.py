@@ -13,6 +13,8 @@ REGION: Final = words(
     "joined_rows",  # How many short rows to take as one; or 0.
 )
 """Each input's element size follows, then a `RESULT` for each output, then the scalars."""
+LAST_AXIS: Final = 1 << 62
+"""With this bit in `along_rows`, a row is the last axis alone."""
 SCALARS: Final = -1
 """The rank of a region of scalars. onnxruntime takes any shape for an input declared as one."""
 TABLE: Final = 0

@@ -4,13 +4,17 @@ It holds no name and few numbers, so that like parts of a model share a kernel.
 """
 
 import math
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Final, Literal, NamedTuple, TypeAlias
 
 from onnx_ferry.ops.compiler.types import Type
 
 Kind: TypeAlias = Literal["source", "scalar", "channel", "row", "tensor", "table"]
 """What an operand varies with: it is a layer's own result, one number, one for each channel or for
 each row, one for each element, or the entries that a step looks up."""
+
+
+ROW_STEPS: Final = frozenset({"row_add", "row_max", "row_mean", "row_min", "row_peak"})
+"""These give one float for a whole row, and only `sweeps` runs them. A peak ignores NaN."""
 
 
 class Operand(NamedTuple):
@@ -37,6 +41,10 @@ class Program(NamedTuple):
     @property
     def result_types(self) -> list[Type]:
         return [self.steps[index].type for index in self.results]
+
+    @property
+    def reduces_rows(self) -> bool:
+        return any(step.op in ROW_STEPS for step in self.steps)
 
     def operands_behind(self) -> list[int]:
         """For each result, a bit for each operand that it depends on."""

@@ -20,7 +20,7 @@ from onnx_ferry.ops.compiler.types import Type, i64, signed, u8
 from onnx_ferry.ops.compiler.values import Value, as_value, select, variable
 from onnx_ferry.ops.kernels.abi import MAX_RANK
 from onnx_ferry.ops.kernels.copying import copy
-from onnx_ferry.ops.kernels.fused_layouts import BLOCK, REGION, RESULT, SCALARS, TABLE
+from onnx_ferry.ops.kernels.fused_layouts import BLOCK, LAST_AXIS, REGION, RESULT, SCALARS, TABLE
 from onnx_ferry.ops.kernels.host import Call, entry_point
 
 _MOST_TENSORS = 64
@@ -77,6 +77,11 @@ def main(call: Call) -> None:
     with when(total == 0):
         return_()
 
+    with when(region["along_rows"] & LAST_AXIS != 0):
+        last = axes.count - 1
+        axes.varying[last] |= LAST_AXIS
+        is_as_stated = (axes.varying[last] == region["along_rows"]) | (axes.sizes[last] == 1)
+        call.require(is_as_stated, "tensors stated to have rows of one length don't")
     groups, rows, inseparable, summed = _group(axes, region)
     tail = variable(0)
     with when(region["joined_rows"] != 0):

@@ -13,7 +13,7 @@ from onnx_ferry.ops.compiler.types import i32, i64
 from onnx_ferry.ops.compiler.values import Value, constant, select, variable
 from onnx_ferry.ops.kernels.evaluation import evaluate, in_memory, scalar
 from onnx_ferry.ops.kernels.fused_layouts import BLOCK
-from onnx_ferry.ops.kernels.programs import Program, Reduction
+from onnx_ferry.ops.kernels.programs import Combination, Program, Reduction
 
 
 def main(
@@ -21,15 +21,7 @@ def main(
 ) -> None:
     block = Record(argument, BLOCK)
     rows, length = block["rows"], block["length"]
-    scalars, starts, steps = (block.pointer(name, i64) for name in ("scalars", "starts", "steps"))
-    fixed: dict[int, Value | Pointer] = {}
-    tensors: dict[int, tuple[Pointer, Value]] = {}
-    results = [("result", type) for type in program.result_types]
-    for index, (kind, type) in enumerate([*program.operands, *results]):
-        if kind == "scalar":
-            fixed[index] = scalar(scalars + (index - len(tensors)), type)
-        else:
-            tensors[index] = Pointer.at(starts[len(tensors)]), steps[len(tensors)]
+    fixed, tensors = block_operands(block, program)
 
     def run(lanes: int) -> None:
         for row in loop(rows):
@@ -45,16 +37,32 @@ def main(
             run(1)
 
 
+def block_operands(
+    block: Record, program: Program
+) -> tuple[dict[int, Value], dict[int, tuple[Pointer, Value]]]:
+    """The scalars, and each tensor's start and step, by their places among operands and results."""
+    scalars, starts, steps = (block.pointer(name, i64) for name in ("scalars", "starts", "steps"))
+    fixed: dict[int, Value] = {}
+    tensors: dict[int, tuple[Pointer, Value]] = {}
+    results = [("result", type) for type in program.result_types]
+    for index, (kind, type) in enumerate([*program.operands, *results]):
+        if kind == "scalar":
+            fixed[index] = scalar(scalars + (index - len(tensors)), type)
+        else:
+            tensors[index] = Pointer.at(starts[len(tensors)]), steps[len(tensors)]
+    return fixed, tensors
+
+
 def _run_row(
     program: Program,
     reductions: Sequence[Reduction | None],
-    fixed: dict[int, Value | Pointer],
+    scalars: dict[int, Value],
     places: dict[int, Pointer],
     lanes: int,
     length: Value,
 ) -> None:
     """The last vector overlaps the one before. That only matters to a sum."""
-    fixed, vectors = dict(fixed), {}
+    fixed, vectors = dict[int, Value | Pointer](scalars), {}
     for index, (kind, type) in enumerate(program.operands):
         if kind != "scalar":
             vectors[index] = place = places[index].view(in_memory(type))
@@ -81,19 +89,19 @@ def _run_row(
                 continue
             new = select(is_new, y, 0) if reduction.op in ("add", "mean") else y
             if index in totals:
-                totals[index].set(_combine(reduction, totals[index], new))
+                totals[index].set(combine(reduction.op, totals[index], new))
             else:
-                place.store(_combine(reduction, place.load(lanes), new))
+                place.store(combine(reduction.op, place.load(lanes), new))
     for index, (output, reduction) in enumerate(zip(outputs, reductions, strict=True)):
         if reduction and reduction.along_rows:
-            total = reduce_lanes(partial(_combine, reduction), totals[index].get())
-            output[0] = _combine(reduction, output[0], total)
+            total = reduce_lanes(partial(combine, reduction.op), totals[index].get())
+            output[0] = combine(reduction.op, output[0], total)
 
 
-def _combine(reduction: Reduction, a: Value, b: Value) -> Value:
+def combine(op: Combination, a: Value, b: Value) -> Value:
     """A NaN beats every number."""
-    if reduction.op in ("add", "mean"):
+    if op in ("add", "mean"):
         return a + b
     if a.type.kind != "f":
-        return (maximum if reduction.op == "max" else minimum)(a, b)
-    return select(b != b, b, select(a < b if reduction.op == "max" else b < a, b, a))
+        return (maximum if op == "max" else minimum)(a, b)
+    return select(b != b, b, select(a < b if op == "max" else b < a, b, a))

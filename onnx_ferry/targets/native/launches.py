@@ -10,7 +10,7 @@ import numpy as np
 from onnx_ferry.graphs.rewriting.scopes import Scope
 from onnx_ferry.graphs.types.tensor_type import Shape, TensorType, static
 from onnx_ferry.ops.kernels.abi import launch
-from onnx_ferry.ops.kernels.fused_layouts import SCALARS, TABLE
+from onnx_ferry.ops.kernels.fused_layouts import LAST_AXIS, SCALARS, TABLE
 from onnx_ferry.ops.kernels.programs import Kind, Program, Reduction
 from onnx_ferry.targets.native.kernels import Input, add_kernel, in_shape, replace
 from onnx_ferry.targets.native.pieces import Piece
@@ -18,7 +18,7 @@ from onnx_ferry.targets.native.terms import DTYPES, Assembly, Term, bits_of
 
 _TASK_STEPS: Final = 1 << 19
 """Elements times steps that are worth handing to another thread."""
-_POLYNOMIALS: Final = ("exp", "flushed_exp", "log", "tanh", "erf")
+_POLYNOMIALS: Final = ("exp", "flushed_exp", "decay", "log", "tanh", "erf")
 _POLYNOMIAL_STEPS: Final = 16
 _LONG_PROGRAM: Final = 48
 """From this many steps, wider vectors only run out of registers."""
@@ -64,7 +64,8 @@ def add_region(scope: Scope, pieces: Sequence[Piece], frame: Shape) -> None:
     lanes = _lanes(program, length * (joined or 1))
     rank = len(frame) if frame or reframes else SCALARS
     parameters = _parameters(program, reductions, results, rank, joined)
-    callee = launch("rows", (program, reductions, lanes)).kernel
+    variant = (program,) if program.reduces_rows else (program, reductions, lanes)
+    callee = launch("sweeps" if program.reduces_rows else "rows", variant).kernel
     kernel = dataclasses.replace(launch("region", (), *parameters, *scalars), callees=(callee,))
     types = [
         x.output.type if x.reduction else TensorType(x.output.dtype, framed(x.output.shape))
@@ -89,9 +90,10 @@ def _parameters(
     varying += [not (x and x.along_rows) for x in reductions]
     steps = sum(_POLYNOMIAL_STEPS if x.op in _POLYNOMIALS else 1 for x in program.steps)
     task_size = max(_TASK_STEPS // steps // 64, 16) * 64
-    whole_rows = any(x and x.along_rows for x in reductions)
+    whole_rows = program.reduces_rows or any(x and x.along_rows for x in reductions)
     task_width = 2**62 if whole_rows else task_size
-    words = [rank, reduced, _bits(varying), task_size, task_width, joined_rows]
+    along_rows = _bits(varying) | LAST_AXIS * program.reduces_rows
+    words = [rank, reduced, along_rows, task_size, task_width, joined_rows]
     words += (TABLE if kind == "table" else type.size for kind, type in inputs.values())
     for piece, x, behind in zip(results, reductions, program.operands_behind(), strict=True):
         type, sources = piece.term.type, _bits(behind >> index & 1 for index in inputs)

@@ -60,6 +60,13 @@ def piece_of(node: Node) -> Piece | None:
     return piece if piece and 0 not in piece.shape and len(piece.shape) < MAX_RANK else None
 
 
+def are_alike(first: Shape, second: Shape) -> bool:
+    """Two symbols are likely to be one size. If they aren't, the kernel broadcasts."""
+    pairs = zip(first, second, strict=False)
+    alike = (a == b or not (isinstance(a, int) or isinstance(b, int)) for a, b in pairs)
+    return len(first) == len(second) and all(alike)
+
+
 def reshaped(node: Node) -> Term | None:
     """A reshape between fixed shapes changes no element's place."""
     x, y = node.operands[0], node.output

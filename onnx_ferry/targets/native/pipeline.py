@@ -7,6 +7,7 @@ from onnx_ferry.graphs.rewriting.inspection import OBSTACLE_KEY
 from onnx_ferry.graphs.rewriting.scopes import EachGraph
 from onnx_ferry.graphs.types.families import RESHAPES
 from onnx_ferry.passes.migrations import MIGRATIONS
+from onnx_ferry.targets.native.attention import fuse_attention
 from onnx_ferry.targets.native.costs import LeaveToOnnxruntime
 from onnx_ferry.targets.native.elementwise import OPERATORS, MarkDecisiveFloats
 from onnx_ferry.targets.native.kernels import verdict_on
@@ -14,9 +15,11 @@ from onnx_ferry.targets.native.layers.placing import SELECTORS, place_layers
 from onnx_ferry.targets.native.layers.resizes import BY_AXIS
 from onnx_ferry.targets.native.loops import fuse_loops
 from onnx_ferry.targets.native.movement import MOVEMENTS
-from onnx_ferry.targets.native.pieces import NORMALIZATIONS, REDUCTIONS
+from onnx_ferry.targets.native.pieces import REDUCTIONS
 from onnx_ferry.targets.native.regions import fuse_regions
+from onnx_ferry.targets.native.rows import WHOLE
 from onnx_ferry.targets.native.sequences import join_sequences
+from onnx_ferry.targets.native.sizes import ShortenSizes
 
 
 def fusion_passes(*, sequences: bool = True) -> list[ir.passes.PassBase]:
@@ -25,9 +28,10 @@ def fusion_passes(*, sequences: bool = True) -> list[ir.passes.PassBase]:
     return [
         MIGRATIONS,
         BY_AXIS,
+        ShortenSizes(),
         MarkDecisiveFloats(),
         LeaveToOnnxruntime(),
-        EachGraph(place_layers, fuse_regions, *joining),
+        EachGraph(fuse_attention, place_layers, fuse_regions, *joining),
     ]
 
 
@@ -42,6 +46,6 @@ def why_it_stays(node: ir.Node) -> str:
         return "it costs onnxruntime no copy"
     if op_type in MOVEMENTS:
         return "it has a kernel only among other kernels, and for fixed sizes"
-    if op_type in {*OPERATORS, *REDUCTIONS, *NORMALIZATIONS, *SELECTORS, "Loop"}:
+    if op_type in {*OPERATORS, *REDUCTIONS, *WHOLE, *SELECTORS, "Loop"}:
         return "its kernel doesn't take these types, shapes or attributes"
     return "no kernel computes this operator"

@@ -15,7 +15,14 @@ from onnx_ferry.targets.native.elementwise import is_elementwise
 from onnx_ferry.targets.native.kernels import is_left, is_stand_in, kernel_of, leave
 from onnx_ferry.targets.native.launches import add_region
 from onnx_ferry.targets.native.movement import movement
-from onnx_ferry.targets.native.pieces import Piece, can_decompose, decompose_in_place, piece_of
+from onnx_ferry.targets.native.pieces import (
+    Piece,
+    are_alike,
+    can_decompose,
+    decompose_in_place,
+    piece_of,
+)
+from onnx_ferry.targets.native.rows import fuse_rows
 from onnx_ferry.targets.native.terms import Term
 
 _MOST_TENSORS: Final = 62
@@ -61,7 +68,8 @@ def fuse_regions(scope: Scope) -> bool:
     if not any(map(kernel_of, nodes)) and not costs.regions_pay(scope, elementwise):
         leave(elementwise, costs.TOO_SMALL)
         return False
-    for node in nodes:
+    has_rows = fuse_rows(scope)
+    for node in scope.nodes():
         if can_decompose(node) and costs.normalization_pays(node):
             decompose_in_place(scope, node)
     nodes = scope.nodes()
@@ -79,7 +87,7 @@ def fuse_regions(scope: Scope) -> bool:
     for region in sorted(regions, key=lambda region: region.level):  # Terms name the old values.
         with scope.before(region.pieces[-1].node):
             add_region(scope, region.pieces, next(iter(region.frames), region.pieces[0].shape))
-    return bool(regions)
+    return has_rows or bool(regions)
 
 
 def _gains(scope: Scope, pieces: Sequence[Piece], taken: set[Node]) -> bool:
@@ -120,12 +128,9 @@ def _grow(scope: Scope, nodes: Sequence[Node], pieces: dict[Node, Piece]) -> lis
 
 
 def _can_feed(piece: Piece, reader: Piece) -> bool:
-    """Two symbols are likely to be one size. If they aren't, the kernel broadcasts."""
     if piece.reduction or reader.is_reshape:
         return not piece.reduction
-    pairs = zip(piece.shape, reader.shape, strict=False)
-    are_alike = all(a == b or not (isinstance(a, int) or isinstance(b, int)) for a, b in pairs)
-    return are_alike and len(piece.shape) == len(reader.shape)
+    return are_alike(piece.shape, reader.shape)
 
 
 def _alone(piece: Piece, level: int, is_result: bool) -> _Region:
