@@ -11,6 +11,7 @@ from typing import Final
 
 import onnx_ir as ir
 
+from onnx_ferry.converters.onnx.microsoft import expand_quantized_operators
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY, set_type, unique_name
 from onnx_ferry.graphs.files.inlining import inline
@@ -52,10 +53,17 @@ class Original:
     operators: dict[ir.Node, Operator] = field(default_factory=dict)
 
 
-def read(model: ir.Model, *, opset: int | None = None, has_final_weights: bool = True) -> Original:
+def read(
+    model: ir.Model,
+    *,
+    opset: int | None = None,
+    has_final_weights: bool = True,
+    expands_quantized: bool = False,
+) -> Original:
     """Inline its functions, and give it proven types, one spelling and the constants that follow.
 
     Unless it `has_final_weights`, a runtime will be given others, by the same names.
+    `expands_quantized` opens up onnxruntime's own quantized operators.
     """
     require_ir_version(model)
     if all(domain not in _BUILT_IN for domain, *_ in model.functions):
@@ -75,6 +83,8 @@ def read(model: ir.Model, *, opset: int | None = None, has_final_weights: bool =
     opset = opset or max(original.opset, _LEAST_OPSET)
     obstacles = recognize_all(model)
     is_respelled = respell_all(model, opset)
+    if expands_quantized:
+        expand_quantized_operators(model)
     proof = prove_types(model)
     _set_types(model, proof)
     if not is_respelled and not respell_all(model, opset):  # Some needed their types first.

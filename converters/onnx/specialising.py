@@ -61,7 +61,7 @@ def specialise(
     for port, argument in zip(graph.inputs, arguments, strict=True):
         set_type(port, argument.type)
     inline(model, [function for function in model.functions.values() if function.domain != DOMAIN])
-    read(model, opset=_OPSET)
+    read(model, opset=_OPSET, expands_quantized=True)
     results = _Replay(builder).graph(graph, arguments)
     for name, result in zip(outputs, results, strict=True):
         builder.output(name or "", result)

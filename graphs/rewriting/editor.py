@@ -220,6 +220,12 @@ class Editor(FoldingBuilder):
         old.ir.replace_all_uses_with(self.use(new))
         self._replaced.append(old.ir)
 
+    def replace_input(self, node: Node, index: int, new: Value) -> None:
+        """For this one reader. What only it read is removed."""
+        old = node.ir.inputs[index]
+        node.ir.replace_input_with(index, self.use(new))
+        self.remove_unread(self._release([old] if old else []))
+
     def _replace_output(self, old: ir.Value, new: ir.Value) -> None:
         """onnx_ir would search all the outputs each time."""
         assert old.graph is not None
@@ -246,16 +252,20 @@ class Editor(FoldingBuilder):
                 reader.resize_inputs(0)
             unread[node.graph].add(node)
             self._nodes.pop(node, None)
-            for value in inputs:
-                if producer := value.producer():
-                    pending.append(producer)
-                elif value.is_initializer() and not (_is_read(value) or value.is_graph_input()):
-                    assert value.graph is not None
-                    del value.graph.initializers[value.name or ""]
-                    self._values.pop(value, None)  # Frees the weights.
+            pending += self._release(inputs)
         for graph, removed in unread.items():  # At once, since each removal lists the outputs.
             if removed:
                 graph.remove(removed)
+
+    def _release(self, values: Iterable[ir.Value]) -> Iterator[ir.Node]:
+        """Delete the weights among them that nothing reads, and give the others' producers."""
+        for value in values:
+            if producer := value.producer():
+                yield producer
+            elif value.is_initializer() and not (_is_read(value) or value.is_graph_input()):
+                assert value.graph is not None
+                del value.graph.initializers[value.name or ""]
+                self._values.pop(value, None)
 
     def place(self, node: ir.Node) -> None:
         if self._anchor is None or self._anchor.graph is not self.open_graphs[-1]:

@@ -18,6 +18,7 @@ REDUCTIONS: Final = frozenset(
     """.split()
 )
 POOLS: Final = ("AveragePool", "LpPool", "MaxPool")
+PRODUCTS: Final = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 RESHAPES: Final = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 """Their result has the elements of their first input, in the same order."""
 SELECTIONS: Final = frozenset(

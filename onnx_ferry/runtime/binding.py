@@ -12,12 +12,14 @@ from onnx_ferry.converters.onnx.reader import Original, read
 from onnx_ferry.converters.onnx.writer import lacks_bodies, write
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.legal import FAULTS, supply_kernels, without_kernels
+from onnx_ferry.graphs.legal.integer_products import FLOAT_WEIGHTS, UNSIGNED_FACTORS
 from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, check_domain_version
 from onnx_ferry.graphs.rewriting.checking import check_structure, ports_of
 from onnx_ferry.graphs.rewriting.driver import run_passes
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.scopes import EachGraph, Scope
 from onnx_ferry.ops.base import FerryOperator
+from onnx_ferry.ops.compiler.processor import Processor, target
 from onnx_ferry.passes.lowering import OLDEST_OPSET
 from onnx_ferry.passes.opsets.stand_ins import replace_older_nodes
 from onnx_ferry.runtime import direct
@@ -42,10 +44,14 @@ def bind_model(
     fusion: Passes,
     *,
     has_final_weights: bool = True,
+    on_cpu: bool = True,
     always: bool = False,
 ) -> bool:
     """In place. If nothing changes, `model` is used up and its source will do, unless `always`."""
     original, changed = _transform(model, fusion, has_final_weights=has_final_weights)
+    if on_cpu:
+        saturates = any(x.isa.saturates_onnxruntime for x in (target(), Processor.named("host")))
+        changed |= run_passes(model, [FLOAT_WEIGHTS, *[UNSIGNED_FACTORS] * saturates])
     changed |= run_passes(model, [EachGraph(partial(_bind_nodes, bridge))])
     if changed := changed or always or lacks_bodies(model, original):
         write(model, original)
@@ -58,7 +64,7 @@ def _transform(
     """Give `model` its kernel nodes, compiling nothing yet. Also says whether that changed it."""
     with _refusing():
         check_domain_version(model.opset_imports.get(DOMAIN, DOMAIN_VERSION))
-    original = read(model, has_final_weights=has_final_weights)
+    original = read(model, has_final_weights=has_final_weights, expands_quantized=bool(fusion))
     ports = ports_of(model)
     if lacking := without_kernels(model, original.opset):
         replace_older_nodes(model, set(lacking))

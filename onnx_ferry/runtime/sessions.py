@@ -119,7 +119,8 @@ def _open(source: Source, bridge: Bridge, arguments: Arguments, session: Any = N
     def attempt(fusion: Passes) -> onnxruntime.InferenceSession:
         model = view_model(source)
         is_final = arguments.options is None or not _replaces_weights(arguments.options, model)
-        if not bind_model(model, bridge, fusion if is_final else (), has_final_weights=is_final):
+        fusion, on_cpu = fusion if is_final else (), _is_on_cpu(arguments)
+        if not bind_model(model, bridge, fusion, has_final_weights=is_final, on_cpu=on_cpu):
             complete = arguments.with_options_for(model)
             del model
             return complete.open(source, session)
@@ -170,17 +171,23 @@ def _take_nothing(*_: object) -> bool:
     return False
 
 
+def _is_on_cpu(arguments: Arguments) -> bool:
+    names = (item if isinstance(item, str) else item[0] for item in arguments.providers or ())
+    if (
+        not arguments.providers and getattr(arguments.options, "has_providers", bool)()
+    ):  # From 1.22.
+        return False
+    return next((x for x in names if x != _AZURE), _CPU) == _CPU
+
+
 def _fusion(bridge: Bridge, arguments: Arguments) -> Passes:
     """Fused kernels would take nodes from another provider, and spoil a saved optimized model."""
-    options, providers = arguments.options, arguments.providers
-    names = (item if isinstance(item, str) else item[0] for item in providers or ())
-    if bridge is not direct.bind_operator or next((x for x in names if x != _AZURE), _CPU) != _CPU:
+    if bridge is not direct.bind_operator or not _is_on_cpu(arguments):
         return ()
-    if options is None:
+    if (options := arguments.options) is None:
         return fusion_passes()
     unoptimized = options.graph_optimization_level == _NO_OPTIMIZATION
-    has_provider = not providers and getattr(options, "has_providers", bool)()  # Since 1.22.
-    if unoptimized or has_provider or options.optimized_model_filepath:
+    if unoptimized or options.optimized_model_filepath:
         return ()
     return fusion_passes(sequences=not options.enable_profiling)
 

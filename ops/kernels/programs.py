@@ -8,9 +8,9 @@ from typing import Final, Literal, NamedTuple, TypeAlias
 
 from onnx_ferry.ops.compiler.types import Type
 
-Kind: TypeAlias = Literal["source", "scalar", "channel", "row", "tensor", "table"]
-"""What an operand varies with: it is a layer's own result, one number, one for each channel or for
-each row, one for each element, or the entries that a step looks up."""
+Kind: TypeAlias = Literal["source", "scalar", "single", "channel", "row", "tensor", "table"]
+"""What an operand varies with: it is a layer's own result, one number among the parameters or in
+a tensor, one for each channel, for each row or for each element, or the entries of a table."""
 
 
 ROW_STEPS: Final = frozenset({"row_add", "row_max", "row_mean", "row_min", "row_peak"})

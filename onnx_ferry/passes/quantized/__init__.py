@@ -17,17 +17,18 @@ from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites, run_passes
 from onnx_ferry.graphs.rewriting.editor import Editor, Node
 from onnx_ferry.graphs.rewriting.patterns import like
 from onnx_ferry.graphs.rewriting.qdq import RECORD_QUANTIZATION
+from onnx_ferry.graphs.types.families import PRODUCTS
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.table_lookup import TableLookup
 from onnx_ferry.passes.quantized import arithmetic, layers, movement
+from onnx_ferry.passes.quantized.columns import checked_quantization
 from onnx_ferry.passes.quantized.fixed import quantize
 from onnx_ferry.passes.quantized.operators import AS_QDQ
 from onnx_ferry.passes.quantized.target import IntegerTarget
-from onnx_ferry.passes.quantized.tracing import Tracer, checked_quantization
+from onnx_ferry.passes.quantized.tracing import Tracer
 
 _RULES: Final = arithmetic.RULES | layers.RULES | movement.RULES
 _REASON_KEY: Final = "onnx_ferry.stays_float"
-_LAYERS: Final = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _DEQUANTIZED: Final = like.DequantizeLinear("x", ...).called("source")
 _CONDITIONS: Final = "Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual".split()
 
@@ -52,7 +53,7 @@ def compute_in_integers(model: ir.Model, target: IntegerTarget) -> None:
     ends.add("QuantizeLinear")(traced(_quantization))
     ends.add(*_CONDITIONS)(traced(_condition))
     ends.add(like.ArgMax(_DEQUANTIZED), like.ArgMin(_DEQUANTIZED), shared=True)(traced(_position))
-    products = (like[name](source, source, ...) for name in _LAYERS)
+    products = (like[name](source, source, ...) for name in PRODUCTS)
     last_layers.add(*products, shared=True)(traced(_layer_with_a_float_result))
     run_passes(model, [AS_QDQ, RECORD_QUANTIZATION, ends, last_layers])
     _warn_of_floats(Editor(model))

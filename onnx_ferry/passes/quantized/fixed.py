@@ -24,11 +24,11 @@ _INT32: Final = np.dtype(np.int32)
 
 
 def quantize(real: Array, target: Quantization) -> Array:
-    """As QuantizeLinear does."""
+    """As QuantizeLinear does. onnxruntime gives a NaN the least integer."""
     scale, zero = target.spread(TensorType(target.dtype, real.shape))
     with np.errstate(over="ignore"):
         steps = np.rint(real.astype(np.float32) / scale.astype(np.float32))
-    moved = np.nan_to_num(steps.astype(np.float64)) + zero
+    moved = np.fmax(steps.astype(np.float64), -np.inf) + zero
     return np.asarray(moved.clip(*target.limits).astype(target.dtype))
 
 

@@ -11,13 +11,13 @@ import numpy as np
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.inspection import layer_name
-from onnx_ferry.graphs.rewriting.qdq import stated_quantization
 from onnx_ferry.graphs.types.families import ELEMENTWISE
 from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.interpolated_lookup import InterpolatedLookup
 from onnx_ferry.ops.table_lookup import TableLookup
+from onnx_ferry.passes.quantized.columns import Columns, checked_quantization
 from onnx_ferry.passes.quantized.fixed import Fixed, quantize
 from onnx_ferry.passes.quantized.target import IntegerTarget
 
@@ -34,7 +34,8 @@ class Tracer:
     def __init__(self, node: Node, rules: Mapping[str | None, Rule], target: IntegerTarget) -> None:
         self._node, self._rules, self.target = node, rules, target
         self._fixed: dict[tuple[Value, Quantization | None], Fixed] = {}
-        self._columns: dict[Value, tuple[Value, Array] | None] = {}
+        self._columns = Columns(node)
+        self.column = self._columns.of
         self._visits = 0
 
     def quantized(self, y: Value, grid: Quantization) -> Fixed:
@@ -78,44 +79,7 @@ class Tracer:
 
     def _is_affine(self, node: Node) -> bool:
         """Whether it only adds or multiplies by a number, so that no table is needed."""
-        return len(node.operands) == 1 or self._number(node.operands[1]) is not None
-
-    def _number(self, x: Value) -> Array | None:
-        """The one element of a constant, which may be quantized."""
-        node = self._node.producer(x)
-        if x.type.size != 1 or x.constant is not None:
-            return x.constant.reshape(()) if x.constant is not None and x.type.size == 1 else None
-        real = _dequantized(node).real if node and node.op_type == "DequantizeLinear" else None
-        return None if real is None else real.reshape(()).astype(x.dtype)
-
-    def column(self, y: Value) -> tuple[Value, Array] | None:
-        """The 8-bit tensor that `y` is a function of, and the function's 256 results."""
-        if y not in self._columns:
-            self._columns[y] = None if len(self._columns) > _MOST_NODES else self._evaluate(y)
-        return self._columns[y]
-
-    def _evaluate(self, y: Value) -> tuple[Value, Array] | None:
-        if (node := self._node.producer(y)) is None:
-            return None
-        if node.op_type == "DequantizeLinear":
-            x = _dequantized(node)
-            if x.values.dtype.itemsize > 1 or not x.is_uniform or x.values.constant is not None:
-                return None
-            steps = np.arange(256).astype(x.values.dtype).astype(np.float32) - x.grid.zero
-            return x.values, (steps * x.grid.scale).astype(y.dtype)
-        if node.op_type not in ELEMENTWISE:
-            return None
-        roots, inputs = set(), []
-        for item in node.inputs:
-            known = None if item is None else self._number(item)
-            if item is not None and known is None:
-                if (column := self.column(item)) is None:
-                    return None
-                roots.add(column[0])
-                known = column[1]
-            inputs.append(known)
-        results = node.again(*inputs)[0].constant if len(roots) == 1 else None
-        return None if results is None else (roots.pop(), results)
+        return len(node.operands) == 1 or self._columns.number(node.operands[1]) is not None
 
     def _tabulated(self, x: Value, results: Array, y: Value, grid: Quantization | None) -> Fixed:
         builder = x.builder
@@ -140,13 +104,6 @@ def interpolated(places: Value, points: Array) -> Fixed:
     entries = places.builder.constant(np.rint(points / scale).astype(np.int16))
     (y,) = places.builder.apply(InterpolatedLookup(), [entries, places])
     return Fixed.centred(y, scale / 128, scale / 2)
-
-
-def checked_quantization(node: Node) -> Quantization:
-    grid = stated_quantization(node)
-    if not (np.isfinite(grid.scales) & (grid.scales > 0)).all():
-        raise FerryError("a scale is not positive")
-    return grid
 
 
 def _dequantized(node: Node) -> Fixed:

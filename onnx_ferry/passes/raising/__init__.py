@@ -17,6 +17,7 @@ from onnx_ferry.graphs.files.loading import (
     refusing_invalid_models,
     with_weights,
 )
+from onnx_ferry.graphs.legal import integer_products
 from onnx_ferry.graphs.legal.kernels import KERNELS
 from onnx_ferry.graphs.operator import DOMAIN, OPSET
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
@@ -48,7 +49,11 @@ PATTERNS: Final[dict[str, tuple[int, Callable[[Node, Judge], Replacement]]]] = {
     "Loop": (13, bags.loop),
 }
 """By the operator that a pattern is found at: the oldest opset that it suits, and its rewrite."""
-_EXAMINED: Final = {*PATTERNS, *KERNELS, "OneHot"}
+_QUANTIZED_REPAIRS: Final = {
+    integer_products.FLOAT_WEIGHTS: "kept onnxruntime from quantizing float weights",
+    integer_products.UNSIGNED_FACTORS: "made the int8 factors of quantized layers uint8",
+}
+_EXAMINED: Final = {*PATTERNS, *KERNELS, *integer_products.OPERATORS, "OneHot"}
 
 _log = logging.getLogger("onnx_ferry")
 
@@ -89,6 +94,10 @@ def _raise(model: ir.Model) -> Judge:
         lacked, changes, notices = supply(model)
         judge = Judge(model)
         judge.op_types, judge.changes, judge.notices = lacked, changes, notices
+        for repair, change in _QUANTIZED_REPAIRS.items():
+            if repair(model).modified:
+                judge.op_types |= integer_products.OPERATORS
+                judge.changes.append(change)
         _type_inputs_by_outputs(model.graph)
         if overloaded := [node for node in our_nodes(model) if _is_overloaded(node)]:
             recognize(overloaded)

@@ -11,11 +11,11 @@ import onnx_ir as ir
 
 from onnx_ferry.graphs.rewriting.commuting import commutation
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.rewriting.inspection import bodies_of, dependencies, permutation_of
+from onnx_ferry.graphs.rewriting.inspection import bodies_of, permutation_of
 from onnx_ferry.graphs.rewriting.propagation import fixed_turns
 from onnx_ferry.graphs.rewriting.scopes import Scope, scopes_of
+from onnx_ferry.graphs.types.families import PRODUCTS
 from onnx_ferry.graphs.types.permutations import channels_first
-from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import f32
@@ -55,9 +55,7 @@ _KEEP_BLOCKS: Final = frozenset(
 )
 _JOIN_CONVOLUTION: Final = frozenset("Add Clip HardSigmoid LeakyRelu Mul Relu Sigmoid Tanh".split())
 _TO_FIRST: Final = channels_first(3), channels_first(4)
-_FLOAT_LAYERS: Final = ("Conv", "Gemm", "MatMul")
-_QUANTIZERS: Final = ("DynamicQuantizeLinear", "QuantizeLinear")
-_DEQUANTIZERS: Final = ("ConvInteger", "DequantizeLinear", "MatMulInteger")
+_INTEGER_PRODUCTS: Final = ("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul")
 
 TOO_SMALL: Final = Verdict("the graph has too little work to be worth compiling", is_final=False)
 ALONE: Final = Verdict("alone, it is no faster as a kernel", is_final=False)
@@ -65,19 +63,15 @@ _LARGE: Final = Verdict("onnxruntime is faster at this size", is_final=False)
 _BLOCKED: Final = Verdict("onnxruntime's blocked layout is faster for this graph", is_final=False)
 _READ_IN_PLACE: Final = Verdict("onnxruntime joins it to a matrix product", is_final=False)
 _JOINED: Final = Verdict("onnxruntime runs it as a part of its convolutions")
-_QUANTIZED: Final = Verdict("onnxruntime may run it on integers, or its last bit may decide one")
+_QUANTIZED: Final = Verdict("onnxruntime joins it to a quantized layer of its own")
 
 
 class LeaveToOnnxruntime(ir.passes.InPlacePass):
-    """Note the nodes that it folds, and the float nodes of its own quantized groups."""
+    """Note the nodes that it folds."""
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         nodes = [node for scope in scopes_of(model) for node in scope.nodes()]
         leave(filter(_is_on_constants, nodes), FOLDED)
-        ours = (node.ir.op_type for node in nodes if node.operator)
-        has_integer_layers = any(op_type.startswith("Integer") for op_type in ours)
-        leave(_after_dequantizers(nodes, has_integer_layers), _QUANTIZED)
-        leave(_before_quantizers(nodes, has_integer_layers), _QUANTIZED)
         return ir.passes.PassResult(model, modified=False)
 
 
@@ -87,26 +81,20 @@ def _is_on_constants(node: Node) -> bool:
     return bool(node.operands) and all(map(is_folded, node.operands)) and not bodies_of(node.ir)
 
 
-def _after_dequantizers(nodes: Sequence[Node], only_layers: bool) -> Iterable[Node]:
-    """Their readers, and the scaling and the bias that it joins to an integer product."""
-    pending = [node for node in nodes if node.op_type in _DEQUANTIZERS]
-    for op_types in (None, ("Add", "Mul"), ("Add",)):
-        readers = (reader for node in pending for reader in node.readers(node.output))
-        pending = [x for x in readers if not x.operator and (not op_types or x.op_type in op_types)]
-        yield from (x for x in pending if not only_layers or x.op_type in _FLOAT_LAYERS)
+def is_quantized(node: Node) -> bool:
+    """Whether it is a layer whose factors are both integers, in any of ONNX's forms."""
+    if node.op_type not in PRODUCTS:
+        return node.op_type in _INTEGER_PRODUCTS
+    sources = (node.producer(x) for x in node.operands[:2])
+    return all(x is not None and x.op_type == "DequantizeLinear" for x in sources)
 
 
-def _before_quantizers(nodes: Sequence[Node], only_last: bool) -> Iterable[Node]:
-    """All the float arithmetic that leads to one, or the last step of it."""
-    read: set[ir.Value] = set()
-    for node in reversed(nodes):
-        leads = not node.operator and any(
-            y.ir in read and y.is_tensor and y.dtype in FLOATS for y in node.outputs if read
-        )
-        if leads:
-            yield node
-        if node.op_type in _QUANTIZERS or (leads and not only_last):
-            read.update(dependencies(node.ir))
+def leave_to_quantized_layers(scope: Scope) -> None:
+    """Those that remain run on integers only if their QuantizeLinears and the like remain too."""
+    for node in scope.nodes():
+        if node.op_type in PRODUCTS and is_quantized(node):
+            ends = [x for x in scope.readers(node.output) if x.op_type == "QuantizeLinear"]
+            leave([*filter(None, map(node.producer, node.operands[:2])), *ends], _QUANTIZED)
 
 
 def leave_to_convolutions(scope: Scope) -> None:
@@ -153,6 +141,8 @@ def _saving(scope: Scope, selections: Sequence[Selection]) -> float:
     convolutions = [x.layer for x in selections if isinstance(x.layer, Convolution)]
     if not convolutions:
         return 0
+    if any(x.held_as != f32 for x in convolutions):  # Its integer layers have no blocked layout.
+        return math.inf
     saving = sum(_NODE / 2 + x.work * (_idling(x) - 1 - _OUR_HANDICAP) for x in convolutions)
     images = {x.node: x.inputs for x in selections}
     inside: dict[Value, None] = {}

@@ -19,12 +19,14 @@ from onnx_ferry.graphs.types.families import ELEMENTWISE, RESHAPES
 from onnx_ferry.graphs.types.tensor_type import as_dtype
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.compiler.processor import target
-from onnx_ferry.ops.compiler.types import boolean, f16, f32, f64, i32, i64, u32
+from onnx_ferry.ops.compiler.types import Type, boolean, f16, f32, f64, i32, i64, u32
 from onnx_ferry.ops.rescale import Rescale
 from onnx_ferry.targets.native.kernels import Verdict, integer_range, is_left, leave
 from onnx_ferry.targets.native.quantized import (
+    dequantized,
     interpolated,
     looked_up,
+    quantized,
     rescaled,
     rescaled_at_run_time,
 )
@@ -51,9 +53,16 @@ class MarkDecisiveFloats(ir.passes.InPlacePass):
             if is_decisive := not decisive.isdisjoint(node.outputs):
                 node.meta[_DECISIVE_KEY] = True
             truncates = op_type == "Cast" and not (to and to.is_floating_point())
+            if op_type == "QuantizeLinear" and any(map(_takes_steps, node.successors())):
+                continue
             if truncates or op_type in _STEPS or (is_decisive and op_type in _KEEP_BITS):
                 decisive.update(node.inputs)
         return ir.passes.PassResult(model, modified=False)
+
+
+def _takes_steps(node: ir.Node) -> bool:
+    """Whether integers are only a float's stand-in to it, so that one step is a rounding error."""
+    return op_type_of(node) in ("DequantizeLinear", "QLinearConv", "QLinearMatMul", "TableLookup")
 
 
 def may_round(node: Node) -> bool:
@@ -80,7 +89,7 @@ def term_of(node: Node) -> Term | None:
         return None
     if not all(map(is_readable, (*node.operands, node.output))):
         return None
-    return _OURS[node.op_type or ""](node) if node.operator else _standard(node)
+    return _BY_NODE.get(node.op_type, _standard)(node)
 
 
 def leaf(value: Value) -> Term:
@@ -102,6 +111,35 @@ def _rescale(node: Node) -> Term | None:
     if (lengths and behind) or not x.shape:
         return None
     return rescaled_at_run_time(node.operator, leaf(x), *map(leaf, vectors))
+
+
+def _quantization(function: Callable[[Term, Term, Term, Type], Term], node: Node) -> Term | None:
+    x, *parameters = node.operands
+    real, steps = (x, node.output) if function is quantized else (node.output, x)
+    if not real.dtype == parameters[0].dtype == np.float32 or steps.dtype.kind not in "iu":
+        return None
+    if (
+        steps.dtype.itemsize > 2
+        or node.attributes.get("block_size")
+        or node.attributes.get("precision")
+    ):
+        return None
+    axis, terms = node.attributes["axis"], []
+    for item in parameters:
+        if item.constant is not None and item.type.size == 1:
+            terms.append(constant(item.constant.reshape(())))
+        elif item.type.size == 1 and item.ndim <= x.ndim:
+            terms.append(leaf(item))
+        elif (
+            item.constant is not None
+            and -x.ndim <= axis < x.ndim
+            and item.shape == (x.shape[axis],)
+        ):
+            terms.append(constant(item.constant.reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))))
+        else:
+            return None
+    scale, zero, *_ = *terms, constant(np.zeros((), steps.dtype))
+    return function(leaf(x), scale, zero, TYPES[node.output.dtype])
 
 
 def _lookup(function: Callable[..., Term], node: Node) -> Term | None:
@@ -281,10 +319,12 @@ _RULES: Final[dict[str, tuple[_Rule | None, str]]] = {
     "Xor": (Term.__xor__, "b"),
 }
 """The standard operators that this target has. With no rule, it takes the table's formula."""
-_OURS: Final[dict[str, Callable[[Node], Term | None]]] = {
+_BY_NODE: Final[dict[str | None, Callable[[Node], Term | None]]] = {
+    "DequantizeLinear": partial(_quantization, dequantized),
     "InterpolatedLookup": partial(_lookup, interpolated),
     "LeadingZeros": _leading_zeros,
+    "QuantizeLinear": partial(_quantization, quantized),
     "Rescale": _rescale,
     "TableLookup": partial(_lookup, looked_up),
 }
-OPERATORS: Final = frozenset({*_RULES, *_OURS})
+OPERATORS: Final = frozenset({*_RULES, *_BY_NODE})

@@ -20,6 +20,8 @@ from onnx_ferry.targets.native.pieces import reshaped
 from onnx_ferry.targets.native.terms import TYPES, Assembly, Source, Term
 
 _MOST_NODES: Final = 24
+_CHEAP: Final = ("Cast", "Mul")
+"""Worth repeating for each element, to spare a pass over a smaller tensor."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,8 @@ class GrownEpilogue:
     program: Program
     """Of one result. Its first operand is the layer's element, of the kind "source"."""
     sources: list[Source]
-    """For each operand: a "scalar" has its bits, a "channel" a vector, a "table" its entries, and
-    a "tensor" a value with as many elements as the layer."""
+    """For each operand: a "scalar" has its bits, a "table" its entries, a "channel" a vector or
+    a value, and the others a value."""
     result: Value
 
 
@@ -47,17 +49,12 @@ def grow_epilogue(
     definitions = {source: held.to(TYPES[source.dtype])} | {
         x.output: growth.terms[x] for x in nodes
     }
-    assembly = Assembly(_kind)
+    assembly = Assembly(growth.kind_of)
     program = assembly.program(definitions, [result])
     sources = [
-        np.ravel(origin) if operand.kind == "channel" else origin  # type: ignore[arg-type]
-        for operand, origin in zip(program.operands, assembly.sources, strict=True)
+        origin.ravel() if isinstance(origin, np.ndarray) else origin for origin in assembly.sources
     ]
     return GrownEpilogue(nodes, program, sources, result)
-
-
-def _kind(term: Term) -> Kind:
-    return "channel" if term.op == "constant" else "source" if term.leaf is None else "tensor"
 
 
 class _Growth:
@@ -65,6 +62,12 @@ class _Growth:
         self._scope, self._positions, self._start = scope, positions, positions[layer]
         self._source, self._shape = layer.output, layer.output.shape
         self.terms: dict[Node, Term] = {}
+        self._kinds: dict[Value, Kind] = {}
+
+    def kind_of(self, term: Term) -> Kind:
+        if term.op == "constant" or term.leaf is None:
+            return "channel" if term.op == "constant" else "source"
+        return self._kinds[term.leaf]
 
     def best_cut(self) -> tuple[int, Value]:
         """A number of nodes after which one tensor alone is needed, and that tensor."""
@@ -94,23 +97,27 @@ class _Growth:
         if not (is_elementwise(node) or node.op_type in RESHAPES) or not is_readable(node.output):
             return None
         if not self._has_layer_size(shape := node.output.shape):
-            return None
+            is_cheap = node.op_type in _CHEAP and not any(map(self._is_inside, node.operands))
+            if not is_cheap or self._kind(node.output, self._shape) is None:
+                return None
+            shape = self._shape
         if node.op_type in RESHAPES:
             return reshaped(node) if self._is_inside(node.operands[0]) else None
         tensors = (x for x in node.operands if x.constant is None)
-        term = term_of(node) if all(self._reach(x, node, depth) for x in tensors) else None
+        term = term_of(node) if all(self._reach(x, node, shape, depth) for x in tensors) else None
         arrays = (x.leaf for x in (term.leaves() if term else ()) if x.op == "constant")
         return term if all(x.size == 1 or self._is_per_channel(x, shape) for x in arrays) else None
 
     def _is_inside(self, value: Value) -> bool:
         return value is self._source or self._scope.producer(value) in self.terms
 
-    def _reach(self, value: Value, reader: Node, depth: int) -> bool:
+    def _reach(self, value: Value, reader: Node, shape: Shape, depth: int) -> bool:
         """Whether the kernel can have this operand: the later of two layers adds them."""
         if self._is_inside(value):
             return True
-        if not is_readable(value) or value.shape != reader.output.shape or None in value.shape:
+        if not is_readable(value) or (kind := self._kind(value, shape)) is None:
             return False
+        self._kinds[value] = kind
         producer = self._scope.producer(value)
         if (
             producer
@@ -125,6 +132,19 @@ class _Growth:
         if producer is None or kernel_of(producer):
             return True
         return self._positions.get(producer, -1) < self._start
+
+    def _kind(self, value: Value, shape: Shape) -> Kind | None:
+        """How it broadcasts to a tensor of the layer's size."""
+        own = value.shape
+        if None in own or len(own) > len(shape):
+            return None
+        if own == shape:
+            return "tensor"
+        if value.type.size == 1:  # onnxruntime takes any array for an input stated to be a scalar.
+            return "single" if value.ir.producer() else None
+        if shape[-1:] == self._shape[-1:] == own[-1:] == (value.type.size,):
+            return "channel"
+        return "row" if shape == self._shape and own == (*shape[:-1], 1) else None
 
     def _has_layer_size(self, shape: Shape) -> bool:
         sizes, own = static(shape), static(self._shape)

@@ -7,11 +7,12 @@ from onnx_ferry.graphs.rewriting.inspection import OBSTACLE_KEY
 from onnx_ferry.graphs.rewriting.scopes import EachGraph
 from onnx_ferry.graphs.types.families import RESHAPES
 from onnx_ferry.passes.migrations import MIGRATIONS
+from onnx_ferry.passes.quantized.narrowing import NARROWING
 from onnx_ferry.targets.native.attention import fuse_attention
 from onnx_ferry.targets.native.costs import LeaveToOnnxruntime
 from onnx_ferry.targets.native.elementwise import OPERATORS, MarkDecisiveFloats
 from onnx_ferry.targets.native.kernels import verdict_on
-from onnx_ferry.targets.native.layers.placing import SELECTORS, place_layers
+from onnx_ferry.targets.native.layers.placing import LAYERS, place_layers
 from onnx_ferry.targets.native.layers.resizes import BY_AXIS
 from onnx_ferry.targets.native.loops import fuse_loops
 from onnx_ferry.targets.native.movement import MOVEMENTS
@@ -29,6 +30,7 @@ def fusion_passes(*, sequences: bool = True) -> list[ir.passes.PassBase]:
         MIGRATIONS,
         BY_AXIS,
         ShortenSizes(),
+        NARROWING,
         MarkDecisiveFloats(),
         LeaveToOnnxruntime(),
         EachGraph(fuse_attention, place_layers, fuse_regions, *joining),
@@ -46,6 +48,6 @@ def why_it_stays(node: ir.Node) -> str:
         return "it costs onnxruntime no copy"
     if op_type in MOVEMENTS:
         return "it has a kernel only among other kernels, and for fixed sizes"
-    if op_type in {*OPERATORS, *REDUCTIONS, *WHOLE, *SELECTORS, "Loop"}:
+    if op_type in {*OPERATORS, *REDUCTIONS, *WHOLE, *LAYERS, "Loop"}:
         return "its kernel doesn't take these types, shapes or attributes"
     return "no kernel computes this operator"

@@ -1,12 +1,13 @@
-"""Rescale and the lookups as terms, in the narrowest arithmetic that their ranges prove exact."""
+"""Quantizing, Rescale and the lookups as terms, in the narrowest arithmetic that is exact."""
 
-from typing import Final
+from collections.abc import Callable
+from typing import Any, Final
 
 import numpy as np
 
 from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import Array
-from onnx_ferry.ops.compiler.types import f64, i16, i32, i64, u8, unsigned
+from onnx_ferry.ops.compiler.types import Type, f32, f64, i16, i32, i64, u8, unsigned
 from onnx_ferry.ops.kernels.rounding import Halves, offsets, rounded
 from onnx_ferry.ops.rescale import MAX_SHIFT, Rescale
 from onnx_ferry.targets.native.terms import TYPES, Term, constant
@@ -15,6 +16,31 @@ _NUDGE: Final = 2**30
 _SMALL: Final = 2**24
 """Bounds within this leave room to compute past them in int32."""
 _FRACTION_BITS: Final = 21
+_ROUNDER: Final = 1.5 * 2**23
+"""Adding it rounds a small float to an integer, which the sum's low bits then hold."""
+
+
+def quantized(x: Term, scale: Term, zero: Term, type: Type) -> Term:
+    """As in onnxruntime, a NaN gives the least integer."""
+    is_one = scale.op == "constant" and bool((scale.leaf == 1).all())
+    steps, (least, largest) = x if is_one else x / scale, type.limits
+    steps = (steps > least - largest).select(steps, least - largest)
+    bits = (steps + _ROUNDER).apply("view", type=i32)
+    offset = int(np.float32(_ROUNDER).view(np.int32))
+    y = bits + _with(zero, lambda zero: zero - offset)
+    return y.clamp(least, largest).to(type)
+
+
+def dequantized(x: Term, scale: Term, zero: Term, type: Type) -> Term:
+    is_centred = zero.op == "constant" and not zero.leaf.any()
+    return (x.to(i32) if is_centred else x.to(i32) - _with(zero, lambda x: x)).to(f32) * scale
+
+
+def _with(zero: Term, function: Callable[[Any], Any]) -> Term:
+    """Of a zero point in int32, at once if that is a constant."""
+    if zero.op == "constant":
+        return constant(np.asarray(function(zero.leaf.astype(np.int32))))
+    return function(zero.to(i32))  # type: ignore[no-any-return]
 
 
 def rescaled(operator: Rescale, x: Term, multiplier: Array, shift: Array, bias: Array) -> Term:

@@ -37,6 +37,8 @@ class InstructionSet:
     vector_registers = 32
     dot_products: Sequence[DotProduct] = ()
     """The best first."""
+    saturates_onnxruntime = False
+    """Whether onnxruntime's products of uint8 and int8 saturate here."""
     shuffles_bytes = True
     """Whether any shuffle of a vector's bytes is cheap."""
     converts_float16 = True

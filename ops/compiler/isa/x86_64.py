@@ -58,6 +58,7 @@ class InstructionSet(generic.InstructionSet):
         self.vector_registers = 32 if has("avx512f") else 16
         self.shuffles_bytes, self.converts_float16 = has("ssse3"), has("f16c")
         vnni_lanes = 16 if has("avx512vnni") and has("avx512vl") else 8 if has("avxvnni") else 0
+        self.saturates_onnxruntime = not vnni_lanes
         self.dot_products = [
             *(_vnni("vpdpbusd", u8, i8, n) for n in _PMADDWD if n <= vnni_lanes),
             *(_vnni("vpdpwssd", i16, i16, n) for n in _PMADDWD if n <= vnni_lanes),

@@ -53,7 +53,8 @@ class Convolution:
     window: Geometry
     groups: int = 1
     bias: Array | None = None
-    x_zero: int = 0
+    x_zero: int | None = 0
+    """With None, the kernel's second input fills the padding, and nothing is subtracted."""
     weight_zero: int = 0
     phases: tuple[Pair, ...] = ((0, 0),)
     """With a `spread`, the weights are those of each pixel of it in turn, and this is where in the
@@ -130,7 +131,7 @@ class Convolution:
             rank=0 if window.is_pointwise else len(self.x.shape or ()),
             channels=self.groups * weights.shape[-1],
             outputs=self.outputs,
-            fill=self.x_zero,
+            fill=self.x_zero or 0,
             patch_height=height,
             patch_width=width,
             patch_channels=channels,
@@ -142,12 +143,11 @@ class Convolution:
             jobs_per_task=jobs_per_task(steps * blocks_per_job),
         )
         source = Type.of(self.x.dtype)
-        zero = self.x_zero + byte_offset(source, arithmetic.factor)
+        zero = (self.x_zero or 0) + byte_offset(source, arithmetic.factor)
         bias = None if self.bias is None else np.tile(self.bias, len(self.phases))
         initial = packing.initial_sums(weights, bias, zero, arithmetic.sums)
-        variant = Patching(
-            source, arithmetic.factor, tile if self.is_depthwise else None, in_place, window.spread
-        )
+        depthwise, is_fed = tile if self.is_depthwise else None, self.x_zero is None
+        variant = Patching(source, arithmetic.factor, depthwise, in_place, window.spread, is_fed)
         tables = [np.array(table, np.int64) for table in (blocks, places)]
         panels = packing.panels(runs, initial, firsts, arithmetic)
         kernel = launch("layers.convolve", (variant,), *settings)

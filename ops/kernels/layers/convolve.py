@@ -1,7 +1,7 @@
 """Convolutions of every kind, and products with a constant matrix.
 
-Variant: a `Patching`. Settings: a `CONVOLUTION`. Inputs: the image; each block's panel of
-weights; each one's `BLOCK`; each run's row and offset in a window.
+Variant: a `Patching`. Settings: a `CONVOLUTION`. Inputs: the image; perhaps what fills its
+padding; each block's panel of weights; each one's `BLOCK`; each run's row and offset in a window.
 
 A *job* is a rectangle of the output, times some *blocks* of its channels. For each block, *tiles*
 of a few pixels add up *runs* of units that lie together in the rectangle's *patch* of the input.
@@ -23,8 +23,13 @@ from onnx_ferry.ops.kernels.layers.windows import image_axes
 
 @entry_point
 def main(call: Call, layer: Patching) -> None:
-    x, panels, blocks, places = map(call.input, range(4))
+    x, inputs = call.input(0), 4 + layer.is_fill_fed
+    panels, blocks, places = map(call.input, range(inputs - 3, inputs))
     settings, callee = Record(call.parameters, CONVOLUTION), call.callee()
+    fill = settings["fill"].to(layer.source)
+    if layer.is_fill_fed:
+        call.require_equal(call.input(1).size(), 1, "got {} zero points, not {}")
+        fill = call.input(1).data.view(layer.source)[0]
     batch, down, across = image_axes(call, settings)
     (spread_y, spread_x), shape = layer.spread, stack(i64, MAX_RANK)
     new_height, new_width = down.windows * spread_y, across.windows * spread_x
@@ -32,7 +37,7 @@ def main(call: Call, layer: Patching) -> None:
         length = select(axis == x.rank - 2, new_width, new_height)
         shape[axis] = select((settings["rank"] == 0) | (axis == 0), x.shape[axis], length)
     shape[x.rank - 1] = settings["outputs"]
-    output = make_output(call, settings, 4, shape, x.rank)
+    output = make_output(call, settings, inputs, shape, x.rank)
 
     channels, patch_channels = settings["channels"], settings["patch_channels"]
     height, width = settings["patch_height"], settings["patch_width"]
@@ -62,7 +67,7 @@ def main(call: Call, layer: Patching) -> None:
             list_targets(0)
         copied, first = variable(-1), part * settings["blocks_per_job"]
         for number in loop(first, minimum(first + settings["blocks_per_job"], blocks.shape[0])):
-            block, fill = Record(blocks.data, BLOCK) + number, settings["fill"].to(layer.source)
+            block = Record(blocks.data, BLOCK) + number
             image = Image(data + block["input"], down.size, across.size, channels, fill)
             if layer.depthwise:
                 copy_block(patch, image, layer.depthwise, settings["pair_step"])

@@ -43,6 +43,7 @@ class Finisher:
         self._channels, self._narrow = output["channels"], epilogue.narrow
         self._fixed: dict[int, Value | Pointer] = {}
         self._vectors: dict[int, Value] = {}
+        self._rows: dict[int, Pointer] = {}
         self._tensors: dict[int, tuple[Pointer, Value]] = {}
         scalars, ports = itertools.count(), {x: i for i, x in enumerate(epilogue.inputs)}
         for index, (kind, type) in enumerate(self._program.operands):
@@ -55,6 +56,10 @@ class Finisher:
                     pitch = operand.pointer("shape", i64)[operand["rank"] - 1]
                 if kind == "tensor":
                     self._tensors[index] = data + first, pitch
+                elif kind == "row":
+                    self._rows[index] = data
+                elif kind == "single":
+                    self._fixed[index] = data[0]
                 elif kind == "channel":
                     self._vectors[index] = _whole((data + first).load(width))
                 else:
@@ -67,6 +72,8 @@ class Finisher:
         def read(index: int) -> Value | Pointer:
             if index in self._tensors:
                 return concatenate([self._elements(index, pixel, lanes) for pixel in pixels])
+            if index in self._rows:
+                return concatenate([shuffle([self._rows[index][x]], [0] * lanes) for x in pixels])
             if index in self._vectors:
                 return concatenate([self._vectors[index]] * len(pixels))
             if index in self._fixed:

@@ -10,7 +10,7 @@ from onnx_ferry.graphs.types.tensor_type import Array, TensorType, static
 from onnx_ferry.ops.compiler.types import Type, f32, i16, i32
 from onnx_ferry.ops.kernels.abi import Launch, launch
 from onnx_ferry.ops.kernels.layers.convolutions import Convolution
-from onnx_ferry.ops.kernels.layers.geometry import Geometry, likely_shape
+from onnx_ferry.ops.kernels.layers.geometry import Geometry, Pair, likely_shape
 from onnx_ferry.ops.kernels.layers.tiling import (
     MOST_PATCH_BYTES,
     WIDEST_BLOCK,
@@ -124,6 +124,28 @@ class Resize:
 
 
 @dataclass(frozen=True)
+class Repeat:
+    """A nearest resize by whole factors, of an image of any size."""
+
+    x: TensorType
+    factors: Pair
+
+    @property
+    def held_as(self) -> Type:
+        return Type.of(self.x.dtype)
+
+    @property
+    def work(self) -> int:
+        return math.prod((*likely_shape(self.x), *self.factors))
+
+    def launch(self, epilogue: Epilogue) -> tuple[Launch, list[Array]]:
+        channels, (height, width) = likely_shape(self.x)[-1], self.factors
+        variant = self.held_as, block_width(channels, self.held_as.size), epilogue
+        settings = parameters(RESIZING, epilogue, height=height, width=width, channels=channels)
+        return launch("layers.upsample", variant, *settings), []
+
+
+@dataclass(frozen=True)
 class Product:
     """`(a - a_zero) @ (b - b_zero)`, of floats or bytes, with one batch and fixed sizes of `b`."""
 
@@ -164,6 +186,6 @@ class Product:
         return with_tiles(kernel, arithmetic, epilogue), []
 
 
-AnyLayer: TypeAlias = Convolution | Pool | Resize | Product
+AnyLayer: TypeAlias = Convolution | Pool | Resize | Repeat | Product
 """Each has the type that its results are `held_as`, its likely `work` in products or elements, and
 a `launch` with the constants that follow its tensors."""

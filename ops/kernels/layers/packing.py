@@ -13,11 +13,11 @@ _TERMS_OF_INT16: Final = 256
 """So many products of an int16 and a centred byte fit int32."""
 
 
-def centred(weights: Array, zero: int) -> Array:
+def centred(weights: Array, zero: int | Array) -> Array:
     """Integers less their zero point, as int8 if they fit."""
-    if weights.dtype != np.uint8 and not zero:
+    if weights.dtype != np.uint8 and not np.any(zero):
         return weights
-    weights = weights.astype(np.int16) - zero
+    weights = np.subtract(weights, zero, dtype=np.int16)
     return weights.astype(np.int8) if -128 <= weights.min() <= weights.max() < 128 else weights
 
 

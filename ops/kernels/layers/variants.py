@@ -55,6 +55,7 @@ BLOCK: Final = words(
 )
 POOLING: Final = words(*_IMAGE, "keeps_axes", "input_zero", "output_zero")
 RESIZING: Final = words(*_EPILOGUE, "height", "width", "channels")
+"""The first two are the input's sizes, or how often each pixel is repeated."""
 PRODUCT: Final = words(
     *_EPILOGUE, "terms", "columns", "a_zero", "b_zero", "job_rows", "jobs_per_task"
 )
@@ -71,7 +72,7 @@ class Epilogue:
     @property
     def inputs(self) -> list[int]:
         """The operands that are inputs of the kernel, in their order there."""
-        return self._of_kind("tensor") + self._of_kind("channel", "table")
+        return self._of_kind("tensor") + self._of_kind("channel", "row", "single", "table")
 
     def settings(self) -> dict[str, int]:
         tensors = self._of_kind("tensor")
@@ -120,6 +121,7 @@ class Patching:
     """Its tile, whose channels are then all that a patch holds."""
     in_place: bool
     spread: tuple[int, int]
+    is_fill_fed: bool
 
 
 @dataclass(frozen=True)

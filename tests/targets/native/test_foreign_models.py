@@ -7,7 +7,6 @@ import pytest
 from onnx import numpy_helper
 
 import onnx_ferry as ferry
-from onnx_ferry.ops.integer_mat_mul import IntegerMatMul
 from tests.support.fusing import assert_as_plain, unfused_types
 from tests.support.running import run
 
@@ -27,38 +26,6 @@ def parsed(graph, **constants):
     for name, array in constants.items():
         model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))
     return onnx.shape_inference.infer_shapes(model)
-
-
-@pytest.mark.parametrize(
-    "nodes",
-    [
-        """q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) v = DequantizeLinear(w, s)
-        m = MatMul(d, v) r = QuantizeLinear(m, s, z) y = DequantizeLinear(r, s, z)""",
-        """q, t, u = DynamicQuantizeLinear(x) m = MatMulInteger(q, w, u) f = Cast<to = 1>(m)
-        both = Mul(t, s) p = Mul(f, both) y = Add(p, x)""",
-    ],
-    ids=["static", "dynamic"],
-)
-def test_a_quantized_model_stays_with_onnxruntime(nodes):
-    model = parsed(
-        f"(float[16, 32] x) => (float[16, 32] y) {{ {nodes} }}",
-        s=np.float32(0.05),
-        z=np.uint8(128),
-        w=RANDOM.integers(-9, 9, (32, 32), np.int8),
-    )
-    assert unfused_types(model) == [node.op_type for node in model.graph.node]
-    assert_as_plain(model, [floats(16, 32)])
-
-
-def test_our_integer_layers_keep_their_kernels_beside_quantized_ones():
-    g, scale = ferry.Graph(), np.float32(0.05)
-    x, weights = g.input("x", np.int8, (16, 32)), RANDOM.integers(-9, 9, (32, 32), np.int8)
-    g.output("sums", IntegerMatMul()(x, weights, np.int8(0), np.int8(0))[0])
-    real = g.op.MatMul(*(g.op.DequantizeLinear(v, scale) for v in (x, g.op.Transpose(x))))
-    g.output("y", g.op.QuantizeLinear(real, scale))
-    left = unfused_types(g.model())
-    assert "MatMul" in left
-    assert not any("Integer" in op_type for op_type in left)
 
 
 @pytest.mark.parametrize("image", [(7, 9), ("H", "W")], ids=["resized", "symbolic"])

@@ -1,4 +1,4 @@
-"""Which standard nodes on channels-first images of float32 are layers that our kernels can run."""
+"""Which standard nodes on channels-first images are layers that our kernels can run."""
 
 from typing import Any, Final
 
@@ -6,16 +6,17 @@ import numpy as np
 
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType, static
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.integer_sums import BYTES
 from onnx_ferry.ops.kernels.layers.convolutions import Convolution, transposed
 from onnx_ferry.ops.kernels.layers.geometry import Geometry
 from onnx_ferry.ops.kernels.layers.launches import Pool
 from onnx_ferry.targets.native.layers.products import Selection, Selector, as_image_weights, usable
 
 
-def image_type(node: Node) -> TensorType | None:
-    """That of its first input, with the channels last."""
-    x = node.operands[0]
-    if x.dtype != np.float32 or x.ndim not in (3, 4):
+def image_type(x: Value) -> TensorType | None:
+    """With the channels last."""
+    if (x.dtype != np.float32 and x.dtype not in BYTES) or x.ndim not in (3, 4):
         return None
     batch, channels, *image = x.shape
     if not isinstance(channels, int) or 0 in x.shape:
@@ -45,47 +46,52 @@ def _window(node: Node, x: TensorType, kernel: Any) -> Geometry | None:
     )
 
 
-def _convolution(node: Node, input_axis: int) -> Convolution | None:
-    """`input_axis` is that of the weights along which the input's channels lie."""
-    x, weights, bias = image_type(node), node.constant(1), node.constant(2)
-    if x is None or weights is None or (bias is None and node.input(2) is not None):
-        return None
-    kernel = list(weights.shape[2:])
+def _windowed(node: Node, x: TensorType, weights: Array, bias: Array | None) -> Convolution | None:
+    """`weights` have the input's channels last."""
+    kernel = list(weights.shape[1:-1])
     window = _window(node, x, kernel)
     if window is None or node.attributes.get("kernel_shape", kernel) != kernel:
         return None
-    weights = as_image_weights(np.moveaxis(weights, input_axis, -1))
-    return Convolution(x, weights, window, node.attributes["group"], bias)
+    return Convolution(x, as_image_weights(weights), window, node.attributes["group"], bias)
 
 
 def _is_finite(weights: Array) -> bool:
     """Some kernels skip the padding, whose zeros would turn an infinity into NaN."""
-    return bool(np.isfinite(weights).all())
+    return weights.dtype.kind != "f" or bool(np.isfinite(weights).all())
 
 
-def _conv(node: Node) -> Selection | None:
-    layer = _convolution(node, 1)
-    if not layer or not usable(layer) or (layer.window.is_padded and not _is_finite(layer.weights)):
+def convolution(
+    node: Node, x: TensorType, weights: Array, bias: Array | None
+) -> Convolution | None:
+    layer = _windowed(node, x, np.moveaxis(weights, 1, -1), bias)
+    if not layer or not usable(layer) or (layer.window.is_padded and not _is_finite(weights)):
         return None
-    return Selection(node, layer, channels_first=True)
+    return layer
 
 
-def _conv_transpose(node: Node) -> Selection | None:
-    layer, attributes = _convolution(node, 0), node.attributes
+def transposed_convolution(
+    node: Node, x: TensorType, weights: Array, bias: Array | None
+) -> Convolution | None:
+    layer, attributes = _windowed(node, x, np.moveaxis(weights, 0, -1), bias), node.attributes
     if not layer or layer.groups != 1 or layer.window.same_padding:
         return None
     if any(attributes.get("output_padding", ())) or "output_shape" in attributes:
         return None
-    layer = (
-        transposed(layer)
-        if layer.window.dilations == (1, 1) and _is_finite(layer.weights)
-        else None
-    )
-    return Selection(node, layer, channels_first=True) if layer and usable(layer) else None
+    layer = transposed(layer) if layer.window.dilations == (1, 1) and _is_finite(weights) else None
+    return layer if layer and usable(layer) else None
+
+
+def _conv(node: Node) -> Selection | None:
+    x, weights, bias = image_type(node.operands[0]), node.constant(1), node.constant(2)
+    if x is None or weights is None or (bias is None and node.input(2) is not None):
+        return None
+    build = convolution if node.op_type == "Conv" else transposed_convolution
+    layer = build(node, x, weights, bias)
+    return Selection(node, layer, channels_first=True) if layer else None
 
 
 def _pool(node: Node) -> Selection | None:
-    x = image_type(node)
+    x = image_type(node.operands[0])
     window = x and _window(node, x, node.attributes["kernel_shape"])
     if not x or not window or len(node.ir.outputs) > 1 or window.dilations != (1, 1):
         return None
@@ -103,8 +109,8 @@ def _pool(node: Node) -> Selection | None:
 
 
 def _global_mean(node: Node) -> Selection | None:
-    x, axes, rank = image_type(node), node.constant(1), node.operands[0].ndim
-    if x is None:
+    x, axes, rank = image_type(node.operands[0]), node.constant(1), node.operands[0].ndim
+    if x is None or x.dtype != np.float32:
         return None
     if node.op_type == "ReduceMean" and (axes is None or sorted(axes % rank) != [*range(2, rank)]):
         return None
@@ -115,7 +121,7 @@ def _global_mean(node: Node) -> Selection | None:
 SELECTORS: Final[dict[str | None, Selector]] = {
     "AveragePool": _pool,
     "Conv": _conv,
-    "ConvTranspose": _conv_transpose,
+    "ConvTranspose": _conv,
     "GlobalAveragePool": _global_mean,
     "MaxPool": _pool,
     "NanMaxPool": _pool,

@@ -23,10 +23,11 @@ from onnx_ferry.ops.rescale import Rescale
 from onnx_ferry.targets.native import costs, kernels
 from onnx_ferry.targets.native.elementwise import is_readable
 from onnx_ferry.targets.native.epilogues import grow_epilogue
-from onnx_ferry.targets.native.layers import images, products, resizes
+from onnx_ferry.targets.native.layers import images, products, quantized, resizes
 from onnx_ferry.targets.native.layers.products import Selection
 
 SELECTORS: Final = products.SELECTORS | images.SELECTORS | resizes.SELECTORS
+LAYERS: Final = frozenset({*SELECTORS, *quantized.OPERATORS})
 
 
 def place_layers(scope: Scope) -> bool:
@@ -35,6 +36,7 @@ def place_layers(scope: Scope) -> bool:
     layers = {_stand_in(scope, selection): selection.layer for selection in selections}
     if moved := [node for node, x in zip(layers, selections, strict=True) if x.channels_first]:
         cancel_transposes(scope, moved)
+    costs.leave_to_quantized_layers(scope)
     positions = _positions(scope, layers) if layers else {}
     within = dict(zip(layers, ranges, strict=True))
     for node in sorted((x for x in positions if x.ir in layers), key=positions.__getitem__):
@@ -43,10 +45,13 @@ def place_layers(scope: Scope) -> bool:
 
 
 def _select(node: Node) -> Selection | None:
-    if node.op_type not in SELECTORS or kernels.is_left(node):
+    if node.op_type not in LAYERS or kernels.is_left(node):
         return None
-    is_typed = all(map(is_readable, (*node.operands, node.output)))
-    return SELECTORS[node.op_type](node) if is_typed else None
+    if not all(map(is_readable, (*node.operands, node.output))):
+        return None
+    if costs.is_quantized(node):
+        return quantized.select(node)
+    return SELECTORS[node.op_type](node)
 
 
 def _range_of_results(node: Node) -> Range | None:
@@ -66,10 +71,11 @@ def _stand_in(scope: Scope, selection: Selection) -> ir.Node:
     to_first = channels_first(old.ndim) if selection.channels_first and old.ndim > 2 else ()
     with scope.before(node) as added:
         if selection.channels_first:
-            inputs = [permute(x, inverse(channels_first(x.ndim))) for x in inputs]
-        result = TensorType(old.dtype, permuted(old.shape, inverse(to_first)))
+            inputs[0] = permute(inputs[0], inverse(channels_first(inputs[0].ndim)))
+        result = TensorType(selection.dtype, permuted(old.shape, inverse(to_first)))
         (y,) = kernels.add_node(scope.editor, "Layer", inputs, [result], kernels.title(node))
         stand_in, operators = added[-1], kernels.covers(node)
+        y = scope.editor.refine(selection.finish(y), result.shape)
         scope.editor.replace(old, permute(y, to_first) if to_first else y)
     scope.editor.remove_unread([])
     kernels.set_covers(stand_in, operators)
@@ -103,11 +109,11 @@ def _add_kernel(
         grown = grow_epilogue(scope, node, layer.held_as, positions)
         sources, pads = dict(enumerate(grown.sources)), {}
         for index, origin in sources.items():
-            if isinstance(origin, Value) and origin.shape != source.shape:
+            if not isinstance(origin, Value) or grown.program.operands[index].kind != "tensor":
+                continue
+            if origin.shape != source.shape:
                 sources[index] = origin.reshape(source.static_shape)
-            elif isinstance(origin, Value) and (
-                pad := _channel_padding(scope, origin, grown.nodes)
-            ):
+            elif pad := _channel_padding(scope, origin, grown.nodes):
                 sources[index], pads[index] = pad.operands[0], pad
         epilogue = Epilogue(grown.program, tuple(pads))
         launch, constants = layer.launch(epilogue)

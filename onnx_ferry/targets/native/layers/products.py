@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 import numpy as np
 
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.types.tensor_type import Array, TensorType, static
+from onnx_ferry.graphs.types.tensor_type import Array, DType, TensorType, static
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.integer_average_pool import IntegerAveragePool, has_short_sums
 from onnx_ferry.ops.integer_conv import IntegerConv
@@ -34,6 +34,15 @@ class Selection:
     @property
     def inputs(self) -> list[Value]:
         return self.node.operands[: 2 if isinstance(self.layer, Product) else 1]
+
+    @property
+    def dtype(self) -> DType:
+        """Of the layer's results."""
+        return self.node.output.dtype
+
+    def finish(self, results: Value) -> Value:
+        """From those to the node's own. The channels are last."""
+        return results
 
 
 Selector = Callable[[Node], Selection | None]
@@ -100,10 +109,21 @@ def _matrix_product(node: Node) -> Selection | None:
     if zeros is None or not a.shape or not b.shape or not (node.operator or a.dtype == np.float32):
         return None
     if b.constant is not None and b.dtype != np.int16 and _is_one_matrix(b.constant, a.type):
-        weights = b.constant.reshape(b.constant.shape[-2:]).T[:, None, None]
-        layer = Convolution(a.type, weights, Geometry(), 1, None, *zeros)
-        return Selection(node, layer) if usable(layer) else None
-    return Selection(node, Product(a.type, b.type, *zeros)) if _are_stacks(a.type, b.type) else None
+        layer = by_matrix(node, a.type, b.constant, None)
+        return (
+            Selection(node, replace(layer, x_zero=zeros[0], weight_zero=zeros[1]))
+            if layer
+            else None
+        )
+    product = of_stacks(a.type, b.type, *zeros)
+    return Selection(node, product) if product else None
+
+
+def by_matrix(node: Node, x: TensorType, matrix: Array, bias: Array | None) -> Convolution | None:
+    if not x.shape or not _is_one_matrix(matrix, x):
+        return None
+    weights = matrix.reshape(matrix.shape[-2:]).T[:, None, None]
+    return layer if usable(layer := Convolution(x, weights, Geometry(), 1, bias)) else None
 
 
 def _is_one_matrix(b: Array, a: TensorType) -> bool:
@@ -111,30 +131,34 @@ def _is_one_matrix(b: Array, a: TensorType) -> bool:
     return 2 <= b.ndim <= max(len(a.shape or ()), 2) and math.prod(b.shape[:-2]) == 1
 
 
-def _are_stacks(a: TensorType, b: TensorType) -> bool:
-    """Whether they are matrices that pair up, with no broadcasting."""
+def of_stacks(a: TensorType, b: TensorType, a_zero: int, b_zero: int) -> Product | None:
+    """If they are matrices that pair up, with no broadcasting."""
     assert a.shape is not None
     assert b.shape is not None
     sizes, batch = static(b.shape[-2:]), a.shape[:-2]
     if not sizes or len(a.shape) != len(b.shape) or len(sizes) < 2 or 0 in sizes:
-        return False
+        return None
     if np.int16 in (a.dtype, b.dtype) or batch != b.shape[:-2] or None in batch:
-        return False
-    return a.shape[-1] == sizes[0] <= MOST_TERMS
+        return None
+    return Product(a, b, a_zero, b_zero) if a.shape[-1] == sizes[0] <= MOST_TERMS else None
+
+
+def general_product(
+    node: Node, x: TensorType, matrix: Array, bias: Array | None
+) -> Convolution | None:
+    if [node.attributes[name] for name in ("alpha", "beta", "transA")] != [1, 1, 0]:
+        return None
+    if bias is not None and bias.shape[:-1] == (1,):
+        bias = bias[0]
+    return by_matrix(node, x, matrix.T if node.attributes["transB"] else matrix, bias)
 
 
 def _gemm(node: Node) -> Selection | None:
-    left, matrix, bias = node.operands[0].type, node.constant(1), node.constant(2)
-    settings = [node.attributes[name] for name in ("alpha", "beta", "transA")]
-    if matrix is None or (bias is None and node.input(2) is not None) or settings != [1, 1, 0]:
+    x, matrix, bias = node.operands[0].type, node.constant(1), node.constant(2)
+    if matrix is None or (bias is None and node.input(2) is not None) or x.dtype != np.float32:
         return None
-    if left.dtype != np.float32:
-        return None
-    weights = matrix if node.attributes["transB"] else matrix.T
-    if bias is not None and bias.shape[:-1] == (1,):
-        bias = bias[0]
-    layer = Convolution(left, weights[:, None, None], Geometry(), 1, bias)
-    return Selection(node, layer) if usable(layer) else None
+    layer = general_product(node, x, matrix, bias)
+    return Selection(node, layer) if layer else None
 
 
 SELECTORS: Final[dict[str | None, Selector]] = {

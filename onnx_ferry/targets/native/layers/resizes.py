@@ -13,7 +13,7 @@ from onnx_ferry.graphs.rewriting.sampling import Sampling, samplings
 from onnx_ferry.graphs.types.tensor_type import static
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.integer_resize import tables_to_keep
-from onnx_ferry.ops.kernels.layers.launches import Resize, Taps
+from onnx_ferry.ops.kernels.layers.launches import Repeat, Resize, Taps
 from onnx_ferry.targets.native.layers.images import image_type
 from onnx_ferry.targets.native.layers.products import Selection, Selector
 
@@ -42,11 +42,28 @@ def columns_first(node: Node) -> Sequence[Value] | None:
 
 
 def _resize(node: Node) -> Selection | None:
-    x, settings = image_type(node), node.attributes
-    old, new = static(node.operands[0].shape[2:]), static(node.output.shape[2:])
-    if x is None or not old or not new or len(new) != 2 or max(new) > _LONGEST_AXIS:
+    x, settings = image_type(node.operands[0]), node.attributes
+    if x is None or node.output.ndim != 4 or settings["antialias"]:
         return None
-    coordinates = settings["coordinate_transformation_mode"]
+    layer: Repeat | Resize | None = None
+    if settings["mode"] == "linear" and not settings["exclude_outside"] and x.dtype == np.float32:
+        if axes := _samplings(node):
+            rows, columns = (Taps.between(axis.positions, axis.size) for axis in axes)
+            layer = Resize(x, (rows, columns))
+    elif settings["mode"] == "nearest":
+        how = settings["coordinate_transformation_mode"], settings["nearest_mode"]
+        down, across = _factors(node) if how in _REPEATING else (0, 0)
+        if all(size == int(size) > 0 for size in (down, across)) and down * across > 1:
+            layer = Repeat(x, (int(down), int(across))) if down * across <= _LONGEST_AXIS else None
+    return Selection(node, layer, channels_first=True) if layer else None
+
+
+def _samplings(node: Node) -> list[Sampling]:
+    """Down and across, if the image is fixed, and nothing else changes."""
+    old, new = static(node.operands[0].shape[2:]), static(node.output.shape[2:])
+    if not old or not new or max(new) > _LONGEST_AXIS:
+        return []
+    coordinates = node.attributes["coordinate_transformation_mode"]
     try:
         changed = samplings(node)
         axes = [
@@ -54,18 +71,15 @@ def _resize(node: Node) -> Selection | None:
             for axis, size in enumerate(old, start=2)
         ]
     except FerryError:
-        return None
-    if not changed or changed.keys() - {2, 3} or settings["antialias"]:
-        return None
-    if settings["mode"] == "linear" and not settings["exclude_outside"]:
-        rows, columns = (Taps.between(axis.positions, axis.size) for axis in axes)
-    elif settings["mode"] == "nearest" and (coordinates, settings["nearest_mode"]) in _REPEATING:
-        if any(axis.scale.denominator > 1 for axis in axes):
-            return None
-        rows, columns = (Taps.copying(axis.nearest(settings["nearest_mode"])) for axis in axes)
-    else:
-        return None
-    return Selection(node, Resize(x, (rows, columns)), channels_first=True)
+        return []
+    return axes if changed and changed.keys() <= {2, 3} else []
+
+
+def _factors(node: Node) -> Sequence[float | Fraction]:
+    scales = node.constant(2)
+    if scales is not None and "axes" not in node.attributes and scales[:-2].tolist() == [1, 1]:
+        return np.nan_to_num(scales[2:]).tolist()  # type: ignore[no-any-return]
+    return [axis.scale for axis in _samplings(node)] or (0, 0)
 
 
 def _integer_resize(node: Node) -> Selection | None:
