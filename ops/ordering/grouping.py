@@ -53,7 +53,7 @@ def histogram(
     `bins` is their number, or the ascending edges. A bin holds its left edge, and the last both.
     """
     whole, edges, amounts = as_values(x, bins, np.int64(1) if weights is None else weights)
-    op, flat = whole.builder.op, flatten(whole)
+    flat = flatten(whole)
     if edges.ndim == 0:
         edges, count = _even_edges(flat, as_int("bins", bins), range)
     elif edges.ndim == 1:
@@ -61,12 +61,18 @@ def histogram(
         count = checked(axis_size(edges, 0) - 1, wide[:-1] <= wide[1:], "the edges must ascend")
     else:
         raise FerryError(f"bins must be a number or a vector of edges, got {edges.type}")
-    summed = amounts.astype(np.float64 if amounts.dtype in FLOATS else np.int64)
-    summed = op.Expand(summed, op.Shape(flat)) if weights is None else flatten(summed)
-    totals = segment_reduce(summed, bin_numbers(edges, flat), count + 1)[1:]
+    totals = tally(bin_numbers(edges, flat), count + 1, None if weights is None else amounts)[1:]
     size = edges.shape[0]
     totals = whole.builder.refine(totals, (size - 1 if isinstance(size, int) else None,))
     return result(totals.astype(amounts.dtype)), result(edges)
+
+
+def tally(ids: Value, count: Value, weights: Value | None) -> Value:
+    """For each id below `count`, how many there are, or their total weight in 64 bits."""
+    op = ids.builder.op
+    amounts = op.Expand(np.int64(1), op.Shape(ids)) if weights is None else flatten(weights)
+    wide = amounts.astype(np.float64 if amounts.dtype in FLOATS else np.int64)
+    return segment_reduce(wide, ids, count)
 
 
 def bin_numbers(edges: Value, x: Value) -> Value:

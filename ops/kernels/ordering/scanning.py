@@ -11,6 +11,7 @@ from onnx_ferry.ops.compiler.types import Type, i64
 from onnx_ferry.ops.compiler.values import Value, as_value, select, variable
 from onnx_ferry.ops.kernels.accumulating import pieces
 from onnx_ferry.ops.kernels.host import TASK_BYTES, Call, entry_point
+from onnx_ferry.ops.kernels.keys import key_of, key_type
 
 _COLUMNS = 1024
 
@@ -37,15 +38,21 @@ def main(call: Call, element: Type, reduce: str) -> None:
         for output, value in zip(outputs, state, strict=True):
             (output + place).store(value)
 
-    def scan_row(first: Value) -> None:
-        state = [variable(value) for value in begin(first, 1)]
-        store(first, state)
-        for index in loop(1, length):
-            for slot, value in zip(
-                state, advance(state, source[first + index], index), strict=True
-            ):
-                slot.set(value)
-            store(first + index, state)
+    def multiply_row(first: Value) -> None:
+        product = variable(1, element)
+        for place in loop(first, first + length):
+            product *= source[place]
+            store(place, [product])
+
+    def compare_row(first: Value) -> None:
+        """By keys, since a choice between two scalar floats becomes a branch."""
+        best, winner = variable(0, key_type(element)), variable(0)
+        for index in loop(length):
+            new = source[first + index]
+            key = key_of(new if reduce == "max" else -new if element.kind == "f" else ~new)
+            winner.set(select(key >= best, index, winner))
+            best.set(maximum(key, best))
+            store(first + index, [source[first + winner], winner])
 
     def scan_columns(first: Value, width: Value) -> None:
         for offset, lanes in pieces(width, element):
@@ -61,7 +68,7 @@ def main(call: Call, element: Type, reduce: str) -> None:
     for start, end in call.parallel_ranges(x.size(0, axis) * strips, step):
         with when(inner == 1):
             for row in loop(start, end):
-                scan_row(row * length)
+                (multiply_row if reduce == "prod" else compare_row)(row * length)
         with otherwise():
             for strip in loop(start, end):
                 outer, column = strip // strips, strip % strips * _COLUMNS
