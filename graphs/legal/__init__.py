@@ -17,6 +17,7 @@ from onnx_ferry.graphs.legal import (
     nans,
     quantized,
     reductions,
+    spectra,
     windows,
 )
 from onnx_ferry.graphs.legal.faults import FAULTS
@@ -39,6 +40,7 @@ _REWRITES = Rewrites(
     movement.REPAIRS,
     movement.FAULTS,
     quantized.REPAIRS,
+    spectra.REPAIRS,
     missing.SUBSTITUTES,
 )
 _ONE_HOT = Rewrites()  # Its kernels are for a few combinations of three types.

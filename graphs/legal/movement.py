@@ -27,15 +27,6 @@ def gather_strings(node: Node) -> Replacement:
     return op.Gather(flatten(x), node.again(places, indices)[0])
 
 
-@REPAIRS.add("DFT")
-def lone_signal(node: Node) -> Replacement:
-    """1.18 takes the samples of a signal without a batch for a batch too."""
-    x = node.operands[0]
-    if len(x.type.shape or ()) != 2 or node.input(2) is None:
-        return None
-    return node.op.Squeeze(node.again(x[None], node.input(1), np.int64(1))[0], [0])
-
-
 @REPAIRS.add("NonZero")
 def scalar_coordinates(node: Node) -> Replacement:
     """The kernel takes a scalar for a vector."""

@@ -2,4 +2,4 @@
 
 from typing import Final
 
-FILES: Final[list[str]] = []
+FILES: Final = ["fourier", "short_time_fourier", "inverse_short_time_fourier"]

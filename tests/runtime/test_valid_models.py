@@ -177,7 +177,10 @@ UNLOADABLE = {
     "an operator that nothing defines": ("y = vendor.Mystery(x)", "Mystery"),
     "no standard operator": ("y = Mystery(x)", "Mystery"),
     "an input that nothing gives": ("y = Add(x, nowhere)", "nowhere"),
-    "a type without a kernel": ("u = Cast<to = 11>(x) e = Acosh(u) y = Cast<to = 1>(e)", "Acosh"),
+    "a type without a kernel": (
+        "m = Flatten(x) e = EyeLike<dtype = 3>(m) y = Cast<to = 1>(e)",
+        "EyeLike",
+    ),
 }
 
 

@@ -32,7 +32,7 @@ from onnx_ferry.passes.preparing import (
     proven_types,
     user_functions,
 )
-from onnx_ferry.passes.raising import bags, gathers, one_to_one, scatters, unstacking
+from onnx_ferry.passes.raising import bags, gathers, one_to_one, scatters, transforms, unstacking
 from onnx_ferry.passes.raising.judge import Judge
 from onnx_ferry.passes.raising.origins import origin
 from onnx_ferry.passes.raising.supplying import supply
@@ -46,6 +46,8 @@ PATTERNS: Final[dict[str, tuple[int, Callable[[Node, Judge], Replacement]]]] = {
     "GatherElements": (13, gathers.gather_elements),
     "ScatterElements": (13, scatters.scatter_elements),
     "ScatterND": (16, scatters.scatter_nd),
+    "DFT": (17, transforms.transform),
+    "STFT": (17, transforms.transform),
     "Loop": (13, bags.loop),
 }
 """By the operator that a pattern is found at: the oldest opset that it suits, and its rewrite."""

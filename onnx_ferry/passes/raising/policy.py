@@ -51,6 +51,8 @@ def is_better(
     """Whether `operator` on `data` should give `results`, in place of the pattern at `node`."""
     if isinstance(operator, Distinct):
         return True  # Standard Unique is slower, lacks types and mishandles NaN.
+    if node.op_type in ("DFT", "STFT"):
+        return True  # Only those that lose digits are offered.
     if node.op_type == "ScatterND" or isinstance(operator, BagReduce):
         return True  # The one races, and a Loop takes longer for one bag than we do for all.
     if node.op_type == "GatherND" and (x := node.inputs[1]) and x.dtype == ir.DataType.INT32:
