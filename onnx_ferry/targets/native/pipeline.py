@@ -21,6 +21,7 @@ from onnx_ferry.targets.native.regions import fuse_regions
 from onnx_ferry.targets.native.rows import WHOLE
 from onnx_ferry.targets.native.sequences import join_sequences
 from onnx_ferry.targets.native.sizes import ShortenSizes
+from onnx_ferry.targets.native.spectra import SPECTRA
 
 
 def fusion_passes(*, sequences: bool = True) -> list[ir.passes.PassBase]:
@@ -33,6 +34,7 @@ def fusion_passes(*, sequences: bool = True) -> list[ir.passes.PassBase]:
         NARROWING,
         MarkDecisiveFloats(),
         LeaveToOnnxruntime(),
+        SPECTRA,
         EachGraph(fuse_attention, place_layers, fuse_regions, *joining),
     ]
 
@@ -48,6 +50,6 @@ def why_it_stays(node: ir.Node) -> str:
         return "it costs onnxruntime no copy"
     if op_type in MOVEMENTS:
         return "it has a kernel only among other kernels, and for fixed sizes"
-    if op_type in {*OPERATORS, *REDUCTIONS, *WHOLE, *LAYERS, "Loop"}:
+    if op_type in {*OPERATORS, *REDUCTIONS, *WHOLE, *LAYERS, *SPECTRA.operators, "Loop"}:
         return "its kernel doesn't take these types, shapes or attributes"
     return "no kernel computes this operator"
