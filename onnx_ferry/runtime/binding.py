@@ -48,7 +48,7 @@ def bind_model(
     always: bool = False,
 ) -> bool:
     """In place. If nothing changes, `model` is used up and its source will do, unless `always`."""
-    original, changed = _transform(model, fusion, has_final_weights=has_final_weights)
+    original, changed = _transform(model, fusion, has_final_weights, on_cpu)
     if on_cpu:
         saturates = any(x.isa.saturates_onnxruntime for x in (target(), Processor.named("host")))
         changed |= run_passes(model, [FLOAT_WEIGHTS, *[UNSIGNED_FACTORS] * saturates])
@@ -59,14 +59,14 @@ def bind_model(
 
 
 def _transform(
-    model: ir.Model, fusion: Passes, *, has_final_weights: bool = True
+    model: ir.Model, fusion: Passes, has_final_weights: bool = True, on_cpu: bool = True
 ) -> tuple[Original, bool]:
     """Give `model` its kernel nodes, compiling nothing yet. Also says whether that changed it."""
     with _refusing():
         check_domain_version(model.opset_imports.get(DOMAIN, DOMAIN_VERSION))
     original = read(model, has_final_weights=has_final_weights, expands_quantized=bool(fusion))
     ports = ports_of(model)
-    if lacking := without_kernels(model, original.opset):
+    if lacking := on_cpu and without_kernels(model, original.opset):
         replace_older_nodes(model, set(lacking))
         supply_kernels(model)
         original.opset = max(original.opset, OLDEST_OPSET)  # Older ones have fewer kernels.
