@@ -78,7 +78,9 @@ def between_conjugates(node: Node) -> Replacement:
         return None
     index, bins = int(axis.constant) % x.ndim, op.Range(0, length, 1)
     missing = op.Max(length / 2 + 1 - axis_size(x, index), 0)
-    padded = op.Pad(x, x.builder.vector(0, missing), None, [index])
+    padded = op.Pad(
+        x, x.builder.vector(*[0] * (x.ndim + index), missing, *[0] * (x.ndim - 1 - index))
+    )
     whole = op.Gather(padded, op.Min(bins, length - bins), axis=index)
     is_real = along((bins == 0) | (bins * 2 == length), index, x.ndim) & (conjugate < 0)
     whole *= op.Where(along(bins * 2 < length, index, x.ndim), conjugate, 1)
