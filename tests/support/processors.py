@@ -7,9 +7,10 @@ from functools import cache, cached_property
 
 from onnx_ferry.ops.compiler.code import Compiled
 from onnx_ferry.ops.compiler.codegen import compile_module, stage_entry
+from onnx_ferry.ops.compiler.intrinsics import clamp
 from onnx_ferry.ops.compiler.isa import generic
 from onnx_ferry.ops.compiler.processor import Processor, default_processor
-from onnx_ferry.ops.compiler.types import i8, i32
+from onnx_ferry.ops.compiler.types import i8, i16, i32, u8
 
 IS_X86 = platform.machine() in ("x86_64", "AMD64")
 
@@ -27,6 +28,7 @@ class Pretended(Processor):
         else:
             isa = copy.copy(Processor.named(self.name).isa)
         isa.dot_products = [replace(x, add=_by_definition(x)) for x in isa.dot_products]
+        isa.pair_products = [replace(x, multiply=_pairs, add=_add) for x in isa.pair_products]
         return isa
 
     def checked(self):
@@ -61,6 +63,15 @@ def _by_definition(product):
         return sum((x[i::terms].to(i32) * y[i::terms].to(i32) for i in range(terms)), sums)
 
     return add
+
+
+def _pairs(x, y):
+    x, y = (z.view(type * z.type.size).to(i32) for z, type in ((x, u8), (y, i8)))
+    return clamp(x[::2] * y[::2] + x[1::2] * y[1::2], *i16.limits).to(i16)
+
+
+def _add(sums, pairs):
+    return sums + pairs[::2].to(i32) + pairs[1::2].to(i32)
 
 
 def compiled_for(launch, processor):

@@ -130,10 +130,10 @@ def paying_layers(scope: Scope, selections: Sequence[Selection]) -> list[Selecti
 
 
 def _is_large(selection: Selection) -> bool:
-    """Whether it is a matrix product of floats that is large, or may be."""
-    if not isinstance(layer := selection.layer, Convolution | Product) or layer.held_as != f32:
+    """Whether it is a product of two tensors of floats that is large, or may be."""
+    if not isinstance(layer := selection.layer, Product) or layer.held_as != f32:
         return False
-    return selection.inputs[0].type.size is None or layer.work >= _LARGE_PRODUCT
+    return layer.a.size is None or layer.work >= _LARGE_PRODUCT
 
 
 def _saving(scope: Scope, selections: Sequence[Selection]) -> float:

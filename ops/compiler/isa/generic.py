@@ -22,6 +22,17 @@ class DotProduct:
     """From the sums, the factors and the weights, all viewed as int32 lanes, to the new sums."""
 
 
+@dataclass(frozen=True)
+class PairProduct:
+    """Two instructions that beat the `DotProduct`s, for uint8 factors and small int8 weights."""
+
+    lanes: int
+    multiply: Callable[[Value, Value], Value]
+    """From int32 lanes of factors and weights to the int16 sum of each two products, if it fits."""
+    add: Callable[[Value, Value], Value]
+    """Adds each two int16 to a lane of sums."""
+
+
 class InstructionSet:
     """Each method stages code. An override gives the same bits, unless its docstring allows."""
 
@@ -37,6 +48,7 @@ class InstructionSet:
     vector_registers = 32
     dot_products: Sequence[DotProduct] = ()
     """The best first."""
+    pair_products: Sequence[PairProduct] = ()
     saturates_onnxruntime = False
     """Whether onnxruntime's products of uint8 and int8 saturate here."""
     shuffles_bytes = True
@@ -53,6 +65,9 @@ class InstructionSet:
             x for x in self.dot_products if (x.factor.size, x.lanes) == (factor_bytes, lanes)
         )
         return next(fitting, None)
+
+    def pair_product(self, lanes: int) -> PairProduct | None:
+        return next((x for x in self.pair_products if x.lanes == lanes), None)
 
     def add_products(self, sums: Value, x: Value, weights: Value, factor: Type) -> Value:
         """Each lane of `x` and `weights` holds 32 bits of factors. Floats may round either way."""

@@ -8,7 +8,7 @@ from onnx_ferry.ops.compiler.control import when
 from onnx_ferry.ops.compiler.functions import assembly
 from onnx_ferry.ops.compiler.intrinsics import declared_intrinsic
 from onnx_ferry.ops.compiler.isa import generic
-from onnx_ferry.ops.compiler.isa.generic import DotProduct
+from onnx_ferry.ops.compiler.isa.generic import DotProduct, PairProduct
 from onnx_ferry.ops.compiler.memory import Pointer
 from onnx_ferry.ops.compiler.types import Type, i8, i16, i32, i64, u8, u32, u64
 from onnx_ferry.ops.compiler.values import (
@@ -22,7 +22,8 @@ from onnx_ferry.ops.compiler.values import (
 )
 
 _PMADDWD: Final = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
-"""By lanes. Its twin for bytes would be faster without VNNI, but saturates."""
+_PMADDUBSW: Final = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
+"""By lanes."""
 
 _EAX, _EBX, _ECX, _EDX = range(4)
 _EXTENDED: Final = 0x80000000
@@ -64,6 +65,8 @@ class InstructionSet(generic.InstructionSet):
             *(_vnni("vpdpwssd", i16, i16, n) for n in _PMADDWD if n <= vnni_lanes),
             *(DotProduct(i16, i16, n, _add_pairs) for n in _PMADDWD if 4 * n <= self.vector_bytes),
         ]
+        most = 0 if vnni_lanes or not has("ssse3") else self.vector_bytes // 4
+        self.pair_products = [_pairs_of_bytes(n) for n in _PMADDUBSW if n <= most]
 
     def multiply_shift(self, x: Value, multiplier: Value, nudge: Value, places: Value) -> Value:
         """Widening multiplies take every other lane."""
@@ -122,6 +125,16 @@ def _vnni(name: str, factor: Type, weight: Type, lanes: int) -> DotProduct:
         return declared_intrinsic(f"x86.avx512.{name}.{32 * lanes}", sums.type, sums, x, weights)
 
     return DotProduct(factor, weight, lanes, add)
+
+
+def _pairs_of_bytes(lanes: int) -> PairProduct:
+    pairs = i16 * (2 * lanes)
+
+    def multiply(x: Value, weights: Value) -> Value:
+        factors = (y.view(i8 * (4 * lanes)) for y in (x, weights))
+        return declared_intrinsic(f"x86.{_PMADDUBSW[lanes]}", pairs, *factors)
+
+    return PairProduct(lanes, multiply, lambda sums, x: _add_pairs(sums, x, constant(1, pairs)))
 
 
 def _add_pairs(sums: Value, x: Value, weights: Value) -> Value:

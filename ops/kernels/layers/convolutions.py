@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.ops.compiler.processor import target
-from onnx_ferry.ops.compiler.types import Type, f32, i8, i16, i32, i64
+from onnx_ferry.ops.compiler.types import Type, f32, i8, i16, i32, i64, u8
 from onnx_ferry.ops.kernels.abi import Launch, launch
 from onnx_ferry.ops.kernels.layers import packing
 from onnx_ferry.ops.kernels.layers.geometry import Geometry, Pair
@@ -20,11 +20,11 @@ from onnx_ferry.ops.kernels.layers.tiling import (
     block_steps,
     choose_patch,
     choose_tile,
-    jobs_per_task,
-    share_blocks,
+    lanes_for,
 )
 from onnx_ferry.ops.kernels.layers.variants import (
     CONVOLUTION,
+    MOST_PATCH_PIXELS,
     UNIT_BYTES,
     Arithmetic,
     Epilogue,
@@ -37,7 +37,10 @@ from onnx_ferry.ops.kernels.layers.variants import (
 
 _FEW_PIXELS: Final = 64
 _MANY_WEIGHTS: Final = 1 << 16
-"""For few pixels, many weights cost more to fetch than to widen."""
+"""For few pixels, many weights cost more to fetch than to widen. They are prefetched."""
+_PAIR_SPEEDS: Final = (1, 1.3, 1.5)
+"""Of int16 factors, and of bytes with 1 or 2 `pair_units`."""
+_SAMPLED_BLOCKS: Final = 4
 _MOST_PHASES: Final = 1024
 _SPARSE_ROWS: Final = 4
 """From this dilation on, a job is one row of the output, and its patch skips the rows between."""
@@ -91,7 +94,9 @@ class Convolution:
     def launch(self, epilogue: Epilogue) -> tuple[Launch, list[Array]]:
         """With the constant inputs that follow the image."""
         window, weights = self.window, packing.centred(self.weights, self.weight_zero)
-        batch, windows = window.likely_windows(self.x)
+        windows = window.likely_windows(self.x)[1]
+        if self._has_any_rows:
+            windows = 1, MOST_PATCH_PIXELS
         arithmetic = self._arithmetic(weights, math.prod(windows))
         tile, terms = arithmetic.tile, UNIT_BYTES // arithmetic.factor.size
         is_sparse = window.dilations[0] >= _SPARSE_ROWS
@@ -105,7 +110,7 @@ class Convolution:
         else:
             channels, row_step = weights.shape[-1], window.dilations[0] if is_sparse else 1
             runs, places = packing.dense_runs(
-                weights, window, terms, row_step, arithmetic.sums == i64
+                weights, window, arithmetic.step_terms, row_step, arithmetic.sums == i64
             )
         firsts, blocks = self._blocks(tile.width)
 
@@ -121,9 +126,6 @@ class Convolution:
             tile.rows,
             0 if in_place else pixel_bytes / tile.lanes / (sharing * pixel_steps),
         )
-        patches = batch * -(-windows[0] // height) * -(-windows[1] // width)
-        steps = height * width * pixel_steps
-        blocks_per_job = share_blocks(len(blocks), patches, steps)
         settings = parameters(
             CONVOLUTION,
             epilogue,
@@ -139,8 +141,8 @@ class Convolution:
             pair_step=window.dilations[0],
             window_rows=window_rows,
             run_units=run_units,
-            blocks_per_job=blocks_per_job,
-            jobs_per_task=jobs_per_task(steps * blocks_per_job),
+            tile_rows=tile.rows,
+            pixel_steps=pixel_steps,
         )
         source = Type.of(self.x.dtype)
         zero = (self.x_zero or 0) + byte_offset(source, arithmetic.factor)
@@ -158,17 +160,45 @@ class Convolution:
         """How many outputs may share a block."""
         return self.outputs if self.is_depthwise else self.outputs // self.groups
 
+    @property
+    def _has_any_rows(self) -> bool:
+        """Whether it is a matrix product for one row or for thousands."""
+        return self.window.is_pointwise and self.x.size is None and len(self.x.shape or ()) < 4
+
     def _arithmetic(self, weights: Array, pixels: int) -> Arithmetic:
-        sums, depthwise = self.held_as, self.is_depthwise
-        tile = choose_tile(self._side_by_side, pixels, sums == f32, depthwise)
+        sums, depthwise, isa = self.held_as, self.is_depthwise, target().isa
         factor = weight = f32 if sums == f32 else i16
+        lanes, units, is_large = lanes_for(self._side_by_side), 0, weights.size >= _MANY_WEIGHTS
         if weights.dtype == np.int8 and not depthwise:
-            if self.x.dtype.itemsize == 1 and (dot := target().isa.dot_product(1, tile.lanes)):
+            has_bytes = self.x.dtype.itemsize == 1
+            if has_bytes and (dot := isa.dot_product(1, lanes)):
                 factor, weight = dot.factor, dot.weight
-            elif pixels <= _FEW_PIXELS and weights.size >= _MANY_WEIGHTS:
+            elif has_bytes and isa.pair_product(lanes) and (units := self._pair_units(weights)):
+                factor, weight = u8, i8
+            elif is_large and (pixels <= _FEW_PIXELS or self._has_any_rows):
                 weight = i8
-        in_parts = needs_parts(sums, weights[0].size)
-        return Arithmetic(factor, weight, sums, tile, depthwise, in_parts)
+        tile = choose_tile(self._side_by_side, pixels, sums == f32, depthwise, units > 0)
+        in_parts, prefetches = needs_parts(sums, weights[0].size), is_large and tile.rows > 1
+        options = in_parts, units, prefetches and not depthwise, self._has_any_rows
+        return Arithmetic(factor, weight, sums, tile, depthwise, *options)
+
+    def _pair_units(self, weights: Array) -> int:
+        """How many a step should add up in int16, by a sample of the outputs; or 0."""
+        if self.has_wide_sums:
+            return 0
+        width = min(2 * lanes_for(self._side_by_side), self._side_by_side)
+        sample = weights[: len(weights) // width * width].reshape(-1, width, *weights.shape[1:])
+        sample = sample[:: -(-len(sample) // _SAMPLED_BLOCKS)].reshape(-1, *weights.shape[1:])
+
+        def cost(units: int) -> float:
+            runs, _ = packing.dense_runs(sample, self.window, 4 * units or 2, 1, False)
+            if not units:
+                return runs.size / _PAIR_SPEEDS[0]
+            steps = runs.reshape(-1, width, runs[0].size // (4 * units), units, 4)
+            steps = np.moveaxis(steps, 1, 3).reshape(-1, units, 4 * width)
+            return runs.size * float(packing.shares(steps).mean()) / _PAIR_SPEEDS[units]
+
+        return min(range(len(_PAIR_SPEEDS)), key=cost)
 
     def _blocks(self, width: int) -> tuple[list[int], list[list[int]]]:
         """Each block's first row of weights, and its `BLOCK`."""

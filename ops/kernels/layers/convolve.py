@@ -15,10 +15,11 @@ from onnx_ferry.ops.compiler.values import Index, Value, select, variable
 from onnx_ferry.ops.kernels.abi import MAX_RANK
 from onnx_ferry.ops.kernels.host import Call, entry_point
 from onnx_ferry.ops.kernels.layers.epilogues import make_output
-from onnx_ferry.ops.kernels.layers.jobs import Job
+from onnx_ferry.ops.kernels.layers.jobs import Job, share_jobs
 from onnx_ferry.ops.kernels.layers.patches import Image, Patch, copy_block, copy_group
+from onnx_ferry.ops.kernels.layers.tiling import TASK_STEPS
 from onnx_ferry.ops.kernels.layers.variants import BLOCK, CONVOLUTION, UNIT_BYTES, Patching
-from onnx_ferry.ops.kernels.layers.windows import image_axes
+from onnx_ferry.ops.kernels.layers.windows import Axis, image_axes
 
 
 @entry_point
@@ -40,7 +41,9 @@ def main(call: Call, layer: Patching) -> None:
     output = make_output(call, settings, inputs, shape, x.rank)
 
     channels, patch_channels = settings["channels"], settings["patch_channels"]
-    height, width = settings["patch_height"], settings["patch_width"]
+    height, width, blocks_per_job, jobs_per_task = _jobs(
+        settings, batch, down, across, blocks.shape[0]
+    )
     row_step = settings["row_step"]
     pitch = (across.size if layer.in_place else across.reach(width)) * patch_channels
     rows_per_window, factor_bytes = down.stride // row_step, layer.factor.size
@@ -65,8 +68,8 @@ def main(call: Call, layer: Patching) -> None:
 
         if layer.spread == (1, 1):
             list_targets(0)
-        copied, first = variable(-1), part * settings["blocks_per_job"]
-        for number in loop(first, minimum(first + settings["blocks_per_job"], blocks.shape[0])):
+        copied, first = variable(-1), part * blocks_per_job
+        for number in loop(first, minimum(first + blocks_per_job, blocks.shape[0])):
             block = Record(blocks.data, BLOCK) + number
             image = Image(data + block["input"], down.size, across.size, channels, fill)
             if layer.depthwise:
@@ -79,14 +82,15 @@ def main(call: Call, layer: Patching) -> None:
             if layer.spread != (1, 1):
                 list_targets(block["y"] * new_width + block["x"])
                 start += bytes_to(block["row"], block["column"])
-            job.run_block(start, panels.data + number * panels.shape[1], block["output"])
+            panel_bytes = panels.shape[1]
+            job.run_block(start, panels.data + number * panel_bytes, block["output"], panel_bytes)
 
-    parts = ceil_div(blocks.shape[0], settings["blocks_per_job"])
+    parts = ceil_div(blocks.shape[0], blocks_per_job)
     strips, bands = ceil_div(across.windows, width), ceil_div(down.windows, height)
-    for jobs in call.parallel_ranges(parts * strips * bands * batch, settings["jobs_per_task"]):
+    for jobs in call.parallel_ranges(parts * strips * bands * batch, jobs_per_task):
         job = Job(callee, output, runs, run_count, settings["run_units"])
         if not layer.in_place:
-            slack = run_count * UNIT_BYTES + CACHE_LINE
+            slack = 2 * run_count * UNIT_BYTES + CACHE_LINE
             (room,) = call.local((patch_rows(height) * pitch + slack) * factor_bytes)
             memory = room.view(layer.factor)
         for number in loop(*jobs):
@@ -105,6 +109,23 @@ def main(call: Call, layer: Patching) -> None:
             )
             corner = (index * new_height + top * spread_y) * new_width + left * spread_x
             run_blocks(job, patch, data, part, corner, size)
+
+
+def _jobs(settings: Record, batch: Value, down: Axis, across: Axis, blocks: Value) -> list[Value]:
+    """A job's height, width and blocks, and a task's jobs. Only now are all sizes known."""
+    height, width = variable(settings["patch_height"]), variable(settings["patch_width"])
+    pixels, steps = batch * down.windows * across.windows, settings["pixel_steps"]
+    blocks_per_job, jobs_per_task = variable(blocks), variable(pixels + 1)
+    with when(pixels * steps * blocks > TASK_STEPS):
+        bands, strips = ceil_div(down.windows, height), ceil_div(across.windows, width)
+        height.set(ceil_div(down.windows, bands))  # A small rest would fetch all weights again.
+        rows = select(height == 1, settings["tile_rows"], 1)
+        width.set(minimum(ceil_div(across.windows, strips * rows) * rows, width))
+        area = height * minimum(width, across.windows)
+        shares = share_jobs(blocks, batch * bands * strips, area * steps)
+        blocks_per_job.set(shares[0])
+        jobs_per_task.set(shares[1])
+    return [x.get() for x in (height, width, blocks_per_job, jobs_per_task)]
 
 
 def _digits(number: Value, *bases: Value) -> list[Value]:

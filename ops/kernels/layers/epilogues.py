@@ -6,7 +6,8 @@ from typing import Final
 
 from onnx_ferry.ops.compiler.control import loop
 from onnx_ferry.ops.compiler.memory import Pointer, Record
-from onnx_ferry.ops.compiler.types import i32, i64
+from onnx_ferry.ops.compiler.processor import target
+from onnx_ferry.ops.compiler.types import boolean, i32, i64
 from onnx_ferry.ops.compiler.values import Value, concatenate, constant, select, shuffle
 from onnx_ferry.ops.kernels.abi import TENSOR, words
 from onnx_ferry.ops.kernels.evaluation import evaluate, in_memory, scalar
@@ -64,6 +65,12 @@ class Finisher:
                     self._vectors[index] = _whole((data + first).load(width))
                 else:
                     self._fixed[index] = data
+
+    def pixels_at_once(self, count: int) -> int:
+        """A power of two that divides `count`. They fill a register, with bytes if it has any."""
+        narrowest = min(step.type.size for step in self._program.steps if step.type != boolean)
+        lanes = 1 << (self._width - 1).bit_length()
+        return min(max(target().isa.vector_bytes // (narrowest * lanes), 1), count & -count)
 
     def finish(self, values: Sequence[Value], pixels: Sequence[Value]) -> None:
         """Several pixels at once, since narrow results take long vectors to fill a register."""

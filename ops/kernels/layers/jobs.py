@@ -4,11 +4,15 @@ from typing import Final
 
 from onnx_ferry.ops.compiler.control import loop
 from onnx_ferry.ops.compiler.functions import call_void
+from onnx_ferry.ops.compiler.intrinsics import ceil_div, maximum, minimum
 from onnx_ferry.ops.compiler.memory import Pointer, Record, stack
 from onnx_ferry.ops.compiler.types import i64
 from onnx_ferry.ops.compiler.values import Index, Value, as_value, constant
 from onnx_ferry.ops.kernels.abi import words
+from onnx_ferry.ops.kernels.layers.tiling import TASK_STEPS
 from onnx_ferry.ops.kernels.layers.variants import MOST_PATCH_PIXELS, MOST_ROWS
+
+_ENOUGH_JOBS: Final = 8
 
 JOB: Final = words(
     "output",  # An OUTPUT.
@@ -20,8 +24,19 @@ JOB: Final = words(
     "targets",  # and which pixel of the output it is.
     "patch",
     "panel",  # A block's initial sums, then its weights.
+    "panel_bytes",  # The next block's follows it.
     "channel",  # Its first.
 )
+
+
+def share_jobs(blocks: Value, patches: Value, steps: Value) -> tuple[Value, Value]:
+    """How many blocks a job takes, and how many jobs a task. `steps` is a patch's for one block.
+
+    A job takes all blocks, unless there are too few patches to keep threads busy.
+    """
+    parts = minimum(ceil_div(_ENOUGH_JOBS, patches), steps * blocks // (4 * TASK_STEPS))
+    blocks_per_job = ceil_div(blocks, maximum(parts, 1))
+    return blocks_per_job, ceil_div(TASK_STEPS, steps * blocks_per_job)
 
 
 class Job:
@@ -49,6 +64,6 @@ class Job:
         (numbers + rows * columns).store(as_value(last, i64 * MOST_ROWS))
         self._record["pixels"] = rows * columns
 
-    def run_block(self, patch: Pointer, panel: Pointer, channel: Value) -> None:
-        self._record.update(patch=patch, panel=panel, channel=channel)
+    def run_block(self, patch: Pointer, panel: Pointer, channel: Value, size: Index = 0) -> None:
+        self._record.update(patch=patch, panel=panel, channel=channel, panel_bytes=size)
         call_void(self._callee, self._record.start)

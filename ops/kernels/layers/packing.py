@@ -11,6 +11,9 @@ from onnx_ferry.ops.kernels.layers.variants import UNIT_BYTES, Arithmetic
 
 _TERMS_OF_INT16: Final = 256
 """So many products of an int16 and a centred byte fit int32."""
+_PAIR_WEIGHT: Final = 2**15 // 255
+"""Weights of one sign that add up to this, times any bytes, fit int16."""
+_LINE: Final = 64
 
 
 def centred(weights: Array, zero: int | Array) -> Array:
@@ -64,7 +67,10 @@ def initial_sums(weights: Array, bias: Array | None, zero: int, sums: Type) -> A
 
 
 def panels(runs: Array, initial: Array, firsts: list[int], arithmetic: Arithmetic) -> Array:
-    """The bytes that each block reads, in order: its initial sums, then [units, channels]."""
+    """The bytes that each block reads, in order: its initial sums, then [units, channels].
+
+    Where sums in int16 could overflow, further steps follow, which share the weights of one.
+    """
     tile, terms = arithmetic.tile, UNIT_BYTES // arithmetic.factor.size
     lanes = np.minimum(np.arange(tile.vectors * tile.lanes), tile.width - 1)
     channels = np.array(firsts)[:, None] + lanes
@@ -73,7 +79,37 @@ def panels(runs: Array, initial: Array, firsts: list[int], arithmetic: Arithmeti
     head = initial[channels].view(units.dtype).reshape(len(firsts), -1, len(lanes))
     packed = np.empty((len(firsts), head.shape[1] + units.shape[1], len(lanes)), units.dtype)
     np.concatenate([head, units[channels].swapaxes(1, 2)], 1, out=packed)
-    return packed.reshape(len(firsts), -1).view(np.uint8)
+    data = packed.reshape(len(firsts), -1).view(np.uint8)
+    if not arithmetic.pair_units:
+        return data
+    steps = (
+        packed[:, 1:].view(np.int8).reshape(len(firsts), -1, arithmetic.pair_units, 4 * len(lanes))
+    )
+    extras = [_extra_steps(block, runs.shape[2] // terms, tile.lanes) for block in steps]
+    length = -(-max(map(len, extras)) // _LINE) * _LINE
+    return np.concatenate([data, [_extended(x, 0, length) for x in extras]], 1)
+
+
+def shares(steps: Array) -> Array:
+    """Into how many each of [steps, units, bytes] must be cut, for its sums to fit int16."""
+    units, lanes = steps.shape[1], steps.astype(np.int16)
+    sums = (np.maximum(sign * lanes, 0).sum(1, np.int16) for sign in (1, -1))
+    largest = np.maximum(*((x[:, ::2] + x[:, 1::2]).max(1) for x in sums))
+    return np.where(largest > _PAIR_WEIGHT, -(-largest // (_PAIR_WEIGHT - 2 * units)), 1)
+
+
+def _extra_steps(steps: Array, run_units: int, lanes: int) -> Array:
+    """Each follows a vector with its run and unit, and -1 ends them. `steps` keep a share."""
+    counts = shares(steps)
+    origins = np.repeat(np.arange(len(steps)), counts - 1)
+    ordinals = np.arange(len(origins)) - np.searchsorted(origins, origins) + 1
+    divisors, whole = counts[origins, None, None], steps[origins]
+    parts = ((whole + ordinals[:, None, None]) // divisors).astype(np.int8)
+    steps[origins] = whole // divisors
+    places = np.full((len(origins) + 1, lanes), -1, np.int32)
+    places[:-1, 0], places[:-1, 1] = divmod(origins * steps.shape[1], run_units)
+    headers, weights = places.view(np.uint8), parts.reshape(len(parts), steps[0].size)
+    return np.append(np.concatenate([headers[:-1], weights.view(np.uint8)], 1), headers[-1])
 
 
 def _extended(array: Array, axis: int, size: int) -> Array:

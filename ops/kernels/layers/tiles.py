@@ -4,70 +4,111 @@ This is the callee of `convolve` and `multiply`, which take longer to compile bu
 variants. Its own are the `Arithmetic` and the epilogue. It computes one block of a `JOB`.
 """
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import reduce
+from typing import Final
 
-from onnx_ferry.ops.compiler.control import break_, loop, when, while_
-from onnx_ferry.ops.compiler.intrinsics import minimum
-from onnx_ferry.ops.compiler.memory import Pointer, Record, stack
+from onnx_ferry.ops.compiler.control import break_, loop, otherwise, when, while_
+from onnx_ferry.ops.compiler.intrinsics import ceil_div, minimum
+from onnx_ferry.ops.compiler.memory import Pointer, Record, prefetch, stack
 from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import f32, i16, i32, i64
-from onnx_ferry.ops.compiler.values import Value, as_value, variable
+from onnx_ferry.ops.compiler.values import Index, Value, as_value, variable
 from onnx_ferry.ops.kernels.layers.epilogues import OUTPUT, Finisher
 from onnx_ferry.ops.kernels.layers.jobs import JOB
 from onnx_ferry.ops.kernels.layers.variants import PART_TERMS, UNIT_BYTES, Arithmetic, Epilogue
 
+_FEW_ROWS: Final = 2
+"""So many pixels are faster one by one than as a tile."""
+
 
 @dataclass(frozen=True)
-class _Runs:
-    offsets: Pointer
-    count: Value
-    units: Value
+class _Block:
+    runs: Pointer
+    """Their offsets."""
+    run_count: Value
+    run_units: Value
+    panel: Pointer
+    ahead: Value
+    """The address of weights that are needed soon,"""
+    pace: Value
+    """and how far each step moves it."""
 
 
 def main(argument: Pointer, arithmetic: Arithmetic, epilogue: Epilogue) -> None:
-    job, tile, is_float = Record(argument, JOB), arithmetic.tile, arithmetic.sums == f32
+    job, tile = Record(argument, JOB), arithmetic.tile
     finisher = Finisher(epilogue, job.follow("output", OUTPUT), job["channel"], tile.width)
-    runs = _Runs(job.pointer("runs", i64), job["run_count"], job["run_units"])
-    patch, panel = job.pointer("patch"), job.pointer("panel")
+    patch, panel, pitch = job.pointer("patch"), job.pointer("panel"), tile.vectors * tile.lanes
+    step_bytes = arithmetic.step_terms * pitch * arithmetic.weight.size
+    pixels = job["pixels"]
+    pace = ceil_div(step_bytes, ceil_div(pixels, tile.rows))
+    ahead = variable((panel + job["panel_bytes"]).word)
+    block = _Block(job.pointer("runs", i64), job["run_count"], job["run_units"], panel, ahead, pace)
     sources, targets = job.pointer("sources", i64), job.pointer("targets", i64)
-    pitch = tile.vectors * tile.lanes
-    results, together = stack(arithmetic.sums, tile.rows * pitch), 1
-    most = 1 if is_float else target().isa.vector_bytes // pitch  # They fill a register with bytes.
-    while 2 * together <= most and tile.rows % (2 * together) == 0:
-        together *= 2
-    for first in loop(0, job["pixels"], tile.rows):
+    results = stack(arithmetic.sums, tile.rows * pitch)
+    vectors = results.view(arithmetic.sums * tile.lanes)
+
+    def whole_tile(first: Value) -> None:
         windows = [patch + sources[first + row] for row in range(tile.rows)]
-        _sum_tile(arithmetic, windows, runs, panel, results.view(arithmetic.sums * tile.lanes))
-        # Floats have short epilogues, and unrolled they never leave the registers.
-        for start in range(tile.rows) if is_float else loop(0, tile.rows, together):
+        _sum_tile(arithmetic, windows, block, vectors)
+
+    together = finisher.pixels_at_once(tile.rows)
+    for first in loop(0, pixels, tile.rows):
+        if arithmetic.has_single_rows:
+            with when(pixels - first > _FEW_ROWS):
+                whole_tile(first)
+            with otherwise():
+                for row in loop(pixels - first):
+                    window, line = patch + sources[first + row], vectors + row * tile.vectors
+                    _sum_tile(arithmetic, [window], block, line)
+            last = minimum(tile.rows, pixels - first) - 1
+            starts: Iterable[Index] = loop(0, last + 1, together)
+        else:
+            whole_tile(first)
+            # Short epilogues of floats never leave the registers, if they are unrolled.
+            is_unrolled = arithmetic.sums == f32 and not arithmetic.in_parts
+            starts = (range if is_unrolled else loop)(0, tile.rows, together)
+        for start in starts:
             rows = [start + row for row in range(together)]
+            rows = [minimum(row, last) for row in rows] if arithmetic.has_single_rows else rows
             sums = [(results + row * pitch).load(tile.width) for row in rows]
             finisher.finish(sums, [targets[first + row] for row in rows])
 
 
 def _sum_tile(
-    arithmetic: Arithmetic, windows: list[Pointer], runs: _Runs, panel: Pointer, results: Pointer
+    arithmetic: Arithmetic, windows: list[Pointer], block: _Block, results: Pointer
 ) -> None:
     tile, factor, is_wide = arithmetic.tile, arithmetic.factor, arithmetic.sums == i64
     vectors, vector = range(tile.vectors), (f32 if factor == f32 else i32) * tile.lanes
-    initial, is_emptied = panel.view(results.element), is_wide or arithmetic.in_parts
+    initial, is_emptied = block.panel.view(results.element), is_wide or arithmetic.in_parts
     sums = {
         (row, v): variable(0, vector) if is_emptied else variable(initial[v])
-        for row in range(tile.rows)
+        for row in range(len(windows))
         for v in vectors
     }
-    packed = arithmetic.weight * (vector.size // factor.size)
+    packed, units = arithmetic.weight * (vector.size // factor.size), range(arithmetic.step_units)
     weights = Pointer(variable((initial + tile.vectors).address), packed)
+    pairs = target().isa.pair_product(tile.lanes) if arithmetic.pair_units else None
 
     def step(offset: Value) -> None:
-        loaded = [weights[v] for v in vectors]
+        loaded = [weights[index] for index in range(len(units) * tile.vectors)]
         factors = [(w.to(i16) if factor == i16 else w).view(vector) for w in loaded]
-        weights.address.set((weights + tile.vectors).address)
+        weights.address.set((weights + len(loaded)).address)
+        if arithmetic.prefetches:
+            prefetch(Pointer.at(block.ahead))
+            block.ahead.set(block.ahead + block.pace)
         for (row, v), lanes in sums.items():
-            units = (windows[row] + offset).view(vector if arithmetic.depthwise else vector.element)
-            x = units[v] if arithmetic.depthwise else as_value(units[0], vector)
-            lanes.set(target().isa.add_products(lanes, x, factors[v], factor))
+            window = (windows[row] + offset).view(
+                vector if arithmetic.depthwise else vector.element
+            )
+            x = [window[v] if arithmetic.depthwise else as_value(window[i], vector) for i in units]
+            if pairs:
+                products = map(pairs.multiply, x, factors[v :: tile.vectors])
+                lanes.set(pairs.add(lanes, reduce(operator.add, products)))
+            else:
+                lanes.set(target().isa.add_products(lanes, x[0], factors[v], factor))
 
     def empty() -> None:
         for (row, v), lanes in sums.items():
@@ -78,11 +119,11 @@ def _sum_tile(
         for row, v in sums:
             results[row * tile.vectors + v] = initial[v]
     terms = variable(0)
-    for run in _nonempty(runs.count):
-        start = runs.offsets[run]
+    for run in _nonempty(block.run_count):
+        start = block.runs[run]
         if arithmetic.in_parts:
-            for first in loop(0, runs.units, PART_TERMS):
-                count = minimum(runs.units - first, PART_TERMS)
+            for first in loop(0, block.run_units, PART_TERMS):
+                count = minimum(block.run_units - first, PART_TERMS)
                 for index in [0] if arithmetic.depthwise else _nonempty(count):
                     step(start + (first + index) * UNIT_BYTES)
                 terms += count
@@ -90,10 +131,15 @@ def _sum_tile(
                     empty()
                     terms.set(0)
         else:
-            for index in [0] if arithmetic.depthwise else _nonempty(runs.units):
+            for index in [0] if arithmetic.depthwise else _nonempty(block.run_units, len(units)):
                 step(start + index * UNIT_BYTES)
         if is_wide:
             empty()
+    if pairs:
+        with while_(lambda: weights.view(i32)[0] >= 0):  # See `packing.panels`.
+            run, unit = (weights.view(i32)[index].to(i64) for index in (0, 1))
+            weights.address.set((weights + 1).address)
+            step(block.runs[run] + unit * UNIT_BYTES)
     if arithmetic.in_parts:
         empty()
     elif not is_wide:
@@ -101,11 +147,11 @@ def _sum_tile(
             results[row * tile.vectors + v] = lanes
 
 
-def _nonempty(count: Value) -> Iterator[Value]:
-    """`loop(count)`, with no path around its body for the registers to be shuffled on."""
+def _nonempty(count: Value, step: int = 1) -> Iterator[Value]:
+    """`loop(0, count, step)`, with no path around its body for the registers to be shuffled on."""
     index = variable(0)
     with while_():
         yield index.get()
-        index += 1
+        index += step
         with when(index == count):
             break_()

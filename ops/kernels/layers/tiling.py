@@ -15,10 +15,9 @@ _ENOUGH_PIXELS: Final = 96
 """For the weights to be worth fetching from beyond the second cache."""
 _OVERHEAD: Final = 32
 """What a job costs to start, and a row of a patch to copy, in pixels. Long rows prefetch well."""
-_TASK_STEPS: Final = 1 << 15
+TASK_STEPS: Final = 1 << 15
 """How many products of vectors are worth handing to another thread."""
 _FINISHING_STEPS: Final = 6
-_ENOUGH_JOBS: Final = 8
 WIDEST_BLOCK: Final = 64
 
 
@@ -27,16 +26,23 @@ def block_width(channels: int, element_bytes: int) -> int:
     return min(2 * target().isa.vector_bytes // element_bytes, 1 << channels.bit_length() - 1)
 
 
-def choose_tile(channels: int, pixels: int, is_float: bool, depthwise: bool = False) -> Tile:
+def lanes_for(channels: int) -> int:
+    most = target().isa.vector_bytes // UNIT_BYTES
+    return next((n for n in (4, 8) if channels <= n < most), most)
+
+
+def choose_tile(
+    channels: int, pixels: int, is_float: bool, depthwise: bool = False, in_pairs: bool = False
+) -> Tile:
     """Few shapes are on offer, since each is a kernel to compile."""
-    isa = target().isa
-    most = isa.vector_bytes // UNIT_BYTES
-    lanes = next((n for n in (4, 8) if channels <= n < most), most)
+    isa, lanes = target().isa, lanes_for(channels)
     is_vector = pixels == 1 and not depthwise
     if channels <= lanes:
         return Tile(1 if is_vector else MOST_ROWS, 1, lanes, channels)
     if is_vector:
         shapes = [(1, 4), (1, 1)]
+    elif in_pairs:  # A step holds more weights, and its sums in int16.
+        shapes = [(isa.vector_registers // 4, 2), (8, 1)]
     elif isa.vector_registers == 32:
         shapes = [(6, 4), (8, 3), (8, 2), (8, 1)]
     else:  # An integer product needs a register of its own before it is added.
@@ -105,11 +111,5 @@ def block_steps(tile: Tile, pixels: int, units: int) -> int:
     return pixels * tile.vectors * (units + _FINISHING_STEPS)
 
 
-def share_blocks(blocks: int, patches: int, steps: int) -> int:
-    """How many blocks a job takes: all, unless there are too few patches to keep threads busy."""
-    parts = min(-(-_ENOUGH_JOBS // patches), steps * blocks // (4 * _TASK_STEPS))
-    return -(-blocks // max(parts, 1))
-
-
 def jobs_per_task(steps: int) -> int:
-    return -(-_TASK_STEPS // steps)
+    return -(-TASK_STEPS // steps)

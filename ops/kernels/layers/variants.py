@@ -11,7 +11,7 @@ import numpy as np
 
 from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.kernels.abi import Launch, launch, words
-from onnx_ferry.ops.kernels.programs import Program
+from onnx_ferry.ops.kernels.programs import Operand, Program, Step
 
 UNIT_BYTES: Final = 4
 """A lane of sums takes one *unit* of each factor at a step: a float, two int16 or four bytes."""
@@ -42,8 +42,8 @@ CONVOLUTION: Final = words(
     "pair_step",  # and between the two halves of a depthwise unit.
     "window_rows",  # How many rows of a patch a window spans.
     "run_units",
-    "blocks_per_job",
-    "jobs_per_task",
+    "tile_rows",
+    "pixel_steps",  # The cost of one block of a pixel.
 )
 BLOCK: Final = words(
     "input",  # Its first channels.
@@ -82,6 +82,10 @@ class Epilogue:
         return [i for i, operand in enumerate(self.program.operands) if operand.kind in kinds]
 
 
+def unchanged(type: Type) -> Epilogue:
+    return Epilogue(Program((Operand("source", type),), (Step("operand", type, ()),), (0,)))
+
+
 def parameters(layout: np.dtype[np.void], epilogue: Epilogue, **settings: int) -> list[int]:
     settings |= epilogue.settings()
     return [settings[name] for name in layout.names or ()]
@@ -111,6 +115,20 @@ class Arithmetic:
     """Whether each lane has a unit of its own, or else all share one."""
     in_parts: bool = False
     """Whether the lanes are emptied after `PART_TERMS`."""
+    pair_units: int = 0
+    """With a `PairProduct`, how many units a step adds up in int16."""
+    prefetches: bool = False
+    """Whether a block fetches the next one's weights."""
+    has_single_rows: bool = False
+    """Whether a few last pixels are computed one by one."""
+
+    @property
+    def step_units(self) -> int:
+        return self.pair_units or 1
+
+    @property
+    def step_terms(self) -> int:
+        return self.step_units * UNIT_BYTES // self.factor.size
 
 
 @dataclass(frozen=True)
