@@ -7,7 +7,7 @@ import numpy as np
 
 from onnx_ferry.graphs.types.families import ELEMENTWISE, POOLS, REDUCTIONS, RESHAPES
 from onnx_ferry.graphs.types.permutations import broadcast
-from onnx_ferry.graphs.types.tensor_type import Shape
+from onnx_ferry.graphs.types.tensor_type import Dim, Shape
 from onnx_ferry.graphs.value import Value
 
 _Inputs = Sequence[Value | None]
@@ -48,18 +48,30 @@ def _windows(source: Shape, inputs: _Inputs, attributes: _Attributes, shape: Sha
     sizes = list(shape)
     for axis, (old, new) in enumerate(zip(source[2:], shape[2:], strict=True)):
         length = kernel[axis] if len(kernel) == count else None
-        if is_odd or not (
-            isinstance(old, int) and isinstance(new, int) and isinstance(length, int)
-        ):
+        if is_odd or not isinstance(length, int):
             sizes[2 + axis] = None
             continue
-        padded, span = old + pads[axis] + pads[count + axis], (length - 1) * dilations[axis] + 1
+        margins, span = pads[axis] + pads[count + axis], (length - 1) * dilations[axis] + 1
+        if not (isinstance(old, int) and isinstance(new, int)):
+            is_plain = (
+                isinstance(old, str) and padding == "NOTSET" and not attributes.get("ceil_mode")
+            )
+            sizes[2 + axis] = (
+                _counted_windows(old, span - margins, strides[axis]) if is_plain else None
+            )
+            continue
+        padded = old + margins
         starts_beyond = (
             attributes.get("ceil_mode") and (new - 1) * strides[axis] >= old + pads[axis]
         )
         if starts_beyond or (padded < span and not padding.startswith("SAME")):
             sizes[2 + axis] = None
     return tuple(sizes)
+
+
+def _counted_windows(size: Dim, span: int, stride: int) -> Dim:
+    """A symbol that two branches of a network share, if their windows come to the same."""
+    return size if span == stride == 1 else f"{size} in windows of {span} by {stride}"
 
 
 def _spread(source: Shape, inputs: _Inputs, attributes: _Attributes, shape: Shape) -> Shape:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import Final
 
+import numpy as np
 import onnx_ir as ir
 
 from onnx_ferry.graphs.rewriting.commuting import commutation
@@ -22,7 +23,8 @@ from onnx_ferry.ops.compiler.types import f32
 from onnx_ferry.ops.kernels.layers.convolutions import Convolution
 from onnx_ferry.ops.kernels.layers.geometry import likely_shape
 from onnx_ferry.ops.kernels.layers.launches import Product
-from onnx_ferry.targets.native.kernels import FOLDED, Kernel, Verdict, is_folded, leave
+from onnx_ferry.ops.kernels.layers.winograd_launches import fastest
+from onnx_ferry.targets.native.kernels import FOLDED, Kernel, Verdict, is_folded, is_left, leave
 from onnx_ferry.targets.native.layers.products import Selection
 
 _NODE: Final = 1 << 15
@@ -34,8 +36,11 @@ _ELEMENT: Final = 32
 _LEAST_FOR_LAYERS: Final = 4 * _NODE
 _LEAST_FOR_REGIONS: Final = 24 * _NODE
 _LARGE_PRODUCT: Final = 1 << 19
-_OUR_HANDICAP: Final = 0.12
+_OUR_HANDICAP: Final = 0.06
 """On convolutions that suit its own blocked layout, onnxruntime is faster by this share."""
+
+_WINOGRAD_SHARE: Final = 0.6
+"""What is left of our time, in Winograd's form."""
 
 _SYMBOLIC_SIZE: Final = 1 << 14
 _LIKELY_TURNS, _MOST_TURNS = 4, 32
@@ -45,7 +50,9 @@ _MOST_TURN_BYTES: Final = 1 << 14
 _MOST_LOOP_WORK: Final = 1 << 28
 """A kernel can't see `RunOptions.terminate`, so it must end soon."""
 
-_STAY_BLOCKED: Final = frozenset("Add Clip Concat HardSigmoid LeakyRelu Relu Sigmoid Tanh".split())
+_STAY_BLOCKED: Final = frozenset(
+    "Add BatchNormalization Clip Concat HardSigmoid LeakyRelu Relu Sigmoid Tanh".split()
+)
 """For other nodes onnxruntime leaves its blocked layout and returns, which makes three passes."""
 _KEEP_BLOCKS: Final = frozenset(
     """
@@ -143,7 +150,7 @@ def _saving(scope: Scope, selections: Sequence[Selection]) -> float:
         return 0
     if any(x.held_as != f32 for x in convolutions):  # Its integer layers have no blocked layout.
         return math.inf
-    saving = sum(_NODE / 2 + x.work * (_idling(x) - 1 - _OUR_HANDICAP) for x in convolutions)
+    saving = sum(_NODE / 2 + x.work * (_idling(x) - _our_time(x)) for x in convolutions)
     images = {x.node: x.inputs for x in selections}
     inside: dict[Value, None] = {}
     for node in scope.nodes():
@@ -163,13 +170,25 @@ def _saving(scope: Scope, selections: Sequence[Selection]) -> float:
     return saving
 
 
+def is_affine(node: Node) -> bool:
+    """Whether it is a BatchNormalization that only scales and shifts each channel of floats."""
+    if node.op_type != "BatchNormalization" or node.attributes["training_mode"] or is_left(node):
+        return False
+    x, *vectors = node.operands
+    if not all(v.is_tensor and v.dtype == np.float32 and v.type.shape for v in node.operands):
+        return False
+    return x.ndim > 2 and all(v.constant is not None and v.shape == x.shape[1:2] for v in vectors)
+
+
 def _followed_images(node: Node, inside: Collection[Value]) -> list[Value]:
     def is_last(x: Value) -> bool:
         before = x.ir.producer()
         return x in inside or (before is not None and permutation_of(before) in _TO_FIRST)
 
-    if not any(map(is_last, node.operands)) or not (how := commutation(node.ir)) or how.added:
+    if not any(map(is_last, node.operands)):
         return []
+    if not (how := commutation(node.ir)) or how.added:
+        return node.operands[:1] if is_affine(node) else []
     images = (node.input(index) for index in how.inputs)
     return [] if how.dropped else [x for x in images if x is not None and not is_folded(x)]
 
@@ -180,6 +199,11 @@ def _permutes(node: Node | None) -> bool:
 
 def _passes(value: Value, count: int) -> int:
     return count * _PASS * math.prod(likely_shape(value.type))
+
+
+def _our_time(layer: Convolution) -> float:
+    """Over onnxruntime's best."""
+    return _WINOGRAD_SHARE if fastest(layer) is not layer else 1 + _OUR_HANDICAP
 
 
 def _idling(layer: Convolution) -> float:

@@ -36,7 +36,7 @@ from onnx_ferry.ops.kernels.layers.variants import (
 )
 
 _FEW_PIXELS: Final = 64
-_MANY_WEIGHTS: Final = 1 << 16
+MANY_WEIGHTS: Final = 1 << 16
 """For few pixels, many weights cost more to fetch than to widen. They are prefetched."""
 _PAIR_SPEEDS: Final = (1, 1.3, 1.5)
 """Of int16 factors, and of bytes with 1 or 2 `pair_units`."""
@@ -168,7 +168,7 @@ class Convolution:
     def _arithmetic(self, weights: Array, pixels: int) -> Arithmetic:
         sums, depthwise, isa = self.held_as, self.is_depthwise, target().isa
         factor = weight = f32 if sums == f32 else i16
-        lanes, units, is_large = lanes_for(self._side_by_side), 0, weights.size >= _MANY_WEIGHTS
+        lanes, units, is_large = lanes_for(self._side_by_side), 0, weights.size >= MANY_WEIGHTS
         if weights.dtype == np.int8 and not depthwise:
             has_bytes = self.x.dtype.itemsize == 1
             if has_bytes and (dot := isa.dot_product(1, lanes)):

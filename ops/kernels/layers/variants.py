@@ -22,7 +22,7 @@ PART_TERMS: Final = 256
 
 _EPILOGUE: Final = ("tensors", "narrow")
 """How many "tensor" operands it has, and a bit for each that is narrow."""
-_IMAGE: Final = (
+IMAGE: Final = (
     *_EPILOGUE,
     "rank",  # 0 for a matrix product, whose pixels are all the axes but the last.
     "channels",
@@ -32,7 +32,7 @@ _IMAGE: Final = (
 """A span of 0 is the whole axis."""
 
 CONVOLUTION: Final = words(
-    *_IMAGE,
+    *IMAGE,
     "outputs",
     "fill",  # The input's zero point.
     "patch_height",  # In pixels of the output.
@@ -53,7 +53,7 @@ BLOCK: Final = words(
     "y",  # and which pixel of the spread it gives.
     "x",
 )
-POOLING: Final = words(*_IMAGE, "keeps_axes", "input_zero", "output_zero")
+POOLING: Final = words(*IMAGE, "keeps_axes", "input_zero", "output_zero")
 RESIZING: Final = words(*_EPILOGUE, "height", "width", "channels")
 """The first two are the input's sizes, or how often each pixel is repeated."""
 PRODUCT: Final = words(

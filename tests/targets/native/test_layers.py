@@ -196,15 +196,36 @@ def test_a_blend_of_gathered_integers_is_a_resize():
     ("network", "shape"),
     [
         (conv, (1, 2, 4, 4)),
-        (lambda op, x: conv(op, op.Relu(conv(op, x, 64)), 64), (1, 64, 56, 56)),
-        (lambda op, x: x @ floats(384, 384), (128, 384)),
-        (lambda op, x: x @ floats(384, 384) @ floats(384, 16), ("n", 384)),
+        (lambda op, x: op.Relu(op.Conv(x, floats(64, 64, 5, 5))), (1, 64, 56, 56)),
+        (lambda op, x: x @ x, (384, 384)),
     ],
-    ids=["tiny", "suits its blocked layout", "large product", "any number of rows"],
+    ids=["tiny", "suits its blocked layout", "large product"],
 )
 def test_onnxruntime_keeps_what_it_does_well(network, shape):
     model = model_of(network, np.float32, shape)
     assert unfused_types(model) == [node.op_type for node in model.graph.node]
+
+
+def test_a_product_takes_any_number_of_rows():
+    def network(op, x):
+        return op.Relu(x @ (floats(600, 600) / 25) + floats(600)) + x
+
+    model = model_of(network, np.float32, ("n", "length", 600))
+    assert unfused_types(model) == []
+    feeds = ([floats(*rows, 600)] for rows in [(1, 1), (2, 1), (1, 6), (0, 3), (3, 211)])
+    assert_as_plain(model, *feeds, threads=2, **ROUNDING)
+
+
+def test_batch_normalization_follows_the_layers():
+    def network(op, x):
+        for _ in range(2):
+            statistics = floats(16), floats(16), floats(16), floats(16) ** 2 + 1
+            x = conv(op, op.Relu(op.BatchNormalization(conv(op, x), *statistics)))
+        return x
+
+    model = model_of(network, np.float32, IMAGE)
+    assert unfused_types(model) == ["OnnxFerryPermute"] * 2
+    assert_as_plain(model, [floats(*IMAGE)], rtol=1e-3, atol=1e-3)
 
 
 def test_transposed_weights_are_left_to_be_folded():

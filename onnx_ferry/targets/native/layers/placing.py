@@ -18,6 +18,7 @@ from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.kernels.layers.convolutions import Convolution
 from onnx_ferry.ops.kernels.layers.launches import AnyLayer, Pool
 from onnx_ferry.ops.kernels.layers.variants import Epilogue
+from onnx_ferry.ops.kernels.layers.winograd_launches import fastest
 from onnx_ferry.ops.permute import permute
 from onnx_ferry.ops.rescale import Rescale
 from onnx_ferry.targets.native import costs, kernels
@@ -25,6 +26,7 @@ from onnx_ferry.targets.native.elementwise import is_readable
 from onnx_ferry.targets.native.epilogues import grow_epilogue
 from onnx_ferry.targets.native.layers import images, products, quantized, resizes
 from onnx_ferry.targets.native.layers.products import Selection
+from onnx_ferry.targets.native.pieces import decompose_in_place
 
 SELECTORS: Final = products.SELECTORS | images.SELECTORS | resizes.SELECTORS
 LAYERS: Final = frozenset({*SELECTORS, *quantized.OPERATORS})
@@ -35,6 +37,8 @@ def place_layers(scope: Scope) -> bool:
     ranges = [_range_of_results(selection.node) for selection in selections]
     layers = {_stand_in(scope, selection): selection.layer for selection in selections}
     if moved := [node for node, x in zip(layers, selections, strict=True) if x.channels_first]:
+        for node in filter(costs.is_affine, scope.nodes()):  # Its steps suit any layout.
+            decompose_in_place(scope, node)
         cancel_transposes(scope, moved)
     costs.leave_to_quantized_layers(scope)
     positions = _positions(scope, layers) if layers else {}
@@ -104,6 +108,8 @@ def _add_kernel(
                 layer = dataclasses.replace(layer, bias=bias)
                 within = (within + Range.of_array(bias)).wrapped(source.dtype)
             layer = dataclasses.replace(layer, has_wide_sums=not within.fits(np.dtype(np.int32)))
+        if isinstance(layer, Convolution):
+            layer = fastest(layer)
         if within:
             assume(source, within)
         grown = grow_epilogue(scope, node, layer.held_as, positions)

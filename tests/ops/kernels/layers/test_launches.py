@@ -14,8 +14,8 @@ from onnx_ferry.ops.kernels import arrays
 from onnx_ferry.ops.kernels.layers.convolutions import Convolution, transposed
 from onnx_ferry.ops.kernels.layers.geometry import Geometry
 from onnx_ferry.ops.kernels.layers.launches import Pool, Product, Resize, Taps
-from onnx_ferry.ops.kernels.layers.variants import Epilogue
-from onnx_ferry.ops.kernels.programs import Operand, Program, Step
+from onnx_ferry.ops.kernels.layers.variants import unchanged
+from onnx_ferry.ops.kernels.layers.winograd_launches import Winograd, fastest
 from tests.support import layers, processors
 from tests.support.guard_pages import guard_kernels
 
@@ -31,10 +31,7 @@ def rng(request, monkeypatch):
 
 
 def launch_of(layer):
-    type = layer.held_as
-    return layer.launch(
-        Epilogue(Program((Operand("source", type),), (Step("operand", type, ()),), (0,)))
-    )
+    return layer.launch(unchanged(layer.held_as))
 
 
 def check(layer, inputs, expected, processor=None, rtol=1e-4):
@@ -114,6 +111,55 @@ def check_random_convolution(
 def test_convolutions(rng, x_type, w_type, outputs, depthwise):
     for _ in range(12):
         check_random_convolution(rng, x_type, w_type, outputs, depthwise)
+
+
+@pytest.mark.parametrize("largest", [3, 32, 33, 64, 65, 90, 127])
+@pytest.mark.parametrize("rows", [1, 2, 7, 130])
+def test_pairs_of_bytes_never_saturate(rng, largest, rows):
+    weights = rng.normal(0, largest / 3, (40, 1, 1, 1030)).clip(-largest, largest).astype("i1")
+    weights[::9, ..., 8:16], weights[1::9, ..., 100:108] = largest, -largest - 1
+    x = np.where(rng.random((rows, 1030)) < 0.7, 255, sample(rng, "u1", rows, 1030)).astype("u1")
+    layer = Convolution(TensorType(x.dtype, (None, 1030)), weights, Geometry(), x_zero=3)
+    check(layer, [x], (wide(x) - 3) @ wide(weights[:, 0, 0]).T)
+
+
+def winograd(x, weights, pads, bias=None, zero=0):
+    """And its results, in 64 bits."""
+    stated = TensorType(x.dtype, (None, None, None, x.shape[-1]))
+    layer = Winograd(stated, weights, Geometry.of([3, 3], pads=pads), 1, bias, zero)
+    padding = np.reshape(pads, (2, 2)).T.tolist()
+    with np.errstate(invalid="ignore"):
+        sums = layers.convolution(wide(x) - zero, wide(weights), (1, 1), (1, 1), padding)
+    return layer, sums if bias is None else sums + bias
+
+
+@pytest.mark.parametrize("name", ["generic", pytest.param("x86-64-v4", marks=x86_only), None])
+@pytest.mark.parametrize("dtype", ["i1", "u1", "f4"])
+def test_winograd(rng, dtype, name):
+    for inputs, outputs in [(16, 16), (33, 272), (50, 272)][: 2 if name else 3]:
+        x = sample(rng, dtype, rng.integers(3), *rng.integers(3, 30, 2), inputs)
+        weights = sample(rng, "f4" if dtype == "f4" else "i1", outputs, 3, 3, inputs)
+        bias, pads = sample(rng, "f4" if dtype == "f4" else "i2", outputs), rng.integers(0, 4, 4)
+        layer, want = winograd(x, weights, pads.tolist(), bias, zero_point(rng, dtype))
+        check(layer, [x], want, name and processors.runnable(name))
+
+
+def test_winograd_keeps_infinities_and_outliers_in_their_windows(rng):
+    x, weights = sample(rng, "f4", 1, 13, 14, 16), sample(rng, "f4", 16, 3, 3, 16) / 64
+    x[0, 1, 2, 3], x[0, 6, 7, 0], x[0, 12, 13, 15], x[0, 9, 2, 5] = np.inf, np.nan, -np.inf, 1e30
+    x[0, 2, 10:12, 1] = 3e38
+    layer, want = winograd(x, weights, [1, 1, 1, 1])
+    check(layer, [x], want, rtol=2e-3)
+
+
+@pytest.mark.parametrize("channels", [113, 114, 115])
+def test_winograd_is_exact_up_to_its_limit(channels):
+    x, weights = (
+        np.full((1, 16, 16, channels), 255, "u1"),
+        np.full((16, 3, 3, channels), -128, "i1"),
+    )
+    layer, want = winograd(x, weights, [1, 1, 1, 1])
+    check(fastest(Convolution(**vars(layer))), [x], want)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f4"])
