@@ -98,6 +98,7 @@ def test_a_warm_start_imports_neither_the_compiler_nor_sympy(model_path):
         import sys, onnx_ferry
         session = onnx_ferry.session(sys.argv[1])
         slow = {"numba", "onnx_ferry.ops.compiler.codegen", "sympy"}
+        slow.add("onnxruntime_extensions.cvt")
         print(sorted(slow & sys.modules.keys()))
     """
     assert script(code, model_path).stdout == "[]\n"
