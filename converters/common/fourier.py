@@ -4,10 +4,26 @@ from typing import TypeAlias
 
 import numpy as np
 
+from onnx_ferry.converters.common.operands import Int
 from onnx_ferry.converters.common.shaping import expand_dims
+from onnx_ferry.graphs.legal.spectra import is_accurate
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.spectral.fourier import Fourier, with_fixed_size
 
 Parts: TypeAlias = tuple[Value, Value]
+
+
+def transform(
+    x: Value, axis: int, length: Int, *, inverse: bool = False, onesided: bool = False
+) -> Value:
+    """The standard DFT where it needs no repair, which would slow a session; or else ours."""
+    flags = {"inverse": int(inverse), "onesided": int(onesided)}
+    if is_accurate(x.dtype, length, inverse, onesided):
+        stated = None if isinstance(length, int) and x.shape[axis] == length else length
+        return x.builder.op.DFT(x, stated, axis, outputs=1, **flags)[0]
+    operator = Fourier(axis=axis, **flags)
+    (y,) = x.builder.apply(operator, [x, x.builder.value(length)])
+    return with_fixed_size(y, axis, operator.count(length)) if isinstance(length, int) else y
 
 
 def half_spectrum(x: Value) -> Value:
