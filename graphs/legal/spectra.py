@@ -57,6 +57,19 @@ def _fixed_length(node: Node) -> int | None:
     return None if (length := length_of(node).constant) is None else int(length)
 
 
+@REPAIRS.add("STFT")
+def gather_complex_frames(node: Node) -> Replacement:
+    """1.18 steps twice as far through a complex signal."""
+    op, (x, hop, *_), length = node.op, node.operands, length_of(node)
+    if x.shape[-1] == 1:
+        return None
+    starts = op.Range(0, op.Max(axis_size(x, 1) - length, 0) + 1, scalar(hop))
+    frames = op.Gather(x, starts[:, None] + op.Range(0, length, 1), axis=1)
+    frames = frames if (window := node.input(2)) is None else frames * window[:, None]
+    y = op.DFT(frames, None, 2)
+    return y[:, :, : length / 2 + 1] if node.attributes["onesided"] else y
+
+
 @REPAIRS.add("DFT", "STFT")
 def in_float64(node: Node) -> Replacement:
     return widen(node, dtypes("f8"), {np.dtype("f4"): dtypes("f8")}) if needs_repair(node) else None

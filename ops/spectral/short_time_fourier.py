@@ -51,8 +51,9 @@ class ShortTimeFourier(FerryOperator):
         return spectral_launch("framed", inputs[0], self.hop, self.onesided, self.bins_first)
 
     def seen_by_body(self, inputs: Sequence[TensorType]) -> list[TensorType]:
-        """The window's length tells whether the standard node is accurate."""
-        return [super().seen_by_body(inputs)[0], inputs[1]]
+        """The parts of a sample and the window's length tell which repairs it needs."""
+        signal, window = inputs
+        return [TensorType(signal.dtype, (None, None, (signal.shape or [None])[-1])), window]
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
         (signal, window), op = inputs, inputs[0].builder.op

@@ -84,6 +84,8 @@ def istft(
         if onesided and return_complex:
             raise FerryError("a one-sided spectrum has no complex signal")
         if not (onesided or return_complex):
+            if isinstance(bins := batch.shape[1], int) and bins != n_fft:
+                raise FerryError(f"a two-sided spectrum has {n_fft} bins, got {bins}")
             batch = batch[:, : n_fft // 2 + 1]
         if length is None:
             length = (_size(batch, 2) - 1) * hop + (n_fft - 2 * start)

@@ -23,7 +23,8 @@ from onnx_ferry.ops.kernels.elementary import polynomial
 from onnx_ferry.ops.kernels.host import Call
 from onnx_ferry.ops.kernels.shuffles import interleave
 
-_RADICES: Final = (8, 4, 2, 3, 5, 7)
+_RADICES: Final = (4, 2, 3, 5, 7)
+"""A butterfly of 8 needs more registers than AVX2 has, and is slower than two passes."""
 _TABLE_LANES: Final = 4
 
 
@@ -199,9 +200,9 @@ def _butterfly(x: Sequence[Complex]) -> list[Complex]:
     size, half = len(x), len(x) // 2
     if size == 1:
         return [*x]
-    if size % 2 == 0:
+    if size in (2, 4):
         even, odd = _butterfly(x[::2]), _butterfly(x[1::2])
-        pairs = [(even[k], _eighths(odd[k], 8 * k // size)) for k in range(half)]
+        pairs = [(even[k], odd[k].turned() if k else odd[k]) for k in range(half)]
         return [a + b for a, b in pairs] + [a - b for a, b in pairs]
     sums = [x[j] + x[-j] for j in range(1, half + 1)]
     differences = [(x[j] - x[-j]).turned() for j in range(1, half + 1)]
@@ -217,9 +218,3 @@ def _butterfly(x: Sequence[Complex]) -> list[Complex]:
         assert sines is not None
         y[k], y[-k] = cosines + sines, cosines - sines
     return y
-
-
-def _eighths(x: Complex, count: int) -> Complex:
-    """`x`, turned clockwise by up to three eighths of a circle."""
-    x = x.turned() if count > 1 else x
-    return (x + x.turned()).scaled(math.sqrt(0.5)) if count % 2 else x

@@ -14,6 +14,8 @@ from onnx_ferry.ops.kernels.shuffles import VECTOR_BYTES, interleave, transpose_
 from onnx_ferry.ops.kernels.spectral.fft import Complex, Plan, table_of_roots
 
 _TASK_POINTS: Final = 1 << 15
+_SKEW: Final = 64
+"""Keeps two buffers of a power of two out of each other's cache sets."""
 _CACHED_POINTS: Final = 1 << 13
 """Beyond this length, idle lanes would crowd the others out of the cache."""
 
@@ -60,7 +62,7 @@ class Transform:
         bins = select(~self.is_halved & (self.source.parts == 1), length // 2 + 1, size)
         plan = Plan.of(call, element, size, bins)
         twists = table_of_roots(call, element, select(self.is_halved, size // 2 + 1, 0), length)
-        floats = maximum(2 * plan.padded + 2, self.target.count * self.target.parts)
+        floats = maximum(2 * plan.padded + 2, self.target.count * self.target.parts) + _SKEW
 
         def in_lanes(lanes: int) -> None:
             vector = element * lanes

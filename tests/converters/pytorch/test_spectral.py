@@ -41,7 +41,7 @@ def test_a_masked_spectrogram_and_back():
         aligned = {"center": False, "align_to_window": True, "return_complex": True}
         return (
             torch.istft(masked, 60, 15, 50, window),
-            torch.istft(masked[0], 60, 15, 50, window, normalized=True, length=100),
+            torch.istft(masked, 60, 15, 50, window, normalized=True, length=100),
             torch.stft(x[0], 64, 10, 50, window, **aligned),
         )
 

@@ -1,6 +1,7 @@
 """Each node means what NumPy says, on this onnxruntime and on that of OLD_ONNXRUNTIME_PYTHON."""
 
 import json
+import math
 import os
 import pickle
 import subprocess
@@ -20,6 +21,7 @@ from onnx_ferry.graphs.operator import OPSET
 from onnx_ferry.graphs.types.tensor_type import BFLOAT16, TensorType, element_code
 from tests.support import layers
 from tests.support.running import assert_identical
+from tests.support.spectra import assert_near, framed, numbers, transformed
 from tests.support.tosa_files import assert_same, integers
 
 NAN, INF = np.nan, np.inf
@@ -251,6 +253,30 @@ def test_a_signal_needs_no_batch(runtime):
     x = np.float32([1, 4, -2, 3])
     y = runtime(lambda op, x: op.DFT(x, None, 0, onesided=1), x[:, None])
     np.testing.assert_allclose(y @ [1, 1j], np.fft.rfft(x), atol=1e-5)
+
+
+@pytest.mark.parametrize(("inverse", "onesided"), [(0, 0), (1, 0), (1, 1)])
+@pytest.mark.parametrize("length", [3, 16, 1001])
+def test_a_transform_of_another_length_has_all_its_digits(runtime, length, inverse, onesided):
+    x = np.random.default_rng(0).standard_normal((2, 300, 2), np.float32)
+    y = runtime(lambda op, x: op.DFT(x, length, 1, inverse=inverse, onesided=onesided), x)
+    assert_near(y, transformed(x, length, 1, inverse, onesided), np.float32)
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+@pytest.mark.parametrize("size", [64, 400, 900])
+def test_so_has_a_short_time_transform(runtime, parts, size):
+    x = np.random.default_rng(0).standard_normal((2, 900, parts), np.float32)
+    window = np.hamming(size).astype(np.float32)
+    y = runtime(lambda op, x: op.STFT(x, 70, window, onesided=0), x)
+    assert_near(y, framed(numbers(x), window, 70, onesided=False), np.float32)
+
+
+def test_float64_without_a_kernel(runtime):
+    x = np.linspace(-3, 3, 9)
+    y = runtime(lambda op, x: op.Conv(op.Erf(x), np.full((1, 1, 2), 0.1)), x[None, None])
+    want = np.convolve([*map(math.erf, x)], [0.1, 0.1], "valid")
+    np.testing.assert_allclose(y[0, 0], want, 1e-14)
 
 
 def test_gather_takes_whole_rows_of_strings(runtime):
