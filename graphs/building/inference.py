@@ -136,6 +136,8 @@ def _call(signature: Signature, inputs: tuple[_Known | None, ...]) -> Call:
         attribute=[item for item in attributes if item.name not in SEMANTICS],
     )
     known = {name: x for name, x in zip(node.input, inputs, strict=True) if x is not None}
+    if admits_extra_types and op_type == "STFT" and (signal := known.get("input0")):
+        known["input0"] = _with_parts(signal)
     if admits_extra_types and (extra := _extra_type(schema, known.get("input0"))) is not None:
         stand_ins = {
             name: _Known(TensorType(_FLOAT32, x.type.shape))
@@ -150,6 +152,13 @@ def _call(signature: Signature, inputs: tuple[_Known | None, ...]) -> Call:
         types = _infer(schema, node, known)
     given = [ir.serde.deserialize_attribute(item) for item in attributes]
     return Call(op_type, given, _over_defaults(schema, given), types)
+
+
+def _with_parts(signal: _Known) -> _Known:
+    """PyTorch's exporter gives an STFT [batch, samples], which onnxruntime takes as real."""
+    if isinstance(signal.type, bytes) or len(shape := signal.type.shape or ()) != 2:
+        return signal
+    return _Known(TensorType(signal.type.dtype, (*shape, 1)))
 
 
 def _extra_type(schema: OpSchema, first: _Known | None) -> DType | None:
