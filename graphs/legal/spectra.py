@@ -61,7 +61,7 @@ def _fixed_length(node: Node) -> int | None:
 def gather_complex_frames(node: Node) -> Replacement:
     """1.18 steps twice as far through a complex signal."""
     op, (x, hop, *_), length = node.op, node.operands, length_of(node)
-    if x.shape[-1] == 1:
+    if x.ndim == 2 or x.shape[-1] == 1:
         return None
     starts = op.Range(0, op.Max(axis_size(x, 1) - length, 0) + 1, scalar(hop))
     frames = op.Gather(x, starts[:, None] + op.Range(0, length, 1), axis=1)

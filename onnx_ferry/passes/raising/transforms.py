@@ -5,11 +5,11 @@ from onnx_ferry.graphs.rewriting.driver import Replacement
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.ops.spectral.fourier import Fourier, with_fixed_size
 from onnx_ferry.passes.raising.judge import Judge, add_ours
-from onnx_ferry.passes.spectra import as_ours
+from onnx_ferry.passes.spectra import as_ours, gives_phases
 
 
 def transform(node: Node, judge: Judge) -> Replacement:
-    if (found := as_ours(node)) is None or not needs_repair(node):
+    if gives_phases(node) or (found := as_ours(node)) is None or not needs_repair(node):
         return None
     operator, inputs = found
     if len(inputs) > len(operator.input_ports) or not judge.accepts(node, operator, inputs):

@@ -5,14 +5,18 @@ from typing import Final
 from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.types.tensor_type import TensorType
-from onnx_ferry.passes.spectra import as_ours
-from onnx_ferry.targets.native.kernels import add_kernel, is_left
+from onnx_ferry.passes.spectra import as_ours, gives_phases
+from onnx_ferry.targets.native.kernels import Verdict, add_kernel, is_left, leave
 
 SPECTRA: Final = Rewrites()
+
+_PHASES: Final = Verdict("its last bit may decide the phase of an empty bin")
 
 
 @SPECTRA.add("DFT", "STFT")
 def place_transform(node: Node) -> Replacement:
+    if gives_phases(node):
+        leave([node], _PHASES)
     if is_left(node) or (found := as_ours(node)) is None:
         return None
     (operator, inputs), y = found, node.output

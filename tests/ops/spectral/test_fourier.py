@@ -101,6 +101,26 @@ def test_a_standard_stft_in_each_spelling(parts, onesided):
         assert_near(run(ferry.optimize(model), *fed, route="portable")[0], want, "f4")
 
 
+def test_an_stft_as_pytorch_exports_it():
+    x, window = (RANDOM.normal(size=shape).astype("f4") for shape in [(2, 300), 100])
+    model, fed = standard("STFT", [x, np.int64(25), window, np.int64(100)], 17, onesided=1)
+    want = framed(x, window, 25)
+    assert_near(by_the_kernel(model, fed), want, "f4")
+    assert_near(run(ferry.optimize(model), *fed, route="portable")[0], want, "f4")
+
+
+def test_a_phase_by_division_keeps_the_noise_that_spares_it_a_nan():
+    def phases(x):
+        y = x.builder.op.STFT(x, 5, np.ones(20, "f4"), onesided=1)
+        return x.builder.op.Atan(y[..., 1] / y[..., 0])
+
+    model = build(phases, x := np.ones((1, 60, 1), "f4"))
+    (want,) = run(model, x, route="portable")
+    assert np.isfinite(want).all()
+    np.testing.assert_allclose(run(model, x)[0], want, 1e-6)
+    assert ferry.optimize(model) == model
+
+
 def test_optimize_keeps_an_accurate_node_and_a_fixed_size():
     x = np.zeros((2, 16, 1), "f4")
     model = build(lambda x: x.builder.op.DFT(x), x)
