@@ -10,6 +10,7 @@ from onnx_ferry.graphs.building.idioms import axis_size, checked, flatten, slice
 from onnx_ferry.graphs.types.tensor_type import FLOATS, normalize_axis
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.base import as_int
+from onnx_ferry.ops.batch_gather import gather
 from onnx_ferry.ops.batch_scatter import BatchScatter
 from onnx_ferry.ops.ordering.numbers import holder, widened
 from onnx_ferry.ops.ordering.search_sorted import searchsorted
@@ -32,13 +33,14 @@ def unique_consecutive(x: Operand, axis: int | None = None) -> tuple[Any, Any, A
     else:
         marks = op.Concat(begins[:, None], slices_as_rows(differs, rows, place), axis=1)
         begins = op.ReduceMax(marks.astype(np.uint8), [1], keepdims=0).astype(bool)
-    starts = op.NonZero(begins)[0]
-    bounds = op.Concat(starts, builder.vector(length), axis=0)
-    inverse = op.CumSum(begins.astype(np.int64), 0) - 1
+    # NonZero and Gather would be shorter, but take three times as long.
+    runs = op.CumSum(begins.astype(np.int64), 0)
+    inverse = runs - 1
+    counts = tally(inverse, op.Concat([0], runs[-1:], axis=0)[-1], None)
+    values = gather(rows, op.CumSum(counts, 0, exclusive=1), place, batch_dims=0)
     if axis is None:
         inverse = builder.refine(inverse.reshape(op.Shape(whole)), whole.shape)
-    values = op.Gather(rows, starts, axis=place)
-    return result(values), result(inverse), result(bounds[1:] - bounds[:-1])
+    return result(values), result(inverse), result(counts)
 
 
 def histogram(
