@@ -98,20 +98,32 @@ def _chebyshev(slope: int, offset: int, is_shifted: bool, x: Value, n: Value) ->
     return _polynomial(lambda x: x * slope + offset, lambda x, _, p, q: 2 * x * p - q, x, n)
 
 
-for _kind, _line in {"t": (1, 0), "u": (2, 0), "v": (2, -1), "w": (2, 1)}.items():
-    RULES.add(f"special_chebyshev_polynomial_{_kind}")(partial(_chebyshev, *_line, False))
-    RULES.add(f"special_shifted_chebyshev_polynomial_{_kind}")(partial(_chebyshev, *_line, True))
+def _either_a_number(
+    function: Callable[[Value, Value], Value],
+    *tensors: Value,
+    x: float | None = None,
+    n: float | None = None,
+) -> Value:
+    given = iter(tensors)
+    constant = tensors[0].builder.constant
+    return function(*(next(given) if y is None else constant(np.float64(y)) for y in (x, n)))
 
-_FAMILIES: Final[dict[str, tuple[Callable[[Value], Value], _Recurrence]]] = {
-    "hermite_polynomial_h": (lambda x: 2 * x, lambda x, k, p, q: 2 * (x * p - k * q)),
-    "hermite_polynomial_he": (lambda x: x, lambda x, k, p, q: x * p - k * q),
-    "laguerre_polynomial_l": (
-        lambda x: 1 - x,
-        lambda x, k, p, q: ((2 * k + 1 - x) * p - k * q) / (k + 1),
+
+_FAMILIES: Final[dict[str, Callable[[Value, Value], Value]]] = {
+    **{
+        f"{prefix}chebyshev_polynomial_{kind}": partial(_chebyshev, *line, bool(prefix))
+        for kind, line in {"t": (1, 0), "u": (2, 0), "v": (2, -1), "w": (2, 1)}.items()
+        for prefix in ("", "shifted_")
+    },
+    "hermite_polynomial_h": partial(
+        _polynomial, lambda x: 2 * x, lambda x, k, p, q: 2 * (x * p - k * q)
     ),
-    "legendre_polynomial_p": (
-        lambda x: x,
-        lambda x, k, p, q: ((2 * k + 1) * x * p - k * q) / (k + 1),
+    "hermite_polynomial_he": partial(_polynomial, lambda x: x, lambda x, k, p, q: x * p - k * q),
+    "laguerre_polynomial_l": partial(
+        _polynomial, lambda x: 1 - x, lambda x, k, p, q: ((2 * k + 1 - x) * p - k * q) / (k + 1)
+    ),
+    "legendre_polynomial_p": partial(
+        _polynomial, lambda x: x, lambda x, k, p, q: ((2 * k + 1) * x * p - k * q) / (k + 1)
     ),
 }
-RULES.add_all({f"special_{name}": partial(_polynomial, *row) for name, row in _FAMILIES.items()})
+RULES.add_all({f"special_{name}": partial(_either_a_number, f) for name, f in _FAMILIES.items()})
