@@ -1,6 +1,7 @@
 """Exact converters between ONNX and the edge dialects, and fast kernels for onnxruntime.
 
-The names in `__all__`, here and in `converters` and its dialects, are the public surface.
+The names in `__all__`, here and in the modules that it names, are the public surface.
+So are those of the dialects in `converters`.
 """
 
 import importlib
@@ -20,8 +21,9 @@ from onnx_ferry.ops.segment_reduce import segment_reduce
 from onnx_ferry.ops.unstack import unstack
 
 if TYPE_CHECKING:
-    from onnx_ferry import special
+    from onnx_ferry import fft, linalg, special
     from onnx_ferry.converters.formats import convert
+    from onnx_ferry.converters.pytorch.exporting import from_torch
     from onnx_ferry.converters.tosa.target import to_tosa
     from onnx_ferry.graphs.building.graph import Graph
     from onnx_ferry.ops.ordering.grouping import histogram, index_reduce, unique_consecutive
@@ -44,10 +46,13 @@ __all__ = [
     "cummax",
     "cummin",
     "cumprod",
+    "fft",
+    "from_torch",
     "gather",
     "histogram",
     "index_reduce",
     "kthvalue",
+    "linalg",
     "lower",
     "median",
     "mode",
@@ -94,7 +99,15 @@ if not TYPE_CHECKING:
             return importlib.import_module(f"{__name__}.{name}")
         if name not in _HOME_MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_HOME_MODULES[name]}"), name)
+        try:
+            return getattr(importlib.import_module(f"{__name__}.{_HOME_MODULES[name]}"), name)
+        except ModuleNotFoundError as error:
+            if (error.name or "").partition(".")[0] not in ("onnxscript", "torch"):
+                raise
+            return _lacking_torch  # `import *` and `help` read every name.
+
+    def _lacking_torch(*arguments: object, **options: object) -> None:
+        raise FerryError("from_torch needs PyTorch and onnxscript; install onnx-ferry[torch]")
 
 
 def __dir__() -> list[str]:
