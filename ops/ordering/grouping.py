@@ -147,7 +147,8 @@ def index_reduce(
         ones = op.Expand(np.ones((), rows.dtype), builder.vector(count, op.Shape(rows, start=1)))
         (y,) = BatchScatter(reduction="mul")(ones, ids, rows)
     else:
-        y = segment_reduce(rows, ids, count, reduce)
+        is_any = reduce == "sum" and old.dtype == bool  # A count of them could wrap around.
+        y = segment_reduce(rows, ids, count, "max" if is_any else reduce)
     y = y if include_self else y[:-1]
     y = op.Transpose(y, perm=np.argsort(order).tolist()) if axis else y
     return result(builder.refine(y.astype(old.dtype), old.shape))

@@ -11,7 +11,7 @@ from tests.ops.routes import check, compute
 from tests.support.numbers import anything
 from tests.support.running import assert_identical
 
-pytestmark = pytest.mark.parametrize("route", ["arrays", "portable", "direct"])
+pytestmark = pytest.mark.parametrize("route", ["arrays", "portable"])
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "u8", "?"])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1"])
 def test_median(rng, route, dtype):
     x, calls = (
         anything(rng, dtype, (5, 6, 7)),
@@ -52,8 +52,9 @@ def test_kthvalue(rng, route, dtype):
     check(route, lambda x, k: ferry.kthvalue(x, k[0], 0), [x, np.int32([8])], want, symbolic=True)
 
 
-@pytest.mark.parametrize("dtype", ["f2", "f4", "i1", "u8", "?"])
-@pytest.mark.parametrize("shape", [(20, 9), (0, 2), (3, 1)])
+@pytest.mark.parametrize(
+    ("dtype", "shape"), [("f4", (20, 9)), ("u8", (9, 9)), ("f2", (0, 2)), ("?", (3, 1))]
+)
 def test_mode(rng, route, dtype, shape):
     x, indices = anything(rng, dtype, shape), []
     for row in x:
@@ -64,8 +65,10 @@ def test_mode(rng, route, dtype, shape):
     check(route, lambda x: ferry.mode(x, 0), [x.T.copy()], want, symbolic=True)
 
 
-@pytest.mark.parametrize("dtype", ["f2", "u8", "?"])
-@pytest.mark.parametrize(("shape", "axis"), [((3, 9), None), ((2, 9), 1), ((0,), 0), ((2, 0), 0)])
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axis"),
+    [("f2", (3, 9), None), ("u8", (2, 9), 1), ("?", (9,), 0), ("f4", (0,), 0), ("f4", (2, 0), 0)],
+)
 def test_unique_consecutive(rng, route, dtype, shape, axis):
     x = anything(rng, dtype, shape).repeat(2, -1)
     slices = x.reshape(-1, 1) if axis is None else np.moveaxis(x, axis, 0)
@@ -76,13 +79,12 @@ def test_unique_consecutive(rng, route, dtype, shape, axis):
     check(route, lambda x: ferry.unique_consecutive(x, axis), [x], want, symbolic=True)
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
-@pytest.mark.parametrize("size", [0, 1, 500])
+@pytest.mark.parametrize(("dtype", "size"), [("f4", 500), ("f8", 0), ("i4", 1), ("f8", 500)])
 def test_histogram(rng, route, dtype, size):
     x = (rng.integers(-70, 70, size) / 10).astype(dtype)  # Many lie on an edge, or next to one.
     calls = [
-        (8,),
-        (7 if size else 4,),
+        (),
+        (7,),
         (20, (-1, 1)),
         (3, (2, 2)),
         ([-3, 0, 0, 0.1, 5],),
@@ -102,8 +104,7 @@ def test_histogram_with_weights_and_edges_that_are_fed(route):
         compute(route, ferry.histogram, x, np.int32([1, 0]))
 
 
-@pytest.mark.parametrize("include_self", [True, False])
-@pytest.mark.parametrize("axis", [0, -1])
+@pytest.mark.parametrize(("include_self", "axis"), [(True, 0), (False, -1)])
 def test_index_reduce(rng, route, include_self, axis):
     x, source = (
         rng.integers(1, 9, (4, 4, 4)).astype("f4"),

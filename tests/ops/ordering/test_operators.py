@@ -1,6 +1,11 @@
 """Searching, sorting, scanning and distances, against NumPy."""
 
+import shutil
+import sys
+
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 
 import onnx_ferry as ferry
@@ -10,10 +15,15 @@ from tests.support.guard_pages import guard_kernels
 from tests.support.numbers import anything
 from tests.support.running import assert_identical, build, open_session, run_session
 
-TYPES = (np.float32, np.float64, np.int8, np.uint64)
 SHAPES = [(0, 3), (3, 0), (1, 1), (2, 7), (9, 41), (130, 3), (2, 700)]
 each_route = pytest.mark.parametrize("route", ROUTES)
-each_type = pytest.mark.parametrize("dtype", TYPES)
+
+
+def routes_and(names, first, *others):
+    """The bridges run the same kernels as arrays do, so the first case will do for them."""
+    cases = [(route, *first) for route in ROUTES]
+    cases += [(route, *case) for case in others for route in ("arrays", "portable")]
+    return pytest.mark.parametrize(f"route, {names}", cases)
 
 
 @pytest.fixture
@@ -35,9 +45,7 @@ def stable_order(x, axis, descending):
     return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, "stable"), axis)
 
 
-@each_route
-@each_type
-@pytest.mark.parametrize("side", ["left", "right"])
+@routes_and("dtype, side", ("f4", "left"), ("f8", "right"), ("i1", "right"), ("u8", "left"))
 def test_searchsorted(rng, route, dtype, side):
     examples = np.zeros(1, dtype), np.zeros((1, 1), dtype)
     search = runner(route, lambda a, v: ferry.searchsorted(a, v, side), *examples)
@@ -59,8 +67,8 @@ def test_searchsorted_by_rows(rng, route):
         compute(route, ferry.searchsorted, rows, values.reshape(3, 2, -1), symbolic=True)
 
 
-@each_route
-@pytest.mark.parametrize("types", ["f2 f2", "f4 f8", "i8 f4", "u1 i1", "? ?", "u8 i8"])
+@pytest.mark.parametrize("route", ["arrays", "portable"])
+@pytest.mark.parametrize("types", ["f2 f2", "f4 f8", "i8 f4", "? i1", "u8 i8"])
 def test_searchsorted_promotes_as_numpy(rng, route, types):
     sequence, values = (np.sort(anything(rng, dtype, 50)) for dtype in types.split())
     check(route, ferry.searchsorted, [sequence, values], [np.searchsorted(sequence, values)])
@@ -71,9 +79,7 @@ def test_searchsorted_takes_lists_and_numbers():
     assert ferry.searchsorted(np.float32([0.1]), 0.1, "right") == 0
 
 
-@each_route
-@each_type
-@pytest.mark.parametrize(("axis", "descending"), [(-1, 0), (0, 1)])
+@routes_and("dtype, axis, descending", ("f4", -1, 0), ("f4", 0, 1), ("f8", 1, 1), ("i1", 0, 0))
 def test_sorted_slice(rng, route, dtype, axis, descending):
     operator = SortedSlice(axis=axis, descending=descending)
     select = runner(route, operator, np.zeros((1, 1), dtype), np.int64(0), np.int64(0))
@@ -98,9 +104,7 @@ def test_selecting_from_long_rows_of_any_spread(rng):
         assert_identical(indices, stable_order(x, 1, False)[:, start : start + count])
 
 
-@each_route
-@pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "u8"])
-@pytest.mark.parametrize("axis", [0, -1])
+@routes_and("dtype, axis", ("f4", -1), ("f4", 0), ("i1", 0), ("u8", 1))
 def test_cumprod(rng, route, dtype, axis):
     multiply = runner(route, lambda x: ferry.cumprod(x, axis), np.zeros((1, 1), dtype))
     for shape in [*SHAPES, (3, 1100)]:
@@ -109,9 +113,15 @@ def test_cumprod(rng, route, dtype, axis):
                 np.testing.assert_array_equal(multiply(x)[0], np.cumprod(x, axis), strict=True)
 
 
-@each_route
-@pytest.mark.parametrize("dtype", [*TYPES, np.float16, bool])
-@pytest.mark.parametrize(("name", "axis"), [("max", -1), ("min", 0)])
+@routes_and(
+    "dtype, name, axis",
+    ("f4", "max", -1),
+    ("f2", "max", 0),
+    ("f8", "min", 1),
+    ("f8", "min", 0),
+    ("i1", "min", 1),
+    ("u8", "max", 0),
+)
 def test_running_extremes(rng, route, dtype, name, axis):
     function = getattr(ferry, f"cum{name}")
     scan = runner(route, lambda x: function(x, axis), np.zeros((1, 1), dtype))
@@ -128,10 +138,7 @@ def distances(a, b, p):
     return np.linalg.norm(differences, p, axis=-1)
 
 
-@each_route
-@pytest.mark.parametrize(
-    ("dtype", "p"), [("f4", 0), ("f4", 1), ("f4", 2), ("f8", 1.1), ("f8", np.inf)]
-)
+@routes_and("dtype, p", ("f4", 2), ("f4", 0), ("f4", 1), ("f8", 1.1), ("f8", np.inf))
 def test_cdist(rng, route, dtype, p):
     measure = runner(route, lambda a, b: ferry.cdist(a, b, p), *[np.zeros((1,) * 4, dtype)] * 2)
     for n, m, width in [(0, 2, 3), (2, 0, 3), (2, 3, 0), (1, 1, 1), (37, 19, 5), (3, 32, 40)]:
@@ -171,7 +178,7 @@ def test_refusals(call, words):
         call()
 
 
-@pytest.mark.skipif("sys.platform == 'win32'", reason="calls mprotect")
+@pytest.mark.skipif(sys.platform == "win32", reason="calls mprotect")
 @pytest.mark.parametrize("at_end", [True, False])
 def test_no_kernel_leaves_its_tensors(rng, monkeypatch, at_end):
     guard_kernels(monkeypatch, at_end)
@@ -183,3 +190,18 @@ def test_no_kernel_leaves_its_tensors(rng, monkeypatch, at_end):
         np.testing.assert_allclose(ferry.cdist(x, x), distances(x, x, 2), 1e-5)
         places = ferry.searchsorted(x, np.sort(x))  # Not in order, which must do no harm.
         assert ((places >= 0) & (places <= shape[1])).all()
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="links a library")
+def test_the_kernels_ship_in_a_library(rng, tmp_path):
+    def function(x):
+        found = ferry.searchsorted(ferry.cummax(x)[0], ferry.cumprod(x))
+        return found, ferry.median(x, 1), ferry.cdist(x, x), ferry.special.lgamma(x)
+
+    x = rng.normal(size=(5, 9)).astype(np.float32)
+    ferry.compile(build(function, x), tmp_path)
+    assert not onnx.load(tmp_path / "model.onnx").functions
+    options = onnxruntime.SessionOptions()
+    options.register_custom_ops_library(str(tmp_path / "kernels.so"))
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx", options)
+    assert_identical(run_session(session, [x]), function(x))

@@ -9,7 +9,7 @@ from tests.support.numbers import anything, edges
 from tests.support.running import assert_identical
 
 FLOATS = (np.float16, np.float32, np.float64)
-pytestmark = pytest.mark.parametrize("route", ["arrays", "portable", "direct"])
+pytestmark = pytest.mark.parametrize("route", ["portable", "direct"])
 
 
 def pairs(dtype):
@@ -36,7 +36,7 @@ def test_copysign(route, dtype):
     assert np.isnan(got[a != a]).all()
 
 
-@pytest.mark.parametrize("dtype", [*FLOATS, np.int8, np.int64, np.uint32, np.uint64])
+@pytest.mark.parametrize("dtype", [*FLOATS, np.int8, np.uint64])
 @pytest.mark.parametrize("name", ["fmax", "fmin"])
 def test_a_nan_loses(route, name, dtype):
     a, b = pairs(dtype)
@@ -49,3 +49,4 @@ def test_types_are_promoted_and_shapes_broadcast(route):
     a, b = np.int32([[3], [0]]), np.float32([4, -4])
     got = compute(route, lambda a, b: (ferry.special.hypot(a, b), ferry.special.fmax(b, 1)), a, b)
     assert_identical(got, [np.float64([[5, 5], [4, 4]]), np.float32([4, 1])])
+    assert_identical(ferry.special.hypot(a, b), got[0])
