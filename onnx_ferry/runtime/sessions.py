@@ -19,6 +19,7 @@ from onnx_ferry.graphs.files.loading import load_model, view_model
 from onnx_ferry.graphs.files.protos import copy_model
 from onnx_ferry.graphs.files.saving import tensors_on_disk
 from onnx_ferry.graphs.rewriting.inspection import all_nodes, all_values, stored_tensor
+from onnx_ferry.ops.kernels.layers.lending import lending
 from onnx_ferry.ops.user import hosting
 from onnx_ferry.runtime import direct, library, pyop, pyop_ports
 from onnx_ferry.runtime.binding import (
@@ -120,12 +121,16 @@ def _open(source: Source, bridge: Bridge, arguments: Arguments, session: Any = N
         model = view_model(source)
         is_final = arguments.options is None or not _replaces_weights(arguments.options, model)
         fusion, on_cpu = fusion if is_final else (), _is_on_cpu(arguments)
-        if not bind_model(model, bridge, fusion, has_final_weights=is_final, on_cpu=on_cpu):
+        with lending() as weights:
+            changed = bind_model(model, bridge, fusion, has_final_weights=is_final, on_cpu=on_cpu)
+        if not changed:
             complete = arguments.with_options_for(model)
             del model
             return complete.open(source, session)
         _warn_if_saved(model, arguments.options)
-        return open_bound(model, arguments, session, reopen=reopen, may_embed=is_final)
+        opened = open_bound(model, arguments, session, reopen=reopen, may_embed=is_final)
+        opened._lent_weights = weights
+        return opened
 
     with nullcontext() if isinstance(source, bytes) else located(source), _without_collections():
         try:

@@ -15,7 +15,7 @@ from onnx_ferry.ops.compiler.values import Index, Value, select, variable
 from onnx_ferry.ops.kernels.abi import MAX_RANK
 from onnx_ferry.ops.kernels.host import Call, entry_point
 from onnx_ferry.ops.kernels.layers.epilogues import make_output
-from onnx_ferry.ops.kernels.layers.jobs import Job, share_jobs
+from onnx_ferry.ops.kernels.layers.jobs import Job, panels_in, share_jobs
 from onnx_ferry.ops.kernels.layers.patches import Image, Patch, copy_block, copy_group
 from onnx_ferry.ops.kernels.layers.tiling import TASK_STEPS
 from onnx_ferry.ops.kernels.layers.variants import BLOCK, CONVOLUTION, UNIT_BYTES, Patching
@@ -25,7 +25,8 @@ from onnx_ferry.ops.kernels.layers.windows import Axis, image_axes
 @entry_point
 def main(call: Call, layer: Patching) -> None:
     x, inputs = call.input(0), 4 + layer.is_fill_fed
-    panels, blocks, places = map(call.input, range(inputs - 3, inputs))
+    weights, blocks, places = map(call.input, range(inputs - 3, inputs))
+    panels, panel_bytes = panels_in(weights)
     settings, callee = Record(call.parameters, CONVOLUTION), call.callee()
     fill = settings["fill"].to(layer.source)
     if layer.is_fill_fed:
@@ -82,8 +83,7 @@ def main(call: Call, layer: Patching) -> None:
             if layer.spread != (1, 1):
                 list_targets(block["y"] * new_width + block["x"])
                 start += bytes_to(block["row"], block["column"])
-            panel_bytes = panels.shape[1]
-            job.run_block(start, panels.data + number * panel_bytes, block["output"], panel_bytes)
+            job.run_block(start, panels + number * panel_bytes, block["output"], panel_bytes)
 
     parts = ceil_div(blocks.shape[0], blocks_per_job)
     strips, bands = ceil_div(across.windows, width), ceil_div(down.windows, height)

@@ -7,8 +7,9 @@ from onnx_ferry.ops.compiler.functions import call_void
 from onnx_ferry.ops.compiler.intrinsics import ceil_div, maximum, minimum
 from onnx_ferry.ops.compiler.memory import Pointer, Record, stack
 from onnx_ferry.ops.compiler.types import i64
-from onnx_ferry.ops.compiler.values import Index, Value, as_value, constant
+from onnx_ferry.ops.compiler.values import Index, Value, as_value, constant, select
 from onnx_ferry.ops.kernels.abi import words
+from onnx_ferry.ops.kernels.host import Tensor
 from onnx_ferry.ops.kernels.layers.tiling import TASK_STEPS
 from onnx_ferry.ops.kernels.layers.variants import MOST_PATCH_PIXELS, MOST_ROWS
 
@@ -27,6 +28,14 @@ JOB: Final = words(
     "panel_bytes",  # The next block's follows it.
     "channel",  # Its first.
 )
+
+
+def panels_in(weights: Tensor) -> tuple[Pointer, Value]:
+    """The first panel, and the bytes of each, whether or not they are lent."""
+    is_lent = weights.rank == 1
+    first = select(is_lent, weights.data.view(i64)[0], weights.data.word)
+    sizes = select(is_lent, weights.data.word, weights.shape.word)
+    return Pointer.at(first), Pointer.at(sizes, i64)[1]
 
 
 def share_jobs(blocks: Value, patches: Value, steps: Value) -> tuple[Value, Value]:

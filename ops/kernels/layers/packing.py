@@ -1,5 +1,6 @@
 """Laying out weights, at bind time, in the order in which tiles read them."""
 
+import math
 from typing import Any, Final
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.kernels.layers.geometry import Geometry, Pair
+from onnx_ferry.ops.kernels.layers.lending import lent_if_possible
 from onnx_ferry.ops.kernels.layers.variants import UNIT_BYTES, Arithmetic
 
 _TERMS_OF_INT16: Final = 256
@@ -72,22 +74,33 @@ def panels(runs: Array, initial: Array, firsts: list[int], arithmetic: Arithmeti
     Where sums in int16 could overflow, further steps follow, which share the weights of one.
     """
     tile, terms = arithmetic.tile, UNIT_BYTES // arithmetic.factor.size
-    lanes = np.minimum(np.arange(tile.vectors * tile.lanes), tile.width - 1)
-    channels = np.array(firsts)[:, None] + lanes
-    flat = np.ascontiguousarray(runs.reshape(len(runs), -1), _dtype(arithmetic.weight))
-    units = flat.view(f"u{terms * arithmetic.weight.size}")
-    head = initial[channels].view(units.dtype).reshape(len(firsts), -1, len(lanes))
-    packed = np.empty((len(firsts), head.shape[1] + units.shape[1], len(lanes)), units.dtype)
-    np.concatenate([head, units[channels].swapaxes(1, 2)], 1, out=packed)
+    flat = np.asarray(
+        runs.reshape(len(runs), -1), _dtype(arithmetic.weight), "C" if terms > 1 else "K"
+    )
+    units, pitch = flat.view(f"u{terms * arithmetic.weight.size}"), tile.vectors * tile.lanes
+    channels = np.array(firsts)[:, None] + np.minimum(np.arange(pitch), tile.width - 1)
+    head = initial[channels].view(units.dtype).reshape(len(firsts), -1, pitch)
+    packed = _zeros((len(firsts), head.shape[1] + units.shape[1], pitch), units.dtype)
+    packed[:, : head.shape[1]] = head
+    for panel, first in zip(packed[:, head.shape[1] :, : tile.width], firsts, strict=True):
+        panel[:] = units[first : first + tile.width].T
     data = packed.reshape(len(firsts), -1).view(np.uint8)
     if not arithmetic.pair_units:
-        return data
-    steps = (
-        packed[:, 1:].view(np.int8).reshape(len(firsts), -1, arithmetic.pair_units, 4 * len(lanes))
-    )
+        return lent_if_possible(data)
+    steps = packed[:, 1:].view(np.int8).reshape(len(firsts), -1, arithmetic.pair_units, 4 * pitch)
     extras = [_extra_steps(block, runs.shape[2] // terms, tile.lanes) for block in steps]
-    length = -(-max(map(len, extras)) // _LINE) * _LINE
-    return np.concatenate([data, [_extended(x, 0, length) for x in extras]], 1)
+    length = data.shape[1] + -(-max(map(len, extras)) // _LINE) * _LINE
+    longer = _zeros((len(firsts), length), data.dtype)
+    for panel, *parts in zip(longer, data, extras, strict=True):
+        np.concatenate(parts, out=panel[: sum(map(len, parts))])
+    return lent_if_possible(longer)
+
+
+def _zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """From the start of a cache line."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.zeros(size + _LINE, np.uint8)
+    return memory[-memory.ctypes.data % _LINE :][:size].view(dtype).reshape(shape)
 
 
 def shares(steps: Array) -> Array:

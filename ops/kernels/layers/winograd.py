@@ -17,7 +17,7 @@ from onnx_ferry.ops.compiler.types import Type, address, f32, i16, i32, i64
 from onnx_ferry.ops.compiler.values import Value, select
 from onnx_ferry.ops.kernels.host import Call, entry_point
 from onnx_ferry.ops.kernels.layers.epilogues import OUTPUT, make_output
-from onnx_ferry.ops.kernels.layers.jobs import Job
+from onnx_ferry.ops.kernels.layers.jobs import Job, panels_in
 from onnx_ferry.ops.kernels.layers.variants import UNIT_BYTES
 from onnx_ferry.ops.kernels.layers.windows import Axis, image_axes
 from onnx_ferry.ops.kernels.layers.winograd_forms import (
@@ -36,7 +36,8 @@ _LEAST_OUTPUTS: Final = 128
 
 @entry_point
 def main(call: Call, source: Type) -> None:
-    x, panels, starts, bias = map(call.input, range(4))
+    x, weights, starts, bias = map(call.input, range(4))
+    panels, panel_bytes = panels_in(weights)
     settings, factor = Record(call.parameters, WINOGRAD), f32 if source == f32 else i16
     form, (batch, down, across) = FORMS[f32 if source == f32 else i32], image_axes(call, settings)
     shape, channels, width = stack(i64, 4), settings["channels"], settings["width"]
@@ -56,7 +57,7 @@ def main(call: Call, source: Type) -> None:
     bands = maximum(total // settings["job_squares"], 1)
     most = maximum(ceil_div(total, bands * tile_rows), 1) * tile_rows
     parts = clamp(_ENOUGH_JOBS // bands, 1, maximum(settings["outputs"] // _LEAST_OUTPUTS, 1))
-    job_blocks, panel_bytes = ceil_div(blocks, parts), panels.shape[1]
+    job_blocks = ceil_div(blocks, parts)
     square_bytes, pixel_bytes = SQUARE.itemsize + 8 * form.points, settings["units"] * UNIT_BYTES
     # Each stride has a line to spare, or all points would share a set of the cache.
     plane_bytes, block_sums = most * pixel_bytes + CACHE_LINE, most * (form.points + 1) * width
@@ -87,7 +88,7 @@ def main(call: Call, source: Type) -> None:
         job.list_pixels("targets", (1, count), 0, 0, form.points + 1)
         for point in loop(form.points):
             for block in loop(first, end):
-                panel = panels.data + (point * blocks + block) * panel_bytes
+                panel = panels + (point * blocks + block) * panel_bytes
                 place = (block - first) * block_sums + point * width
                 job.run_block(planes + point * plane_bytes, panel, place, panel_bytes)
 
@@ -96,7 +97,7 @@ def main(call: Call, source: Type) -> None:
         for block in loop(first, end):
             rest.update(channel=starts.data.view(i64)[block], point_bytes=blocks * panel_bytes)
             rest["sums"] = sums + (block - first) * block_sums * 4
-            rest["panel"] = panels.data + block * panel_bytes
+            rest["panel"] = panels + block * panel_bytes
             call_void(callees[1], rest.start)
 
 

@@ -102,7 +102,7 @@ def _launch(layer: Convolution, epilogue: Epilogue) -> tuple[Launch, list[Array]
     panels = packing.panels(runs, np.zeros(len(runs), bias.dtype), firsts, arithmetic)
 
     fitting = MOST_PATCH_BYTES // (form.points * UNIT_BYTES * (units + outputs))
-    least = _JOB_SQUARES * (1 + (panels.size > 2 * MOST_PATCH_BYTES))
+    least = _JOB_SQUARES * (1 + (runs.nbytes > 2 * MOST_PATCH_BYTES))
     settings = parameters(
         WINOGRAD,
         epilogue,
