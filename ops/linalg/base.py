@@ -5,14 +5,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from onnx_ferry.errors import FerryError, located
+from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import (
     Array,
     Dim,
     DType,
     Shape,
     TensorType,
-    intersect_shapes,
 )
 from onnx_ferry.ops.base import WIDE_FLOATS, FerryOperator
 from onnx_ferry.ops.compiler.types import Type
@@ -57,12 +56,18 @@ def sides(x: TensorType) -> tuple[Dim, Dim]:
 
 def square_side(x: TensorType) -> Dim:
     rows, columns = sides(x)
-    with located(f"takes square matrices, got {x}"):
-        return same_size(rows, columns)
+    if differ(rows, columns):
+        raise FerryError(f"takes square matrices, got {x}")
+    return best_known(rows, columns)
 
 
-def same_size(first: Dim, second: Dim) -> Dim:
-    return (intersect_shapes((first,), (second,)) or (None,))[0]
+def differ(first: Dim, second: Dim) -> bool:
+    return isinstance(first, int) and isinstance(second, int) and first != second
+
+
+def best_known(first: Dim, second: Dim) -> Dim:
+    """Of two descriptions of one size."""
+    return second if first is None or isinstance(second, int) else first
 
 
 def shorter_side(x: TensorType) -> Dim:

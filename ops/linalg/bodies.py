@@ -22,6 +22,7 @@ class Batch:
         op = x.builder.op
         self.dtype, self.shape = x.dtype, op.Shape(x, end=-2)
         self.rows, self.columns = axis_size(x, -2), axis_size(x, -1)
+        self._zero = x.builder.constant(np.int64(0))
         if square:
             self.require(self.rows == self.columns, "takes square matrices")
 
@@ -31,9 +32,11 @@ class Batch:
 
     def require(self, condition: Value, message: str) -> None:
         """Fail at run time unless it holds everywhere."""
-        self.shape = checked(self.shape, condition, message)
+        self._zero = checked(self._zero, condition, message)
 
     def restored(self, y: Value) -> Value:
+        if self._zero.constant is None:  # The elements carry the checks: a shape may be empty.
+            y -= self._zero.astype(y.dtype)
         y = y.astype(self.dtype) if y.dtype == np.float64 else y
         return y.reshape([self.shape, y.builder.op.Shape(y, start=1)])
 

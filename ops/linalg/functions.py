@@ -1,11 +1,12 @@
 """NumPy's linear algebra, on arrays and on graph values. Axes before the last two are a batch."""
 
-from typing import Final, Literal, NamedTuple
+from typing import Final, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Operand, Value
+from onnx_ferry.ops.linalg.base import differ
 from onnx_ferry.ops.linalg.cholesky import Cholesky
 from onnx_ferry.ops.linalg.eigh import Eigh
 from onnx_ferry.ops.linalg.qr import Qr
@@ -26,6 +27,8 @@ from onnx_ferry.ops.linalg.tensors import (
     where,
     widened,
 )
+
+Triangle: TypeAlias = Literal["L", "U"]
 
 _EPSILON: Final = 2.0**-52
 _UNSET: Final = np.float64(1e-15)
@@ -103,12 +106,12 @@ def qr(a: Operand, mode: Literal["reduced", "complete", "r", "raw"] = "reduced")
     return (transposed(r), q) if mode == "raw" else QRResult(q, r)
 
 
-def eigh(a: Operand, UPLO: Literal["L", "U"] = "L") -> EighResult:  # noqa: N803
+def eigh(a: Operand, UPLO: Triangle = "L") -> EighResult:  # noqa: N803
     """A symmetric matrix's ascending eigenvalues, and its eigenvectors as columns."""
     return EighResult(*Eigh(upper=_is_upper(UPLO), output_count=2)(*floats(a)))
 
 
-def eigvalsh(a: Operand, UPLO: Literal["L", "U"] = "L") -> Tensor:  # noqa: N803
+def eigvalsh(a: Operand, UPLO: Triangle = "L") -> Tensor:  # noqa: N803
     return Eigh(upper=_is_upper(UPLO))(*floats(a))[0]
 
 
@@ -161,7 +164,7 @@ def matrix_rank(
     return total(cast(s > cutoff, np.dtype(np.int64)), -1)
 
 
-def lstsq(a: Operand, b: Operand, rcond: float | None = None) -> tuple[Tensor, ...]:
+def lstsq(a: Operand, b: Operand, rcond: float | Value | None = None) -> tuple[Tensor, ...]:
     """The shortest `x` that brings `a @ x` nearest to `b`, the squared residuals, the rank and `S`.
 
     The residuals are empty unless every matrix has full rank, and more rows than columns.
@@ -170,11 +173,11 @@ def lstsq(a: Operand, b: Operand, rcond: float | None = None) -> tuple[Tensor, .
     if not b.ndim:
         raise FerryError("b must be a vector or matrices, got a scalar")
     rows = b.shape[-min(b.ndim, 2)]
-    if isinstance(rows, int) and isinstance(a.shape[-2], int) and rows != a.shape[-2]:
+    if differ(a.shape[-2], rows):
         raise FerryError(f"a has {a.shape[-2]} rows, and b has {rows}")
     wide, columns = widened(a), widened(b[:, None] if b.ndim == 1 else b)
     u, s, vh = svd(wide, full_matrices=False)
-    if rcond is not None and not 0 < rcond < 1:  # As LAPACK takes it.
+    if not (rcond is None or isinstance(rcond, Value) or 0 < rcond < 1):  # As LAPACK takes it.
         rcond = _EPSILON / 2
     is_kept = s > _relative_cutoff(wide, s, rcond)
     x = transposed(vh) @ divided(transposed(u) @ columns, s, is_kept)
@@ -191,14 +194,17 @@ def divided(rows: Tensor, s: Tensor, is_kept: Tensor) -> Tensor:
     return rows / where(is_kept, s, np.inf)[..., None]
 
 
+def default_rtol(a: Tensor) -> Tensor:
+    """The share of the largest singular value that rounding `a` might have given to any."""
+    return widened(longer_side(a)) * float(np.finfo(a.dtype).eps)
+
+
 def _solved(operator: Solve, a: Tensor, b: Tensor) -> Tensor:
     return operator(a, b[:, None])[0][..., 0] if b.ndim == 1 else operator(a, b)[0]
 
 
 def _relative_cutoff(a: Tensor, s: Tensor, share: Operand | None) -> Tensor:
-    if share is None:
-        return s[..., :1] * (widened(longer_side(a)) * float(np.finfo(a.dtype).eps))
-    return s[..., :1] * _as_column(share)
+    return s[..., :1] * _as_column(default_rtol(a) if share is None else share)
 
 
 def _as_column(numbers: Operand) -> Tensor:

@@ -89,7 +89,7 @@ def _sweeps(a: Value, turn: Callable[[Value, Value], Sequence[Value]]) -> tuple[
     columns = op.Range(0, n, 1)
 
     def step(number: Value, a: Value, vectors: Value, idle: Value) -> list[Value]:
-        partners = op.Mod(number + n - columns, n)
+        partners = op.Mod(number + n - columns, op.Max(n, 1))  # A constant 0 would fail to load.
         a, c, s, is_turned = turn(a, partners)
         return [a, _rotated(vectors, partners, c, s), op.Where(everywhere(~is_turned), idle + 1, 0)]
 

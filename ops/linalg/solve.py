@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx_ferry.errors import located
+from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import axis_size, zeros
-from onnx_ferry.graphs.types.tensor_type import Dim, Shape, TensorType
+from onnx_ferry.graphs.types.tensor_type import Dim, TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.attributes import choice, flag
 from onnx_ferry.ops.base import Port
 from onnx_ferry.ops.kernels.abi import Launch
 from onnx_ferry.ops.linalg import bodies
-from onnx_ferry.ops.linalg.base import MatrixOperator, same_size, sides, square_side
+from onnx_ferry.ops.linalg.base import MatrixOperator, best_known, differ, sides, square_side
 
 
 class Solve(MatrixOperator):
@@ -40,11 +40,13 @@ class Solve(MatrixOperator):
     def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:
         a, b = inputs
         n, (rows, columns) = square_side(a), sides(b)
-        with located(f"b {b} must suit a {a}"):
-            n = same_size(n, rows)
-            if a.shape is None or b.shape is None:
-                return [TensorType(a.dtype, None)]
-            return [TensorType(a.dtype, (*_broadcast(a.shape[:-2], b.shape[:-2]), n, columns))]
+        if a.shape is None or b.shape is None:
+            return [TensorType(a.dtype, None)]
+        pairs = [*itertools.zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=1)][::-1]
+        if differ(n, rows) or any(differ(*pair) for pair in pairs if 1 not in pair):
+            raise FerryError(f"b {b} must suit a {a}")
+        batch = itertools.starmap(_broadcast, pairs)
+        return [TensorType(a.dtype, (*batch, best_known(n, rows), columns))]
 
     def launch(self, inputs: Sequence[TensorType]) -> Launch:
         unit, _, part = self.form.replace("general", "all").rpartition("_")
@@ -67,13 +69,7 @@ class Solve(MatrixOperator):
         return [batch.restored(x)]
 
 
-def _broadcast(first: Shape, second: Shape) -> Shape:
-    def joined(x: Dim, y: Dim) -> Dim:
-        if 1 in (x, y):
-            return y if x == 1 else x
-        if isinstance(x, int) or isinstance(y, int):
-            return same_size(x, y)
-        return x if x == y else None
-
-    pairs = itertools.zip_longest(reversed(first), reversed(second), fillvalue=1)
-    return tuple(itertools.starmap(joined, pairs))[::-1]
+def _broadcast(x: Dim, y: Dim) -> Dim:
+    if 1 in (x, y):
+        return y if x == 1 else x
+    return best_known(x, y) if x == y or isinstance(x, int) or isinstance(y, int) else None

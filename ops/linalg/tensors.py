@@ -28,10 +28,10 @@ def floats(*operands: Operand) -> list[Tensor]:
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
-    if isinstance(x, Value):
-        return x.astype(dtype)
+    if x.dtype == dtype:
+        return x
     with np.errstate(over="ignore"):
-        return x.astype(dtype, copy=False)
+        return x.astype(dtype)
 
 
 def widened(x: Tensor) -> Tensor:

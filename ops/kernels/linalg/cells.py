@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Final
 
-from onnx_ferry.ops.compiler.control import loop, when
+from onnx_ferry.ops.compiler.control import loop
 from onnx_ferry.ops.compiler.functions import subroutine
 from onnx_ferry.ops.compiler.intrinsics import clamp
 from onnx_ferry.ops.compiler.types import Type, f64, i64
-from onnx_ferry.ops.compiler.values import Value, select, variable
-from onnx_ferry.ops.kernels.linalg.matrices import Matrix, Vector
+from onnx_ferry.ops.compiler.values import Value, concatenate, select, variable
+from onnx_ferry.ops.kernels.linalg.matrices import LANES, Matrix, Vector
 
 FRACTION_BITS: Final = 52
 INFINITY_BITS: Final = 0x7FF << FRACTION_BITS
@@ -56,9 +56,14 @@ def argmax(x: Vector, start: Value, key: Callable[[Value], Value]) -> Value:
 @subroutine
 def swap_rows(a: Matrix, row: Value, later: Value) -> None:
     """`later` has a row for each lane, which may be `row` itself."""
-    for i in [later] if a.is_single else loop(row + 1, a.rows):
-        is_chosen = (later == i) & (i != row)
-        with when(any_lane(is_chosen)):
-            for strip in a.strips():
-                x, y = strip[row], strip[i]
-                strip[row], strip[i] = select(is_chosen, y, x), select(is_chosen, x, y)
+    if a.is_single:
+        for strip in a.strips():
+            strip[row], strip[later] = strip[later], strip[row]
+        return
+    # Lane by lane: selecting from every later row would take as long as all the arithmetic.
+    own, others = a.row(row).data.view(f64), [a.row(later[x]).data.view(f64) for x in range(LANES)]
+    for j in loop(0, a.columns * LANES, LANES):
+        found = concatenate([other[j + lane] for lane, other in enumerate(others)])
+        for lane, other in enumerate(others):
+            other[j + lane] = own[j + lane]
+        (own + j).store(found)
