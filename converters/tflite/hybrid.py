@@ -1,6 +1,6 @@
 """Layers with integer weights and float inputs, which they quantize on the fly."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -23,10 +23,22 @@ def matmul(x: Value, weights: Value, scales: Quantization, asymmetric: bool) -> 
     return sums.astype(np.float32) * scale * scales.scales
 
 
-def rounded_images(x: Value, asymmetric: bool) -> Value:
-    """What is left of each image after it is quantized."""
+def convolution(
+    layer: Callable[[Value, Value, Sequence[int]], Value],
+    x: Value,
+    weights: Value,
+    scales: Quantization,
+    asymmetric: bool,
+) -> Value:
+    """An integer `layer`, with a scale for each image. Centred, images pad with zeros alike."""
+    if scales.scales.size not in (1, weights.shape[0]):
+        raise FerryError(f"{scales.scales.size} scales do not fit the weights {weights.type}")
     levels, scale, zero = _quantized(x, range(1, x.ndim), asymmetric)
-    return (levels if zero is None else levels - zero).astype(np.float32) * scale
+    if zero is None:
+        centred = levels.astype(np.int8)
+    else:  # The clip changes nothing, but proves that the sums are short.
+        centred = x.builder.op.Clip(levels - zero, -255, 255).astype(np.int16)
+    return layer(centred, signed(weights), (0, 0)).astype(np.float32) * scale * scales.scales
 
 
 def real_weights(weights: Value, scales: Quantization) -> Value:

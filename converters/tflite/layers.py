@@ -1,5 +1,7 @@
 """Rules for convolutions, matrix products and pools."""
 
+from functools import partial
+
 import numpy as np
 
 from onnx_ferry.converters.common import dense, integer_layers, nhwc
@@ -32,13 +34,16 @@ def convolution(
     depthwise, stored = context.node.op != "CONV_2D", context.declared_input().stored_shape
     if x.ndim == len(stored) == 4 and not isinstance(x.shape[3], int):  # They decide the groups.
         x = x.reshape([*sizes_of(x)[:3], stored[3]])
-    if _is_hybrid(x, weights):
-        scales = context.input_quantization(1)
-        grouped = depthwise or nhwc.group_count(x, weights, None) > 1
-        x = hybrid.rounded_images(x, asymmetric=grouped or bool(np.ptp(scales.scales)))
-        weights = hybrid.real_weights(weights, scales)
     if depthwise:
         weights = transposed(weights, [3, 1, 2, 0])
+    if _is_hybrid(x, weights):
+        scales, layer = (
+            context.input_quantization(1),
+            partial(integer_layers.convolution, **geometry),
+        )
+        grouped = depthwise or nhwc.group_count(x, weights, None) > 1
+        y = hybrid.convolution(layer, x, weights, scales, grouped or bool(np.ptp(scales.scales)))
+        return activated(y if bias is None else y + as_vector(bias), activation)
     if not context.is_quantized():
         return activated(nhwc.convolution(x, weights, bias, **geometry), activation)
     sums = integer_layers.convolution(x, weights, _zero_points(context, 0), **geometry)
@@ -63,8 +68,9 @@ def transposed_convolution(
         sums = integer_layers.transposed_convolution(x, weights, zeros, **geometry)
         return _requantized(context, sums, bias, activation, rounding, source=2)
     if _is_hybrid(x, weights):
-        x = hybrid.rounded_images(x, asymmetric=True)
-        weights = hybrid.real_weights(weights, context.input_quantization(1))
+        layer = partial(integer_layers.transposed_convolution, **geometry)
+        y = hybrid.convolution(layer, x, weights, context.input_quantization(1), asymmetric=True)
+        return activated(y if bias is None else y + as_vector(bias), activation)
     weights = transposed(weights, [3, 1, 2, 0])
     return activated(nhwc.transposed_convolution(x, weights, bias, **geometry), activation)
 

@@ -178,8 +178,8 @@ class Convolution:
             elif is_large and (pixels <= _FEW_PIXELS or self._has_any_rows):
                 weight = i8
         tile = choose_tile(self._side_by_side, pixels, sums == f32, depthwise, units > 0)
-        in_parts, prefetches = needs_parts(sums, weights[0].size), is_large and tile.rows > 1
-        options = in_parts, units, prefetches and not depthwise, self._has_any_rows
+        in_parts, prefetches = needs_parts(sums, weights[0].size), is_large and not depthwise
+        options = in_parts, units, prefetches, self._has_any_rows
         return Arithmetic(factor, weight, sums, tile, depthwise, *options)
 
     def _pair_units(self, weights: Array) -> int:

@@ -8,7 +8,6 @@ import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
-from typing import Final
 
 from onnx_ferry.ops.compiler.control import break_, loop, otherwise, when, while_
 from onnx_ferry.ops.compiler.intrinsics import ceil_div, minimum
@@ -19,9 +18,6 @@ from onnx_ferry.ops.compiler.values import Index, Value, as_value, variable
 from onnx_ferry.ops.kernels.layers.epilogues import OUTPUT, Finisher
 from onnx_ferry.ops.kernels.layers.jobs import JOB
 from onnx_ferry.ops.kernels.layers.variants import PART_TERMS, UNIT_BYTES, Arithmetic, Epilogue
-
-_FEW_ROWS: Final = 2
-"""So many pixels are faster one by one than as a tile."""
 
 
 @dataclass(frozen=True)
@@ -56,13 +52,11 @@ def main(argument: Pointer, arithmetic: Arithmetic, epilogue: Epilogue) -> None:
 
     together = finisher.pixels_at_once(tile.rows)
     for first in loop(0, pixels, tile.rows):
-        if arithmetic.has_single_rows:
-            with when(pixels - first > _FEW_ROWS):
+        if arithmetic.has_lone_row:
+            with when(pixels - first > 1):
                 whole_tile(first)
             with otherwise():
-                for row in loop(pixels - first):
-                    window, line = patch + sources[first + row], vectors + row * tile.vectors
-                    _sum_tile(arithmetic, [window], block, line)
+                _sum_tile(arithmetic, [patch + sources[first]], block, vectors)
             last = minimum(tile.rows, pixels - first) - 1
             starts: Iterable[Index] = loop(0, last + 1, together)
         else:
@@ -72,7 +66,7 @@ def main(argument: Pointer, arithmetic: Arithmetic, epilogue: Epilogue) -> None:
             starts = (range if is_unrolled else loop)(0, tile.rows, together)
         for start in starts:
             rows = [start + row for row in range(together)]
-            rows = [minimum(row, last) for row in rows] if arithmetic.has_single_rows else rows
+            rows = [minimum(row, last) for row in rows] if arithmetic.has_lone_row else rows
             sums = [(results + row * pitch).load(tile.width) for row in rows]
             finisher.finish(sums, [targets[first + row] for row in rows])
 
@@ -96,7 +90,7 @@ def _sum_tile(
         loaded = [weights[index] for index in range(len(units) * tile.vectors)]
         factors = [(w.to(i16) if factor == i16 else w).view(vector) for w in loaded]
         weights.address.set((weights + len(loaded)).address)
-        if arithmetic.prefetches:
+        if arithmetic.prefetches and len(windows) > 1:  # One row already waits for memory.
             prefetch(Pointer.at(block.ahead))
             block.ahead.set(block.ahead + block.pace)
         for (row, v), lanes in sums.items():

@@ -119,8 +119,8 @@ class Arithmetic:
     """With a `PairProduct`, how many units a step adds up in int16."""
     prefetches: bool = False
     """Whether a block fetches the next one's weights."""
-    has_single_rows: bool = False
-    """Whether a few last pixels are computed one by one."""
+    has_lone_row: bool = False
+    """Whether one last pixel is computed alone, and not as a tile."""
 
     @property
     def step_units(self) -> int:
