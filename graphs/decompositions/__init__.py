@@ -43,7 +43,12 @@ DECOMPOSITIONS: Final[Entries] = {
     **movement.ENTRIES,
     **quantization.ENTRIES,
 }
-LAST_RESORTS: Final[Entries] = {**patches.ENTRIES, **precise.ENTRIES}
+LAST_RESORTS: Final[Entries] = {
+    **patches.ENTRIES,
+    **precise.ENTRIES,
+    "Det": products.determinant,
+    "MeanVarianceNormalization": normalizations.by_mean_and_variance,
+}
 """For a target that has these operators, but not in every type. They come before the others."""
 
 

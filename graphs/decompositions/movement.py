@@ -121,7 +121,7 @@ def _moved_blocks(x: Value, cut: list[int], perm: list[int], shape: list[int]) -
 
 
 def _one_hot(op: StandardOps, indices: Value, depth: Value, values: Value, *, axis: int) -> Value:
-    count = int(known(depth, "depth").item())
+    count = depth.astype(np.int64).reshape([])
     indices = op.Unsqueeze(indices.astype(np.int64), [axis])
     classes = along(op.Range(0, count, 1), axis, indices.ndim)
     is_hot = (indices == classes) | (indices == classes - count)

@@ -68,6 +68,11 @@ def _by_neighbors(
     return x * op.Pow(total * (alpha / size) + bias, -beta)
 
 
+def by_mean_and_variance(op: StandardOps, x: Value, *, axes: Sequence[int]) -> Value:
+    centred = x - op.ReduceMean(x, axes)
+    return centred / (op.Sqrt(op.ReduceMean(centred * centred, axes)) + 1e-9)
+
+
 def _standardized(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
     """`x` with a mean of 0 and a variance of 1; its mean; and its deviation."""
     op = x.builder.op

@@ -167,10 +167,23 @@ def _norm_pool(op: StandardOps, x: Value, *, p: int, attributes: _Attributes) ->
     return op.Pow(_window_sums(op.Pow(op.Abs(x), float(p)), window, before, counts), 1 / p)
 
 
+def _unpool(
+    op: StandardOps, x: Value, places: Value, shape: Value | None = None, *, attributes: _Attributes
+) -> Value:
+    if shape is None:
+        window = _Window(x.builder.vector(*attributes["kernel_shape"]), attributes)
+        before, after = window.pads()
+        sizes = window.reach(_image_sizes(x, window)) - before - after
+        shape = x.builder.vector(op.Shape(x, end=2), sizes)
+    blank = zeros(x.builder.vector(product(shape)), x.dtype)
+    return op.ScatterElements(blank, flatten(places), flatten(x)).reshape(shape)
+
+
 ENTRIES: Final[Entries] = {
     "AveragePool": _average_pool,
     "Col2Im": _columns_to_image,
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "LpPool": _norm_pool,
+    "MaxUnpool": _unpool,
 }

@@ -7,7 +7,8 @@ from typing import Final
 import numpy as np
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.building.idioms import axis_size
+from onnx_ferry.graphs.building.control_flow import loop
+from onnx_ferry.graphs.building.idioms import axes_size, axis_size
 from onnx_ferry.graphs.building.standard import StandardOps
 from onnx_ferry.graphs.decompositions.allowance import spend
 from onnx_ferry.graphs.decompositions.steps import Entries, known, reshaped, sizes_of, transposed
@@ -99,6 +100,26 @@ def _arranged(x: Value, labels: str, needed: str) -> Value:
         x = x.builder.op.ReduceSum(x, summed, keepdims=0)
     kept = [label for label in labels if label in needed]
     return transposed(x, [kept.index(label) for label in needed])
+
+
+def determinant(op: StandardOps, x: Value) -> Value:
+    """Each turn takes away the first column, and the row that is largest in it."""
+
+    def eliminate(_: Value, a: Value, total: Value) -> tuple[Value, Value]:
+        best = op.ArgMax(abs(a[:, :, 0]), axis=1)
+        others = op.Range(0, axis_size(a, 1) - 1, 1)
+        order = op.Concat(best, others + (others >= best).astype(np.int64), axis=1)
+        rows = op.GatherElements(a, op.Expand(order[:, :, None], op.Shape(a)), axis=1)
+        pivot, sign = rows[:, :1, :1], (1 - op.Mod(best, 2) * 2).astype(x.dtype)
+        shares = rows[:, 1:, :1] / op.Where(pivot == 0, 1, pivot)
+        return rows[:, 1:, 1:] - shares * rows[:, :1, 1:], total * pivot[:, 0] * sign
+
+    size, count = axis_size(x, -1), axes_size(x, 0, -2)
+    ones = op.Expand(x.dtype.type(1), x.builder.vector(count, 1))
+    state = [x.reshape([count, size, size]), ones]
+    return loop(x.builder, eliminate, state, size * op.Min(count, 1))[1].reshape(
+        op.Shape(x, end=-2)
+    )
 
 
 def _fourier_transform(

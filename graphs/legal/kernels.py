@@ -18,10 +18,10 @@ from onnx_ferry.graphs.value import Value
 
 KERNELS: Final = types_by_operator({
     "f4": """
-        Acos Acosh Asin Asinh Atan Atanh AveragePool Celu Col2Im Conv ConvTranspose Cos Cosh Elu
+        Acos Acosh Asin Asinh Atan Atanh AveragePool Celu Col2Im Conv ConvTranspose Cos Cosh Det Elu
         Erf GRU Gelu GlobalAveragePool GlobalLpPool GlobalMaxPool HardSigmoid HardSwish Hardmax
-        InstanceNormalization LRN LSTM LeakyRelu LpPool Mean Mish PRelu RNN Selu Sinh Softplus
-        Softsign Tan ThresholdedRelu
+        InstanceNormalization LRN LSTM LeakyRelu LpPool MaxUnpool Mean MeanVarianceNormalization
+        Mish PRelu RNN Selu Sinh Softplus Softsign Tan ThresholdedRelu
     """,
     "f4 f8": """
         BatchNormalization Ceil DFT DepthToSpace Exp Floor Gemm IsInf IsNaN LayerNormalization Log

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.inference import attribute_values
+from onnx_ferry.graphs.decompositions.normalizations import by_mean_and_variance
 from onnx_ferry.graphs.rewriting.driver import run_passes
 from onnx_ferry.graphs.rewriting.inspection import all_nodes
 from onnx_ferry.graphs.rewriting.scopes import EachGraph, Scope
@@ -54,8 +55,7 @@ def stand_in(node: ir.Node, inputs: Sequence[Value], opset: int) -> Value | None
             rules = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
             return op.Resize(x, None, scales, mode=attributes["mode"], **rules)
     if node.op_type == "MeanVarianceNormalization" and opset >= 9:
-        centred = x - op.ReduceMean(x, attributes["axes"])
-        return centred / (op.Sqrt(op.ReduceMean(centred * centred, attributes["axes"])) + 1e-9)
+        return by_mean_and_variance(op, x, axes=attributes["axes"])
     if node.op_type == "ConvTranspose" and (pads := _same_pads(attributes, inputs[1])):
         settings = {**attributes, "auto_pad": "NOTSET", "pads": pads}
         return op.ConvTranspose(*inputs, outputs=1, **settings)[0]

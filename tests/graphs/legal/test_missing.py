@@ -168,6 +168,25 @@ def test_other_layers(op_type, shapes, settings):
     like_float32(op_type, [RANDOM.normal(size=x) for x in [(2, 4, 3, 5), *shapes]], **settings)
 
 
+@pytest.mark.parametrize("shape", [(4, 4), (3, 2, 7, 7), (2, 1, 1), (2, 0, 0), (0, 3, 3)])
+def test_determinants(shape):
+    for x in (RANDOM.normal(size=shape), RANDOM.integers(0, 2, shape).astype("f8")):
+        check("Det", [x], want=np.asarray(np.linalg.det(x)), tolerance=1e-13)
+
+
+def test_a_node_whose_type_only_the_model_states():
+    x = RANDOM.normal(size=(3, 4))
+    model = one_node("MeanVarianceNormalization", [x], axes=[0])
+    model.graph.output[0].CopyFrom(port("y", x))
+    for (got,) in both_ways(model, [x]):
+        np.testing.assert_allclose(got, (x - x.mean(0)) / (x.std(0) + 1e-9), 1e-13)
+
+
+def test_unpooling():
+    x, places = RANDOM.normal(size=(1, 2, 2)), np.array([[[1, 2], [4, 7]]])
+    like_float32("MaxUnpool", [x], [places], kernel_shape=[2], strides=[2])
+
+
 def test_a_recurrent_layer():
     arrays = [RANDOM.normal(size=x) for x in [(3, 2, 4), (1, 20, 4), (1, 20, 5)]]
     check("LSTM", arrays, hidden_size=5, symbolic=False)
@@ -205,7 +224,7 @@ def test_truths_and_signed_integers():
     x = whole_range(RANDOM, np.dtype("i8"), (4, 4))
     check("Relu", [x], want=np.maximum(x, 0), opset=14)
     check("Gemm", [x, x], want=x @ x.T, transB=1)
-    check("OneHot", [np.int32([0, 2])], [np.array(3), np.array([0.1, 0.7])])
+    check("OneHot", [np.int32([0, -1]), np.array(3)], [np.array([0.1, 0.7])])
 
 
 def test_in_a_branch_and_in_a_function():
