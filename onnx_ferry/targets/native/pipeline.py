@@ -17,6 +17,7 @@ from onnx_ferry.targets.native.layers.resizes import BY_AXIS
 from onnx_ferry.targets.native.loops import fuse_loops
 from onnx_ferry.targets.native.movement import MOVEMENTS
 from onnx_ferry.targets.native.pieces import REDUCTIONS
+from onnx_ferry.targets.native.recurrences import CELLS, fuse_recurrences
 from onnx_ferry.targets.native.regions import fuse_regions
 from onnx_ferry.targets.native.rows import WHOLE
 from onnx_ferry.targets.native.sequences import join_sequences
@@ -35,7 +36,7 @@ def fusion_passes(*, sequences: bool = True) -> list[ir.passes.PassBase]:
         MarkDecisiveFloats(),
         LeaveToOnnxruntime(),
         SPECTRA,
-        EachGraph(fuse_attention, place_layers, fuse_regions, *joining),
+        EachGraph(fuse_attention, fuse_recurrences, place_layers, fuse_regions, *joining),
     ]
 
 
@@ -50,6 +51,6 @@ def why_it_stays(node: ir.Node) -> str:
         return "it costs onnxruntime no copy"
     if op_type in MOVEMENTS:
         return "it has a kernel only among other kernels, and for fixed sizes"
-    if op_type in {*OPERATORS, *REDUCTIONS, *WHOLE, *LAYERS, *SPECTRA.operators, "Loop"}:
+    if op_type in {*OPERATORS, *REDUCTIONS, *WHOLE, *CELLS, *LAYERS, *SPECTRA.operators, "Loop"}:
         return "its kernel doesn't take these types, shapes or attributes"
     return "no kernel computes this operator"

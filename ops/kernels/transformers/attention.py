@@ -23,6 +23,7 @@ from onnx_ferry.ops.kernels.transformers.layouts import (
     SOURCE_AXIS,
     VIEW,
     VIEW_AXIS,
+    panel_width,
 )
 from onnx_ferry.ops.kernels.transformers.products import Matrix
 
@@ -80,7 +81,7 @@ def main(call: Call) -> None:
     _spread_masks(call, views, length)
 
     height = products.tile_height()
-    pitch = ceil_div(length, products.panel_width()) * products.panel_width()
+    pitch = ceil_div(length, panel_width()) * panel_width()
     most_rows = clamp(maximum(_SCORES // (pitch + 1), pitch // 64) // height, 2, 4) * height
     bands = clamp(queries // _LEAST_BAND, 1, select(length > 512, ceil_div(_LEAST_TASKS, heads), 1))
     band = ceil_div(ceil_div(queries, bands), height) * height

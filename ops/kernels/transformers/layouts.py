@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from onnx_ferry.ops.compiler.processor import target
+from onnx_ferry.ops.compiler.types import f32
 from onnx_ferry.ops.kernels.abi import words
 
 ATTENTION: Final = words(
@@ -18,3 +20,10 @@ VIEW_AXIS: Final = words("source", "step", "size", "repeats")
 """It moves `step` along an axis of the input, after every `repeats` of its own entries."""
 ANY_SIZE: Final = -1
 """Whatever size the input's axis has."""
+
+RECURRENCE: Final = words("hidden", "directions", "is_reversed")
+
+
+def panel_width() -> int:
+    """A packed matrix is *panels* of so many columns, each with its rows end to end."""
+    return 2 * target().isa.vector_bytes // f32.size

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
-from onnx_ferry.ops.compiler.control import loop, otherwise, when
+from onnx_ferry.ops.compiler.control import cases, loop, otherwise, when
 from onnx_ferry.ops.compiler.functions import subroutine
 from onnx_ferry.ops.compiler.intrinsics import ceil_div, fma, minimum, reduce_lanes
 from onnx_ferry.ops.compiler.memory import Pointer
 from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import f32, i32
-from onnx_ferry.ops.compiler.values import Index, Value, as_value, constant, variable
+from onnx_ferry.ops.compiler.values import Index, Value, constant, variable
 from onnx_ferry.ops.kernels.shuffles import LANE_BYTES, transpose_tile
+from onnx_ferry.ops.kernels.transformers.layouts import panel_width
 
 _SIDE = LANE_BYTES // f32.size
 
@@ -27,37 +28,25 @@ class Matrix:
         return self.data + (row * self.down + column * self.across)
 
 
-def vector_lanes() -> int:
-    return target().isa.vector_bytes // f32.size
-
-
-def panel_width() -> int:
-    return 2 * vector_lanes()
-
-
 def tile_height() -> int:
     """Its sums, a row of a panel and a factor fit the registers."""
     return min(target().isa.vector_registers // 2 - 2, 8)
 
 
 def packed_bytes(rows: Value, columns: Value) -> Value:
-    return _panel_size(rows) * ceil_div(columns, panel_width()) * f32.size
+    return rows * ceil_div(columns, panel_width()) * panel_width() * f32.size
 
 
 def first_lanes(lanes: int, count: Value) -> Value:
     return constant(range(lanes), i32) < minimum(count, lanes).to(i32)
 
 
-def _panel_size(rows: Value) -> Value:
-    return (rows + _SIDE - 1 & -_SIDE) * panel_width()
-
-
 @subroutine
 def pack(panels: Pointer, b: Matrix, factor: Value) -> None:
-    """`b * factor` as panels of some columns each, whose rows follow each other."""
+    """Writes `b * factor`."""
     width = panel_width()
     for left in loop(0, b.columns, width):
-        panel = panels + left // width * _panel_size(b.rows)
+        panel = panels + left * b.rows
         with when(b.across == 1):
             inside = first_lanes(width, b.columns - left)
             for row in loop(b.rows):
@@ -81,27 +70,25 @@ def multiply_packed(y: Matrix, a: Matrix, panels: Pointer) -> None:
     """The rows of `y` and `a` are contiguous."""
     width, height = panel_width(), tile_height()
 
-    def tile(top: Value, left: Value, panel: Pointer, height: int) -> None:
-        rows = [minimum(top + i, y.rows - 1) for i in range(height)]
-        starts, sums = [a.at(row) for row in rows], [variable(0, f32 * width) for _ in rows]
+    def tile(top: Value, left: Value, height: int) -> None:
+        panel, sums = panels + left * a.columns, [variable(0, f32 * width) for _ in range(height)]
         for term in loop(a.columns):
             b = (panel + term * width).load(width)
-            for start, total in zip(starts, sums, strict=True):
-                total.set(fma(start[term], b, total))
+            for row, total in enumerate(sums):
+                total.set(fma((a.at(top) + term)[row * a.down], b, total))
         with when(left + width <= y.columns):
-            for row, total in zip(rows, sums, strict=True):
-                (y.at(row) + left).store(total)
+            for row, total in enumerate(sums):
+                (y.at(top) + left + row * y.down).store(total)
         with otherwise():
-            for row, total in zip(rows, sums, strict=True):
-                (y.at(row) + left).store(total, first_lanes(width, y.columns - left))
+            for row, total in enumerate(sums):
+                (y.at(top) + left + row * y.down).store(total, first_lanes(width, y.columns - left))
 
+    whole = y.rows - y.rows % height
     for left in loop(0, y.columns, width):
-        panel = panels + left // width * _panel_size(a.columns)
-        for top in loop(0, y.rows, height):
-            with when(y.rows - top > height // 2 + 1):
-                tile(top, left, panel, height)
-            with otherwise():
-                tile(top, left, panel, height // 2 + 1)
+        for top in loop(0, whole, height):
+            tile(top, left, height)
+        for rest in cases(y.rows - whole, range(1, height)):
+            tile(whole, left, rest)
 
 
 @subroutine
@@ -111,12 +98,12 @@ def multiply_by_columns(y: Matrix, a: Matrix, b: Matrix, factor: Value) -> None:
     whole = a.columns & -width
     for column in loop(b.columns):
         for row in loop(y.rows):
-            pair, total = (a.at(row), b.at(0, column)), variable(0, f32 * width)
+            u, v, total = a.at(row), b.at(0, column), variable(0, f32 * width)
             for term in loop(0, whole, width):
-                total.set(fma(*((x + term).load(width) for x in pair), total))  # type: ignore[call-arg]
+                total.set(fma((u + term).load(width), (v + term).load(width), total))
             with when(whole != a.columns):
                 inside = first_lanes(width, a.columns - whole)
-                total.set(fma(*((x + whole).load(width, inside) for x in pair), total))  # type: ignore[call-arg]
+                total += (u + whole).load(width, inside) * (v + whole).load(width, inside)
             y.at(row)[column] = reduce_lanes(Value.__add__, total.get()) * factor
 
 
@@ -127,7 +114,7 @@ def multiply_by_rows(y: Matrix, a: Matrix, b: Matrix) -> None:
     for left in loop(0, y.columns, width):
         inside = first_lanes(width, y.columns - left)
         for row in loop(y.rows):
-            total = variable(as_value(0, f32 * width))
+            total = variable(0, f32 * width)
             for term in loop(a.columns):
                 total.set(fma(a.at(row)[term], (b.at(term) + left).load(width, inside), total))
             (y.at(row) + left).store(total, inside)
