@@ -52,6 +52,7 @@ _EXACT: Final = RESHAPES.union(
 )
 """For these, the evaluator gives the very bits that onnxruntime does."""
 _EXACT_ON_INTEGERS: Final = _EXACT | {"Max", "Min", "Mod", "ReduceProd", "Where"}
+_CONVOLUTIONS: Final = ("Conv", "ConvTranspose")
 _MOST_BROADCAST_SYMBOLS: Final = 8
 
 
@@ -200,6 +201,8 @@ class _Propagation:
         elif node.op_type == "Range" and any(x.type.shape for x in given):
             # onnxruntime minds only once it has folded them.
             self.proof.obstacles[node] = "its inputs should be scalars"
+        elif node.op_type in _CONVOLUTIONS and len(given) > 1 and given[0].type.shape is None:
+            inputs = [_with_rank_of(*given[:2]), *inputs[1:]]
         results = infer_node(node, inputs, self._editor)
         if node in self.proof.obstacles:
             return results
@@ -302,6 +305,12 @@ def never_stops(body: ir.Graph) -> bool:
     """Whether a Loop's body passes its condition on, or gives true."""
     flag = original(body.outputs[0])
     return flag is body.inputs[1] or _is_true(constant_tensor(flag))
+
+
+def _with_rank_of(x: Value, weights: Value) -> Value:
+    """A convolution fails on any other. So one lost rank doesn't cost the rest of a network."""
+    shape = weights.type.shape
+    return Value(x.builder, x.ir, TensorType(x.dtype, shape and (None,) * len(shape)))
 
 
 def _is_true(tensor: ir.TensorProtocol | None) -> bool:

@@ -19,8 +19,9 @@ _AGREED: Final = (ELEMENTWISE | REDUCTIONS | RESHAPES).union(
     DequantizeLinear Dropout DynamicQuantizeLinear Einsum Expand Gather GatherElements GatherND
     Gemm GlobalAveragePool GlobalMaxPool GridSample GRU Hardmax InstanceNormalization
     LayerNormalization LogSoftmax LpNormalization LRN LSTM MatMul MatMulInteger NonMaxSuppression
-    OneHot Pad QLinearMatMul QuantizeLinear ReverseSequence RNN ScatterElements ScatterND Shape Size
-    Softmax SpaceToDepth Split Swish Tile TopK Transpose Trilu
+    OneHot Pad QLinearMatMul QuantizeLinear ReverseSequence RMSNormalization RNN
+    RotaryEmbedding ScatterElements ScatterND Shape Size Softmax SpaceToDepth Split Swish Tile TopK
+    Transpose Trilu
     """.split()
 )
 _TO_THE_END: Final = (2**31 - 1, 2**63 - 1)

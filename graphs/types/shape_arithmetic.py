@@ -25,7 +25,8 @@ def contents(
 ) -> Array | None:
     """A node's first output as an object array of `Dim`, where its inputs give that."""
     shape = static(result.shape)
-    if shape is None or result.dtype not in _SIZE_TYPES or math.prod(shape) > _MAX_ENTRIES:
+    is_sizes = result.dtype in _SIZE_TYPES or op_type == "Equal"
+    if shape is None or not is_sizes or math.prod(shape) > _MAX_ENTRIES:
         return None
     operands = [x for x in inputs if x is not None]
     if op_type == "Shape" and operands[0].type.shape is not None:
@@ -82,7 +83,8 @@ def _with_copies(source: Shape | None, target: Shape) -> Shape:
 def _entries(value: Value) -> Array | None:
     if value.dims is not None:
         return value.dims
-    if value.dtype not in _SIZE_TYPES or (value.type.size or 0) > _MAX_ENTRIES:
+    is_sizes = value.dtype in _SIZE_TYPES or (value.dtype == bool and value.constant is not None)
+    if not is_sizes or (value.type.size or 0) > _MAX_ENTRIES:
         return None
     if value.constant is not None:
         return value.constant.astype(object)
@@ -104,7 +106,18 @@ def _rearrange(op_type: str, entries: Sequence[Array], attributes: Mapping[str, 
             return first[int(entries[1].item()) : int(entries[2].item()) : int(step)]
         case "Mul":
             return np.frompyfunc(lambda *pair: _product(pair), 2, 1)(*entries)
+        case "Equal":  # PyTorch's `expand` replaces each -1 so.
+            return np.frompyfunc(_equal, 2, 1)(*entries)
+        case "Where" if None not in first:
+            return np.where(first.astype(bool), *entries[1:])
     raise LookupError(op_type)
+
+
+def _equal(a: Dim, b: Dim) -> int:
+    numbers = [x for x in (a, b) if isinstance(x, int)]
+    if None in (a, b) or (a != b and len(numbers) < 2 and min(numbers, default=0) >= 0):
+        raise ValueError("known only at run time")
+    return int(a == b)
 
 
 def _product(dims: Sequence[Dim]) -> Dim:

@@ -79,3 +79,22 @@ def test_a_transposition_keeps_its_leading_axes(order, count):
     model = model_of(function, ["b", 3, "t", 4])
     assert len(shortened(model)) == count
     assert_as_plain(model, [floats(2, 3, 5, 4)])
+
+
+def test_an_expansion_to_computed_sizes_is_followed():
+    def function(op, x):
+        target = leading(op, x, -1)
+        wide = op.Expand(x, op.Where(op.Equal(target, -1), 1, target))
+        return op.Reshape(wide, leading(op, x, 2, 2))
+
+    model = model_of(function, ["b", "t", 4])
+    assert shortened(model).count("Concat") == 1
+    assert_as_plain(model, [floats(2, 3, 4)])
+
+
+def test_a_convolution_restores_a_lost_rank():
+    g = ferry.Graph()
+    x = g.op.Reshape(g.input("x", np.float32, ["n"]), g.input("shape", np.int64, ["rank"]))
+    g.output("y", g.op.Conv(x, floats(5, 2, 3)))
+    read(graph := ir.from_proto(g.model()))
+    assert [isinstance(size, int) and size for size in graph.graph.outputs[0].shape] == [0, 5, 0]
