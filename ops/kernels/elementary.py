@@ -1,22 +1,28 @@
 """Elementary functions of float32 vectors, to a few last bits over the whole range."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from fractions import Fraction
+from functools import cache, reduce
 from typing import Final
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from onnx_ferry.ops.compiler.intrinsics import fma
-from onnx_ferry.ops.compiler.types import f32, i32
-from onnx_ferry.ops.compiler.values import Value, as_value, select
+from onnx_ferry.ops.compiler.control import when
+from onnx_ferry.ops.compiler.intrinsics import fma, reduce_lanes
+from onnx_ferry.ops.compiler.memory import table
+from onnx_ferry.ops.compiler.processor import target
+from onnx_ferry.ops.compiler.types import f32, f64, i32, i64
+from onnx_ferry.ops.compiler.values import Value, as_value, select, variable
 
 _LN2: Final = math.log(2)
 _LN2_HEAD: Final = round(_LN2 * 512) / 512
 """So short that its product with an exponent is exact."""
 _ROUNDER: Final = 1.5 * 2**23
 """Adding this rounds to a whole number, which is then in the low bits."""
+_NEAR: Final = 2.0**13
 
 
 def exp(x: Value) -> Value:
@@ -57,6 +63,55 @@ def log(x: Value) -> Value:
     y = fma(n, _LN2_HEAD, fma(n, _LN2 - _LN2_HEAD, rest) + f)
     special = select(x == 0.0, -math.inf, select(x < 0.0, math.nan, x))
     return select((x > 0.0) & (x < math.inf), y, special)
+
+
+def sin(x: Value) -> Value:
+    return _sine(x, 0)
+
+
+def cos(x: Value) -> Value:
+    return _sine(abs(x), 0.5)
+
+
+def _sine(x: Value, lead: float) -> Value:
+    """Of `x` and `lead` half turns. Pi comes in parts so short that their products are exact."""
+    rounded = fma(x, 1 / math.pi, lead) + _ROUNDER
+    n, r, rest = rounded - _ROUNDER - lead, x, _pi()
+    for bits in (8, 19, 30, 60):
+        part = Fraction(round(rest * 2**bits), 2**bits)
+        r, rest = fma(n, -float(part), r), rest - part
+    angle, sign = variable(select(x == 0.0, x, r) if lead == 0 else r), variable(_bits(rounded))
+    is_far = abs(x) > _NEAR
+    with when(reduce_lanes(operator.or_, is_far.to(i32)) != 0):
+        turns = _turns(x) + (int(lead * 2) << 62)
+        halves = (turns + (1 << 62) >> 63) & 1
+        far = ((turns << 1).to(f64) * (math.pi / 2**64)).to(f32)
+        angle.set(select(is_far, far + x * 0.0, angle))  # Of an infinity, NaN.
+        sign.set(select(is_far, halves.to(i32), sign))
+    square = angle * angle
+    slope = _fitted(lambda s: (math.sin(s**0.5) / s**0.5 - 1) / s, 0, 2.5, 4, square)
+    return _float(_bits(angle * fma(slope, square, 1.0)) ^ (sign << 31))
+
+
+def _turns(x: Value) -> Value:
+    """The fraction of `x / 2pi` in 64 bits, from that of each power of two (Payne and Hanek)."""
+    fractions = [int(Fraction(2) ** (e - 150 + 96) / (2 * _pi())) % 2**96 for e in range(256)]
+    bits = _bits(x)
+    high, low = (
+        target().isa.look_up(table(np.array(words, np.uint64)).view(i64), bits >> 23 & 255)
+        for words in ([y >> 32 for y in fractions], [y % 2**32 for y in fractions])
+    )
+    digits = (bits & (1 << 23) - 1 | 1 << 23).to(i64)
+    turns = digits * high + (digits * low >> 32)
+    return select(x < 0.0, -turns, turns)
+
+
+@cache
+def _pi() -> Fraction:
+    """To 240 bits, by the series of Bailey, Borwein and Plouffe."""
+    weights = {1: 4, 4: -2, 5: -1, 6: -1}
+    terms = (Fraction(w, 16**k * (8 * k + i)) for k in range(60) for i, w in weights.items())
+    return Fraction(int(sum(terms) * 2**256), 2**256)
 
 
 def tanh(x: Value) -> Value:

@@ -72,7 +72,7 @@ _CONVERSIONS: Final[dict[str, Callable[[Value, Type], Value]]] = {
 OPERATIONS: Final[dict[str, Callable[..., Value]]] = {
     **{op: getattr(operator, op) for op in "add sub mul neg abs xor lt le eq".split()},
     **{op: partial(lanewise, op) for op in ("floor", "ceil", "rint", "sqrt")},
-    **{op: getattr(elementary, op) for op in "exp flushed_exp decay log tanh erf".split()},
+    **{op: getattr(elementary, op) for op in "exp flushed_exp decay log sin cos tanh erf".split()},
     "div": lambda a, b: a / b if a.type.kind == "f" else a // b,
     "rem": operator.mod,
     "and": operator.and_,

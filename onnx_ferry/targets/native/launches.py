@@ -18,7 +18,7 @@ from onnx_ferry.targets.native.terms import DTYPES, Assembly, Term, bits_of
 
 _TASK_STEPS: Final = 1 << 19
 """Elements times steps that are worth handing to another thread."""
-_POLYNOMIALS: Final = ("exp", "flushed_exp", "decay", "log", "tanh", "erf")
+_POLYNOMIALS: Final = ("exp", "flushed_exp", "decay", "log", "sin", "cos", "tanh", "erf")
 _POLYNOMIAL_STEPS: Final = 16
 _LONG_PROGRAM: Final = 48
 """From this many steps, wider vectors only run out of registers."""

@@ -82,7 +82,7 @@ def test_elementary_functions_are_within_a_few_last_bits():
     x = np.random.default_rng(0).integers(0, 2**32, 20000, np.uint32).view(np.float32)
     x = np.concatenate([x, *samples("float32"), np.linspace(-110, 110, 20001, dtype=np.float32)])
     truths = {"Exp": np.exp, "Log": np.log, "Tanh": np.tanh, "Erf": np.vectorize(math.erf)}
-    truths["Sigmoid"] = lambda x: 1 / (1 + np.exp(-x))
+    truths |= {"Sigmoid": lambda x: 1 / (1 + np.exp(-x)), "Sin": np.sin, "Cos": np.cos}
 
     def every(x):
         same = x * 1.0
