@@ -1,14 +1,17 @@
-"""Kernels for small nodes that only move elements. They serve to keep a sequence in one piece."""
+"""Kernels for nodes that only move elements. They serve to keep a sequence in one piece."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate, chain, pairwise
 from typing import Final, TypeAlias
 
 import numpy as np
 
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.inspection import permutation_of
+from onnx_ferry.graphs.types.tensor_type import static
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.batch_gather import BatchGather
 from onnx_ferry.ops.kernels.abi import Launch, launch
@@ -56,6 +59,8 @@ def movement(node: Node) -> tuple[Launch, int] | None:
         return None
     is_fixed = all(x.type.size is not None for x in (*inputs, *node.outputs))
     found = _small_move(node, inputs) if is_fixed and costs.move_pays(node) else None
+    if not is_fixed and all(x.type.shape for x in (inputs[0], *node.outputs)):
+        found = _symbolic_move(node, inputs)
     if not found and node.op_type == "Transpose" and costs.transposition_pays(node):
         perm = permutation_of(node.ir)
         found = Permute(perm=perm).launch([inputs[0].type]) if perm else None
@@ -72,6 +77,24 @@ def _small_move(node: Node, inputs: Sequence[Value]) -> Launch | None:
     return _moves_launch(
         node, *([x.static_shape for x in side] for side in (inputs, node.outputs)), size=size
     )
+
+
+def _symbolic_move(node: Node, inputs: Sequence[Value]) -> Launch | None:
+    """Along one axis."""
+    size, axis = inputs[0].dtype.itemsize, node.attributes.get("axis", 0)
+    if node.op_type == "Gather":
+        return _small_move(node, inputs) if inputs[1].type.size == 1 else None
+    if node.op_type == "Concat":
+        return launch("cuts", (), size, axis)
+    if node.op_type == "Split" and (lengths := static([y.shape[axis] for y in node.outputs])):
+        bounds = pairwise(accumulate(lengths, initial=0))
+        return launch("cuts", (), size, axis, sum(lengths), *chain.from_iterable(bounds))
+    if node.op_type == "Slice":
+        with suppress(ValueError):
+            (start,), (end,), (axis,) = _numbers(node, 1), _numbers(node, 2), _numbers(node, 3, [0])
+            if _numbers(node, 4, [1]) == [1]:
+                return launch("cuts", (), size, axis, -1, start, end)
+    return None
 
 
 def _moves_launch(

@@ -6,7 +6,7 @@ import pytest
 
 import onnx_ferry as ferry
 from tests.support.fusing import assert_as_plain, unfused_types, whole_range
-from tests.support.running import build, open_session, run_session
+from tests.support.running import build, open_session, run, run_session
 from tests.support.standard_models import parse
 
 X = whole_range(np.random.default_rng(0), np.int32, (4, 6, 5))
@@ -107,3 +107,24 @@ def test_a_move_relies_on_no_stated_shape():
     onnx.checker.check_model(model)
     (y,) = run_session(open_session(model), [X, np.int64([2, 12, 5])])
     np.testing.assert_array_equal(y, (X.reshape(2, 12, 5) * 3 + 1).T, strict=True)
+
+
+def test_cuts_and_joins_of_symbolic_sizes():
+    def function(x, other):
+        op = x.builder.op
+        left, right = op.Split(x * 2.0 + 1.0, [2, 4], axis=-1, outputs=2)
+        bounds = (1, 2**63 - 1), (-(2**63), -2), (-3, 2), (50, 60)
+        parts = [op.Slice(right, [start], [end], [1]) for start, end in bounds]
+        return [op.Gather(left, -1, axis=2), op.Concat(other, *parts, axis=1) * 3.0 + 1.0]
+
+    g = ferry.Graph()
+    inputs = g.input("x", np.float32, ["a", "b", 6]), g.input("other", np.float32, ["c", "d", 4])
+    for index, y in enumerate(function(*inputs)):
+        g.output(f"y{index}", y)
+    assert unfused_types(g.model()) == []
+    sizes = (2, 5, 2, 3), (1, 1, 1, 1), (3, 4, 1, 0), (2, 0, 2, 1), (900, 30, 900, 2)
+    draw = np.random.default_rng(0).standard_normal
+    feeds = [[draw((a, b, 6), np.float32), draw((c, d, 4), np.float32)] for a, b, c, d in sizes]
+    assert_as_plain(g.model(), *feeds, threads=2)
+    with pytest.raises(Exception, match="can't join sizes"):
+        run(g.model(), feeds[0][0], feeds[1][1])
