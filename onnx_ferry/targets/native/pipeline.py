@@ -9,6 +9,7 @@ from onnx_ferry.graphs.types.families import RESHAPES
 from onnx_ferry.passes.migrations import MIGRATIONS
 from onnx_ferry.passes.quantized.narrowing import NARROWING
 from onnx_ferry.targets.native.attention import fuse_attention
+from onnx_ferry.targets.native.attention_nodes import spell_out_attention
 from onnx_ferry.targets.native.costs import LeaveToOnnxruntime
 from onnx_ferry.targets.native.elementwise import OPERATORS, MarkDecisiveFloats
 from onnx_ferry.targets.native.kernels import verdict_on
@@ -31,7 +32,7 @@ def fusion_passes(*, sequences: bool = True) -> list[ir.passes.PassBase]:
     return [
         MIGRATIONS,
         BY_AXIS,
-        ShortenSizes(),
+        ShortenSizes(spell_out_attention),
         NARROWING,
         MarkDecisiveFloats(),
         LeaveToOnnxruntime(),
@@ -50,7 +51,16 @@ def why_it_stays(node: ir.Node) -> str:
     if op_type in RESHAPES:
         return "it costs onnxruntime no copy"
     if op_type in MOVEMENTS:
-        return "it has a kernel only among other kernels, and for fixed sizes"
-    if op_type in {*OPERATORS, *REDUCTIONS, *WHOLE, *CELLS, *LAYERS, *SPECTRA.operators, "Loop"}:
+        return "it has a kernel only among other kernels, and for fixed sizes or one axis"
+    if op_type in {
+        *OPERATORS,
+        *REDUCTIONS,
+        *WHOLE,
+        *CELLS,
+        "Attention",
+        *LAYERS,
+        *SPECTRA.operators,
+        "Loop",
+    }:
         return "its kernel doesn't take these types, shapes or attributes"
     return "no kernel computes this operator"

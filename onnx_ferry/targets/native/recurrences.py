@@ -57,7 +57,11 @@ def _is_plain(node: Node) -> bool:
 
 
 def _add_kernel(scope: Scope, node: Node) -> None:
-    x, (w, r, bias), is_lstm = node.operands[0], map(node.constant, (1, 2, 3)), node.op_type == "LSTM"
+    x, (w, r, bias), is_lstm = (
+        node.operands[0],
+        map(node.constant, (1, 2, 3)),
+        node.op_type == "LSTM",
+    )
     assert w is not None
     assert r is not None
     (sides, rows, hidden), width = r.shape, panel_width()
@@ -74,12 +78,21 @@ def _add_kernel(scope: Scope, node: Node) -> None:
     shares = node.op.MatMul(x, filled(w).reshape(-1, w.shape[2]).T) + outer.ravel()
     panels = filled(r).reshape(-1, width, hidden).swapaxes(1, 2).copy()
     states = [state for state in node.inputs[5:] if state is not None]
-    inputs = [shares, panels, inner[:, -1].copy(), *(y if y.constant is None else y.constant for y in states)]
+    inputs = [
+        shares,
+        panels,
+        inner[:, -1].copy(),
+        *(y if y.constant is None else y.constant for y in states),
+    ]
     steps, batch, _ = x.shape
     shapes = [(steps, sides, batch, hidden), *[(sides, batch, hidden)] * (1 + is_lstm)]
     types = [TensorType(x.dtype, shape) for shape in shapes]
     is_reversed = node.attributes["direction"] == "reverse"
     kernel = launch("transformers.recurrence", (is_lstm,), hidden, sides, is_reversed)
     results = add_kernel("Layer", kernel, inputs, types, [node], (shares.type.size or 0) * hidden)
-    read = {y: new for y, new in zip(node.outputs, results, strict=False) if scope.is_needed_beyond(y, ())}
+    read = {
+        y: new
+        for y, new in zip(node.outputs, results, strict=False)
+        if scope.is_needed_beyond(y, ())
+    }
     replace(scope.editor, read.keys(), read.values())

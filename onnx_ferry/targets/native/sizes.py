@@ -5,6 +5,7 @@ from what follows. Where only an empty tensor makes a Reshape fail, it may now s
 """
 
 import math
+from collections.abc import Callable
 from typing import Final
 
 import numpy as np
@@ -20,7 +21,7 @@ from onnx_ferry.graphs.types.tensor_type import Shape, static
 from onnx_ferry.graphs.value import Value
 
 _ON_SIZES: Final = frozenset(
-    "Cast Concat Gather Identity Mul Reshape Shape Size Slice Squeeze Unsqueeze".split()
+    "Cast Concat Gather Identity Mul Reshape Shape Size Slice Squeeze Unsqueeze Where".split()
 )
 _FLAT_PRODUCT: Final = like.Reshape(
     like.Gemm(
@@ -42,8 +43,12 @@ _FLAT_TRANSPOSE: Final = like.Reshape(
 class ShortenSizes(ir.passes.InPlacePass):
     """It reports no change: without a kernel, onnxruntime may as well have the model as it came."""
 
+    def __init__(self, *earlier: Callable[[Scope], bool]) -> None:
+        """Those edit a graph first, and leave new sizes to be proven."""
+        self._earlier = earlier
+
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        if EachGraph(_keep_leading_axes)(model).modified:
+        if EachGraph(*self._earlier, _keep_leading_axes)(model).modified:
             for value, known in prove_types(model).values.items():
                 if known.is_tensor:
                     set_type(value, known.type)

@@ -46,10 +46,10 @@ def main(call: Call, is_lstm: bool) -> None:
             rows, first = minimum(most_rows, batch - top), (side * batch + top) * hidden
             weights = call.input(_WEIGHTS).data.view(f32) + side * width * hidden
             bias = call.input(_BIAS).data.view(f32) + side * units
-            for index, state in enumerate(states, _STATES):
+            for number, state in enumerate(states, _STATES):
                 clear(state, rows * units)
-                with when((index < call.input_count) & (steps > 0)):
-                    given = call.input(index).data.view(f32) + first
+                with when((number < call.input_count) & (steps > 0)):
+                    given = call.input(number).data.view(f32) + first
                     _copy_rows(state, units, given, hidden, rows, hidden)
             for turn in loop(steps):
                 time = select(side + settings["is_reversed"] != 0, steps - 1 - turn, turn)
@@ -75,7 +75,9 @@ def _words(*numbers: Index) -> Pointer:
     return memory
 
 
-def _copy_rows(to: Pointer, step: Value, of: Pointer, pitch: Value, rows: Value, size: Value) -> None:
+def _copy_rows(
+    to: Pointer, step: Value, of: Pointer, pitch: Value, rows: Value, size: Value
+) -> None:
     for row in loop(rows):
         memcpy(to + row * step, of + row * pitch, size * f32.size)
 

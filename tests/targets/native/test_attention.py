@@ -192,3 +192,33 @@ def test_lookalikes_stay_right(lookalike):
 
     arrays = floats(6, 4), floats(4, 1 if lookalike == "widened" else 6), floats(6, 6), floats(6, 6)
     assert_as_plain(build(function, *arrays, symbolic=True), arrays, **CLOSE)
+
+
+@pytest.mark.parametrize(
+    ("is_flat", "groups", "mask", "is_causal", "has_past"),
+    [(0, 4, None, 0, 0), (1, 2, bool, 0, 0), (0, 1, np.float32, 1, 0), (1, 2, None, 1, 1)],
+)
+def test_the_standard_node(is_flat, groups, mask, is_causal, has_past):
+    def heads(count, length, size):
+        return floats(2, length, count * size) if is_flat else floats(2, count, length, size)
+
+    arrays = {"q": heads(4, 5, 8), "k": heads(groups, 7, 8), "v": heads(groups, 7, 6)}
+    if mask:
+        arrays["m"] = floats(2, 1, 5, 7) > 0 if mask is bool else floats(5, 7)
+        arrays["m"][..., 2, :] = False if mask is bool else -np.inf
+    if has_past:
+        arrays |= {"pk": floats(2, groups, 3, 8), "pv": floats(2, groups, 3, 6)}
+    inputs = ", ".join(
+        f"{'bool' if x.dtype == bool else 'float'}{['?', *x.shape[1:]]} {name}".replace("'", "")
+        for name, x in arrays.items()
+    )
+    outputs = ["y", *["keys", "values"] * has_past]
+    counts = f", q_num_heads = 4, kv_num_heads = {groups}" * is_flat
+    operands = ", ".join(arrays).replace("v, pk", "v, , pk")
+    model = parse(23, f"""
+        one ({inputs}) => ({", ".join(f"float[] {y}" for y in outputs)}) {{
+            {", ".join(outputs)} = Attention <is_causal = {is_causal}{counts}> ({operands})
+        }}
+    """)  # fmt: skip
+    assert not {"Attention", "MatMul", "Softmax"} & {*unfused_types(model)}
+    assert_as_plain(model, [*arrays.values()], **CLOSE)
