@@ -17,6 +17,7 @@ from onnx_ferry.graphs.rewriting.propagation import fixed_turns
 from onnx_ferry.graphs.rewriting.scopes import Scope, scopes_of
 from onnx_ferry.graphs.types.families import PRODUCTS
 from onnx_ferry.graphs.types.permutations import channels_first
+from onnx_ferry.graphs.types.tensor_type import static
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import f32
@@ -36,11 +37,8 @@ _ELEMENT: Final = 32
 _LEAST_FOR_LAYERS: Final = 4 * _NODE
 _LEAST_FOR_REGIONS: Final = 24 * _NODE
 _LARGE_PRODUCT: Final = 1 << 19
-_OUR_HANDICAP: Final = 0.06
-"""On convolutions that suit its own blocked layout, onnxruntime is faster by this share."""
-
-_WINOGRAD_SHARE: Final = 0.6
-"""What is left of our time, in Winograd's form."""
+_BLOCKED_OUTPUT: Final = 5
+"""What its pointwise convolutions spend on each result, beyond ours."""
 
 _SYMBOLIC_SIZE: Final = 1 << 14
 _LIKELY_TURNS, _MOST_TURNS = 4, 32
@@ -150,7 +148,7 @@ def _saving(scope: Scope, selections: Sequence[Selection]) -> float:
         return 0
     if any(x.held_as != f32 for x in convolutions):  # Its integer layers have no blocked layout.
         return math.inf
-    saving = sum(_NODE / 2 + x.work * (_idling(x) - _our_time(x)) for x in convolutions)
+    saving = sum(_NODE / 2 + x.work * _gain(x) for x in convolutions)
     images = {x.node: x.inputs for x in selections}
     inside: dict[Value, None] = {}
     for node in scope.nodes():
@@ -201,15 +199,20 @@ def _passes(value: Value, count: int) -> int:
     return count * _PASS * math.prod(likely_shape(value.type))
 
 
-def _our_time(layer: Convolution) -> float:
-    """Over onnxruntime's best."""
-    return _WINOGRAD_SHARE if fastest(layer) is not layer else 1 + _OUR_HANDICAP
-
-
-def _idling(layer: Convolution) -> float:
-    """onnxruntime's time over its best. With few outputs, it has too few sums under way."""
+def _gain(layer: Convolution) -> float:
+    """onnxruntime's time in its blocked layout less ours, for each product."""
+    window, image = layer.window, static((layer.x.shape or ())[1:-1])
+    if layer.is_depthwise:
+        return 0.6 if math.prod(window.kernel) > 9 else -0.3
     vectors = -(-layer.outputs * f32.size // target().isa.vector_bytes)
-    return 1 if layer.is_depthwise or vectors > 2 else 1.3 if vectors == 2 else 2
+    theirs = 1 if vectors > 2 else 1.3 if vectors == 2 else 2  # Too few sums are under way.
+    if len(layer.x.shape or ()) < 4 or window.spread != (1, 1):  # It has no such layout for these.
+        return theirs - 0.85
+    if window.kernel == (1, 1):
+        return theirs + _BLOCKED_OUTPUT / int(layer.weights.shape[-1]) - 1.03
+    for size, before, after in zip(image or (), window.before, window.after, strict=False):
+        theirs *= max(1 - (before + after) / (3 * size), 0.3)  # It skips the padding.
+    return theirs - (1.05 if fastest(layer) is layer else 0.6)
 
 
 def regions_pay(scope: Scope, elementwise: Iterable[Node]) -> bool:

@@ -19,7 +19,7 @@ LAYERS = {
     "depthwise": ("Conv<group = 16, pads = [1, 1, 1, 1]>", "N, 16, H, W", (16, 1, 3, 3), 0),
     "one axis": ("Conv<dilations = [2], pads = [2, 2]>", "N, 8, W", (16, 8, 3), 0),
     "transposed": (
-        "ConvTranspose<strides = [2, 2], pads = [0, 0, 1, 1]>",
+        "ConvTranspose<strides = [2, 2], pads = [0, 1, 1, 1], output_padding = [0, 1]>",
         "N, 8, H, W",
         (8, 16, 3, 3),
         1,

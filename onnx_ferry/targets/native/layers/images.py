@@ -1,5 +1,6 @@
 """Which standard nodes on channels-first images are layers that our kernels can run."""
 
+from dataclasses import replace
 from typing import Any, Final
 
 import numpy as np
@@ -75,8 +76,11 @@ def transposed_convolution(
     layer, attributes = _windowed(node, x, np.moveaxis(weights, 0, -1), bias), node.attributes
     if not layer or layer.groups != 1 or layer.window.same_padding:
         return None
-    if any(attributes.get("output_padding", ())) or "output_shape" in attributes:
+    extra = [0, 0, *attributes.get("output_padding", ())][-2:]
+    if "output_shape" in attributes or np.any(np.greater_equal(extra, layer.window.strides)):
         return None
+    down, across = np.subtract(layer.window.after, extra).tolist()
+    layer = replace(layer, window=replace(layer.window, after=(down, across)))
     layer = transposed(layer) if layer.window.dilations == (1, 1) and _is_finite(weights) else None
     return layer if layer and usable(layer) else None
 
