@@ -7,6 +7,7 @@ from typing import Final, TypeAlias
 
 import numpy as np
 
+from onnx_ferry.converters.pytorch import bessel
 from onnx_ferry.converters.rules import RuleTable, by_name
 from onnx_ferry.graphs.building.control_flow import loop
 from onnx_ferry.graphs.building.idioms import flatten
@@ -23,7 +24,9 @@ _FUNCTIONS: Final = by_name({
     "special_i1 special_modified_bessel_i1": "i1",
     **{f"special_{name}": name for name in ("erfcx", "i0e", "i1e", "log_ndtr", "ndtri")},
 })  # fmt: skip
-RULES = RuleTable({name: partial(special_function, own) for name, own in _FUNCTIONS.items()})
+RULES = RuleTable(
+    {name: partial(special_function, own) for name, own in _FUNCTIONS.items()}, bessel.RULES
+)
 
 _DIRECT_TERMS: Final = 9
 _BERNOULLI_TERMS: Final = 9

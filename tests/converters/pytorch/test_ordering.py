@@ -1,8 +1,10 @@
 """What PyTorch's own samples lack: ties, NaN, numbers on an edge, and sizes that change."""
 
 import numpy as np
+import pytest
 
-from tests.support.pytorch import assert_exports, torch
+import onnx_ferry as ferry
+from tests.support.pytorch import assert_exports, export, torch
 
 
 def tied(rows, columns, nans=True):
@@ -64,3 +66,11 @@ def test_special_functions():
 
     x, n = np.array([-7.3, -2, -0.4, 0, 1e-9, 0.7, 1, 4.6, 25]), np.arange(9.0)
     assert_exports(function, x, n, symbolic=True, also=[(x[:4], n[5:])], rtol=1e-11, atol=0)
+
+
+def test_bessel_functions_serve_float32_only():
+    names = "airy_ai bessel_j1 bessel_y0 modified_bessel_k1 scaled_modified_bessel_k0".split()
+    x = np.arange(-20, 20, 0.125, np.float32)
+    assert_exports(lambda x: [getattr(torch.special, name)(x) for name in names], x, atol=5e-6)
+    with pytest.raises(ferry.FerryError, match="not for float64"):
+        export(torch.special.bessel_j0, np.float64(x))
