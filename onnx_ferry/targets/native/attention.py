@@ -13,6 +13,7 @@ import numpy as np
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.inspection import permutation_of
 from onnx_ferry.graphs.rewriting.scopes import Scope
+from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.ops.kernels.abi import MAX_RANK, launch
 from onnx_ferry.ops.kernels.programs import Kind
 from onnx_ferry.ops.kernels.transformers.layouts import ATTENTION
@@ -22,7 +23,7 @@ from onnx_ferry.targets.native.kernels import add_kernel, is_left, replace
 from onnx_ferry.targets.native.pieces import Piece
 from onnx_ferry.targets.native.rows import row_piece
 from onnx_ferry.targets.native.terms import Assembly, Term, bits_of
-from onnx_ferry.targets.native.views import View, scaling_of, view_of
+from onnx_ferry.targets.native.views import View, converted, is_conversion, scaling_of, view_of
 
 _MOST_PIECES: Final = 24
 
@@ -82,7 +83,7 @@ def _follow(scope: Scope, first: Node, order: Mapping[Node, int]) -> _Attention 
 
 def _is_mask(leaf: Term) -> bool:
     """onnxruntime takes any array for an input that is stated to be a scalar."""
-    return leaf.op != "table" and (leaf.op != "tensor" or leaf.leaf.ndim > 0)
+    return leaf.op != "tensor" or leaf.leaf.ndim > 0
 
 
 def _add_kernel(scope: Scope, attention: _Attention) -> None:
@@ -106,11 +107,19 @@ def _add_kernel(scope: Scope, attention: _Attention) -> None:
     place = next(index for index, x in enumerate(tensors) if x is scores)
     result, rank = last.output, last.output.ndim
     order: Sequence[int] = range(rank)
-    after = scope.sole_reader(result)
+    after, rounding = scope.sole_reader(result), None
+    if after and is_conversion(after) and not is_left(after):
+        after, rounding = scope.sole_reader(after.output), after
     if after and not is_left(after) and (perm := permutation_of(after.ir)) and perm[-1] == rank - 1:
         result, order, parts = after.output, perm, [*parts, after]
+    else:
+        rounding = None
     with scope.before(parts[-1]):
-        views += (View.whole(scope.editor.value(x)) for x in tensors if x is not scores)
+        views = [view.converted() for view in views]
+        for operand, x in zip(program.operands, assembly.sources, strict=True):
+            if not isinstance(x, int) and x is not scores:
+                whole = View.table if operand.kind == "table" else View.whole
+                views.append(whole(scope.editor.value(x)))
         words = [*order, *(word for view in views for word in view.parameters(rank))]
         header = rank, bits_of(np.array(factor, np.float32)), place
         scalars = (x for x in assembly.sources if isinstance(x, int))
@@ -119,8 +128,9 @@ def _add_kernel(scope: Scope, attention: _Attention) -> None:
         kernel = dataclasses.replace(kernel, callees=(launch("sweeps", (program,)).kernel,))
         inputs = [scope.editor.lookup(scope.editor.use(view.source)) for view in views]
         parts += (node for view in views for node in view.nodes)
-        (y,) = add_kernel("Layer", kernel, inputs, [result.type], parts, _products(attention))
-        replace(scope.editor, [result], [y])
+        types = [TensorType(last.output.dtype, result.shape)]
+        (y,) = add_kernel("Layer", kernel, inputs, types, parts, _products(attention))
+        replace(scope.editor, [result], [converted(y, rounding) if rounding else y])
 
 
 def _has_contiguous_rows(view: View) -> bool:

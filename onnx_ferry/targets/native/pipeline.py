@@ -32,8 +32,8 @@ def fusion_passes(*, sequences: bool = True) -> list[ir.passes.PassBase]:
     return [
         MIGRATIONS,
         BY_AXIS,
-        ShortenSizes(spell_out_attention),
         NARROWING,
+        ShortenSizes(spell_out_attention),
         MarkDecisiveFloats(),
         LeaveToOnnxruntime(),
         SPECTRA,

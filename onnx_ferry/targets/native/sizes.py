@@ -6,6 +6,7 @@ from what follows. Where only an empty tensor makes a Reshape fail, it may now s
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Final
 
 import numpy as np
@@ -13,12 +14,13 @@ import onnx_ir as ir
 
 from onnx_ferry.graphs.building.builder import set_type
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.rewriting.patterns import captures, constant, like
+from onnx_ferry.graphs.rewriting.patterns import Pattern, captures, constant, like
 from onnx_ferry.graphs.rewriting.propagation import prove_types
 from onnx_ferry.graphs.rewriting.scopes import EachGraph, Scope
 from onnx_ferry.graphs.types import shape_arithmetic
 from onnx_ferry.graphs.types.tensor_type import Shape, static
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.targets.native.views import converted, data_of, is_conversion
 
 _ON_SIZES: Final = frozenset(
     "Cast Concat Gather Identity Mul Reshape Shape Size Slice Squeeze Unsqueeze Where".split()
@@ -75,13 +77,14 @@ def _keep_leading_axes(scope: Scope) -> bool:
     """Where they are flattened for one node, and then restored."""
     changed = False
     for node in (x for x in _follow_sizes(scope) if x.op_type == "Reshape"):
-        for pattern, rewrite in ((_FLAT_PRODUCT, _product), (_FLAT_TRANSPOSE, _transposition)):
+        for pattern, rewrite in _REWRITES:
             found = captures(pattern, node, node.output)
             if found and found["x"].type.shape and scope.sole_reader(node.operands[0]):
                 with scope.before(node):
                     if (new := rewrite(node, **found)) is not None:
                         scope.editor.replace(node.output, new)
                         changed = True
+                        break
     scope.editor.remove_unread([])
     return changed
 
@@ -106,6 +109,30 @@ def _transposition(node: Node, x: Value, flat: Value, target: Value) -> Value | 
     if _entries(flat) != (-1, rows, columns) or _entries(target) != (*batch, columns, rows):
         return None
     return node.op.Transpose(x, perm=[*range(len(batch)), x.ndim - 1, x.ndim - 2])
+
+
+def _softmax(node: Node, x: Value, target: Value) -> Value | None:
+    """As onnx's version converter writes one, and perhaps quantized since."""
+    steps: list[Node] = []
+    while (step := node.producer(x)) and len(x.ir.uses()) == 1 and step.op_type != "Flatten":
+        is_softmax = step.op_type == "Softmax" and step.attributes["axis"] in (-1, 1)
+        if not (is_softmax or is_conversion(step)):
+            return None
+        steps.insert(0, step)
+        x = data_of(step)
+    if step is None or step.op_type != "Flatten":
+        return None
+    x = step.operands[0]
+    if not x.type.shape or None in x.shape or step.attributes["axis"] not in (-1, x.ndim - 1):
+        return None
+    return reduce(converted, steps, x) if _entries(target) == x.shape else None
+
+
+_REWRITES: Final[list[tuple[Pattern, Callable[..., Value | None]]]] = [
+    (_FLAT_PRODUCT, _product),
+    (_FLAT_TRANSPOSE, _transposition),
+    (like.Reshape("x", "target"), _softmax),
+]
 
 
 def _reuse_sizes(scope: Scope) -> bool:

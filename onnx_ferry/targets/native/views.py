@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Final
 
 import numpy as np
@@ -12,6 +13,7 @@ from onnx_ferry.graphs.rewriting.scopes import Scope
 from onnx_ferry.graphs.types.families import RESHAPES
 from onnx_ferry.graphs.types.tensor_type import Dim, static
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.kernels.fused_layouts import TABLE
 from onnx_ferry.ops.kernels.transformers.layouts import ANY_SIZE
 from onnx_ferry.targets.native.elementwise import is_readable
 from onnx_ferry.targets.native.kernels import is_left
@@ -38,10 +40,21 @@ class View:
     """Along each axis of the source."""
     factor: float = 1
     nodes: Sequence[Node] = ()
+    conversions: Sequence[Node] = ()
+    """What has yet to be applied to the source, in place of the view."""
 
     @staticmethod
     def whole(x: Value) -> "View":
         return View(x, [Axis(size, axis, 1) for axis, size in enumerate(x.shape)], [0] * x.ndim)
+
+    @staticmethod
+    def table(x: Value) -> "View":
+        return View(x, [], [0] * x.ndim)
+
+    def converted(self) -> "View":
+        return replace(
+            self, source=reduce(converted, self.conversions, self.source), conversions=()
+        )
 
     def is_contiguous(self, axis: int) -> bool:
         own = self.axes[axis]
@@ -49,7 +62,7 @@ class View:
 
     def parameters(self, rank: int) -> list[int]:
         """A `VIEW`, and the records that follow it."""
-        words = [self.source.dtype.itemsize, self.source.ndim]
+        words = [self.source.dtype.itemsize if self.axes else TABLE, self.source.ndim]
         for size, start in zip(self.source.shape, self.starts, strict=True):
             words += _stated(size), start
         for x in (*[Axis(1)] * (rank - len(self.axes)), *self.axes):
@@ -68,7 +81,7 @@ def view_of(scope: Scope, value: Value, suits: Callable[[View], bool]) -> View:
     while len(chain) < _MOST_NODES and (node := scope.producer(x)) and not is_left(node):
         if node.op_type not in _RULES or not node.is_typed:
             break
-        before = scaling[0] if (scaling := scaling_of(node)) else node.operands[0]
+        before = scaling[0] if (scaling := scaling_of(node)) else data_of(node)
         if not is_readable(before) or None in before.shape or 0 in before.shape:
             break
         chain.insert(0, (node, before, x))
@@ -77,8 +90,10 @@ def view_of(scope: Scope, value: Value, suits: Callable[[View], bool]) -> View:
         view: View | None = View.whole(source)
         for node, _, y in chain[first:]:
             view = view and _RULES[node.op_type](node, view, y)
+            if view and node not in view.conversions:
+                view = replace(view, nodes=[*view.nodes, node])
         if view and [x.size for x in view.axes] == [*value.shape] and suits(view):
-            return replace(view, nodes=[node for node, *_ in chain[first:]])
+            return view
     return View.whole(value)
 
 
@@ -92,6 +107,29 @@ def scaling_of(node: Node) -> tuple[Value, float] | None:
         return None
     factor = number if node.op_type == "Mul" else 1 / number
     return (x, factor) if _LEAST_FACTOR <= factor <= 1 else None
+
+
+def data_of(node: Node) -> Value:
+    return node.operands[node.op_type == "TableLookup"]
+
+
+def is_conversion(node: Node) -> bool:
+    """Whether it quantizes, dequantizes or looks up each element alike, in whatever shape."""
+    if node.op_type in ("DequantizeLinear", "QuantizeLinear"):
+        return node.is_typed and all(x.type.size == 1 for x in node.operands[1:])
+    return node.op_type == "TableLookup"
+
+
+def converted(x: Value, node: Node) -> Value:
+    """What `node` makes of other data."""
+    return node.again(*(x if item is data_of(node) else item for item in node.inputs))[0]
+
+
+def _converted(node: Node, view: View, y: Value) -> View | None:
+    """Unless that would convert more of the source than is read."""
+    is_whole = all(x.op_type in (*RESHAPES, "Transpose") for x in view.nodes)
+    fits = is_whole and is_conversion(node) and view.factor == 1
+    return replace(view, conversions=[*view.conversions, node]) if fits else None
 
 
 def _scaled(node: Node, view: View, y: Value) -> View | None:
@@ -169,6 +207,7 @@ _RULES: Final[dict[str | None, Callable[[Node, View, Value], View | None]]] = {
     **dict.fromkeys(RESHAPES, _reshaped),
     **dict.fromkeys(("Div", "Mul"), _scaled),
     **dict.fromkeys(("Permute", "Transpose"), _transposed),
+    **dict.fromkeys(("DequantizeLinear", "TableLookup"), _converted),
     "Expand": _expanded,
     "Gather": _gathered,
     "Slice": _sliced,

@@ -1,7 +1,7 @@
 """`weights(queries @ keys) @ values`, a few queries at a time, so that scores stay in the cache.
 
-Variant: none. Parameters: an `ATTENTION`. Inputs: those three, and any masks. The callee turns rows
-of scores and masks into weights (see `sweeps`). All broadcast as MatMul and Add do.
+Variant: none. Parameters: an `ATTENTION`. Inputs: those three, and any masks and tables. The
+callee turns rows of scores and masks into weights (see `sweeps`). All broadcast as in ONNX.
 """
 
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from onnx_ferry.ops.compiler.memory import Pointer, Record, memcpy, stack
 from onnx_ferry.ops.compiler.types import f32, i64, u8
 from onnx_ferry.ops.compiler.values import Index, Value, as_value, select, variable
 from onnx_ferry.ops.kernels.abi import MAX_RANK, words
-from onnx_ferry.ops.kernels.fused_layouts import BLOCK
+from onnx_ferry.ops.kernels.fused_layouts import BLOCK, TABLE
 from onnx_ferry.ops.kernels.host import Call, entry_point
 from onnx_ferry.ops.kernels.transformers import products
 from onnx_ferry.ops.kernels.transformers.layouts import (
@@ -184,9 +184,10 @@ def _add_output(call: Call, views: _Views, shape: Pointer, order: Pointer) -> No
 def _spread_masks(call: Call, views: _Views, length: Value) -> None:
     """The callee reads whole rows of those that might have had them. No mask is a view."""
     for index in loop(_MASKS, call.input_count):
-        with when((views.last(index, 1)["size"] == 1) & (length > 1)):
-            tensor, count = views.tensors + index, call.input(index).size() * length
-            size = tensor["element_size"]
+        tensor, is_narrow = views.tensors + index, views.last(index, 1)["size"] == 1
+        size = tensor["element_size"]
+        with when(is_narrow & (length > 1) & (size != TABLE)):
+            count = call.input(index).size() * length
             spread = call.scratch(u8, count * size)
             for place in loop(count):
                 memcpy(spread + place * size, tensor.pointer("data") + place // length * size, size)

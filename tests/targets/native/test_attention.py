@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import onnx_ferry as ferry
@@ -222,3 +223,28 @@ def test_the_standard_node(is_flat, groups, mask, is_causal, has_past):
     """)  # fmt: skip
     assert not {"Attention", "MatMul", "Softmax"} & {*unfused_types(model)}
     assert_as_plain(model, [*arrays.values()], **CLOSE)
+
+
+def test_quantized_attention_is_within_a_step():
+    def rounded(x, scale, zero=3):
+        grid = np.float32(scale), np.int8(zero)
+        return op.DequantizeLinear(op.QuantizeLinear(x, *grid), *grid)
+
+    def heads(name, perm):
+        x = rounded(g.input(name, np.float32, ["b", "t", 24]), 0.031)
+        return rounded(op.Transpose(op.Reshape(x, [0, 0, 3, 8]), perm=perm), 0.031)
+
+    g, swap = ferry.Graph(), [0, 2, 1, 3]
+    op = g.op
+    scores = rounded(op.MatMul(heads("q", swap), heads("k", [0, 2, 3, 1])), 0.117) * 0.3
+    weights = op.Reshape(op.Softmax(op.Flatten(scores, axis=3)), op.Shape(scores))
+    weights = rounded(op.Sqrt(rounded(weights, 1 / 255, -128)), 1 / 255, -128)
+    g.output("y", op.Transpose(rounded(op.MatMul(weights, heads("v", swap)), 0.05), perm=swap))
+    assert unfused_types(g.model()) == []
+    arrays = floats(3, 2, 37, 24)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    plain = onnxruntime.InferenceSession(g.model().SerializeToString(), options)
+    steps = abs(run(g.model(), *arrays)[0] - run_session(plain, arrays)[0]) / 0.05
+    assert steps.max() < 1.01
+    assert steps.mean() < 0.01
