@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Final
 
-from onnx_ferry.ops.compiler.control import loop
+from onnx_ferry.ops.compiler.control import loop, otherwise, when
 from onnx_ferry.ops.compiler.intrinsics import clamp, minimum, reduce_lanes
 from onnx_ferry.ops.compiler.memory import Pointer, Record, stack
 from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import f32, i32
-from onnx_ferry.ops.compiler.values import Value, constant, select, variable
+from onnx_ferry.ops.compiler.values import Value, as_value, constant, select, variable
 from onnx_ferry.ops.kernels.evaluation import OPERATIONS, evaluate, in_memory
 from onnx_ferry.ops.kernels.fused_layouts import BLOCK
 from onnx_ferry.ops.kernels.programs import ROW_STEPS, Program, Step
@@ -111,28 +111,47 @@ def _run(
     def accumulators(lanes: int) -> list[Value]:
         return [variable(identity, f32 * lanes) for _, identity in combinations]
 
-    def advance(sums: list[Value], position: Value, lanes: int, mask: Value | None) -> None:
+    def compute(
+        sums: list[Value],
+        position: Value,
+        lanes: int,
+        new: Value | None = None,
+        *,
+        is_cut: bool = False,
+    ) -> Callable[[], None]:
+        """Reduces the lanes that are `new`, and gives what stores the vectors."""
+        mask = new if is_cut else None
+
         def read(index: int) -> Value | Pointer:
             return fixed[index] if index in fixed else (places[index] + position).load(lanes, mask)
 
+        def store() -> None:
+            for tensor, y in zip(sweep.stores, values[len(sums) :], strict=True):
+                (places[tensor] + position).store(y, mask)
+
         values = evaluate(part, read, lanes)
         for total, (function, identity), y in zip(sums, combinations, values, strict=False):
-            total.set(function(total, y if mask is None else select(mask, y, identity)))
-        for tensor, y in zip(sweep.stores, values[len(sums) :], strict=True):
-            (places[tensor] + position).store(y, mask)
+            total.set(function(total, y if new is None else select(new, y, identity)))
+        return store
 
     lanes = target().isa.vector_bytes // f32.size
-    wide = lanes * _VECTORS
-    sums, whole = accumulators(lanes), length & -wide
-    for start in loop(0, whole, _PART):
-        parts = accumulators(wide)
-        for position in loop(start, minimum(start + _PART, whole), wide):
-            advance(parts, position, wide, None)
-        for total, (function, _), x in zip(sums, combinations, parts, strict=True):
-            vectors = (x[first : first + lanes] for first in range(0, wide, lanes))
-            total.set(function(total, reduce(function, vectors)))
-    for position in loop(whole, length, lanes):
-        advance(sums, position, lanes, constant(range(lanes), i32) < (length - position).to(i32))
+    wide, order, sums = lanes * _VECTORS, constant(range(lanes), i32), accumulators(lanes)
+    with when(length < lanes):
+        compute(sums, as_value(0), lanes, order < length.to(i32), is_cut=True)()
+    with otherwise():
+        # The last vector overlaps the one before, so it is read first and written last.
+        end, last = length - 1 & -lanes, length - lanes
+        store_last = compute(sums, last, lanes, order >= (end - last).to(i32))
+        for start in loop(0, end & -wide, _PART):
+            parts = accumulators(wide)
+            for position in loop(start, minimum(start + _PART, end & -wide), wide):
+                compute(parts, position, wide)()
+            for total, (function, _), x in zip(sums, combinations, parts, strict=True):
+                vectors = (x[first : first + lanes] for first in range(0, wide, lanes))
+                total.set(function(total, reduce(function, vectors)))
+        for position in loop(end & -wide, end, lanes):
+            compute(sums, position, lanes)()
+        store_last()
     for index, step, total in zip(sweep.reductions, reduced, sums, strict=True):
         y = reduce_lanes(_COMBINATIONS[step.op][0], total.get())
         totals[index][0] = y / length.to(f32) if step.op == "row_mean" else y
