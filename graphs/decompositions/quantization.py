@@ -37,7 +37,7 @@ def _dequantize(op: StandardOps, x: Value, *parameters: Value, axis: int, block_
 
 def _quantize_dynamically(op: StandardOps, x: Value) -> Sequence[Value]:
     low, high = op.Min(op.ReduceMin(x, keepdims=0), 0), op.Max(op.ReduceMax(x, keepdims=0), 0)
-    scale = op.Where(high > low, (high - low) / 255, 1)
+    scale = op.Where(high == low, 1, (high - low) / 255)
     zero = op.Round(-low / scale).astype(np.uint8)
     return op.QuantizeLinear(x, scale, zero), scale, zero
 

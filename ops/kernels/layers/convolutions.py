@@ -153,7 +153,7 @@ class Convolution:
         tables = [np.array(table, np.int64) for table in (blocks, places)]
         panels = packing.panels(runs, initial, firsts, arithmetic)
         kernel = launch("layers.convolve", (variant,), *settings)
-        return with_tiles(kernel, arithmetic, epilogue), [panels, *tables]
+        return with_tiles(kernel, [arithmetic], epilogue), [panels, *tables]
 
     @property
     def _side_by_side(self) -> int:

@@ -14,13 +14,12 @@ from onnx_ferry.ops.kernels.layers.geometry import Geometry, Pair, likely_shape
 from onnx_ferry.ops.kernels.layers.tiling import (
     MOST_PATCH_BYTES,
     WIDEST_BLOCK,
-    block_steps,
     block_width,
     choose_patch,
     choose_tile,
-    jobs_per_task,
 )
 from onnx_ferry.ops.kernels.layers.variants import (
+    COLUMN,
     POOLING,
     PRODUCT,
     RESIZING,
@@ -35,6 +34,7 @@ from onnx_ferry.ops.kernels.layers.variants import (
 
 MOST_TERMS: Final = MOST_PATCH_BYTES // (4 * WIDEST_BLOCK)
 """Of a `Product`, which packs a block of its second factor as a patch."""
+_MANY_ROWS: Final = 256
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class Repeat:
 
 @dataclass(frozen=True)
 class Product:
-    """`(a - a_zero) @ (b - b_zero)`, of floats or bytes, with one batch and fixed sizes of `b`."""
+    """`(a - a_zero) @ (b - b_zero)`, of one rank. Floats have fixed sizes, and bytes any."""
 
     a: TensorType
     b: TensorType
@@ -163,27 +163,27 @@ class Product:
         return math.prod(likely_shape(self.a)) * likely_shape(self.b)[-1]
 
     def launch(self, epilogue: Epilogue) -> tuple[Launch, list[Array]]:
-        rows, (terms, columns) = likely_shape(self.a)[-2], likely_shape(self.b)[-2:]
-        factor = f32 if self.held_as == f32 else i16
+        (rows, terms), columns = likely_shape(self.a)[-2:], likely_shape(self.b)[-1]
+        is_open = [
+            not isinstance((x.shape or ())[axis], int) for x, axis in ((self.a, -2), (self.b, -1))
+        ]
+        rows, factor = _MANY_ROWS if is_open[0] else rows, f32 if self.held_as == f32 else i16
         tile = choose_tile(columns, rows, factor == f32)
         _, job_rows = choose_patch((1, rows), (1, 1), (1, 1), terms * factor.size, tile.rows, 0)
-        steps = block_steps(tile, job_rows, terms * factor.size // UNIT_BYTES)
         settings = parameters(
             PRODUCT,
             epilogue,
-            terms=terms,
-            columns=columns,
+            columns=-1 if is_open[1] else columns,
             a_zero=self.a_zero,
             b_zero=self.b_zero,
             job_rows=job_rows,
-            jobs_per_task=jobs_per_task(steps * (columns // tile.width)),
         )
         variant = Type.of(self.a.dtype), Type.of(self.b.dtype), factor, tile
-        kernel = launch("layers.multiply", variant, *settings)
-        arithmetic = Arithmetic(
-            factor, factor, self.held_as, tile, in_parts=needs_parts(factor, terms)
-        )
-        return with_tiles(kernel, arithmetic, epilogue), []
+        arithmetics = [
+            Arithmetic(factor, factor, self.held_as, x, in_parts=needs_parts(factor, terms))
+            for x in [tile, COLUMN][: 1 + is_open[1]]
+        ]
+        return with_tiles(launch("layers.multiply", variant, *settings), arithmetics, epilogue), []
 
 
 AnyLayer: TypeAlias = Convolution | Pool | Resize | Repeat | Product

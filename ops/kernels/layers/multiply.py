@@ -1,78 +1,106 @@
 """Products of two stacks of matrices, neither of them constant.
 
-Variant: their element types, the factors' and the tile. Settings: a `PRODUCT`. Each job
-centres some rows of the first factor, and packs the second one block at a time.
+Variant: their element types, the factors' and the tile. Settings: a `PRODUCT`. Callees: `tiles`,
+and perhaps those of a `COLUMN`, for matrices narrower than the tile. Each job centres some rows of
+the first factor, and packs the second one block at a time.
 """
 
-from onnx_ferry.ops.compiler.control import loop, when
-from onnx_ferry.ops.compiler.intrinsics import ceil_div, minimum
+from onnx_ferry.ops.compiler.control import loop, otherwise, when
+from onnx_ferry.ops.compiler.intrinsics import ceil_div, maximum, minimum
 from onnx_ferry.ops.compiler.memory import Pointer, Record, clear, stack
 from onnx_ferry.ops.compiler.types import Type, f32, i64
-from onnx_ferry.ops.compiler.values import Value, shuffle
-from onnx_ferry.ops.kernels.host import Call, entry_point
+from onnx_ferry.ops.compiler.values import Value, select, shuffle, variable
+from onnx_ferry.ops.kernels.host import Call, Tensor, entry_point
 from onnx_ferry.ops.kernels.layers.epilogues import make_output
 from onnx_ferry.ops.kernels.layers.jobs import Job
 from onnx_ferry.ops.kernels.layers.patches import convert, interleaved
-from onnx_ferry.ops.kernels.layers.variants import PRODUCT, UNIT_BYTES, Tile
+from onnx_ferry.ops.kernels.layers.tiling import TASK_STEPS
+from onnx_ferry.ops.kernels.layers.variants import COLUMN, PRODUCT, UNIT_BYTES, Tile
 
 
 @entry_point
 def main(call: Call, a_type: Type, b_type: Type, factor: Type, tile: Tile) -> None:
     a, b, settings = call.input(0), call.input(1), Record(call.parameters, PRODUCT)
-    terms, columns, rank = settings["terms"], settings["columns"], a.rank
+    rank = a.rank
     call.require((rank == b.rank) & (rank > 1), "can't multiply ranks {} and {}", rank, b.rank)
-    given = a.shape[rank - 1], b.shape[rank - 2], b.shape[rank - 1]
-    call.require(
-        (given[0] == terms) & (given[1] == terms) & (given[2] == columns),
-        "expected {} terms and {} columns, got {} and {} terms and {} columns",
-        *(terms, columns, *given),
-    )
+    height, terms, columns = a.shape[rank - 2], a.shape[rank - 1], b.shape[rank - 1]
+    call.require_equal(terms, b.shape[rank - 2], "can't multiply {} columns by {} rows")
+    stated = settings["columns"]
+    call.require((stated < 0) | (stated == columns), "expected {} columns, got {}", stated, columns)
+    shape = a.resized(rank - 1, columns)
     for axis in loop(rank - 2):
-        call.require_equal(a.shape[axis], b.shape[axis], "expected one batch size, got {} and {}")
-    batch, height = a.size(0, rank - 2), a.shape[rank - 2]
-    output = make_output(call, settings, 2, a.resized(rank - 1, columns), rank)
+        m, n = a.shape[axis], b.shape[axis]
+        call.require((m == n) | (m == 1) | (n == 1), "the sizes {} and {} don't broadcast", m, n)
+        shape[axis] = select(m == 1, n, m)
+    output = make_output(call, settings, 2, shape, rank)
+    batch = Tensor(a.data, rank, shape).size(0, rank - 2)
 
-    callee, job_rows = call.callee(), settings["job_rows"]
-    bands, units = ceil_div(height, job_rows), ceil_div(terms * factor.size, UNIT_BYTES)
+    is_narrow, job_rows = columns < tile.width, settings["job_rows"]
+    callee, bands = (
+        call.callee(is_narrow.to(i64) & (stated < 0).to(i64)),
+        ceil_div(height, job_rows),
+    )
+    units = maximum(ceil_div(terms * factor.size, UNIT_BYTES), 1)
+    steps = minimum(job_rows, height) * units * columns // tile.lanes + 1
     runs = stack(i64)
     runs[0] = 0
-    for jobs in call.parallel_ranges(batch * bands, settings["jobs_per_task"]):
+    for jobs in call.parallel_ranges(batch * bands, ceil_div(TASK_STEPS, steps)):
         job = Job(callee, output, runs, 1, units)
-        line = factor * (tile.vectors * tile.lanes * UNIT_BYTES // factor.size)
-        centred_bytes = 0 if factor == f32 else (job_rows * terms + 1) * factor.size
-        packed, centred = call.local((units + 1) * line.size, centred_bytes)
-        panel, memory = packed.view(line), centred.view(factor)
-        clear(panel, 1)
+        line_bytes = tile.vectors * tile.lanes * UNIT_BYTES
+        centred_bytes = 0 if factor == f32 else (job_rows * terms + 2) * factor.size
+        panel, centred = call.local((units + 1) * line_bytes, centred_bytes)
+        clear(panel, 2 * line_bytes)  # The initial sums, and the one unit that no terms have.
         for number in loop(*jobs):
             index, band = divmod(number, bands)
-            first = index * height + band * job_rows
             rows = minimum(job_rows, height - band * job_rows)
             job.list_pixels("sources", (1, rows), 0, 0, terms * factor.size)
-            job.list_pixels("targets", (1, rows), first, 0, 1)
-            left = a.data.view(a_type) + first * terms
-            if factor == f32:
-                memory = left
-            else:
-                zero = settings["a_zero"].to(factor)
+            job.list_pixels("targets", (1, rows), index * height + band * job_rows, 0, 1)
+            first, second = _broadcast(index, shape, a, b)
+            memory = left = a.data.view(a_type) + (first * height + band * job_rows) * terms
+            if factor != f32:
+                zero, memory = settings["a_zero"].to(factor), centred.view(factor)
                 convert(memory, left, rows * terms, lambda x: x.to(factor) - zero)
-            for start in loop(0, columns, tile.width):
-                column = minimum(start, columns - tile.width)
-                matrix = b.data.view(b_type) + (index * terms * columns + column)
-                _pack(panel + 1, matrix, settings, tile)
-                job.run_block(memory, panel, column)
+            matrix = b.data.view(b_type) + second * terms * columns
+
+            def multiply(block: Tile) -> None:
+                line = factor * (block.vectors * block.lanes * UNIT_BYTES // factor.size)
+                for start in loop(0, columns, block.width):
+                    column, zero = minimum(start, columns - block.width), settings["b_zero"]
+                    _pack(panel.view(line) + 1, matrix + column, terms, columns, zero, block)
+                    job.run_block(memory, panel, column)
+
+            with when(is_narrow):
+                multiply(COLUMN)
+            with otherwise():
+                multiply(tile)
 
 
-def _pack(panel: Pointer, matrix: Pointer, settings: Record, tile: Tile) -> None:
-    terms, factor = settings["terms"], panel.element.element
+def _broadcast(index: Value, shape: Pointer, *factors: Tensor) -> list[Value]:
+    """Which of each factor's matrices give this one of the product's."""
+    rest, places = variable(index), [(variable(0), variable(1)) for _ in factors]
+    for behind in loop(factors[0].rank - 2):
+        axis = factors[0].rank - 3 - behind
+        quotient, digit = divmod(rest, shape[axis])
+        rest.set(quotient)
+        for x, (place, stride) in zip(factors, places, strict=True):
+            place += minimum(digit, x.shape[axis] - 1) * stride
+            stride *= x.shape[axis]
+    return [place.get() for place, _ in places]
+
+
+def _pack(
+    panel: Pointer, matrix: Pointer, terms: Value, columns: Value, zero: Value, tile: Tile
+) -> None:
+    factor = panel.element.element
 
     def row(term: Value) -> Value:
-        return (matrix + term * settings["columns"]).load(tile.width)
+        return (matrix + term * columns).load(tile.width)
 
     if factor == f32:
         for term in loop(terms):
             panel[term] = interleaved([row(term)], tile)
         return
-    zero = settings["b_zero"].to(matrix.element)
+    zero = zero.to(matrix.element)
 
     def put(unit: Value, pair: list[Value]) -> None:
         panel[unit] = interleaved(pair, tile).to(factor) - zero.to(factor)

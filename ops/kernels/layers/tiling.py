@@ -109,7 +109,3 @@ def choose_patch(
 def block_steps(tile: Tile, pixels: int, units: int) -> int:
     """The cost of one block of a job, in products of vectors."""
     return pixels * tile.vectors * (units + _FINISHING_STEPS)
-
-
-def jobs_per_task(steps: int) -> int:
-    return -(-TASK_STEPS // steps)

@@ -4,6 +4,7 @@ A kernel's parameters are its record of settings, then its epilogue's scalars. I
 own, then its epilogue's.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Final, Literal
 
@@ -56,9 +57,8 @@ BLOCK: Final = words(
 POOLING: Final = words(*IMAGE, "keeps_axes", "input_zero", "output_zero")
 RESIZING: Final = words(*_EPILOGUE, "height", "width", "channels")
 """The first two are the input's sizes, or how often each pixel is repeated."""
-PRODUCT: Final = words(
-    *_EPILOGUE, "terms", "columns", "a_zero", "b_zero", "job_rows", "jobs_per_task"
-)
+PRODUCT: Final = words(*_EPILOGUE, "columns", "a_zero", "b_zero", "job_rows")
+"""-1 columns are any number."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,9 @@ class Tile:
     lanes: int
     width: int
     """How many of those channels there are. Fewer than a vector's, if the layer has no more."""
+
+
+COLUMN: Final = Tile(MOST_ROWS, 1, 4, 1)
 
 
 @dataclass(frozen=True)
@@ -160,5 +163,6 @@ def byte_offset(source: Type, factor: Type) -> int:
     return factor.limits[0] - source.limits[0] if factor.size == 1 else 0
 
 
-def with_tiles(kernel: Launch, arithmetic: Arithmetic, epilogue: Epilogue) -> Launch:
-    return replace(kernel, callees=(launch("layers.tiles", (arithmetic, epilogue)).kernel,))
+def with_tiles(kernel: Launch, arithmetics: Sequence[Arithmetic], epilogue: Epilogue) -> Launch:
+    callees = (launch("layers.tiles", (x, epilogue)).kernel for x in arithmetics)
+    return replace(kernel, callees=(*callees, *kernel.callees))

@@ -27,6 +27,7 @@ from onnx_ferry.ops.kernels.layers.variants import (
     needs_parts,
     parameters,
     unchanged,
+    with_tiles,
 )
 from onnx_ferry.ops.kernels.layers.winograd_forms import FORMS, GAIN_BITS, WINOGRAD, on_both_axes
 
@@ -116,9 +117,12 @@ def _launch(layer: Convolution, epilogue: Epilogue) -> tuple[Launch, list[Array]
         width=tile.width,
         units=units,
     )
-    callees = (
-        launch("layers.tiles", (arithmetic, unchanged(sums))).kernel,
-        launch("layers.winograd_sums", (sums, tile, epilogue)).kernel,
-    )
     kernel = launch("layers.winograd", (Type.of(layer.x.dtype),), *settings)
-    return replace(kernel, callees=callees), [panels, np.array(starts, np.int64), bias]
+    kernel = replace(
+        kernel, callees=(launch("layers.winograd_sums", (sums, tile, epilogue)).kernel,)
+    )
+    return with_tiles(kernel, [arithmetic], unchanged(sums)), [
+        panels,
+        np.array(starts, np.int64),
+        bias,
+    ]

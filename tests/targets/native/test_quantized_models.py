@@ -118,6 +118,7 @@ def test_a_product_of_two_tensors(dtype, sizes, route):
         bz=np.int8(-3),
         ys=np.float32(20),
     )
+    assert_all_ours(model)
     assert_as_written(model, [[integers(RANDOM, x, 2, 5, 24) for x in (dtype, np.int8)]], route)
 
 
@@ -146,8 +147,9 @@ def test_dynamic_quantization(name, route):
     model = parsed(f"{ports} {{ {start} {layer} {end} }}", **constants)
     layer = f"d = DequantizeLinear(q, one, z) v = Cast<to = 1>(w) f = {node}(d, v)"
     twin = parsed(f"{ports} {{ {start} {layer} {end} }}", **constants)
-    assert_all_ours(model, but=["DynamicQuantizeLinear"])
+    assert_all_ours(model)
     inputs = [x.astype(np.float32) + 50 for x in images(dims, np.int8)]
+    inputs += [inputs[0] * 0, abs(inputs[0]), -abs(inputs[0]) / 7, inputs[0][:0]]
     assert_as_written(model, inputs, route, reference=twin)
 
 

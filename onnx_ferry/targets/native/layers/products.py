@@ -132,15 +132,15 @@ def _is_one_matrix(b: Array, a: TensorType) -> bool:
 
 
 def of_stacks(a: TensorType, b: TensorType, a_zero: int, b_zero: int) -> Product | None:
-    """If they are matrices that pair up, with no broadcasting."""
     assert a.shape is not None
     assert b.shape is not None
-    sizes, batch = static(b.shape[-2:]), a.shape[:-2]
-    if not sizes or len(a.shape) != len(b.shape) or len(sizes) < 2 or 0 in sizes:
+    if not len(a.shape) == len(b.shape) > 1 or 0 in b.shape or np.int16 in (a.dtype, b.dtype):
         return None
-    if np.int16 in (a.dtype, b.dtype) or batch != b.shape[:-2] or None in batch:
+    terms = static((a.shape[-1], b.shape[-2]))
+    if a.dtype == np.float32 and not (terms and static(b.shape[-1:])):
         return None
-    return Product(a, b, a_zero, b_zero) if a.shape[-1] == sizes[0] <= MOST_TERMS else None
+    is_short = all(x <= MOST_TERMS for x in (a.shape[-1], b.shape[-2]) if isinstance(x, int))
+    return Product(a, b, a_zero, b_zero) if is_short else None
 
 
 def general_product(

@@ -118,6 +118,13 @@ def select(node: Node) -> Selection | None:
     return _Quantized(node, replace(layer, x_zero=zero), channels_first=is_image)
 
 
+def dynamic_quantizer(selection: Selection) -> Node | None:
+    """The layer's DynamicQuantizeLinear, whose steps can join other kernels in any layout."""
+    node = selection.node.producer(selection.inputs[0])
+    is_near = node and node.ir.graph is selection.node.ir.graph and len(node.ir.outputs) == 3
+    return node if node and is_near and node.op_type == "DynamicQuantizeLinear" else None
+
+
 def _factor(node: Node, index: int) -> _Factor | None:
     if node.op_type in ("ConvInteger", "MatMulInteger"):
         factor = _Factor(node.operands[index], None, node.input(2 + index))

@@ -239,6 +239,16 @@ def test_products_of_two_tensors(rng, a_type, b_type):
         )
 
 
+def test_products_of_bytes_take_any_sizes_and_broadcast(rng):
+    layer = Product(*(TensorType(np.dtype(x), (None,) * 4) for x in ("u1", "i1")), 200, -7)
+    for _ in range(40):
+        rows, terms, columns = rng.choice([0, 1, 2, 7, 15, 16, 33, 300], 3)
+        batches = np.where(rng.random((2, 2)) < 0.3, 1, rng.integers(0, 4, 2))
+        a = sample(rng, "u1", *batches[0], rows, terms)
+        b = sample(rng, "i1", *batches[1], terms, columns)
+        check(layer, [a, b], (wide(a) - 200) @ (wide(b) + 7))
+
+
 @pytest.mark.parametrize("dtype", ["u1", "f4"])
 def test_transposed_convolutions(rng, dtype):
     for _ in range(8):
