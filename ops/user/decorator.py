@@ -97,6 +97,7 @@ def _entry(
         outputs = dataclasses.replace(node, output_count=len(results))(*operands)
         return outputs if is_list else outputs[0]
 
+    call.ferry_operator = kind  # type: ignore[attr-defined]
     return call
 
 
