@@ -1,6 +1,7 @@
 """A call of a PyTorch operator, as a rule sees it."""
 
 import functools
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,14 +14,17 @@ from torch.onnx._internal.exporter._core import torch_dtype_to_onnx_dtype
 
 from onnx_ferry.converters.rules import Context, Rule, RuleTable
 from onnx_ferry.converters.source import SourceGraph, SourceNode, SourceTensor, TensorKey
-from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.types.tensor_type import DType, TensorType, as_dtype
 from onnx_ferry.graphs.value import Value
 
-_FILES: Final = "elementwise linalg ordering special spectral"
+_FILES: Final = """
+    complex_numbers elementwise images indexing layers linalg ordering reductions
+    resampling shaping special spectral
+"""
 _OPERANDS: Final = ("self", "other")
 """These are inputs even where an overload takes a number for them."""
+_LIBRARY: Final = f"{Path(torch.__file__).parent}{os.sep}"
 _FRAME: Final = re.compile(r'File "(.*)", line (\d+), in .*\n?(?: {4}(.*))?')
 
 
@@ -40,11 +44,13 @@ def rule_for(operator: Any, *, is_complex: bool = False) -> Rule | None:
 
 @dataclass(frozen=True)
 class TorchContext(Context):
-    complex_inputs: Sequence[bool]
+    examples: Sequence[Any]
+    """Each input as PyTorch traced it: a tensor without contents, a list of those, or a number."""
+    gives_complex: bool
 
     def is_complex(self, index: int = 0) -> bool:
         """Whether the last axis of an input holds real and imaginary parts."""
-        return self.complex_inputs[index]
+        return is_complex(self.examples[index])
 
 
 class Call:
@@ -55,30 +61,30 @@ class Call:
         self.operator = node.target
         self.args, self.kwargs = node.args, node.kwargs
         self.sources: list[Any] = node.all_input_nodes
-        self.is_complex = any(map(_is_complex, self.sources))
-        self.example = node.meta.get("val")
-        self._meta = node.meta
-
-    @property
-    def examples(self) -> Sequence[Any]:
+        self.is_complex = is_complex(torch.fx.node.map_arg(node.args, lambda x: x.meta.get("val")))
+        example = node.meta.get("val")
+        self.results = list(example) if isinstance(example, (list, tuple)) else [example]
         """A tensor without contents, or a symbol, for each output."""
-        return self.example if isinstance(self.example, (list, tuple)) else [self.example]
+        if not any(torch.is_tensor(x.meta.get("val")) for x in self.sources):
+            self.is_complex = is_complex(self.results)
+        self.rule = rule_for(self.operator, is_complex=self.is_complex)
+        self._meta = node.meta
 
     def build(self, builder: Builder, values: Mapping[Any, Value]) -> Sequence[Value | None]:
         """Apply our rule, given a value for each of the `sources`."""
-        rule = rule_for(self.operator, is_complex=self.is_complex)
-        assert rule is not None
+        assert self.rule is not None
         inputs, attributes = self._arguments()
-        declared = [type_of(x) for x in self.examples]
+        declared = [type_of(x) for x in self.results]
         tensors: dict[TensorKey, SourceTensor] = {
             i: SourceTensor(self.name, x.dtype, x.shape) for i, x in enumerate(declared)
         }
         convert = functools.partial(_converted, values)
         node = SourceNode(str(self.operator), self.name, (), [*tensors], convert(attributes))
         graph = SourceGraph(self.name, (), (), [node], tensors)
-        context = TorchContext(builder, node, graph, _no_bodies, [*map(_is_complex, inputs)])
-        operands = [_as_tensor(builder, x, inputs) for x in convert(inputs)]
-        results = rule(context, operands)
+        examples = torch.fx.node.map_arg(inputs, lambda x: x.meta["val"])
+        context = TorchContext(builder, node, graph, _no_bodies, examples, is_complex(self.results))
+        operands = [_as_tensor(builder, x, examples) for x in convert(inputs)]
+        results = self.rule(context, operands)
         return [
             results[i].astype(x.dtype) if i < len(results) else None for i, x in enumerate(declared)
         ]
@@ -101,16 +107,19 @@ class Call:
 
     def __str__(self) -> str:
         """The operator, and the innermost line outside PyTorch that led to it."""
-        text = f"{getattr(self.operator, '__name__', self.operator)}"
-        text = str(self.operator) if hasattr(self.operator, "_schema") else text
+        text = str(self.operator) if hasattr(self.operator, "_schema") else self.operator.__name__
         text += " of complex numbers" * self.is_complex
         frames = _FRAME.findall(self._meta.get("stack_trace") or "")
-        library = Path(torch.__file__).parent
-        own = [frame for frame in frames if not Path(frame[0]).is_relative_to(library)] or frames
+        own = [frame for frame in frames if is_users(frame[0])] or frames
         if not own:
             return text
         file, line, code = own[-1]
         return f"{text} at {file}:{line}" + f" (`{code.strip()}`)" * bool(code)
+
+
+def is_users(file: str) -> bool:
+    """Whether a frame's file is neither PyTorch's nor generated."""
+    return not file.startswith((_LIBRARY, "<eval_with_key>"))
 
 
 def type_of(example: Any) -> TensorType:
@@ -127,11 +136,10 @@ def dtype_of(dtype: Any) -> DType:
     return as_dtype(int(torch_dtype_to_onnx_dtype(dtype.to_real())))
 
 
-def _is_complex(argument: Any) -> bool:
+def is_complex(argument: Any) -> bool:
     if isinstance(argument, (list, tuple)):
-        return any(map(_is_complex, argument))
-    example = argument.meta.get("val") if isinstance(argument, torch.fx.Node) else None
-    return isinstance(example, torch.Tensor) and example.is_complex()
+        return any(map(is_complex, argument))
+    return isinstance(argument, complex) or (torch.is_tensor(argument) and argument.is_complex())
 
 
 def _converted(values: Mapping[Any, Value], argument: Any) -> Any:
@@ -144,13 +152,12 @@ def _converted(values: Mapping[Any, Value], argument: Any) -> Any:
     return values[argument] if isinstance(argument, torch.fx.Node) else argument
 
 
-def _as_tensor(builder: Builder, operand: Any, inputs: Sequence[Any]) -> Any:
+def _as_tensor(builder: Builder, operand: Any, examples: Sequence[Any]) -> Any:
     """A number takes the type that PyTorch gives it beside the first tensor."""
     if isinstance(operand, complex):
-        raise FerryError("takes no complex constant")
+        return builder.constant(np.array([operand.real, operand.imag]))
     if not isinstance(operand, (int, float)):
         return operand
-    examples = (x.meta["val"] for x in inputs if isinstance(x, torch.fx.Node))
     beside = next((x.dtype for x in examples if isinstance(x, torch.Tensor)), torch.bool)
     dtype = dtype_of(torch.result_type(torch.empty(1, dtype=beside), operand))
     return builder.constant(np.array(operand).astype(dtype))

@@ -44,6 +44,7 @@ LEFT_OUT = {
         nn.functional.fractional_max_pool?d
     """,
     "uninitialised": "empty* new_empty* resize_ resize_as_",
+    "for a GPU": "jiterator_*",
     "sparse": "sparse.* to_sparse",
 }
 VERDICTS = ("right", "refused", "wrong", "broken")

@@ -1,5 +1,6 @@
 """Exporting a function of tensors, and holding the model to PyTorch's results."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -35,6 +36,8 @@ def export(function, *inputs, symbolic=False, **options):
 def as_array(tensor):
     """As a model holds it: a complex tensor has a last axis of two floats."""
     tensor = torch.as_tensor(tensor).detach().resolve_conj().resolve_neg()
+    if tensor.dtype == torch.bfloat16:
+        return tensor.float().numpy().astype(ml_dtypes.bfloat16)
     return np.array((torch.view_as_real(tensor) if tensor.is_complex() else tensor).numpy())
 
 

@@ -2,13 +2,45 @@ import numpy as np
 
 from tests.support.pytorch import assert_exports, torch
 
-EDGES = np.array([0.0, -0.0, 1, -2.5, 1e-40, 3e38, -3e38, np.inf, -np.inf], np.float32)
+F = torch.nn.functional
+EDGES = np.float32([0, -0.0, 1, -2.5, 0.1, 1e-9, -1e-20, 95, -200, 3e38, np.inf, -np.inf, np.nan])
 
 
-def test_copysign():
-    def function(x, y):
-        return 1 / torch.copysign(x[:, None], y), torch.copysign(x, -2)
+def test_functions_keep_their_digits_over_the_whole_range():
+    def function(x):
+        y = x[:, None]
+        pairs = torch.hypot, torch.fmax, torch.fmin, torch.atan2, torch.logaddexp, torch.xlogy
+        singles = torch.log1p, torch.expm1, F.logsigmoid, torch.sign, torch.signbit, torch.isinf
+        return [
+            *(f(x, y) for f in pairs),
+            *(f(x) for f in singles),
+            1 / torch.copysign(x, y),
+            torch.heaviside(x, y),
+            torch.remainder(x, 3),
+            torch.div(x, 0.1, rounding_mode="floor"),
+            torch.logit(x, 0.01),
+        ]
 
-    assert_exports(
-        function, EDGES, EDGES[::-1].copy(), symbolic=True, also=[(EDGES[:3], EDGES[:2])]
-    )
+    assert_exports(function, EDGES, symbolic=True, also=[(EDGES[:3],)], atol=1e-37)
+
+
+def test_neighbours_and_exponents_are_exact():
+    bits = np.random.default_rng(0).integers(0, 2**32, 500, np.uint32)
+    x = np.concatenate([EDGES, bits.view(np.float32), np.float32([1e-45, 2**-126, 2**-125, 4])])
+
+    def function(x):
+        ends = (torch.full_like(x, end) for end in (0, np.inf, -np.inf))
+        return [*(torch.nextafter(x, end) for end in ends), *torch.frexp(x)]
+
+    assert_exports(function, x, rtol=0, atol=0)
+
+
+def test_large_integers_divide_exactly():
+    def function(a, b):
+        return [torch.div(a, b, rounding_mode=mode) for mode in ("floor", "trunc")] + [a % b]
+
+    assert_exports(function, np.array([2**60 + 1, -(2**40) - 3, 7]), np.array([3, 5, -2]))
+
+
+def test_a_tiny_constant_is_not_taken_for_zero():
+    assert_exports(lambda x: (1 / (x + 1e-8), x * 1.000005 - x), np.float32([0, 1e6]))

@@ -1,0 +1,313 @@
+"""Reading and writing elements by their positions."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Final
+
+import numpy as np
+
+from onnx_ferry.converters.common.creation import fill, full_like
+from onnx_ferry.converters.common.elementwise import select, true_coordinates
+from onnx_ferry.converters.common.operands import Int, required, size_of, sizes_of
+from onnx_ferry.converters.common.shaping import stack
+from onnx_ferry.converters.pytorch.calls import TorchContext
+from onnx_ferry.converters.pytorch.elementwise import widened
+from onnx_ferry.converters.rules import RuleTable
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.idioms import flatten
+from onnx_ferry.graphs.decompositions.steps import along, transposed
+from onnx_ferry.graphs.types.tensor_type import FLOATS
+from onnx_ferry.graphs.value import Value
+
+RULES = RuleTable()
+
+_REDUCTIONS: Final = {
+    **dict.fromkeys(("add", "sum", "mean"), "add"),
+    **dict.fromkeys(("multiply", "prod"), "mul"),
+    "amax": "max",
+    "amin": "min",
+}
+
+
+def _expanded(x: Value, like: Value) -> Value:
+    if x.shape == like.shape and None not in x.shape:
+        return x
+    y = x.builder.op.Expand(x, x.builder.op.Shape(like))
+    return x.builder.refine(y, like.shape) if x.ndim == 0 else y
+
+
+def _with_an_axis(x: Value) -> Value:
+    return x if x.ndim else x[None]
+
+
+@RULES.add("copy.default")
+def copy(x: Value, source: Value) -> Value:
+    return _expanded(source[(0,) * (source.ndim - x.ndim)], x)
+
+
+@RULES.add("scatter", "scatter_add.default", "scatter_reduce.two")
+def scatter(
+    context: TorchContext,
+    x: Value,
+    index: Value,
+    source: Value | None = None,
+    *,
+    dim: int,
+    value: float | Value = 0,
+    reduce: str | None = None,
+    include_self: bool = True,
+) -> Value:
+    op, builder = context.op, context.builder
+    if index.type.size == 0:
+        return x
+    if not x.ndim:
+        options = {"dim": 0, "value": value, "reduce": reduce, "include_self": include_self}
+        return scatter(context, x[None], index, source, **options)[0]  # type: ignore[arg-type]
+    reduce = "sum" if "scatter_add" in context.node.op else reduce
+    index = _with_an_axis(index)
+    source = builder.value(value) if source is None else source
+    source = source.astype(x.dtype)
+    if not source.ndim:
+        source = _expanded(source, index)
+    elif source.shape != index.shape:
+        source = op.Slice(source, [0] * x.ndim, op.Shape(index))
+    if reduce is None:
+        return op.ScatterElements(x, index, source, axis=dim)
+
+    def scattered(target: Value, updates: Value, reduction: str) -> Value:
+        return op.ScatterElements(target, index, updates, axis=dim, reduction=reduction)
+
+    x, source = (y.astype(np.int64) if y.dtype == bool else widened(y) for y in (x, source))
+    reduction = _REDUCTIONS[reduce]
+    if not include_self:  # Any of the numbers will do as the start of a maximum.
+        start = {"add": 0, "mul": 1}.get(reduction)
+        x = scattered(x, source if start is None else full_like(source, start), "none")
+    y = scattered(x, source, reduction)
+    if reduction in ("max", "min") and x.dtype in FLOATS:  # Clipping keeps only a NaN.
+        return y - scattered(op.Clip(x, 0, 0), op.Clip(source, 0, 0), "add")
+    if reduce != "mean":
+        return y
+    counts = op.Max(scattered(full_like(x, include_self), full_like(source, 1), "add"), 1)
+    return y / counts if x.dtype in FLOATS else y // counts
+
+
+def _by_coordinates(x: Value, indices: Sequence[Value | None]) -> tuple[Value, list[int], int]:
+    """NumPy's advanced indexing: coordinates along a last axis, and the axes that they address.
+
+    Last comes the place of the indices' own axes in the result.
+    """
+    columns: dict[int, Value] = {}
+    axis = 0
+    for index in indices:
+        is_mask = index is not None and index.dtype in (np.bool_, np.uint8)
+        if index is not None and is_mask:
+            found = true_coordinates(index)
+            columns |= {axis + i: found[:, i] for i in range(index.ndim)}
+        elif index is not None:
+            columns[axis] = index.astype(np.int64)
+        axis += index.ndim if index is not None and is_mask else 1
+    axes, parts = list(columns), list(columns.values())
+    if not axes:
+        raise FerryError("needs an index that has an axis, or is a number")
+    common = functools.reduce(x.builder.op.Max, parts)
+    is_adjacent = axes[-1] - axes[0] == len(axes) - 1
+    return stack([_expanded(part, common) for part in parts], -1), axes, axes[0] * is_adjacent
+
+
+def _to_front(rank: int, axes: Sequence[int]) -> list[int]:
+    return [*axes, *(axis for axis in range(rank) if axis not in axes)]
+
+
+def _transposed_back(x: Value, perm: Sequence[int]) -> Value:
+    return transposed(x, np.argsort(perm).tolist())
+
+
+@RULES.add("index.Tensor", "_unsafe_index.Tensor")
+def index(x: Value, indices: Sequence[Value | None]) -> Value:
+    given = [(axis, y) for axis, y in enumerate(indices) if y is not None]
+    if len(given) == 1 and given[0][1].dtype.kind == "i":
+        return x.builder.op.Gather(x, given[0][1], axis=given[0][0])
+    coordinates, axes, place = _by_coordinates(x, indices)
+    y = x.builder.op.GatherND(transposed(x, _to_front(x.ndim, axes)), coordinates)
+    return _transposed_back(y, _to_front(y.ndim, range(place, place + coordinates.ndim - 1)))
+
+
+@RULES.add("index_put.default", "_unsafe_index_put.default")
+def index_put(
+    x: Value, indices: Sequence[Value | None], values: Value, *, accumulate: bool
+) -> Value:
+    op, values, mask = x.builder.op, values.astype(x.dtype), indices[0]
+    is_masked = len(indices) == 1 and mask is not None and mask.dtype == bool
+    if mask is not None and is_masked and values.type.size == 1 and not accumulate:
+        return select(mask[(..., *[None] * (x.ndim - mask.ndim))], values.reshape([]), x)
+    coordinates, axes, place = _by_coordinates(x, indices)
+    perm = _to_front(x.ndim, axes)
+    x = transposed(x, perm)
+    sizes = [*sizes_of(coordinates)[:-1], *sizes_of(x)[len(axes) :]]
+    values = values[(0,) * (values.ndim - len(sizes)) + (None,) * (len(sizes) - values.ndim)]
+    values = transposed(values, _to_front(len(sizes), range(place, place + coordinates.ndim - 1)))
+    values = op.Expand(values, x.builder.vector(*sizes))
+    y = op.ScatterND(x, coordinates, values, reduction="add" if accumulate else None)
+    return _transposed_back(y, perm)
+
+
+@RULES.add("take")
+def take(x: Value, places: Value) -> Value:
+    return x.builder.op.Gather(flatten(x), places)
+
+
+@RULES.add("put")
+def put(x: Value, places: Value, source: Value, *, accumulate: bool) -> Value:
+    reduction = "add" if accumulate else None
+    y = x.builder.op.ScatterElements(*map(flatten, (x, places, source)), reduction=reduction)
+    return y.reshape(sizes_of(x))
+
+
+@RULES.add("masked_select")
+def masked_select(x: Value, mask: Value) -> Value:
+    return take(_expanded(x, mask), true_coordinates(flatten(_expanded(mask, x)))[:, 0])
+
+
+@RULES.add("masked_scatter")
+def masked_scatter(x: Value, mask: Value, source: Value) -> Value:
+    places = true_coordinates(flatten(_expanded(mask, x)))[:, 0]
+    return put(_expanded(x, mask), places, flatten(source)[: size_of(places, 0)], accumulate=False)
+
+
+@RULES.add("nonzero")
+def nonzero(x: Value) -> Value:
+    return true_coordinates(x)
+
+
+@RULES.add("nonzero_static")
+def nonzero_static(x: Value, *, size: Int, fill_value: int) -> Value:
+    found = true_coordinates(x)
+    filler = fill(x.builder.vector(size, x.ndim), x.builder.constant(np.int64(fill_value)))
+    return x.builder.op.Concat(found, filler, axis=0)[:size]
+
+
+@RULES.add("repeat_interleave.Tensor")
+def repeated_positions(counts: Value) -> Value:
+    """Each element is the number of runs that end before it."""
+    op, builder = counts.builder.op, counts.builder
+    counts = counts.astype(np.int64)
+    ends = op.CumSum(required(counts, [counts >= 0], "repeats must not be negative"), 0)
+    blank = fill(builder.vector(0, ends)[-1:] + 1, builder.constant(np.int64(0)))
+    return op.CumSum(op.ScatterElements(blank, ends, full_like(ends, 1), reduction="add"), 0)[:-1]
+
+
+def _diagonal_places(x: Value, offset: int, dim1: int, dim2: int) -> tuple[Value, Value, list[int]]:
+    """`x` with the two axes last and joined, the diagonal's places there, and the permutation."""
+    op, pair = x.builder.op, [dim1 % x.ndim, dim2 % x.ndim]
+    perm = [*_to_front(x.ndim, pair)[2:], *pair]
+    *batch, rows, columns = sizes_of(x := transposed(x, perm))
+    top, left = max(-offset, 0), max(offset, 0)
+    steps = op.Range(0, op.Min(rows - top, columns - left), 1)
+    return x.reshape([*batch, rows * columns]), (steps + top) * columns + (steps + left), perm
+
+
+@RULES.add("diagonal.default", "diagonal_copy.default")
+def diagonal(x: Value, *, offset: int, dim1: int, dim2: int) -> Value:
+    joined, places, _ = _diagonal_places(x, offset, dim1, dim2)
+    return x.builder.op.Gather(joined, places, axis=-1)
+
+
+@RULES.add("diagonal_scatter")
+def diagonal_scatter(x: Value, source: Value, *, offset: int, dim1: int, dim2: int) -> Value:
+    joined, places, perm = _diagonal_places(x, offset, dim1, dim2)
+    source = source.astype(x.dtype)
+    y = x.builder.op.ScatterElements(joined, _expanded(places, source), source, axis=-1)
+    return _transposed_back(y.reshape([size_of(x, axis) for axis in perm]), perm)
+
+
+def _storage_places(
+    context: TorchContext, x: Value, size: Sequence[Int], stride: Sequence[Int], offset: Int | None
+) -> tuple[Value, list[int]]:
+    """Strides address memory, which only a tensor without gaps has all of.
+
+    Gives the places, in `x` with its axes in the order of that memory, and the order.
+    """
+    example = context.examples[0]
+    order = list(example.dim_order())
+    if not example.permute(order).is_contiguous():
+        raise FerryError("its strides address the memory of a larger tensor")
+    if not isinstance(start := example.storage_offset(), int):
+        raise FerryError("its input starts at a symbolic place in memory")
+    places = x.builder.value(np.int64(0)) + (0 if offset is None else offset - start)
+    for axis, (count, step) in enumerate(zip(size, stride, strict=True)):
+        places = places + along(x.builder.op.Range(0, count, 1) * step, axis, len(size))
+    inside = [places >= 0, places < math.prod(sizes_of(x))]
+    return required(places, inside, "its strides must stay inside its input"), order
+
+
+@RULES.add("as_strided", "as_strided_copy")
+def as_strided(
+    context: TorchContext,
+    x: Value,
+    *,
+    size: Sequence[Int],
+    stride: Sequence[Int],
+    storage_offset: Int | None,
+) -> Value:
+    places, order = _storage_places(context, x, size, stride, storage_offset)
+    return take(transposed(x, order), places)
+
+
+@RULES.add("as_strided_scatter")
+def as_strided_scatter(
+    context: TorchContext,
+    x: Value,
+    source: Value,
+    *,
+    size: Sequence[Int],
+    stride: Sequence[Int],
+    storage_offset: Int | None,
+) -> Value:
+    places, order = _storage_places(context, x, size, stride, storage_offset)
+    return _transposed_back(put(transposed(x, order), places, source, accumulate=False), order)
+
+
+@RULES.add("gather.default")
+def gather(x: Value, index: Value, *, dim: int) -> Value:
+    if index.type.size == 0:
+        return _expanded(x.builder.constant(np.zeros((), x.dtype)), index)
+    y = x.builder.op.GatherElements(_with_an_axis(x), _with_an_axis(index), axis=dim)
+    return y if index.ndim else y[0]
+
+
+@RULES.add("segment_reduce.default")
+def segment_reduce(
+    context: TorchContext,
+    x: Value,
+    lengths: Value | None = None,
+    indices: Value | None = None,
+    offsets: Value | None = None,
+    *,
+    reduce: str,
+    axis: int,
+    initial: float | None,
+) -> Value:
+    """An element's segment is the number of those that end before it."""
+    op, axis, bounds = context.op, axis % x.ndim, lengths if offsets is None else offsets
+    if bounds is None:
+        raise FerryError("needs lengths or offsets")
+    bounds = bounds.astype(np.int64)
+    if offsets is None:
+        bounds = op.CumSum(op.Pad(bounds, [1, 0], None, [-1]), -1)
+    # What lies before the first bound, or behind the last, goes to a further segment.
+    *outer, count = sizes_of(bounds)
+    blank = fill(x.builder.vector(*outer, size_of(x, axis) + 1), x.builder.constant(np.int64(0)))
+    marks = op.ScatterElements(blank, bounds, full_like(bounds, 1), axis=-1, reduction="add")
+    behind = (..., *[None] * (x.ndim - axis - 1))
+    ids = _expanded(op.CumSum(marks, -1)[..., :-1][behind], x)
+    neutral = {"max": -np.inf, "min": np.inf, "prod": 1}.get(reduce, 0)
+    start = np.array(neutral if initial is None else initial, x.dtype)
+    target = op.Expand(start, x.builder.vector(*outer, count + 1, *sizes_of(x)[axis + 1 :]))
+    reduction = {"max": "amax", "min": "amin", "mean": "sum"}.get(reduce, reduce)
+    y = scatter(context, target, ids, x, dim=axis, reduce=reduction)
+    y = op.Slice(y, [1], [-1], [axis])
+    if reduce != "mean":
+        return y
+    sizes = (bounds[..., 1:] - bounds[..., :-1])[behind].astype(y.dtype)
+    return y / (sizes if initial is None else op.Max(sizes, 1))
