@@ -38,7 +38,7 @@ def capture(module: Any, args: tuple[Any, ...], kwargs: Any, dynamic_shapes: Any
     if not isinstance(module, torch.nn.Module):
         raise FerryError(f"needs a torch.nn.Module or an ExportedProgram, got {module!r}")
     if module.training:
-        warnings.warn("the module is exported in training mode; call eval() first", stacklevel=3)
+        warnings.warn("the module is exported in training mode; call eval() first", stacklevel=4)
     errors = []
     with mock.patch.object(torch.fx.proxy.TracerBase, "_filter_traceback_frames", _users_frames):
         for strategy in _capture_strategies.CAPTURE_STRATEGIES:

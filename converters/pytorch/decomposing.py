@@ -3,13 +3,12 @@
 import copy
 import functools
 import operator
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Final
-from unittest import mock
 
 import torch
 from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.onnx._internal.exporter import _decomp, _fx_passes, _registration
 from torch.utils._pytree import tree_map
 
@@ -51,8 +50,7 @@ def exporters_registry(opset: int, custom: Mapping[Any, Callable[..., Any]]) -> 
 
 @functools.cache
 def _registry(opset: int) -> Any:
-    with mock.patch.object(_registration.logger, "disabled", True):  # It misses torchvision.
-        registry = _registration.ONNXRegistry.from_torchlib(opset)
+    registry = _registration.ONNXRegistry.from_torchlib(opset)
     for name, found in list(registry.functions.items()):
         if isinstance(name, str) and _is_better_in_parts(found[0].fx_target):
             del registry.functions[name]
@@ -73,8 +71,7 @@ def decomposed(program: Any, registry: Any) -> Any:
         target = target(torch.ops.aten)
         table[target] = functools.partial(_by_parts, target, table.get(target))
     table = {target: _unless_we_translate(target, function) for target, function in table.items()}
-    with torch.fx.experimental._config.patch(backed_size_oblivious=True), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # Of PyTorch's own code.
+    with torch.fx.experimental._config.patch(backed_size_oblivious=True):
         try:
             program = _remove_effect_tokens(program.run_decompositions(table))
             for node in call_nodes(program):
@@ -84,6 +81,9 @@ def decomposed(program: Any, registry: Any) -> Any:
         except Exception as error:
             raise FerryError(f"PyTorch can't decompose the program: {error}") from error
     _fx_passes.remove_assertion_nodes(program.graph_module)
+    for node in call_nodes(program):
+        if node.target is operator.floordiv:
+            _round_down(node)
     return program
 
 
@@ -91,6 +91,18 @@ def call_nodes(program: Any) -> list[Any]:
     """Those of bodies too."""
     nodes = (x for module in program.graph_module.modules() for x in module.graph.nodes)
     return [x for x in nodes if x.op == "call_function" and x.target is not operator.getitem]
+
+
+def _round_down(quotient: Any) -> None:
+    """The exporter truncates a quotient of sizes, so it is made a whole one first."""
+    a, b = quotient.args
+    known = (x.meta["val"] if isinstance(x, torch.fx.Node) else x for x in (a, b))
+    if all(statically_known_true(x >= 0) for x in known):
+        return
+    with quotient.graph.inserting_before(quotient):
+        remainder = quotient.graph.call_function(operator.mod, (a, b))
+        multiple = quotient.graph.call_function(operator.sub, (a, remainder))
+    remainder.meta, multiple.meta, quotient.args = quotient.meta, quotient.meta, (multiple, b)
 
 
 def _unless_we_translate(target: Any, decomposition: Callable[..., Any]) -> Callable[..., Any]:

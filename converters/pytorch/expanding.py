@@ -11,7 +11,7 @@ from onnxscript.rewriter.rules.common import _basic_rules, _collapse_slices
 from onnx_ferry.converters.pytorch.calls import Call, type_of
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import set_type
-from onnx_ferry.graphs.legal import legalise
+from onnx_ferry.graphs.legal import kernels, legalise
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.inspection import all_nodes
 from onnx_ferry.graphs.rewriting.scopes import Scope, scopes_of
@@ -21,6 +21,7 @@ from onnx_ferry.passes.pools import NAN_POOLS
 
 PLACEHOLDERS: Final = "onnx_ferry.placeholders"
 """Their domain. Each has the `index` of its call."""
+_LAYERS: Final = ("BatchNormalization", "Conv", "ConvTranspose")
 
 
 def fold(model: ir.Model) -> None:
@@ -72,10 +73,21 @@ def finish(model: ir.Model, *, optimize: bool) -> None:
     if optimize:
         simplify(model)
     NAN_POOLS(model)
+    spared = [node for node in all_nodes(model.graph) if _is_left_to_optimize(node)]
+    for node in spared:
+        node.domain = PLACEHOLDERS
     legalise(model)
+    for node in spared:
+        node.domain = ""
     for node in all_nodes(model.graph):
         node.version = None
     common.RemoveUnusedNodesPass()(model)
     common.OutputFixPass()(model)
     common.NameFixPass()(model)
     build_bodies(model)
+
+
+def _is_left_to_optimize(node: ir.Node) -> bool:
+    """It supplies what onnxruntime lacks. A layer in float16 stays so, for other processors."""
+    is_layer = node.op_type in _LAYERS and node.outputs[0].dtype == ir.DataType.FLOAT16
+    return not kernels.has_type(node) and (is_layer or bool(node.version))

@@ -3,9 +3,12 @@
 Those stages are private, so this package holds to one minor release of PyTorch.
 """
 
+import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Final
 
 import onnx
 import onnx_ir as ir
@@ -18,7 +21,25 @@ from onnx_ferry.graphs.operator import OPSET
 from onnx_ferry.passes import raising
 from onnx_ferry.passes.lowering import checked_opset, set_opset
 
+_CHATTY: Final = ("onnx_ir", "onnxscript", "torch.onnx._internal.exporter._registration")
 
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Without what the exporter says of its own workings, on which a user can't act."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, _CHATTY)}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r".*(LeafSpec|_check_is_size|\._flat_weights)")
+        try:
+            for logger in levels:
+                logger.setLevel(logging.ERROR)
+            yield
+        finally:
+            for logger, level in levels.items():
+                logger.setLevel(level)
+
+
+@_quiet()
 def from_torch(
     module: Any,
     args: Any = (),

@@ -148,6 +148,15 @@ def _sliding(
     return axes, {"kernel_shape": kernel, "strides": stride or kernel, "pads": pads}
 
 
+def _sliding_windows(x: Value, axes: Sequence[_Sliding], dilation: Sequence[int]) -> list[_Windows]:
+    op, windows = x.builder.op, []
+    for axis, (each, step) in enumerate(zip(axes, dilation, strict=True), x.ndim - len(axes)):
+        starts = each.starts(x)
+        inside = op.Where(starts < 0, op.Mod(starts, step), starts)
+        windows.append(_Windows(axis, inside, op.Min(starts + each.span, each.size), step))
+    return windows
+
+
 @RULES.add(*_of_each_rank("max_pool{}d"))
 def max_pool(
     x: Value,
@@ -158,7 +167,9 @@ def max_pool(
     dilation: Sequence[int],
     ceil_mode: bool,
 ) -> Value:
-    _, window = _sliding(x, kernel_size, stride, padding, dilation, ceil_mode)
+    axes, window = _sliding(x, kernel_size, stride, padding, dilation, ceil_mode)
+    if x.dtype == np.float64:  # The repair for NaN is made of float32.
+        return _maxima(x, _sliding_windows(x, axes, dilation))[0]
     window |= {"dilations": dilation, "nan": "propagate" if x.dtype in FLOATS else None}
     return _batched(x, len(kernel_size), lambda x: x.builder.op.MaxPool(x, outputs=1, **window)[0])
 
@@ -173,13 +184,8 @@ def max_pool_with_indices(
     dilation: Sequence[int],
     ceil_mode: bool,
 ) -> tuple[Value, Value]:
-    op, windows = x.builder.op, []
     axes, _ = _sliding(x, kernel_size, stride, padding, dilation, ceil_mode)
-    for axis, (each, step) in enumerate(zip(axes, dilation, strict=True), x.ndim - len(axes)):
-        starts = each.starts(x)
-        inside = op.Where(starts < 0, op.Mod(starts, step), starts)
-        windows.append(_Windows(axis, inside, op.Min(starts + each.span, each.size), step))
-    return _maxima(x, windows)
+    return _maxima(x, _sliding_windows(x, axes, dilation))
 
 
 @RULES.add(*_of_each_rank("avg_pool{}d"))

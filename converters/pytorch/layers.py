@@ -70,7 +70,8 @@ def batch_norm(
     eps: float,
 ) -> list[Value]:
     """Then the batch's mean and inverse deviation, and the next running statistics."""
-    op, x, axes = x.builder.op, widened(x), [0, *range(2, x.ndim)]
+    op, axes = x.builder.op, [0, *range(2, x.ndim)]
+    x = widened(x) if training or (mean is not None and mean.dtype != x.dtype) else x
     weight, bias = (
         _filled(size_of(x, 1), default, x) if y is None else y.astype(x.dtype)
         for y, default in ((weight, 1), (bias, 0))

@@ -117,3 +117,7 @@ def test_a_users_translations_go_before_ours():
 def test_refusals(function, options, message):
     with pytest.raises(ferry.FerryError, match=message):
         export(function, torch.ones(2), **options)
+
+
+def test_a_negative_size_is_divided_as_python_does():
+    assert_exports(lambda x: x + (x.shape[0] - 5) // 2, torch.ones(4), symbolic=True)

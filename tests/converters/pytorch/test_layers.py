@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.pytorch import assert_exports, torch
 
 F = torch.nn.functional
@@ -28,3 +30,14 @@ def test_arguments_that_the_exporter_overlooks():
     torch.manual_seed(0)
     inputs = torch.randn(3, 4, 5), torch.randn(4, 2, 3), torch.randint(4, (3, 5))
     assert_exports(function, *inputs, atol=1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float16, 1e-2), (torch.float64, 1e-12)])
+def test_layers_keep_their_type(dtype, tolerance):
+    def function(x, w):
+        return F.max_pool2d(F.conv2d(x, w).relu(), 2)
+
+    torch.manual_seed(0)
+    x, w = torch.randn(1, 2, 6, 6, dtype=dtype), torch.randn(3, 2, 3, 3, dtype=dtype)
+    model = assert_exports(function, x, w, rtol=tolerance, atol=tolerance)
+    assert dtype == torch.float64 or model.graph.node[0].op_type == "Conv"
