@@ -12,6 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import onnx
 
 import onnx_ferry as ferry
 from onnx_ferry.converters.onnx.reader import read
@@ -121,11 +122,12 @@ def emulate(cases, processor, folder):
         call["inputs"], call["outputs"] = place(tensors), place(tensors[-1:])
         call["parameters"] = place(np.int64(launch.parameters))
         call["message"] = place(np.zeros(MESSAGE_BYTES, np.uint8))
-        call["callees"] = callee = place(np.zeros(1, np.int64))
+        call["callees"] = callee = place(np.zeros(len(launch.callees), np.int64))
         for code in launch.codes:
             (folder / f"{code.symbol}.o").write_bytes(object_code(code, processor))
             checks.append(f"void {code.symbol}(word);")
-        checks += [f"*(word *){callee} = (word){code.symbol};" for code in launch.callees]
+        for index, code in enumerate(launch.callees):
+            checks.append(f"((word *){callee})[{index}] = (word){code.symbol};")
         arrays = f"(char *){tensors['data'][-1]}, (char *){place(expected)}, {expected.nbytes}"
         checks.append(f"check({launch.kernel.symbol}, {place(call)}, {arrays});")
     (folder / "data.bin").write_bytes(data)
@@ -160,7 +162,7 @@ def emulate(cases, processor, folder):
 def main(paths):
     processor, smallest = Processor.named("tigerlake"), {}
     for path in paths:
-        model = ferry.convert(path)
+        model = onnx.load(path) if path.endswith(".onnx") else ferry.convert(path)
         pairs = zip(*(layers_for(model, x) for x in (processor, default_processor())), strict=True)
         for (launch, inputs, output), own in pairs:
             if launch.codes not in smallest or output.size < smallest[launch.codes][2][2].size:

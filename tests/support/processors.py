@@ -35,7 +35,7 @@ class Pretended(Processor):
         return self
 
     def machine(self):
-        return default_processor().machine()
+        return Processor.named("host").machine()
 
 
 def runnable(name):

@@ -38,7 +38,7 @@ from onnx_ferry.ops.kernels.layers.variants import (
 _FEW_PIXELS: Final = 64
 MANY_WEIGHTS: Final = 1 << 16
 """For few pixels, many weights cost more to fetch than to widen. They are prefetched."""
-_PAIR_SPEEDS: Final = (1, 1.3, 1.5)
+_PAIR_SPEEDS: Final = (0.97, 1.3, 1.5)
 """Of int16 factors, and of bytes with 1 or 2 `pair_units`."""
 _SAMPLED_BLOCKS: Final = 4
 _MOST_PHASES: Final = 1024
