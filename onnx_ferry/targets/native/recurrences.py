@@ -9,7 +9,6 @@ from onnx_ferry.graphs.rewriting.scopes import Scope
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.ops.kernels.abi import launch
 from onnx_ferry.ops.kernels.transformers.layouts import panel_width
-from onnx_ferry.targets.native import costs
 from onnx_ferry.targets.native.elementwise import is_readable, may_round
 from onnx_ferry.targets.native.kernels import add_kernel, is_left, replace
 
@@ -18,18 +17,21 @@ CELLS: Final[dict[str | None, list[str]]] = {
     "LSTM": ["sigmoid", "tanh", "tanh"],
 }
 """With the activations that the kernel has."""
-_MOST_HIDDEN: Final = 256
-"""onnxruntime's threads share the product of one step, which pays for larger cells."""
+_MOST_HIDDEN, _LEAST_STEPS = 256, 4
 
 
 def fuse_recurrences(scope: Scope) -> bool:
-    cells = [node for node in scope.nodes() if node.op_type in CELLS and _is_plain(node)]
-    if not cells or not costs.regions_pay(scope, cells * 2):
-        return False
+    cells = [x for x in scope.nodes() if x.op_type in CELLS and _is_plain(x) and _pays(x)]
     for node in cells:
         with scope.before(node):
             _add_kernel(scope, node)
-    return True
+    return bool(cells)
+
+
+def _pays(node: Node) -> bool:
+    """onnxruntime's threads share the product of one step, which suits larger cells."""
+    hidden, steps = node.attributes["hidden_size"], node.operands[0].shape[0]
+    return hidden <= _MOST_HIDDEN and (not isinstance(steps, int) or steps >= _LEAST_STEPS)
 
 
 def _is_plain(node: Node) -> bool:
@@ -43,7 +45,7 @@ def _is_plain(node: Node) -> bool:
     rows, usual = (len(CELLS[node.op_type]) + 1) * hidden, CELLS[node.op_type] * sides
     if x.ndim != 3 or (w.shape, r.shape) != ((sides, rows, x.shape[2]), (sides, rows, hidden)):
         return False
-    if (bias is not None and bias.shape != (sides, 2 * rows)) or not 0 < hidden <= _MOST_HIDDEN:
+    if (bias is not None and bias.shape != (sides, 2 * rows)) or hidden < 1:
         return False
     if node.op_type == "LSTM" and node.input(5) is None and node.input(6) is not None:
         return False

@@ -34,8 +34,8 @@ _FEW_QUERIES: Final = 3
 _SCORES: Final = 1 << 11
 """About how many are under way, if the keys and values are in the first cache too."""
 _TASK_PRODUCTS: Final = 1 << 19
-_LEAST_TASKS, _LEAST_BAND = 8, 96
-"""With fewer heads, each is cut into bands of queries, which all pack its keys."""
+_LEAST_BAND: Final = 96
+"""Too few heads for the threads are cut into bands of queries, each of which packs the keys."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def main(call: Call) -> None:
     height = products.tile_height()
     pitch = ceil_div(length, panel_width()) * panel_width()
     most_rows = clamp(maximum(_SCORES // (pitch + 1), pitch // 64) // height, 2, 4) * height
-    bands = clamp(queries // _LEAST_BAND, 1, select(length > 512, ceil_div(_LEAST_TASKS, heads), 1))
+    bands = clamp(queries // _LEAST_BAND, 1, ceil_div(clamp(length // 128, 4, 16), heads))
     band = ceil_div(ceil_div(queries, bands), height) * height
     job_products = band * length * (depth + width) + 1
     is_direct = (queries <= _FEW_QUERIES) & (views.last(_KEYS, 2)["stride"] == f32.size)

@@ -6,7 +6,8 @@ import onnxruntime
 import pytest
 
 import onnx_ferry as ferry
-from tests.support.fusing import assert_as_plain, unfused_types
+from tests.support import guard_pages
+from tests.support.fusing import SEEDS, assert_as_plain, unfused_types
 from tests.support.running import build, open_session, run, run_session
 
 RANDOM = np.random.default_rng(23)
@@ -16,6 +17,12 @@ LEAST = np.finfo(np.float32).min
 
 def floats(*shape):
     return RANDOM.normal(size=shape).astype(np.float32)
+
+
+def beside_a_guard(x, at_end):
+    copy = guard_pages.guarded(x.nbytes, at_end).view(x.dtype).reshape(x.shape)
+    copy[...] = x
+    return copy
 
 
 def parse(opset, text):
@@ -50,8 +57,14 @@ def test_sizes_around_every_tile(function, threads):
         q, k, v = floats(3, queries, depth), floats(3, depth, length), floats(3, length, width)
         mask = floats(1, queries, length)
         stored = k if function is masked else k.swapaxes(1, 2).copy()
-        (y,) = run_session(session, [q, stored, v, mask])
+        arrays = [beside_a_guard(x, at_end=threads == 1) for x in (q, stored, v, mask)]
+        (y,) = run_session(session, arrays)
         np.testing.assert_allclose(y, expected(q, k, v, mask), **CLOSE)
+
+
+@pytest.mark.usefixtures("other_vectors")
+def test_other_vectors():
+    test_sizes_around_every_tile(guarded, 1)
 
 
 def test_every_size_may_broadcast_or_be_empty():
@@ -248,3 +261,41 @@ def test_quantized_attention_is_within_a_step():
     steps = abs(run(g.model(), *arrays)[0] - run_session(plain, arrays)[0]) / 0.05
     assert steps.max() < 1.01
     assert steps.mean() < 0.01
+
+
+def rearranged(random, x):
+    """By one node that a view can stand for."""
+    op, axis = x.builder.op, int(random.integers(x.ndim))
+    size, shape = x.shape[axis], [*x.shape]
+    match random.integers(6):
+        case 0:
+            return op.Transpose(x, perm=random.permutation(x.ndim).tolist())
+        case 1 if size % 2 == 0:
+            return op.Reshape(x, [*shape[:axis], size // 2, 2, *shape[axis + 1 :]])
+        case 2 if x.ndim > 2:
+            return op.Gather(x, int(random.integers(-size, size)), axis=axis)
+        case 3 if size > 2:
+            return op.Slice(x, [int(random.choice([1, -2]))], [size], [axis])
+        case 4:
+            wide = op.Expand(op.Unsqueeze(x, [axis + 1]), [3, *[1] * (x.ndim - 1 - axis)])
+            return op.Reshape(wide, [*shape[:axis], size * 3, *shape[axis + 1 :]])
+        case 5 if size > 1:
+            return op.Split(x, [1, size - 1], axis=axis, outputs=2)[random.integers(2)]
+    return x * 0.5
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_random_views(seed):
+    random = np.random.default_rng(seed)
+
+    def function(*inputs):
+        op, results = inputs[0].builder.op, []
+        for x in inputs:
+            for _ in range(random.integers(1, 6)):
+                x = rearranged(random, x)
+            k = op.Transpose(x, perm=[*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
+            results.append(op.MatMul(op.Softmax(op.MatMul(x, k) * 0.25 + 1.0), x))
+        return results
+
+    arrays = floats(12, 2, 4, 6, 8)
+    assert_as_plain(build(function, *arrays), arrays, **CLOSE)

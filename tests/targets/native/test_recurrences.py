@@ -75,3 +75,8 @@ def test_a_state_of_another_batch_is_an_error():
 )
 def test_other_cells_stay(kind, settings):
     assert kind in unfused_types(cell(kind, 5, **settings))
+
+
+@pytest.mark.usefixtures("other_vectors")
+def test_other_vectors():
+    assert_as_plain(cell("LSTM", 37), [floats(5, 10, 7)], **CLOSE)

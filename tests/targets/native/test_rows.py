@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import onnx_ferry as ferry
-from tests.support.fusing import assert_as_plain, unfused_types
+from tests.support.fusing import SEEDS, assert_as_plain, unfused_types
 from tests.support.running import build, open_session, run_session
 
 RANDOM = np.random.default_rng(5)
@@ -97,3 +97,21 @@ def test_what_others_read_midway_is_kept():
 
     x = floats(6, WIDTH)
     assert_as_plain(build(function, x), [x])
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_random_graphs(seed):
+    """Maxima and minima round nothing. Of two zeros, they may give either."""
+    random = np.random.default_rng(seed)
+
+    def function(*inputs):
+        op, values = inputs[0].builder.op, [*inputs]
+        for _ in range(12):
+            a, b = values[-random.integers(1, 4)], values[random.integers(len(values))]
+            name = random.choice("Add Sub Mul ReduceMax ReduceMin ReduceMax CumSum".split())
+            other = [-1] if name.startswith("Reduce") else 0 if name == "CumSum" else b
+            values.append(op[name](a, other))
+        return [values[-1], values[random.integers(3, 14)]]
+
+    arrays = floats(3, 1), floats(WIDTH), floats(2, 3, WIDTH)
+    assert_as_plain(build(function, *arrays), arrays, atol=1e-40)
