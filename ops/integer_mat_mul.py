@@ -1,6 +1,5 @@
 """IntegerMatMul: the sums of a quantized matrix product."""
 
-import itertools
 from collections.abc import Sequence
 from typing import ClassVar, Final
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.types.ranges import Range
-from onnx_ferry.graphs.types.tensor_type import Dim, TensorType, intersect_shapes
+from onnx_ferry.graphs.types.tensor_type import TensorType, broadcast_shapes, intersect_shapes
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import FerryOperator, Port
 from onnx_ferry.ops.integer_sums import (
@@ -52,8 +51,7 @@ class IntegerMatMul(FerryOperator):
             if min(len(a.shape), len(b.shape)) < 2 or 0 in (a.shape[-1], b.shape[-2]):
                 raise FerryError("each needs two axes or more, and a sum at least one term")
             intersect_shapes(a.shape[-1:], b.shape[-2:-1])
-            pairs = itertools.zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=1)
-            batch = [_broadcast(*pair) for pair in pairs][::-1]
+            batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
         return [TensorType(sum_type(a, b), (*batch, a.shape[-2], b.shape[-1]))]
 
     def seen_by_body(self, inputs: Sequence[TensorType]) -> list[TensorType]:
@@ -79,12 +77,3 @@ class IntegerMatMul(FerryOperator):
             return [byte_by_byte(product, a, a_zero)]
         wide = np.float64 if at_most(_INT16_TERMS_IN_FLOAT64) else np.int64
         return [op.MatMul(centred(a, a_zero, wide), centred(b, b_zero, wide)).astype(np.int64)]
-
-
-def _broadcast(first: Dim, second: Dim) -> Dim:
-    if first == 1 or second == 1:
-        return second if first == 1 else first
-    if isinstance(first, int) and isinstance(second, int) and first != second:
-        raise FerryError(f"the sizes {first} and {second} don't broadcast")
-    fixed = (size for size in (first, second) if isinstance(size, int))
-    return next(fixed, first if first == second else None)

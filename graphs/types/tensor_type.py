@@ -1,5 +1,6 @@
 """What is known of a tensor before it is computed: its element type and shape."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -146,6 +147,20 @@ def intersect_shapes(first: Shape | None, second: Shape | None) -> Shape | None:
     return tuple(
         b if a is None or isinstance(b, int) else a for a, b in zip(first, second, strict=True)
     )
+
+
+def broadcast_shapes(first: Shape, second: Shape) -> Shape:
+    """As NumPy does. Two symbols may differ, and then either may be 1."""
+
+    def size(a: Dim, b: Dim) -> Dim:
+        if a == b or 1 in (a, b):
+            return b if a == 1 else a
+        if isinstance(a, int) and isinstance(b, int):
+            raise FerryError(f"the sizes {a} and {b} don't broadcast")
+        return a if isinstance(a, int) else b if isinstance(b, int) else None
+
+    pairs = itertools.zip_longest(first[::-1], second[::-1], fillvalue=1)
+    return tuple(itertools.starmap(size, pairs))[::-1]
 
 
 def unite_shapes(first: Shape | None, second: Shape | None) -> Shape | None:

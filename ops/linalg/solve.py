@@ -1,19 +1,18 @@
 """Solve: systems of linear equations."""
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
-from onnx_ferry.errors import FerryError
+from onnx_ferry.errors import located
 from onnx_ferry.graphs.building.idioms import axis_size, zeros
-from onnx_ferry.graphs.types.tensor_type import Dim, TensorType
+from onnx_ferry.graphs.types.tensor_type import TensorType, broadcast_shapes, intersect_shapes
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.attributes import choice, flag
 from onnx_ferry.ops.base import Port
 from onnx_ferry.ops.kernels.abi import Launch
 from onnx_ferry.ops.linalg import bodies
-from onnx_ferry.ops.linalg.base import MatrixOperator, best_known, differ, sides, square_side
+from onnx_ferry.ops.linalg.base import MatrixOperator, best_known, sides, square_side
 
 
 class Solve(MatrixOperator):
@@ -42,10 +41,9 @@ class Solve(MatrixOperator):
         n, (rows, columns) = square_side(a), sides(b)
         if a.shape is None or b.shape is None:
             return [TensorType(a.dtype, None)]
-        pairs = [*itertools.zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=1)][::-1]
-        if differ(n, rows) or any(differ(*pair) for pair in pairs if 1 not in pair):
-            raise FerryError(f"b {b} must suit a {a}")
-        batch = itertools.starmap(_broadcast, pairs)
+        with located(f"b {b} must suit a {a}"):
+            intersect_shapes((n,), (rows,))
+            batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
         return [TensorType(a.dtype, (*batch, best_known(n, rows), columns))]
 
     def launch(self, inputs: Sequence[TensorType]) -> Launch:
@@ -67,9 +65,3 @@ class Solve(MatrixOperator):
             batch.require(bodies.diagonal(a) != 0, self.failure)
         x = bodies.substitute(a, b, is_upper=not self.form.endswith("lower"), is_unit=is_unit)
         return [batch.restored(x)]
-
-
-def _broadcast(x: Dim, y: Dim) -> Dim:
-    if 1 in (x, y):
-        return y if x == 1 else x
-    return best_known(x, y) if x == y or isinstance(x, int) or isinstance(y, int) else None

@@ -9,7 +9,12 @@ from onnx.defs import OpSchema
 
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.idioms import axis_size, checked, zeros
-from onnx_ferry.graphs.types.tensor_type import FLOATS, Dim, TensorType, intersect_shapes
+from onnx_ferry.graphs.types.tensor_type import (
+    FLOATS,
+    TensorType,
+    broadcast_shapes,
+    intersect_shapes,
+)
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.attributes import attribute
 from onnx_ferry.ops.base import WIDE_FLOATS, FerryOperator, Port, check_rank
@@ -56,7 +61,7 @@ class PairwiseDistance(FerryOperator):
         check_rank("b", b, len(a.shape))
         with located(f"the points {a} and {b} don't fit"):
             intersect_shapes(a.shape[-1:], b.shape[-1:])
-            batch = tuple(map(_broadcast, a.shape[:-2], b.shape[:-2]))
+            batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
         return [TensorType(a.dtype, (*batch, a.shape[-2], b.shape[-2]))]
 
     def launch(self, inputs: Sequence[TensorType]) -> Launch:
@@ -88,13 +93,6 @@ class PairwiseDistance(FerryOperator):
         if p not in (0, 1, math.inf):
             total = op.Sqrt(total) if p == 2 else op.Pow(total, a.dtype.type(1 / p))
         return [self.shaped(total, inputs)]
-
-
-def _broadcast(a: Dim, b: Dim) -> Dim:
-    if a == b or 1 in (a, b):
-        return b if a == 1 else a
-    (size,) = intersect_shapes((a,), (b,)) or (None,)
-    return size if isinstance(size, int) else None
 
 
 def cdist(a: Operand, b: Operand, p: float = 2) -> Any:

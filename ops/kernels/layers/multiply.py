@@ -9,8 +9,9 @@ from onnx_ferry.ops.compiler.control import loop, otherwise, when
 from onnx_ferry.ops.compiler.intrinsics import ceil_div, maximum, minimum
 from onnx_ferry.ops.compiler.memory import Pointer, Record, clear, stack
 from onnx_ferry.ops.compiler.types import Type, f32, i64
-from onnx_ferry.ops.compiler.values import Value, select, shuffle, variable
-from onnx_ferry.ops.kernels.host import Call, Tensor, entry_point
+from onnx_ferry.ops.compiler.values import Value, shuffle
+from onnx_ferry.ops.kernels.broadcasting import batch_of, common_batch, own_index
+from onnx_ferry.ops.kernels.host import Call, entry_point
 from onnx_ferry.ops.kernels.layers.epilogues import make_output
 from onnx_ferry.ops.kernels.layers.jobs import Job
 from onnx_ferry.ops.kernels.layers.patches import convert, interleaved
@@ -27,13 +28,9 @@ def main(call: Call, a_type: Type, b_type: Type, factor: Type, tile: Tile) -> No
     call.require_equal(terms, b.shape[rank - 2], "can't multiply {} columns by {} rows")
     stated = settings["columns"]
     call.require((stated < 0) | (stated == columns), "expected {} columns, got {}", stated, columns)
-    shape = a.resized(rank - 1, columns)
-    for axis in loop(rank - 2):
-        m, n = a.shape[axis], b.shape[axis]
-        call.require((m == n) | (m == 1) | (n == 1), "the sizes {} and {} don't broadcast", m, n)
-        shape[axis] = select(m == 1, n, m)
-    output = make_output(call, settings, 2, shape, rank)
-    batch = Tensor(a.data, rank, shape).size(0, rank - 2)
+    batch = common_batch(call, batch_of(a), batch_of(b))
+    batch.shape[rank - 2], batch.shape[rank - 1] = height, columns
+    output = make_output(call, settings, 2, batch.shape, rank)
 
     is_narrow, job_rows = columns < tile.width, settings["job_rows"]
     callee, bands = (
@@ -44,7 +41,7 @@ def main(call: Call, a_type: Type, b_type: Type, factor: Type, tile: Tile) -> No
     steps = minimum(job_rows, height) * units * columns // tile.lanes + 1
     runs = stack(i64)
     runs[0] = 0
-    for jobs in call.parallel_ranges(batch * bands, ceil_div(TASK_STEPS, steps)):
+    for jobs in call.parallel_ranges(batch.size() * bands, ceil_div(TASK_STEPS, steps)):
         job = Job(callee, output, runs, 1, units)
         line_bytes = tile.vectors * tile.lanes * UNIT_BYTES
         centred_bytes = 0 if factor == f32 else (job_rows * terms + 2) * factor.size
@@ -55,7 +52,7 @@ def main(call: Call, a_type: Type, b_type: Type, factor: Type, tile: Tile) -> No
             rows = minimum(job_rows, height - band * job_rows)
             job.list_pixels("sources", (1, rows), 0, 0, terms * factor.size)
             job.list_pixels("targets", (1, rows), index * height + band * job_rows, 0, 1)
-            first, second = _broadcast(index, shape, a, b)
+            first, second = (own_index(index, batch, batch_of(x)) for x in (a, b))
             memory = left = a.data.view(a_type) + (first * height + band * job_rows) * terms
             if factor != f32:
                 zero, memory = settings["a_zero"].to(factor), centred.view(factor)
@@ -73,19 +70,6 @@ def main(call: Call, a_type: Type, b_type: Type, factor: Type, tile: Tile) -> No
                 multiply(COLUMN)
             with otherwise():
                 multiply(tile)
-
-
-def _broadcast(index: Value, shape: Pointer, *factors: Tensor) -> list[Value]:
-    """Which of each factor's matrices give this one of the product's."""
-    rest, places = variable(index), [(variable(0), variable(1)) for _ in factors]
-    for behind in loop(factors[0].rank - 2):
-        axis = factors[0].rank - 3 - behind
-        quotient, digit = divmod(rest, shape[axis])
-        rest.set(quotient)
-        for x, (place, stride) in zip(factors, places, strict=True):
-            place += minimum(digit, x.shape[axis] - 1) * stride
-            stride *= x.shape[axis]
-    return [place.get() for place, _ in places]
 
 
 def _pack(

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Final, Literal, TypeAlias
 
 from onnx_ferry.ops.compiler.control import cases, loop, return_, when
-from onnx_ferry.ops.compiler.functions import subroutine
 from onnx_ferry.ops.compiler.intrinsics import ceil_div, intrinsic, maximum, minimum
 from onnx_ferry.ops.compiler.memory import Pointer, clear, stack
 from onnx_ferry.ops.compiler.types import Type, f64, i64, u8
 from onnx_ferry.ops.compiler.values import Index, Value, as_value, concatenate, select, variable
-from onnx_ferry.ops.kernels.abi import MAX_RANK
+from onnx_ferry.ops.kernels.broadcasting import batch_of, common_batch, own_index
 from onnx_ferry.ops.kernels.host import Call, Tensor
 from onnx_ferry.ops.kernels.linalg.cells import any_lane
 from onnx_ferry.ops.kernels.linalg.matrices import LANES, Matrix
@@ -37,7 +36,7 @@ class Stack:
     def of(call: Call, index: int, element: Type, *, square: bool = False) -> "Stack":
         x = call.input(index)
         call.require(x.rank >= 2, "takes matrices, got rank {}", x.rank)
-        batch, rows, columns = Tensor(x.data, x.rank - 2, x.shape), *_last_two(x)
+        batch, rows, columns = batch_of(x), x.shape[x.rank - 2], x.shape[x.rank - 1]
         if square:
             call.require_equal(rows, columns, "takes square matrices, got {} by {}")
         return Stack(x.data.view(element), batch, batch.size(), rows, columns)
@@ -64,7 +63,7 @@ class Group:
             places[lane] = select(source.count == 1, 0, index)
         with when((source.count != self.count) & (source.count != 1)):
             for other in loop(self.lanes):
-                places[other] = _broadcast_index(places[other], self.batch, source.batch)
+                places[other] = own_index(places[other], self.batch, source.batch)
         size = source.rows * source.columns
         starts = [source.data + places[lane] * size for lane in range(self.lanes)]
         for i in loop(source.rows):
@@ -85,18 +84,7 @@ class Batch:
     """The matrices of the inputs, whose other axes are broadcast as in NumPy."""
 
     def __init__(self, call: Call, *inputs: Stack) -> None:
-        self._call, self._shape = call, stack(i64, MAX_RANK)
-        rank = maximum(*(x.batch.rank for x in inputs))
-        call.require(rank + 2 <= MAX_RANK, f"takes at most {MAX_RANK} axes")
-        for back in loop(1, rank + 1):
-            size = variable(1)
-            for x in inputs:
-                with when(back <= x.batch.rank), when((own := _from_end(x.batch, back)) != 1):
-                    fits = (size == 1) | (size == own)
-                    call.require(fits, "can't broadcast the batch sizes {} and {}", size, own)
-                    size.set(own)
-            self._shape[rank - back] = size
-        self._axes = Tensor(inputs[0].data, rank, self._shape)
+        self._call, self._axes = call, common_batch(call, *(x.batch for x in inputs))
         self._count = self._axes.size()
         self._has_elements = variable(False)
         for x in inputs:
@@ -105,9 +93,11 @@ class Batch:
     def output(self, index: int, element: Type, *sizes: Value) -> Pointer:
         """Make an output, with axes of these sizes after the batch's."""
         for axis, size in enumerate(sizes):
-            self._shape[self._axes.rank + axis] = size
+            self._axes.shape[self._axes.rank + axis] = size
         self._has_elements |= minimum(1, *sizes) > 0
-        return self._call.output(index, self._shape, self._axes.rank + len(sizes)).view(element)
+        return self._call.output(index, self._axes.shape, self._axes.rank + len(sizes)).view(
+            element
+        )
 
     def run(
         self,
@@ -152,22 +142,3 @@ def _allocate(call: Call, shapes: Sequence[tuple[Index, Index]], cell: Type) -> 
     steps = [(ceil_div(columns, width) | 1) * width for _, columns in sizes]
     blocks = call.local(*(x[0] * step * cell.size for x, step in zip(sizes, steps, strict=True)))
     return [Matrix(x.view(cell), *y, z) for x, y, z in zip(blocks, sizes, steps, strict=True)]
-
-
-def _last_two(x: Tensor) -> tuple[Value, Value]:
-    return _from_end(x, 2), _from_end(x, 1)
-
-
-def _from_end(x: Tensor, back: Index) -> Value:
-    return x.shape[x.rank - back]
-
-
-@subroutine
-def _broadcast_index(index: Value, whole: Tensor, part: Tensor) -> Value:
-    rest, found, stride = variable(index), variable(0), variable(1)
-    for back in loop(1, part.rank + 1):
-        size, own = _from_end(whole, back), _from_end(part, back)
-        found += select(own == 1, 0, rest % size) * stride
-        stride *= own
-        rest //= size
-    return found.get()

@@ -12,7 +12,8 @@ from onnx_ferry.ops.compiler.memory import Pointer
 from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import Type, f64, i64
 from onnx_ferry.ops.compiler.values import Value, constant, select, variable
-from onnx_ferry.ops.kernels.host import Call, Tensor, entry_point
+from onnx_ferry.ops.kernels.broadcasting import batch_of, common_batch, own_index
+from onnx_ferry.ops.kernels.host import Call, entry_point
 
 _TASK_ROWS = 32
 _TASK_TERMS = 1 << 18
@@ -26,13 +27,9 @@ def main(call: Call, element: Type, p: float | None) -> None:
     call.require((a.rank == b.rank) & (last > 0), message, a.rank, b.rank)
     n, m, width = a.shape[last - 1], b.shape[last - 1], a.shape[last]
     call.require_equal(width, b.shape[last], "the points' widths {} and {} differ")
-    shape = a.resized(last, m)
-    for axis in loop(last - 1):
-        sizes = a.shape[axis], b.shape[axis]
-        fit = (sizes[0] == sizes[1]) | (sizes[0] == 1) | (sizes[1] == 1)
-        call.require(fit, "the batch sizes {} and {} don't broadcast", *sizes)
-        shape[axis] = select(sizes[0] == 1, sizes[1], sizes[0])
-    y = Tensor(call.output(0, shape, a.rank).view(element), a.rank, shape)
+    whole = common_batch(call, batch_of(a), batch_of(b))
+    whole.shape[last - 1], whole.shape[last] = n, m
+    y = call.output(0, whole.shape, a.rank).view(element)
 
     panels = ceil_div(m, lanes)
     packed = call.scratch(element, b.size(0, last - 1) * panels * width * lanes)
@@ -45,31 +42,23 @@ def main(call: Call, element: Type, p: float | None) -> None:
     power = call.parameters.view(f64)[0]
     tile_rows, blocks = 1 if p is None else 4, ceil_div(n, _TASK_ROWS)
     step = ceil_div(_TASK_TERMS, maximum(minimum(n, _TASK_ROWS) * m * width, 1))
-    for start, end in call.parallel_ranges(y.size(0, last - 1) * blocks, step):
+    for start, end in call.parallel_ranges(whole.size() * blocks, step):
         for block in loop(start, end):
             batch, top = block // blocks, block % blocks * _TASK_ROWS
-            points = a.data.view(element) + _own_batch(a, y, batch) * n * width
-            others = packed + _own_batch(b, y, batch) * panels * lanes * width
+            points = a.data.view(element) + own_index(batch, whole, batch_of(a)) * n * width
+            others = packed + own_index(batch, whole, batch_of(b)) * panels * lanes * width
             for column in loop(0, m, lanes):
                 for first in loop(top, minimum(top + _TASK_ROWS, n), tile_rows):
                     rows = [minimum(first + row, n - 1) for row in range(tile_rows)]
                     sources = [points + row * width for row in rows]
                     tile = _tile(sources, others + column * width, width, lanes, p, power)
-                    goals = [y.data + ((batch * n + row) * m + column) for row in rows]
+                    goals = [y + ((batch * n + row) * m + column) for row in rows]
                     with when(column + lanes <= m):
                         for goal, distances in zip(goals, tile, strict=True):
                             goal.store(distances)
                     with otherwise():
                         for goal, distances in zip(goals, tile, strict=True):
                             goal.store(distances, constant(range(lanes), i64) < m - column)
-
-
-def _own_batch(x: Tensor, y: Tensor, batch: Value) -> Value:
-    """The batch of `x` that broadcasts to that of `y`."""
-    own = variable(0)
-    for axis in loop(y.rank - 2):
-        own.set(own * x.shape[axis] + batch // y.size(axis + 1, y.rank - 2) % x.shape[axis])
-    return own.get()
 
 
 def _tile(
