@@ -81,6 +81,7 @@ def decomposed(program: Any, registry: Any) -> Any:
         except Exception as error:
             raise FerryError(f"PyTorch can't decompose the program: {error}") from error
     _fx_passes.remove_assertion_nodes(program.graph_module)
+    program.graph.eliminate_dead_code()  # What only assertions read needs no translation.
     for node in call_nodes(program):
         if node.target is operator.floordiv:
             _round_down(node)

@@ -193,7 +193,9 @@ def repeated_positions(counts: Value) -> Value:
     op, builder = counts.builder.op, counts.builder
     counts = counts.astype(np.int64)
     ends = op.CumSum(required(counts, [counts >= 0], "repeats must not be negative"), 0)
-    blank = fill(builder.vector(0, ends)[-1:] + 1, builder.constant(np.int64(0)))
+    blank = fill(
+        builder.vector(op.ReduceSum(counts, keepdims=0) + 1), builder.constant(np.int64(0))
+    )
     return op.CumSum(op.ScatterElements(blank, ends, full_like(ends, 1), reduction="add"), 0)[:-1]
 
 

@@ -39,7 +39,8 @@ def translate(
     try:
         result = _core._exported_program_to_onnx_program(program, registry=registry)
     except _errors.ConversionError as error:
-        failed = (Call(x) for x in call_nodes(program) if x.format_node() in str(error))
+        nodes = (x for x in call_nodes(program) if x.format_node() in str(error))
+        failed = (calls[x.args[1]] if x.target is _placeholder else Call(x) for x in nodes)
         cause = getattr(error.__cause__, "__cause__", None) or error.__cause__
         raise _refusal("PyTorch's exporter fails", [f"{next(failed, error)}: {cause!r}"]) from error
     version_converter.convert_version(result.model, opset)
