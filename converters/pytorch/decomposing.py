@@ -24,7 +24,9 @@ _WHOLE: Final = """
 
 Its translations of others overlook arguments, or the promotion of types. Their parts' don't.
 """
-_MISTRANSLATED: Final = ("im2col", "nll_loss_forward", "pixel_unshuffle")
+_MISTRANSLATED: Final = (
+    "addcdiv addcmul fill hardtanh im2col nll_loss_forward pixel_unshuffle sinc".split()
+)
 _LINEAR: Final = """
     alias.default constant_pad_nd.default copy.default cumsum.default diagonal.default
     expand.default gather.default index.Tensor index_put.default index_select.default repeat.default

@@ -36,6 +36,15 @@ def _of_floats(test: Callable[[Value], Value]) -> Lowering:
     return lambda x: test(widened(x) if x.dtype in FLOATS else x.astype(np.float32))
 
 
+def _rounding(function: Callable[[Value], Value]) -> Lowering:
+    return lambda x: function(x) if x.dtype in FLOATS else x
+
+
+def _logarithm(x: Value, base: int) -> Value:
+    """In float64, so that a float32 power of the base gives a whole number."""
+    return x.builder.op.Log(x.astype(np.float64)) / math.log(base)
+
+
 def _logical(op_type: str) -> Lowering:
     return lambda a, b: a.builder.op[op_type](a.astype(bool), b.astype(bool))
 
@@ -89,6 +98,14 @@ RULES.add_all(
         "isneginf": _of_floats(lambda x: x == -np.inf),
         "isfinite": _of_floats(lambda x: abs(x) < np.inf),
         "isnan": _of_floats(lambda x: x != x),
+        "floor": _rounding(elementwise.unary("Floor")),
+        "ceil": _rounding(elementwise.unary("Ceil")),
+        "round.default": _rounding(elementwise.unary("Round")),
+        "trunc": _rounding(lambda x: truncated(x.builder.op, x)),
+        "deg2rad": _promoting(lambda x: x * math.radians(1)),
+        "rad2deg": _promoting(lambda x: x * math.degrees(1)),
+        "log2": _promoting(lambda x: _logarithm(x, 2)),
+        "log10": _promoting(lambda x: _logarithm(x, 10)),
         "log1p": _promoting(lambda x: _log1p(x.builder.op, x)),
         "logaddexp": _promoting(_log_add_exp),
         "logaddexp2": _promoting(lambda a, b: _log_add_exp(a, b, math.log(2))),

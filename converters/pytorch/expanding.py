@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Final
 
+import numpy as np
 import onnx_ir as ir
+import torch
 from onnx_ir.passes import common
 from onnxscript import optimizer, rewriter
 from onnxscript.rewriter.rules.common import _basic_rules, _collapse_slices
@@ -13,7 +15,7 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import set_type
 from onnx_ferry.graphs.legal import kernels, legalise
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.rewriting.inspection import all_nodes
+from onnx_ferry.graphs.rewriting.inspection import all_nodes, constant_tensor, input_at, root_graphs
 from onnx_ferry.graphs.rewriting.scopes import Scope, scopes_of
 from onnx_ferry.passes.bodies import build_bodies
 from onnx_ferry.passes.pipeline import simplify
@@ -22,6 +24,24 @@ from onnx_ferry.passes.pools import NAN_POOLS
 PLACEHOLDERS: Final = "onnx_ferry.placeholders"
 """Their domain. Each has the `index` of its call."""
 _LAYERS: Final = ("BatchNormalization", "Conv", "ConvTranspose")
+
+
+def restore_doubles(model: ir.Model) -> None:
+    """The exporter rounds a Python number to float32 before it casts it to float64."""
+    for node in (x for graph in root_graphs(model) for x in all_nodes(graph)):
+        source, rounded = node.meta.get("node"), constant_tensor(input_at(node, 0))
+        if not (node.op_type in ("Cast", "CastLike") and source and rounded is not None):
+            continue
+        if getattr(source.meta.get("val"), "dtype", None) != torch.float64 or rounded.size != 1:
+            continue
+        for number in (*source.args, *source.kwargs.values()):
+            if (
+                isinstance(number, float)
+                and torch.tensor(number).float().item() == rounded.numpy().item()
+            ):
+                whole = ir.tensor(np.full(rounded.numpy().shape, number))
+                node.prepend(constant := ir.node("Constant", [], {"value": whole}))
+                node.replace_input_with(0, constant.outputs[0])
 
 
 def fold(model: ir.Model) -> None:

@@ -11,7 +11,7 @@ from onnx_ferry.converters.common.operands import Int, quotient, size_of, sizes_
 from onnx_ferry.converters.common.reductions import reduce
 from onnx_ferry.converters.pytorch.elementwise import widened
 from onnx_ferry.converters.pytorch.reductions import mean_over
-from onnx_ferry.converters.rules import RuleTable
+from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.graphs.building.idioms import axes_size, pad_image
 from onnx_ferry.graphs.decompositions.steps import along, positions, transposed
 from onnx_ferry.graphs.value import Value
@@ -155,3 +155,14 @@ def attention(
     is_blind = reduce(mask == -np.inf, "All", [-1] * bool(mask.ndim), True)
     is_needless = is_blind.constant is not None and not is_blind.constant.any()
     return y if is_needless else op.Where(is_blind, 0, y)
+
+
+@RULES.add("addbmm", "addmv", "baddbmm")
+def add_product(
+    context: Context, x: Value, a: Value, b: Value, *, beta: float, alpha: float
+) -> Value:
+    """With a `beta` of 0, `x` may hold anything, and often is uninitialised."""
+    y = context.op.MatMul(a, b)
+    y = reduce(y, "Sum", [0]) if context.node.op.startswith("aten.addbmm") else y
+    y = y if alpha == 1 else y * alpha
+    return y + (x if beta == 1 else x * beta) if beta else y

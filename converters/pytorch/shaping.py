@@ -1,5 +1,6 @@
 """Making, rearranging and padding tensors."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -57,3 +58,25 @@ def pad_with_own(context: Context, x: Value, *, padding: Sequence[Int]) -> Value
     return op.Pad(
         op.Pad(x, op.Max(amounts, 0), None, axes, mode=mode), op.Min(amounts, 0), None, axes
     )
+
+
+@RULES.add("bartlett_window", "blackman_window", "hamming_window", "hann_window")
+def window(
+    context: Context,
+    *,
+    window_length: Int,
+    periodic: bool = True,
+    alpha: float = 0.54,
+    beta: float = 0.46,
+) -> Value:
+    op, name = context.op, context.node.op.split(".")[1]
+    length = context.builder.value(window_length).astype(np.float64)
+    places = op.Range(0, window_length, 1).astype(np.float64)
+    turns = op.Where(length > 1, places / op.Max(length - int(not periodic), 1), 0.5)
+    if name == "bartlett_window":
+        return 1 - abs(2 * turns - 1)
+    cosine = op.Cos(turns * (2 * math.pi))
+    if name == "blackman_window":
+        return 0.34 + cosine * (0.16 * cosine - 0.5)
+    alpha, beta = (0.5, 0.5) if name == "hann_window" else (alpha, beta)
+    return op.Where(length > 1, alpha - beta * cosine, 1)

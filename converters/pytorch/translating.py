@@ -43,6 +43,7 @@ def translate(
         failed = (calls[x.args[1]] if x.target is _placeholder else Call(x) for x in nodes)
         cause = getattr(error.__cause__, "__cause__", None) or error.__cause__
         raise _refusal("PyTorch's exporter fails", [f"{next(failed, error)}: {cause!r}"]) from error
+    expanding.restore_doubles(result.model)
     version_converter.convert_version(result.model, opset)
     common.InlinePass()(result.model)
     if optimize:

@@ -44,3 +44,11 @@ def test_large_integers_divide_exactly():
 
 def test_a_tiny_constant_is_not_taken_for_zero():
     assert_exports(lambda x: (1 / (x + 1e-8), x * 1.000005 - x), np.float32([0, 1e6]))
+
+
+def test_numbers_beside_doubles_keep_their_digits():
+    def function(x):
+        fills = torch.full_like(x, 1e300), x.masked_fill(x > 1, 0.1)
+        return [x * 0.1, 0.3 - x, x.clamp(0.3, 0.7), x.add(x, alpha=0.1), x.log2(), *fills]
+
+    assert_exports(function, np.array([0.2, 1.7]), rtol=1e-15, atol=0)

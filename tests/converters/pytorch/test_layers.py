@@ -24,6 +24,7 @@ def test_arguments_that_the_exporter_overlooks():
             F.conv_transpose1d(x, w, w[0, :, 0], stride=2, output_padding=2, dilation=3),
             F.cross_entropy(x, labels, label_smoothing=0.2),
             F.group_norm(x, 2),
+            torch.baddbmm(x[..., :4] / 0, x, x.mT, beta=0),
             F.pad(x, (-4, 2), "replicate"),
         ]
 
