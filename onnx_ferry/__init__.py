@@ -99,15 +99,7 @@ if not TYPE_CHECKING:
             return importlib.import_module(f"{__name__}.{name}")
         if name not in _HOME_MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        try:
-            return getattr(importlib.import_module(f"{__name__}.{_HOME_MODULES[name]}"), name)
-        except ModuleNotFoundError as error:
-            if (error.name or "").partition(".")[0] not in ("onnxscript", "torch"):
-                raise
-            return _lacking_torch  # `import *` and `help` read every name.
-
-    def _lacking_torch(*arguments: object, **options: object) -> None:
-        raise FerryError("from_torch needs PyTorch and onnxscript; install onnx-ferry[torch]")
+        return getattr(importlib.import_module(f"{__name__}.{_HOME_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -35,4 +35,4 @@ def test_one_import_reaches_every_public_name(module):
 def test_from_torch_names_the_extra_that_it_lacks():
     code = f"{WITHOUT_TORCH}ferry.from_torch(None, ())"
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    assert "FerryError: from_torch needs PyTorch" in printed
+    assert "FerryError: from_torch needs onnx-ferry[torch]" in printed

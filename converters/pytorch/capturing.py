@@ -11,10 +11,13 @@ import torch
 from torch.fx.experimental.symbolic_shapes import uninteresting_files
 from torch.onnx._internal.exporter import _capture_strategies, _compat, _flags
 
+from onnx_ferry.converters.pytorch import linalg_shapes
 from onnx_ferry.converters.pytorch.calls import is_users
 from onnx_ferry.errors import FerryError
 
 _WITHOUT_EFFECT: Final = ("artifacts_dir", "do_constant_folding", "external_data", "verbose")
+
+linalg_shapes.register()
 
 
 def refuse_unless_default(options: Mapping[str, Any]) -> None:
@@ -29,6 +32,8 @@ def refuse_unless_default(options: Mapping[str, Any]) -> None:
 
 def arguments(args: Any, kwargs: Any) -> Any:
     """One tensor may stand alone, and a last dictionary holds keywords."""
+    if not isinstance(args, (torch.Tensor, tuple, list)):
+        raise FerryError(f"args must be a tensor or a tuple of inputs, got {type(args).__name__}")
     return _compat._get_torch_export_args((args,) if torch.is_tensor(args) else tuple(args), kwargs)
 
 

@@ -11,7 +11,7 @@ from onnx_ferry.converters.common.elementwise import has_minus_sign, select
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.arithmetic import apply_ufunc
-from onnx_ferry.graphs.decompositions.formulas import _log1p, truncated
+from onnx_ferry.graphs.decompositions.formulas import log1p, truncated
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 
@@ -59,12 +59,12 @@ def _expm1(x: Value) -> Value:
 def _log_add_exp(a: Value, b: Value, log_base: float = 1) -> Value:
     op = a.builder.op
     gap = op.Where(a == b, 0, abs(a - b))  # Equal infinities have none.
-    return op.Max(a, b) + _log1p(op, op.Exp(gap * -log_base)) / log_base
+    return op.Max(a, b) + log1p(op, op.Exp(gap * -log_base)) / log_base
 
 
 def _log_sigmoid(x: Value) -> Value:
     op = x.builder.op
-    return op.Min(x, 0) - _log1p(op, op.Exp(-abs(x)))
+    return op.Min(x, 0) - log1p(op, op.Exp(-abs(x)))
 
 
 def _xlogy(x: Value, y: Value) -> Value:
@@ -106,7 +106,7 @@ RULES.add_all(
         "rad2deg": _promoting(lambda x: x * math.degrees(1)),
         "log2": _promoting(lambda x: _logarithm(x, 2)),
         "log10": _promoting(lambda x: _logarithm(x, 10)),
-        "log1p": _promoting(lambda x: _log1p(x.builder.op, x)),
+        "log1p": _promoting(lambda x: log1p(x.builder.op, x)),
         "logaddexp": _promoting(_log_add_exp),
         "logaddexp2": _promoting(lambda a, b: _log_add_exp(a, b, math.log(2))),
         "log_sigmoid": _promoting(_log_sigmoid),

@@ -11,7 +11,6 @@ from typing import Final
 import numpy as np
 
 from onnx_ferry.converters.common.operands import required
-from onnx_ferry.converters.pytorch import linalg_shapes
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.control_flow import loop
@@ -25,7 +24,6 @@ from onnx_ferry.ops.linalg.solve import Solve
 from onnx_ferry.ops.linalg.tensors import identity, total, transposed, widened
 
 RULES = RuleTable()
-linalg_shapes.register()
 
 _PADE: Final = [math.comb(13, k) / math.perm(26, k) for k in range(14)]
 _PADE_REACH: Final = 5.37

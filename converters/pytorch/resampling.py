@@ -85,10 +85,12 @@ def interpolate(context: Context, x: Value, *, align_corners: bool) -> Value:
 def grid_sample(
     x: Value, grid: Value, *, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Value:
-    return x.builder.op.GridSample(
-        widened(x),
-        widened(grid),
-        mode=("linear", "nearest", "cubic")[interpolation_mode],
-        padding_mode=("zeros", "border", "reflection")[padding_mode],
-        align_corners=int(align_corners),
+    op, grid = x.builder.op, widened(grid)
+    mode = ("linear", "nearest", "cubic")[interpolation_mode]
+    padding = ("zeros", "border", "reflection")[padding_mode]
+    if mode == "nearest" and padding == "reflection" and not align_corners:
+        # onnxruntime would round before it reflects, which breaks ties the other way.
+        grid, padding = op.Where(abs(grid) > 1, abs((grid - 1) % 4 - 2) - 1, grid), "border"
+    return op.GridSample(
+        widened(x), grid, mode=mode, padding_mode=padding, align_corners=int(align_corners)
     )

@@ -37,7 +37,7 @@ def _arc_tangent(op: StandardOps, x: Value) -> Value:
     return t * series * (1 << halvings)
 
 
-def _log1p(op: StandardOps, x: Value) -> Value:
+def log1p(op: StandardOps, x: Value) -> Value:
     """The factor makes up for the rounding of the sum."""
     total = x + 1
     return op.Where(op.Equal(total, 1), x, op.Log(total) * op.Where(x < 1, x / (total - 1), 1))
@@ -45,12 +45,12 @@ def _log1p(op: StandardOps, x: Value) -> Value:
 
 def _area_sine(op: StandardOps, x: Value) -> Value:
     size = op.Abs(x)
-    near = _log1p(op, size + x * x / (op.Sqrt(x * x + 1) + 1))
+    near = log1p(op, size + x * x / (op.Sqrt(x * x + 1) + 1))
     return op.Sign(x) * op.Where(size < _HUGE, near, op.Log(size) + math.log(2))
 
 
 def _area_cosine(op: StandardOps, x: Value) -> Value:
-    near = _log1p(op, x - 1 + op.Sqrt(x - 1) * op.Sqrt(x + 1))
+    near = log1p(op, x - 1 + op.Sqrt(x - 1) * op.Sqrt(x + 1))
     return op.Where(x < _HUGE, near, op.Log(x) + math.log(2))
 
 
@@ -74,7 +74,7 @@ FORMULAS: Final[dict[str, Callable[..., Value]]] = {
     "Asin": lambda op, x: op.Atan(x / op.Sqrt((1 - x) * (1 + x))),
     "Asinh": _area_sine,
     "Atan": _arc_tangent,
-    "Atanh": lambda op, x: (_log1p(op, x) - _log1p(op, -x)) * 0.5,
+    "Atanh": lambda op, x: (log1p(op, x) - log1p(op, -x)) * 0.5,
     "Celu": lambda op, x, *, alpha: op.Elu(x / alpha, alpha=1) * alpha,
     "Cosh": _hyperbolic_cosine,
     "Elu": lambda op, x, *, alpha: op.Where(x < 0, (op.Exp(x) - 1) * alpha, x),
@@ -94,7 +94,7 @@ FORMULAS: Final[dict[str, Callable[..., Value]]] = {
     "Shrink": _shrink,
     "Sign": lambda op, x: op.Where(x > 0, 1, op.Where(x < 0, -1, x)),
     "Sinh": lambda op, x: op.Tanh(x) * op.Cosh(x),
-    "Softplus": lambda op, x: op.Relu(x) + _log1p(op, op.Exp(-op.Abs(x))),
+    "Softplus": lambda op, x: op.Relu(x) + log1p(op, op.Exp(-op.Abs(x))),
     "Softsign": lambda op, x: x / (op.Abs(x) + 1),
     "Sum": lambda op, *operands: functools.reduce(op.Add, operands),
     "Swish": lambda op, x, *, alpha=1.0: x * op.Sigmoid(x * alpha),

@@ -12,7 +12,7 @@ from onnx_ferry.graphs.building.builder import set_type
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.scopes import EachGraph, Scope
 from onnx_ferry.graphs.types.families import PRODUCTS, RESHAPES
-from onnx_ferry.graphs.types.tensor_type import TensorType
+from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.graphs.value import Value
 
 _MICROSOFT: Final = "com.microsoft"
@@ -29,9 +29,10 @@ _FACTORS: Final = {
     (_MICROSOFT, "QLinearConv"): [(3, 5)],
 }
 """The inputs that are second factors, and their zero points."""
-OPERATORS: Final = {*PRODUCTS, *(op_type for _, op_type in _FACTORS)}
-_SEEN_THROUGH: Final = RESHAPES | {"MaxPool", "Slice", "Transpose"}
-"""onnxruntime moves a DequantizeLinear past these."""
+OPERATORS: Final = {*PRODUCTS, "AveragePool", *(op_type for _, op_type in _FACTORS)}
+_SEEN_THROUGH: Final = RESHAPES | {*"Cast Dropout Expand MaxPool Pad Slice Tile Transpose".split()}
+"""onnxruntime moves a DequantizeLinear past these, or removes them where they do nothing."""
+_MAY_BE_IDLE: Final = ("Add", "Div", "Mul", "Sub")
 _LARGEST_SAFE: Final = 2**15 // (2 * 255)
 
 
@@ -42,7 +43,7 @@ def _unsign_factors(scope: Scope) -> bool:
         is_layer = not node.ir.domain and node.ir.op_type in PRODUCTS
         if is_layer and _dequantizer(node, 0) and (source := _dequantizer(node, 1)):
             node, places = source, [(0, 2)]
-        if any(_may_saturate(node, *map(node.input, pair)) for pair in places):
+        if any(_may_saturate(*map(node.input, pair)) for pair in places):
             assert node.ir.graph is not None  # Weights may be dequantized in a graph around this.
             with scope.editor.before(
                 node.ir, scope.graphs[: scope.graphs.index(node.ir.graph) + 1]
@@ -56,44 +57,87 @@ def _unsign_factors(scope: Scope) -> bool:
 
 def _unsign(node: Node, index: int) -> None:
     """An input that is left out is a zero point."""
-    if (x := node.input(index)) is None:
-        shape = node.operands[1].static_shape if node.ir.op_type == "DequantizeLinear" else ()
-        x = node.builder.constant(np.zeros(shape, np.int8))
-        node.ir.resize_inputs(max(len(node.ir.inputs), index + 1))
-    node.builder.replace_input(node, index, _unsigned(node, x))
+    if (x := node.input(index)) is not None:
+        unsigned = _unsigned(node, x)
+    elif node.ir.op_type != "DequantizeLinear":
+        unsigned = node.builder.constant(np.uint8(128))
+    elif _has_size(scale := node.operands[1]):
+        unsigned = node.builder.constant(np.full(scale.static_shape, 128, np.uint8))
+    else:
+        unsigned = node.op.Expand(np.uint8(128), node.op.Shape(_as_tensor(scale, np.float32)))
+    node.ir.resize_inputs(max(len(node.ir.inputs), index + 1))
+    node.builder.replace_input(node, index, unsigned)
 
 
-def _keep_float_weights(scope: Scope) -> bool:
-    """onnxruntime would quantize them to int8, for a layer on quantized tensors."""
-    changed = False
-    for node in scope.nodes():
-        if node.op_type not in PRODUCTS or node.op_type == "MatMul" or not _dequantizer(node, 0):
-            continue
-        if not _dequantizer(node, 1):
-            with scope.before(node):  # Unlike an Identity, this stays.
-                scope.editor.replace_input(node, 0, node.op.Sum(node.operands[0]))
-            changed = True
-    return changed
+def _keep_floats(scope: Scope) -> bool:
+    """Hides a DequantizeLinear from the layers whose integer forms would mean something else."""
+    harmed = [node for node in scope.nodes() if _dequantizer(node, 0) and _is_harmed(node)]
+    for node in harmed:
+        index = int(_dequantizer(node, 1) is not None)
+        with scope.before(node):  # Unlike an Identity, this stays.
+            scope.editor.replace_input(node, index, node.op.Sum(node.operands[index]))
+    return bool(harmed)
+
+
+def _is_harmed(node: Node) -> bool:
+    if node.op_type == "AveragePool":  # That kernel lacks dilation, and counts what ceil_mode adds.
+        settings = node.attributes
+        overhangs = settings.get("ceil_mode") and settings["count_include_pad"]
+        return bool(overhangs) or max(settings.get("dilations", [1])) > 1
+    if node.op_type not in PRODUCTS:
+        return False
+    biases = [(node, 2)]
+    if node.op_type == "MatMul":  # With an Add, it becomes a Gemm.
+        sums = [x for x in node.readers(node.output) if x.op_type == "Add"]
+        biases = [(x, int(x.operands[0] is node.output)) for x in sums]
+    if not _dequantizer(node, 1):  # Its weights would be quantized.
+        return bool(biases)
+    scales = [source.constant(1) for index in (0, 1) if (source := _dequantizer(node, index))]
+    if scales[0] is None or scales[1] is None or scales[0].size > 1:
+        return False
+    step = scales[0].ravel().astype(np.float64) * scales[1].ravel()
+    return not all(_counts_steps(*bias, step) for bias in biases)
+
+
+def _counts_steps(node: Node, index: int, step: Array) -> bool:
+    """An integer layer takes its bias for an int32 count of the products' steps."""
+    if source := _dequantizer(node, index):
+        scale, zero = source.constant(1), source.constant(2)
+        if scale is None or len({1, scale.size, step.size}) > 2:
+            return True
+        is_centred = zero is None or not zero.any()
+        return is_centred and np.allclose(scale.ravel(), step, rtol=1e-4, atol=0)
+    if (bias := node.constant(index)) is None or not bias.size:
+        return True
+    return bool(np.abs(bias).max() < 2**30 * np.abs(step).min())
 
 
 def _dequantizer(node: Node, index: int) -> Node | None:
+    """The one that may come to stand right before this input."""
     while (x := node.input(index)) is not None and (source := node.producer(x)):
-        if source.ir.op_type not in _SEEN_THROUGH:
-            return source if source.ir.op_type == "DequantizeLinear" else None
         node, index = source, 0
+        if source.ir.op_type in _MAY_BE_IDLE:
+            numbers = [y is not None and y.size == 1 for y in map(source.constant, (0, 1))]
+            if not any(numbers):
+                return None
+            index = int(numbers[0])
+        elif source.ir.op_type not in _SEEN_THROUGH:
+            return source if source.ir.op_type == "DequantizeLinear" else None
     return None
 
 
-def _may_saturate(node: Node, x: Value | None, zero: Value | None) -> bool:
+def _may_saturate(x: Value | None, zero: Value | None) -> bool:
     if x is None or not any(
         item is not None and item.is_tensor and item.dtype == np.int8 for item in (x, zero)
     ):
         return False
-    if zero is None and node.ir.op_type == "DequantizeLinear" and node.constant(1) is None:
-        return False  # We can't tell the shape of its zero points, and onnxruntime won't fuse it.
     if x.constant is None or not x.constant.size:
         return x.constant is None
     return bool(x.constant.min() < -_LARGEST_SAFE or x.constant.max() > _LARGEST_SAFE)
+
+
+def _has_size(x: Value) -> bool:
+    return x.is_tensor and x.type.size is not None
 
 
 def _unsigned(reader: Node, x: Value) -> Value:
@@ -103,11 +147,17 @@ def _unsigned(reader: Node, x: Value) -> Value:
     is_quantizer = source and source.op_type == "QuantizeLinear" and source.is_typed
     if source and is_quantizer and source.inputs[2:] and not source.attributes.get("output_dtype"):
         return source.again(*source.operands[:2], _unsigned(source, source.operands[2]))[0]
+    # Casts would be folded from the model's own weights, even where the options replace those.
+    real = builder.op.DequantizeLinear(_as_tensor(x, np.int8), np.float32(1))
+    return builder.op.QuantizeLinear(real, np.float32(1), np.uint8(128))
+
+
+def _as_tensor(x: Value, dtype: type[np.generic]) -> Value:
     if not x.is_tensor:
-        x.value_type = TensorType(np.dtype(np.int8), None)
+        x.value_type = TensorType(np.dtype(dtype), None)
         set_type(x.ir, x.value_type)
-    return (x.astype(np.int32) + 128).astype(np.uint8)
+    return x
 
 
 UNSIGNED_FACTORS: Final = EachGraph(_unsign_factors)
-FLOAT_WEIGHTS: Final = EachGraph(_keep_float_weights)
+KEPT_FLOATS: Final = EachGraph(_keep_floats)

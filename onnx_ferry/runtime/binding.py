@@ -12,7 +12,7 @@ from onnx_ferry.converters.onnx.reader import Original, read
 from onnx_ferry.converters.onnx.writer import lacks_bodies, write
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.legal import FAULTS, supply_kernels, without_kernels
-from onnx_ferry.graphs.legal.integer_products import FLOAT_WEIGHTS, UNSIGNED_FACTORS
+from onnx_ferry.graphs.legal.integer_products import KEPT_FLOATS, UNSIGNED_FACTORS
 from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, check_domain_version
 from onnx_ferry.graphs.rewriting.checking import check_structure, ports_of
 from onnx_ferry.graphs.rewriting.driver import run_passes
@@ -51,7 +51,7 @@ def bind_model(
     original, changed = _transform(model, fusion, has_final_weights, on_cpu)
     if on_cpu:
         saturates = any(x.isa.saturates_onnxruntime for x in (target(), Processor.named("host")))
-        changed |= run_passes(model, [FLOAT_WEIGHTS, *[UNSIGNED_FACTORS] * saturates])
+        changed |= run_passes(model, [KEPT_FLOATS, *[UNSIGNED_FACTORS] * saturates])
     changed |= run_passes(model, [EachGraph(partial(_bind_nodes, bridge))])
     if changed := changed or always or lacks_bodies(model, original):
         write(model, original)

@@ -19,7 +19,7 @@ from onnx_ferry.ops.kernels.abi import Launch, launch
 
 
 class LinAlgError(FerryError, np.linalg.LinAlgError):
-    """A matrix has no such factorisation. Code that catches NumPy's error catches this one."""
+    """An operand has no such factorisation. Code that catches NumPy's error catches this one."""
 
 
 class MatrixOperator(FerryOperator):
@@ -50,14 +50,14 @@ def sides(x: TensorType) -> tuple[Dim, Dim]:
     if x.shape is None:
         return None, None
     if len(x.shape) < 2:
-        raise FerryError(f"takes matrices, got {x}")
+        raise LinAlgError(f"takes matrices, got {x}")
     return x.shape[-2], x.shape[-1]
 
 
 def square_side(x: TensorType) -> Dim:
     rows, columns = sides(x)
     if differ(rows, columns):
-        raise FerryError(f"takes square matrices, got {x}")
+        raise LinAlgError(f"takes square matrices, got {x}")
     return best_known(rows, columns)
 
 

@@ -158,7 +158,8 @@ def matrix_rank(
     """The number of singular values above `tol`, or above `rtol` times the largest."""
     if tol is not None and rtol is not None:
         raise FerryError("tol and rtol can't both be set")
-    (a,) = floats(A)
+    given = A if isinstance(A, Value) else np.asarray(A)
+    (a,) = floats(given[(None,) * max(2 - given.ndim, 0)])
     s = svd(widened(a), compute_uv=False, hermitian=hermitian)
     cutoff = _relative_cutoff(a, s, rtol) if tol is None else _as_column(tol)
     return total(cast(s > cutoff, np.dtype(np.int64)), -1)

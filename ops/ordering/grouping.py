@@ -56,6 +56,8 @@ def histogram(
     """
     whole, edges, amounts = as_values(x, bins, np.int64(1) if weights is None else weights)
     flat = flatten(whole)
+    if amounts.dtype == bool:
+        raise FerryError("weights must be numbers, got bool")
     if edges.ndim == 0:
         edges, count = _even_edges(flat, as_int("bins", bins), range)
     elif edges.ndim == 1:
@@ -114,7 +116,9 @@ def _even_edges(flat: Value, count: int, range: tuple[float, float] | None) -> t
     margin = (low == high).astype(low.dtype) / 2
     low, high = low - margin, high + margin
     lefts = (high - low) / count * np.arange(count, dtype=low.dtype) + low
-    return op.Concat(lefts, high[None], axis=0).astype(dtype), zero + count
+    edges = op.Concat(lefts, high[None], axis=0).astype(dtype)
+    wide = widened(edges)
+    return edges, checked(zero + count, wide[1:] - wide[:-1] != 0, "too many bins for the range")
 
 
 def index_reduce(

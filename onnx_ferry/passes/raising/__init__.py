@@ -52,7 +52,7 @@ PATTERNS: Final[dict[str, tuple[int, Callable[[Node, Judge], Replacement]]]] = {
 }
 """By the operator that a pattern is found at: the oldest opset that it suits, and its rewrite."""
 _QUANTIZED_REPAIRS: Final = {
-    integer_products.FLOAT_WEIGHTS: "kept onnxruntime from quantizing float weights",
+    integer_products.KEPT_FLOATS: "kept onnxruntime from running some float layers on integers",
     integer_products.UNSIGNED_FACTORS: "made the int8 factors of quantized layers uint8",
 }
 _EXAMINED: Final = {*PATTERNS, *KERNELS, *integer_products.OPERATORS, "OneHot"}

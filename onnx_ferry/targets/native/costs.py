@@ -42,6 +42,7 @@ _BLOCKED_OUTPUT: Final = 5
 
 _SYMBOLIC_SIZE: Final = 1 << 14
 _LIKELY_TURNS, _MOST_TURNS = 4, 32
+_MOST_HIDDEN, _LEAST_STEPS = 256, 4
 _MOST_NORMALIZED: Final = 1 << 15
 _MOST_MOVED_BYTES: Final = 1 << 18
 _MOST_TURN_BYTES: Final = 1 << 14
@@ -83,7 +84,10 @@ class LeaveToOnnxruntime(ir.passes.InPlacePass):
 def _is_on_constants(node: Node) -> bool:
     if node.op_type in ("Constant", "Shape", "Size"):
         return True
-    return bool(node.operands) and all(map(is_folded, node.operands)) and not bodies_of(node.ir)
+    if not node.operands or not all(map(is_folded, node.operands)) or bodies_of(node.ir):
+        return False
+    shapes = (y.type.shape for y in node.outputs if y.is_tensor and y.dtype.kind == "f")
+    return all(shape is None or static(shape) is not None for shape in shapes)
 
 
 def is_quantized(node: Node) -> bool:
@@ -225,6 +229,16 @@ def regions_pay(scope: Scope, elementwise: Iterable[Node]) -> bool:
 def normalization_pays(node: Node) -> bool:
     """On more elements, onnxruntime's single pass over each row beats our three."""
     if not (pays := 0 < (node.output.type.size or 0) <= _MOST_NORMALIZED):
+        leave([node], _LARGE)
+    return pays
+
+
+def recurrence_pays(node: Node) -> bool:
+    """onnxruntime's threads share the product of one step, which suits larger cells."""
+    hidden, steps = node.attributes["hidden_size"], node.operands[0].shape[0]
+    if not (
+        pays := hidden <= _MOST_HIDDEN and (not isinstance(steps, int) or steps >= _LEAST_STEPS)
+    ):
         leave([node], _LARGE)
     return pays
 

@@ -38,6 +38,8 @@ _STEPS: Final = frozenset(
     "Ceil Equal Floor Greater GreaterOrEqual Less LessOrEqual QuantizeLinear Round Sign".split()
 )
 """After these, a float's last bit can be a whole number's difference."""
+_TAKE_STEPS: Final = ("DequantizeLinear", "QLinearConv", "QLinearMatMul")
+"""To these, integers only stand in for floats, so one step is a rounding error."""
 _KEEP_BITS: Final = ELEMENTWISE | RESHAPES
 _DECISIVE_KEY: Final = "onnx_ferry.decisive"
 _DECISIVE: Final = Verdict("its last bit may decide a later node's integer", is_final=False)
@@ -48,21 +50,19 @@ class MarkDecisiveFloats(ir.passes.InPlacePass):
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         decisive: set[ir.Value | None] = set()
+        stand_ins: set[ir.Value] = set()
         for node in reversed(all_nodes(model.graph)):
             op_type, to = op_type_of(node), node.outputs[0].dtype if node.outputs else None
             if is_decisive := not decisive.isdisjoint(node.outputs):
                 node.meta[_DECISIVE_KEY] = True
             truncates = op_type == "Cast" and not (to and to.is_floating_point())
-            if op_type == "QuantizeLinear" and any(map(_takes_steps, node.successors())):
+            if not stand_ins.isdisjoint(node.outputs) and op_type == "QuantizeLinear":
                 continue
+            if op_type in _TAKE_STEPS or not stand_ins.isdisjoint(node.outputs):
+                stand_ins.update(x for x in node.inputs if x and x.dtype and x.dtype.is_integer())
             if truncates or op_type in _STEPS or (is_decisive and op_type in _KEEP_BITS):
                 decisive.update(node.inputs)
         return ir.passes.PassResult(model, modified=False)
-
-
-def _takes_steps(node: ir.Node) -> bool:
-    """Whether integers are only a float's stand-in to it, so that one step is a rounding error."""
-    return op_type_of(node) in ("DequantizeLinear", "QLinearConv", "QLinearMatMul", "TableLookup")
 
 
 def may_round(node: Node) -> bool:

@@ -112,8 +112,9 @@ def decompose_in_place(scope: Scope, node: Node) -> None:
             node.ir.replace_input_with(0, x.ir)
             editor.remove_unread(centring)
     with scope.before(node) as added, editor.named(title(node)):
-        (result,) = decompose(node) or ()
-        editor.replace(node.output, result)
+        results = decompose(node) or ()
+        for old, new in zip(node.outputs, results, strict=True):
+            editor.replace(old, new)
     for step in added:
-        set_covers(step, [node.ir.op_type] if step is result.ir.producer() else [])
+        set_covers(step, [node.ir.op_type] if step is results[0].ir.producer() else [])
     editor.remove_unread(added)

@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from onnx_ferry.graphs.operator import DOMAIN, operator_name
+from onnx_ferry.graphs.rewriting.driver import Rewrites
 from onnx_ferry.graphs.rewriting.inspection import OBSTACLE_KEY
 from onnx_ferry.graphs.rewriting.scopes import EachGraph
 from onnx_ferry.graphs.types.families import RESHAPES
@@ -14,6 +15,7 @@ from onnx_ferry.targets.native.costs import LeaveToOnnxruntime
 from onnx_ferry.targets.native.elementwise import OPERATORS, MarkDecisiveFloats
 from onnx_ferry.targets.native.kernels import verdict_on
 from onnx_ferry.targets.native.layers.placing import LAYERS, place_layers
+from onnx_ferry.targets.native.layers.products import STORED_WEIGHTS
 from onnx_ferry.targets.native.layers.resizes import BY_AXIS
 from onnx_ferry.targets.native.loops import fuse_loops
 from onnx_ferry.targets.native.movement import MOVEMENTS
@@ -31,7 +33,7 @@ def fusion_passes(*, sequences: bool = True) -> list[ir.passes.PassBase]:
     joining = [fuse_loops, join_sequences] if sequences else [fuse_loops]
     return [
         MIGRATIONS,
-        BY_AXIS,
+        Rewrites(BY_AXIS, STORED_WEIGHTS),
         NARROWING,
         ShortenSizes(spell_out_attention),
         MarkDecisiveFloats(),

@@ -9,6 +9,7 @@ from onnx_ferry.graphs.rewriting.scopes import Scope
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.ops.kernels.abi import launch
 from onnx_ferry.ops.kernels.transformers.layouts import panel_width
+from onnx_ferry.targets.native.costs import recurrence_pays
 from onnx_ferry.targets.native.elementwise import is_readable, may_round
 from onnx_ferry.targets.native.kernels import add_kernel, is_left, replace
 
@@ -17,21 +18,14 @@ CELLS: Final[dict[str | None, list[str]]] = {
     "LSTM": ["sigmoid", "tanh", "tanh"],
 }
 """With the activations that the kernel has."""
-_MOST_HIDDEN, _LEAST_STEPS = 256, 4
 
 
 def fuse_recurrences(scope: Scope) -> bool:
-    cells = [x for x in scope.nodes() if x.op_type in CELLS and _is_plain(x) and _pays(x)]
+    cells = [x for x in scope.nodes() if x.op_type in CELLS and _is_plain(x) and recurrence_pays(x)]
     for node in cells:
         with scope.before(node):
             _add_kernel(scope, node)
     return bool(cells)
-
-
-def _pays(node: Node) -> bool:
-    """onnxruntime's threads share the product of one step, which suits larger cells."""
-    hidden, steps = node.attributes["hidden_size"], node.operands[0].shape[0]
-    return hidden <= _MOST_HIDDEN and (not isinstance(steps, int) or steps >= _LEAST_STEPS)
 
 
 def _is_plain(node: Node) -> bool:

@@ -79,9 +79,10 @@ def fuse_regions(scope: Scope) -> bool:
     for region in regions:
         region.pieces.sort(key=lambda piece: order[piece.node])
         region.pieces = _without_outer_reshapes(scope, region.pieces)
+    has_kernels = any(map(kernel_of, nodes))
     taken = {x.node for region in regions if len(region.pieces) > 1 for x in region.pieces}
     for region in sorted((x for x in regions if x.pieces), key=lambda x: order[x.pieces[0].node]):
-        if _gains(scope, region.pieces, taken):
+        if _gains(scope, region.pieces, taken, has_kernels):
             taken.add(region.pieces[0].node)
     regions = [x for x in regions if x.pieces and x.pieces[0].node in taken]
     for region in sorted(regions, key=lambda region: region.level):  # Terms name the old values.
@@ -90,11 +91,13 @@ def fuse_regions(scope: Scope) -> bool:
     return has_rows or bool(regions)
 
 
-def _gains(scope: Scope, pieces: Sequence[Piece], taken: set[Node]) -> bool:
+def _gains(scope: Scope, pieces: Sequence[Piece], taken: set[Node], has_kernels: bool) -> bool:
     """One standard node is no faster as a kernel, unless it then joins a sequence."""
     node = pieces[0].node
     if len(pieces) > 1 or is_stand_in(node) or node.operator:
         return True
+    if node.op_type == "QuantizeLinear" and (taken or has_kernels):
+        return True  # onnxruntime would move it up to a kernel's output, and lose that one's type.
     before = [scope.producer(x) for x in node.operands]
     before += [scope.producer(x.operands[0]) for x in before if x and x.op_type in RESHAPES]
     near = [*filter(None, before), *scope.readers(node.output)]

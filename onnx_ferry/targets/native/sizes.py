@@ -6,7 +6,6 @@ from what follows. Where only an empty tensor makes a Reshape fail, it may now s
 
 import math
 from collections.abc import Callable
-from functools import reduce
 from typing import Final
 
 import numpy as np
@@ -125,7 +124,11 @@ def _softmax(node: Node, x: Value, target: Value) -> Value | None:
     x = step.operands[0]
     if not x.type.shape or None in x.shape or step.attributes["axis"] not in (-1, x.ndim - 1):
         return None
-    return reduce(converted, steps, x) if _entries(target) == x.shape else None
+    if _entries(target) != x.shape:
+        return None
+    for step in steps:
+        x = step.again(x, axis=-1)[0] if step.op_type == "Softmax" else converted(x, step)
+    return x
 
 
 _REWRITES: Final[list[tuple[Pattern, Callable[..., Value | None]]]] = [

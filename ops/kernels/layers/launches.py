@@ -45,6 +45,9 @@ class Pool:
     keeps_axes: bool = True
     input_zero: int = 0
     output_zero: int = 0
+    counts_padding: bool = False
+    takes_small_images: bool = False
+    """Whether, as in onnxruntime, an image smaller than the window gives one result or none."""
 
     @property
     def held_as(self) -> Type:
@@ -69,6 +72,8 @@ class Pool:
             rank=len(shape),
             channels=shape[-1],
             keeps_axes=self.keeps_axes,
+            counts_padding=self.counts_padding,
+            takes_small_images=self.takes_small_images,
             input_zero=self.input_zero,
             output_zero=self.output_zero,
         )

@@ -1,6 +1,6 @@
 """Pooling. Variant: a `Pooling`. Settings: a `POOLING`. Input: the image.
 
-A maximum keeps NaN. A mean doesn't count padding, and that of integers is IntegerAveragePool's.
+A maximum keeps NaN. A mean of integers is IntegerAveragePool's.
 """
 
 import math
@@ -19,14 +19,14 @@ from onnx_ferry.ops.kernels.layers.windows import Axis, image_axes
 @entry_point
 def main(call: Call, layer: Pooling) -> None:
     x, settings = call.input(0), Record(call.parameters, POOLING)
-    channels, (batch, down, across) = settings["channels"], image_axes(call, settings)
+    channels, (batch, down, across) = settings["channels"], image_axes(call, settings, is_pool=True)
     shape, rank = stack(i64, 4), select(settings["keeps_axes"] != 0, x.rank, 2)
     shape[1], shape[rank - 2], shape[rank - 1] = down.windows, across.windows, channels
     shape[0], lines = batch, batch * down.windows
     output = make_output(call, settings, 1, shape, rank)
 
     line_bytes = across.windows * down.span * across.span * channels * layer.source.size
-    for first_line, end in call.parallel_ranges(lines, 2 * TASK_BYTES // line_bytes + 1):
+    for first_line, end in call.parallel_ranges(lines, 2 * TASK_BYTES // (line_bytes + 1) + 1):
         for line in loop(first_line, end):
             index, y = divmod(line, down.windows)
             image = x.data.view(layer.source) + index * down.size * across.size * channels
@@ -40,7 +40,9 @@ def main(call: Call, layer: Pooling) -> None:
                     for row in loop(top, bottom):
                         pixels = image + (row * across.size * channels + channel)
                         _take_row(layer, total, pixels, channels, left, right)
-                    result = _result(layer, total, (bottom - top) * (right - left), settings)
+                    count, area = (bottom - top) * (right - left), down.span * across.span
+                    count = select(settings["counts_padding"] != 0, area, count)
+                    result = _result(layer, total, count, settings)
                     finisher.finish([result], [line * across.windows + window])
 
 

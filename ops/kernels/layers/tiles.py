@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 
-from onnx_ferry.ops.compiler.control import break_, loop, otherwise, when, while_
+from onnx_ferry.ops.compiler.control import break_, cases, loop, when, while_
 from onnx_ferry.ops.compiler.intrinsics import ceil_div, minimum
 from onnx_ferry.ops.compiler.memory import Pointer, Record, prefetch, stack
 from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import f32, i16, i32, i64
-from onnx_ferry.ops.compiler.values import Index, Value, as_value, variable
+from onnx_ferry.ops.compiler.values import Index, Value, as_value, select, variable
 from onnx_ferry.ops.kernels.layers.epilogues import OUTPUT, Finisher
 from onnx_ferry.ops.kernels.layers.jobs import JOB
 from onnx_ferry.ops.kernels.layers.variants import PART_TERMS, UNIT_BYTES, Arithmetic, Epilogue
@@ -46,27 +46,26 @@ def main(argument: Pointer, arithmetic: Arithmetic, epilogue: Epilogue) -> None:
     results = stack(arithmetic.sums, tile.rows * pitch)
     vectors = results.view(arithmetic.sums * tile.lanes)
 
-    def whole_tile(first: Value) -> None:
-        windows = [patch + sources[first + row] for row in range(tile.rows)]
+    def sum_rows(first: Value, count: int) -> None:
+        windows = [patch + sources[first + row] for row in range(count)]
         _sum_tile(arithmetic, windows, block, vectors)
 
-    together = finisher.pixels_at_once(tile.rows)
+    together, short = finisher.pixels_at_once(tile.rows), 2 * tile.rows // 3
     for first in loop(0, pixels, tile.rows):
-        if arithmetic.has_lone_row:
-            with when(pixels - first > 1):
-                whole_tile(first)
-            with otherwise():
-                _sum_tile(arithmetic, [patch + sources[first]], block, vectors)
+        if arithmetic.has_short_tiles:
             last = minimum(tile.rows, pixels - first) - 1
+            count = select(last >= short, tile.rows, select(last > 0, short, 1))
+            for choice in cases(count, (tile.rows, short, 1)):
+                sum_rows(first, choice)
             starts: Iterable[Index] = loop(0, last + 1, together)
         else:
-            whole_tile(first)
+            sum_rows(first, tile.rows)
             # Short epilogues of floats never leave the registers, if they are unrolled.
             is_unrolled = arithmetic.sums == f32 and not arithmetic.in_parts
             starts = (range if is_unrolled else loop)(0, tile.rows, together)
         for start in starts:
             rows = [start + row for row in range(together)]
-            rows = [minimum(row, last) for row in rows] if arithmetic.has_lone_row else rows
+            rows = [minimum(row, last) for row in rows] if arithmetic.has_short_tiles else rows
             sums = [(results + row * pitch).load(tile.width) for row in rows]
             finisher.finish(sums, [targets[first + row] for row in rows])
 

@@ -11,6 +11,8 @@ _PATCH_BYTES: Final = 24 << 10
 """With the weights and the results, about what the first cache holds."""
 MOST_PATCH_BYTES: Final = 256 << 10
 """What the second cache surely holds."""
+_LARGEST_PATCH_BYTES: Final = 2 << 20
+"""Long rows stream from the last cache more cheaply than all weights would again."""
 _ENOUGH_PIXELS: Final = 96
 """For the weights to be worth fetching from beyond the second cache."""
 _OVERHEAD: Final = 32
@@ -94,7 +96,7 @@ def choose_patch(
         def fitting(budget: int) -> int:
             return (budget // pixel_bytes // covered(0, height) - spans[1]) // strides[1] + 1
 
-        enough = min(-(-_ENOUGH_PIXELS // height), fitting(MOST_PATCH_BYTES))
+        enough = min(-(-_ENOUGH_PIXELS // height), fitting(_LARGEST_PATCH_BYTES))
         most = min(max(fitting(_PATCH_BYTES), enough), MOST_PATCH_PIXELS // height, windows[1])
         if most < 1:
             return set()

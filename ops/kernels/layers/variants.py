@@ -54,7 +54,9 @@ BLOCK: Final = words(
     "y",  # and which pixel of the spread it gives.
     "x",
 )
-POOLING: Final = words(*IMAGE, "keeps_axes", "input_zero", "output_zero")
+POOLING: Final = words(
+    *IMAGE, "keeps_axes", "counts_padding", "takes_small_images", "input_zero", "output_zero"
+)
 RESIZING: Final = words(*_EPILOGUE, "height", "width", "channels")
 """The first two are the input's sizes, or how often each pixel is repeated."""
 PRODUCT: Final = words(*_EPILOGUE, "columns", "a_zero", "b_zero", "job_rows")
@@ -122,8 +124,8 @@ class Arithmetic:
     """With a `PairProduct`, how many units a step adds up in int16."""
     prefetches: bool = False
     """Whether a block fetches the next one's weights."""
-    has_lone_row: bool = False
-    """Whether one last pixel is computed alone, and not as a tile."""
+    has_short_tiles: bool = False
+    """Whether the last pixels get a tile of fewer rows."""
 
     @property
     def step_units(self) -> int:

@@ -43,6 +43,13 @@ def test_resizing_picks_the_pixels_that_pytorch_does():
     assert_exports(function, _image(1, 2, 14, 26), symbolic=True, also=others, atol=2e-5)
 
 
+def test_a_reflected_tie_rounds_as_in_pytorch():
+    def function(x, grid):
+        return F.grid_sample(x, grid, "nearest", "reflection", align_corners=False)
+
+    assert_exports(function, _image(1, 2, 4, 4), torch.arange(-24, 24).reshape(1, 4, 6, 2) / 4)
+
+
 def test_volumes_are_sampled():
     def function(x, grid):
         modes = ("bilinear", "zeros"), ("bilinear", "reflection"), ("nearest", "border")

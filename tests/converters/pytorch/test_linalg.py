@@ -6,7 +6,6 @@ from tests.support.pytorch import assert_exports, export, torch
 from tests.support.running import open_session, run_session
 
 linalg = torch.linalg
-pytest.importorskip("onnx_ferry.converters.pytorch.linalg")
 
 
 def operands(batch, n, k):

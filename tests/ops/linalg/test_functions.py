@@ -76,6 +76,8 @@ def test_rank_deficient_float32_is_judged_as_numpy_does(route):
     a = np.float32([np.ones((4, 3)), np.outer([1, 2, 3, 4], [3, 1, 2]), np.zeros((4, 3))])
     check(route, "pinv", a)
     check(route, "matrix_rank", a)
+    check(route, "matrix_rank", a[0, 0])
+    check(route, "matrix_rank", a[2, 0])
 
 
 @each_route
@@ -204,8 +206,9 @@ def test_what_is_not_finite_spoils_only_its_own_matrix(name, route):
     ],
 )
 def test_refusals(call, words):
-    with pytest.raises(ferry.FerryError, match=words):
+    with pytest.raises(ferry.FerryError, match=words) as caught:
         call()
+    assert isinstance(caught.value, np.linalg.LinAlgError) == words.endswith("matrices")
 
 
 @pytest.mark.parametrize("route", ["portable", "direct"])

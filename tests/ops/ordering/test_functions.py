@@ -102,6 +102,10 @@ def test_histogram_with_weights_and_edges_that_are_fed(route):
         compute(route, ferry.histogram, x)
     with pytest.raises(Exception, match="must ascend"):
         compute(route, ferry.histogram, x, np.int32([1, 0]))
+    with pytest.raises(Exception, match="too many bins"):
+        compute(route, ferry.histogram, np.float32(1e7 + np.arange(3)))
+    with pytest.raises(ferry.FerryError, match="got bool"):
+        compute(route, lambda x: ferry.histogram(x, weights=x > 0), weights)
 
 
 @pytest.mark.parametrize(("include_self", "axis"), [(True, 0), (False, -1)])

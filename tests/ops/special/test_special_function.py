@@ -2,6 +2,7 @@
 
 from functools import cache, partial
 
+import mpmath
 import numpy as np
 import pytest
 
@@ -11,7 +12,7 @@ from tests.ops.routes import ROUTES, compute
 from tests.support.numbers import anything, edges
 from tests.support.running import assert_identical
 
-mp = pytest.importorskip("mpmath").mp.clone()
+mp = mpmath.mp.clone()
 mp.dps = 40
 inf, nan = np.inf, np.nan
 

@@ -42,6 +42,47 @@ def test_an_input_that_was_changed_after_shape_inference(image):
     assert_as_plain(model, [floats(1, 8, 7, 9)], **ROUNDING)
 
 
+@pytest.mark.parametrize(
+    "pool",
+    [
+        "MaxPool<kernel_shape = [3, 3], strides = [2, 2]>",
+        "AveragePool<kernel_shape = [3, 3], strides = [2, 2]>",
+        "AveragePool<kernel_shape = [3, 3], strides = [2, 2], count_include_pad = 1>",
+        "AveragePool<kernel_shape = [3, 4], pads = [1, 1, 0, 1], count_include_pad = 1>",
+    ],
+)
+def test_a_pool_takes_images_smaller_than_its_window(pool):
+    graph = f"(float[1, 8, H, W] x) => (y) {{ {CONV} y = {pool}(c) }}"
+    model = parsed(graph, w=floats(4, 8, 3, 3))
+    assert not any("Pool" in op_type for op_type in unfused_types(model))
+    images = [(1, 5), (2, 2), (2, 7), (3, 1), (8, 9)]
+    assert_as_plain(model, *([floats(1, 8, *image)] for image in images), **ROUNDING)
+
+
+@pytest.mark.parametrize("channels", [8, 16])
+def test_a_convolution_of_nothing_but_padding(channels):
+    graph = f"(float[1, {channels}, H, W] x) => (y) {{ y = Conv<pads = [2, 2, 2, 2]>(x, w, b) }}"
+    model = parsed(graph, w=floats(16, channels, 3, 3), b=floats(16))
+    for image in [(0, 5), (4, 0)]:
+        (y,) = run(model, floats(1, channels, *image))
+        bias = numpy_helper.to_array(model.graph.initializer[1])[:, None, None]
+        np.testing.assert_array_equal(y[0], np.broadcast_to(bias, (16, *np.add(image, 2))))
+
+
+@pytest.mark.parametrize("axis", [1, -1])
+def test_a_softmax_of_flattened_rows(axis):
+    graph = f"""(float[N, 3, 40] x) => (y) {{ m = MatMul(x, w) s = Shape(m)
+        f = Flatten<axis = 2>(m) p = Softmax<axis = {axis}>(f) y = Reshape(p, s) }}"""
+    assert_as_plain(parsed(graph, w=floats(40, 40)), [floats(2, 3, 40)], **ROUNDING)
+
+
+def test_weights_shared_with_an_embedding():
+    graph = "(int64[N] x) => (y) { e = Gather(w, x) t = Transpose(w) y = MatMul(e, t) }"
+    model = parsed(graph, w=floats(300, 40))
+    assert "MatMul" not in unfused_types(model)
+    assert_as_plain(model, [np.int64([3, 299, 0])], **ROUNDING)
+
+
 def test_a_resize_follows_the_shape_of_another_input():
     model = parsed(
         f"""(float[1, 8, 6, 6] x, float[1, 8, H, W] z) => (float[1, 8, 12, 12] y)

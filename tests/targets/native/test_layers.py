@@ -90,9 +90,7 @@ def test_a_stretch_is_permuted_only_at_its_ends(name):
     "middle",
     [
         resize(mode="cubic"),
-        lambda op, x: op.AveragePool(
-            x, kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=1, outputs=1
-        )[0],
+        lambda op, x: op.AveragePool(x, kernel_shape=[3, 3], dilations=[2, 2], outputs=1)[0],
         lambda op, x: op.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1, outputs=1)[0],
         lambda op, x: op.ConvTranspose(x, floats(16, 16, 3, 3), strides=[2, 2]),
         lambda op, x: conv(op, x, auto_pad="SAME_LOWER", size=2),

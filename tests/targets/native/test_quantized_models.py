@@ -1,6 +1,8 @@
 """QDQ, operator-form and dynamically quantized models, against what their nodes say."""
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 
 import onnx_ferry as ferry
@@ -267,6 +269,101 @@ def test_float_weights_are_not_quantized(route):
     inputs = [integers(RANDOM, np.uint8, 1, 8, 3, 9, 9)]
     assert_as_written(model, inputs, route)
     assert_as_written(ferry.optimize(model), inputs, "portable", reference=model)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "Dropout({})",
+        "Cast<to = 1>({})",
+        "Mul(one, {})",
+        "Expand({}, ones)",
+        "Transpose<perm = [0, 1]>({})",
+    ],
+)
+def test_an_idle_node_hides_no_saturation(step):
+    model = parsed(
+        f"""(uint8[5, 40] x) => (y) {{ d = DequantizeLinear(x, s, z) v = DequantizeLinear(w, s)
+        a = {step.format("d")} b = {step.format("v")} m = MatMul(a, b)
+        y = QuantizeLinear(m, ys, z) }}""",
+        13,
+        s=np.float32(0.1),
+        ys=np.float32(20),
+        z=np.uint8(120),
+        one=np.float32(1),
+        ones=np.int64([1]),
+        w=integers(RANDOM, np.int8, 40, 16),
+    )
+    inputs = [integers(RANDOM, np.uint8, 5, 40)]
+    assert_as_written(ferry.optimize(model), inputs, "portable", reference=model)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "AveragePool<kernel_shape = [2, 2], strides = [2,2], ceil_mode = 1, count_include_pad = 1>",
+        "AveragePool<kernel_shape = [2, 2], dilations = [2, 2]>",
+    ],
+)
+def test_pools_that_onnxruntime_would_get_wrong_on_integers(node):
+    model = parsed(
+        f"""(uint8[1, 8, 7, 7] x) => (y)
+        {{ d = DequantizeLinear(x, s, z) p = {node}(d) y = QuantizeLinear(p, t, z) }}""",
+        19,
+        s=np.float32(0.1),
+        t=np.float32(0.1037),
+        z=np.uint8(20),
+    )
+    inputs = [integers(RANDOM, np.uint8, 1, 8, 7, 7)]
+    assert_as_written(model, inputs)
+    assert_as_written(ferry.optimize(model), inputs, "portable", reference=model)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        "p = MatMul(d, floats) m = Add(p, bias)",
+        "v = DequantizeLinear(w, s) b = DequantizeLinear(counts, s) m = Gemm(d, v, b)",
+        "v = DequantizeLinear(w, s) b = DequantizeLinear(counts, s) p = MatMul(d, v) m = Add(b, p)",
+        "v = DequantizeLinear(w, dying) m = Gemm(d, v, bias)",
+        "t = Mul(s, s) v = DequantizeLinear(w, t) p = MatMul(d, v) m = Mul(p, ys)",
+    ],
+)
+def test_layers_whose_integer_form_would_differ(layer):
+    model = parsed(
+        f"""(uint8[5, 40] x) => (y)
+        {{ d = DequantizeLinear(x, s, z) {layer} y = QuantizeLinear(m, ys, z) }}""",
+        s=np.float32(0.1),
+        ys=np.float32(20),
+        z=np.uint8(120),
+        w=integers(RANDOM, np.int8, 40, 16),
+        floats=np.float32(RANDOM.normal(size=(40, 16)) * ([4000] + [10] * 15)),
+        bias=np.full(16, 300, np.float32),
+        counts=RANDOM.integers(-9999, 9999, 16, np.int32),
+        dying=np.float32([0.1] * 15 + [1e-12]),
+    )
+    inputs = [integers(RANDOM, np.uint8, 5, 40)]
+    assert_as_written(ferry.optimize(model), inputs, "portable", reference=model)
+
+
+@pytest.mark.parametrize("scale", [1e-44, -1, 1e38])
+def test_odd_scales(scale):
+    after = """q = QuantizeLinear(c, odd, yz) e = DequantizeLinear(q, odd, yz)
+        f = MaxPool<kernel_shape = [2, 2], ceil_mode = 1>(e)"""
+    model = qdq_layer(LAYERS["dense"], np.int8, after=after)
+    model.graph.initializer.extend(parsed("() => () {}", odd=np.float32(scale)).graph.initializer)
+    assert_as_written(model, images(LAYERS["dense"][1], np.int8))
+
+
+def test_weights_that_the_options_replace():
+    model, twin = (qdq_layer(LAYERS["product"], np.uint8) for _ in range(2))
+    (weights,) = (x for x in twin.graph.initializer if x.name == "w")
+    options, x = onnxruntime.SessionOptions(), integers(RANDOM, np.uint8, 2, 5, 40)
+    value = onnxruntime.OrtValue.ortvalue_from_numpy(onnx.numpy_helper.to_array(weights))
+    options.add_initializer("w", value)
+    (got,) = ferry.session(model, options).run(None, {"x": x})
+    next(x for x in model.graph.initializer if x.name == "w").CopyFrom(weights)
+    assert_within_a_step(got, as_written(model, [x])[0])
 
 
 def test_an_integer_layer_is_exact():

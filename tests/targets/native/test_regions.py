@@ -120,9 +120,9 @@ def test_a_tiny_model_compiles_nothing(default_threshold):
 
 def test_what_onnxruntime_joins_to_a_convolution_stays():
     def function(x):
-        op, weights = x.builder.op, np.ones((64, 64, 3, 3), np.float32)
+        op, weights = x.builder.op, np.ones((64, 64, 5, 5), np.float32)
         y = op.Conv(x, weights)
-        return op.Conv(op.Relu(op.Conv(y, weights, pads=[1] * 4) + y), weights)
+        return op.Conv(op.Relu(op.Conv(y, weights, pads=[2] * 4) + y), weights)
 
     model = build(function, np.zeros((1, 64, 56, 56), np.float32))
     assert unfused_types(model) == ["Conv", "Conv", "Add", "Relu", "Conv"]

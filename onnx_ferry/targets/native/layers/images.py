@@ -6,7 +6,7 @@ from typing import Any, Final
 import numpy as np
 
 from onnx_ferry.graphs.rewriting.editor import Node
-from onnx_ferry.graphs.types.tensor_type import Array, TensorType, static
+from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.integer_sums import BYTES
 from onnx_ferry.ops.kernels.layers.convolutions import Convolution, transposed
@@ -99,16 +99,15 @@ def _pool(node: Node) -> Selection | None:
     window = x and _window(node, x, node.attributes["kernel_shape"])
     if not x or not window or len(node.ir.outputs) > 1 or window.dilations != (1, 1):
         return None
-    if window.is_padded and node.attributes.get("count_include_pad"):
-        return None
     if np.any(np.maximum(window.before, window.after) >= window.kernel):
         return None
-    # onnxruntime pools an image that is a little smaller than the window, and ours doesn't.
-    image = static((x.shape or ())[1:-1])
-    padded = np.add(window.before, window.after) + [1, *(image or (1, 1))][-2:]
-    if np.any(padded < window.kernel) and (image or not window.same_padding):
-        return None
-    layer = Pool(x, "mean" if node.op_type == "AveragePool" else "max", window)
+    layer = Pool(
+        x,
+        "mean" if node.op_type == "AveragePool" else "max",
+        window,
+        counts_padding=bool(node.attributes.get("count_include_pad")),
+        takes_small_images=True,
+    )
     return Selection(node, layer, channels_first=True)
 
 

@@ -10,7 +10,6 @@ import onnx_ir as ir
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.range_analysis import range_of
 from onnx_ferry.graphs.rewriting.scopes import Scope
-from onnx_ferry.graphs.rewriting.targets import decompose
 from onnx_ferry.graphs.rewriting.transposes import cancel_transposes
 from onnx_ferry.graphs.types.permutations import channels_first, inverse, permuted
 from onnx_ferry.graphs.types.ranges import Range, assume
@@ -36,8 +35,7 @@ LAYERS: Final = frozenset({*SELECTORS, *quantized.OPERATORS})
 def place_layers(scope: Scope) -> bool:
     selections = costs.paying_layers(scope, [*filter(None, map(_select, scope.nodes()))])
     for node in dict.fromkeys(filter(None, map(quantized.dynamic_quantizer, selections))):
-        with scope.before(node), scope.editor.named(kernels.title(node)):
-            kernels.replace(scope.editor, node.outputs, decompose(node) or ())
+        decompose_in_place(scope, node)
     ranges = [_range_of_results(selection.node) for selection in selections]
     layers = {_stand_in(scope, selection): selection.layer for selection in selections}
     if moved := [node for node, x in zip(layers, selections, strict=True) if x.channels_first]:

@@ -7,7 +7,9 @@ from typing import Final
 
 import numpy as np
 
+from onnx_ferry.graphs.rewriting.driver import Replacement, Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.patterns import constant, like
 from onnx_ferry.graphs.types.tensor_type import Array, DType, TensorType, static
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.integer_average_pool import IntegerAveragePool, has_short_sums
@@ -48,11 +50,22 @@ class Selection:
 Selector = Callable[[Node], Selection | None]
 
 
+STORED_WEIGHTS: Final = Rewrites()
+
+
+@STORED_WEIGHTS.add(
+    like.MatMul("x", like.Transpose(constant("weights")).called("turn")), shared=True
+)
+def transposed_weights(node: Node, x: Value, weights: Value, turn: Node) -> Replacement:
+    """As of a language model's head, which shares them with its embedding."""
+    return node.again(x, *turn.again(weights)) if x.constant is None else None
+
+
 def usable(layer: Convolution) -> bool:
     outputs, inputs = layer.outputs, layer.weights.shape[-1]
     if not layer.weights.size or layer.groups < 1 or outputs % layer.groups or not layer.fits:
         return False
-    if layer.x.shape is None or layer.x.shape[-1] not in (None, layer.groups * inputs):
+    if layer.x.shape is None or static(layer.x.shape[-1:]) not in (None, (layer.groups * inputs,)):
         return False
     if layer.bias is not None and layer.bias.shape != (outputs,):
         return False

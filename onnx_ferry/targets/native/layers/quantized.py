@@ -1,6 +1,5 @@
 """Quantized layers in any of ONNX's forms: exact sums of integers, which are then scaled."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Final, NamedTuple
 
@@ -190,11 +189,16 @@ def _has_constant_ends(node: Node) -> bool:
     numbers = [node.operands[index] for index in (1, 6, 7)]
     if any(x.constant is None or x.type.size != 1 for x in numbers):
         return False
-    return node.output.dtype in BYTES and 0 < _output_scale(node) < math.inf
+    return node.output.dtype in BYTES and _is_moderate(_output_scale(node))
 
 
 def _scalar(x: Value) -> Value:
     return x.reshape([]) if x.ndim else x
+
+
+def _is_moderate(scale: float) -> bool:
+    """Whether other scales can be divided by it."""
+    return 2.0**-60 < scale < 2.0**60
 
 
 def _output_scale(node: Node) -> float:
@@ -206,7 +210,7 @@ def _take_next_scale(node: Node) -> float:
     while len(readers := node.readers(node.output)) == 1 and not node.output.ir.is_graph_output():
         (node,) = readers
         if node.op_type == "QuantizeLinear" and (grid := uniform_grid(node)):
-            if node.operands[1].dtype != np.float32:
+            if node.operands[1].dtype != np.float32 or not _is_moderate(grid.step):
                 break
             one = node.builder.constant(np.ones(node.operands[1].static_shape, np.float32))
             node.builder.replace_input(node, 1, one)
