@@ -11,13 +11,13 @@ import torch
 from torch.fx.experimental.symbolic_shapes import uninteresting_files
 from torch.onnx._internal.exporter import _capture_strategies, _compat, _flags
 
-from onnx_ferry.converters.pytorch import linalg_shapes
+from onnx_ferry.converters.pytorch import tracing
 from onnx_ferry.converters.pytorch.calls import is_users
 from onnx_ferry.errors import FerryError
 
 _WITHOUT_EFFECT: Final = ("artifacts_dir", "do_constant_folding", "external_data", "verbose")
 
-linalg_shapes.register()
+tracing.register()
 
 
 def refuse_unless_default(options: Mapping[str, Any]) -> None:
@@ -45,7 +45,10 @@ def capture(module: Any, args: tuple[Any, ...], kwargs: Any, dynamic_shapes: Any
     if module.training:
         warnings.warn("the module is exported in training mode; call eval() first", stacklevel=4)
     errors = []
-    with mock.patch.object(torch.fx.proxy.TracerBase, "_filter_traceback_frames", _users_frames):
+    with (
+        mock.patch.object(torch.fx.proxy.TracerBase, "_filter_traceback_frames", _users_frames),
+        mock.patch.object(torch, "istft", tracing.istft),
+    ):
         for strategy in _capture_strategies.CAPTURE_STRATEGIES:
             result = _flags.set_onnx_exporting_flag(strategy())(
                 module, args, kwargs, dynamic_shapes

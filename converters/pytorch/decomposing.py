@@ -35,6 +35,8 @@ _LINEAR: Final = """
     zeros_like.default
 """.split()
 """These treat the real and the imaginary part alike, and apart."""
+_KEEPING_NUMBERS: Final = ("div.Tensor", "mul.Tensor")
+"""Beside 16-bit floats, these round a second operand that is a scalar only to 32 bits."""
 _WITHOUT_RESULTS: Final = (
     torch.ops.aten._print.default,
     torch.ops.aten._linalg_check_errors.default,  # Our factorisations make their own checks.
@@ -72,6 +74,9 @@ def decomposed(program: Any, registry: Any) -> Any:
     for target in map(operator.attrgetter, _LINEAR):
         target = target(torch.ops.aten)
         table[target] = functools.partial(_by_parts, target, table.get(target))
+    for target in map(operator.attrgetter, _KEEPING_NUMBERS):
+        target = target(torch.ops.aten)
+        table[target] = functools.partial(_in_32_bits, target, table.get(target))
     table = {target: _unless_we_translate(target, function) for target, function in table.items()}
     with torch.fx.experimental._config.patch(backed_size_oblivious=True):
         try:
@@ -79,7 +84,9 @@ def decomposed(program: Any, registry: Any) -> Any:
             for node in call_nodes(program):
                 if node.target in _WITHOUT_RESULTS:
                     node.graph.erase_node(node)
-            _fx_passes.insert_type_promotion_nodes(program.graph_module)
+            # An output that gets a cast must be renamed in the signature too.
+            with program.graph_module._set_replace_hook(program.graph_signature.get_replace_hook()):
+                _fx_passes.insert_type_promotion_nodes(program.graph_module)
         except Exception as error:
             raise FerryError(f"PyTorch can't decompose the program: {error}") from error
     _fx_passes.remove_assertion_nodes(program.graph_module)
@@ -131,3 +138,11 @@ def _by_parts(target: Any, of_reals: Any, *args: Any, **kwargs: Any) -> Any:
 
     parts = (target(*tree_map(functools.partial(part, i), args), **kwargs) for i in (0, 1))
     return tree_map(lambda *pair: torch.view_as_complex(torch.stack(pair, -1)), *parts)
+
+
+def _in_32_bits(target: Any, otherwise: Any, x: Any, y: Any, **kwargs: Any) -> Any:
+    is_short = torch.is_tensor(x) and x.dtype in (torch.float16, torch.bfloat16)
+    is_scalar = not torch.is_tensor(y) or (not y.ndim and is_short and y.dtype != x.dtype)
+    if is_short and is_scalar and torch.result_type(x, y) == x.dtype:
+        return target(x.float(), y, **kwargs).to(x.dtype)
+    return otherwise(x, y, **kwargs) if otherwise else NotImplemented

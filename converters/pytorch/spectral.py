@@ -117,7 +117,7 @@ def stft(
     return context.op.Squeeze(y, [0]) if is_single else y
 
 
-@RULES.add("istft", "istft:complex")
+@RULES.add("istft", "istft:complex", "onnx_ferry.istft:complex")
 def istft(
     context: TorchContext,
     spectrum: Value,

@@ -221,7 +221,7 @@ def _gain(layer: Convolution) -> float:
 
 def regions_pay(scope: Scope, elementwise: Iterable[Node]) -> bool:
     """In a graph that has no kernel yet."""
-    sizes = (node.output.type.size for node in elementwise)
+    sizes = (node.output.type.size for node in elementwise if node.output.is_tensor)
     work = sum(_NODE + _ELEMENT * (_SYMBOLIC_SIZE if size is None else size) for size in sizes)
     return work * _repeats(scope) >= _LEAST_FOR_REGIONS
 

@@ -52,3 +52,13 @@ def test_numbers_beside_doubles_keep_their_digits():
         return [x * 0.1, 0.3 - x, x.clamp(0.3, 0.7), x.add(x, alpha=0.1), x.log2(), *fills]
 
     assert_exports(function, np.array([0.2, 1.7]), rtol=1e-15, atol=0)
+
+
+def test_float16_keeps_its_type_and_numbers_keep_their_range():
+    def function(x):
+        scaled = x * 1e5, x * 1e3 * 1e-8, x / 1e5, x * torch.tensor(1e5)
+        return *scaled, x + 0.1, x.sum(1), x.cumsum(1), x.var(1), x.amax(1)
+
+    assert_exports(
+        function, torch.linspace(0.1, 0.5, 12).reshape(3, 4).half(), rtol=1e-3, atol=1e-7
+    )

@@ -52,3 +52,13 @@ def test_a_complex_window_is_refused():
     window = torch.ones(8, dtype=torch.complex64)
     with pytest.raises(ferry.FerryError, match="window must be real"):
         export(lambda x: torch.stft(x, 8, window=window, return_complex=True), signal(40))
+
+
+def test_a_signal_returns_at_its_own_symbolic_length():
+    def function(x):
+        window = torch.hann_window(32)
+        spectrum = torch.stft(x, 32, 8, window=window, return_complex=True)
+        return torch.istft(spectrum * 2, 32, 8, window=window, length=x.shape[-1])
+
+    x, other = torch.linspace(-1, 1, 402).reshape(2, -1), torch.linspace(1, 2, 231).reshape(3, -1)
+    assert_exports(function, x, symbolic=True, also=[[other]], atol=1e-5)

@@ -140,3 +140,11 @@ def test_a_weight_in_the_options_takes_the_place_of_the_models():
     options.add_initializer("w", value)
     (y,) = ferry.session(model, options).run(None, {"x": x})
     np.testing.assert_allclose(y, np.maximum(x @ weights, 0), **ROUNDING)
+
+
+def test_an_output_needs_no_declared_type():
+    x = floats(2, 3, 4, 4).astype(np.float64)
+    model = parsed("(double[2, 3, 4, 4] x) => (y) { y = MeanVarianceNormalization(x) }")
+    (y,) = ferry.session(model).run(None, {"x": x})
+    centred = x - x.mean((0, 2, 3), keepdims=True)
+    np.testing.assert_allclose(y, centred / x.std((0, 2, 3), keepdims=True), 1e-7)

@@ -1,13 +1,32 @@
-"""The shapes of the results of two operators that torch.export can't trace without them."""
+"""What torch.export lacks to trace some operators: the shapes of their results."""
 
-from typing import Any
+from typing import Any, Final
 
 import torch
+
+_ISTFT: Final = torch.ops.aten.istft.default
 
 
 def register() -> None:
     torch.library.register_fake("aten::geqrf", _geqrf)
     torch.library.register_fake("aten::linalg_lstsq", _lstsq)
+    schema = (
+        str(_ISTFT._schema).removeprefix("aten::istft").replace("int? length", "SymInt? length")
+    )
+    torch.library.define("onnx_ferry::istft", schema)
+    torch.library.register_fake("onnx_ferry::istft", _istft)
+
+
+def istft(input: Any, *args: Any, length: Any = None, **kwargs: Any) -> Any:
+    """Stands in for `torch.istft`, whose signature would fix a symbolic length."""
+    function = torch.ops.onnx_ferry.istft if isinstance(length, torch.SymInt) else _ISTFT
+    return function(input, *args, **kwargs, **({} if length is None else {"length": length}))
+
+
+def _istft(spectrum: Any, *args: Any) -> Any:
+    length, is_complex = (*args, False)[7:9]
+    dtype = spectrum.dtype if is_complex else spectrum.dtype.to_real()
+    return spectrum.new_empty((*spectrum.shape[:-2], length), dtype=dtype)
 
 
 def _geqrf(a: Any) -> tuple[Any, Any]:
