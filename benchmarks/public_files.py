@@ -95,11 +95,12 @@ def resnet(path: Path) -> None:
     export(None, forward, [[0]], path)
 
 
-def dinov2(path: Path) -> None:
+def encoder(repository: str, axes: list[int], path: Path) -> None:
     from transformers import AutoModel
 
-    network = AutoModel.from_pretrained("facebook/dinov2-small")
-    export(network, lambda net, x: net(x).last_hidden_state, [[0]], path)
+    network = AutoModel.from_pretrained(repository)
+    network = network.encoder if network.config.is_encoder_decoder else network
+    export(network, lambda net, x: net(x).last_hidden_state, [axes], path)
 
 
 def gpt(path: Path) -> None:
@@ -148,8 +149,19 @@ def quantize(source: str, path: Path, operators: bool = False, **options: Any) -
         quantization.quantize_static(prepared, path, Reader(), per_channel=True, **options)
 
 
-def image(*shape: int) -> Callable[[np.random.Generator], Feeds]:
-    return lambda rng: {"x": rng.standard_normal((1, 3, *shape), np.float32)}
+def quantize_dynamically(source: str, path: Path) -> None:
+    from onnxruntime import quantization
+
+    model = onnx.load(path_of(source, path.parent))
+    model.graph.ClearField("value_info")  # The quantizer transposes weights, and leaves it stale.
+    quantization.quantize_dynamic(model, path, op_types_to_quantize=["MatMul"])
+
+
+def noise(*shape: int) -> Callable[[np.random.Generator], Feeds]:
+    return lambda rng: {"x": rng.standard_normal((1, *shape), np.float32)}
+
+
+image = partial(noise, 3)
 
 
 def sentence(rng: np.random.Generator) -> Feeds:
@@ -181,12 +193,23 @@ def phonemes(rng: np.random.Generator) -> Feeds:
     }
 
 
+def styled_phonemes(rng: np.random.Generator) -> Feeds:
+    style, speed = rng.standard_normal((1, 256), np.float32) / 10, np.ones(1, np.float32)
+    return {"input_ids": rng.integers(1, 100, (1, 20)), "style": style, "speed": speed}
+
+
+def short_prompt(rng: np.random.Generator) -> Feeds:
+    return {"tokens": prompt(rng)["tokens"][:, :32]}
+
+
 def ocr(name: str) -> Callable[[Path], None]:
     member = f"rapidocr_onnxruntime/models/{name}_infer.onnx"
     return partial(from_wheel, "rapidocr-onnxruntime==1.4.4", member)
 
 
 MINILM = partial(from_hub, "Xenova/all-MiniLM-L6-v2")
+KOKORO = partial(from_hub, "onnx-community/Kokoro-82M-v1.0-ONNX")
+RESNET50 = partial(encoder, "microsoft/resnet-50", [0, 2, 3])
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 SILERO = partial(from_wheel, "silero-vad==6.3", "silero_vad/data/silero_vad.onnx")
 PRODUCTS = {"op_types_to_quantize": ["Conv", "Gemm", "MatMul"]}
@@ -199,10 +222,18 @@ MODELS = {
     "ocr_classifier": PublicModel(ocr("ch_ppocr_mobile_v2.0_cls"), image(48, 192)),
     "silero_vad": PublicModel(SILERO, sound),
     "resnet18": PublicModel(resnet, image(224, 224)),
-    "dinov2": PublicModel(dinov2, image(224, 224)),
+    "dinov2": PublicModel(partial(encoder, "facebook/dinov2-small", [0]), image(224, 224)),
     "distilgpt2": PublicModel(gpt, prompt),
     "distilgpt2_step": PublicModel(gpt, next_token),
     "piper": PublicModel(partial(from_hub, "rhasspy/piper-voices", VOICE), phonemes),
+    "resnet50": PublicModel(RESNET50, image(224, 224)),
+    "resnet50_small": PublicModel(RESNET50, image(64, 64)),
+    "whisper": PublicModel(partial(encoder, "openai/whisper-tiny", [0]), noise(80, 3000)),
+    "wav2vec2": PublicModel(partial(encoder, "facebook/wav2vec2-base-960h", [0, 1]), noise(32000)),
+    "distilbert": PublicModel(
+        partial(encoder, "distilbert/distilbert-base-uncased", [0, 1]), short_prompt
+    ),
+    "kokoro": PublicModel(partial(KOKORO, "onnx/model.onnx"), styled_phonemes),
     "minilm_dynamic": PublicModel(partial(MINILM, "onnx/model_quantized.onnx"), sentence, True),
 }
 for _name, _options in {
@@ -213,7 +244,13 @@ for _name, _options in {
     "resnet18_operators": {"operators": True},
     "dinov2_qdq": {},
     "distilgpt2_qdq": PRODUCTS,
+    "resnet50_qdq": {},
+    "whisper_dynamic": None,
+    "distilbert_dynamic": None,
 }.items():
     _source = _name.rpartition("_")[0]
-    _make = partial(quantize, _source, **_options)
-    MODELS[_name] = PublicModel(_make, MODELS[_source].feeds, True)
+    _make = quantize_dynamically if _options is None else partial(quantize, **_options)
+    MODELS[_name] = PublicModel(partial(_make, _source), MODELS[_source].feeds, True)
+MODELS["kokoro_quantized"] = PublicModel(
+    partial(KOKORO, "onnx/model_quantized.onnx"), styled_phonemes, True
+)

@@ -106,7 +106,7 @@ def _window_means(pool: Node, x: Value) -> Value:
     area = math.prod(kernel)
     if not isinstance(channels, int) or channels * area > _MOST_WEIGHTS or "ceil_mode" in window:
         return pool.op.AveragePool(x, outputs=1, **window)[0]
-    weights = np.full((channels, 1, *kernel), 0.5 / area, x.dtype)
+    weights = np.full((channels, 1, *kernel), 0.5 / area, np.float32)
     return pool.op.Conv(x, weights, group=channels, outputs=1, **window)[0]
 
 
