@@ -9,6 +9,7 @@ from onnx_ferry.ops.integer_conv import IntegerConv
 from onnx_ferry.ops.integer_conv_transpose import IntegerConvTranspose
 from onnx_ferry.ops.integer_mat_mul import IntegerMatMul
 from onnx_ferry.ops.integer_max_pool import IntegerMaxPool
+from onnx_ferry.ops.kernels.layers.lending import lending, lent_if_possible
 from onnx_ferry.ops.rescale import Rescale
 from onnx_ferry.targets.native import pipeline
 from tests.support.fusing import assert_as_plain, unfused_types, whole_range
@@ -250,3 +251,12 @@ def test_sums_of_int16_at_the_edge_of_int32(terms, bias):
     assert unfused_types(model) == []
     (y,) = ferry.session(model).run(None, {"x": x})
     np.testing.assert_array_equal(y, (x.astype(np.int64) @ weights + bias + 8) >> 4)
+
+
+def test_equal_weights_are_lent_once():
+    weights = RANDOM.integers(0, 256, (4, 1 << 13), np.uint8)
+    other = np.concatenate([weights[:1] ^ 1, weights[1:]])
+    with lending():
+        first, again, another = (lent_if_possible(x)[0] for x in (weights, weights.copy(), other))
+    assert first == again == weights.ctypes.data
+    assert another == other.ctypes.data
