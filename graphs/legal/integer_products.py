@@ -1,7 +1,8 @@
 """Repairs for a caller's quantized layers. They need no types, and suit any opset and vendor.
 
 On x86 without VNNI, onnxruntime's products of uint8 and int8 saturate in pairs, and those of two
-uint8 don't. So the second factor becomes the uint8 that is 128 higher, as does its zero point.
+uint8 don't. Nor do those of two int8. So beside uint8, an int8 factor becomes the uint8 that is
+128 higher, as does its zero point.
 """
 
 from typing import Final
@@ -29,6 +30,13 @@ _FACTORS: Final = {
     (_MICROSOFT, "QLinearConv"): [(3, 5)],
 }
 """The inputs that are second factors, and their zero points."""
+_FIRST_ZEROS: Final = {
+    "DynamicQuantizeLSTM": 0,
+    "DynamicQuantizeMatMul": 0,
+    "MatMulIntegerToFloat": 4,
+    "QAttention": 6,
+}
+"""Where the first factor's zero point isn't input 2. A float has none, and stands for it."""
 OPERATORS: Final = {*PRODUCTS, "AveragePool", *(op_type for _, op_type in _FACTORS)}
 _SEEN_THROUGH: Final = RESHAPES | {*"Cast Dropout Expand MaxPool Pad Slice Tile Transpose".split()}
 """onnxruntime moves a DequantizeLinear past these, or removes them where they do nothing."""
@@ -39,7 +47,7 @@ _LARGEST_SAFE: Final = 2**15 // (2 * 255)
 def _unsign_factors(scope: Scope) -> bool:
     changed = False
     for node in scope.nodes():
-        places = _FACTORS.get((node.ir.domain, node.ir.op_type), [])
+        places = _mixed_factors(node)
         is_layer = not node.ir.domain and node.ir.op_type in PRODUCTS
         if is_layer and _dequantizer(node, 0) and (source := _dequantizer(node, 1)):
             node, places = source, [(0, 2)]
@@ -53,6 +61,21 @@ def _unsign_factors(scope: Scope) -> bool:
                     _unsign(node, index)
             changed = True
     return changed
+
+
+def _mixed_factors(node: Node) -> list[tuple[int, int]]:
+    """Those of an integer operator that may be int8 beside uint8, with their zero points."""
+    if not (seconds := _FACTORS.get((node.ir.domain, node.ir.op_type), [])):
+        return []
+    first = 0, _FIRST_ZEROS.get(node.ir.op_type, 2)
+    if not _is_signed(*map(node.input, first)):
+        return seconds
+    is_swapped = node.ir.op_type == "ConvInteger"  # Its kernel takes the weights first.
+    return [first] if is_swapped and not _is_signed(*map(node.input, seconds[0])) else []
+
+
+def _is_signed(*factor: Value | None) -> bool:
+    return any(x is not None and x.is_tensor and x.dtype == np.int8 for x in factor)
 
 
 def _unsign(node: Node, index: int) -> None:
@@ -127,9 +150,7 @@ def _dequantizer(node: Node, index: int) -> Node | None:
 
 
 def _may_saturate(x: Value | None, zero: Value | None) -> bool:
-    if x is None or not any(
-        item is not None and item.is_tensor and item.dtype == np.int8 for item in (x, zero)
-    ):
+    if x is None or not _is_signed(x, zero):
         return False
     if x.constant is None or not x.constant.size:
         return x.constant is None

@@ -8,7 +8,7 @@ import pytest
 
 import onnx_ferry as ferry
 from onnx_ferry.runtime import opening
-from onnx_ferry.targets.native import pipeline
+from onnx_ferry.targets.native import kernels, pipeline
 from tests.support.running import assert_identical, build
 
 X = np.arange(10**5, dtype=np.int32) % 7
@@ -25,6 +25,7 @@ def failing(scope):
 def unloadable(scope):
     scope.graph[0].attributes.add(ir.AttrInt64("unknown", 1))
     scope.graph[0].version = 21
+    kernels.leave(scope.nodes(), kernels.FOLDED)
     return True
 
 

@@ -98,7 +98,8 @@ def dequantize(steps: Array, grid: Quantization) -> Array:
     """As DequantizeLinear does."""
     scale, zero = grid.spread(TensorType(steps.dtype, steps.shape))
     centred = steps.astype(np.int32) - zero.astype(np.int32)
-    return np.asarray(centred.astype(np.float32) * scale.astype(np.float32))
+    with np.errstate(over="ignore"):
+        return np.asarray(centred.astype(np.float32) * scale.astype(np.float32))
 
 
 def real_constant(producer: Node | None, x: Value) -> Array | None:

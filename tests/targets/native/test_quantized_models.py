@@ -366,6 +366,31 @@ def test_weights_that_the_options_replace():
     assert_within_a_step(got, as_written(model, [x])[0])
 
 
+@each_type
+@pytest.mark.parametrize("weight_type", [np.int8, np.uint8])
+@pytest.mark.parametrize("name", ["MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv"])
+def test_optimize_suits_every_pair_of_types(name, dtype, weight_type):
+    x, w = integers(RANDOM, dtype, 9, 64), integers(RANDOM, weight_type, 64, 32)
+    want, operands = (x.astype(np.int32) - 3) @ (w.astype(np.int32) - 5), "x, w, xz, wz"
+    if "QLinear" in name:
+        if (dtype, weight_type) == (np.int8, np.uint8):
+            pytest.skip("onnxruntime has no such kernel")
+        want = np.clip(np.rint(want / 2**14) + 3, np.iinfo(dtype).min, None)
+        want, operands = want.astype(dtype), "x, one, xz, w, one, wz, s, xz"
+    if "Conv" in name:
+        x, w, want = x[..., None].T.copy(), w.T[..., None].copy(), want[..., None].T
+    model = parsed(
+        f"({np.dtype(dtype)}{list(x.shape)} x) => (y) {{ y = {name}({operands}) }}",
+        w=w,
+        xz=dtype(3),
+        wz=weight_type(5),
+        one=np.float32(1),
+        s=np.float32(2**14),
+    )
+    assert_identical(run(ferry.optimize(model), x, route="portable"), [want])
+    assert_identical(run(model, x, route="pyop"), [want])
+
+
 def test_an_integer_layer_is_exact():
     x, w = integers(RANDOM, np.uint8, 7, 3000), integers(RANDOM, np.int8, 3000, 24)
     zeros = integers(RANDOM, np.int8, 24)
