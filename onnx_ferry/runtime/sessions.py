@@ -177,11 +177,9 @@ def _take_nothing(*_: object) -> bool:
 
 
 def _is_on_cpu(arguments: Arguments) -> bool:
-    names = (item if isinstance(item, str) else item[0] for item in arguments.providers or ())
-    if (
-        not arguments.providers and getattr(arguments.options, "has_providers", bool)()
-    ):  # From 1.22.
-        return False
+    if not arguments.providers:
+        return not getattr(arguments.options, "has_providers", bool)()  # Since 1.22.
+    names = (item if isinstance(item, str) else item[0] for item in arguments.providers)
     return next((x for x in names if x != _AZURE), _CPU) == _CPU
 
 
