@@ -10,7 +10,7 @@ from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.building.inference import Call
 from onnx_ferry.graphs.operator import Operator
 from onnx_ferry.graphs.rewriting.evaluator import evaluate
-from onnx_ferry.graphs.types.tensor_type import TensorType, as_array, static
+from onnx_ferry.graphs.types.tensor_type import DType, TensorType, as_array, static
 from onnx_ferry.graphs.value import Operand, Value
 
 
@@ -44,3 +44,11 @@ def as_values(*operands: Operand) -> list[Value]:
 def result(value: Value) -> Any:
     """What the caller of `as_values` returns: a graph's value, or else a new array."""
     return np.array(value.constant) if isinstance(value.builder, _EagerBuilder) else value
+
+
+def cast(x: Any, dtype: DType) -> Any:
+    """A graph value or an array. Like a node, it warns of no overflow."""
+    if isinstance(x, Value):
+        return x.astype(dtype)
+    with np.errstate(all="ignore"):
+        return x.astype(dtype, copy=False)

@@ -5,6 +5,7 @@ from typing import Final, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.eager import cast
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.linalg.base import differ
 from onnx_ferry.ops.linalg.cholesky import Cholesky
@@ -15,7 +16,6 @@ from onnx_ferry.ops.linalg.solve import Solve
 from onnx_ferry.ops.linalg.svd import Svd
 from onnx_ferry.ops.linalg.tensors import (
     Tensor,
-    cast,
     exp,
     floats,
     identity,

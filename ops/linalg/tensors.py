@@ -5,8 +5,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.eager import cast
 from onnx_ferry.graphs.building.idioms import axis_size
-from onnx_ferry.graphs.types.tensor_type import DType, TensorType, as_array
+from onnx_ferry.graphs.types.tensor_type import TensorType, as_array
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.base import WIDE_FLOATS
 from onnx_ferry.ops.linalg.base import sides, square_side
@@ -25,13 +26,6 @@ def floats(*operands: Operand) -> list[Tensor]:
     sides(_type(tensors[0]))
     is_narrow = all(x.dtype == np.float32 for x in tensors)
     return [cast(x, np.dtype(np.float32 if is_narrow else np.float64)) for x in tensors]
-
-
-def cast(x: Tensor, dtype: DType) -> Tensor:
-    if x.dtype == dtype:
-        return x
-    with np.errstate(over="ignore"):
-        return x.astype(dtype)
 
 
 def widened(x: Tensor) -> Tensor:

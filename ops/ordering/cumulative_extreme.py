@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from onnx_ferry.graphs.building.eager import cast
 from onnx_ferry.graphs.building.idioms import axis_size
 from onnx_ferry.graphs.types.tensor_type import FLOATS, TensorType, normalize_axis
 from onnx_ferry.graphs.value import Operand, Value
@@ -10,7 +11,7 @@ from onnx_ferry.ops.attributes import choice, integer
 from onnx_ferry.ops.base import FerryOperator, Port, as_int
 from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.kernels.abi import Launch, launch
-from onnx_ferry.ops.ordering.numbers import NUMBERS, POSITIONS, cast, typed, widened
+from onnx_ferry.ops.ordering.numbers import NUMBERS, POSITIONS, typed, widened
 
 
 class CumulativeExtreme(FerryOperator):

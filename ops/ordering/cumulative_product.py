@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from onnx_ferry.graphs.building.eager import cast
 from onnx_ferry.graphs.building.idioms import after, axes_size, axis_size, slices_as_rows
 from onnx_ferry.graphs.types.tensor_type import TensorType, normalize_axis
 from onnx_ferry.graphs.value import Operand, Value
@@ -12,7 +13,7 @@ from onnx_ferry.ops.attributes import integer
 from onnx_ferry.ops.base import FerryOperator, Port, as_int
 from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.kernels.abi import Launch, launch
-from onnx_ferry.ops.ordering.numbers import NUMBERS, cast, holder, typed
+from onnx_ferry.ops.ordering.numbers import NUMBERS, holder, typed
 
 
 class CumulativeProduct(FerryOperator):

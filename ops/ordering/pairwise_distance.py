@@ -8,6 +8,7 @@ import numpy as np
 from onnx.defs import OpSchema
 
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.building.eager import cast
 from onnx_ferry.graphs.building.idioms import axis_size, checked, zeros
 from onnx_ferry.graphs.types.tensor_type import (
     FLOATS,
@@ -20,7 +21,7 @@ from onnx_ferry.ops.attributes import attribute
 from onnx_ferry.ops.base import WIDE_FLOATS, FerryOperator, Port, check_rank
 from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.kernels.abi import Launch, launch
-from onnx_ferry.ops.ordering.numbers import cast, holder, typed
+from onnx_ferry.ops.ordering.numbers import holder, typed
 
 
 class PairwiseDistance(FerryOperator):

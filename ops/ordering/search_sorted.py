@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, get_args
 import numpy as np
 
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.building.eager import cast
 from onnx_ferry.graphs.building.idioms import axes_size, axis_size, checked, zeros
 from onnx_ferry.graphs.types.tensor_type import FLOATS, TensorType, intersect_shapes
 from onnx_ferry.graphs.value import Operand, Value
@@ -13,7 +14,7 @@ from onnx_ferry.ops.attributes import choice
 from onnx_ferry.ops.base import FerryOperator, Port, check_rank
 from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.kernels.abi import Launch, launch
-from onnx_ferry.ops.ordering.numbers import NUMBERS, POSITIONS, cast, holder, typed
+from onnx_ferry.ops.ordering.numbers import NUMBERS, POSITIONS, holder, typed
 
 Side = Literal["left", "right"]
 

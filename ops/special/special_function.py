@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Final
 
 import numpy as np
 
+from onnx_ferry.graphs.building.eager import cast
 from onnx_ferry.graphs.building.standard import StandardOps
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Operand, Value
@@ -13,7 +14,7 @@ from onnx_ferry.ops.attributes import choice
 from onnx_ferry.ops.base import WIDE_FLOATS, FerryOperator, Port
 from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.kernels.abi import Launch, launch
-from onnx_ferry.ops.ordering.numbers import cast, typed, widened
+from onnx_ferry.ops.ordering.numbers import typed, widened
 
 FUNCTIONS: Final = "lgamma digamma erfc erfcx erfinv log_ndtr ndtri i0 i0e i1 i1e".split()
 
