@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Final
 
 from onnx_ferry.graphs.decompositions import (
+    grids,
     indexing,
     movement,
     normalizations,
@@ -23,6 +24,7 @@ from onnx_ferry.graphs.decompositions import (
     quantization,
     recurrent,
     reductions,
+    spectra,
     windows,
 )
 from onnx_ferry.graphs.decompositions.formulas import FORMULAS
@@ -30,10 +32,12 @@ from onnx_ferry.graphs.decompositions.steps import Entries
 
 ROUNDING: Final[Entries] = {
     **FORMULAS,
+    **grids.ENTRIES,
     **normalizations.ENTRIES,
     **products.ENTRIES,
     **recurrent.ENTRIES,
     **reductions.ENTRIES,
+    **spectra.ENTRIES,
     **windows.ENTRIES,
 }
 """Their steps would round and overflow too much in 16-bit floats, so they are given float32."""

@@ -1,8 +1,8 @@
 """Operators in terms of the MatMul of floats."""
 
 import math
-from collections.abc import Sequence
-from typing import Final
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Final
 
 import numpy as np
 
@@ -10,10 +10,8 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.control_flow import loop
 from onnx_ferry.graphs.building.idioms import axes_size, axis_size
 from onnx_ferry.graphs.building.standard import StandardOps
-from onnx_ferry.graphs.decompositions.allowance import spend
-from onnx_ferry.graphs.decompositions.steps import Entries, known, reshaped, sizes_of, transposed
+from onnx_ferry.graphs.decompositions.steps import Entries, along, reshaped, sizes_of, transposed
 from onnx_ferry.graphs.types.einsum import subscripts
-from onnx_ferry.graphs.types.permutations import inverse as undoing
 from onnx_ferry.graphs.types.tensor_type import FLOATS, TensorType
 from onnx_ferry.graphs.value import Value
 
@@ -122,40 +120,53 @@ def determinant(op: StandardOps, x: Value) -> Value:
     )
 
 
-def _fourier_transform(
-    op: StandardOps,
-    x: Value,
-    length: Value | None = None,
-    given_axis: Value | None = None,
-    *,
-    inverse: int,
-    onesided: int,
-    axis: int = -2,
+def _convolve_bytes(
+    op: StandardOps, x: Value, w: Value, *zeros: Value | None, attributes: Mapping[str, Any]
 ) -> Value:
-    """As a product with the matrix of the transform, so for any length."""
-    axis = (axis if given_axis is None else known(given_axis, "axis").item()) % x.ndim
-    size, parts = x.shape[axis], x.shape[-1]
-    if not isinstance(size, int) or not isinstance(parts, int) or not size:
-        raise FerryError(f"needs a fixed length, but transforms axis {axis} of {x.type}")
-    if inverse and onesided:
-        raise FerryError("the inverse of a one-sided transform has no lowering")
-    count = size if length is None else known(length, "dft_length").item()
-    bins = count // 2 + 1 if onesided else count
-    spend(x, f"matrix of {size} by {bins}", entries=size * bins)
-    turns = np.outer(np.arange(size), np.arange(bins)) % count / count
-    roots = np.exp(2j * np.pi * turns) / count if inverse else np.exp(-2j * np.pi * turns)
-    roots[count:] = 0
-    waves = np.stack([roots, 1j * roots][:parts], axis=1)
-    matrix = waves.view(np.float64).reshape(size * parts, 2 * bins).astype(x.dtype)
-    others = [index for index in range(x.ndim - 1) if index != axis]
-    perm, batch = [*others, axis, x.ndim - 1], [axis_size(x, index) for index in others]
-    y = op.MatMul(transposed(x, perm).reshape([*batch, size * parts]), matrix)
-    return transposed(y.reshape([*batch, bins, 2]), undoing(tuple(perm)))
+    x_zero, w_zero = (*zeros, None, None)[:2]
+    if w_zero is not None and w_zero.ndim:
+        w_zero = along(w_zero, 0, w.ndim)
+    x, terms = _centred(x, x_zero), math.prod(w.static_shape[1:])
+    window = {name: item for name, item in attributes.items() if name != "results"}
+    return _by_digits(lambda part: op.Conv(x, part, **window), _centred(w, w_zero), terms)
+
+
+def _multiply_bytes(op: StandardOps, a: Value, b: Value, *zeros: Value | None) -> Value:
+    a_zero, b_zero = (*zeros, None, None)[:2]
+    if a_zero is not None and a_zero.ndim == 1 and a.ndim > 1:
+        a_zero = a_zero[:, None]
+    if not isinstance(terms := b.shape[-min(b.ndim, 2)], int):
+        raise FerryError(f"needs sums of a fixed length, but multiplies by {b.type}")
+    a = _centred(a, a_zero)
+    return _by_digits(lambda part: op.MatMul(a, part), _centred(b, b_zero), terms)
+
+
+def _centred(x: Value, zero: Value | None) -> Value:
+    if zero is None or (zero.constant is not None and not zero.constant.any()):
+        return x.astype(np.float32)
+    return x.astype(np.float32) - zero.astype(np.float32)
+
+
+def _by_digits(product: Callable[[Value], Value], weights: Value, terms: int) -> Value:
+    """In int32. Each digit of the weights is so short that float32 rounds none of its sums."""
+    bits = (2**24 // (255 * max(terms, 1))).bit_length() - 1
+    if bits < 1:
+        raise FerryError(f"its sums of {terms} terms may not fit 32 bits")
+    sums = []
+    for _ in range(bits, 8, bits):
+        higher = weights.builder.op.Floor(weights * 2.0**-bits)
+        sums.append(product(weights - higher * 2**bits).astype(np.int32))
+        weights = higher
+    total = product(weights).astype(np.int32)
+    for lower in reversed(sums):
+        total = total * 2**bits + lower
+    return total
 
 
 ENTRIES: Final[Entries] = {
-    "DFT": _fourier_transform,
+    "ConvInteger": _convolve_bytes,
     "Einsum": _einsum,
     "Gemm": _gemm,
     "MatMul": _integer_product,
+    "MatMulInteger": _multiply_bytes,
 }

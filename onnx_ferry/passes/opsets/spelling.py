@@ -251,6 +251,16 @@ def _roi_corners(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
         _refuse(node, source, target)
 
 
+def _grid_modes(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
+    """Opset 20 took images of any rank, and so "bilinear" became "linear"."""
+    is_upward = _is_upward(source, target)
+    if not is_upward and len(shape_of(node.inputs[0]) or ()) != 4:
+        raise FerryError("its image may not have two axes")
+    if (mode := node.attributes.get_string("mode", "nearest")) != "nearest":
+        mode = mode.removeprefix("bi") if is_upward else f"bi{mode}"
+        node.attributes.add(ir.AttrString("mode", mode))
+
+
 def _dft_axis(node: ir.Node, source: OpSchema, target: OpSchema) -> None:
     if not _is_upward(source, target) and input_at(node, 2) is None:
         node.attributes.add(ir.AttrInt64("axis", -2))
@@ -290,7 +300,7 @@ _CROSSINGS: Final[Mapping[str, Mapping[int, _Crossing]]] = {
     "Clip": {11: partial(_became_inputs, min=1, max=2)},
     "DFT": {20: _dft_axis},
     "Dropout": {12: _dropout_ratio},
-    "GridSample": {20: _refuse},
+    "GridSample": {20: _grid_modes},
     "GroupNormalization": {21: _refuse},
     "MeanVarianceNormalization": {13: _state_axes},
     "Mod": {28: _float_modulo},
