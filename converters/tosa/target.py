@@ -26,6 +26,7 @@ def to_tosa(
     source: ModelSource,
     input_shapes: InputShapes | None = None,
     *,
+    integer_ports: bool = False,
     input_ranges: InputRanges | None = None,
 ) -> bytes:
     """The contents of a TOSA 1.0 file that computes what `source` does.
@@ -33,25 +34,32 @@ def to_tosa(
     `source` is an ONNX ModelProto, or any model file that we read. `input_shapes` gives the
     shapes of inputs by name; TOSA needs every size. A QDQ model becomes one of integers.
 
+    `integer_ports` drops the quantizing at the model's edges. A `UserWarning` then gives each
+    port's scale and zero point, or says why it stays float.
+
     `input_ranges` gives the least and the largest number of inputs by name, as in
     `{"mask": (0, 1)}`. A model that TOSA can't compute for all inputs is refused without them.
 
     A `UserWarning` names each node that stays float between quantized ones, and each input or
     output whose type TOSA lacks.
     """
-    result = tosa_file(
-        source, ConversionOptions(input_shapes=input_shapes or {}), input_ranges or {}
-    )
+    options = ConversionOptions(input_shapes=input_shapes or {})
+    result = tosa_file(source, options, input_ranges or {}, integer_ports)
     for text in result.warnings:
         warnings.warn(text, stacklevel=2)
     return result.data
 
 
-def tosa_file(source: ModelSource, options: ConversionOptions, ranges: InputRanges) -> TosaFile:
+def tosa_file(
+    source: ModelSource,
+    options: ConversionOptions,
+    ranges: InputRanges,
+    integer_ports: bool = False,
+) -> TosaFile:
     middle = read_middle(source, options)
     with located(source if isinstance(source, (str, os.PathLike)) else "the model"):
         try:
-            return TosaFile(*write(middle.model, middle.state, ranges), middle.files)
+            return TosaFile(*write(middle.model, middle.state, ranges, integer_ports), middle.files)
         except PassError as error:
             cause: BaseException = error
             while isinstance(cause, PassError) and cause.__cause__ is not None:

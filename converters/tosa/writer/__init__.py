@@ -33,6 +33,7 @@ from onnx_ferry.ops import OPERATORS
 from onnx_ferry.passes.pipeline import simplify
 from onnx_ferry.passes.quantized import compute_in_integers
 from onnx_ferry.passes.quantized.operators import AS_QDQ
+from onnx_ferry.passes.quantized.ports import make_ports_integer
 from onnx_ferry.passes.quantized.target import IntegerTarget
 from onnx_ferry.passes.simplifying import RULES as SIMPLIFYING
 
@@ -82,12 +83,17 @@ _DOUBLES.add(*filter(None, LOWERED - {*OPERATORS, "If", "Loop"}))(
 
 
 def write(
-    model: ir.Model, state: Mapping[str | None, Array], ranges: elements.InputRanges
+    model: ir.Model,
+    state: Mapping[str | None, Array],
+    ranges: elements.InputRanges,
+    integer_ports: bool,
 ) -> tuple[bytes, list[str]]:
     """The file for a typed graph, which is used up, and the warnings that go with it."""
     if not obstacles.has_usable_shapes(model.graph):
         obstacles.refuse(model.graph, LOWERED)
     elements.assume_ranges(model, ranges)
+    if integer_ports:
+        make_ports_integer(model, state)
     run_passes(model, [MULTIPLY_ADD, _DOUBLES, common.RemoveUnusedNodesPass()])
     compute_in_integers(model, _INTEGERS)
     simplify(model)
