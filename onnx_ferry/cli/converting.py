@@ -59,12 +59,18 @@ def _parse_ranges(_: object, __: object, texts: Sequence[str]) -> dict[str, tupl
     callback=_parse_ranges,
     help="For TOSA: the least and the largest number that an input will hold. May be repeated.",
 )
+@click.option(
+    "--integer-ports",
+    is_flag=True,
+    help="For TOSA: drop the quantizing at a quantized model's edges, and report the scales.",
+)
 def convert(
     sources: Sequence[Path],
     output: Path,
     kind: str | None,
     standard: bool,
     ranges: dict[str, tuple[float, float]],
+    integer_ports: bool,
     options: ConversionOptions,
 ) -> None:
     """Convert source models to ONNX, or those and ONNX models to TOSA.
@@ -76,9 +82,11 @@ def convert(
         raise FerryError("--standard and --opset are for writing ONNX")
     if kind != "tosa" and ranges:
         raise FerryError("--range is for writing TOSA")
+    if kind == "onnx" and integer_ports:
+        raise FerryError("--integer-ports is not for writing ONNX")
     write = partial(_write_onnx, standard=standard)
     if kind == "tosa":
-        write = partial(_write_tosa, ranges=ranges)
+        write = partial(_write_tosa, ranges=ranges, integer_ports=integer_ports)
     targets = [output]
     if not output.is_dir():
         refuse_misleading_name(output, kind.upper())
@@ -112,11 +120,15 @@ def _write_onnx(source: Path, target: Path, options: ConversionOptions, standard
 
 
 def _write_tosa(
-    source: Path, target: Path, options: ConversionOptions, ranges: dict[str, tuple[float, float]]
+    source: Path,
+    target: Path,
+    options: ConversionOptions,
+    ranges: dict[str, tuple[float, float]],
+    integer_ports: bool,
 ) -> None:
     from onnx_ferry.converters.tosa.target import tosa_file
 
-    result = tosa_file(source, options, ranges)
+    result = tosa_file(source, options, ranges, integer_ports)
     refuse_overwriting([target], result.sources)
     with staged(target.parent, last=target.name) as scratch:
         (scratch / target.name).write_bytes(result.data)

@@ -54,3 +54,11 @@ def test_a_range_lets_an_int64_narrow(command):
     assert run_file(Path("m.tosa").read_bytes(), x)[0].item() == 2
     assert "NAME=LOW,HIGH" in command(*arguments, "m.tosa", "--range", "x=1", status=2).stderr
     assert "writing TOSA" in command(*arguments, "n.onnx", "--range", "x=0,1", status=1).stderr
+
+
+def test_integer_ports_are_reported(command):
+    x = np.float32([[1, 2, 3]])
+    save("s = Constant<value_float=0.25>() q = QuantizeLinear(x, s) y = DequantizeLinear(q, s)", x)
+    arguments = "convert", "m.onnx", "--shape", "x=1,3", "--integer-ports", "-o"
+    assert "'y' is uint8, with scale 0.25 and zero point 0" in command(*arguments, "m.tosa").stderr
+    assert "not for writing ONNX" in command(*arguments, "n.onnx", status=1).stderr
