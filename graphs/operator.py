@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Final, Self
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Final, Self, TypeVar
 
 import onnx
 
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
     from onnx_ferry.graphs.types.tensor_type import TensorType
     from onnx_ferry.graphs.value import Value
+
+_Item = TypeVar("_Item")
 
 DOMAIN: Final = "onnx_ferry"
 DOMAIN_VERSION: Final = 1
@@ -74,6 +76,18 @@ def is_body(function: onnx.FunctionProto | ir.Function) -> bool:
     return function.domain == DOMAIN or (known is not None and known.has_body)
 
 
+def gaps(inputs: Iterable[object]) -> tuple[int, ...]:
+    """The places of the optional inputs that are left out."""
+    return tuple(place for place, x in enumerate(inputs) if x is None)
+
+
+def with_gaps(operands: Iterable[_Item], places: Iterable[int]) -> list[_Item | None]:
+    inputs: list[_Item | None] = list(operands)
+    for place in places:
+        inputs.insert(place, None)
+    return inputs
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Operator(ABC):
     """One node's meaning: the class is the node type, the fields are its attributes."""
@@ -99,6 +113,12 @@ class Operator(ABC):
             for field in self.attribute_fields()
             if (value := getattr(self, field.name)) is not None
         ]
+
+    def omitting(self, places: tuple[int, ...]) -> Self:
+        """The operator of a node with these `gaps`. Its methods get only the other inputs."""
+        if places:
+            raise FerryError("has no optional inputs")
+        return self
 
     @abstractmethod
     def infer(self, inputs: Sequence[TensorType]) -> list[TensorType]:

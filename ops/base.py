@@ -47,6 +47,8 @@ class Port:
     option: Literal["Single", "Optional", "Variadic"] = "Single"
     homogeneous: bool = True
     """Whether all the tensors of a variadic port have one element type."""
+    fewest: int = 1
+    """The tensors that a variadic port must have."""
     rank: int | None = None
 
 

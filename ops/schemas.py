@@ -10,7 +10,7 @@ from onnx.defs import OpSchema
 from onnx.shape_inference import InferenceContext, InferenceError
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.operator import DATA_DEPENDENT, DOMAIN, DOMAIN_VERSION, KNOWN
+from onnx_ferry.graphs.operator import DATA_DEPENDENT, DOMAIN, DOMAIN_VERSION, KNOWN, gaps
 from onnx_ferry.graphs.types.tensor_type import DType, TensorType, element_code
 from onnx_ferry.ops.base import FerryOperator, Port
 
@@ -54,6 +54,7 @@ def _parameter(port: Port) -> OpSchema.FormalParameter:
         port.doc,
         param_option=option,
         is_homogeneous=port.homogeneous,
+        min_arity=port.fewest,
     )
 
 
@@ -62,14 +63,19 @@ def _type_string(dtype: DType) -> str:
 
 
 def _infer(operator: type[FerryOperator], context: InferenceContext) -> None:
-    protos = [context.get_input_type(index) for index in range(context.get_num_inputs())]
+    places = [
+        index if context.has_input(index) else None for index in range(context.get_num_inputs())
+    ]
+    protos = [context.get_input_type(index) for index in places if index is not None]
     known = [proto for proto in protos if proto is not None and proto.tensor_type.elem_type]
     if len(known) < len(protos):
         return  # An input comes from a node that onnx doesn't know.
     attributes = [context.get_attribute(field.name) for field in operator.attribute_fields()]
     try:
         node = operator.from_attributes(filter(None, attributes), context.get_num_outputs())
-        results = node.infer([TensorType.from_proto(proto) for proto in known])
+        results = node.omitting(gaps(places)).infer(
+            [TensorType.from_proto(proto) for proto in known]
+        )
     except FerryError as error:
         raise InferenceError(f"{operator.op_type}: {error}") from None
     for index, result in enumerate(results):

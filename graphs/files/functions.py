@@ -10,6 +10,7 @@ from onnx_ir.passes import common as passes
 
 from onnx_ferry.errors import located
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY, Builder
+from onnx_ferry.graphs.building.inference import find_schema
 from onnx_ferry.graphs.files.versions import ir_version_for, require_ir_version
 from onnx_ferry.graphs.legal import legalise
 from onnx_ferry.graphs.operator import (
@@ -18,6 +19,7 @@ from onnx_ferry.graphs.operator import (
     OPSET,
     Operator,
     check_domain_version,
+    gaps,
     is_body,
     is_ours,
     numbered_type,
@@ -98,11 +100,13 @@ def attach_bodies(model: ir.Model, rewrites: Passes = ()) -> None:
             item.name if item.name in operator.passed_attributes else item.SerializeToString()
             for item in operator.attributes()
         )
-        signature = (type(operator), operator.output_count, *attributes, *inputs)
+        signature = (type(operator), operator.output_count, gaps(node.inputs), *attributes, *inputs)
         if signature not in names:
             names[signature] = _take_name(operator, taken)
             with located(f"the body of {describe(node)}"):
                 function = portable_function(names[signature], operator, inputs, opset, rewrites)
+            for place in gaps(node.inputs):
+                function.inputs.insert(place, ir.val(f"omitted{place}"))
             model.functions[function.identifier()] = function
         node.op_type, node.overload = names[signature], ""
     if names:
@@ -111,7 +115,9 @@ def attach_bodies(model: ir.Model, rewrites: Passes = ()) -> None:
 
 
 def _take_name(operator: Operator, taken: set[tuple[str, str]]) -> str:
-    names = (numbered_type(operator.op_type, operator.domain, n) for n in itertools.count())
+    # Runtimes and optimizers take some calls for the standard operator of that name.
+    numbers = itertools.count(1 if find_schema(operator.op_type, OPSET, "") else 0)
+    names = (numbered_type(operator.op_type, operator.domain, n) for n in numbers)
     name = next(name for name in names if (operator.domain, name) not in taken)
     taken.add((operator.domain, name))
     return name

@@ -189,8 +189,6 @@ class _Propagation:
     def _results(self, node: ir.Node, inputs: Sequence[Value | None]) -> list[Value]:
         given = [x for x in inputs if x is not None]
         if operator_on(node):
-            if len(given) < len(inputs):
-                raise FerryError("has no optional inputs")
             return infer_node(node, [*map(self._with_stated_rank, given)], self._editor)
         if node.domain not in ("", _ML_DOMAIN):
             raise FerryError(f"we don't know the domain {node.domain!r}")

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY
 from onnx_ferry.graphs.files.functions import attach_bodies, portable_function
-from onnx_ferry.graphs.operator import OPSET, Operator
+from onnx_ferry.graphs.operator import OPSET, Operator, gaps
 from onnx_ferry.graphs.rewriting.inspection import describe, tensor_type_of
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.ops import operator_of
@@ -27,13 +27,17 @@ def needs_new_body(node: ir.Node, model: ir.Model, opset: int) -> bool:
     return function.opset_imports.get("") != opset
 
 
+def operator_at(node: ir.Node) -> Operator:
+    return operator_of(ir.serde.serialize_node(node)).omitting(gaps(node.inputs))
+
+
 def recognize(nodes: Iterable[ir.Node]) -> None:
     """Let each of these nodes of ours, whose inputs are typed, hold its operator."""
     for node in nodes:
         if OPERATOR_KEY not in node.meta:
             with located(describe(node)):
-                operator = operator_of(ir.serde.serialize_node(node))
-                operator.infer([_known_type(value) for value in node.inputs])
+                operator = operator_at(node)
+                operator.infer([_known_type(x) for x in node.inputs if x is not None])
             node.meta[OPERATOR_KEY] = operator
 
 
@@ -52,9 +56,7 @@ def body_obstacle(operator: Operator, inputs: Sequence[TensorType], opset: int) 
     return None
 
 
-def _known_type(value: ir.Value | None) -> TensorType:
-    if value is None:
-        raise FerryError("has no optional inputs")
+def _known_type(value: ir.Value) -> TensorType:
     if value.dtype is None:
         raise FerryError(f"the type of {value.name!r} can't be inferred; give it a value_info")
     return tensor_type_of(value)

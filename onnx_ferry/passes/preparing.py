@@ -15,7 +15,7 @@ from onnx_ferry.graphs.rewriting.editor import Editor
 from onnx_ferry.graphs.rewriting.inspection import all_graphs, all_nodes, own_values, type_of
 from onnx_ferry.graphs.rewriting.propagation import prove_types
 from onnx_ferry.graphs.types.tensor_type import TensorType
-from onnx_ferry.ops import operator_of
+from onnx_ferry.passes.bodies import operator_at
 
 
 def user_functions(model: ir.Model) -> list[ir.Function]:
@@ -44,7 +44,7 @@ def recognize_all(model: ir.Model) -> dict[ir.Node, str]:
         for output in node.outputs:
             output.name = output.name or editor.fresh_name(f"{node.op_type}/omitted")
         try:
-            node.meta[OPERATOR_KEY] = operator_of(ir.serde.serialize_node(node))
+            node.meta[OPERATOR_KEY] = operator_at(node)
         except FerryError as error:
             obstacles[node] = str(error)
     return obstacles

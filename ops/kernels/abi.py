@@ -1,7 +1,7 @@
 """How a host calls a kernel: one C function that takes the address of a `CALL` record.
 
 Every field is a 64-bit word, and an address is such a word. A host may lend its own memory and
-threads through the three function fields; where they are zero, the kernel does without.
+threads through the function fields; where they are zero, the kernel does without.
 """
 
 from collections.abc import Hashable
@@ -37,7 +37,9 @@ CALL: Final = words(
     "allocate_output",  # (call, index, shape, rank) -> data
     "reallocate",  # (call, old, size) -> new; frees `old` if `size` is zero.
     "parallel_for",  # (call, task, count, data), which runs each task(data, index).
-    "host",  # For those three functions' own use.
+    "read_strings",  # (call, index, text, starts) -> the text's size, and only that if it is null.
+    "write_strings",  # (call, index, shape, rank, text, ends), in place of allocate_output.
+    "host",  # For those functions' own use.
 )
 
 
