@@ -132,6 +132,9 @@ class Call:
         task = Closure()
         with task.body() as index:
             yield index
+        self.run_tasks(task, count)
+
+    def run_tasks(self, task: Closure, count: Index) -> None:
         _run_tasks(self.record, task.function, as_value(count), task.data)
         self._end_if_failed()
 

@@ -15,7 +15,7 @@ from onnx_ferry.ops.compiler.control import return_, when
 from onnx_ferry.ops.compiler.functions import c_function, call_c, call_void, external
 from onnx_ferry.ops.compiler.memory import Pointer, Record, clear, stack, table
 from onnx_ferry.ops.compiler.processor import Processor
-from onnx_ferry.ops.compiler.types import address, f64, i64, u8
+from onnx_ferry.ops.compiler.types import address, f64, u8
 from onnx_ferry.ops.compiler.values import Value, as_value, variable
 from onnx_ferry.ops.kernels.abi import CALL, MESSAGE_BYTES, TENSOR
 from onnx_ferry.ops.kernels.host import Call, fail
@@ -25,8 +25,7 @@ from onnx_ferry.ops.user.sizes import Expression
 from onnx_ferry.ops.user.snapshot import Snapshot
 from onnx_ferry.ops.user.specialization import Specialization, each_setting, unsized
 from onnx_ferry.ops.user.translation import arrays, library, scalars
-from onnx_ferry.ops.user.translation.interpreter import Interpreter
-from onnx_ferry.ops.user.translation.kernel import HEAP, Translation, require, sweep
+from onnx_ferry.ops.user.translation.kernel import HEAP, Translation, free_all, kernel, require
 from onnx_ferry.ops.user.translation.objects import (
     Number,
     Shaped,
@@ -37,6 +36,7 @@ from onnx_ferry.ops.user.translation.objects import (
     numpy_kind,
     register,
 )
+from onnx_ferry.ops.user.translation.parallel import ParallelInterpreter
 
 _ANY_SIZE: Final = -1
 _MOST_EMBEDDED_BYTES: Final = 1 << 20
@@ -44,23 +44,22 @@ _MOST_EMBEDDED_BYTES: Final = 1 << 20
 
 def object_code(
     snapshot: Snapshot, wanted: Specialization, symbol: str, processor: Processor
-) -> tuple[bytes, list[tuple[str, str]]]:
-    """The object file, and the loops of NumPy's that it calls. Raises `UnsupportedError`."""
-    loops: list[tuple[str, str]] = []
+) -> tuple[bytes, dict[str, list[Any]]]:
+    """The object file, and its `Translation`'s loops and warnings. Raises `UnsupportedError`."""
+    notes: dict[str, Any] = {"loops": [], "warnings": []}
 
     def run(argument: Value, heap: Value) -> None:
-        call, facts = Record(Pointer(argument), CALL), (wanted.bounds_check, wanted.exact, loops)
-        with (
-            kernel := Translation(wanted.name, call, Record(Pointer(heap), HEAP), *facts)
-        ).staging():
-            _Entry(kernel, snapshot, wanted).run()
+        records = Record(Pointer(argument), CALL), Record(Pointer(heap), HEAP)
+        translation = Translation(wanted.name, *records, wanted.bounds_check, wanted.exact, **notes)
+        with translation.staging():
+            _Entry(translation, snapshot, wanted).run()
 
     def main(argument: Value) -> None:
         clear(heap := stack(u8, HEAP.itemsize), HEAP.itemsize)
         call_void(c_function(run, address, address), argument, heap)
-        sweep(Record(heap, HEAP), heap.view(i64), arrays.ZERO)
+        free_all(Record(heap, HEAP))
 
-    return compile_module(lambda: c_function(main, address, export=symbol), processor), loops
+    return compile_module(lambda: c_function(main, address, export=symbol), processor), notes
 
 
 class _Entry:
@@ -88,18 +87,19 @@ class _Entry:
         self._expected = _expected_shapes(self._call, self._wanted)
         self._lend_output()
         settings = each_setting(self._wanted.settings, setting)
-        Interpreter(self._finish, self._global_array).run(function, *inputs, **settings)
+        ParallelInterpreter(self._finish, self._global_array).run(function, *inputs, **settings)
         if self._misfits and not self._returns:
             raise UnsupportedError(self._misfits[0])
 
     def _input(self, index: int, stated: TensorType, ordered: bool = True) -> Strided:
-        tensor, dims = self._call.input(index), stated.shape or ()
+        call = Call(kernel().call)  # It may be a task's.
+        tensor, dims = call.input(index), stated.shape or ()
         misdeclared = f"{self._wanted.name}: the model misstates the shape of input {index}"
-        self._call.require(tensor.rank == len(dims), misdeclared)
+        call.require(tensor.rank == len(dims), misdeclared)
         shape = [tensor.shape[axis] for axis in range(len(dims))]
         for size, dim in zip(shape, dims, strict=True):
             if isinstance(dim, int):
-                self._call.require(size == dim, misdeclared)
+                call.require(size == dim, misdeclared)
         return arrays.borrowed(numpy_kind(stated.dtype), shape, tensor.data, ordered)
 
     def _global_array(self, x: Array) -> Strided:

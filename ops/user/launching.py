@@ -93,6 +93,7 @@ class Launcher:
                 _log.info(hosting.DECLINED, error)
             else:
                 return checked_arrays(tuple(results), wanted)
+            return self._run_python(snapshot.function, arrays)
         return self._run_python(self._definition.function, arrays)
 
     def _run_python(self, function: Any, arrays: Sequence[Array]) -> tuple[Array, ...]:
@@ -148,10 +149,13 @@ class Launcher:
             return found
         if self._definition.compile:
             raise FerryError(f"{found}. With compile=None or compile=False it runs as Python")
-        if found not in self._definition.logged:
-            self._definition.logged.add(found)
-            _log.warning(_AS_PYTHON, self._operator.op_type, found)
+        self._warn_once(_AS_PYTHON, found)
         return None
+
+    def _warn_once(self, template: str, cause: str) -> None:
+        if cause not in self._definition.logged:
+            self._definition.logged.add(cause)
+            _log.warning(template, self._operator.op_type, cause)
 
     def _compiled(
         self, snapshot: Snapshot | None, signature: _Signature, standalone: bool = False
@@ -167,12 +171,14 @@ class Launcher:
             header, _, code = entry.partition(b"\n")
             found = json.loads(header)
             if code:
-                loops = tuple(part for loop in found for part in _numpys_loop(*loop))
+                for warning in found["warnings"]:
+                    self._warn_once("%s: %s", warning)
+                loops = tuple(part for loop in found["loops"] for part in _numpys_loop(*loop))
                 return Launch(Compiled(symbol, code), parameters, loops)
         return str(found)
 
     def _entry(self, snapshot: Snapshot, wanted: Specialization) -> tuple[str, bytes]:
-        """A symbol; and a line of NumPy's loops followed by the code, or a line of refusal."""
+        """A symbol; and a line of notes followed by the code, or a line of refusal."""
         embedded = snapshot.arrays if wanted.embeds_arrays else []
         digest = hashlib.sha256(repr((snapshot.digest, wanted, processor := target())).encode())
         for array in embedded:
@@ -189,8 +195,8 @@ class Launcher:
                 from onnx_ferry.ops.user.translation.objects import UnsupportedError
 
                 try:
-                    code, loops = object_code(snapshot, wanted, symbol, processor)
-                    entry = json.dumps(loops).encode() + b"\n" + code
+                    code, notes = object_code(snapshot, wanted, symbol, processor)
+                    entry = json.dumps(notes).encode() + b"\n" + code
                 except UnsupportedError as error:
                     entry = json.dumps(str(error)).encode()
             if may_be_cached:

@@ -20,7 +20,7 @@ import numpy as np
 from onnx_ferry.graphs.types.tensor_type import Array
 
 _PLAIN: Final = (NoneType, EllipsisType, bool, int, float, str)
-_LIBRARIES: Final = frozenset("builtins math numpy operator _operator".split())
+_LIBRARIES: Final = frozenset("builtins math numba numpy operator _operator".split())
 _NAMED_TUPLE: Final = set(vars(namedtuple("Empty", "")))
 _MOST_DEPTH: Final = 16
 
@@ -66,6 +66,8 @@ class Snapshot:
 
     def _value(self, thing: Any, names: tuple[str, ...], depth: int) -> Any:
         """`names` are the attributes that may be read from it."""
+        if type(thing).__name__ == "CPUDispatcher":  # Under numba's decorator.
+            thing = thing.py_func
         self._note(type(thing).__name__)
         if type(thing) is np.ndarray:
             if not any(thing is x for x in self.arrays):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from types import CodeType, FunctionType
 from typing import Any, Final, Literal
 
+import numba
 from numba.core import bytecode, interpreter, ir
 
 from onnx_ferry.ops.user.translation.objects import UnsupportedError
@@ -27,6 +28,8 @@ _CONSTRUCTS: Final = {
     "BEFORE_WITH": "a with statement",
 }
 """Plainer words for the commonest of the others."""
+
+prange: Final = numba.prange
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,17 @@ class Routine:
     """The parts of expressions, which are read once."""
     counters: set[str]
     """The variables that a loop assigns anew."""
+
+    def link_of_turns(self, head: int) -> str | None:
+        """What keeps the turns of the `for` loop at `head` in order, arrays aside."""
+        body = [self.blocks[head][-1].labels[0]]
+        for label in body:  # It grows meanwhile.
+            body += {*self.blocks[label][-1].labels} - {head, *body}
+        steps = [step for label in body for step in self.blocks[label]]
+        carried = {step.target for step in steps} & self.blocks[head][0].live
+        if any(step.action == "return" for step in steps) or any(x[0] == "$" for x in carried):
+            return "a turn may leave the loop"
+        return f"{min(carried)} outlives a turn" if carried else None
 
 
 class _NoShortcuts:

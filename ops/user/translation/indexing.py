@@ -57,17 +57,16 @@ def _sliced(part: slice, size: Value) -> tuple[Value, Value, Value]:
     return start, step, maximum(step_count(start, stop, step), 0)
 
 
-def _axis_count(part: Any) -> int:
+def axis_count(part: Any) -> int:
     if isinstance(part, Shaped) and letter(part.kind) == "b":
         return part.ndim
     return int(part is not None and part is not ...)
 
 
-def _select(x: Strided, index: Any) -> tuple[Strided, Strided | None, bool]:
-    """A view, and whether it is one element. Arrays in `index` give an array of offsets too, which
-    has the view's shape and is to be added to its places."""
+def spelled_out(x: Strided, index: Any) -> list[Any]:
+    """The parts of `index`, with a slice for each axis that it leaves out."""
     given = list(index) if isinstance(index, tuple) else [index]
-    left, dots = x.ndim - sum(map(_axis_count, given)), [part is ... for part in given]
+    left, dots = x.ndim - sum(map(axis_count, given)), [part is ... for part in given]
     if left < 0 or sum(dots) > 1 or any(isinstance(p, Shaped) and not p.ndim for p in given):
         raise UnsupportedError("too many indices, or an array of rank 0 as one")
     picks = [i for i, p in enumerate(given) if not (p is None or p is ... or isinstance(p, slice))]
@@ -75,16 +74,21 @@ def _select(x: Strided, index: Any) -> tuple[Strided, Strided | None, bool]:
         raise UnsupportedError("an array index that a slice parts from another index")
     at = dots.index(True) if any(dots) else len(given)
     given[at : at + 1] = [ALL] * left
+    return given
 
+
+def _select(x: Strided, index: Any) -> tuple[Strided, Strided | None, bool]:
+    """A view, and whether it is one element. Arrays in `index` give an array of offsets too, which
+    has the view's shape and is to be added to its places."""
     axes, start, is_dense = iter(zip(x.shape, x.strides, strict=True)), x.pointer, x.dense
     kept: list[tuple[Value, Value]] = []
     offsets: list[Strided] = []
-    for part in given:
+    for part in spelled_out(x, index):
         if part is None:
             kept.append((ONE, ZERO))
         elif isinstance(part, Shaped):
             at = len(kept)
-            offsets.append(_offsets(part, [next(axes) for _ in range(_axis_count(part))]))
+            offsets.append(_offsets(part, [next(axes) for _ in range(axis_count(part))]))
         elif not isinstance(part, slice):
             size, stride = next(axes)
             start += position(as_index(part), size) * stride
@@ -104,7 +108,7 @@ def _select(x: Strided, index: Any) -> tuple[Strided, Strided | None, bool]:
 
     if not offsets:
         view = viewed(x.ordered or len(kept) < 2, is_dense and x.ordered)
-        return view, None, not kept and not any(dots)
+        return view, None, not kept and not any(part is ... for part in listed(index))
     total = offsets[0]
     for more in offsets[1:]:
         total = stored(arrays.elementwise(Value.__add__, np.int64, (total, more), [np.int64] * 2))

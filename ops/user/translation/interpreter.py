@@ -16,7 +16,6 @@ import numpy as np
 
 from onnx_ferry.ops.compiler.control import when
 from onnx_ferry.ops.compiler.module import current_function
-from onnx_ferry.ops.compiler.types import f64, i64
 from onnx_ferry.ops.compiler.values import Value, compute
 from onnx_ferry.ops.user.snapshot import is_helper, is_immutable
 from onnx_ferry.ops.user.translation import arrays, bytecode, library, prelude, scalars, sequences
@@ -37,6 +36,9 @@ from onnx_ferry.ops.user.translation.objects import (
     mapped,
     parts,
 )
+from onnx_ferry.ops.user.translation.origins import forgotten, origin_of, traced
+from onnx_ferry.ops.user.translation.raising import raise_
+from onnx_ferry.ops.user.translation.sequences import Cursor
 
 _MOST_BLOCKS: Final = 3000
 _LONGEST_SIGNATURE: Final = 1 << 17
@@ -58,9 +60,9 @@ class _Place:
         return replace(self, offset=self.offset + 1)
 
 
-_Stack = tuple[_Place, ...]
+Stack = tuple[_Place, ...]
 """The calls that are under way, and last the step that is next."""
-_Frames = list[dict[str, Any]]
+Frames = list[dict[str, Any]]
 """The variables of each."""
 
 
@@ -72,14 +74,17 @@ class Interpreter:
     ) -> None:
         self._finish, self._global_array = finish, global_array
         self._read = cache(bytecode.read)
-        self._labels: dict[tuple[_Stack, str], tuple[str, list[str]]] = {}
-        self._first_seen: dict[tuple[_Stack, str], str] = {}
-        self._waiting: list[tuple[str, _Stack, _Frames, list[str]]] = []
+        self._labels: dict[tuple[Stack, str], tuple[str, list[str]]] = {}
+        self._first_seen: dict[tuple[Stack, str], str] = {}
+        self._waiting: list[tuple[str, Stack, Frames, list[str]]] = []
 
     def run(self, function: FunctionType, *arguments: Any, **keywords: Any) -> None:
         self._where = function.__code__, function.__code__.co_firstlineno
+        self._run(lambda: self._enter((), [], function, arguments, keywords))
+
+    def _run(self, start: Callable[[], None]) -> None:
         try:
-            self._enter((), [], function, arguments, keywords)
+            start()
             for label, stack, frames, slots in self._waiting:  # It grows meanwhile.
                 current_function().jump("unreachable", label)
                 self._run_block(stack, _loaded(frames, slots))
@@ -89,7 +94,7 @@ class Interpreter:
             cause = UnsupportedError(f"what raises {type(error).__name__}: {error}")
             raise cause.at(*self._where) from error
 
-    def _run_block(self, stack: _Stack, frames: _Frames) -> None:
+    def _run_block(self, stack: Stack, frames: Frames) -> None:
         *calls, place = stack
         while True:
             stack, step, variables = (*calls, place), place.step, frames[-1]
@@ -115,11 +120,11 @@ class Interpreter:
                     return self._enter(stack, frames, result, *call)
             place = self._assign(place, frames, result)
 
-    def _assign(self, place: _Place, frames: _Frames, result: Any) -> _Place:
+    def _assign(self, place: _Place, frames: Frames, result: Any) -> _Place:
         target = place.step.target
         is_temporary = target in place.routine.temporaries
-        if parts(result, sequences.Cursor) and not (
-            isinstance(result, sequences.Cursor) and (is_temporary or target.startswith("$phi"))
+        if parts(result, Cursor) and not (
+            isinstance(result, Cursor) and (is_temporary or target.startswith("$phi"))
         ):
             raise UnsupportedError("an iterator outside a for statement")
         is_fused = is_temporary and isinstance(result, (Lazy, Deferred, Flat))
@@ -160,15 +165,15 @@ class Interpreter:
 
     def _enter(
         self,
-        stack: _Stack,
-        frames: _Frames,
+        stack: Stack,
+        frames: Frames,
         function: FunctionType,
         arguments: Any,
         keywords: Mapping[str, Any],
     ) -> None:
         if any(place.routine.function is function for place in stack):
             raise UnsupportedError("recursion")
-        if parts((arguments, keywords), sequences.Cursor):
+        if parts((arguments, keywords), Cursor):
             raise UnsupportedError("an iterator outside a for statement")
         routine = self._read(function)
         signature = inspect.signature(function, follow_wrapped=False)
@@ -179,7 +184,7 @@ class Interpreter:
         }
         self._go((*stack, _Place(routine, min(routine.blocks))), [*frames, variables])
 
-    def _leave_block(self, stack: _Stack, frames: _Frames, operand: Any = None) -> None:
+    def _leave_block(self, stack: Stack, frames: Frames, operand: Any = None) -> None:
         *calls, place = stack
         step = place.step
         ways = [(*calls, _Place(place.routine, label)) for label in step.labels]
@@ -191,33 +196,50 @@ class Interpreter:
             case "branch":
                 frames = _computed(frames)
                 kernel().end_step(frames)
-                with when(library.truth(operand)):
+                with when(self._truth(operand)):
                     self._go(ways[0], frames)
                 self._go(ways[1], frames)
             case "next":
-                rest, name = (*calls, place.following), str(step.operands[0])
-                if not sequences.is_empty(operand):
-                    with when(sequences.has_next(operand)):
-                        item, moved = sequences.advance(operand)
-                        news = {name: moved, step.target: (item, True)}
-                        self._run_block(rest, [*frames[:-1], frames[-1] | news])
-                self._run_block(rest, [*frames[:-1], frames[-1] | {step.target: (None, False)}])
+                self._next(stack, frames, operand)
             case "return" if calls:
                 frames = [*frames[:-2], dict(frames[-2])]
                 self._go((*calls[:-1], self._assign(calls[-1], frames, operand)), frames)
             case "return":
                 self._finish(operand)
             case _:
-                _raise(operand)
+                raise_(operand)
 
-    def _go(self, stack: _Stack, frames: _Frames) -> None:
+    def _truth(self, x: Any) -> Value:
+        return library.truth(x)
+
+    def _next(self, stack: Stack, frames: Frames, cursor: Cursor) -> None:
+        if not sequences.is_empty(cursor):
+            with when(sequences.has_next(cursor)):
+                (item, moved), step = self._advance(cursor), stack[-1].step
+                self._go_on(
+                    stack, frames, {str(step.operands[0]): moved, step.target: (item, True)}
+                )
+        self._end_loop(stack, frames)
+
+    def _advance(self, cursor: Cursor) -> tuple[Any, Cursor]:
+        return sequences.advance(cursor)
+
+    def _end_loop(self, stack: Stack, frames: Frames) -> None:
+        self._go_on(stack, frames, {stack[-1].step.target: (None, False)})
+
+    def _go_on(self, stack: Stack, frames: Frames, news: dict[str, Any]) -> None:
+        self._run_block((*stack[:-1], stack[-1].following), [*frames[:-1], frames[-1] | news])
+
+    def _go(self, stack: Stack, frames: Frames) -> None:
         """Jump to the version of a block for these types, which is staged later if it is new."""
         variables = _live(frames[-1], stack[-1].step.live)
         for name, x in variables.items():
             # A number stays a constant until it turns out to differ between two ways here.
             first = self._first_seen.setdefault((stack, name), signature := _signature(x))
             if first != signature or name in stack[-1].routine.counters:
-                variables[name] = mapped(x, _variable, Dynamic)
+                variables[name] = mapped(
+                    x if first == signature else forgotten(x), _variable, Dynamic
+                )
         frames = mapped(_computed([*frames[:-1], variables]), _bounded, Number)
         kernel().end_step(frames)
         function, values = current_function(), parts(frames, Value)
@@ -259,37 +281,20 @@ def _bounded(x: Any) -> Any:
 def _signature(x: Any) -> str:
     def describe(part: Any) -> Any:
         if isinstance(part, Value):
-            return part.type
+            return part.type, origin_of(part)
         return (type(part), part.tobytes()) if isinstance(part, np.generic) else part
 
     return repr(mapped(x, describe))
 
 
-def _loaded(frames: _Frames, slots: list[str]) -> Any:
+def _loaded(frames: Frames, slots: list[str]) -> Any:
     rest = iter(slots)
 
     def load(part: Any) -> Any:
         if not isinstance(part, Value):
             return part
-        return compute(part.type, f"load {part.type.llvm}, ptr {next(rest)}")
+        return traced(
+            compute(part.type, f"load {part.type.llvm}, ptr {next(rest)}"), origin_of(part)
+        )
 
     return mapped(frames, load)
-
-
-def _raise(exception: Any) -> None:
-    if isinstance(exception, type) and issubclass(exception, Exception):
-        exception = Message((exception.__name__,), True)
-    if not (isinstance(exception, Message) and exception.is_exception):
-        raise UnsupportedError(f"raising {described(exception)}")
-    numbers: list[Value] = []
-
-    def template(x: Any) -> str:
-        if isinstance(x, Message):
-            return "".join(map(template, x.parts))
-        if not isinstance(x, Number):
-            return (str(x) if is_known(x) else "...").replace("%", "%%")
-        kind = x.value.type.kind
-        numbers.append(x.value.to(f64 if kind == "f" else i64))
-        return {"f": "%.7g", "u": "%llu"}.get(kind, "%lld")
-
-    kernel().fail(template(exception), *numbers)

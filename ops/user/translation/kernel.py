@@ -1,23 +1,25 @@
 """The kernel that is being staged: how it fails, and the memory of its arrays."""
 
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Final
 
 from onnx_ferry.ops.compiler.context import holding
 from onnx_ferry.ops.compiler.control import loop, otherwise, return_, when, while_
-from onnx_ferry.ops.compiler.functions import call_c, call_void, external, subroutine
-from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, Record, stack
-from onnx_ferry.ops.compiler.types import address, i64
+from onnx_ferry.ops.compiler.functions import Closure, call_c, call_void, external, subroutine
+from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, Record, clear, memcpy, stack
+from onnx_ferry.ops.compiler.types import address, i64, u8
 from onnx_ferry.ops.compiler.values import Value, as_value, variable
-from onnx_ferry.ops.kernels.abi import words
-from onnx_ferry.ops.kernels.host import fail_as_printf
+from onnx_ferry.ops.kernels.abi import CALL, MESSAGE_BYTES, words
+from onnx_ferry.ops.kernels.host import Call, fail_as_printf
 from onnx_ferry.ops.user.translation.objects import Strided, UnsupportedError, parts
 
 HEAP: Final = words("newest", "output", "output_size", "lent")
 """Each allocation begins with the address of the one before. The host's output serves as one while
 it is `lent`, so that a result is often built in place."""
+_TASK_BYTES: Final = CALL.itemsize + HEAP.itemsize + MESSAGE_BYTES
 
 _current: ContextVar["Translation"] = ContextVar("kernel")
 
@@ -32,11 +34,12 @@ class Translation:
     """Whether it must also match NumPy where NumPy's answer depends on the processor."""
     loops: list[tuple[str, str]] = field(default_factory=list)
     """NumPy's own that it calls, by ufunc and types. Each is two callees: code and data."""
+    warnings: list[str] = field(default_factory=list)
     line: int = 0
-    _troubled: Value = field(default_factory=lambda: variable(False))
-    _scratch: dict[tuple[str, int], str] = field(default_factory=dict)
-    _trouble: str = ""
-    _allocated: bool = False
+    _troubled: Value = field(init=False, default_factory=lambda: variable(False))
+    _scratch: dict[tuple[str, int], str] = field(init=False, default_factory=dict)
+    _trouble: str = field(init=False, default="")
+    _allocated: bool = field(init=False, default=False)
 
     def staging(self) -> AbstractContextManager["Translation"]:
         return holding(_current, self)
@@ -76,8 +79,35 @@ class Translation:
             kept = self.scratch("owners", len(owners))
             for index, owner in enumerate(owners):
                 kept[index] = owner
-            sweep(self.heap, kept, as_value(len(owners)))
+            _sweep(self.heap, kept, as_value(len(owners)))
         self._trouble, self._allocated = "", False
+
+    def tasks(self, count: Callable[[], Value], most: int) -> Iterator[Value]:
+        """A loop on the host's threads, whose turns may fail and allocate. The first failure, in
+        the loop's order, is the kernel's. `count` is asked for once the body is staged."""
+        memory = Pointer.at(self.allocate(as_value(most * _TASK_BYTES))[0])
+
+        def own(index: Value) -> tuple[Record, Record]:
+            call = Record(memory + index * _TASK_BYTES, CALL)
+            return call, Record(call.end, HEAP)
+
+        with (task := Closure()).body() as index:
+            call, heap = own(index)
+            memcpy(call.start, self.call.start, CALL.itemsize)
+            clear(heap.start.view(u8), HEAP.itemsize)
+            call.update(message=heap.end, parallel_for=0)
+            with replace(self, call=call, heap=heap).staging():
+                yield index
+            free_all(heap)
+        Call(self.call).run_tasks(task, total := count())
+        for back in loop(total):
+            call, heap = own(total - 1 - back)
+            with when(call["failed"] != 0):
+                free_all(heap)
+                self.call["failed"] = 1
+                memcpy(self.call.pointer("message"), heap.end, MESSAGE_BYTES)
+        with when(self.call["failed"] != 0):
+            return_()
 
 
 def kernel() -> Translation:
@@ -112,8 +142,12 @@ def _allocate(heap: Record, size: Value) -> Value:
     return block
 
 
+def free_all(heap: Record) -> None:
+    _sweep(heap, heap.start.view(i64), as_value(0))
+
+
 @subroutine
-def sweep(heap: Record, kept: Pointer, count: Value) -> None:
+def _sweep(heap: Record, kept: Pointer, count: Value) -> None:
     def is_kept(owner: Value) -> Value:
         found = variable(False)
         for index in loop(count):

@@ -179,6 +179,8 @@ def _get(x: Any, index: Any) -> Any:
 def _extreme(pick: _Function, *items: Any) -> Any:
     if is_known(items):
         return (max if pick is prelude.larger else min)(*items)
+    if len(items) == 2 and all(is_number(x) and kind_of(x) is int for x in items):
+        return scalars.python_operation(maximum if pick is prelude.larger else minimum, *items)
     if len(items) in (2, 3) and items[-1] is not None:
         return Deferred(prelude.pick_from_few, (pick, *items))
     return Deferred(prelude.pick_from_many, (pick, items[0] if len(items) == 1 else items))
@@ -302,6 +304,7 @@ FUNCTIONS: Final[dict[Any, _Function]] = {
     slice: slice,
     iter: sequences.iterate,
     range: sequences.make_range,
+    bytecode.prange: lambda *x: replace(sequences.make_range(*x), is_parallel=True),
     zip: sequences.zipped,
     enumerate: sequences.enumerated,
     reversed: sequences.backwards,

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx_ferry.ops.compiler.control import otherwise, when
 from onnx_ferry.ops.compiler.functions import call_c, external
-from onnx_ferry.ops.compiler.intrinsics import lanewise, minimum
+from onnx_ferry.ops.compiler.intrinsics import lanewise, maximum, minimum
 from onnx_ferry.ops.compiler.types import Type, boolean, f32, f64, i64, u64
 from onnx_ferry.ops.compiler.values import Value, as_value, constant, select, variable
 from onnx_ferry.ops.user.translation.kernel import kernel, require
@@ -192,6 +192,8 @@ def _int_operation(function: Callable[..., Any], left: Any, right: Any) -> Numbe
     common = Type("i", max(a.type.bits, b.type.bits))
     if function in COMPARISONS:
         return Number(bool, function(a.to(common), b.to(common)))
+    if function in (minimum, maximum):
+        return Number(int, function(a.to(common), b.to(common)))
     if function in _BITWISE:
         masks = [scalar(x).value.type for x in (left, right) if type(x) is int and x >= 0]
         result = function(a.to(common), b.to(common))

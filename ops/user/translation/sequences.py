@@ -33,6 +33,7 @@ class Progression(Dynamic):
     step: Value
     count: Value
     """It may be negative."""
+    is_parallel: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +79,7 @@ def enumerated(x: Any, /, start: Any = 0) -> Cursor:
 
 def backwards(x: Any, /) -> Cursor:
     if isinstance(x, Progression):
-        return iterate(Progression(x.start + (x.count - 1) * x.step, -x.step, x.count))
+        return iterate(replace(x, start=x.start + (x.count - 1) * x.step, step=-x.step))
     return iterate(indexing.get(x, slice(None, None, -1)) if isinstance(x, Shaped) else x[::-1])
 
 
