@@ -5,6 +5,7 @@ and those values, so it is never stale, and a function needs no file. Arrays are
 kernel is given them as it runs, so their elements are in neither the digest nor the code.
 """
 
+import builtins
 import dis
 import hashlib
 import importlib.metadata
@@ -44,7 +45,8 @@ class Snapshot:
         digest, read, names = _summary(function.__code__, function.__code__.co_filename)
         self._note(digest)
         cells = tuple(CellType() for _ in function.__closure__ or ())
-        scope = {"__name__": function.__module__}
+        # Without `__builtins__`, NumPy's C code can't import when Python runs the copy.
+        scope = {"__name__": function.__module__, "__builtins__": vars(builtins)}
         copy = self._copies[function] = FunctionType(function.__code__, scope, closure=cells)
         scope |= self._members(function.__globals__, read, names, depth)
         for new, old in zip(cells, function.__closure__ or (), strict=True):
