@@ -6,10 +6,8 @@ file must also do so by way of its converted model.
 
 import argparse
 import json
-import re
 import subprocess
 import sys
-import tempfile
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -18,9 +16,11 @@ import numpy as np
 from onnx import TensorProto, helper
 
 import onnx_ferry as ferry
-from tests.oracles import tosa_runner
+from tests.oracles import tosa_runner, vela
 from tests.support.running import run
 from tests.support.tosa_files import convert_bytes
+
+FAILURES = AssertionError, ferry.FerryError, subprocess.CalledProcessError, vela.NotCompiledError
 
 
 def recorded(case, kind, spec):
@@ -43,12 +43,14 @@ def compare(outputs, expected, spec):
         assert not wrong.any(), f"{wrong.sum()} of {wrong.size} differ in output {index}"
 
 
-def operators_on_the_cpu(vela, data):
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "model.tosa").write_bytes(data)
-        command = [vela, "--accelerator-config", "ethos-u85-256", "model.tosa"]
-        report = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True)
-    return int(re.search(r"CPU operators = (\d+)", report.stdout)[1])
+def check_on_npus(command, data, source):
+    """A `.tflite` source sets the pace, on every NPU."""
+    for npu in vela.NPUS if source.suffix == ".tflite" else ["U85"]:
+        cycles, left = vela.estimate(command, data, npu)
+        assert not left, f"Vela leaves {left} operators on the CPU beside a {npu}"
+        if source.suffix == ".tflite":
+            ratio = cycles / vela.estimate(command, source, npu).cycles
+            assert ratio <= 1.15, f"it takes {ratio:.2f} times its source's cycles on a {npu}"
 
 
 def check(case, arguments):
@@ -73,8 +75,7 @@ def check(case, arguments):
         if source is not path:
             continue
         if arguments.vela and all(dtype.kind == "i" for dtype in types):
-            count = operators_on_the_cpu(arguments.vela, data)
-            assert not count, f"Vela leaves {count} operators on the CPU"
+            check_on_npus(arguments.vela, data, path)
         if arguments.iree:
             mlir = tosa_runner.as_mlir(arguments.tosa, data)
             compare(tosa_runner.run(arguments.iree, "iree", mlir, inputs), expected, spec)
@@ -85,14 +86,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tosa", help="an interpreter that has tosa-tools")
     parser.add_argument("folders", nargs="+", type=Path, help="cases, or folders of them")
-    parser.add_argument("--vela", help="the command: no operator of an integer case may be left")
+    parser.add_argument("--vela", help="the command: an integer case must run wholly on the NPU")
     parser.add_argument("--iree", help="an interpreter that has IREE's compiler and runtime")
     arguments, outcomes = parser.parse_args(), Counter()
     warnings.simplefilter("ignore")
     for spec in sorted(x for folder in arguments.folders for x in folder.rglob("case.json")):
         try:
             outcomes[check(spec.parent, arguments)] += 1
-        except (AssertionError, ferry.FerryError, subprocess.CalledProcessError) as error:
+        except FAILURES as error:
             outcomes["failed"] += 1
             print(f"{spec.parent.name}: {str(error)[:400]}", flush=True)
     print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.items()))
