@@ -1,8 +1,7 @@
 """LeadingZeros: how far an integer is from filling its word."""
 
-import math
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, Final
 
 import numpy as np
 
@@ -10,6 +9,8 @@ from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import FerryOperator, Port
+
+_POWERS: Final = 2 ** np.arange(31, dtype=np.int32)
 
 
 class LeadingZeros(FerryOperator):
@@ -26,9 +27,10 @@ class LeadingZeros(FerryOperator):
         return 0
 
     def result_range(self, inputs: Sequence[Value], ranges: Sequence[Range]) -> Range:
-        return Range(0, 32)
+        low, high = ranges[0].low, ranges[0].high
+        return Range(0, 32) if low < 0 else Range(32 - high.bit_length(), 32 - low.bit_length())
 
     def body(self, inputs: Sequence[Value]) -> Sequence[Value]:
-        op, number = inputs[0].builder.op, inputs[0].astype(np.uint32).astype(np.float64)
-        # The 0.75 keeps each logarithm 2**-34 or more from a whole number, and that of 0 finite.
-        return [31 - op.Floor(op.Log(number + 0.75) / math.log(2)).astype(np.int32)]
+        (x,), op = inputs, inputs[0].builder.op
+        reached = (op.Unsqueeze(x, [-1]) >= _POWERS).astype(np.int32)
+        return [op.Where(x < 0, 0, 32 - op.ReduceSum(reached, [-1], keepdims=0))]
