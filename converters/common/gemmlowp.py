@@ -11,6 +11,7 @@ import numpy as np
 from onnx_ferry.converters.common.quantization import rescale
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.leading_zeros import LeadingZeros
 
 Raw: TypeAlias = Any
 """An `Array`, a `Value` or a number."""
@@ -45,15 +46,15 @@ def shifted(x: Raw, left: int, bits: int = 32) -> Raw:
 def bit_length(x: Raw) -> Raw:
     """Of numbers that aren't negative."""
     if isinstance(x, Value):
-        reached = x.builder.op.Unsqueeze(x, [-1]) >= _POWERS
-        return x.builder.op.ReduceSum(reached.astype(np.int32), [-1], keepdims=0)
+        return 32 - x.builder.apply(LeadingZeros(), [x])[0]
     return np.searchsorted(_POWERS, x, side="right")
 
 
 def reciprocal(x: Raw) -> tuple[Raw, Raw]:
     """`1 / x` for positive `x`, as a multiplier and a shift."""
     length = bit_length(x)
-    return shifted(_inverse(_raised(x, 31 - length)), 1), length + 30
+    half = _inverse(_within(_shifted_left(x, 31 - length), 2**30, INT32_MAX))
+    return _least(half, 2**30) + _least(half, 2**30 - 1), length + 30  # Doubled, and saturated.
 
 
 def inverse_sqrt(x: Raw) -> tuple[Raw, Raw]:
@@ -124,7 +125,8 @@ def _inverse(x: Raw, bits: int = 32) -> Raw:
     """From Q0, at least 1/2, to Q2: three of Newton's steps from 48/17 - 32/17 * x."""
     y = product(x, _constant(-1010580540, bits), bits) + _constant(1515870810, bits)
     for _ in range(3):
-        y = y + shifted(product(y, (1 << bits - 3) - product(x, y, bits), bits), 2, bits)
+        step = product(y, (1 << bits - 3) - product(x, y, bits), bits)
+        y = y + _within(step, -(2**24), 2**24) * 4  # The first guess is off by 1/17 at most.
     return y
 
 
@@ -139,6 +141,19 @@ def _half_sum(x: Raw, odd: int) -> Raw:
 
 def _raised(x: Raw, left: Raw) -> Raw:
     return scaled(x, 2**30, 30 - left)
+
+
+def _shifted_left(x: Raw, left: Raw) -> Raw:
+    """For results that fit. Unlike `_raised`, it is one instruction on any target."""
+    if not isinstance(x, Value):
+        return x << left
+    operands = x.astype(np.uint32), left.astype(np.uint32)
+    return x.builder.op.BitShift(*operands, direction="LEFT").astype(np.int32)
+
+
+def _within(x: Raw, low: int, high: int) -> Raw:
+    """Bounds that hold anyway. In a graph they show a target that what follows can't overflow."""
+    return x.builder.op.Clip(x, low, high) if isinstance(x, Value) else x
 
 
 def _halved(x: Raw, times: int = 1) -> Raw:

@@ -22,7 +22,7 @@ def softmax(x: Value, exponential: Function, dtype: DType) -> Value:
 
 def exponentials(below: Value, exponential: Function) -> tuple[Value, Value]:
     """`exponential` takes -255..0 to Q0. Its results, and each row's sum in Q12."""
-    index = (below + 127).astype(np.int8)
+    index = rescale(below, 1, 0, np.int8, output_zero_point=127)
     powers = tabulated(index, lambda q: exponential(q - 127), np.dtype(np.int32))
     return powers, below.builder.op.ReduceSum(rescale(powers, 2**30, 42), [1], keepdims=0)
 

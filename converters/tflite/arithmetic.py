@@ -1,12 +1,18 @@
 """Rules for functions of two tensors."""
 
 import functools
+import operator
 from collections.abc import Callable
 
 import numpy as np
 
 from onnx_ferry.converters.common import elementwise, fourier, gemmlowp
-from onnx_ferry.converters.common.integer_arithmetic import centred, on_one_scale, widened
+from onnx_ferry.converters.common.integer_arithmetic import (
+    centred,
+    on_one_scale,
+    rounding_alike,
+    widened,
+)
 from onnx_ferry.converters.common.lookups import tabulated
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tflite.lookups import power_of_two
@@ -78,7 +84,7 @@ RULES = RuleTable(_SHORT_RULES)
 
 @RULES.add("ADD", "SUB")
 def add(context: Context, a: Value, b: Value, *, activation: str, powers_of_two: bool) -> Value:
-    combine = context.op.Add if context.node.op == "ADD" else context.op.Sub
+    combine = operator.add if context.node.op == "ADD" else operator.sub
     if not context.is_quantized():
         return activated(combine(a, b), activation)
     sources, target = _scales(context), context.output_quantization()
@@ -87,10 +93,9 @@ def add(context: Context, a: Value, b: Value, *, activation: str, powers_of_two:
         lefts = [exponent - exponents[2] for exponent in exponents[:2]]
         if max(lefts) != 0 or min(lefts) < -31:
             raise FerryError("one input must have the output's scale, and the other no larger one")
-        (a, b), step = map(gemmlowp.shifted, (a, b), lefts), target.step
-    else:
-        a, b, step = on_one_scale(a, b, *sources, 15 if a.dtype == np.int16 else 20)
-    return as_output(context, combine(a, b), step, activation)
+        total = combine(*map(gemmlowp.shifted, (a, b), lefts))
+        return as_output(context, total, target.step, activation)
+    return as_output(context, *rounding_alike(combine, a, b, sources, target), activation)
 
 
 @RULES.add("SQUARED_DIFFERENCE")

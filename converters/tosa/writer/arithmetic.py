@@ -8,6 +8,7 @@ import numpy as np
 from onnx_ferry.converters.tosa.arithmetic import BINARY, UNARY
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings, elementwise, nan_mode, tosa
 from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.range_analysis import range_of
 from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
@@ -46,6 +47,9 @@ def clamp(node: Node, x: Value, low: Value | None = None, high: Value | None = N
         low = node.builder.constant(np.zeros((), x.dtype))
     ends = Range.of_type(x.dtype)
     least, most = node.number(low, ends.low), node.number(high, ends.high)
+    if x.dtype not in FLOATS and least is not None and most is not None and least <= most:
+        least = ends.low if least <= range_of(x).low else least  # It is never passed.
+        most = ends.high if most >= range_of(x).high else most
     if (least, most) == (ends.low, ends.high) and nan_mode(node) == "PROPAGATE":
         return x
     has_clamp = x.dtype in FLOATS or x.dtype.itemsize < 4

@@ -11,6 +11,7 @@ from onnx_ferry.converters.tosa.writer.instructions import (
     Lowerings,
     is_int48,
     low_bits,
+    made_by,
     tosa,
 )
 from onnx_ferry.converters.tosa.writer.rescaling import to_int32
@@ -45,6 +46,13 @@ def cast(node: Node, x: Value) -> Value:
     dtype = node.output.dtype
     if x.dtype == dtype:
         return x
+    for source in made_by(x, "CAST"):  # There and back, with nothing lost.
+        if (
+            source.dtype == dtype == np.int32
+            and x.dtype.kind == "i"
+            and range_of(source).fits(x.dtype)
+        ):
+            return source
     if is_int48(x):
         return to_int32(x).astype(dtype)
     if x.dtype in OFFSETS and (dtype.kind not in "iu" or dtype.itemsize > x.dtype.itemsize):

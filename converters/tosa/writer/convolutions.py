@@ -132,8 +132,9 @@ def covered(x: Value, axes: Sequence[Axis]) -> tuple[Value, dict[str, list[int]]
 
     Gives the image without what no window reaches, and the attributes pad and stride.
     """
-    for index, axis in enumerate(axes, 1):
-        x = sliced(x, index, 0, axis.size + min(axis.after, 0))
+    if any(axis.after < 0 for axis in axes):  # In one step, which an NPU's layer takes in.
+        ends = [axis.size + min(axis.after, 0) for axis in axes]
+        x = x.builder.op.Slice(x, [0] * len(axes), ends, range(1, 1 + len(axes)))
     stride = [axis.stride if axis.count > 1 else 1 for axis in axes]
     return x, {"pad": [pad for axis in axes for pad in axis.pads], "stride": stride}
 
@@ -170,7 +171,9 @@ def with_bias(sums: Value, bias: Value) -> Value | None:
     if not operands or not layer or len(sums.ir.uses()) > 1 or sums.ir.is_graph_output():
         return None
     x, weights, own, *points = operands
-    if own.constant is None or own.constant.any() or (is_int48(sums) and bias.constant is None):
+    if own.constant is None or own.constant.any():
+        return None
+    if x.dtype not in FLOATS and bias.constant is None:  # An NPU packs the bias with the weights.
         return None
     total = range_of(sums) + range_of(bias)
     if x.dtype not in FLOATS and total not in (INT48 if is_int48(sums) else INT32):

@@ -5,10 +5,12 @@ An int64 is held in an int32. If its range doesn't fit, that still has the low b
 it is only added, multiplied or moved, which is enough for an index or a cast to fewer bits.
 """
 
+from collections.abc import Sequence
 from typing import Final
 
 import numpy as np
 
+from onnx_ferry.converters.common.quantization import rescale
 from onnx_ferry.converters.tosa.writer.instructions import (
     INT32,
     Lowerings,
@@ -25,12 +27,41 @@ from onnx_ferry.graphs.types.families import RESHAPES
 from onnx_ferry.graphs.types.ranges import assume
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.rescale import Rescale
 
 CHECK, FUSE, SELECT = Lowerings(), Lowerings(), Lowerings()
 
 _CHOOSING: Final = ("Clip", "Max", "Min", "ReduceMax", "ReduceMin", "Relu")
 _MOVING: Final = {*RESHAPES, "Expand", "Gather", "Slice", "Transpose"}
 _MOST_STEPS: Final = 8
+_ALL: Final = INT32.low, INT32.high
+
+
+def as_bytes(reader: Node, x: Value) -> tuple[Value, int] | None:
+    """The int8 tensor and the zero point whose difference is the int32 `x`, if it is no more."""
+    node = reader.producer(x)
+    if x.dtype != np.int32 or node is None or node.op_type not in ("Cast", "Rescale", "Sub"):
+        return None
+    (source, *others), operator, zero = node.operands, node.operator, 0
+    numbers = [int(number) for number in map(node.number, others) if number is not None]
+    if len(numbers) < len(others):
+        return None
+    if isinstance(operator, Rescale):
+        (multiplier, shift, bias), zero = numbers, operator.input_zero_point
+        if multiplier != 2**shift or bias or operator.output_zero_point or operator.bounds != _ALL:
+            return None
+    elif numbers and (inner := as_bytes(node, source)):
+        source, zero = inner[0], inner[1] + numbers[0]
+    return (source, zero) if source.dtype == np.int8 and -128 <= zero <= 127 else None
+
+
+@FUSE.add("Add", "Mul", "Sub")
+def arithmetic_on_bytes(node: Node) -> Sequence[Value] | None:
+    """An NPU reads the bytes themselves if a RESCALE widens each, and a CAST is a step."""
+    found = [pair for x in node.operands if (pair := as_bytes(node, x))]
+    if len(found) < 2:
+        return None
+    return node.again(*(rescale(x, 1, 0, input_zero_point=zero) for x, zero in found))
 
 
 @FUSE.add(*_CHOOSING)

@@ -65,8 +65,8 @@ def rescale(
 
 def product(v: Value, multiplier: Value, shift: Value, double_round: bool) -> Value:
     """`v * multiplier / 2**shift` of int32 tensors as Rescale rounds and saturates it."""
-    op, bits = v.builder.op, shift.astype(np.int32)
-    if (count := range_of(shift).low) == range_of(shift).high:
+    op, bits, span = v.builder.op, shift.astype(np.int32), range_of(shift)
+    if (count := span.low) == span.high:
         if range_of(multiplier) == Range(2**count, 2**count):
             return v
         known = (range_of(v) * range_of(multiplier) + (1 << count >> 1)) >> count
@@ -75,27 +75,30 @@ def product(v: Value, multiplier: Value, shift: Value, double_round: bool) -> Va
     if INT32.low in range_of(v) and INT32.low in range_of(multiplier):
         # That square is too large for MUL. One step less saturates or rounds alike.
         v = op.Where(multiplier == INT32.low, op.Max(v, INT32.low + 1), v)
-    if range_of(shift) == Range(31, 31):
+    if span == Range(31, 31):
         return _multiply(v, multiplier, 31)
+    if span.high > _MAX_SHIFT:  # Nothing is left of the product. A small NPU has no SELECT.
+        multiplier = multiplier * op.Clip(_MAX_SHIFT + 1 - bits, 0, 1)
 
     # The 64-bit product is `high * 2**31 + low`.
     rounded, low = _multiply(v, multiplier, 31), op.BitwiseAnd(v * multiplier, _LARGEST)
     high = elementwise("SUB", rounded, _shift_right(low, v.builder.value(np.int32(30))))
-    if shift.constant is None or shift.constant.max() > 31:
-        whole = rounded - (v < 0).astype(np.int32) if double_round else high
+    if span.high > 31:
+        whole = high
+        if double_round:
+            whole = (
+                rounded if range_of(v).low >= 0 else elementwise("ADD", rounded, op.Clip(v, -1, 0))
+            )
         lowered = _shift_right(whole, op.Clip(bits - 31, 0, 31), round=True)
-        lowered = op.Where(bits > _MAX_SHIFT, 0, lowered)
-        if shift.constant is not None and shift.constant.min() > 31:
-            return lowered
+        if span.low > 31:
+            return assume(lowered, (INT32 >> span.low - 31) + Range(0, 1))
     right = op.Min(bits, 31)
     limit = _shift_right(v.builder.value(np.int32(_LARGEST)), 31 - right)
     base = elementwise("LOGICAL_LEFT_SHIFT", high, 31 - right)
     room = _LARGEST - op.Max(base, 0)
     total = elementwise("ADD", base, op.Min(_shift_right(low, right, round=True), room))
     raised = op.Where(high > limit, _LARGEST, op.Where(high < -1 - limit, -1 - _LARGEST, total))
-    if shift.constant is not None and shift.constant.max() <= 31:
-        return raised
-    return op.Where(bits > 31, lowered, raised)
+    return op.Where(bits > 31, lowered, raised) if span.high > 31 else raised
 
 
 def _multiply(a: Value, b: Value, shift: int) -> Value:

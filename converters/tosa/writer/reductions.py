@@ -1,21 +1,60 @@
 """Reductions. TOSA reduces one axis at a time, and keeps it."""
 
+import functools
+import math
 from typing import Final
 
 import numpy as np
 
+from onnx_ferry.converters.tosa.writer.convolutions import Operands, convolve
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings, nan_mode, tosa
+from onnx_ferry.converters.tosa.writer.integers import as_bytes
 from onnx_ferry.graphs.decompositions.reductions import reduced_axes
-from onnx_ferry.graphs.decompositions.steps import positions, reshaped
+from onnx_ferry.graphs.decompositions.steps import positions, reshaped, sliced
+from onnx_ferry.graphs.decompositions.windows import Axis
 from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.range_analysis import range_of
 from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 
-SELECT = Lowerings()
+FUSE, SELECT = Lowerings(), Lowerings()
 
 _NAMES: Final = {"Max": "MAX", "Min": "MIN", "Prod": "PRODUCT", "Sum": "SUM"}
 _LOGICAL: Final = {"Max": "ANY", "Min": "ALL"}
+_MOST_ROWS, _MOST_TAPS = 64, 4096
+"""Of a kernel on an Ethos-U."""
+_MOST_BANDS, _MOST_WEIGHTS = 64, 2**21
+
+
+@FUSE.add("ReduceSum")
+def sum_by_convolution(node: Node, x: Value, *_: Value, noop_with_empty_axes: int) -> Value | None:
+    """An NPU sums only along channels, so an image of bytes meets a depthwise kernel of ones."""
+    shape, found = x.static_shape, as_bytes(node, x)
+    axes = sorted(reduced_axes(x, node.input(1), noop_with_empty_axes))
+    if not found or not axes or axes[-1] - axes[0] >= len(axes):
+        return None
+    outer, channels = math.prod(shape[: axes[0]]), math.prod(shape[axes[-1] + 1 :])
+    rows, width = math.prod(shape[axes[0] : axes[-1]]), shape[axes[-1]]
+    height = min(rows, _MOST_ROWS, _MOST_TAPS // max(width, 1))
+    if channels < 2 or rows * width < 2 or rows > height * _MOST_BANDS:
+        return None
+    if not outer > 0 or height * width * channels > _MOST_WEIGHTS:
+        return None
+    image = reshaped(found[0], [*([outer, rows] if rows > 1 else [1, outer]), width, channels])
+    zeros = [node.builder.constant(np.int8(zero)) for zero in (found[1], 0)]
+
+    def band(start: int) -> Value:
+        taps = min(height, rows - start)
+        part = sliced(image, 1, start, start + taps) if rows > 1 else image
+        ones = node.builder.constant(np.ones((channels, taps, width, 1), np.int8))
+        size = part.static_shape[1]
+        window = [Axis(size, size - taps + 1, taps), Axis(width, 1, width)]
+        sums = convolve(Operands(part, ones, zeros=zeros), window, channels)
+        return assume(sums, range_of(x) * (taps * width))
+
+    total = functools.reduce(node.op.Add, map(band, range(0, rows, height)))
+    return reshaped(total, node.output.static_shape)
 
 
 @SELECT.add(*(f"Reduce{kind}" for kind in _NAMES))

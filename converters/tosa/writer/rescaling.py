@@ -5,6 +5,7 @@ from typing import Final
 
 import numpy as np
 
+from onnx_ferry.converters.common import quantization
 from onnx_ferry.converters.common.quantization import misrounded, nearest_multipliers, round_away
 from onnx_ferry.converters.tosa.quantization import halves_swapped
 from onnx_ferry.converters.tosa.writer import multipliers
@@ -18,13 +19,13 @@ from onnx_ferry.converters.tosa.writer.instructions import (
     tosa,
 )
 from onnx_ferry.graphs.decompositions.allowance import spend, unrolled
-from onnx_ferry.graphs.decompositions.steps import known, reshaped, sliced, transposed
+from onnx_ferry.graphs.decompositions.steps import along, known, reshaped, sliced, transposed
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import constant, like
 from onnx_ferry.graphs.rewriting.range_analysis import range_of
 from onnx_ferry.graphs.types.permutations import inverse
 from onnx_ferry.graphs.types.ranges import Range, assume
-from onnx_ferry.graphs.types.tensor_type import DType
+from onnx_ferry.graphs.types.tensor_type import Array, DType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.batch_gather import BatchGather
 from onnx_ferry.ops.interpolated_lookup import InterpolatedLookup
@@ -37,7 +38,11 @@ _TAKE: Final = BatchGather(axis=0, batch_dims=0)
 _PASSING: Final = ("Concat", "Reshape", "Transpose")
 
 
-@ARRANGE.add(*(like.Rescale(like[name]().called("step"), ...) for name in _PASSING))
+_MOVED = [like.Rescale(like[name]().called("step"), ...) for name in _PASSING]
+
+
+@ARRANGE.add(*_MOVED)
+@FUSE.add(*_MOVED)
 def join_the_layer(node: Node, step: Node) -> Value | None:
     """Sums are rescaled before they are moved: an NPU fuses that, and TOSA moves no INT48."""
     (y, *vectors), x = node.operands, step.operands[0]
@@ -89,7 +94,11 @@ def rescale(node: Node, x: Value, multiplier: Value, shift: Value, bias: Value) 
     operator = node.operator
     assert isinstance(operator, Rescale)
     axis = operator.axis % max(x.ndim, 1)
-    if axis < x.ndim - 1 and any(v.type.size != 1 for v in (multiplier, shift, bias)):
+    if multiplier.constant is None and multiplier.dtype == np.int32 and bias.type.size == 1:
+        multiplier, shift = (
+            along(v, axis, max(x.ndim, 1)) for v in (multiplier, shift.astype(_INT32))
+        )
+    elif axis < x.ndim - 1 and any(v.type.size != 1 for v in (multiplier, shift, bias)):
         perm = (*range(axis), *range(axis + 1, x.ndim), axis)
         (y,) = node.again(transposed(x, perm), multiplier, shift, bias, axis=-1)
         return transposed(y, inverse(perm))
@@ -183,9 +192,7 @@ def _scaled(
     y = multipliers.product(x - x_zero if x_zero else x, _spread(multiplier), _spread(shift), twice)
     if dtype == _INT32:
         return y
-    held = Range.of_type(dtype) - zero
-    y = op.Clip(y, held.low, held.high)
-    return (y + zero if zero else y).astype(dtype)
+    return quantization.rescale(y, 1, 0, dtype, output_zero_point=zero)
 
 
 def to_int32(sums: Value) -> Value:
@@ -207,9 +214,29 @@ def _spread(vector: Value) -> Value:
 def table(node: Node, entries: Value, x: Value) -> Value:
     if x.dtype == entries.dtype == np.int8:
         return tosa("TABLE", x, halves_swapped(entries))
+    if (
+        x.dtype == np.int8
+        and entries.dtype in (np.int16, np.int32)
+        and entries.constant is not None
+    ):
+        return _by_bytes(node, entries.constant, x)
     places = x.astype(np.int32) + 2 ** (8 * x.dtype.itemsize - 1)
     (y,) = node.builder.apply(_TAKE, [halves_swapped(entries), places])
     return y
+
+
+def _by_bytes(node: Node, entries: Array, x: Value) -> Value:
+    """A TABLE for each byte of the entries. An NPU gathers slowly, or not at all."""
+
+    def byte(place: int) -> Value:
+        zero = 0 if place == entries.itemsize - 1 else -128  # Only the highest has a sign.
+        (y,) = node.again(((entries >> 8 * place) + zero).astype(np.int8), x)
+        return quantization.rescale(y, 256 ** (place % 2), 0, input_zero_point=zero)
+
+    low = byte(1) + byte(0)
+    if entries.itemsize == 2:
+        return quantization.rescale(low, 1, 0, entries.dtype)
+    return (byte(3) + byte(2)) * 2**16 + low
 
 
 @SELECT.add("InterpolatedLookup")

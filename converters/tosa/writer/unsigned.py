@@ -9,6 +9,7 @@ from typing import Final
 
 import numpy as np
 
+from onnx_ferry.converters.common import quantization
 from onnx_ferry.converters.tosa.quantization import halves_swapped
 from onnx_ferry.converters.tosa.writer import multipliers
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings, made_by
@@ -67,6 +68,14 @@ def on_signed(node: Node) -> Sequence[Value] | None:
         inputs[2:3] = [node.builder.constant(np.zeros((), unsigned[0].dtype))]
     results = node.again(*(None if x is None else signed(x) for x in inputs))
     return [_moved(y, old.dtype) for y, old in zip(results, node.outputs, strict=True)]
+
+
+@ARRANGE.add("Cast")
+def widen(node: Node, x: Value) -> Value | None:
+    """The move up is a zero point, so it needs no step of its own."""
+    if node.output.dtype != np.int32 or not _moved_from(x):
+        return None
+    return quantization.rescale(signed(x), 1, 0, input_zero_point=-OFFSETS[x.dtype])
 
 
 @ARRANGE.add("Rescale")
