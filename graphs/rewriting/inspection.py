@@ -1,6 +1,7 @@
 """What passes ask of the values and nodes of a finished graph."""
 
 import re
+from collections.abc import Sequence
 from itertools import chain
 from typing import Final
 
@@ -79,6 +80,12 @@ def integers(value: ir.Value | None) -> list[int] | None:
 def input_at(node: ir.Node, index: int) -> ir.Value | None:
     """An optional input."""
     return node.inputs[index] if index < len(node.inputs) else None
+
+
+def set_inputs(node: ir.Node, inputs: Sequence[ir.Value | None]) -> None:
+    node.resize_inputs(len(inputs))
+    for index, value in enumerate(inputs):
+        node.replace_input_with(index, value)
 
 
 def standard_type(node: ir.Node) -> str | None:

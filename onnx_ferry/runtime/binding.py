@@ -22,7 +22,7 @@ from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.compiler.processor import Processor, target
 from onnx_ferry.passes.lowering import OLDEST_OPSET
 from onnx_ferry.passes.opsets.stand_ins import replace_older_nodes
-from onnx_ferry.runtime import direct
+from onnx_ferry.runtime import direct, packed_pyop, pyop
 from onnx_ferry.targets.native.kernels import is_folded, kernel_of, title
 
 Bridge: TypeAlias = Callable[[Node, FerryOperator], bool]
@@ -52,6 +52,8 @@ def bind_model(
     if on_cpu:
         saturates = any(x.isa.saturates_onnxruntime for x in (target(), Processor.named("host")))
         changed |= run_passes(model, [KEPT_FLOATS, *[UNSIGNED_FACTORS] * saturates])
+    if bridge is pyop.bind_operator:
+        packed_pyop.prepare(model)
     changed |= run_passes(model, [EachGraph(partial(_bind_nodes, bridge))])
     if changed := changed or always or lacks_bodies(model, original):
         write(model, original)

@@ -116,6 +116,7 @@ def _compute(memory: Value, context: Value) -> Value:
     call = new_call(CALL, host=run.start, allocate_output=callback(_allocate_output))
     call.update(message=message, parameters=node.end, parameter_count=node["parameter_count"])
     call.update(reallocate=callback(_reallocate), parallel_for=callback(_parallel_for))
+    call.update(read_strings=callback(_read_strings), write_strings=callback(_write_strings))
     call["output_count"] = api.get(Slot.KERNEL_CONTEXT_GET_OUTPUT_COUNT, context)
     call["input_count"] = count = api.get(Slot.KERNEL_CONTEXT_GET_INPUT_COUNT, context)
     # Before `SHAPE_REFERENCE_API`, shapes are copied.
@@ -211,6 +212,47 @@ def _get_output(
         detour = Record.at(memory, _DETOUR).update(next=0, output=start, size=size)
         run.pointer("last_link", i64)[0] = memory
         run["last_link"], data[0] = detour.field("next"), memory + CACHE_LINE
+    return as_value(0)
+
+
+def _read_strings(call_address: Value, index: Value, text: Value, starts: Value) -> Value:
+    (call, run, _), size = _open(call_address), stack(i64)
+    size[0] = 0
+    _note(call, run, _get_strings(call, run, index, text, starts, size))
+    return size[0]
+
+
+@subroutine
+def _get_strings(
+    call: Record, run: Record, index: Value, text: Value, starts: Value, size: Pointer
+) -> Value:
+    api, count = Api(run["api"]), Tensor.of(call.follow("inputs", TENSOR) + index).size()
+    value = api.get(Slot.KERNEL_CONTEXT_GET_INPUT, run["context"], index)
+    api.do(Slot.GET_STRING_TENSOR_DATA_LENGTH, value, size)
+    with when(text != 0):
+        api.do(Slot.GET_STRING_TENSOR_CONTENT, value, text, size[0], starts, count)
+    return as_value(0)
+
+
+def _write_strings(
+    call_address: Value, index: Value, shape: Value, rank: Value, text: Value, ends: Value
+) -> None:
+    call, run, _ = _open(call_address)
+    _note(call, run, _set_strings(run, index, shape, rank, text, ends))
+
+
+@subroutine
+def _set_strings(
+    run: Record, index: Value, shape: Value, rank: Value, text: Value, ends: Value
+) -> Value:
+    """Element by element: `FillStringTensor` would cut each at a NUL."""
+    api, start = Api(run["api"]), variable(0)
+    value = api.get(Slot.KERNEL_CONTEXT_GET_OUTPUT, run["context"], index, shape, rank)
+    for item in loop(Tensor(Pointer.at(text), rank, Pointer.at(shape, i64)).size()):
+        size = Pointer.at(ends, i64)[item] - start
+        buffer = api.get(Slot.GET_RESIZED_STRING_TENSOR_ELEMENT_BUFFER, value, item, size)
+        memcpy(Pointer.at(buffer), Pointer.at(text + start), size)
+        start += size
     return as_value(0)
 
 

@@ -14,6 +14,7 @@ from onnxruntime_extensions import default_opset_domain, get_library_path
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY
 from onnx_ferry.graphs.operator import DOMAIN
 from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.inspection import set_inputs
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.ops import OPERATORS
 from onnx_ferry.ops.base import FerryOperator
@@ -23,6 +24,7 @@ from onnx_ferry.ops.compiler.loader import address_of, immortal
 from onnx_ferry.ops.compiler.lock import LOCK
 from onnx_ferry.ops.kernels.abi import Launch
 from onnx_ferry.ops.kernels.arrays import Entry
+from onnx_ferry.ops.user.definition import UserOperator
 from onnx_ferry.runtime.custom_op_layout import (
     CUSTOM_OP,
     LINK,
@@ -70,6 +72,9 @@ def bind_operator(node: Node, operator: FerryOperator, *, standalone: bool = Fal
     launch_for = operator.standalone_launch if standalone else operator.launch
     if not operator.has_kernel_for(inputs) or (launch := launch_for(inputs)) is None:
         return False
+    if isinstance(operator, UserOperator):
+        operands = [*node.operands, *map(node.builder.constant, operator.tensors)]
+        set_inputs(node.ir, [*map(node.builder.use, operands)])
     bind_launch(node.ir, operator.op_type if operator.domain == DOMAIN else USER_TYPE, launch)
     return True
 

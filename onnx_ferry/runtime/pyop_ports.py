@@ -34,8 +34,9 @@ class _Result:
     def flatten(self) -> "_Result":
         return self
 
-    def tolist(self) -> Array:
-        return self._array.reshape(-1)
+    def tolist(self) -> Array | list[str]:
+        flat = self._array.reshape(-1)
+        return list(flat) if flat.dtype == STRING else flat
 
 
 def add_pyop(

@@ -8,17 +8,27 @@ from collections.abc import Sequence
 from typing import Any, Final, TypeAlias
 
 import numpy as np
+import onnx
 from onnx.defs import OpSchema
 
-from onnx_ferry.errors import FerryError
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.types.tensor_type import STRING, Array
 from onnx_ferry.ops.attributes import attribute
 from onnx_ferry.ops.base import as_int
+from onnx_ferry.ops.user import strings
 
-Scalar: TypeAlias = bool | int | float | str
-Setting: TypeAlias = Scalar | tuple[Scalar, ...] | None
+Item: TypeAlias = bool | int | float | str | bytes | Array
+Setting: TypeAlias = Item | tuple[Item, ...] | None
 """An attribute's value, as the user's functions get it."""
 
-_KINDS: Final = {"bool": "INT", "int": "INT", "float": "FLOAT", "str": "STRING"}
+_KINDS: Final = {
+    "bool": "INT",
+    "int": "INT",
+    "float": "FLOAT",
+    "str": "STRING",
+    "bytes": "STRING",
+    "ndarray": "TENSOR",
+}
 _LIST_WORDS: Final = {"list", "tuple", "sequence"}
 
 
@@ -38,15 +48,16 @@ class Attribute:
         if parameter.annotation is parameter.empty:
             words = _type_words(parameter.default)
         else:  # As text, which is all that a postponed annotation is.
-            words = set(re.findall(r"\w+", str(parameter.annotation).lower()))
+            text = str(parameter.annotation).lower()
+            words = set(re.findall(r"\w+", re.sub(r"(?<=ndarray)\[.*", "", text)))
             words |= _type_words(parameter.default) if not words & _KINDS.keys() else set()
         elements = words & _KINDS.keys()
         if elements == {"int", "float"}:
             elements = {"float"}
         if len(elements) != 1:
             raise FerryError(
-                f"annotate the attribute {parameter.name} as int, float, bool or str, "
-                "or as a list of one of those"
+                f"annotate the attribute {parameter.name} as int, float, bool, str, bytes or "
+                "np.ndarray, or as a list of one of those"
             )
         is_list = bool(words & _LIST_WORDS)
         bare = Attribute(parameter.name, elements.pop(), is_list, dataclasses.MISSING)
@@ -60,28 +71,43 @@ class Attribute:
         return getattr(OpSchema.AttrType, _KINDS[self.element] + "S" * self.is_list)
 
     def field(self) -> dataclasses.Field[Any]:
-        field: dataclasses.Field[Any] = attribute(self.default, kind=self.kind, doc="")
+        """A schema doesn't repeat a default tensor."""
+        is_stated = self.element != "ndarray" or self.default is dataclasses.MISSING
+        default = self.default if is_stated else None
+        field: dataclasses.Field[Any] = attribute(default, kind=self.kind, doc="")
         field.name = self.name
         return field
+
+    def proto(self, value: Any) -> onnx.AttributeProto:
+        if self.element == "ndarray":
+            convert = onnx.numpy_helper.from_array
+            value = list(map(convert, value)) if self.is_list else convert(value)
+        return onnx.helper.make_attribute(self.name, value, attr_type=self.kind.value)
 
     def checked(self, value: Any) -> Setting:
         """`value` as it would come back from a saved node."""
         if value is None and self.default is None:
             return None
         if not self.is_list:
-            return self._scalar(value)
-        items = value.tolist() if isinstance(value, np.ndarray) else value
+            return self._item(value)
+        items = list(value) if isinstance(value, np.ndarray) and value.ndim else value
         if isinstance(items, (str, bytes)) or not isinstance(items, Sequence):
             raise FerryError(f"{self.name} must be a list of {self.element}, got {value!r}")
-        return tuple(map(self._scalar, items))
+        return tuple(map(self._item, items))
 
-    def _scalar(self, value: Any) -> Scalar:
+    def _item(self, value: Any) -> Item:
+        if self.element == "ndarray":
+            with located(self.name):
+                return _tensor(value)
         if self.element == "int":
             return as_int(self.name, value)
         if self.element == "bool" and isinstance(value, (numbers.Integral, np.bool_)):
             return bool(value)
         if self.element == "str" and isinstance(value, (str, bytes)):
-            return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+            with located(self.name):
+                return strings.text(value)
+        if self.element == "bytes" and isinstance(value, bytes):
+            return bytes(value)
         if self.element == "float" and isinstance(value, numbers.Real):
             # ONNX keeps 32 bits. Their shortest decimal gives back 0.1, and not 0.10000000149.
             with np.errstate(over="ignore"):
@@ -90,6 +116,21 @@ class Attribute:
                 return float(np.format_float_scientific(stored))
             raise FerryError(f"{self.name} must fit float32, as ONNX's attributes do; got {value}")
         raise FerryError(f"{self.name} must be of type {self.element}, got {value!r}")
+
+
+def _tensor(value: Any) -> Array:
+    """A read-only array that no one else can change."""
+    if isinstance(value, onnx.TensorProto):
+        if onnx.external_data_helper.uses_external_data(value):
+            raise FerryError("its data is in a file; load the model with onnx.load")
+        if value.data_type == value.STRING:  # onnx's reader drops a last NUL.
+            value = np.array(list(value.string_data), STRING).reshape(value.dims)
+        else:
+            value = onnx.numpy_helper.to_array(value)
+    array = strings.whole_array(value)
+    array = strings.texts(array) if array.dtype == STRING else array.copy()
+    array.flags.writeable = False
+    return array
 
 
 def _type_words(default: object) -> set[str]:

@@ -11,13 +11,14 @@ from typing import Any
 import onnx
 
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.operator import DOMAIN, operator_name
-from onnx_ferry.graphs.types.tensor_type import TensorType, as_array
+from onnx_ferry.graphs.operator import DOMAIN, gaps, operator_name
+from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import ELEMENT_TYPES, Port
 from onnx_ferry.ops.schemas import register_schema
 from onnx_ferry.ops.user.attributes import Attribute
 from onnx_ferry.ops.user.definition import Definition, UserOperator
+from onnx_ferry.ops.user.strings import whole_array
 
 _RESERVED_DOMAINS = rf"({DOMAIN}|ai\.onnx|com\.microsoft|com\.ms\.internal)(\..*)?"
 
@@ -33,8 +34,9 @@ def operator(
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Make a function on NumPy arrays an operator of `domain`, under the function's name.
 
-    Its positional parameters are inputs, and its keyword-only ones attributes. The result computes
-    when called on arrays, and adds a node when called on graph values.
+    Its positional parameters are inputs, optional where they default to None, and its keyword-only
+    ones attributes. The result computes when called on arrays, and adds a node when called on
+    graph values.
 
     Each of these takes the attributes too:
 
@@ -56,30 +58,29 @@ def operator(
             if compile and not inspect.isfunction(function):
                 raise FerryError("only Python functions can be compiled; leave out compile=True")
             inputs, attributes = _parameters(function)
-            _check_callable("shape", shape, len(inputs), attributes)
+            _check_callable("shape", shape, inputs, attributes)
             if body is not None:
-                _check_callable("body", body, len(inputs), attributes)
+                _check_callable("body", body, inputs, attributes)
         definition = Definition(function, shape, body, gradient, compile, bounds_check, attributes)
         members = {
             "__doc__": function.__doc__ or "",
             "domain": domain,
             "definition": definition,
             "has_body": body is not None,
-            "input_ports": [Port(port, f"T{i}", "") for i, port in enumerate(inputs)],
+            "input_ports": inputs,
             "output_ports": [Port("outputs", "T", "", "Variadic", homogeneous=False)],
             "type_variables": {f"T{i}": ELEMENT_TYPES for i in ("", *range(len(inputs)))},
         }
         kind = type(name, (UserOperator,), members)
         register_schema(kind)
-        return _entry(kind, function, inputs)
+        return _entry(kind, function)
 
     return define
 
 
-def _entry(
-    kind: type[UserOperator], function: Callable[..., Any], names: list[str]
-) -> Callable[..., Any]:
+def _entry(kind: type[UserOperator], function: Callable[..., Any]) -> Callable[..., Any]:
     signature = inspect.signature(function)
+    fixed = sum(port.option != "Variadic" for port in kind.input_ports)
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
@@ -88,12 +89,20 @@ def _entry(
                 given = signature.bind(*arguments, **keywords).arguments
             except TypeError as error:
                 raise FerryError(str(error)) from None
-            operands = [x if isinstance(x, Value) else as_array(x) for x in map(given.pop, names)]
-            node = kind.with_settings(given)
+            inputs: list[Any] = []
+            for port in kind.input_ports:
+                is_variadic = port.option == "Variadic"
+                inputs += given.pop(port.name, ()) if is_variadic else [given.pop(port.name, None)]
+            while 0 < len(inputs) <= fixed and inputs[-1] is None:
+                inputs.pop()
+            operands = [
+                x if isinstance(x, Value) else whole_array(x) for x in inputs if x is not None
+            ]
+            node = kind.with_settings(given).omitting(gaps(inputs))
             types = [
                 x.type if isinstance(x, Value) else TensorType(x.dtype, x.shape) for x in operands
             ]
-            results, is_list = node.rule.infer(types)
+            results, is_list = node.rule(types).infer(types)
         outputs = dataclasses.replace(node, output_count=len(results))(*operands)
         return outputs if is_list else outputs[0]
 
@@ -106,36 +115,37 @@ def _check_names(domain: str, name: str) -> None:
         raise FerryError(f"needs a domain of your own, such as 'com.example', got {domain!r}")
     if not name.isidentifier() or operator_name(name, domain) != name:
         raise FerryError("needs a name, as `def` gives, that doesn't end in __ and a number")
-    if any(onnx.defs.has(name, standard) for standard in ("", "ai.onnx.ml")):
-        raise FerryError(
-            "a standard operator has this name, and onnxruntime confuses the two whatever their "
-            "domains; choose another"
-        )
     if any(x.name == name and x.domain != domain for x in onnx.defs.get_all_schemas()):
         # Importing this, as onnxscript and PyTorch's exporter do, fails once two names clash.
         importlib.import_module("onnx.reference")
 
 
-def _parameters(function: Callable[..., Any]) -> tuple[list[str], dict[str, Attribute]]:
-    inputs, attributes = [], {}
+def _parameters(function: Callable[..., Any]) -> tuple[list[Port], dict[str, Attribute]]:
+    inputs: list[Port] = []
+    attributes = {}
     for name, parameter in inspect.signature(function).parameters.items():
+        port = functools.partial(Port, name, f"T{len(inputs)}", "")
         if parameter.kind is parameter.KEYWORD_ONLY:
             attributes[name] = Attribute.of(parameter)
-        elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            raise FerryError(f"takes a fixed set of inputs and attributes, not {parameter}")
-        elif parameter.default is not parameter.empty:
-            raise FerryError(f"the input {name} can't have a default; attributes come after a `*`")
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            raise FerryError(f"takes a fixed set of attributes, not {parameter}")
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            inputs.append(port("Variadic", homogeneous=False, fewest=0))
+        elif parameter.default is None or parameter.default is parameter.empty:
+            inputs.append(port("Optional" if parameter.default is None else "Single"))
         else:
-            inputs.append(name)
+            raise FerryError(
+                f"the input {name} can default only to None; attributes come after a `*`"
+            )
     if not inputs:
         raise FerryError("needs an input")
     return inputs, attributes
 
 
 def _check_callable(
-    role: str, function: Callable[..., Any], count: int, attributes: dict[str, Attribute]
+    role: str, function: Callable[..., Any], inputs: list[Port], attributes: dict[str, Attribute]
 ) -> None:
     try:
-        inspect.signature(function).bind(*range(count), **attributes)
+        inspect.signature(function).bind(*inputs, **attributes)
     except TypeError as error:
         raise FerryError(f"{role} must take each input and each attribute: {error}") from None

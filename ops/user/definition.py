@@ -3,16 +3,21 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import onnx
 
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.building.folding import FoldingBuilder
 from onnx_ferry.graphs.building.idioms import zeros
+from onnx_ferry.graphs.operator import gaps, with_gaps
+from onnx_ferry.graphs.rewriting.inspection import set_inputs
 from onnx_ferry.graphs.types.tensor_type import STRING, Array, TensorType
-from onnx_ferry.graphs.value import Value
-from onnx_ferry.ops.base import FerryOperator
+from onnx_ferry.graphs.value import Operand, Value
+from onnx_ferry.ops.base import ELEMENT_TYPES, FerryOperator
 from onnx_ferry.ops.kernels.abi import Launch
 from onnx_ferry.ops.user.attributes import Attribute, Setting
 from onnx_ferry.ops.user.results import check_results, fits, listed
@@ -40,6 +45,7 @@ class UserOperator(FerryOperator):
 
     definition: ClassVar[Definition]
     settings: Mapping[str, Setting]
+    omitted: tuple[int, ...] = ()
 
     @classmethod
     def with_settings(cls, given: Mapping[str, object], output_count: int = 1) -> Self:
@@ -64,27 +70,80 @@ class UserOperator(FerryOperator):
 
     def attributes(self) -> list[onnx.AttributeProto]:
         return [
-            onnx.helper.make_attribute(name, value, attr_type=item.kind.value)
+            item.proto(value)
             for name, item in self.definition.attributes.items()
             if (value := self.settings[name]) is not None
         ]
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and repr(other) == repr(self)  # It tells -0.0 from 0.0.
+        return type(other) is type(self) and other._identity == self._identity
 
     def __hash__(self) -> int:
-        return hash(repr(self))
+        return hash(self._identity)
+
+    @cached_property
+    def _identity(self) -> tuple[object, ...]:
+        """Bytes tell -0.0 from 0.0, and compare tensors."""
+        return self.output_count, self.omitted, *(x.SerializeToString() for x in self.attributes())
+
+    def omitting(self, places: tuple[int, ...]) -> Self:
+        return dataclasses.replace(self, omitted=places) if places != self.omitted else self
+
+    def arguments(self, operands: Iterable[Any]) -> list[Any]:
+        """What the user's functions take: None stands for each optional input that is left out."""
+        ports = [port for port in self.input_ports if port.option != "Variadic"]
+        inputs = with_gaps(operands, self.omitted)
+        if len(inputs) > len(ports) == len(self.input_ports):
+            names = ", ".join(port.name for port in ports)
+            raise FerryError(f"takes the inputs ({names}), got {len(inputs)}")
+        inputs += [None] * (len(ports) - len(inputs))
+        for place in gaps(inputs):
+            if place >= len(ports) or ports[place].option != "Optional":
+                raise FerryError(f"needs the input {self._input_name(place)}")
+        if len(gaps(inputs)) == len(inputs):
+            raise FerryError("needs at least one input")
+        return inputs
+
+    def _input_name(self, place: int) -> str:
+        last = len(self.input_ports) - 1
+        port = self.input_ports[min(place, last)]
+        return f"{port.name}[{place - last}]" if port.option == "Variadic" else port.name
 
     @property
-    def rule(self) -> ShapeRule:
-        names = [port.name for port in self.input_ports]
-        return ShapeRule(self.definition.shape, names, self.settings)
+    def tensors(self) -> list[Array]:
+        """The attributes that a compiled kernel takes as further inputs."""
+        items = (x if isinstance(x, tuple) else (x,) for x in self.settings.values())
+        arrays = (x for item in items for x in item if isinstance(x, np.ndarray))
+        return [
+            x for x in arrays if x.dtype.kind in "biuf" and self.definition.compile is not False
+        ]
+
+    def rule(self, inputs: Sequence[TensorType]) -> ShapeRule:
+        arguments = self.arguments(inputs)
+        given = {self._input_name(i): x for i, x in enumerate(arguments) if x is not None}
+        for name, x in given.items():
+            if x.dtype not in ELEMENT_TYPES:
+                raise FerryError(f"{name} must hold real numbers, booleans or strings; got {x}")
+        return ShapeRule(self.definition.shape, list(given), gaps(arguments), self.settings)
+
+    def infer(self, inputs: Sequence[TensorType]) -> list[TensorType]:
+        return self.shape_rule(inputs)
 
     def shape_rule(self, inputs: Sequence[TensorType]) -> list[TensorType]:
-        results, _ = self.rule.infer(inputs)
+        results, _ = self.rule(inputs).infer(inputs)
         if len(results) != self.output_count:
             raise FerryError(f"the shape rule has {len(results)} outputs, got {self.output_count}")
         return results
+
+    def __call__(self, *operands: Operand) -> tuple[Any, ...]:
+        builder = next((x.builder for x in operands if isinstance(x, Value)), None)
+        if isinstance(builder, FoldingBuilder) and not self.has_body:  # It would ask for one.
+            outputs = Builder.apply(builder, self, [*map(builder.value, operands)])
+        else:
+            outputs = super().__call__(*operands)
+        if builder and self.omitted and (node := outputs[0].ir.producer()) and node.domain:
+            set_inputs(node, with_gaps(node.inputs, self.omitted))
+        return outputs
 
     def seen_by_body(self, inputs: Sequence[TensorType]) -> list[TensorType]:
         return list(inputs)
@@ -95,7 +154,7 @@ class UserOperator(FerryOperator):
         builder = inputs[0].builder
         was_users, builder.is_users = builder.is_users, True
         try:
-            result = self.definition.body(*inputs, **self.settings)
+            result = self.definition.body(*self.arguments(inputs), **self.settings)
         finally:
             builder.is_users = was_users
         results = list(map(builder.value, listed(result, self.output_count)))
@@ -107,20 +166,21 @@ class UserOperator(FerryOperator):
     ) -> Value | Sequence[Value | None]:
         if self.definition.gradient is None:
             return super().gradient(inputs, outputs, upstream)
-        builder = inputs[0].builder
+        builder, arguments = inputs[0].builder, self.arguments(inputs)
         filled = [
             zeros(builder.op.Shape(y), y.dtype) if dy is None else dy
             for y, dy in zip(outputs, upstream, strict=True)
         ]
         with located(f"the gradient of {self.op_type}"):
-            result = self.definition.gradient(*inputs, *outputs, *filled, **self.settings)
-            shares = [x if x is None else builder.value(x) for x in listed(result, len(inputs))]
-            if len(shares) != len(inputs):
+            result = self.definition.gradient(*arguments, *outputs, *filled, **self.settings)
+            shares = [x if x is None else builder.value(x) for x in listed(result, len(arguments))]
+            if len(shares) != len(arguments):
                 raise FerryError(f"needs a value or None for each input, got {len(shares)}")
-            for port, x, share in zip(self.input_ports, inputs, shares, strict=True):
-                if share is not None and not fits(share.type, x.type):
-                    raise FerryError(f"{port.name} is {x.type}, but its gradient is {share.type}")
-        return shares
+            for place, (x, share) in enumerate(zip(arguments, shares, strict=True)):
+                if x is not None and share is not None and not fits(share.type, x.type):
+                    name = self._input_name(place)
+                    raise FerryError(f"{name} is {x.type}, but its gradient is {share.type}")
+        return [share for x, share in zip(arguments, shares, strict=True) if x is not None]
 
     def launch(self, inputs: Sequence[TensorType]) -> Launch:
         from onnx_ferry.ops.user.launching import Launcher
@@ -133,11 +193,11 @@ class UserOperator(FerryOperator):
         return Launcher(self).standalone(inputs)
 
     def has_kernel_for(self, inputs: Sequence[TensorType]) -> bool:
-        if all(x.dtype != STRING for x in (*inputs, *self.infer(inputs))):
-            return True
-        if not self.has_body:
-            raise FerryError("in a session, only a portable body can take or give strings")
-        return False
+        """On strings a body goes first: the function could only run as Python."""
+        return not (self.has_body and self.has_strings(inputs))
+
+    def has_strings(self, inputs: Sequence[TensorType]) -> bool:
+        return any(x.dtype == STRING for x in (*inputs, *self.infer(inputs)))
 
     def compute(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
         from onnx_ferry.ops.user.launching import Launcher

@@ -9,6 +9,7 @@ from typing import Any, Final
 import numpy as np
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.operator import with_gaps
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.ops.compiler.codegen import compile_module
 from onnx_ferry.ops.compiler.control import return_, when
@@ -72,8 +73,11 @@ class _Entry:
 
     def run(self) -> None:
         function, numbers = self._snapshot.function, count()
+        places = count(len(self._wanted.inputs))
 
         def setting(x: Any) -> Any:
+            if isinstance(x, TensorType):
+                return self._input(next(places), x)
             if not isinstance(x, type):
                 return x
             word = self._call.parameters[next(numbers)]
@@ -82,12 +86,13 @@ class _Entry:
         try:
             inputs = [self._input(index, x) for index, x in enumerate(self._wanted.inputs)]
             self._kinds = [numpy_kind(x.dtype) for x in self._outputs]
+            settings = each_setting(self._wanted.settings, setting)
         except UnsupportedError as error:
             raise error.at(function.__code__, function.__code__.co_firstlineno) from None
         self._expected = _expected_shapes(self._call, self._wanted)
         self._lend_output()
-        settings = each_setting(self._wanted.settings, setting)
-        ParallelInterpreter(self._finish, self._global_array).run(function, *inputs, **settings)
+        self._first_global, arguments = next(places), with_gaps(inputs, self._wanted.absent)
+        ParallelInterpreter(self._finish, self._global_array).run(function, *arguments, **settings)
         if self._misfits and not self._returns:
             raise UnsupportedError(self._misfits[0])
 
@@ -107,7 +112,7 @@ class _Entry:
         kind, ordered = numpy_kind(x.dtype), x.flags.c_contiguous
         if not self._wanted.embeds_arrays:
             (stated,) = unsized([TensorType(x.dtype, x.shape)])
-            return self._input(len(self._wanted.inputs) + places[0], stated, ordered)
+            return self._input(self._first_global + places[0], stated, ordered)
         if x.nbytes > _MOST_EMBEDDED_BYTES:
             raise UnsupportedError("a global array of over 1 MB, which belongs in an input")
         if id(x) not in self._embedded:

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import itertools
 import logging
 import math
 import os
@@ -14,13 +15,14 @@ from typing import Any, Final, ParamSpec, TypeVar
 
 import numpy as np
 
-from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.tensor_type import Array, DType
+from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.types.tensor_type import STRING, Array, DType
 from onnx_ferry.ops.compiler.code import Loaded, Staged
 from onnx_ferry.ops.compiler.context import holding
 from onnx_ferry.ops.compiler.loader import address_of
 from onnx_ferry.ops.kernels.abi import MESSAGE_BYTES, Launch
 from onnx_ferry.ops.kernels.arrays import CallStruct, Entry, TensorStruct, c_words, invoke
+from onnx_ferry.ops.user import strings
 
 DECLINED: Final = "running Python, since the kernel stopped: %s"
 _FREE: Final = Staged(f"{__package__}.freeing")
@@ -29,7 +31,6 @@ _COPIED_BYTES: Final = 1 << 18
 
 _Parameters = ParamSpec("_Parameters")
 _Owner = TypeVar("_Owner")
-_Allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, *[ctypes.c_ssize_t] * 4)
 _log = logging.getLogger("onnx_ferry")
 
 
@@ -127,21 +128,44 @@ def _run(hosted: Hosted, call: Any) -> list[weakref.ref[Any]]:
     """Gives the memory that was lent, which must be out of use by now."""
     inputs, lent = [], []
     tensors = (TensorStruct * call.input_count).from_address(call.inputs)
-    for tensor, dtype in zip(tensors, hosted.dtypes, strict=True):
-        array = _view(tensor.data, dtype, (ctypes.c_int64 * tensor.rank).from_address(tensor.shape))
-        if array.nbytes <= _COPIED_BYTES:
+    for index, dtype in enumerate(hosted.dtypes):  # Any further inputs are for a compiled kernel.
+        tensor = tensors[index]
+        shape = tuple((ctypes.c_int64 * tensor.rank).from_address(tensor.shape))
+        if dtype == STRING:
+            array = _read_strings(call, index, shape)
+        elif (array := _view(tensor.data, dtype, shape)).nbytes <= _COPIED_BYTES:
             array = array.copy()
         else:
             lent.append(weakref.ref(array))
         inputs.append(array)
     for index, result in enumerate(hosted.function(inputs)):
-        shape = c_words(result.shape)
-        allocate = _Allocate(call.allocate_output)
-        data = allocate(ctypes.addressof(call), index, ctypes.addressof(shape), result.ndim)
+        output = index, c_words(result.shape), result.ndim
+        if result.dtype == STRING:
+            parts = [strings.text(x).encode() for x in result.flat]
+            ends = c_words([*itertools.accumulate(map(len, parts))])
+            _ask(call, call.write_strings, *output, b"".join(parts), ends)
+        elif data := _ask(call, call.allocate_output, *output):
+            _view(data, result.dtype, result.shape)[...] = result
         if call.failed:
             break
-        _view(data, result.dtype, shape)[...] = result
     return lent
+
+
+def _ask(call: Any, function: int, *arguments: Any) -> int | None:
+    """Call one of the host's functions."""
+    prototype = ctypes.CFUNCTYPE(ctypes.c_void_p, *[ctypes.c_void_p] * (1 + len(arguments)))
+    result: int | None = prototype(function)(ctypes.addressof(call), *arguments)
+    return result
+
+
+def _read_strings(call: Any, index: int, shape: tuple[int, ...]) -> Array:
+    size = _ask(call, call.read_strings, index, None, None) or 0
+    buffer, starts = ctypes.create_string_buffer(size), c_words([0] * math.prod(shape))
+    _ask(call, call.read_strings, index, buffer, starts)
+    text = buffer.raw
+    parts = [text[start:end] for start, end in itertools.pairwise([*starts, size])]
+    with located(f"input {index}"):
+        return strings.texts(np.array(parts, STRING)).reshape(shape)
 
 
 def _is_in_use(lent: Sequence[weakref.ref[Any]]) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, Final
 import numpy as np
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.tensor_type import Array, TensorType, as_array
+from onnx_ferry.graphs.types.tensor_type import STRING, Array, TensorType, as_array
 from onnx_ferry.ops.compiler import cache
 from onnx_ferry.ops.compiler.code import Compiled, Loaded
 from onnx_ferry.ops.compiler.lock import LOCK
@@ -54,7 +54,7 @@ class Launcher:
         found: Launch | str = "it is defined with compile=False"
         try:
             if self._definition.compile is not False:
-                signature = specialization.traced(self._operator.rule, inputs)
+                signature = specialization.traced(self._operator.rule(inputs), inputs)
                 found = self._compiled(self._snapshot(), signature, standalone=True)
         except UntraceableError as error:
             found = str(error)
@@ -66,7 +66,7 @@ class Launcher:
         snapshot = self._snapshot()
         if snapshot and not snapshot.arrays:
             with suppress(UntraceableError):
-                signature = specialization.traced(self._operator.rule, inputs)
+                signature = specialization.traced(self._operator.rule(inputs), inputs)
                 launch = self._allowed(self._compiled(snapshot, signature))
                 function = snapshot.function if launch else self._definition.function
                 run = partial(self._run_python, function)
@@ -86,7 +86,7 @@ class Launcher:
         inputs = tuple(TensorType(x.dtype, x.shape) for x in arrays)
         wanted, snapshot = self._infer(inputs), self._snapshot()
         if snapshot and (launch := self._launch_for(snapshot, inputs)):
-            given = [*arrays, *snapshot.arrays]
+            given = [*arrays, *self._operator.tensors, *snapshot.arrays]
             try:
                 results = hosting.run_compiled(launch, given, [x.dtype for x in wanted])
             except FerryError as error:
@@ -107,7 +107,7 @@ class Launcher:
             view.flags.writeable = False
         # Where Python stands in for a kernel, it wraps around as quietly.
         with np.errstate(all=None if self._definition.compile is False else "ignore"):
-            return function(*views, **self._operator.settings)
+            return function(*self._operator.arguments(views), **self._operator.settings)
 
     def _is_always_wide(self, function: Any, arrays: Sequence[Array], index: int) -> bool:
         """Whether an output has 64 bits for inputs of ones too, and so not by chance."""
@@ -138,7 +138,7 @@ class Launcher:
         general = specialization.unsized(inputs)
         if (key := (snapshot and snapshot.digest, general)) not in self._launches:
             try:
-                signature = specialization.traced(self._operator.rule, general)
+                signature = specialization.traced(self._operator.rule(general), general)
             except FerryError:
                 signature = general, specialization.untraced(self._infer(inputs))
             self._launches[key] = self._allowed(self._compiled(snapshot, signature))
@@ -163,10 +163,13 @@ class Launcher:
         """The launch, or why there is none."""
         if not snapshot:
             return _NOT_A_FUNCTION
+        if any(x.dtype == STRING for x in signature[0]):  # Spares the compiler's long import.
+            return "strings can't be compiled"
         (inputs, cases), definition = signature, self._definition
         modes = definition.bounds_check, not (standalone or definition.compile), standalone
+        name, absent = self._operator.op_type, self._operator.rule(inputs).absent
         for settings, parameters in specialization.parameterized(self._operator.settings):
-            wanted = Specialization(self._operator.op_type, inputs, settings, cases, *modes)
+            wanted = Specialization(name, inputs, absent, settings, cases, *modes)
             symbol, entry = self._entry(snapshot, wanted)
             header, _, code = entry.partition(b"\n")
             found = json.loads(header)

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.tensor_type import Array, DType, TensorType, as_array, intersect_shapes
+from onnx_ferry.graphs.types.tensor_type import Array, DType, TensorType, intersect_shapes
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.user.strings import whole_array
 
 
 def fits(found: TensorType, wanted: TensorType) -> bool:
@@ -27,9 +29,11 @@ def check_results(found: Sequence[TensorType], wanted: Sequence[TensorType]) -> 
 
 
 def listed(result: Any, count: int) -> list[Any]:
-    """The outputs in a function's result. For one output, a list is its elements."""
-    several = isinstance(result, tuple) or (isinstance(result, list) and count > 1)
-    return list(result) if several else [result]
+    """The outputs in a function's result. For one output, a list is its elements, unless it is
+    of graph values."""
+    if isinstance(result, list) and (count > 1 or any(isinstance(x, Value) for x in result[:1])):
+        return result
+    return list(result) if isinstance(result, tuple) else [result]
 
 
 def checked_arrays(
@@ -41,7 +45,7 @@ def checked_arrays(
         raise FerryError("must return arrays or numbers, got None")
     if len(items) == len(wanted):
         items = [_adopted(x, wanted[i].dtype, partial(is_meant, i)) for i, x in enumerate(items)]
-    arrays = tuple(map(as_array, items))
+    arrays = tuple(map(whole_array, items))
     check_results([TensorType(x.dtype, x.shape) for x in arrays], wanted)
     return arrays
 
@@ -49,9 +53,9 @@ def checked_arrays(
 def _adopted(item: Any, dtype: DType, is_meant: Callable[[], bool]) -> Any:
     """Python's own numbers have no width, and take the rule's. So does an array that got its 64
     bits from one of them, as `np.array([max(v, 0.0) for v in x])` does for some data only."""
-    if type(item) in (int, float):
+    if type(item) in (int, float) and dtype.kind != "O":
         return np.asarray(item, dtype) if np.result_type(item, dtype) == dtype else item
-    x = as_array(item)
+    x = whole_array(item)
     if x.dtype == dtype or x.dtype not in (np.int64, np.float64):
         return x
     if not x.size and x.dtype == np.float64:  # As an empty list gives.

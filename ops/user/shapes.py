@@ -9,6 +9,7 @@ from functools import partial, reduce
 from typing import Any, Final
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.operator import with_gaps
 from onnx_ferry.graphs.types.tensor_type import Dim, DType, TensorType, as_dtype, unite_shapes
 from onnx_ferry.ops.user.attributes import Setting
 from onnx_ferry.ops.user.sizes import Decisions, Expression, Size, every_way, expression_of
@@ -61,6 +62,9 @@ class _Argument:
 class ShapeRule:
     function: Callable[..., Any]
     input_names: Sequence[str]
+    """Those of the inputs that are given."""
+    absent: tuple[int, ...]
+    """The places of the others."""
     settings: Mapping[str, Setting]
 
     def cases(self, inputs: Sequence[TensorType]) -> list[Case]:
@@ -111,7 +115,7 @@ class ShapeRule:
             for i, x in enumerate(inputs)
         ]
         try:
-            result = self.function(*arguments, **self.settings)
+            result = self.function(*with_gaps(arguments, self.absent), **self.settings)
             is_list = isinstance(result, list) and not _is_pair(result)
             is_list |= isinstance(result, tuple) and bool(result) and all(map(_is_pair, result))
             outputs = tuple(map(_output, result if is_list and result else [result]))

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.ops.user.attributes import Setting
 from onnx_ferry.ops.user.shapes import Case, Output, ShapeRule, UntraceableError
@@ -17,8 +19,11 @@ class Specialization:
     name: str
     inputs: tuple[TensorType, ...]
     """A size is None unless the `cases` count on it."""
+    absent: tuple[int, ...]
+    """The places of the optional inputs that are left out."""
     settings: Mapping[str, Any]
-    """The attributes, with `int`, `float` or `bool` for each number that is a parameter."""
+    """The attributes, with `int`, `float` or `bool` for each number that is a parameter, and a type
+    for each tensor. Those come after the inputs."""
     cases: tuple[Case, ...]
     bounds_check: bool
     exact: bool
@@ -74,6 +79,8 @@ def parameterized(settings: Mapping[str, Setting]) -> Iterator[tuple[Any, tuple[
         words: list[int] = []
 
         def parameter(x: Any, kinds: tuple[type, ...] = kinds, words: list[int] = words) -> Any:
+            if isinstance(x, np.ndarray):
+                return TensorType(x.dtype, (None,) * x.ndim)
             if type(x) not in kinds:
                 return x
             words.append(struct.unpack("q", struct.pack("d", x))[0] if type(x) is float else int(x))

@@ -95,8 +95,8 @@ class _LiteralReader(interpreter.Interpreter):  # type: ignore[misc]
 
 def read(function: FunctionType) -> Routine:
     code = function.__code__
-    if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
-        raise UnsupportedError("a function with * or ** parameters").at(code, code.co_firstlineno)
+    if code.co_flags & inspect.CO_VARKEYWORDS:
+        raise UnsupportedError("a function with a ** parameter").at(code, code.co_firstlineno)
     for item in dis.get_instructions(code):
         line = item.positions and item.positions.lineno
         if line and not _OPCODES.fullmatch(item.opname):

@@ -177,7 +177,8 @@ class Interpreter:
             raise UnsupportedError("an iterator outside a for statement")
         routine = self._read(function)
         signature = inspect.signature(function, follow_wrapped=False)
-        given = signature.bind(*arguments, **keywords).arguments
+        given = {x.name: () for x in signature.parameters.values() if x.kind is x.VAR_POSITIONAL}
+        given |= signature.bind(*arguments, **keywords).arguments
         variables = {
             name: given[name] if name in given else self._admitted(parameter.default)
             for name, parameter in signature.parameters.items()

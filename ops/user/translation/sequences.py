@@ -1,5 +1,6 @@
 """What a function can loop over or unpack: arrays, tuples, ranges, and zips of those."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -18,9 +19,12 @@ from onnx_ferry.ops.user.translation.objects import (
     Flat,
     Number,
     Shaped,
+    Strided,
     UnsupportedError,
     described,
     is_known,
+    mapped,
+    parts,
 )
 from onnx_ferry.ops.user.translation.scalars import as_index, i256, scalar
 
@@ -130,6 +134,15 @@ def pick(items: Any, index: Value) -> Any:
     """An item of a tuple or a list, where `index` is inside it."""
     if all(isinstance(x, tuple) for x in items):
         return tuple(pick(column, index) for column in zip(*items, strict=True))
+    if all(isinstance(x, Strided) for x in items):
+        if len({(x.kind, x.ndim, x.ordered, x.dense, x.writable) for x in items}) != 1:
+            raise UnsupportedError(
+                "a loop or a variable index over arrays of several types or ranks"
+            )
+        columns = zip(*(parts(x, Value) for x in items), strict=True)
+        return mapped(
+            items[0], lambda x: _chosen(next(columns), index) if isinstance(x, Value) else x
+        )
     numbers = [scalar(x) for x in items]
     if len({x.kind for x in numbers}) != 1:
         raise UnsupportedError("a loop or a variable index over numbers of several types")
@@ -141,8 +154,11 @@ def pick(items: Any, index: Value) -> Any:
         return Number(numbers[0].kind, table(known)[index])
     is_mixed = len({x.value.type for x in numbers}) > 1
     values = [x.value.to(i256) if is_mixed else x.value for x in numbers]
-    chosen = reduce(lambda a, i: select(index == i, values[i], a), range(len(values)), values[0])
-    return Number(numbers[0].kind, chosen)
+    return Number(numbers[0].kind, _chosen(values, index))
+
+
+def _chosen(values: Sequence[Value], index: Value) -> Value:
+    return reduce(lambda a, i: select(index == i, values[i], a), range(len(values)), values[0])
 
 
 def unpack(x: Any, count: int) -> tuple[Any, ...]:

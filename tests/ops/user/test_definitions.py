@@ -120,32 +120,18 @@ def test_gradients_reach_every_input():
         g.gradient(define(scaled)(x), x, X)
 
 
-def test_strings_run_on_arrays_and_through_a_body():
-    def doubled(x):
-        return x + x
-
-    words = np.array(["a", "bc"], object)
-    assert define(doubled)(words).tolist() == ["aa", "bcbc"]
-    with pytest.raises(ferry.FerryError, match=r"doubled.*strings"):
-        ferry.session(build(define(doubled), words))
-    op = define(doubled, body=lambda x: x.builder.op.StringConcat(x, x))
-    assert run(build(op, words), words)[0].tolist() == ["aa", "bcbc"]
-
-
-def Transpose(x): ...  # noqa: N802
 def untyped(x, *, size): ...
-def variadic(*xs): ...
+def open_ended(x, **attributes): ...
 def defaulted(x, keep=0.5): ...
 
 
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda: define(Transpose), "a standard operator has this name"),
         (lambda: define(lambda x: x), "needs a name"),
         (lambda: define(scaled, domain="onnx_ferry"), "a domain of your own"),
         (lambda: define(untyped), "annotate the attribute size"),
-        (lambda: define(variadic), "fixed set of inputs"),
+        (lambda: define(open_ended), "fixed set of attributes"),
         (lambda: define(defaulted), r"attributes come after a `\*`"),
         (lambda: define(scaled, lambda x: 0), "shape must take .* 'by'"),
         (lambda: define(scaled, lambda x, by: x.shape)(X[0]), r"must give \(dtype, shape\)"),
@@ -159,12 +145,36 @@ def test_mistakes_are_named(mistake, message):
         mistake()
 
 
+@pytest.mark.parametrize("body", [None, lambda x, *, perm: x * 2])
+def test_a_standard_operators_name_means_the_users_operator(body):
+    def Transpose(x, *, perm: list[int]):  # noqa: N802
+        return x * 2
+
+    def Gather(x):  # noqa: N802
+        return x + 1
+
+    # onnxruntime would fuse the first into the product, and abort on the second.
+    turn, gather = define(Transpose, body=body), define(Gather, body=body and (lambda x: x + 1))
+    square = X[:, :2].copy()
+    ours = build(lambda x: gather(x.builder.op.MatMul(turn(x, perm=[1, 0]), x)), square)
+    theirs = onnx.parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["": 11, "{DOMAIN}": 1]>
+        g (float[2, 2] x) => (float[2, 2] y) {{
+            t = {DOMAIN}.Transpose<perm = [1, 0]>(x)
+            p = MatMul(t, x)
+            y = {DOMAIN}.Gather(p)
+        }}""")
+    cases = [(model, route) for model in (ours, theirs) for route in ("direct", "pyop")]
+    cases += [(ours, "portable"), (ferry.lower(theirs), "portable")] if body else []
+    for model, route in cases:
+        assert_identical(run(model, square, route=route), [2 * square @ square + 1])
+
+
 def test_one_name_in_two_domains_does_not_break_onnx():
     code = """
 import onnx_ferry as ferry
-for domain in "ab":
-    @ferry.operator(domain=domain, shape=lambda x: (x.dtype, x.shape))
-    def twin(x): ...
+@ferry.operator(domain="mmcv", shape=lambda x: (x.dtype, x.shape))
+def RoiAlign(x): ...
 import onnx.reference, onnxscript
 """
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
