@@ -1,6 +1,7 @@
 """Rules that pick or place elements by position."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from onnx_ferry.converters.common.operands import (
     entries,
     integer,
     integers,
+    is_number,
     known,
     required,
     size_of,
@@ -17,7 +19,7 @@ from onnx_ferry.converters.common.operands import (
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tflite import hybrid
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.decompositions.steps import along, positions
+from onnx_ferry.graphs.decompositions.steps import along, padded, positions
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops import batch_gather, distinct, permute
@@ -124,13 +126,35 @@ def reverse_sequence(
 
 
 @RULES.add("DYNAMIC_UPDATE_SLICE")
-def update_slice(context: Context, x: Value, update: Value, starts: Value) -> Value:
-    """The starts are clamped so that the update fits."""
-    op, room = context.op, context.op.Shape(x) - context.op.Shape(update)
-    before = op.Min(op.Max(starts.astype(np.int64), 0), room)
-    pads = context.builder.vector(before, room - before)
-    inside = op.Pad(op.Expand(np.uint8(1), op.Shape(update)), pads).astype(bool)
-    return context.builder.refine(op.Where(inside, op.Pad(update, pads), x), x.shape)
+def update_slice(
+    context: Context, x: Value, update: Value, starts: Value, *, is_item: bool = False
+) -> Value:
+    """The starts are clamped so that the update fits. An item of a list has only its index."""
+    op, starts = context.op, starts.astype(np.int64)
+    if is_item:  # Like a large one, a negative index is an error.
+        row = op.Where(starts < 0, np.iinfo(np.int32).max, starts).reshape([1, 1])
+        return op.ScatterND(x, row, update)
+    if update.ndim != x.ndim:
+        raise FerryError(f"{update.type} is no slice of {x.type}")
+    if 0 in update.shape:
+        return x
+    inside = []
+    for axis, start in enumerate(entries(starts, "the starts", x.ndim)):
+        size, length = size_of(x, axis), size_of(update, axis)
+        if isinstance(size, int) and is_number(length, size):
+            continue
+        room = required(
+            context.builder.value(size - length), [size >= length], "the update must fit"
+        )
+        places = op.Range(0, size, 1) - op.Min(op.Max(context.builder.value(start), 0), room)
+        inside.append(along((places >= 0) & (places < length), axis, x.ndim))
+        if not is_number(length, 1):
+            spare = int(isinstance(length, Value))  # It may turn out to be empty.
+            places = op.Min(op.Max(places, 0), length + spare - 1)
+            update = op.Gather(padded(update, axis, 0, spare), places, axis=axis)
+    if not inside:
+        return update
+    return context.builder.refine(op.Where(reduce(op.And, inside), update, x), x.shape)
 
 
 @RULES.add("SEGMENT_SUM", *(f"UNSORTED_SEGMENT_{kind}" for kind in _SEGMENT_REDUCTIONS))

@@ -33,20 +33,26 @@ def pool_with_positions(
     before = [quotient(amount, 2) if same else 0 for amount in excess]
     after = [amount - start for amount, start in zip(excess, before, strict=True)]
     x = context.op.Pad(x, context.builder.vector(0, *before, 0, 0, *after, 0), -np.inf)
-    cells = x.reshape([batch, counts[0], window[0], counts[1], window[1], channels])
-    cells = context.op.Transpose(cells, perm=[0, 1, 3, 2, 4, 5])
-    cells = cells.reshape([batch, *counts, window[0] * window[1], channels])
-    positions = reductions.arg_extreme(cells, "Max", 3).astype(np.float32) + 0.1
-    return activated(reductions.reduce(cells, "Max", [3]), activation), positions
+    cells = x.reshape([batch * counts[0], window[0], counts[1], window[1] * channels])
+    cells = context.op.Transpose(cells, perm=[0, 2, 1, 3])
+    cells = cells.reshape([batch, counts[0] * counts[1], window[0] * window[1], channels])
+    positions = reductions.arg_extreme(cells, "Max", 2).astype(np.float32) + 0.1
+    maxima = activated(reductions.reduce(cells, "Max", [2]), activation)
+    return [y.reshape([batch, *counts, channels]) for y in (maxima, positions)]
 
 
 @RULES.add("MaxUnpooling2D")
 def unpool(context: Context, x: Value, positions: Value, *, geometry: Geometry) -> Value:
+    """In four axes: the image's rows, a window's rows, the image's columns, and all the rest."""
     (batch, rows, columns, channels), (height, width) = _sizes(x, geometry)
     op = context.op
-    places = op.Range(0, height * width, 1).reshape([height, 1, width, 1])
-    x, positions = (op.Unsqueeze(item, [2, 4]) for item in (x, positions.astype(np.int64)))
-    cells = op.Where(positions == places, x, 0)
+    places = op.Range(0, height * width, 1).astype(np.int32).reshape([height, width, 1])
+    places = op.Expand(places, context.builder.vector(height, width, channels))
+    x, positions = (
+        op.Tile(item.reshape([batch * rows, 1, columns, channels]), [1, 1, 1, width])
+        for item in (x, positions.astype(np.int32))
+    )
+    cells = op.Where(positions == places.reshape([height, 1, width * channels]), x, 0)
     return cells.reshape([batch, rows * height, columns * width, channels])
 
 
