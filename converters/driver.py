@@ -84,9 +84,12 @@ class TypedGraph:
     notes: Notes
 
 
-def build_graph(dialect: Dialect, source: SourceModel, options: ConversionOptions) -> TypedGraph:
+def build_graph(
+    dialect: Dialect, source: SourceModel, options: ConversionOptions, *, unrolls: bool = False
+) -> TypedGraph:
     """Lower every node of `source`, or give one refusal that lists every known obstacle."""
     graph, builder = source.graph, _builder_for(dialect, source)
+    builder.unrolls = unrolls
     ports = Ports(builder, graph, options.channels_first)
     arguments = [ports.add_input(name, key) for name, key in graph.inputs]
     values = _lower_nodes(dialect, builder, graph, arguments)

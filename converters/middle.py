@@ -44,7 +44,7 @@ def read_middle(source: ModelSource, options: ConversionOptions) -> Middle:
                 dialect, read = read_source(path, options)
                 if not options.input_shapes:
                     read = edited(read, ConversionOptions(input_shapes=_stored_batches(read.graph)))
-                typed = build_graph(dialect, read, options)
+                typed = build_graph(dialect, read, options, unrolls=True)
                 files = [model_file(path), *read.weight_files]
                 return _middle(typed.builder.graph, typed.defaults, files)
     if replace(options, input_shapes={}) != ConversionOptions():

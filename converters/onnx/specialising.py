@@ -5,6 +5,7 @@ condition is known, sequences of a known length and the operators that only a fu
 opset defines leave no trace. Every loop becomes a Loop of one form.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, Final, TypeAlias
 
@@ -19,11 +20,13 @@ from onnx_ferry.graphs.building.builder import Builder, set_type
 from onnx_ferry.graphs.building.folding import FoldingBuilder
 from onnx_ferry.graphs.building.inference import attribute_values, default_attributes, find_schema
 from onnx_ferry.graphs.decompositions.allowance import spend
+from onnx_ferry.graphs.decompositions.steps import transposed
 from onnx_ferry.graphs.files.inlining import inline, pass_attributes
 from onnx_ferry.graphs.files.versions import require_ir_version
 from onnx_ferry.graphs.operator import DOMAIN
-from onnx_ferry.graphs.rewriting.inspection import describe, stored_tensor, type_of
+from onnx_ferry.graphs.rewriting.inspection import dependencies, describe, stored_tensor, type_of
 from onnx_ferry.graphs.rewriting.propagation import never_stops
+from onnx_ferry.graphs.types.permutations import Perm, inverse
 from onnx_ferry.graphs.types.tensor_type import Array, Dim, Shape, TensorType
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops import operator_of
@@ -46,6 +49,7 @@ def specialise(
     """
     require_ir_version(model)
     graph, builder = model.graph, FoldingBuilder(model.graph.name or "main", _OPSET)
+    builder.unrolls = True
     outputs, state = [x.name for x in graph.outputs], {}
     for port in [x for x in graph.inputs if x.const_value is not None]:
         assert port.const_value is not None
@@ -96,6 +100,10 @@ class _Replay:
     def graph(
         self, graph: ir.Graph, arguments: Sequence[Value | None], prefix: str = ""
     ) -> list[Value]:
+        self._run(graph, arguments, prefix)
+        return [self._tensor(output) for output in graph.outputs]
+
+    def _run(self, graph: ir.Graph, arguments: Sequence[_Item | None], prefix: str = "") -> None:
         for parameter, argument in zip(graph.inputs, arguments, strict=False):
             if argument is not None:
                 self._items[parameter] = argument
@@ -107,7 +115,6 @@ class _Replay:
                 self._items[output] = result
                 if isinstance(result, Value) and not prefix:
                     self._builder.suggest_name(result, output.name or "")
-        return [self._tensor(output) for output in graph.outputs]
 
     def _item(self, value: ir.Value) -> _Item:
         if value not in self._items:
@@ -133,6 +140,8 @@ class _Replay:
             return [self._item(node.outputs[0])]
         if "Sequence" in node.op_type and (item := self._on_sequence(node)) is not None:
             return [item]
+        if node.op_type == "Loop" and (items := self._loop_on_sequences(node)):
+            return items
         inputs = self._inputs(node)
         given = [x for x in inputs if x is not None]
         if not all(x.is_tensor for x in given) or node.op_type == "SequenceMap":
@@ -233,17 +242,58 @@ class _Replay:
 
         return control_flow.loop(builder, step, initial, count)
 
+    def _loop_on_sequences(self, node: ir.Node) -> Sequence[_Item] | None:
+        """It is unrolled, unless the data decide when it ends."""
+        if not any(isinstance(self._items.get(x), list) for x in dependencies(node)):
+            return None
+        builder, body = self._builder, node.attributes["body"].as_graph()
+        true, defaults = builder.constant(np.True_), (np.array(np.inf), np.array(True))
+        count, flag = (
+            default if x is None else self._tensor(x).constant
+            for x, default in zip(node.inputs, defaults, strict=False)
+        )
+        state, rows = [self._item(x) for x in node.inputs[2:] if x is not None], []
+        for turn in itertools.count():
+            if count is None or flag is None:
+                return None
+            if turn >= count.item() or not flag.item():
+                break
+            spend(true, f"trip {turn + 1}", nodes=len(body) + 1)
+            self._run(body, [builder.constant(np.int64(turn)), true, *state])
+            flag = self._tensor(body.outputs[0]).constant
+            state = [*map(self._item, body.outputs[1 : 1 + len(state)])]
+            rows.append([*map(self._tensor, body.outputs[1 + len(state) :])])
+        results = [*state, *control_flow.stacks(rows)]
+        return results if len(results) >= len(node.outputs) else None
+
     def _scan(self, node: ir.Node, inputs: Sequence[Value]) -> Sequence[Value]:
         op, body = self._builder.op, node.attributes["body"].as_graph()
         settings = attribute_values(node, _OPSET)
-        if any(any(settings[key]) for key in settings if key.startswith("scan_")):
-            return self._copy(node)  # It runs backwards, or along another axis than the first.
         carried = len(inputs) - settings["num_scan_inputs"]
 
-        def step(iteration: Value, *state: Value) -> list[Value]:
-            return self.graph(body, [*state, *(op.Gather(x, iteration) for x in inputs[carried:])])
+        def course(side: str, index: int, rank: int) -> tuple[Perm, slice]:
+            """What brings the scanned axis to the front, and the direction along that."""
+            axis, backwards = (
+                (settings.get(f"scan_{side}_{key}") or [0] * (index + 1))[index]
+                for key in ("axes", "directions")
+            )
+            order = (axis % rank, *(n for n in range(rank) if n != axis % rank))
+            return order, slice(None, None, -1 if backwards else 1)
 
-        return control_flow.loop(self._builder, step, inputs[:carried], op.Shape(inputs[-1], end=1))
+        scanned = []
+        for index, x in enumerate(inputs[carried:]):
+            order, direction = course("input", index, x.ndim)
+            scanned.append(transposed(x, order)[direction])
+
+        def step(iteration: Value, *state: Value) -> list[Value]:
+            return self.graph(body, [*state, *(op.Gather(x, iteration) for x in scanned)])
+
+        count = op.Shape(scanned[-1], end=1)
+        results = [*control_flow.loop(self._builder, step, inputs[:carried], count)]
+        for index, y in enumerate(results[carried:]):
+            order, direction = course("output", index, y.ndim)
+            results[carried + index] = transposed(y[direction], inverse(order))
+        return results
 
 
 def _split(

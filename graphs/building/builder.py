@@ -94,6 +94,10 @@ class Builder:
 
     admits_semantics = False
     """Whether nodes may say what `semantics` lists, so that the graph must be legalised."""
+    folds = False
+    """Whether it computes at once what doesn't depend on the inputs."""
+    unrolls = False
+    """Whether a short loop is spelled out where its sizes would otherwise vary."""
     is_users = False
     """Whether a user's code is building, which may expect of values what arrays do."""
 

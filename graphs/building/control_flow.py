@@ -1,6 +1,6 @@
 """If and Loop nodes whose bodies are traced from Python functions."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -9,13 +9,16 @@ import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import Builder
-from onnx_ferry.graphs.types.tensor_type import TensorType, type_name, unite_shapes
+from onnx_ferry.graphs.rewriting.inspection import all_nodes, dependencies, shape_of
+from onnx_ferry.graphs.types.tensor_type import TensorType, static, type_name, unite_shapes
 from onnx_ferry.graphs.value import Operand, Value
 
 Body: TypeAlias = Callable[..., Operand | Sequence[Operand]]
 
 _FLAG = TensorType(np.dtype(np.bool_), ())
 _COUNT = TensorType(np.dtype(np.int64), ())
+_MOST_UNROLLED = 2**14
+"""Nodes, of one loop."""
 
 
 def cond(builder: Builder, condition: Operand, then: Body, otherwise: Body) -> tuple[Value, ...]:
@@ -40,7 +43,8 @@ def loop(
 ) -> tuple[Value, ...]:
     """Add a Loop node that runs `body(iteration, *state)` while `condition(*state)` holds.
 
-    The body returns the next state, then any values to stack over the iterations.
+    The body returns the next state, then any values to stack over the iterations. A source's
+    condition that only counts becomes a count.
     """
     if count is None and condition is None:
         raise FerryError("a loop needs a count, a condition or both")
@@ -51,27 +55,71 @@ def loop(
 
     start = [builder.value(operand) for operand in initial]
     limit = None if count is None else _scalar(builder, count, _COUNT, "a loop's count")
-    inputs = [limit, proceed(start), *start]
-    carried = [value.type for value in start]
+    flag, carried = proceed(start), [value.type for value in start]
+    most = None if limit is None or limit.constant is None else max(limit.constant.item(), 0)
+    turns, foreseen = most if condition is None else None, {}
+    is_entered = flag.constant and (most or limit is None)
     while True:  # Trace again, with less assumed, while the body changes a shape.
         with builder.subgraph("body", [_COUNT, _FLAG, *carried]) as (graph, parameters):
             results = _values(builder, body(parameters[0], *parameters[2:]))
             state = results[: len(carried)]
             widened = _unite(carried, [x.type for x in state], "a loop's state and its body")
             if widened == carried:
-                _close(builder, graph, [proceed(state), *results])
+                again = proceed(state)
+                if condition and is_entered and builder.folds:
+                    from onnx_ferry.graphs.building.trips import Counters  # Its imports lead here.
+
+                    counters = Counters(graph, parameters, start, state)
+                    if turns := counters.trips(again, most):
+                        limit, again = builder.constant(np.int64(turns)), flag
+                        foreseen = counters.outputs(results, turns)
+                _close(builder, graph, [again, *results])
                 break
         _discard(graph)
         carried = widened
-    fixed = None if limit is None or condition is not None else limit.constant
-    turns = None if fixed is None else max(fixed.item(), 0)
+    if turns and builder.unrolls and _only_unrolling_fixes(graph, start, turns):
+        _discard(graph)
+        return _unrolled(builder, body, start, turns)
     stacked = [
         TensorType(x.dtype, None if x.type.shape is None else (turns, *x.shape))
         for x in results[len(carried) :]
     ]
-    used = [None if value is None else builder.use(value) for value in inputs]
+    used = [None if value is None else builder.use(value) for value in (limit, flag, *start)]
     node = ir.node("Loop", used, {"body": graph}, num_outputs=len(results))
-    return builder.append(node, carried + stacked)
+    outputs = enumerate(builder.append(node, carried + stacked))
+    return tuple(builder.constant(foreseen[i]) if i in foreseen else y for i, y in outputs)
+
+
+def _only_unrolling_fixes(body: ir.Graph, start: Sequence[Value], turns: int) -> bool:
+    """Whether a loop of fixed operands has sizes that change from trip to trip, and is short."""
+    nodes = all_nodes(body)
+    outer = [x for node in body for x in dependencies(node) if x.graph is not body]
+
+    def is_fixed(x: ir.Value) -> bool:
+        return static(shape_of(x)) is not None
+
+    return (
+        turns * len(nodes) <= _MOST_UNROLLED
+        and all(map(is_fixed, (*outer, *(x.ir for x in start if x.constant is None))))
+        and not all(is_fixed(y) for node in nodes for y in node.outputs)
+    )
+
+
+def _unrolled(
+    builder: Builder, body: Body, state: Sequence[Value], turns: int
+) -> tuple[Value, ...]:
+    rows = []
+    for turn in range(turns):
+        results = _values(builder, body(builder.constant(np.int64(turn)), *state))
+        state = results[: len(state)]
+        rows.append(results[len(state) :])
+    return (*state, *stacks(rows))
+
+
+def stacks(rows: Iterable[Sequence[Value]]) -> list[Value]:
+    """A loop's stacked outputs, from what each trip gave."""
+    columns = ([x.builder.op.Unsqueeze(x, [0]) for x in xs] for xs in zip(*rows, strict=True))
+    return [column[0].builder.op.Concat(*column, axis=0) for column in columns]
 
 
 @contextmanager

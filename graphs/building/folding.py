@@ -34,7 +34,7 @@ class FoldingBuilder(Builder):
     portable bodies. Integers that are only moved keep their quantization.
     """
 
-    admits_semantics = True
+    admits_semantics = folds = True
     _given_elements = 0
     _folded_elements = 0
 

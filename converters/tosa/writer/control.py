@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import onnx_ir as ir
 
 from onnx_ferry.converters.tosa.writer.instructions import DOMAIN, INT32, Lowerings
-from onnx_ferry.graphs.building.builder import set_type
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.range_analysis import range_of
-from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.passes.loops import as_while
 
 SELECT = Lowerings()
 
@@ -24,31 +22,8 @@ def cond_if(node: Node) -> Sequence[Value]:
 
 
 @SELECT.add("Loop")
-def while_loop(node: Node, count: Value | None, flag: Value, *state: Value) -> Sequence[Value]:
-    """The counter, the flag and a buffer for each stacked output join the state."""
-    builder, op, body = node.builder, node.op, _taken(node, "body")
-    if count is not None and range_of(count).low > INT32.high:  # Exporters say so for no limit.
-        count = None
-    buffers = [op.Expand(np.zeros((), y.dtype), y.static_shape) for y in node.outputs[len(state) :]]
-    initial = [builder.constant(np.int64(0)), flag, *state, *buffers]
-
-    with builder.subgraph("condition", [x.type for x in initial]) as (condition, parameters):
-        assume(parameters[0], range_of(builder.lookup(body.inputs[0])) + Range(0, 1))
-        proceed = parameters[1] if count is None else parameters[1] & (parameters[0] < count)
-        condition.outputs.append(builder.copy(proceed).ir)
-
-    builder.open_graphs.append(body)
-    iteration, results = builder.lookup(body.inputs[0]), [*map(builder.lookup, body.outputs)]
-    for index, buffer in enumerate(buffers, 1 + len(state)):
-        body.inputs.append(port := ir.Value(name=f"{body.name}:buffer{index}"))
-        set_type(port, buffer.type)
-        rows = assume(builder.lookup(port), Range.hull([range_of(results[index]), 0]))
-        row = op.Unsqueeze(results[index], [0])
-        results[index] = op.ScatterND(rows, iteration.reshape([1, 1]), row)
-    body.outputs.clear()
-    body.outputs.extend(y.ir for y in (iteration + 1, *results))
-    builder.open_graphs.pop()
-
+def while_loop(node: Node) -> Sequence[Value]:
+    initial, condition, body = as_while(node, INT32.high)
     return _add(node, "WHILE_LOOP", initial, initial, cond_graph=condition, body_graph=body)[2:]
 
 
