@@ -154,8 +154,8 @@ class _Replay:
             return self._loop(node.attributes["body"].as_graph(), *inputs)
         if node.op_type == "Scan" and opset >= 9:
             return self._scan(node, given)
-        if (result := stand_in(node, given, opset)) is not None:
-            return [result]
+        if (results := stand_in(node, given, opset)) is not None:
+            return results
         if opset != _OPSET:
             return self._expand(node, name, opset) or self._copy(node)
         attributes = attribute_values(node, _OPSET)

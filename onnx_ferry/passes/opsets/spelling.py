@@ -26,6 +26,7 @@ from onnx_ferry.graphs.types.families import POOLS, REDUCTIONS
 NEWEST_OPSET: Final = 28
 """The revisions that are known here are those after opset 7, up to this one."""
 _OLDEST_OPSET: Final = 7
+_LOST_CHOICE: Final = "tf_half_pixel_for_nn"
 _WAS_EVEN: Final = "onnx_ferry.was_even"
 """Before opset 18, a Split without sizes had to be."""
 
@@ -192,8 +193,10 @@ def _constant(reader: ir.Node, item: ir.Attr) -> ir.Value:
 
 
 def _gained_choices(node: ir.Node, source: OpSchema, target: OpSchema, **new: set[str]) -> None:
+    """Exporters write some before their time, and those can go up."""
     for name, choices in new.items():
-        if (choice := node.attributes.get_string(name)) in choices:
+        choice = node.attributes.get_string(name)
+        if choice in choices and (choice == _LOST_CHOICE or not _is_upward(source, target)):
             raise FerryError(f"it has {name}={choice!r}")
 
 
@@ -311,7 +314,7 @@ _CROSSINGS: Final[Mapping[str, Mapping[int, _Crossing]]] = {
     "Reshape": {14: _zero_sizes},
     "Resize": {
         11: _refuse,
-        13: _resize_modes("tf_half_pixel_for_nn"),
+        13: _resize_modes(_LOST_CHOICE),
         19: _resize_modes("half_pixel_symmetric"),
     },
     "RoiAlign": {16: _roi_corners},
