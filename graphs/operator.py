@@ -36,6 +36,11 @@ NO_BODY_NOTE: Final = "Defined with onnx_ferry.operator, without a portable body
 """The `doc_string` by which a process that lacks the definition knows such a node."""
 
 
+def body_note(op_type: str) -> str:
+    """The `doc_string` by which a portable body is known after a tool has renamed it."""
+    return f"The portable body of {op_type}."
+
+
 def check_domain_version(version: int) -> None:
     if version > DOMAIN_VERSION:
         raise FerryError(

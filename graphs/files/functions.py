@@ -18,6 +18,7 @@ from onnx_ferry.graphs.operator import (
     DOMAIN_VERSION,
     OPSET,
     Operator,
+    body_note,
     check_domain_version,
     gaps,
     is_body,
@@ -76,6 +77,7 @@ def portable_function(
         ir.Attr(field.name, ir.AttributeType.UNDEFINED, None)
         for field in operator.attribute_fields()
     ]
+    model.graph.doc_string = body_note(operator.op_type)
     return ir.Function(operator.domain, name, graph=model.graph, attributes=declared)
 
 

@@ -19,6 +19,7 @@ from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files import wire
 from onnx_ferry.graphs.files.disguises import from_proto
 from onnx_ferry.graphs.files.external_data import external_tensors, read_data, resolve_locations
+from onnx_ferry.graphs.files.prefixes import MENDED_KEY, mend_subgraphs, restore_operators
 from onnx_ferry.graphs.files.protos import copy_model, read_model
 from onnx_ferry.graphs.rewriting.inspection import (
     all_graphs,
@@ -152,7 +153,10 @@ def graph_of(proto: onnx.ModelProto, path: str | os.PathLike[str] | None) -> ir.
     folder = resolve_locations(proto, path) if path and external_tensors(proto) else None
     for entry in proto.opset_import:
         entry.domain = "" if entry.domain == "ai.onnx" else entry.domain
+    is_mended = mend_subgraphs(proto)
+    restore_operators(proto)
     model = from_proto(proto)
+    model.meta[MENDED_KEY] = is_mended
     for graph in all_graphs(model):  # onnxruntime takes nodes in any order.
         put_in_order(graph)
     for function in model.functions.values():

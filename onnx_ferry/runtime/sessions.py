@@ -16,6 +16,7 @@ from google.protobuf.message import EncodeError
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.disguises import to_proto
 from onnx_ferry.graphs.files.loading import load_model, view_model
+from onnx_ferry.graphs.files.prefixes import MENDED_KEY
 from onnx_ferry.graphs.files.protos import copy_model
 from onnx_ferry.graphs.files.saving import tensors_on_disk
 from onnx_ferry.graphs.rewriting.inspection import all_nodes, all_values, stored_tensor
@@ -83,7 +84,8 @@ def bind(model: onnx.ModelProto, bridge: BridgeName = "auto") -> onnx.ModelProto
 
     def attempt(fusion: Passes) -> onnx.ModelProto:
         graph = load_model(copy)
-        return to_proto(graph) if bind_model(graph, chosen, fusion) else copy
+        changed = bind_model(graph, chosen, fusion, always=graph.meta[MENDED_KEY])
+        return to_proto(graph) if changed else copy
 
     return fused_if_possible(attempt, _fusion(chosen, Arguments()))
 
@@ -122,7 +124,14 @@ def _open(source: Source, bridge: Bridge, arguments: Arguments, session: Any = N
         is_final = arguments.options is None or not _replaces_weights(arguments.options, model)
         fusion, on_cpu = fusion if is_final else (), _is_on_cpu(arguments)
         with lending() as weights:
-            changed = bind_model(model, bridge, fusion, has_final_weights=is_final, on_cpu=on_cpu)
+            changed = bind_model(
+                model,
+                bridge,
+                fusion,
+                has_final_weights=is_final,
+                on_cpu=on_cpu,
+                always=model.meta[MENDED_KEY],
+            )
         if not changed:
             complete = arguments.with_options_for(model)
             del model

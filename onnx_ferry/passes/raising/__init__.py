@@ -17,6 +17,7 @@ from onnx_ferry.graphs.files.loading import (
     refusing_invalid_models,
     with_weights,
 )
+from onnx_ferry.graphs.files.prefixes import MENDED_KEY
 from onnx_ferry.graphs.legal import integer_products
 from onnx_ferry.graphs.legal.kernels import KERNELS
 from onnx_ferry.graphs.operator import DOMAIN, OPSET
@@ -83,6 +84,8 @@ def optimize_model(model: ir.Model) -> list[str]:
         raised, notices = outcome.op_types, outcome.notices
     functions = _functions_holding(model, lambda x: standard_type(x) in raised or _is_overloaded(x))
     changes = inline_user_functions(model, functions)
+    if model.meta.get(MENDED_KEY):
+        changes.append("mended the names that a prefix had missed in subgraphs")
     outcome = _raise(model)
     for notice in outcome.notices if notices is None else notices:
         _log.warning(notice)
