@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from onnx_ferry.converters.formats import convert
     from onnx_ferry.converters.pytorch.exporting import from_torch
     from onnx_ferry.converters.tosa.target import to_tosa
-    from onnx_ferry.graphs.building.graph import Graph
+    from onnx_ferry.graph import Graph
     from onnx_ferry.ops.ordering.grouping import histogram, index_reduce, unique_consecutive
     from onnx_ferry.ops.ordering.statistics import kthvalue, median, mode
     from onnx_ferry.ops.user.decorator import operator
@@ -72,7 +72,7 @@ __all__ = [
 
 # Imported on first use: a process that only runs a model shouldn't wait for the graph library.
 _HOME_MODULES = {
-    "Graph": "graphs.building.graph",
+    "Graph": "graph",
     "bind": "runtime.sessions",
     "compile": "runtime.compiling",
     "convert": "converters.formats",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import Final
@@ -106,6 +106,8 @@ class Builder:
         self.graph = ir.Graph([], [], nodes=[], name=name, opset_imports={"": opset})
         self.op = StandardOps(self)
         self.open_graphs = [self.graph]
+        self.weights: dict[Hashable, Value] = {}
+        """Those of the models that were called, by their contents."""
         self._prefix = ""
         self._name_uses: Counter[str] = Counter()
         self._chosen_names: set[str | None] = set()
@@ -192,6 +194,10 @@ class Builder:
         node.name = self.fresh_name(self._prefix + node.op_type)
         for index, output in enumerate(node.outputs):
             output.name = f"{node.name}:{index}"
+        return self.add_named(node, types)
+
+    def add_named(self, node: ir.Node, types: Sequence[ValueType]) -> tuple[Value, ...]:
+        """Likewise, for one that has its names already."""
         self.place(node)
         return tuple(map(self._wrap, node.outputs, types))
 
@@ -284,6 +290,9 @@ class Builder:
 
     def fresh_name(self, wanted: str) -> str:
         return unique_name(wanted, self._name_uses)
+
+    def fresh_prefix(self, wanted: str) -> str:
+        return f"{self.fresh_name(self._prefix + wanted)}/"
 
 
 def _tensor(array: Array) -> ir.TensorProtocol:

@@ -97,7 +97,7 @@ class StandardOps:
         for formal, operand in pairs:
             if isinstance(operand, (int, float, str, list, tuple, range)) and not _typed(operand):
                 sibling = next((x for f, x in pairs if f == formal and _typed(x)), None)
-                operand = _literal(operand, _dtype_of(sibling), formal[1])
+                operand = as_literal(operand, _dtype_of(sibling), formal[1])
             inputs.append(None if operand is None else self._builder.value(operand))
         return inputs
 
@@ -128,7 +128,7 @@ def _dtype_of(operand: Any) -> DType | None:
     return None if operand is None else as_dtype(operand.dtype)
 
 
-def _literal(literal: Any, dtype: DType | None, allowed: frozenset[str]) -> Array:
+def as_literal(literal: Any, dtype: DType | None, allowed: frozenset[str] = frozenset()) -> Array:
     """A Python number or list as an array. Floats may round; integers must fit."""
     given = as_array(literal)
     if dtype is None:

@@ -9,7 +9,8 @@ from onnx_ir.passes import common as passes
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.files.functions import attach_bodies
-from onnx_ferry.graphs.files.versions import ir_version_for
+from onnx_ferry.graphs.files.inlining import rename_clashes
+from onnx_ferry.graphs.files.versions import ir_version_for, require_ir_version
 
 IS_TYPED_KEY: Final = "onnx_ferry.is_typed"
 """Set in the `meta` of a model whose types are a builder's, and so are true."""
@@ -29,10 +30,11 @@ def export(
     passes.RemoveUnusedNodesPass()(model)
     for rewrite in rewrites:
         rewrite(model)
+    require_ir_version(model, ir_version_for(model.opset_imports[""]))
     passes.DeduplicateInitializersPass()(model)
     _unshare_running_statistics(model.graph)
     passes.RemoveUnusedNodesPass()(model)
-    passes.NameFixPass()(model)
+    rename_clashes(model)
     attach_bodies(model)
     for value in model.graph.initializers.values():
         value.type = value.shape = None  # The tensor says as much.

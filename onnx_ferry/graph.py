@@ -3,11 +3,10 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Final
 
 import numpy.typing as npt
 import onnx
-import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building import control_flow
@@ -15,10 +14,16 @@ from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.building.foreign import foreign_node
 from onnx_ferry.graphs.building.gradient import gradient
 from onnx_ferry.graphs.building.standard import StandardOps, name_node
+from onnx_ferry.graphs.files.disguises import to_proto
 from onnx_ferry.graphs.files.export import export
+from onnx_ferry.graphs.files.loading import ModelSource
 from onnx_ferry.graphs.files.saving import save_model
+from onnx_ferry.graphs.legal.pairs import PAIRS
 from onnx_ferry.graphs.types.tensor_type import Dim, TensorType, as_dtype, as_shape
 from onnx_ferry.graphs.value import Operand, Value
+from onnx_ferry.passes.opsets.joining import settle_opset
+
+_FINISHING: Final = (settle_opset, PAIRS)
 
 
 class Graph:
@@ -103,6 +108,17 @@ class Graph:
         """
         return control_flow.loop(self._builder, body, initial, count, condition)
 
+    def call(self, model: ModelSource, /, *inputs: Operand | None, **named: Operand | None) -> Any:
+        """Add a whole model: a ModelProto, or any file that we read. Its weights are stored once.
+
+        Inputs go in the model's order or by name, and those that have defaults may be left out.
+        Gives a value, or a tuple of them if the model has several outputs.
+        """
+        from onnx_ferry.converters.calling import call
+
+        results = call(self._builder, model, inputs, named)
+        return results if len(results) > 1 else results[0]
+
     def gradient(self, y: Value, wrt: Value, upstream: Operand) -> Value:
         """Add the nodes for the gradient of `sum(y * upstream)` with respect to `wrt`."""
         with located("gradient"):
@@ -110,8 +126,8 @@ class Graph:
 
     def model(self) -> onnx.ModelProto:
         """The model so far, with a portable body for each of our nodes."""
-        return ir.to_proto(export(self._builder))
+        return to_proto(export(self._builder, _FINISHING))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model. Over 2 GB, its weights go to `<path>.data` beside it."""
-        save_model(export(self._builder), path)
+        save_model(export(self._builder, _FINISHING), path)
