@@ -15,6 +15,7 @@ _SUFFIXES: Final = {
     "text": ".onnxtxt .onnxtext .pbtxt .prototxt .textproto .txtpb",
     "onnxruntime's own format": ".ort",
     "PyTorch": ".pt .pt2 .pte .pth .ptl",
+    "Python": ".py",
     "Keras": ".keras .h5 .hdf5",
     "MLIR": ".mlir .mlirbc",
     "Core ML": ".mlmodel .mlpackage",

@@ -5,6 +5,7 @@ import click
 from onnx_ferry.cli.compiling import compile
 from onnx_ferry.cli.converting import convert, lower, optimize
 from onnx_ferry.cli.demo import demo
+from onnx_ferry.cli.importing import add_import_flag
 from onnx_ferry.cli.inspecting import inspect
 from onnx_ferry.cli.running import run, verify
 from onnx_ferry.cli.terminal import FerryGroup
@@ -22,3 +23,7 @@ def main() -> None:
     A source is a .tflite, .tosa or .ms file, a model.json, or the folder that holds one. Formats
     are told by their contents, not their names.
     """
+
+
+for _command in (main, *main.commands.values()):
+    add_import_flag(_command)

@@ -1,7 +1,7 @@
 """A model file of any format, opened for running on arrays."""
 
 import ctypes
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from itertools import takewhile
 from pathlib import Path
@@ -12,22 +12,27 @@ import onnx
 import onnxruntime
 
 from onnx_ferry.cli.options import is_source
-from onnx_ferry.cli.tensors import fit
+from onnx_ferry.cli.tensors import Tensors, fit, in_order
 from onnx_ferry.converters.formats import convert_file
 from onnx_ferry.converters.notes import UNSIGNED, from_metadata
 from onnx_ferry.converters.options import ConversionOptions
+from onnx_ferry.converters.sniffing import model_file
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.files.protos import all_nodes, read_model
 from onnx_ferry.graphs.files.saving import save_model, scratch_folder
+from onnx_ferry.graphs.operator import DOMAIN, is_ours
 from onnx_ferry.graphs.types.tensor_type import BFLOAT16, Array, TensorType, as_dtype, element_code
 from onnx_ferry.runtime import sessions
+from onnx_ferry.runtime.compiling import COMPILED_PREFIX, MODEL_FILE, open_compiled
 
 _FATAL_ONLY = 4
 
 
 @contextmanager
 def runnable(path: Path, options: ConversionOptions) -> Iterator[Path]:
-    """`path` if it is an ONNX model, or else a converted file that lasts as long as the block."""
-    if not is_source(path, options):
+    """`path` if it is an ONNX model or compiled, or else a converted file, for the block."""
+    is_compiled = not model_file(path).exists() and (path / MODEL_FILE).is_file()
+    if not is_source(path / MODEL_FILE if is_compiled else path, options):
         yield path
         return
     # By way of a file, so that a model over 2 GB works too.
@@ -36,8 +41,19 @@ def runnable(path: Path, options: ConversionOptions) -> Iterator[Path]:
         yield folder / "converted.onnx"
 
 
+def operators_without_bodies(file: Path) -> list[str]:
+    """Those of users in an ONNX file, which plain onnxruntime then can't run."""
+    if file.is_dir():
+        return []
+    model = read_model(file)
+    roots = (model.graph.node, *(function.node for function in model.functions))
+    nodes = (x for root in roots for x in all_nodes(root) if x.domain != DOMAIN and is_ours(x))
+    bodies = {f"{function.domain}::{function.name}" for function in model.functions}
+    return sorted({f"{node.domain}::{node.op_type}" for node in nodes} - bodies)
+
+
 class Runner:
-    """Runs an ONNX file on our kernels or, with `kernels=False`, on plain onnxruntime.
+    """Runs a compiled folder, or an ONNX file: on our `kernels`, or else on plain onnxruntime.
 
     Errors name `origin`, the model that the user gave.
     """
@@ -46,6 +62,8 @@ class Runner:
         self._origin = origin
         with nullcontext() if file == origin else located(origin):
             self._session = _open(file, kernels)
+        self._inputs = (*self._session.get_inputs(), *self._session.get_overridable_initializers())
+        self.input_names = [value.name for value in self._inputs]
         self.output_names = [value.name for value in self._session.get_outputs()]
         self._notes = from_metadata(self._session.get_modelmeta().custom_metadata_map)
 
@@ -55,15 +73,19 @@ class Runner:
     @property
     def state_count(self) -> int:
         """How many outputs are the `v_next` of an input `v`. They come last."""
-        inputs = (*self._session.get_inputs(), *self._session.get_overridable_initializers())
-        following = {f"{value.name}_next" for value in inputs}
+        following = {f"{name}_next" for name in self.input_names}
         return len(list(takewhile(following.__contains__, reversed(self.output_names))))
 
-    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+    def __call__(self, tensors: Tensors) -> list[Array]:
         """Inputs that have a default come after the others, and may be left out."""
         required = self._session.get_inputs()
         with located(self._origin):
-            inputs = [_port(x) for x in (*required, *self._session.get_overridable_initializers())]
+            inputs, arrays = (
+                [*map(_port, self._inputs)],
+                in_order(tensors, self.input_names, "input"),
+            )
+            if missing := [y.name for y, x in zip(required, arrays, strict=False) if x is None]:
+                raise FerryError(f"the .npz file lacks the input {missing[0]!r}")
             if not len(required) <= len(arrays) <= len(inputs):
                 listed = ", ".join(f"{name!r} {x}" for name, x in inputs[: len(required)]) or "none"
                 raise FerryError(
@@ -72,6 +94,7 @@ class Runner:
             feeds = {
                 name: fit(x, name, wanted, self.is_unsigned(name))
                 for (name, wanted), x in zip(inputs, arrays, strict=False)
+                if x is not None
             }
             for value in self._session.get_outputs():
                 _port(value)  # Refuses what a file can't hold.
@@ -93,8 +116,15 @@ def run_feeds(session: onnxruntime.InferenceSession, feeds: Mapping[str, Array])
 def _open(path: Path, kernels: bool) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY  # It would log each error besides raising it.
+    if path.is_dir():
+        return open_compiled(path, options)
     if kernels:
-        return sessions.session(path, options)
+        try:
+            return sessions.session(path, options)
+        except FerryError as error:
+            if COMPILED_PREFIX in str(error):
+                raise FerryError(f"{path}: this model is compiled; give its folder") from None
+            raise
     try:
         return onnxruntime.InferenceSession(path, options)
     except Exception as error:

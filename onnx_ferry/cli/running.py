@@ -7,11 +7,11 @@ import click
 
 from onnx_ferry.cli.comparing import compare
 from onnx_ferry.cli.options import PATH, conversion_options, output_option
-from onnx_ferry.cli.runner import Runner, runnable
-from onnx_ferry.cli.tensors import numbered_files, read_tensor, write_tensor
+from onnx_ferry.cli.runner import Runner, operators_without_bodies, runnable
+from onnx_ferry.cli.tensors import Tensors, in_order, read_recorded, read_tensors, write_tensor
 from onnx_ferry.cli.terminal import say, show_table, working
 from onnx_ferry.converters.options import ConversionOptions
-from onnx_ferry.errors import FerryError
+from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.saving import make_folder, refuse_overwriting, staged
 from onnx_ferry.graphs.types.tensor_type import TensorType
 
@@ -22,12 +22,12 @@ from onnx_ferry.graphs.types.tensor_type import TensorType
 @click.argument("inputs", nargs=-1, type=PATH)
 @output_option("folder", "The folder for output_0.npy, output_1.npy, ...")
 def run(model: Path, inputs: Sequence[Path], folder: Path, options: ConversionOptions) -> None:
-    """Run a source or ONNX model.
+    """Run a source model, an ONNX model or a compiled folder.
 
-    INPUTS are .npy or ONNX .pb files, in the order of the model's inputs. They may be of any
-    type that holds their values exactly.
+    INPUTS are .npy or ONNX .pb files, in the order of the model's inputs, or one .npz file that
+    has them by name. They may be of any type that holds their values exactly.
     """
-    arrays = [read_tensor(path) for path in inputs]
+    arrays = read_tensors(inputs)
     with working(f"Running {model}"):
         with runnable(model, options) as file:
             runner = Runner(model, file)
@@ -45,7 +45,7 @@ def run(model: Path, inputs: Sequence[Path], folder: Path, options: ConversionOp
 @conversion_options
 @click.command()
 @click.argument("model", type=PATH)
-@click.argument("folder", type=PATH)
+@click.argument("recorded", type=PATH)
 @click.option(
     "--tolerance",
     default=1e-3,
@@ -53,32 +53,47 @@ def run(model: Path, inputs: Sequence[Path], folder: Path, options: ConversionOp
     type=click.FloatRange(min=0),
     help="A float's error may be this share of its output's largest recorded magnitude.",
 )
-def verify(model: Path, folder: Path, tolerance: float, options: ConversionOptions) -> None:
-    """Check a source or ONNX model against recorded results.
+def verify(model: Path, recorded: Path, tolerance: float, options: ConversionOptions) -> None:
+    """Check a source model, an ONNX model or a compiled folder against recorded results.
 
-    FOLDER holds input_0, input_1, ... and output_0, ..., as .npy or ONNX .pb files. The model
-    runs with our kernels and on plain onnxruntime. Any mismatch makes the exit status 1.
+    RECORDED is a folder with input_0, input_1, ... and output_0, ..., as .npy or ONNX .pb files,
+    or with inputs.npz and outputs.npz; or one .npz file with both. The model runs with our
+    kernels and on plain onnxruntime. Any mismatch makes the exit status 1.
     """
-    inputs, recorded = (
-        [read_tensor(path) for path in numbered_files(folder, kind)] for kind in ("input", "output")
-    )
+    inputs, outputs = read_recorded(recorded)
     with working(f"Opening {model}"), runnable(model, options) as file:
-        runners = {
-            "kernels": Runner(model, file),
-            "plain onnxruntime": Runner(model, file, kernels=False),
-        }
+        first = Runner(model, file)
+        runners = {"library" if file.is_dir() else "kernels": first}
+        if lacking := operators_without_bodies(file):
+            say(f"Not run on plain onnxruntime, for want of a body: {', '.join(lacking)}", True)
+        elif not file.is_dir():
+            runners["plain onnxruntime"] = Runner(model, file, kernels=False)
+    if outputs is None:
+        inputs, outputs = _parted(inputs, first)
+    with located(recorded):
+        wanted = in_order(outputs, first.output_names, "output")
+    count, held = len(first.output_names), [x is not None for x in wanted]
+    if sum(held) not in (count, count - first.state_count or count) or not all(held[: sum(held)]):
+        raise FerryError(f"{model} has {count} outputs, but {recorded} holds {sum(held)}")
     rows, mismatches = [], 0
     for route, runner in runners.items():
         with working(f"Running {model} on {route}"):
-            count = len(runner.output_names)
-            if len(recorded) not in (count, count - runner.state_count or count):
-                raise FerryError(f"{model} has {count} outputs, but {folder} holds {len(recorded)}")
             results = runner(inputs)
-        for name, got, want in zip(runner.output_names, results, recorded, strict=False):
-            matches, error = compare(got, want, tolerance, runner.is_unsigned(name))
-            mismatches += not matches
-            verdict = "ok" if matches else "MISMATCH"
-            rows.append((name, TensorType(got.dtype, got.shape), route, error, verdict))
+        for name, got, want in zip(runner.output_names, results, wanted, strict=False):
+            if want is not None:
+                matches, error = compare(got, want, tolerance, runner.is_unsigned(name))
+                mismatches += not matches
+                verdict = "ok" if matches else "MISMATCH"
+                rows.append((name, TensorType(got.dtype, got.shape), route, error, verdict))
     show_table(("Output", "Type", "Run on", "Error", "Result"), rows)
     if mismatches:
         raise FerryError(f"{mismatches} of {len(rows)} results don't match")
+
+
+def _parted(both: Tensors, runner: Runner) -> tuple[Tensors, Tensors]:
+    """The inputs and the outputs in one archive."""
+    if isinstance(both, list):
+        return both, []
+    names = {*runner.output_names, *(f"output_{i}" for i in range(len(runner.output_names)))}
+    inputs = {key: x for key, x in both.items() if key not in names or key in runner.input_names}
+    return inputs, {key: x for key, x in both.items() if key in names}

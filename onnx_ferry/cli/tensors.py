@@ -3,8 +3,11 @@
 import io
 import math
 import re
+import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from tokenize import TokenError
+from typing import Final, TypeAlias
 
 import numpy as np
 import onnx
@@ -25,24 +28,66 @@ from onnx_ferry.graphs.types.tensor_type import (
     type_name,
 )
 
+Tensors: TypeAlias = list[Array] | dict[str, Array]
+"""In a model's order, or by the names that they have in an archive."""
 
-def read_tensor(path: Path) -> Array:
-    """A `.npy` file or an ONNX TensorProto, whichever it is. Pickles are never loaded."""
-    with located(path):
-        try:
-            data = path.read_bytes()  # Just once, since it may be a pipe.
-        except OSError as error:
-            raise FerryError(f"cannot read it: {error.strerror}") from None
-        if not data:
-            raise FerryError("the file is empty")
-        if data.startswith(b"PK\x03\x04"):
-            raise FerryError("this is a .npz or other zip archive; save each array as a .npy file")
-        check_download(data)
-        is_npy = npy.MAGIC_PREFIX.startswith(data[: len(npy.MAGIC_PREFIX)])
-        array = _read_npy(data) if is_npy else _read_proto(data)
-        return as_array(
-            np.char.decode(array, errors="replace") if array.dtype.kind == "S" else array
-        )
+_ZIP_SIGNS: Final = (b"PK\x03\x04", b"PK\x05\x06")
+
+
+def read_tensors(paths: Sequence[Path]) -> Tensors:
+    """`.npy` files and ONNX TensorProtos, or one `.npz` file. Pickles are never loaded."""
+    arrays = []
+    for path in paths:
+        with located(path):
+            try:
+                data = path.read_bytes()  # Just once, since it may be a pipe.
+            except OSError as error:
+                raise FerryError(f"cannot read it: {error.strerror}") from None
+            if not data.startswith(_ZIP_SIGNS):
+                arrays.append(_read_array(data))
+            elif len(paths) == 1:
+                return _read_archive(data)
+            else:
+                raise FerryError("a .npz file must come alone, and hold all the arrays")
+    return arrays
+
+
+def in_order(tensors: Tensors, names: Sequence[str], kind: str) -> Sequence[Array | None]:
+    """An archive's members have these `names`, or are numbered. None stands for one left out."""
+    if isinstance(tensors, list):
+        return tensors
+    if tensors.keys() <= {*names}:
+        return [tensors.get(name) for name in names]
+    for stem in ("arr", kind):
+        if tensors.keys() == {*(numbered := [f"{stem}_{i}" for i in range(len(tensors))])}:
+            return [tensors[name] for name in numbered]
+    unknown = min(tensors.keys() - {*names})
+    raise FerryError(f"the .npz file holds {unknown!r}, but the {kind}s are {list(names)}")
+
+
+def _read_archive(data: bytes) -> dict[str, Array]:
+    arrays = {}
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            for member in archive.infolist():
+                with located(f"member {member.filename!r}"):
+                    if (name := member.filename.removesuffix(".npy")) in arrays:
+                        raise FerryError("there are two of this name")
+                    arrays[name] = _read_array(archive.read(member))
+    except (FerryError, MemoryError):
+        raise
+    except Exception as error:  # Each method of compression has errors of its own.
+        raise FerryError(f"cannot read this .npz file: {error}") from None
+    return arrays
+
+
+def _read_array(data: bytes) -> Array:
+    if not data:
+        raise FerryError("the file is empty")
+    check_download(data)
+    is_npy = npy.MAGIC_PREFIX.startswith(data[: len(npy.MAGIC_PREFIX)])
+    array = _read_npy(data) if is_npy else _read_proto(data)
+    return as_array(np.char.decode(array, errors="replace") if array.dtype.kind == "S" else array)
 
 
 def _read_npy(data: bytes) -> Array:
@@ -88,10 +133,22 @@ def _read_proto(data: bytes) -> Array:
         raise FerryError(f"this ONNX tensor is damaged: {error}") from None
 
 
-def numbered_files(folder: Path, kind: str) -> list[Path]:
+def read_recorded(place: Path) -> tuple[Tensors, Tensors | None]:
+    """The inputs and outputs in a folder or an archive. The first may hold both."""
+    if not place.is_dir():
+        if not place.exists() or isinstance(both := read_tensors([place]), list):
+            raise FerryError(f"{place} is not a folder or a .npz file")
+        return both, None
+    archives = sorted(path for path in place.iterdir() if path.suffix.casefold() == ".npz")
+    outputs = [path for path in archives if path.name.casefold().startswith("output")]
+    inputs = [path for path in archives if path.name.casefold().startswith("input")]
+    inputs = _numbered_files(place, "input") or inputs or [x for x in archives if x not in outputs]
+    outputs = _numbered_files(place, "output") or outputs
+    return read_tensors(inputs), read_tensors(outputs) if outputs else None
+
+
+def _numbered_files(folder: Path, kind: str) -> list[Path]:
     """`kind_0`, `kind_1` and so on, each as `.npy` or `.pb`."""
-    if not folder.is_dir():
-        raise FerryError(f"{folder} is not a folder")
     found: dict[int, Path] = {}
     for path in sorted(folder.iterdir()):
         match = re.fullmatch(rf"{kind}_([0-9]+)\.(npy|pb)", path.name, re.IGNORECASE)

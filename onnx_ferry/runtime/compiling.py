@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import onnx_ir as ir
+import onnxruntime
 from onnxruntime_extensions import default_opset_domain
 
 from onnx_ferry.converters.formats import convert_file
@@ -29,7 +30,7 @@ from onnx_ferry.ops.compiler.cache import object_code
 from onnx_ferry.ops.compiler.code import Code, Compiled, Loaded
 from onnx_ferry.ops.compiler.linker import find_linker, link_library
 from onnx_ferry.ops.compiler.processor import Processor, targeting
-from onnx_ferry.runtime import direct, pyop_ports
+from onnx_ferry.runtime import direct, library, pyop_ports
 from onnx_ferry.runtime.binding import Passes, RefusalError, bind_model, fused_if_possible
 from onnx_ferry.runtime.custom_op_layout import NATIVE_HALF
 from onnx_ferry.runtime.opening import Arguments, open_bound
@@ -37,7 +38,7 @@ from onnx_ferry.runtime.registration import registration_code
 from onnx_ferry.targets.native.pipeline import fusion_passes
 
 MODEL_FILE, LIBRARY_FILE = "model.onnx", "kernels.so"
-_DOMAIN_PREFIX = f"{DOMAIN}.compiled."
+COMPILED_PREFIX = f"{DOMAIN}.compiled."
 
 
 def compile(model: ModelSource, folder: str | os.PathLike[str], *, cpu: str = "host") -> None:
@@ -66,6 +67,23 @@ def compile_file(
             _compile(lambda: view_model(file), folder, cpu, inputs)
 
 
+def open_compiled(
+    folder: Path, options: onnxruntime.SessionOptions
+) -> onnxruntime.InferenceSession:
+    """A session on what `compile` wrote. It runs the library's code, so a user must ask."""
+    with located(folder):
+        if not (kernels := folder / LIBRARY_FILE).is_file():
+            raise FerryError(f"there is no {LIBRARY_FILE}; to run {MODEL_FILE}, give that file")
+        if default_opset_domain() in view_model(folder / MODEL_FILE).opset_imports:
+            library.load(options)
+        try:
+            options.register_custom_ops_library(str(kernels.resolve()))
+        except Exception as error:  # onnxruntime's errors share no narrower class.
+            raise FerryError(f"cannot load {LIBRARY_FILE}: {error}") from None
+        session: onnxruntime.InferenceSession = Arguments(options).open(folder / MODEL_FILE)
+    return session
+
+
 def _compile(load: Callable[[], ir.Model], folder: Path, cpu: str, inputs: Sequence[Path]) -> None:
     processor, linker = Processor.named(cpu).checked(), find_linker()
 
@@ -86,16 +104,16 @@ def _compile(load: Callable[[], ir.Model], folder: Path, cpu: str, inputs: Seque
         objects.append(object_code(NATIVE_HALF, processor))
 
     # With a domain of its own, a model can't meet another model's library, or an older one.
-    domain = _DOMAIN_PREFIX + _digest(model, objects)
+    domain = COMPILED_PREFIX + _digest(model, objects)
     node_types = _move_to_domain(model, domain)
     symbols = {key: code.symbol for key, code in kernels.items()}
-    library = link_library(
+    linked = link_library(
         linker, [registration_code(domain, node_types, symbols, processor), *objects]
     )
     make_folder(folder)
     with staged(folder, last=MODEL_FILE) as scratch:
         save_model(model, scratch / MODEL_FILE)
-        (scratch / LIBRARY_FILE).write_bytes(library)
+        (scratch / LIBRARY_FILE).write_bytes(linked)
 
 
 def _require_loading(model: ir.Model) -> None:
@@ -117,7 +135,7 @@ def _digest(model: ir.Model, objects: Sequence[bytes]) -> str:
 
 
 def _is_bound(node: ir.Node) -> bool:
-    return direct.is_bound(node) or node.domain.startswith((pyop_ports.DOMAIN, _DOMAIN_PREFIX))
+    return direct.is_bound(node) or node.domain.startswith((pyop_ports.DOMAIN, COMPILED_PREFIX))
 
 
 def _object_code(code: Code, processor: Processor) -> bytes:

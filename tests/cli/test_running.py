@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import onnx_ferry as ferry
-from onnx_ferry.cli.tensors import read_tensor
+from onnx_ferry.cli.tensors import read_tensors
 from onnx_ferry.graphs.types.tensor_type import BFLOAT16
 from tests.converters.tflite.cases import RECORDING, drawn
 from tests.support.running import assert_identical, build
@@ -131,7 +131,7 @@ def test_an_altered_npy_header_is_read_or_refused(tmp_path):
         data[rng.integers(6, 72)] = rng.choice([*b"\0\xe9(['\\-09OSUV,"])
         (tmp_path / "x.npy").write_bytes(data)
         try:
-            read_tensor(tmp_path / "x.npy")
+            read_tensors([tmp_path / "x.npy"])
         except ferry.FerryError:
             refused += 1
     assert 400 < refused < 500

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import onnx_ferry as ferry
-from onnx_ferry.cli.tensors import read_tensor
+from onnx_ferry.cli.tensors import read_tensors
 from tests.support.running import run
 from tests.support.tosa_codes import LAST_OF_1_0, OPERATORS
 
@@ -63,7 +63,7 @@ def judge(tools, descriptor, routes):
     except ferry.FerryError as error:
         return "refused", str(error).removeprefix(f"{folder}/")
     files = dict(zip(test["ifm_name"], test["ifm_file"], strict=True))
-    inputs = [read_tensor(folder / files[port.name]) for port in model.graph.input]
+    inputs = read_tensors([folder / files[port.name] for port in model.graph.input])
     references = dict(zip(test["ofm_name"], test["ofm_file"], strict=True))
     for route in routes:
         try:
