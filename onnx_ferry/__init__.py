@@ -25,10 +25,10 @@ if TYPE_CHECKING:
     from onnx_ferry.converters.formats import convert
     from onnx_ferry.converters.pytorch.exporting import from_torch
     from onnx_ferry.converters.tosa.target import to_tosa
+    from onnx_ferry.decorator import operator
     from onnx_ferry.graph import Graph
     from onnx_ferry.ops.ordering.grouping import histogram, index_reduce, unique_consecutive
     from onnx_ferry.ops.ordering.statistics import kthvalue, median, mode
-    from onnx_ferry.ops.user.decorator import operator
     from onnx_ferry.passes.lowering import lower
     from onnx_ferry.passes.raising import optimize
     from onnx_ferry.runtime.compiling import compile
@@ -83,7 +83,7 @@ _HOME_MODULES = {
     "lower": "passes.lowering",
     "median": "ops.ordering.statistics",
     "mode": "ops.ordering.statistics",
-    "operator": "ops.user.decorator",
+    "operator": "decorator",
     "optimize": "passes.raising",
     "register": "runtime.sessions",
     "session": "runtime.sessions",

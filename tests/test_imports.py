@@ -69,11 +69,11 @@ def test_no_converter_imports_another_dialect():
     assert [pair for pair in inside if dialect(pair[1]) not in (None, dialect(pair[0]))] == []
 
 
-def test_only_its_converter_and_the_examples_import_pytorch():
+def test_only_its_converter_its_host_and_the_examples_import_pytorch():
     users = {
         module[:2]
         for module, path in source_files()
         for name in imported_names(path, ".".join(["onnx_ferry", *module[:-1]]))
         if name.split(".")[0] in ("torch", "onnxscript") and module[0] != "models"
     }
-    assert users == {("converters", "pytorch")}
+    assert users == {("converters", "pytorch"), ("runtime", "pytorch")}

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch.onnx._internal.exporter._core import torch_dtype_to_onnx_dtype
 
+from onnx_ferry import errors
 from onnx_ferry.converters.rules import Context, Rule, RuleTable
 from onnx_ferry.converters.source import SourceGraph, SourceNode, SourceTensor, TensorKey
 from onnx_ferry.graphs.building.builder import Builder
@@ -20,11 +21,11 @@ from onnx_ferry.graphs.value import Value
 
 _FILES: Final = """
     complex_numbers elementwise images indexing layers linalg ordering reductions
-    resampling shaping special spectral
+    resampling shaping special spectral user_operators
 """
 _OPERANDS: Final = ("self", "other")
 """These are inputs even where an overload takes a number for them."""
-_LIBRARY: Final = f"{Path(torch.__file__).parent}{os.sep}"
+_LIBRARIES: Final = [f"{Path(x.__file__ or '').parent}{os.sep}" for x in (torch, errors)]
 _FRAME: Final = re.compile(r'File "(.*)", line (\d+), in .*\n?(?: {4}(.*))?')
 
 
@@ -118,8 +119,8 @@ class Call:
 
 
 def is_users(file: str) -> bool:
-    """Whether a frame's file is neither PyTorch's nor generated."""
-    return not file.startswith((_LIBRARY, "<eval_with_key>"))
+    """Whether a frame's file is not PyTorch's, ours or generated."""
+    return not file.startswith((*_LIBRARIES, "<eval_with_key>"))
 
 
 def type_of(example: Any) -> TensorType:

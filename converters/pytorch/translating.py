@@ -22,8 +22,8 @@ _MAKING_COMPLEX: Final = [
     f"aten.{name}.default" for name in ("complex", "polar", "view_as_complex", "_fft_r2c")
 ]
 _ADVICE: Final = (
-    "You can define an operator with ferry.operator, and name it in custom_translation_table; "
-    "see docs/pytorch.md"
+    "You can define an operator with ferry.operator, and call it in the module or name it in "
+    "custom_translation_table; see docs/pytorch.md"
 )
 
 

@@ -16,8 +16,9 @@ from onnx_ferry.graphs.types.tensor_type import STRING, Array
 from onnx_ferry.ops.attributes import attribute
 from onnx_ferry.ops.base import as_int
 from onnx_ferry.ops.user import strings
+from onnx_ferry.ops.user.shapes import Argument
 
-Item: TypeAlias = bool | int | float | str | bytes | Array
+Item: TypeAlias = bool | int | float | str | bytes | Array | Argument
 Setting: TypeAlias = Item | tuple[Item, ...] | None
 """An attribute's value, as the user's functions get it."""
 
@@ -30,6 +31,13 @@ _KINDS: Final = {
     "ndarray": "TENSOR",
 }
 _LIST_WORDS: Final = {"list", "tuple", "sequence"}
+
+
+class Unread(Argument):
+    """A tensor attribute whose elements aren't known yet, for the shape rule alone."""
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +106,7 @@ class Attribute:
     def _item(self, value: Any) -> Item:
         if self.element == "ndarray":
             with located(self.name):
-                return _tensor(value)
+                return value if isinstance(value, Unread) else _tensor(value)
         if self.element == "int":
             return as_int(self.name, value)
         if self.element == "bool" and isinstance(value, (numbers.Integral, np.bool_)):
@@ -119,7 +127,6 @@ class Attribute:
 
 
 def _tensor(value: Any) -> Array:
-    """A read-only array that no one else can change."""
     if isinstance(value, onnx.TensorProto):
         if onnx.external_data_helper.uses_external_data(value):
             raise FerryError("its data is in a file; load the model with onnx.load")
@@ -128,7 +135,10 @@ def _tensor(value: Any) -> Array:
         else:
             value = onnx.numpy_helper.to_array(value)
     array = strings.whole_array(value)
-    array = strings.texts(array) if array.dtype == STRING else array.copy()
+    if array.dtype == STRING:
+        array = strings.texts(array)
+    elif array.flags.writeable:  # The caller may go on to change it.
+        array = array.copy()
     array.flags.writeable = False
     return array
 

@@ -163,9 +163,9 @@ class UserOperator(FerryOperator):
 
     def gradient(
         self, inputs: Sequence[Value], outputs: Sequence[Value], upstream: Sequence[Value | None]
-    ) -> Value | Sequence[Value | None]:
+    ) -> list[Value | None]:
         if self.definition.gradient is None:
-            return super().gradient(inputs, outputs, upstream)
+            raise FerryError(f"{self.op_type} has no gradient; define it with gradient=")
         builder, arguments = inputs[0].builder, self.arguments(inputs)
         filled = [
             zeros(builder.op.Shape(y), y.dtype) if dy is None else dy

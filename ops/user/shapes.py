@@ -11,7 +11,6 @@ from typing import Any, Final
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.operator import with_gaps
 from onnx_ferry.graphs.types.tensor_type import Dim, DType, TensorType, as_dtype, unite_shapes
-from onnx_ferry.ops.user.attributes import Setting
 from onnx_ferry.ops.user.sizes import Decisions, Expression, Size, every_way, expression_of
 
 _SAMPLE_SIZES: Final = (1, 2, 3, 240)
@@ -43,7 +42,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class _Argument:
+class Argument:
     """An input as the rule sees it."""
 
     dtype: DType
@@ -65,7 +64,7 @@ class ShapeRule:
     """Those of the inputs that are given."""
     absent: tuple[int, ...]
     """The places of the others."""
-    settings: Mapping[str, Setting]
+    settings: Mapping[str, Any]
 
     def cases(self, inputs: Sequence[TensorType]) -> list[Case]:
         """All that the rule can do for such inputs, in terms of their unknown sizes."""
@@ -111,7 +110,7 @@ class ShapeRule:
             return dim if isinstance(dim, int) else Size(("size", index, axis), text, decisions)
 
         arguments = [
-            _Argument(x.dtype, x.shape and tuple(size(i, *item) for item in enumerate(x.shape)))
+            Argument(x.dtype, x.shape and tuple(size(i, *item) for item in enumerate(x.shape)))
             for i, x in enumerate(inputs)
         ]
         try:

@@ -5,6 +5,7 @@ import functools
 import importlib
 import inspect
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -35,8 +36,8 @@ def operator(
     """Make a function on NumPy arrays an operator of `domain`, under the function's name.
 
     Its positional parameters are inputs, optional where they default to None, and its keyword-only
-    ones attributes. The result computes when called on arrays, and adds a node when called on
-    graph values.
+    ones attributes. The result computes when called on arrays or PyTorch's tensors, and adds a node
+    when called on graph values or under `from_torch`.
 
     Each of these takes the attributes too:
 
@@ -79,25 +80,27 @@ def operator(
 
 
 def _entry(kind: type[UserOperator], function: Callable[..., Any]) -> Callable[..., Any]:
-    signature = inspect.signature(function)
-    fixed = sum(port.option != "Variadic" for port in kind.input_ports)
+    signature, address = inspect.signature(function), id(kind)
+    fixed = [port.name for port in kind.input_ports if port.option != "Variadic"]
+    variadic = [port.name for port in kind.input_ports[len(fixed) :]]
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            given = dict(signature.bind(*arguments, **keywords).arguments)
+        except TypeError as error:
+            raise FerryError(f"{kind.op_type}: {error}") from None
+        inputs = [given.pop(name, None) for name in fixed]
+        inputs += [x for name in variadic for x in given.pop(name, ())]
+        while 0 < len(inputs) <= len(fixed) and inputs[-1] is None:
+            inputs.pop()
+        operands = [x for x in inputs if x is not None]
+        if _is_for_pytorch(operands, given):
+            from onnx_ferry.runtime import pytorch
+
+            return pytorch.call(address, operands, gaps(inputs), given)
         with located(kind.op_type):
-            try:
-                given = signature.bind(*arguments, **keywords).arguments
-            except TypeError as error:
-                raise FerryError(str(error)) from None
-            inputs: list[Any] = []
-            for port in kind.input_ports:
-                is_variadic = port.option == "Variadic"
-                inputs += given.pop(port.name, ()) if is_variadic else [given.pop(port.name, None)]
-            while 0 < len(inputs) <= fixed and inputs[-1] is None:
-                inputs.pop()
-            operands = [
-                x if isinstance(x, Value) else whole_array(x) for x in inputs if x is not None
-            ]
+            operands = [x if isinstance(x, Value) else whole_array(x) for x in operands]
             node = kind.with_settings(given).omitting(gaps(inputs))
             types = [
                 x.type if isinstance(x, Value) else TensorType(x.dtype, x.shape) for x in operands
@@ -108,6 +111,15 @@ def _entry(kind: type[UserOperator], function: Callable[..., Any]) -> Callable[.
 
     call.ferry_operator = kind  # type: ignore[attr-defined]
     return call
+
+
+def _is_for_pytorch(operands: list[Any], attributes: dict[str, Any]) -> bool:
+    """Only a program that has imported PyTorch can have its tensors."""
+    if (torch := sys.modules.get("torch")) is None or any(isinstance(x, Value) for x in operands):
+        return False
+    return any(
+        isinstance(x, (torch.Tensor, torch.SymInt)) for x in (*operands, *attributes.values())
+    )
 
 
 def _check_names(domain: str, name: str) -> None:
