@@ -60,8 +60,7 @@ def bind_operator(node: Node, operator: UserOperator) -> bool:
     results = add_pyop("Call", [node.op.Concat(*packed, axis=0)], [_BYTES], key=key)
     for index, old in enumerate(node.outputs):
         name = f"{node.ir.name}: {operator.op_type} failed, as the log says (output {index})"
-        pair = _unpacked(results, index, old.dtype)
-        node.builder.replace(old, node.op.Reshape(*pair, name=name, allowzero=1).astype(old.dtype))
+        node.builder.replace(old, _unpacked(results, index, old.dtype, name))
     return True
 
 
@@ -73,13 +72,15 @@ def _packed(x: Value, title: str) -> Value:
     return add_pyop(f"Pack_{x.dtype.name}", [x], [_BYTES])[0]
 
 
-def _unpacked(results: Sequence[Value], index: int, dtype: DType) -> Sequence[Value]:
-    """An output's elements and its shape."""
+def _unpacked(results: Sequence[Value], index: int, dtype: DType, name: str) -> Value:
+    """By a Reshape of this `name`, which fails if the call has."""
+    op = results[0].builder.op
     if dtype == STRING:
         *parts, shape = add_pyop("Unpack_string", results, [STRING, SIZES, SIZES], index=str(index))
-        return pyop_strings.join_values(*parts), shape
-    dtype = _carried(dtype)
-    return add_pyop(f"Unpack_{dtype.name}", results, [dtype, SIZES], index=str(index))
+        return op.Reshape(pyop_strings.join_values(*parts), shape, name=name, allowzero=1)
+    carried = _carried(dtype)
+    pair = add_pyop(f"Unpack_{carried.name}", results, [carried, SIZES], index=str(index))
+    return op.Reshape(*pair, name=name).astype(dtype)
 
 
 def _carried(dtype: DType) -> DType:

@@ -47,7 +47,7 @@ def call(
     """
     kind = definitions()[address]
     with located(kind.op_type):
-        stated, names, tensors = dict(given), [], []
+        stated, names, tensors = dict(given), list[str](), list[torch.Tensor]()
         for name in (x.name for x in kind.definition.attributes.values() if x.element == "ndarray"):
             items = value if isinstance(value := given.get(name), (list, tuple)) else [value]
             if any(map(torch.is_tensor, items)):

@@ -60,6 +60,7 @@ class Attribute:
             words = set(re.findall(r"\w+", re.sub(r"(?<=ndarray)\[.*", "", text)))
             words |= _type_words(parameter.default) if not words & _KINDS.keys() else set()
         elements = words & _KINDS.keys()
+        elements = elements - {"bytes", "ndarray"} or elements  # As in `str | bytes`.
         if elements == {"int", "float"}:
             elements = {"float"}
         if len(elements) != 1:

@@ -134,8 +134,8 @@ def pick(items: Any, index: Value) -> Any:
     """An item of a tuple or a list, where `index` is inside it."""
     if all(isinstance(x, tuple) for x in items):
         return tuple(pick(column, index) for column in zip(*items, strict=True))
-    if all(isinstance(x, Strided) for x in items):
-        if len({(x.kind, x.ndim, x.ordered, x.dense, x.writable) for x in items}) != 1:
+    if all(isinstance(x, Strided) and not x.writable for x in items):  # As `*inputs` are.
+        if len({(x.kind, x.ndim, x.ordered, x.dense) for x in items}) != 1:
             raise UnsupportedError(
                 "a loop or a variable index over arrays of several types or ranks"
             )
