@@ -25,6 +25,7 @@ from onnx_ferry.graphs.types.tensor_type import (
     TensorType,
     ValueType,
     as_array,
+    as_shape,
     element_code,
     intersect_shapes,
 )
@@ -32,6 +33,8 @@ from onnx_ferry.graphs.value import Operand, Value
 
 OPERATOR_KEY: Final = "onnx_ferry.operator"
 """Where in `ir.Node.meta` a custom node keeps its `Operator`."""
+OWN_KEY: Final = "onnx_ferry.is_own"
+"""Set in the `meta` of a node that `Builder.own_code` added, and that `export` must legalise."""
 
 
 def custom_node(operator: Operator, inputs: Sequence[ir.Value]) -> ir.Node:
@@ -100,6 +103,7 @@ class Builder:
     """Whether a short loop is spelled out where its sizes would otherwise vary."""
     is_users = False
     """Whether a user's code is building, which may expect of values what arrays do."""
+    _marks_nodes = False
 
     def __init__(self, name: str, opset: int = OPSET) -> None:
         self.opset = opset
@@ -198,11 +202,14 @@ class Builder:
 
     def add_named(self, node: ir.Node, types: Sequence[ValueType]) -> tuple[Value, ...]:
         """Likewise, for one that has its names already."""
+        if self._marks_nodes:
+            node.meta[OWN_KEY] = True
         self.place(node)
         return tuple(map(self._wrap, node.outputs, types))
 
     def refine(self, value: Value, shape: Shape | None) -> Value:
         """Record what inference can't see of a shape. onnxruntime trusts it, so it must be true."""
+        shape = as_shape(shape) if shape and self.is_users else shape
         value.value_type = TensorType(value.dtype, intersect_shapes(value.type.shape, shape))
         set_type(value.ir, value.value_type)
         return value
@@ -228,6 +235,17 @@ class Builder:
             yield
         finally:
             self._prefix = outer
+
+    @contextmanager
+    def own_code(self) -> Iterator[None]:
+        """Our code amid a user's. It says only what it means, as a rule does."""
+        outer = self.is_users, self.admits_semantics, self._marks_nodes
+        self._marks_nodes |= not self.admits_semantics
+        self.is_users, self.admits_semantics = False, True
+        try:
+            yield
+        finally:
+            self.is_users, self.admits_semantics, self._marks_nodes = outer
 
     @contextmanager
     def subgraph(

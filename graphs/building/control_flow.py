@@ -81,7 +81,7 @@ def loop(
         _discard(graph)
         return _unrolled(builder, body, start, turns)
     stacked = [
-        TensorType(x.dtype, None if x.type.shape is None else (turns, *x.shape))
+        TensorType(x.dtype, None if x.type.shape is None else (turns, *x.type.shape))
         for x in results[len(carried) :]
     ]
     used = [None if value is None else builder.use(value) for value in (limit, flag, *start)]

@@ -61,7 +61,8 @@ class FoldingBuilder(Builder):
         if all(x.constant is not None or x.dims is not None for x in inputs):
             types = self._infer(operator, inputs)
             if all(result.size is not None for result in types) and self._worthwhile(inputs, types):
-                return tuple(operator.body(inputs))
+                with self.own_code():
+                    return tuple(operator.body(inputs))
         return super().apply(operator, inputs)
 
     def _add_standard(self, call: Call, inputs: Sequence[Value | None]) -> tuple[Value, ...]:

@@ -7,10 +7,11 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.building.builder import OWN_KEY, Builder
 from onnx_ferry.graphs.files.functions import attach_bodies
 from onnx_ferry.graphs.files.inlining import rename_clashes
 from onnx_ferry.graphs.files.versions import ir_version_for, require_ir_version
+from onnx_ferry.graphs.legal import legalise
 
 IS_TYPED_KEY: Final = "onnx_ferry.is_typed"
 """Set in the `meta` of a model whose types are a builder's, and so are true."""
@@ -28,6 +29,8 @@ def export(
     graph = builder.graph.clone() if copy else builder.graph
     model = ir.Model(graph, ir_version=ir_version_for(builder.opset), producer_name="onnx-ferry")
     passes.RemoveUnusedNodesPass()(model)
+    if not builder.admits_semantics and (own := {x for x in graph.all_nodes() if OWN_KEY in x.meta}):
+        legalise(model, own)
     for rewrite in rewrites:
         rewrite(model)
     require_ir_version(model, ir_version_for(model.opset_imports[""]))

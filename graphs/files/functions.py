@@ -44,7 +44,8 @@ class _BodyBuilder(Builder):
     def apply(self, operator: Operator, inputs: Sequence[Value]) -> tuple[Value, ...]:
         """A body holds only standard nodes, so another operator's body goes in its place."""
         types = self._infer(operator, inputs)
-        results = zip(operator.body(inputs), types, strict=True)
+        with self.own_code():
+            results = zip(operator.body(inputs), types, strict=True)
         return tuple(self.refine(self.copy(value), known.shape) for value, known in results)
 
 

@@ -47,11 +47,15 @@ _ONE_HOT = Rewrites()  # Its kernels are for a few combinations of three types.
 add_decompositions(_ONE_HOT, ["OneHot"])
 
 
-def legalise(model: ir.Model) -> None:
-    """Leave only nodes of ONNX's schemas that onnxruntime has kernels for, or refuse."""
-    run_passes(model, [_REWRITES])
+def legalise(model: ir.Model, only: set[ir.Node] | None = None) -> None:
+    """Leave only nodes of ONNX's schemas that onnxruntime has kernels for, or refuse.
+
+    With `only`, the model's other nodes stay as they are.
+    """
+    others = set() if only is None else set(model.graph.all_nodes()) - only
+    run_passes(model, [_REWRITES if only is None else Rewrites(_REWRITES, only=only)])
     for node in model.graph.all_nodes():
-        if not kernels.has_type(node):
+        if node not in others and not kernels.has_type(node):
             raise FerryError(kernels.why_it_cannot_run(node))
 
 

@@ -94,7 +94,11 @@ def as_array(data: npt.ArrayLike) -> Array:
 
 def as_shape(dims: Sequence[Dim]) -> Shape:
     """A caller's shape, checked."""
-    shape = tuple(int(dim) if isinstance(dim, np.integer) else dim for dim in dims)
+    shape: Shape = tuple(int(dim) if isinstance(dim, np.integer) else dim for dim in dims)
+    # A value's own sizes are a subclass of str, and an empty one has no name.
+    shape = tuple(
+        (str(x) or None) if isinstance(x, str) and type(x) is not str else x for x in shape
+    )
     if isinstance(dims, str) or not all(
         dim is None or (dim >= 0 if isinstance(dim, int) else isinstance(dim, str) and dim)
         for dim in shape
