@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, SupportsIndex, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -17,7 +18,6 @@ from onnx_ferry.graphs.types.tensor_type import (
     Shape,
     TensorType,
     ValueType,
-    as_array,
     as_dtype,
     static,
 )
@@ -28,68 +28,133 @@ if TYPE_CHECKING:
     from onnx_ferry.graphs.building.builder import Builder
 
 
-def _binary(op_type: str, *, reflected: bool = False) -> Callable[[Value, Operand], Value]:
-    def method(self: Value, other: Operand) -> Value:
-        if self.builder.is_users and op_type in ("Add", "Sub", "Mul", "Div"):
-            _refuse_float_beside_integers(self, other)
-        operands = (other, self) if reflected else (self, other)
-        return self.builder.op[op_type](*operands)
+class UnknownError(FerryError, TypeError):
+    """Python or NumPy asked for what is known only at run time."""
+
+
+def _operator(
+    name: str, op_type: str | None = None, *, reflected: bool = False, in_place: bool = False
+) -> Callable[..., Value]:
+    """Python's operator for a ufunc, and the standard node that it is on operands of one type."""
+
+    def method(self: _Symbolic, *others: Operand) -> Any:
+        operands: Any = (*others, self) if reflected else (self, *others)
+        if op_type and isinstance(self, Value) and not self.builder.is_users:
+            return self.builder.op[op_type](*operands)
+        from onnx_ferry.graphs.numpy.dispatch import operate
+
+        return operate(getattr(np, name), op_type, operands, in_place)
 
     return method
 
 
-def _refuse_float_beside_integers(value: Value, other: Operand) -> None:
-    """255.0 fits uint8, but NumPy would compute in floats."""
-    is_float = isinstance(other, (float, list, tuple)) and as_array(other).dtype.kind == "f"
-    if is_float and value.dtype.kind in "iu":
-        raise FerryError(
-            f"{other!r} does not fit the element type {value.dtype}; "
-            "to compute in floats, call astype first"
-        )
+def _operators(name: str, op_type: str | None = None) -> tuple[Callable[..., Value], ...]:
+    return _operator(name, op_type), _operator(name, op_type, reflected=True)
 
 
-def _ufunc(name: str, *, reflected: bool = False) -> Callable[[Value, Operand], Value]:
-    def method(self: Value, other: Operand) -> Value:
-        from onnx_ferry.graphs.building.arithmetic import apply_ufunc
-
-        return apply_ufunc(self.builder, name, *((other, self) if reflected else (self, other)))
-
-    return method
+def _method(name: str) -> Callable[..., Any]:
+    return lambda self, *arguments, **options: getattr(np, name)(self, *arguments, **options)
 
 
-class SymbolicSize(str):
-    """The name of a size. It is text only beside other text, so `"n" * 2` can't pass for a size."""
+class _Symbolic:
+    """Python's arithmetic and NumPy's functions, on what is computed only at run time."""
 
-    def _only_text(self, other: object = None) -> Any:
-        if type(other) is str:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        from onnx_ferry.graphs.numpy.dispatch import call_ufunc
+
+        return call_ufunc(ufunc, method, inputs, options, sys._getframe(1))
+
+    def __array_function__(
+        self, function: Any, types: Any, arguments: Sequence[Any], options: Mapping[str, Any]
+    ) -> Any:
+        from onnx_ferry.graphs.numpy.dispatch import call
+
+        if not all(issubclass(x, (_Symbolic, np.ndarray)) for x in types):
             return NotImplemented
-        raise FerryError(
-            f"the size {self!r} is known only at run time; compute with g.op.Shape(x)[axis]"
+        return call(self, function, arguments, options)
+
+    def _not_yet_known(self, *_: object, **__: object) -> NoReturn:
+        raise UnknownError(
+            f"{self!r} is known only at run time, and this use needs a number or an array. "
+            "Pass like=value to numpy.zeros, arange, asarray and their like; "
+            "index g.constant(array), not the array; join values with numpy.stack"
         )
 
-    def __add__(self, other: object) -> str:
-        self._only_text(other)
-        return f"{self}{other}"
+    if not TYPE_CHECKING:  # Or it would pass for an array in every overload.
+        __array__ = __index__ = __int__ = __float__ = _not_yet_known
 
-    __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __mod__ = __rmod__ = _only_text
-    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __pow__ = __rpow__ = _only_text
-    __lt__ = __le__ = __gt__ = __ge__ = __neg__ = __int__ = __float__ = _only_text
+    __add__, __radd__ = _operators("add", "Add")
+    __sub__, __rsub__ = _operators("subtract", "Sub")
+    __mul__, __rmul__ = _operators("multiply", "Mul")
+    __truediv__, __rtruediv__ = _operators("divide", "Div")
+    __floordiv__, __rfloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__ = _operators("remainder")
+    __pow__, __rpow__ = _operators("power")
+    __matmul__, __rmatmul__ = _operators("matmul")
+    __lshift__, __rlshift__ = _operators("left_shift")
+    __rshift__, __rrshift__ = _operators("right_shift")
+    __divmod__, __rdivmod__ = _operators("divmod")
+    __lt__, __le__ = _operator("less", "Less"), _operator("less_equal", "LessOrEqual")
+    __gt__, __ge__ = _operator("greater", "Greater"), _operator("greater_equal", "GreaterOrEqual")
+    __and__ = __rand__ = _operator("bitwise_and", "And")
+    __or__ = __ror__ = _operator("bitwise_or", "Or")
+    __xor__ = __rxor__ = _operator("bitwise_xor", "Xor")
+    __neg__, __abs__ = _operator("negative", "Neg"), _operator("absolute", "Abs")
+    __invert__ = _operator("invert", "Not")
+
+    def __pos__(self) -> Self:
+        return self
 
 
-class Value:
-    """A graph's input, constant or node output.
+class SymbolicSize(_Symbolic, str):  # type: ignore[misc]
+    """A size in a user's `x.shape`. In arithmetic it is an integer, and otherwise its name.
 
-    `+ - * /`, `< <= > >=` and, for bool, `& | ^ ~` add the standard node, with ONNX's meaning: both
-    sides have one type, and integer division truncates. `==` and `!=` add nodes too,
-    so use `is` to tell whether two values are the same.
-
-    `@ // % **` and basic indexing have NumPy's meaning, its promotion of types included.
+    One without a name is empty, and equals None.
     """
 
-    # Makes `array + value` call __radd__ rather than broadcast over the array.
-    __array_ufunc__ = None
-    # Or `for` would call __getitem__, on a symbolic size without end.
-    __iter__ = None
+    source: Value
+    axis: int
+
+    @classmethod
+    def of(cls, source: Value, axis: int, name: str | None) -> Self:
+        size = cls(name or "")
+        size.source, size.axis = source, axis
+        return size
+
+    @property
+    def number(self) -> Value:
+        number: Value = _method("size")(self.source, self.axis)
+        return number
+
+    def __add__(self, other: Any) -> Any:
+        return f"{self}{other}" if type(other) is str else self.number + other
+
+    def __radd__(self, other: Any) -> Any:
+        return f"{other}{self}" if type(other) is str else other + self.number
+
+    def __eq__(self, other: object) -> bool:
+        return (str(self) or None) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(str(self) or None)
+
+    def __repr__(self) -> str:
+        return repr(str(self) or None)
+
+
+class Value(_Symbolic):
+    """A graph's input, constant or node output. NumPy's functions take it: see docs/numpy.md.
+
+    On operands of one type, `+ - * /` and the comparisons add the standard node, so integer
+    division truncates. Only a user's code may mix types. `==` and `!=` add nodes too, so use `is`
+    to tell whether two values are the same.
+    """
+
+    numpy_tables: ClassVar[list[str]] = []
+    """Modules with more of NumPy's functions, from the layers above. Imported on first use."""
 
     def __init__(self, builder: Builder, ir_value: ir.Value, value_type: ValueType) -> None:
         self.builder = builder
@@ -135,13 +200,14 @@ class Value:
         """An int, a name or None for each dimension. Refused where the rank is unknown."""
         if self.type.shape is None:
             raise FerryError(f"the rank of {self.ir.name!r} is unknown")
-        if self.builder.is_users:
-            return tuple(SymbolicSize(x) if isinstance(x, str) else x for x in self.type.shape)
-        return self.type.shape
+        if not self.builder.is_users:
+            return self.type.shape
+        sizes = enumerate(self.type.shape)
+        return tuple(x if isinstance(x, int) else SymbolicSize.of(self, i, x) for i, x in sizes)
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self.shape if self.type.shape is None else self.type.shape)
 
     @property
     def static_shape(self) -> tuple[int, ...]:
@@ -151,56 +217,64 @@ class Value:
             raise FerryError(f"needs a fixed shape, but {self.ir.name!r} is {self.type}")
         return sizes
 
-    def astype(self, dtype: npt.DTypeLike) -> Value:
+    def astype(self, dtype: npt.DTypeLike, *, copy: bool = True) -> Value:
         wanted = as_dtype(dtype)
         return self if wanted == self.dtype else self.builder.op.Cast(self, to=wanted)
 
-    def reshape(self, shape: Value | Sequence[int | Value]) -> Value:
+    def reshape(self, shape: int | Value | Sequence[int | Value], *more: int | Value) -> Value:
         """As in NumPy, -1 stands for the rest and 0 for zero. Sizes may be values."""
+        if self.builder.is_users or more or isinstance(shape, int):
+            return self.__array_function__(np.reshape, (), (self, (shape, *more)), {})  # type: ignore[no-any-return]
         if not isinstance(shape, Value):
             shape = self.builder.vector(*shape)
         return self.builder.op.Reshape(self, shape.astype(np.int64), allowzero=1)
 
-    __add__, __radd__ = _binary("Add"), _binary("Add", reflected=True)
-    __sub__, __rsub__ = _binary("Sub"), _binary("Sub", reflected=True)
-    __mul__, __rmul__ = _binary("Mul"), _binary("Mul", reflected=True)
-    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", reflected=True)
-    __floordiv__, __rfloordiv__ = _ufunc("floor_divide"), _ufunc("floor_divide", reflected=True)
-    __mod__, __rmod__ = _ufunc("remainder"), _ufunc("remainder", reflected=True)
-    __pow__, __rpow__ = _ufunc("power"), _ufunc("power", reflected=True)
-    __matmul__, __rmatmul__ = _ufunc("matmul"), _ufunc("matmul", reflected=True)
-    __lt__, __le__ = _binary("Less"), _binary("LessOrEqual")
-    __gt__, __ge__ = _binary("Greater"), _binary("GreaterOrEqual")
-    __and__, __or__, __xor__ = _binary("And"), _binary("Or"), _binary("Xor")
-    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
-    __lshift__ = __rlshift__ = _ufunc("left_shift")
-    __rshift__ = __rrshift__ = _ufunc("right_shift")
-    __divmod__ = __rdivmod__ = _ufunc("divmod")
+    def transpose(self, *axes: Any) -> Value:
+        return _method("transpose")(self, *(axes if len(axes) < 2 else [axes]))  # type: ignore[no-any-return]
+
+    T: Value = property(_method("transpose"))  # type: ignore[assignment]
+    mT: Value = property(_method("matrix_transpose"))  # type: ignore[assignment]  # noqa: N815
+    size, real, imag = (property(_method(name)) for name in ("size", "real", "imag"))
+    sum, prod, mean, std, var = map(_method, ("sum", "prod", "mean", "std", "var"))
+    max, min, argmax, argmin = map(_method, ("max", "min", "argmax", "argmin"))
+    all, any, cumsum, cumprod = map(_method, ("all", "any", "cumsum", "cumprod"))
+    ravel, flatten, squeeze, swapaxes = map(_method, ("ravel", "ravel", "squeeze", "swapaxes"))
+    take, repeat, nonzero, diagonal = map(_method, ("take", "repeat", "nonzero", "diagonal"))
+    clip, round, copy, conj, dot = map(_method, ("clip", "round", "copy", "conj", "dot"))
+    argsort, searchsorted, trace = map(_method, ("argsort", "searchsorted", "trace"))
+
+    __iadd__ = _operator("add", "Add", in_place=True)
+    __isub__ = _operator("subtract", "Sub", in_place=True)
+    __imul__ = _operator("multiply", "Mul", in_place=True)
+    __itruediv__ = _operator("divide", "Div", in_place=True)
+    _equal = _operator("equal", "Equal")
 
     def __eq__(self, other: Operand | None) -> Value:  # type: ignore[override]
-        return NotImplemented if other is None else self.builder.op.Equal(self, other)
+        return NotImplemented if other is None else self._equal(other)
 
     def __ne__(self, other: Operand | None) -> Value:  # type: ignore[override]
-        return NotImplemented if other is None else ~self.builder.op.Equal(self, other)
+        return NotImplemented if other is None else ~self._equal(other)
 
     __hash__ = object.__hash__
 
     def __getitem__(self, index: Index | tuple[Index, ...]) -> Value:
-        from onnx_ferry.graphs.building.indexing import basic_index
+        from onnx_ferry.graphs.building.indexing import basic_index, is_advanced
 
-        return basic_index(self, index if isinstance(index, tuple) else [index])
+        indices = index if isinstance(index, tuple) else (index,)
+        if any(map(is_advanced, indices)):
+            return self.__array_function__(np.ndarray.__getitem__, (), (self, indices), {})  # type: ignore[no-any-return]
+        return basic_index(self, indices)
 
-    def __neg__(self) -> Value:
-        return self.builder.op.Neg(self)
+    def __setitem__(self, *_: object) -> NoReturn:
+        raise FerryError("a graph value can't change; use numpy.where, concatenate or pad")
 
-    def __pos__(self) -> Value:
-        return self
+    def __len__(self) -> int:
+        if not self.shape or not isinstance(length := self.shape[0], int):
+            raise UnknownError(f"{self!r} has no fixed length, so is not iterable; use x.shape[0]")
+        return length
 
-    def __abs__(self) -> Value:
-        return self.builder.op.Abs(self)
-
-    def __invert__(self) -> Value:
-        return self.builder.op.Not(self)
+    def __iter__(self) -> Iterator[Value]:
+        return map(self.__getitem__, range(len(self)))
 
     def __bool__(self) -> bool:
         raise FerryError("a graph value has no truth value while building; use Graph.cond")
@@ -211,5 +285,12 @@ class Value:
         return f"<Value {self.ir.name!r}: {kind}>"
 
 
+class Number(Value):
+    """A size, or arithmetic on sizes. As one of Python's numbers, it takes an array's type."""
+
+    def astype(self, dtype: npt.DTypeLike, *, copy: bool = True) -> Value:
+        return self.builder.lookup(self.ir).astype(dtype)
+
+
 Operand: TypeAlias = Value | npt.ArrayLike
-Index: TypeAlias = SupportsIndex | Value | slice | EllipsisType | None
+Index: TypeAlias = SupportsIndex | Value | Array | Sequence[Any] | slice | EllipsisType | None

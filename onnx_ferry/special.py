@@ -52,13 +52,9 @@ def fmin(a: Operand, b: Operand) -> Any:
 
 
 def _ufunc(name: str, *operands: Operand) -> Any:
-    for operand in operands:
-        if isinstance(operand, Value):
-            from onnx_ferry.graphs.building.arithmetic import apply_ufunc
-
-            return apply_ufunc(operand.builder, name, *operands)
     try:
         with np.errstate(all="ignore"):
-            return np.asarray(getattr(np, name)(*operands))
+            y = getattr(np, name)(*operands)
+        return y if isinstance(y, Value) else np.asarray(y)
     except (OverflowError, TypeError, ValueError) as error:
         raise FerryError(f"{name}: {error}") from None

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from onnx_ferry.converters.rules import Context, Lowering
-from onnx_ferry.graphs.types.tensor_type import FLOATS
+from onnx_ferry.graphs.building.arithmetic import atan2 as atan2
+from onnx_ferry.graphs.building.arithmetic import extremum as extremum
+from onnx_ferry.graphs.building.arithmetic import has_minus_sign as has_minus_sign
+from onnx_ferry.graphs.building.arithmetic import select as select
 from onnx_ferry.graphs.value import Value
 
 
@@ -32,22 +33,10 @@ def binary(function: str | Callable[[Value, Value], Value]) -> Lowering:
     return rule
 
 
-def select(condition: Value, a: Value, b: Value) -> Value:
-    """`a` where `condition` holds and `b` elsewhere, all three broadcast."""
-    return a.builder.op.Where(
-        condition.astype(bool), a, b, zero="signed" if a.dtype in FLOATS else None
-    )
-
-
 def true_coordinates(condition: Value) -> Value:
     """One int64 row for each element that isn't zero, in row-major order."""
     op = condition.builder.op
     return op.Transpose(op.NonZero(condition.astype(bool)), perm=[1, 0])
-
-
-def extremum(op_type: str, a: Value, b: Value) -> Value:
-    """Max or Min, which is NaN where either operand is."""
-    return a.builder.op[op_type](a, b, nan="propagate" if a.dtype in FLOATS else None)
 
 
 def rsqrt(x: Value) -> Value:
@@ -56,16 +45,3 @@ def rsqrt(x: Value) -> Value:
 
 def square(x: Value) -> Value:
     return x * x
-
-
-def atan2(y: Value, x: Value) -> Value:
-    op = y.builder.op
-    rise, run = op.Abs(y), op.Abs(x)
-    # 0/0 and inf/inf have angles too.
-    slope = op.Where(op.Equal(rise, run), op.Sign(rise), rise / run)
-    angle = op.Where(has_minus_sign(x), np.pi - op.Atan(slope), op.Atan(slope))
-    return angle * (1 - 2 * has_minus_sign(y).astype(y.dtype))
-
-
-def has_minus_sign(x: Value) -> Value:
-    return x + x.builder.op.Reciprocal(x) < 0

@@ -12,7 +12,7 @@ from onnx_ferry.converters.common.operands import Int
 from onnx_ferry.converters.common.shaping import stack
 from onnx_ferry.converters.pytorch.calls import TorchContext
 from onnx_ferry.converters.rules import Lowering, RuleTable, by_name
-from onnx_ferry.graphs.building.arithmetic import apply_ufunc
+from onnx_ferry.graphs.building.arithmetic import hypot
 from onnx_ferry.graphs.building.idioms import axis_size
 from onnx_ferry.graphs.value import Value
 
@@ -23,7 +23,7 @@ def _parts(x: Value) -> Parts:
 
 def _magnitude(z: Parts) -> Value:
     is_double = z[0].dtype == np.float64
-    return apply_ufunc(z[0].builder, "hypot", *z) if is_double else fourier.magnitude(*z)
+    return hypot(*z) if is_double else fourier.magnitude(*z)
 
 
 def _polar(length: Value, angle: Value) -> Parts:

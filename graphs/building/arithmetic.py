@@ -1,43 +1,35 @@
-"""NumPy's `//`, `%`, `**`, `@` and a few more of its ufuncs, in standard operators.
+"""Element-wise arithmetic that takes several standard nodes, on operands of one type."""
 
-A caller's graph is never legalised, so these keep to types that onnxruntime has kernels for.
-"""
-
-from collections.abc import Callable
-from functools import partial
+import math
 from typing import Final
 
+import ml_dtypes
 import numpy as np
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.building.control_flow import loop
 from onnx_ferry.graphs.building.idioms import checked, everywhere
-from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING, DType
-from onnx_ferry.graphs.value import Operand, Value
+from onnx_ferry.graphs.types.tensor_type import FLOATS, DType
+from onnx_ferry.graphs.value import Value
 
 _NEGATIVE_POWER: Final = "an integer has no negative powers"
 
 
-def apply_ufunc(builder: Builder, name: str, *operands: Operand) -> Value:
-    """NumPy's function of that name, with its promotion of types."""
-    if name not in _UFUNCS:
-        raise FerryError(f"graph values have no {name}; use the standard operators in g.op")
-    typed = [x if type(x) in (int, float) else builder.value(x) for x in operands]
-    kinds = [x.dtype if isinstance(x, Value) else type(x) for x in typed]
-    if STRING in kinds:
-        raise FerryError(f"{name} takes numbers, got {operands}")
-    try:
-        dtype = getattr(np, name).resolve_dtypes((*kinds, None))[-1]
-        values = [x if isinstance(x, Value) else builder.value(np.array(x, dtype)) for x in typed]
-    except (OverflowError, TypeError) as error:
-        raise FerryError(f"{name} of {operands}: {error}") from None
-    wide = _computed_in(dtype)
-    a, b = (
-        x.astype(wide) if x.constant is None else builder.value(x.constant.astype(wide, copy=False))
-        for x in values
+def select(condition: Value, a: Value, b: Value) -> Value:
+    """`a` where `condition` holds and `b` elsewhere, all three broadcast."""
+    return a.builder.op.Where(
+        condition.astype(bool), a, b, zero="signed" if a.dtype in FLOATS else None
     )
-    return _UFUNCS[name](a, b).astype(dtype)
+
+
+def extremum(op_type: str, a: Value, b: Value) -> Value:
+    """Max or Min, which is NaN where either operand is."""
+    return a.builder.op[op_type](a, b, nan="propagate" if a.dtype in FLOATS else None)
+
+
+def has_minus_sign(x: Value) -> Value:
+    """A reciprocal shows a zero's sign. No standard node shows a NaN's, so it counts as plus."""
+    return x + x.builder.op.Reciprocal(x) < 0
 
 
 def floor_div(a: Value, b: Value) -> Value:
@@ -59,7 +51,7 @@ def floor_mod(a: Value, b: Value) -> Value:
     return op.Where(_signs_differ(remainder, b), remainder + b, remainder)
 
 
-def _floor_divide(a: Value, b: Value) -> Value:
+def floor_divide(a: Value, b: Value) -> Value:
     op = a.builder.op
     if a.dtype not in FLOATS:
         divisor, is_replaced = _harmless(b)
@@ -73,13 +65,20 @@ def _floor_divide(a: Value, b: Value) -> Value:
     return op.Where(op.Abs(whole) > 0, whole, a / b * (b == 0).astype(a.dtype))
 
 
-def _remainder(a: Value, b: Value) -> Value:
+def remainder(a: Value, b: Value) -> Value:
     if a.dtype not in FLOATS:
         return floor_mod(a, _harmless(b)[0])
     return a.builder.op.Abs(floor_mod(a, b)) * a.builder.op.Sign(b)  # A zero has the sign too.
 
 
-def _power(base: Value, exponent: Value) -> Value:
+def fmod(a: Value, b: Value) -> Value:
+    if a.dtype in FLOATS:
+        return a.builder.op.Mod(a, b, fmod=1)
+    divisor, _ = _harmless(b)
+    return a - a / divisor * divisor  # Mod takes them through floats.
+
+
+def power(base: Value, exponent: Value) -> Value:
     """Integers by squaring, since Pow takes them through floats."""
     builder = base.builder
     if base.dtype in FLOATS:
@@ -106,13 +105,7 @@ def fixed_power(base: Value, exponent: int) -> Value:
     return root * root * base if exponent % 2 else root * root
 
 
-def _matmul(a: Value, b: Value) -> Value:
-    if a.dtype == np.uint64:  # Its kernel fails where there is nothing to sum.
-        a, b = a.astype(np.int64), b.astype(np.int64)
-    return a.builder.op.MatMul(a, b)
-
-
-def _hypot(a: Value, b: Value) -> Value:
+def hypot(a: Value, b: Value) -> Value:
     op, x, y = a.builder.op, abs(a).astype(np.float64), abs(b).astype(np.float64)
     if a.dtype == np.float64:  # A power of two keeps the squares in range, and rounds nothing.
         scale = op.Where(x + y > 2.0**500, 2.0**-600, np.float64(1))
@@ -128,13 +121,70 @@ def _largest(x: Value) -> float:
     return float(np.finfo(x.dtype).max)
 
 
-def _copysign(a: Value, b: Value) -> Value:
-    """A reciprocal shows a zero's sign. No standard node shows a NaN's, so it counts as plus."""
-    op = a.builder.op
-    return abs(a) * op.Where(b + op.Reciprocal(b) < 0, -1, np.ones((), a.dtype))
+def copysign(a: Value, b: Value) -> Value:
+    return abs(a) * a.builder.op.Where(has_minus_sign(b), -1, np.ones((), a.dtype))
 
 
-def _extreme_of_numbers(op_type: str, loser: float, a: Value, b: Value) -> Value:
+def atan2(y: Value, x: Value) -> Value:
+    op = y.builder.op
+    rise, run = op.Abs(y), op.Abs(x)
+    # 0/0 and inf/inf have angles too.
+    slope = op.Where(op.Equal(rise, run), op.Sign(rise), rise / run)
+    angle = op.Where(has_minus_sign(x), np.pi - op.Atan(slope), op.Atan(slope))
+    return angle * (1 - 2 * has_minus_sign(y).astype(y.dtype))
+
+
+def expm1(x: Value) -> Value:
+    """Near 0, from the exponential's rounded value and its logarithm, whose errors cancel."""
+    power = x.builder.op.Exp(x)
+    near = select(power == 1, x, (power - 1) * (x / x.builder.op.Log(power)))
+    return select(abs(x) < 1, near, power - 1)
+
+
+def logarithm(x: Value, base: int) -> Value:
+    """A power of the base gives a whole number. For float32, computing in float64 sees to that."""
+    op = x.builder.op
+    y = op.Log(x.astype(np.float64)) / math.log(base)
+    if x.dtype != np.float64:
+        return y
+    return op.Where(op.Pow(np.float64(base), whole := op.Round(y)) == x, whole, y)
+
+
+def next_after(x: Value, towards: Value, dtype: DType) -> Value:
+    """A step of just over half the spacing rounds to the neighbour, if it is taken in float64."""
+    if dtype == np.float64:
+        raise FerryError("no type is wider than float64, and standard nodes can't read its bits")
+    op, limits = x.builder.op, ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    epsilon, least, most = (float(n) for n in (limits.eps, limits.smallest_subnormal, limits.max))
+    x, towards = x.astype(np.float64), towards.astype(np.float64)
+    step = op.Max(abs(x) * (epsilon / 2 * (1 + epsilon)), least) * op.Sign(towards - x)
+    moved = op.Where(abs(x) > most, abs(op.Sign(step)) * op.Sign(x) * most, x + step)
+    return select(x == towards, towards, select(towards == towards, moved, towards))
+
+
+def frexp(x: Value) -> tuple[Value, Value]:
+    """Both in float64."""
+    op, x = x.builder.op, x.astype(np.float64)
+    is_ordinary = (abs(x) > 0) & (abs(x) < np.inf)
+    guess = op.Where(is_ordinary, op.Round(op.Log(abs(x)) / math.log(2)), 0)
+    half = op.Floor(guess / 2)  # The whole power may overflow.
+    fraction = x * op.Pow(np.float64(2), -half) * op.Pow(np.float64(2), half - guess)
+    excess = (is_ordinary & (abs(fraction) >= 1)).astype(np.float64)
+    return fraction / (excess + 1), guess + excess
+
+
+def shift(direction: str, x: Value, bits: Value) -> Value:
+    """By the type's width or more, or by a negative count, only the sign is left."""
+    op, count = x.builder.op, bits.astype(np.uint64)
+    is_signed = direction == "RIGHT" and x.dtype.kind == "i"
+    sign = (-(x < 0).astype(np.int64)).astype(np.uint64) if is_signed else None
+    y = x.astype(np.uint64) if sign is None else op.BitwiseXor(x.astype(np.uint64), sign)
+    y = op.BitShift(y, op.BitwiseAnd(count, 63), direction=direction)
+    y *= (count < 64).astype(np.uint64)
+    return y if sign is None else op.BitwiseXor(y, sign)
+
+
+def extreme_of_numbers(op_type: str, loser: float, a: Value, b: Value) -> Value:
     op = a.builder.op
     if a.dtype not in FLOATS:
         return op[op_type](a, b)
@@ -153,23 +203,5 @@ def _harmless(divisor: Value) -> tuple[Value, Value | None]:
     return divisor + is_replaced * (1 - divisor), is_replaced
 
 
-def _computed_in(dtype: DType) -> DType:
-    if dtype.itemsize < 4:
-        return np.dtype(np.float32 if dtype in FLOATS else np.int32)
-    return np.dtype(np.int64) if dtype == np.uint32 else dtype
-
-
 def _signs_differ(a: Value, b: Value) -> Value:
     return ((a < 0) & (b > 0)) | ((a > 0) & (b < 0))
-
-
-_UFUNCS: Final[dict[str, Callable[[Value, Value], Value]]] = {
-    "copysign": _copysign,
-    "floor_divide": _floor_divide,
-    "fmax": partial(_extreme_of_numbers, "Max", -np.inf),
-    "fmin": partial(_extreme_of_numbers, "Min", np.inf),
-    "hypot": _hypot,
-    "matmul": _matmul,
-    "power": _power,
-    "remainder": _remainder,
-}

@@ -29,7 +29,7 @@ from onnx_ferry.graphs.types.tensor_type import (
     element_code,
     intersect_shapes,
 )
-from onnx_ferry.graphs.value import Operand, Value
+from onnx_ferry.graphs.value import Operand, SymbolicSize, Value
 
 OPERATOR_KEY: Final = "onnx_ferry.operator"
 """Where in `ir.Node.meta` a custom node keeps its `Operator`."""
@@ -156,7 +156,9 @@ class Builder:
 
     def value(self, operand: Operand) -> Value:
         """`operand` itself, or a constant that holds it."""
-        if not isinstance(operand, Value):
+        if isinstance(operand, SymbolicSize):
+            operand = operand.number
+        elif not isinstance(operand, Value):
             return self.constant(operand)
         if operand.builder is not self:
             raise FerryError(f"{operand!r} belongs to another graph")

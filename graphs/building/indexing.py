@@ -8,10 +8,17 @@ import numpy as np
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import axis_size
 from onnx_ferry.graphs.types.tensor_type import STRING, Dim
-from onnx_ferry.graphs.value import Index, Value
+from onnx_ferry.graphs.value import Index, SymbolicSize, Value
 
 _END: Final = np.iinfo(np.int64).max
 _Range = tuple[int | Value, int | Value, int | Value]
+
+
+def is_advanced(index: Index) -> bool:
+    """Whether it is a mask or an array of positions."""
+    if isinstance(index, (Value, np.ndarray, np.generic)):
+        return bool(index.dtype == bool or index.ndim)
+    return isinstance(index, (bool, list, tuple, range))
 
 
 def basic_index(x: Value, indices: Sequence[Index]) -> Value:
@@ -50,11 +57,10 @@ def basic_index(x: Value, indices: Sequence[Index]) -> Value:
 def _integer(index: Any) -> int | Value:
     if isinstance(index, int) and not isinstance(index, bool):
         return max(-_END, min(index, _END))
+    if isinstance(index, SymbolicSize):
+        return index.number
     if not isinstance(index, (Value, np.ndarray, np.integer)) or not _is_integer(index):
-        raise FerryError(
-            f"an index is an integer, a slice, None or ..., got {index!r}; "
-            "for an array of indices, use ferry.gather"
-        )
+        raise FerryError(f"an index is an integer, a slice, an array, None or ..., got {index!r}")
     if not isinstance(index, Value):
         return _integer(int(index))
     return index.astype(np.int64) if index.constant is None else _integer(index.constant)

@@ -23,7 +23,7 @@ from onnx_ferry.graphs.types.tensor_type import (
     as_dtype,
     element_code,
 )
-from onnx_ferry.graphs.value import Operand, Value
+from onnx_ferry.graphs.value import Operand, SymbolicSize, Value
 
 if TYPE_CHECKING:
     from onnx_ferry.graphs.building.builder import Builder
@@ -92,6 +92,7 @@ class StandardOps:
             raise FerryError(f"{op_type} takes no inputs, got {len(operands)}")
         if all(isinstance(x, Value) for x in operands):
             return [self._builder.value(x) for x in operands if x is not None]
+        operands = [x.number if isinstance(x, SymbolicSize) else x for x in operands]
         pairs = [(formals[min(i, len(formals) - 1)], x) for i, x in enumerate(operands)]
         inputs: list[Value | None] = []
         for formal, operand in pairs:

@@ -29,8 +29,9 @@ def export(
     graph = builder.graph.clone() if copy else builder.graph
     model = ir.Model(graph, ir_version=ir_version_for(builder.opset), producer_name="onnx-ferry")
     passes.RemoveUnusedNodesPass()(model)
-    if not builder.admits_semantics and (own := {x for x in graph.all_nodes() if OWN_KEY in x.meta}):
-        legalise(model, own)
+    own = () if builder.admits_semantics else [x for x in graph.all_nodes() if OWN_KEY in x.meta]
+    if own:
+        legalise(model, set(own))
     for rewrite in rewrites:
         rewrite(model)
     require_ir_version(model, ir_version_for(model.opset_imports[""]))

@@ -95,10 +95,14 @@ def precise_sigmoid(node: Node, x: Value) -> Replacement:
 @REPAIRS.add(like.Where("condition", "a", "b", zero="signed"))
 def signed_where(node: Node, condition: Value, a: Value, b: Value) -> Replacement:
     """The kernel turns -0.0 into 0.0 in its second input, though not in its third."""
-    op = node.op
+    op, source = node.op, node.producer(condition)
+    while source and source.op_type == "Identity":
+        source = node.producer(source.operands[0])
+    if source and source.op_type == "Not":  # The optimizer would drop it, and swap the inputs.
+        condition = op.Xor(source.operands[0], np.True_)
     if _free_of_negative_zero(a):
         return op.Where(condition, a, b)
-    otherwise = op.Xor(condition, np.True_)  # The optimizer would undo a Not.
+    otherwise = op.Xor(condition, np.True_)
     if _free_of_negative_zero(b):
         return op.Where(otherwise, b, a)
     return op.Where(otherwise, 1.0, a) * op.Where(condition, 1.0, b)

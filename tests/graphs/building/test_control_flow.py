@@ -68,7 +68,7 @@ def test_nested_bodies_see_every_value_around_them(g, ids, route):
 def test_a_fixed_count_sizes_what_a_loop_stacks(g, ids):
     assert g.loop(lambda _: ids, count=3)[0].shape == (3, *ids.shape)
     assert g.loop(lambda _: ids, count=-1)[0].shape[0] == 0
-    assert g.loop(lambda _: ids, count=3, condition=lambda: ids[0] > 0)[0].shape[0] is None
+    assert g.loop(lambda _: ids, count=3, condition=lambda: ids[0] > 0)[0].shape[:1] == (None,)
 
 
 def leak(g, ids):

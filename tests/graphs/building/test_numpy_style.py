@@ -74,13 +74,6 @@ def test_whole_axes_keep_their_names():
     assert x[::-1, None, :, 1:, ::-2].shape == ("a", 1, "b", None, 3)
 
 
-def test_a_value_is_no_sequence():
-    x = ferry.Graph().input("x", np.float32, ["n"])
-    with pytest.raises(TypeError, match="not iterable"):
-        list(x)
-    assert np.asarray(x).shape == ()
-
-
 def assert_same_numbers(got, want):
     """The bits of a NaN are left open."""
     got, want = (np.where(x != x, np.array(np.nan).astype(x.dtype), x) for x in (got, want))
@@ -156,9 +149,6 @@ def test_matrix_products(sizes, dtype, symbolic):
         (lambda g, x: x[0, 0, 0], "3 indices are too many"),
         (lambda g, x: x[..., ...], "only one ellipsis"),
         (lambda g, x: x[::0], "must not be zero"),
-        (lambda g, x: x[[0, 1]], "use ferry.gather"),
-        (lambda g, x: x[x > 0], "use ferry.gather"),
-        (lambda g, x: x[True], "an index is an integer"),
         (lambda g, x: x[:1.5], "an index is an integer"),
         (lambda g, x: x @ x, "Incompatible dimensions"),
         (lambda g, x: x**-1, "no negative powers"),
@@ -228,32 +218,3 @@ def test_every_mix_of_types_gives_numpys_answer_or_is_refused(dtype):
     assert len(wanted) >= 20
     for got, want in zip(run(g.model(), x, route="portable"), wanted, strict=True):
         np.testing.assert_array_equal(got, want, strict=dtype != np.bool_)
-
-
-def test_a_float_is_not_taken_for_an_integer_in_a_body_either():
-    @ferry.operator(domain="tests", shape=lambda x: (x.dtype, x.shape), body=lambda x: x / 255.0)
-    def darken(x):
-        return x
-
-    for function in (darken, lambda x: x / 255.0, lambda x: [2.0] * x):
-        with pytest.raises(ferry.FerryError, match="uint8; to compute in floats, call astype"):
-            build(function, np.uint8([0, 51, 255]))
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda x: x.shape[0] * 2,
-        lambda x: 2 * x.shape[0],
-        lambda x: x.shape[0] + x.shape[1],
-        lambda x: x.shape[0] // 2,
-        lambda x: max(x.shape[:2]),
-        lambda x: x.reshape([x.shape[0], -1]),
-        lambda x: x / x.shape[0],
-    ],
-)
-def test_a_named_size_is_no_number(function):
-    x = ferry.Graph().input("x", np.float32, ["n", "m", 3])
-    assert (x.shape, x.shape[2] * 2, x.shape[0] + "_half") == (("n", "m", 3), 6, "n_half")
-    with pytest.raises(ferry.FerryError, match=r"'[nm]'"):
-        function(x)
