@@ -16,33 +16,25 @@ from onnx_ferry.converters.formats import read_source
 from onnx_ferry.converters.options import DEFAULT_OPTIONS, ConversionOptions
 from onnx_ferry.converters.sniffing import is_onnx
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.building.builder import OPERATOR_KEY, Builder, set_type
+from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.building.idioms import checked
-from onnx_ferry.graphs.building.inference import find_schema
 from onnx_ferry.graphs.building.splicing import splice
 from onnx_ferry.graphs.building.standard import as_literal
 from onnx_ferry.graphs.files.external_data import read_data, resolve_locations
-from onnx_ferry.graphs.files.inlining import inline
 from onnx_ferry.graphs.files.loading import ModelSource, graph_of, refusing_invalid_models
 from onnx_ferry.graphs.files.protos import copy_model, read_model
 from onnx_ferry.graphs.files.versions import require_ir_version
-from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, check_domain_version
-from onnx_ferry.graphs.rewriting.inspection import all_nodes, bodies_of, describe, shape_of, type_of
-from onnx_ferry.graphs.rewriting.propagation import Proof, prove_types
+from onnx_ferry.graphs.rewriting.inspection import type_of
 from onnx_ferry.graphs.types.tensor_type import (
-    STRING,
     Shape,
     TensorType,
     intersect_shapes,
 )
 from onnx_ferry.graphs.value import Operand, Value
-from onnx_ferry.passes.opsets.joining import join_domains, join_opset, leave_first_opsets
-from onnx_ferry.passes.opsets.spelling import respell_all
-from onnx_ferry.passes.preparing import recognize_all, user_functions
+from onnx_ferry.passes.fitting import fit
+from onnx_ferry.passes.opsets.joining import join_domains
 
 _LITERALS: Final = (bool, int, float, str, list, tuple, range)
-_MISJUDGED: Final = ("MeanVarianceNormalization", "Range")
-"""onnx's rules refuse some of these that onnxruntime runs."""
 
 
 def call(
@@ -63,9 +55,7 @@ def call(
         optional = [key for key, port in ports.items() if port.is_initializer()]
         given = _by_name(list(ports), optional, inputs, named)
         arguments = {ports[key]: _argument(builder, ports[key], x) for key, x in given.items()}
-        _specialise(model, arguments)
-        _prove(model, builder.opset)
-        join_opset(model, builder.opset)
+        fit(model, arguments, builder.opset)
         join_domains(model, builder.open_graphs)
         return splice(builder, model, arguments, name)
 
@@ -152,48 +142,3 @@ def _pinned(x: Value, wanted: TensorType, message: str) -> Value:
     x = op.Reshape(x, checked(op.Shape(x), fits, message), allowzero=1)
     parts = (op.Shape(x, start=i, end=i + 1) if n is None else n for i, n in enumerate(fixed))
     return builder.refine(x.reshape(list(parts)), shape)
-
-
-def _specialise(model: ir.Model, arguments: Mapping[ir.Value, Value]) -> None:
-    """Give the inputs their arguments' types. Those left out, or constant, become constants."""
-    for port, x in arguments.items():
-        set_type(port, x.value_type)
-        model.graph.initializers.pop(port.name or "", None)
-        port.const_value = None
-        if x.constant is not None and x.dtype != STRING:
-            port.const_value = ir.Tensor(x.constant)
-            model.graph.register_initializer(port)
-    model.graph.inputs[:] = [port for port in model.graph.inputs if not port.is_initializer()]
-    for y in model.graph.outputs:
-        if y.producer() and shape_of(y) == ():  # Often written for "any shape".
-            y.shape = None
-
-
-def _prove(model: ir.Model, opset: int) -> None:
-    """Leave no functions, and only types that follow from the arguments'."""
-    check_domain_version(model.opset_imports.get(DOMAIN, DOMAIN_VERSION))
-    inline(model, user_functions(model))
-    model.functions.clear()  # Our nodes get new bodies.
-    obstacles = recognize_all(model)
-    leave_first_opsets(model)
-    respell_all(model, opset)  # As far as it can without types; more then follows from shapes.
-    proof = prove_types(model, trusting=True)
-    for node in all_nodes(model.graph):
-        obstacle = obstacles.get(node) or proof.obstacles.get(node)
-        if obstacle and _must_hold(node, model, proof):
-            raise FerryError(f"{describe(node)}: {obstacle}")
-    for value, known in proof.values.items():
-        if known.is_tensor:
-            set_type(value, known.value_type)
-        else:
-            value.shape = None
-
-
-def _must_hold(node: ir.Node, model: ir.Model, proof: Proof) -> bool:
-    """Whether it is wrong if its rule gives nothing. A branch may be wrong, and never taken."""
-    if node.domain:
-        return node.domain == DOMAIN or OPERATOR_KEY in node.meta
-    if node.graph is not model.graph or bodies_of(node) or node.op_type in _MISJUDGED:
-        return False
-    has_types = all(proof.values[x].is_tensor for x in node.inputs if x in proof.values)
-    return has_types and bool(find_schema(node.op_type, node.version or model.opset_imports[""]))

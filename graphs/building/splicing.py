@@ -64,11 +64,14 @@ def _take_constants(
     """Those of bodies too. Each is stored once, however many calls or models hold it."""
     constants = {}
     for graph in all_graphs(model):
+        for index, y in enumerate(graph.outputs if graph is not model.graph else ()):
+            if stored_tensor(y) is not None:  # A body must give values of its own.
+                copy = ir.val(builder.fresh_name(f"{y.name}/copy"), type=y.type, shape=y.shape)
+                graph.append(ir.node("Identity", [y], outputs=[copy], name=copy.name))
+                graph.outputs[index] = copy
         for value in own_values(graph):
             if value in arguments or (tensor := stored_tensor(value)) is None:
                 continue
-            if graph is not model.graph and value.is_graph_output():
-                continue  # A body must give values of its own.
             array = _contents(tensor)
             data = repr(array.tolist()).encode() if array.dtype == STRING else array.tobytes()
             key = array.dtype, array.shape, hashlib.sha256(data).digest()

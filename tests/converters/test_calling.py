@@ -50,7 +50,7 @@ def assert_runs(model, arrays, want):
         (10, "s = Constant<value = float[4] {1, 1, 0.7, 1.6}>() y = Resize(x, s)"),
         (10, "s = Constant<value = float[4] {1, 1, 0.7, 0.4}>() y = Resize(x, s)"),
         (10, "s = Constant<value = float[4] {1, 1, 2.2, 0.6}>() t = Abs(s) y = Resize(x, t)"),
-        (10, "y, mask = Dropout(x)"),
+        (9, "y, mask = Dropout(x)"),
         (
             10,
             """v = com.microsoft.Gelu(x) c = Clip<min = 0.1>(v)
@@ -99,6 +99,24 @@ def test_the_first_opsets():
     bias = np.float32([1, 0, -1, 2])
     want = np.maximum(IMAGE + bias[:, None, None], 0) * IMAGE
     assert_runs(calling(parse(text, 3, b=bias), IMAGE), [IMAGE], [want.reshape(4, 30)])
+
+
+def test_onnxs_default_opset():
+    model = parse("g (float[n, n] x) => (float[n, n] y) { y = Gemm<transB = 1>(x, x) }", 29)
+    assert_runs(calling(model, WEIGHTS), [WEIGHTS], [WEIGHTS @ WEIGHTS.T])
+
+
+def test_nodes_that_load_only_while_their_shapes_are_unknown():
+    text = """g (float[a, b] x) => (float[a] y, int64[b] r, float[2] k) <int64 z = {0}> {
+        width = Shape<start = 1>(x) step = Squeeze(one) r = Range(z, width, step)
+        is_thin = Equal(width, one)
+        y, k = If(is_thin) <
+            then_branch = t () => (p, w) <float[2] w = {1, 2}> { p = Squeeze(x, one) },
+            else_branch = e () => (q, w) <float[2] w = {3, 4}> {
+                q = ReduceSum<keepdims = 0>(x, one) }> }"""
+    model = parse(text, 15, one=np.int64([1]))
+    for x in (WEIGHTS[:2, :3], WEIGHTS[:2, :1]):
+        assert_runs(calling(model, x), [x], run(model, x, route="portable"))
 
 
 def test_the_opset_rises_only_as_far_as_a_node_needs():

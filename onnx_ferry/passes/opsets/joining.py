@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.inference import find_schema
-from onnx_ferry.graphs.rewriting.inspection import all_nodes, describe
+from onnx_ferry.graphs.rewriting.inspection import all_nodes, describe, rank_of
 from onnx_ferry.graphs.types.families import ELEMENTWISE
 from onnx_ferry.passes.opsets.spelling import NEWEST_OPSET, respell, respell_all
 from onnx_ferry.passes.opsets.stand_ins import replace_older_nodes
@@ -56,6 +56,9 @@ def join_opset(model: ir.Model, opset: int) -> None:
 
     One that only a later opset can express keeps that of its revision, as its `version`.
     """
+    for node in all_nodes(model.graph):
+        if node.version == NEWEST_OPSET + 1 and _gained_nothing(node):
+            node.version = NEWEST_OPSET
     respell_all(model, opset)
     replaced = set()
     for node in all_nodes(model.graph):
@@ -70,6 +73,17 @@ def join_opset(model: ir.Model, opset: int) -> None:
         else:
             raise FerryError(f"{describe(node)}: we know no opset after {NEWEST_OPSET}")
     replace_older_nodes(model, replaced)
+
+
+def _gained_nothing(node: ir.Node) -> bool:
+    """onnx's helper writes opset 29 by default. These operators only took more in it."""
+    schema = find_schema(node.op_type, NEWEST_OPSET)
+    if schema is None or node.attributes.keys() - schema.attributes.keys():
+        return False
+    if node.op_type in ("GatherND", "ScatterElements", "ScatterND") and (indices := node.inputs[1]):
+        is_mean = node.attributes.get_string("reduction") == "mean"
+        return not is_mean and indices.dtype == ir.DataType.INT64
+    return node.op_type == "Gemm" and rank_of(node.inputs[0]) == 2
 
 
 def settle_opset(model: ir.Model) -> None:
