@@ -35,7 +35,7 @@ def row(vela: str, path: Path) -> list[str] | None:
         return None
     cells = [f"`{path.parent.name if path.stem == 'model' else path.stem}`"]
     try:
-        data = ferry.to_tosa(path)
+        data = ferry.to_tosa(path, integer_ports=True)
     except ferry.FerryError:
         return cells + [text for x in sources.values() for text in (figure(x), "refused", "")]
     loops = "WHILE_LOOP" in operators(data)

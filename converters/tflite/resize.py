@@ -36,6 +36,13 @@ def resize_bilinear(
         return nhwc_resize.resize_linear(x, sizes, coordinates)
     if x.dtype not in (np.int8, np.uint8, np.int16):
         raise FerryError(f"the runtime has no kernel for {x.dtype}")
+    pairs = zip(x.shape[1:3], sizes, strict=False)
+    if x.ndim == 4 and all(
+        isinstance(new, int) and old in (1, new) and new > 0 for old, new in pairs
+    ):
+        return context.op.Expand(
+            x, x.builder.vector(1, *sizes, 1)
+        )  # Each pixel is blended only with itself.
 
     def in_floats(positions: Value, old: Value, new: Value) -> Neighbours:
         source = bilinear.in_float32(positions, old, new, align_corners, half_pixel)

@@ -4,6 +4,7 @@ Quantized graphs widen, scale, clamp and narrow their tensors in many small step
 only 256 possible results, so it is a table. A step is evaluated by building it again on those.
 """
 
+import functools
 from typing import Final
 
 import numpy as np
@@ -23,9 +24,12 @@ _OURS: Final = {LeadingZeros.op_type, Rescale.op_type, TableLookup.op_type}
 _STEPS: Final = sorted(ELEMENTWISE - {"Identity"} | _OURS)
 _BYTES: Final = (np.dtype(np.int8), np.dtype(np.uint8))
 _LARGEST_OFFSET: Final = 2**16
+_LONGEST_CHAIN: Final = 64
 
 _CHAINS, _OFFSETS = Rewrites(), Rewrites()
 TABLES: Final = ir.passes.Sequential(_CHAINS, _OFFSETS)
+BYTE_TABLES: Final = Rewrites()
+"""For a target whose tables hold only bytes."""
 
 
 @_CHAINS.add(*_STEPS)
@@ -48,6 +52,39 @@ def two_steps(node: Node) -> Value | None:
         return None
     looked_up: Value = TableLookup()(entries, root)[0]
     return looked_up if y.type.shape == root.type.shape else looked_up.reshape(y.static_shape)
+
+
+@BYTE_TABLES.add(*_STEPS)
+def from_bytes_to_bytes(node: Node) -> Value | None:
+    """A whole chain that widens on its way. Steps on bytes alone are as cheap as a table."""
+    y, pending, roots = node.output, [node.output], set()
+    steps: dict[Value, Node] = {}
+    while pending and y.dtype in _BYTES:
+        step = node.producer(x := pending.pop())
+        operands = _varying(step) if step is not None and step.op_type in _STEPS else []
+        if x.dtype in _BYTES and x is not y and (len(x.ir.uses()) > 1 or not _is_inner(operands)):
+            roots.add(x)
+        elif step is None or not operands or len(steps) > _LONGEST_CHAIN:
+            return None
+        elif x not in steps:
+            steps[x] = step
+            pending += operands
+    if len(roots) != 1 or all(x.dtype in _BYTES for x in steps):
+        return None
+
+    @functools.cache
+    def column(x: Value) -> Array | None:
+        if x not in steps:
+            return _every(x)
+        return _results(steps[x], {item: column(item) for item in _varying(steps[x])})
+
+    (root,), entries = roots, column(y)
+    return None if entries is None or root.shape != y.shape else TableLookup()(entries, root)[0]
+
+
+def _is_inner(operands: list[Value]) -> bool:
+    """Whether bytes made of these are still a function of one 8-bit tensor, at a glance."""
+    return len({*operands}) == 1 and operands[0].dtype in _BYTES
 
 
 @_OFFSETS.add(*_STEPS)

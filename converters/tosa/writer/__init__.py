@@ -36,6 +36,7 @@ from onnx_ferry.passes.quantized.operators import AS_QDQ
 from onnx_ferry.passes.quantized.ports import make_ports_integer
 from onnx_ferry.passes.quantized.target import IntegerTarget
 from onnx_ferry.passes.simplifying import RULES as SIMPLIFYING
+from onnx_ferry.passes.tables import BYTE_TABLES
 
 _FILES: Final = """
     unsigned casts integers
@@ -97,6 +98,7 @@ def write(
     run_passes(model, [MULTIPLY_ADD, _DOUBLES, common.RemoveUnusedNodesPass()])
     compute_in_integers(model, _INTEGERS)
     simplify(model)
+    run_passes(model, [BYTE_TABLES])
     elements.assume_ports(model, state)
     arrange = [_BODIES, _until_done(_ARRANGE), SIMPLIFYING, CancelTransposes(), SIMPLIFYING]
     for passes in (arrange, [_FUSE], [_until_done(_SELECT), common.RemoveUnusedNodesPass()]):

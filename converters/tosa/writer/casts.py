@@ -15,7 +15,7 @@ from onnx_ferry.converters.tosa.writer.instructions import (
     tosa,
 )
 from onnx_ferry.converters.tosa.writer.rescaling import to_int32
-from onnx_ferry.converters.tosa.writer.unsigned import OFFSETS, signed
+from onnx_ferry.converters.tosa.writer.unsigned import OFFSETS, signed, widened
 from onnx_ferry.graphs.decompositions.formulas import truncated
 from onnx_ferry.graphs.decompositions.steps import known
 from onnx_ferry.graphs.rewriting.editor import Node
@@ -46,18 +46,13 @@ def cast(node: Node, x: Value) -> Value:
     dtype = node.output.dtype
     if x.dtype == dtype:
         return x
-    for source in made_by(x, "CAST"):  # There and back, with nothing lost.
-        if (
-            source.dtype == dtype == np.int32
-            and x.dtype.kind == "i"
-            and range_of(source).fits(x.dtype)
-        ):
-            return source
+    for source in made_by(x, "CAST") if x.dtype.kind == "i" else ():
+        if source.dtype == dtype == np.int32 and range_of(source).fits(x.dtype):
+            return source  # There and back, with nothing lost.
     if is_int48(x):
         return to_int32(x).astype(dtype)
     if x.dtype in OFFSETS and (dtype.kind not in "iu" or dtype.itemsize > x.dtype.itemsize):
-        bits = tosa("CAST", x, dtype=np.int32)
-        return node.op.BitwiseAnd(bits, np.iinfo(x.dtype).max).astype(dtype)
+        return widened(x).astype(dtype)
     if x.dtype == np.uint32 and dtype in FLOATS:
         halves = node.op.BitShift(x, 16, direction="RIGHT"), node.op.BitwiseAnd(x, 2**16 - 1)
         high, low = (half.astype(np.int32).astype(np.float32) for half in halves)

@@ -84,11 +84,9 @@ def product(v: Value, multiplier: Value, shift: Value, double_round: bool) -> Va
     rounded, low = _multiply(v, multiplier, 31), op.BitwiseAnd(v * multiplier, _LARGEST)
     high = elementwise("SUB", rounded, _shift_right(low, v.builder.value(np.int32(30))))
     if span.high > 31:
-        whole = high
-        if double_round:
-            whole = (
-                rounded if range_of(v).low >= 0 else elementwise("ADD", rounded, op.Clip(v, -1, 0))
-            )
+        whole = rounded if double_round else high
+        if double_round and range_of(v).low < 0:
+            whole = elementwise("ADD", rounded, op.Clip(v, -1, 0))
         lowered = _shift_right(whole, op.Clip(bits - 31, 0, 31), round=True)
         if span.low > 31:
             return assume(lowered, (INT32 >> span.low - 31) + Range(0, 1))

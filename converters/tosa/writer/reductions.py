@@ -37,9 +37,8 @@ def sum_by_convolution(node: Node, x: Value, *_: Value, noop_with_empty_axes: in
     outer, channels = math.prod(shape[: axes[0]]), math.prod(shape[axes[-1] + 1 :])
     rows, width = math.prod(shape[axes[0] : axes[-1]]), shape[axes[-1]]
     height = min(rows, _MOST_ROWS, _MOST_TAPS // max(width, 1))
-    if channels < 2 or rows * width < 2 or rows > height * _MOST_BANDS:
-        return None
-    if not outer > 0 or height * width * channels > _MOST_WEIGHTS:
+    is_small = rows <= height * _MOST_BANDS and height * width * channels <= _MOST_WEIGHTS
+    if not outer or channels < 2 or rows * width < 2 or not is_small:
         return None
     image = reshaped(found[0], [*([outer, rows] if rows > 1 else [1, outer]), width, channels])
     zeros = [node.builder.constant(np.int8(zero)) for zero in (found[1], 0)]

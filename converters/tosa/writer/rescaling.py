@@ -1,11 +1,13 @@
 """Rescale and the table lookups."""
 
 import math
+from collections.abc import Sequence
 from typing import Final
 
 import numpy as np
 
 from onnx_ferry.converters.common import quantization
+from onnx_ferry.converters.common.lookups import tabulated
 from onnx_ferry.converters.common.quantization import misrounded, nearest_multipliers, round_away
 from onnx_ferry.converters.tosa.quantization import halves_swapped
 from onnx_ferry.converters.tosa.writer import multipliers
@@ -13,7 +15,9 @@ from onnx_ferry.converters.tosa.writer.convolutions import is_layer, with_bias
 from onnx_ferry.converters.tosa.writer.instructions import (
     INT32,
     Lowerings,
+    elementwise,
     is_int48,
+    made_by,
     marked,
     require_int32,
     tosa,
@@ -36,8 +40,6 @@ ARRANGE, FUSE, SELECT = Lowerings(), Lowerings(), Lowerings()
 _INT32: Final = np.dtype(np.int32)
 _TAKE: Final = BatchGather(axis=0, batch_dims=0)
 _PASSING: Final = ("Concat", "Reshape", "Transpose")
-
-
 _MOVED = [like.Rescale(like[name]().called("step"), ...) for name in _PASSING]
 
 
@@ -89,15 +91,29 @@ def shifted_product(node: Node, a: Value, b: Value, shift: Value) -> Value | Non
     return node.again(y, node.operands[1], np.zeros(1, np.int8), node.operands[3])[0]
 
 
+@FUSE.add(like.Rescale("x", *map(constant, ("multiplier", "shift", "bias")), double_round=0))
+def bias_of_whole_steps(
+    node: Node, x: Value, multiplier: Value, shift: Value, bias: Value
+) -> Sequence[Value] | None:
+    """It joins the result's zero point, since an NPU's RESIZE can only shift its sums."""
+    factor, bits, offset = map(node.number, (multiplier, shift, bias))
+    if not made_by(x, "RESIZE") or not isinstance(factor, int) or bits is None or not offset:
+        return None
+    steps, rest = divmod(factor * int(offset), 2 ** int(np.clip(bits, 0, MAX_SHIFT)))
+    if rest or abs(steps) > 255 or node.attributes["input_zero_point"] or abs(offset) > 2**30:
+        return None
+    zero = node.attributes["output_zero_point"] + steps
+    return node.again(x, multiplier, shift, bias * 0, output_zero_point=zero)
+
+
 @SELECT.add("Rescale")
 def rescale(node: Node, x: Value, multiplier: Value, shift: Value, bias: Value) -> Value:
     operator = node.operator
     assert isinstance(operator, Rescale)
     axis = operator.axis % max(x.ndim, 1)
     if multiplier.constant is None and multiplier.dtype == np.int32 and bias.type.size == 1:
-        multiplier, shift = (
-            along(v, axis, max(x.ndim, 1)) for v in (multiplier, shift.astype(_INT32))
-        )
+        rank = max(x.ndim, 1)  # No RESCALE takes it, and a MUL broadcasts along any axis.
+        multiplier, shift = along(multiplier, axis, rank), along(shift.astype(_INT32), axis, rank)
     elif axis < x.ndim - 1 and any(v.type.size != 1 for v in (multiplier, shift, bias)):
         perm = (*range(axis), *range(axis + 1, x.ndim), axis)
         (y,) = node.again(transposed(x, perm), multiplier, shift, bias, axis=-1)
@@ -173,6 +189,10 @@ def _scaled(
     if multiplier.constant is not None and shift.constant is not None:
         factors, bits = multipliers.normalized(multiplier.constant, shift.constant, twice)
         twice &= bool((shift.constant > 31).any())
+        is_shift = x.dtype == dtype == _INT32 and factors.tolist() == [2**30] and not twice
+        if is_shift and 30 < bits[0] < 62 and len(x.ir.uses()) > 1:  # No NPU could fuse a RESCALE.
+            places = x.builder.constant(np.int32(bits[0] - 30))
+            return elementwise("ARITHMETIC_RIGHT_SHIFT", x, places, round=True)
         size = (range_of(x) - x_zero).magnitude
         short = multipliers.shortened(factors, bits) if is_int48(x) and not twice else None
         if short is not None and (float(size) * factors * 0.5**bits).max() < INT32.high:
@@ -210,15 +230,24 @@ def _spread(vector: Value) -> Value:
     return reshaped(vector, []) if vector.type.size == 1 else vector
 
 
+@ARRANGE.add(like.TableLookup(constant("entries"), "x"))
+def table_of_widened_bytes(node: Node, entries: Value, x: Value) -> Value | None:
+    if x.dtype != np.int8 or entries.dtype != _INT32:
+        return None
+    numbers = known(entries, "the table").astype(np.int64)
+    zero = max(-128 - int(numbers.min()), -128)
+    if zero > 127 or numbers.max() + zero > 127:
+        return None
+    y = tabulated(x, lambda index: numbers[index] + zero, x.dtype)
+    return quantization.rescale(y, 1, 0, input_zero_point=zero)
+
+
 @SELECT.add("TableLookup")
 def table(node: Node, entries: Value, x: Value) -> Value:
     if x.dtype == entries.dtype == np.int8:
         return tosa("TABLE", x, halves_swapped(entries))
-    if (
-        x.dtype == np.int8
-        and entries.dtype in (np.int16, np.int32)
-        and entries.constant is not None
-    ):
+    is_wide = entries.dtype in (np.int16, np.int32)
+    if x.dtype == np.int8 and is_wide and entries.constant is not None:
         return _by_bytes(node, entries.constant, x)
     places = x.astype(np.int32) + 2 ** (8 * x.dtype.itemsize - 1)
     (y,) = node.builder.apply(_TAKE, [halves_swapped(entries), places])

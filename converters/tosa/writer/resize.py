@@ -9,16 +9,19 @@ import numpy as np
 
 from onnx_ferry.converters.tosa.resize import checked_sampling
 from onnx_ferry.converters.tosa.writer.instructions import Lowerings, shape_operand, tosa
+from onnx_ferry.converters.tosa.writer.integers import as_bytes
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.decompositions.steps import as_image
+from onnx_ferry.graphs.decompositions.steps import as_image, known
 from onnx_ferry.graphs.decompositions.windows import weighted_taps
 from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.patterns import constant, like
 from onnx_ferry.graphs.rewriting.sampling import Sampling, listed_samplings
+from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.types.tensor_type import FLOATS, Array
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.integer_resize import IntegerResize
 
-ARRANGE = Lowerings()
+ARRANGE, FUSE = Lowerings(), Lowerings()
 
 _MAX_SCALE: Final = 256
 
@@ -46,13 +49,14 @@ class _Grid(NamedTuple):
 @ARRANGE.add("IntegerResize")
 def integer_resize(node: Node, x: Value, *tables: Value) -> Sequence[Value]:
     """RESIZE widens int8, and samples at even steps."""
-    cast = node.producer(x)
-    source = cast.operands[0] if cast and cast.op_type == "Cast" else x
+    found = as_bytes(node, x)
     arrays = [table.constant for table in tables if table.constant is not None]
-    if source.dtype == np.int8 and x.dtype == np.int32 and len(arrays) == len(tables):
+    if found and len(arrays) == len(tables):
         rows, columns = map(_blending, x.static_shape[1:3], arrays[::2], arrays[1::2])
         if rows and columns:
-            return [_instruction(source, rows, columns, "BILINEAR")]
+            sums, zero = _instruction(found[0], rows, columns, "BILINEAR"), found[1]
+            assume(sums, Range.of_type(found[0].dtype) * (area := rows.unit * columns.unit))
+            return [sums + -zero * area if zero else sums]
     return IntegerResize().body(node.operands)
 
 
@@ -76,6 +80,20 @@ def resize(node: Node, x: Value, *_: Value | None) -> Value:
     for axis, item in axes.items():
         x = weighted_taps(x, axis, *item.taps(settings))
     return x
+
+
+@FUSE.add(like.Gather(like.Gather("x", constant("rows"), axis=1), constant("columns"), axis=2))
+def repeated_pixels(node: Node, x: Value, rows: Value, columns: Value) -> Value | None:
+    """An NPU gathers slowly, or not at all."""
+    if x.ndim != 4 or x.dtype not in (np.int8, np.int16) or not x.type.size:
+        return None
+    for size, picks in zip(x.static_shape[1:3], (rows, columns), strict=True):
+        repeated = np.arange(size).repeat(max((picks.type.size or 0) // size, 1))
+        if not np.array_equal(known(picks, "indices"), repeated):
+            return None
+    settings = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    y: Value = node.op.Resize(x, None, None, node.output.static_shape, **settings)
+    return y
 
 
 def _picking(sampling: Sampling, picks: Array) -> Iterator[_Grid]:

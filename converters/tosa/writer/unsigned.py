@@ -43,6 +43,11 @@ def signed(x: Value) -> Value:
     return origin[0] if origin else _moved(x, np.dtype(f"i{x.dtype.itemsize}"))
 
 
+def widened(x: Value) -> Value:
+    """uint8 or uint16 as int32. The move back up is a zero point."""
+    return quantization.rescale(signed(x), 1, 0, input_zero_point=-OFFSETS[x.dtype])
+
+
 def _moved_from(x: Value) -> list[Value]:
     return made_by(x, "RESCALE")[:1] if x.dtype in OFFSETS else []
 
@@ -72,10 +77,8 @@ def on_signed(node: Node) -> Sequence[Value] | None:
 
 @ARRANGE.add("Cast")
 def widen(node: Node, x: Value) -> Value | None:
-    """The move up is a zero point, so it needs no step of its own."""
-    if node.output.dtype != np.int32 or not _moved_from(x):
-        return None
-    return quantization.rescale(signed(x), 1, 0, input_zero_point=-OFFSETS[x.dtype])
+    """Early, so that the rules for signed bytes find them."""
+    return widened(x) if node.output.dtype == np.int32 and x.dtype == np.uint8 else None
 
 
 @ARRANGE.add("Rescale")

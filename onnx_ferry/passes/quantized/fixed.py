@@ -178,7 +178,10 @@ class Fixed:
 
 def aligned(*parts: Fixed) -> list[Fixed]:
     """On one grid of int32, with room for their sum."""
-    grid = Quantization.of(_INT32, (sum(part.limit for part in parts) or 1) / WIDE)
+    step = (sum(part.limit for part in parts) or 1) / WIDE
+    if len(parts) == 2 and all(x.is_uniform and x.values.dtype.itemsize == 1 for x in parts):
+        step = max(x.grid.step for x in parts) / 2**19  # What an Ethos-U55's adder is wired for.
+    grid = Quantization.of(_INT32, step)
     return [part.on(grid) for part in parts]
 
 
@@ -194,8 +197,8 @@ def _rescaled(x: Value, ratio: Array, zero: Array, grid: Quantization) -> Value:
         ratio, zero = ratio / factor, zero * 0
     elif grid.dtype.itemsize == 1 < x.dtype.itemsize and _has_many_ties(ratio) and zero.size == 1:
         # Rescale rounds ties up, and QuantizeLinear to even.
-        op, x = x.builder.op, x.astype(np.int32) - zero.item() if zero else x.astype(np.int32)
-        x, zero = x + (op.Min(op.BitwiseAnd(x, round(1 / ratio.item())), 1)), np.array(1)
+        x = x.astype(np.int32) - zero.item() if zero else x.astype(np.int32)
+        x, zero = x + _is_odd(x, round(1 / ratio.item())), np.array(1)
     multiplier, shift = fixed_point(ratio.ravel())
     operator = Rescale(
         axis=axis,
@@ -208,6 +211,18 @@ def _rescaled(x: Value, ratio: Array, zero: Array, grid: Quantization) -> Value:
         x, multiplier.astype(np.int32), shift.astype(np.int8), bias.astype(np.int32)
     )[0]
     return y
+
+
+def _is_odd(x: Value, unit: int) -> Value:
+    """Of `x / unit`, rounded down, for a power of two. A small NPU has no bitwise operators."""
+    one, none = np.ones(1, np.int32), np.zeros(1, np.int32)
+    whole, pairs = (
+        Rescale(input_zero_point=size // 2, output_type=element_code(_INT32))(
+            x, one, np.array([size.bit_length() - 1], np.int8), none
+        )[0]
+        for size in (unit, 2 * unit)
+    )
+    return assume(whole - pairs * 2, Range(0, 1))
 
 
 def _has_many_ties(ratio: Array) -> bool:

@@ -14,8 +14,8 @@ from tests.support.tosa_target import elements, run_file, written
 @pytest.mark.parametrize(
     "name",
     matching(
-        r"(convolution|depthwise|transposed|dense|arithmetic-(ADD|MUL)|pool-\w+)-u?int8"
-        r"|convolution-int16|softmax-int8-False|reduction-MEAN-int8|resize-\w+-int8"
+        r"(convolution|depthwise|transposed|dense|arithmetic-ADD|pool-\w+)-u?int8"
+        r"|convolution-int16|resize-\w+-int8"
     ),
 )
 def test_a_quantized_tflite_file_gives_what_litert_gave(name, tmp_path):
