@@ -3,7 +3,7 @@
 from typing import Final
 
 from onnx_ferry.ops.compiler.processor import target
-from onnx_ferry.ops.compiler.types import f32
+from onnx_ferry.ops.compiler.types import Type, f32
 from onnx_ferry.ops.kernels.abi import words
 
 ATTENTION: Final = words(
@@ -24,6 +24,6 @@ ANY_SIZE: Final = -1
 RECURRENCE: Final = words("hidden", "directions", "is_reversed")
 
 
-def panel_width() -> int:
+def panel_width(element: Type = f32) -> int:
     """A packed matrix is *panels* of so many columns, each with its rows end to end."""
-    return 2 * target().isa.vector_bytes // f32.size
+    return 2 * target().isa.vector_bytes // element.size

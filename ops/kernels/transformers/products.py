@@ -1,4 +1,4 @@
-"""Products of small matrices of floats, neither of them constant."""
+"""Products of small matrices of one type, of 4 or 8 bytes, neither of them constant."""
 
 from dataclasses import dataclass
 
@@ -11,8 +11,6 @@ from onnx_ferry.ops.compiler.types import f32, i32
 from onnx_ferry.ops.compiler.values import Index, Value, constant, variable
 from onnx_ferry.ops.kernels.shuffles import LANE_BYTES, transpose_tile
 from onnx_ferry.ops.kernels.transformers.layouts import panel_width
-
-_SIDE = LANE_BYTES // f32.size
 
 
 @dataclass(frozen=True)
@@ -44,20 +42,20 @@ def first_lanes(lanes: int, count: Value) -> Value:
 @subroutine
 def pack(panels: Pointer, b: Matrix, factor: Value) -> None:
     """Writes `b * factor`."""
-    width = panel_width()
+    width, side = panel_width(panels.element), LANE_BYTES // panels.element.size
     for left in loop(0, b.columns, width):
         panel = panels + left * b.rows
         with when(b.across == 1):
             inside = first_lanes(width, b.columns - left)
             for row in loop(b.rows):
                 (panel + row * width).store(b.at(row, left).load(width, inside) * factor)
-        with otherwise((b.down == 1) & (b.rows >= _SIDE)):
-            for part in loop(0, width, 2 * _SIDE):
-                columns = (minimum(left + part + i, b.columns - 1) for i in range(2 * _SIDE))
+        with otherwise((b.down == 1) & (b.rows >= side)):
+            for part in loop(0, width, 2 * side):
+                columns = (minimum(left + part + i, b.columns - 1) for i in range(2 * side))
                 starts = [b.at(0, column) for column in columns]
-                for first in loop(0, b.rows, _SIDE):
-                    top = minimum(first, b.rows - _SIDE)
-                    for i, x in enumerate(transpose_tile([(y + top).load(_SIDE) for y in starts])):
+                for first in loop(0, b.rows, side):
+                    top = minimum(first, b.rows - side)
+                    for i, x in enumerate(transpose_tile([(y + top).load(side) for y in starts])):
                         (panel + ((top + i) * width + part)).store(x * factor)
         with otherwise():
             for place in loop(b.rows * width):
@@ -68,10 +66,11 @@ def pack(panels: Pointer, b: Matrix, factor: Value) -> None:
 @subroutine
 def multiply_packed(y: Matrix, a: Matrix, panels: Pointer) -> None:
     """The rows of `y` and `a` are contiguous."""
-    width, height = panel_width(), tile_height()
+    width, height = panel_width(panels.element), tile_height()
 
     def tile(top: Value, left: Value, height: int) -> None:
-        panel, sums = panels + left * a.columns, [variable(0, f32 * width) for _ in range(height)]
+        panel = panels + left * a.columns
+        sums = [variable(0, panels.element * width) for _ in range(height)]
         for term in loop(a.columns):
             b = (panel + term * width).load(width)
             for row, total in enumerate(sums):
@@ -92,13 +91,14 @@ def multiply_packed(y: Matrix, a: Matrix, panels: Pointer) -> None:
 
 
 @subroutine
-def multiply_by_columns(y: Matrix, a: Matrix, b: Matrix, factor: Value) -> None:
-    """For so few rows that packing doesn't pay. The columns of `b` are contiguous."""
-    width = panel_width()
+def multiply_by_columns(y: Matrix, a: Matrix, b: Matrix, factor: Value, panels: int = 1) -> None:
+    """For so few rows that packing doesn't pay. The columns of `b` are contiguous, and are read
+    as many `panels` wide at a time."""
+    width = panels * panel_width(factor.type)
     whole = a.columns & -width
     for column in loop(b.columns):
         for row in loop(y.rows):
-            u, v, total = a.at(row), b.at(0, column), variable(0, f32 * width)
+            u, v, total = a.at(row), b.at(0, column), variable(0, factor.type * width)
             for term in loop(0, whole, width):
                 total.set(fma((u + term).load(width), (v + term).load(width), total))
             with when(whole != a.columns):
@@ -108,13 +108,13 @@ def multiply_by_columns(y: Matrix, a: Matrix, b: Matrix, factor: Value) -> None:
 
 
 @subroutine
-def multiply_by_rows(y: Matrix, a: Matrix, b: Matrix) -> None:
+def multiply_by_rows(y: Matrix, a: Matrix, b: Matrix, panels: int = 2) -> None:
     """Likewise, where the rows of `b` are contiguous."""
-    width = 2 * panel_width()
+    width = panels * panel_width(y.data.element)
     for left in loop(0, y.columns, width):
         inside = first_lanes(width, y.columns - left)
         for row in loop(y.rows):
-            total = variable(0, f32 * width)
+            total = variable(0, y.data.element * width)
             for term in loop(a.columns):
                 total.set(fma(a.at(row)[term], (b.at(term) + left).load(width, inside), total))
             (y.at(row) + left).store(total, inside)
