@@ -34,7 +34,7 @@ _ON_ARRAYS = """{}.REDUCE() np.REDUCE({},axis=AXIS) {}.REDUCE(AXIS,keepdims=True
 np.flatnonzero({}) np.zeros_like({}) np.full_like({},LITERAL) np.array({},np.TYPE) {}.flat[n]
 np.argsort({}.flatten(),kind='stable') np.argsort({}.flatten()) np.expand_dims({},AXIS) {}[y>0]
 {}.transpose(1,0) {}.var(ddof=1) np.arange(n,LITERAL%9,-1) np.ones((2,n),np.TYPE) max({}) {}.size
-np.array([x[0,0],n,LITERAL]) {}.view(np.TYPE)""".split()
+np.array([x[0,0],n,LITERAL]) {}.view(np.TYPE) {}@{}.T np.linalg.norm({},axis=AXIS)""".split()
 _CHOICES = {
     "TYPE": [x.type.__name__ for x in DTYPES],
     "REDUCE": "sum sum prod mean var std max min argmax argmin any all".split(),
@@ -176,6 +176,14 @@ def _logged():
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
+
+
+@contextmanager
+def only_kernels():
+    """Assert that Python stands in for none."""
+    with _logged() as records:
+        yield
+    assert not [x for x in records if "Python" in x.getMessage()]
 
 
 def compare(function, inputs):

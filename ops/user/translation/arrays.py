@@ -8,11 +8,12 @@ from typing import Any, Final
 
 import numpy as np
 
-from onnx_ferry.ops.compiler.control import loop, otherwise, when
-from onnx_ferry.ops.compiler.intrinsics import maximum
-from onnx_ferry.ops.compiler.memory import Pointer
+from onnx_ferry.ops.compiler.control import cases, loop, otherwise, when
+from onnx_ferry.ops.compiler.functions import subroutine
+from onnx_ferry.ops.compiler.intrinsics import maximum, minimum
+from onnx_ferry.ops.compiler.memory import Pointer, memcpy
 from onnx_ferry.ops.compiler.types import address, f64
-from onnx_ferry.ops.compiler.values import Value, as_value, select
+from onnx_ferry.ops.compiler.values import Value, as_value, compute, select
 from onnx_ferry.ops.user.translation.kernel import kernel, require
 from onnx_ferry.ops.user.translation.objects import (
     Kind,
@@ -30,6 +31,8 @@ from onnx_ferry.ops.user.translation.scalars import cast, converted
 
 ZERO, ONE = as_value(0), as_value(1)
 _MISMATCH: Final = "ValueError: operands could not be broadcast together"
+_BUFFER_WORDS: Final = 256
+_SHORT_ROW: Final = 16
 
 
 def product(sizes: Iterable[Value]) -> Value:
@@ -101,6 +104,13 @@ def broadcast(x: Strided, shape: Sequence[Value]) -> Strided:
     return replace(x, shape=tuple(shape), strides=strides, dense=False, writable=False)
 
 
+def common_shape(shapes: Sequence[Sequence[Value]]) -> tuple[Value, ...]:
+    return tuple(
+        reduce(_common_size, (x[axis] for x in shapes if len(x) >= -axis))
+        for axis in range(-max(map(len, shapes)), 0)
+    )
+
+
 def _common_size(a: Value, b: Value) -> Value:
     if a is b:
         return a
@@ -121,11 +131,7 @@ def elementwise(
         rest = iter(values)
         return function(*(x.element(*(next(rest) for _ in x.leaves)) for x in sources))
 
-    shape = tuple(
-        reduce(_common_size, (x.shape[axis] for x in sources if x.ndim >= -axis))
-        for axis in range(-max(x.ndim for x in sources), 0)
-    )
-    if not shape:
+    if not (shape := common_shape([x.shape for x in sources])):
         return Number(kind, element())
     leaves = tuple(leaf for x in sources for leaf in x.leaves)
     return Lazy(kind, shape, all(x.ordered for x in sources), leaves, element)
@@ -193,16 +199,59 @@ def assign(target: Strided, x: Any) -> None:
 
 
 def _fill(target: Strided, source: Lazy) -> None:
-    def run(shape: Sequence[Value], arrays: Sequence[Strided]) -> None:
-        for first, *places in walk(shape, arrays):
-            values = map(load, places, (leaf.kind for leaf in source.leaves))
-            store(first, source.element(*values))
+    """Only a loop over contiguous rows is vectorized, so other rows pass through a buffer."""
+    leaves = {id(x): broadcast(x, target.shape) for x in source.leaves if x is not target}
+    arrays = [target, *leaves.values()]
 
-    arrays = [target, *(broadcast(leaf, target.shape) for leaf in source.leaves)]
-    strides = c_strides(target.shape)
-    is_flat = every(equal(x.strides, strides) for x in arrays if not x.dense)
-    with when(is_flat):
-        run([product(target.shape)], [replace(x, strides=(ONE,)) for x in arrays])
-    if not all(x.dense for x in arrays):
+    def run(count: Value, starts: Sequence[Pointer], steps: Sequence[Value] = ()) -> None:
+        for index in loop(count, widen=not steps):
+            moves = [index * step for step in steps] or [index] * len(starts)
+            places = dict(zip([id(target), *leaves], map(operator.add, starts, moves), strict=True))
+            values = (load(places[id(x)], x.kind) for x in source.leaves)
+            store(places[id(target)], source.element(*values))
+
+    if all(x.dense for x in arrays) or not target.ndim:
+        run(product(target.shape), [x.pointer for x in arrays])
+        return
+    is_flat = every(_is_contiguous(x) for x in arrays if not x.dense)
+    length = select(is_flat, product(target.shape), target.shape[-1])
+    steps = [select(is_flat, 1, x.strides[-1]) for x in arrays]
+    is_plain = every(step == 1 for step in steps)
+    room = _BUFFER_WORDS // max(len(leaves), 1)
+    fitting = room * 8 // max(x.pointer.element.size for x in arrays[bool(leaves) :])
+    piece, buffers = select(is_plain, length, fitting), kernel().scratch("rows", _BUFFER_WORDS)
+    for starts in walk([select(is_flat, 1, size) for size in target.shape[:-1]], arrays):
+        with when(is_plain | (steps[0] == 1) & (minimum(length, fitting) >= _SHORT_ROW)):
+            for first in loop(0, length, piece):
+                count, rows = minimum(piece, length - first), [starts[0] + first]
+                for index, (start, step) in enumerate(zip(starts[1:], steps[1:], strict=True)):
+                    row, buffer = start + first * step, (buffers + index * room).view(start.element)
+                    with when(step != 1), when((step != 0) | (first == 0)):
+                        copy_row(buffer, row, step, count)
+                    rows.append(_either(step == 1, row, buffer))
+                run(count, rows)
         with otherwise():
-            run(target.shape, arrays)
+            run(length, starts, steps)
+
+
+def _either(condition: Value, first: Pointer, second: Pointer) -> Pointer:
+    """If LLVM saw its stride, it would check all rows for overlaps at once, and fail backwards."""
+    chosen = select(condition, first.address, second.address)
+    return Pointer(compute(address, f"freeze {chosen.typed}"), first.element)
+
+
+def _is_contiguous(x: Strided) -> Value:
+    axes = zip(x.shape, x.strides, c_strides(x.shape), strict=True)
+    return every((size == 1) | (stride == wanted) for size, stride, wanted in axes)
+
+
+@subroutine
+def copy_row(target: Pointer, source: Pointer, step: Value, count: Value) -> None:
+    for known in cases(step, (0, -1)):
+        for index in loop(count, widen=True):
+            target[index] = source[index * known]
+    with otherwise(step == 1):
+        memcpy(target, source, count * target.element.size)
+    with otherwise():
+        for index in loop(count):
+            target[index] = source[index * step]

@@ -141,8 +141,12 @@ def get(x: Shaped, index: Any) -> Number | Strided:
     if offsets is None:
         return Number(x.kind, load(view.pointer, x.kind)) if is_element else view
     result = arrays.empty(x.kind, view.shape, view.ordered)
-    for target, source, offset in walk(view.shape, [result, view, offsets]):
-        target[0] = source[offset[0]]
+    has_rows = offsets.strides[-1] is ZERO
+    for target, source, offset in walk(view.shape[: view.ndim - has_rows], [result, view, offsets]):
+        if has_rows:
+            arrays.copy_row(target, source + offset[0], view.strides[-1], view.shape[-1])
+        else:
+            target[0] = source[offset[0]]
     return result
 
 
@@ -235,7 +239,9 @@ def take(a: Any, indices: Any, axis: Any = None) -> Any:
     result = get(x, (*[ALL] * known_axis(0 if axis is None else axis, x.ndim), indices))
     if letter(kind_of(indices)) != "i":
         raise UnsupportedError("take with indices that are not signed integers")
-    return replace(arrays.copy(result), ordered=True) if isinstance(result, Strided) else result
+    if not isinstance(result, Strided):
+        return result
+    return replace(result if isinstance(indices, Shaped) else arrays.copy(result), ordered=True)
 
 
 def flatnonzero(a: Any, /) -> Strided:

@@ -18,13 +18,15 @@ from onnx_ferry.ops.user.translation import (
     arrays,
     bytecode,
     indexing,
+    linalg,
+    ordering,
     prelude,
     reductions,
     scalars,
     sequences,
     ufuncs,
 )
-from onnx_ferry.ops.user.translation.kernel import kernel, require
+from onnx_ferry.ops.user.translation.kernel import require
 from onnx_ferry.ops.user.translation.objects import (
     NUMPY_KINDS,
     PYTHON_KINDS,
@@ -258,12 +260,6 @@ def _arange(*ends: Any, dtype: Any = np.int64) -> Strided:
     return result
 
 
-def _argsort(a: Any, /, *, kind: Any = None) -> Deferred:
-    if arrays.lazy(a).ndim != 1 or kind not in (None, "stable", "mergesort"):
-        raise UnsupportedError("argsort, but of a vector by the default or the stable kind")
-    return Deferred(prelude.argsort, (a, kind is not None or not kernel().exact))
-
-
 def _view(a: Any, dtype: Any, /) -> Any:
     kind = numpy_kind(dtype)
     if register(kind).bits != register(kind_of(a)).bits:
@@ -357,14 +353,18 @@ FUNCTIONS: Final[dict[Any, _Function]] = {
     np.stack: indexing.stack,
     np.take: indexing.take,
     np.flatnonzero: indexing.flatnonzero,
-    np.argsort: _argsort,
+    np.argsort: ordering.argsort,
+    operator.matmul: linalg.matmul,
+    np.matmul: linalg.matmul,
+    np.dot: linalg.dot,
+    np.linalg.norm: linalg.norm,
     **{x: partial(reductions.arithmetic, x) for x in (np.sum, np.prod)},
     **{x: partial(reductions.logical, x) for x in (np.any, np.all)},
     **{x: partial(reductions.running, x) for x in (np.cumsum, np.cumprod)},
     **{x: partial(reductions.extreme, maximum) for x in (np.max, np.amax)},
     **{x: partial(reductions.extreme, minimum) for x in (np.min, np.amin)},
-    np.argmax: partial(reductions.extreme_index, operator.gt),
-    np.argmin: partial(reductions.extreme_index, operator.lt),
+    np.argmax: partial(ordering.extreme_index, operator.gt),
+    np.argmin: partial(ordering.extreme_index, operator.lt),
     np.mean: reductions.mean,
     np.var: reductions.variance,
     np.std: lambda *x, **options: ufuncs.apply(np.sqrt, reductions.variance(*x, **options)),
@@ -373,7 +373,7 @@ _METHODS: Final[dict[str, _Function]] = {
     **{
         name: FUNCTIONS[getattr(np, name)]
         for name in "sum prod any all cumsum cumprod max min argmax argmin mean var std clip round "
-        "ravel take argsort".split()
+        "ravel take argsort dot".split()
     },
     "copy": _on_arrays(lambda a: replace(arrays.copy(a), ordered=True)),
     "astype": _on_arrays(lambda a, dtype: arrays.lazy(a, numpy_kind(dtype))),

@@ -1,8 +1,6 @@
 # mypy: allow-untyped-defs, allow-untyped-calls
 """Functions that are simplest in Python itself. They are translated as a user's are."""
 
-import numpy as np
-
 
 def larger(a, b):
     return b if b > a else a
@@ -38,27 +36,3 @@ def integer_power(base, exponent):
         if exponent:
             base *= base
     return result
-
-
-def argsort(x, is_stable):
-    """A merge sort of a vector, with NaN last."""
-    order, merged, width = np.arange(len(x)), np.arange(len(x)), 1
-    while width < len(x):
-        for start in range(0, len(x), width + width):
-            middle, end = min(start + width, len(x)), min(start + width + width, len(x))
-            left, right = start, middle
-            for place in range(start, end):
-                if left == middle or (right < end and _precedes(x[order[right]], x[order[left]])):
-                    merged[place], right = order[right], right + 1
-                else:
-                    merged[place], left = order[left], left + 1
-        order, merged, width = merged, order, width + width
-    if not is_stable:
-        for place in range(1, len(x)):
-            if not _precedes(x[order[place - 1]], x[order[place]]):
-                raise ValueError("the order of equal elements depends on how NumPy was built")
-    return order
-
-
-def _precedes(a, b):
-    return (a < b) | ((b != b) & (a == a))

@@ -10,7 +10,7 @@ import numpy as np
 
 from onnx_ferry.ops.compiler.control import while_
 from onnx_ferry.ops.compiler.functions import call_void
-from onnx_ferry.ops.compiler.intrinsics import lanewise
+from onnx_ferry.ops.compiler.intrinsics import bit_length, lanewise, maximum, minimum
 from onnx_ferry.ops.compiler.memory import Pointer
 from onnx_ferry.ops.compiler.types import Type, boolean, f64, i64
 from onnx_ferry.ops.compiler.values import Value, select, variable
@@ -58,6 +58,26 @@ def _integer_power(a: Value, b: Value) -> Value:
         square *= square
         rest >>= 1
     return result.get()
+
+
+def _divider(divisor: Value) -> Callable[[Value], Value]:
+    """`//` of many integers by one, as a product (Granlund and Montgomery, 1994)."""
+    bits = divisor.type.bits
+    word, wide = Type("u", bits), Type("u", 2 * bits)
+    size = maximum(abs(divisor).to(word), 1)
+    places = bit_length(size - 1)
+    room = wide if bits < 64 else scalars.i256  # For 128 bits LLVM would call a compiler's library.
+    factor = ((((1 << places.to(room)) - size.to(room)) << bits) // size.to(room) + 1).to(word)
+    shifts = minimum(places, 1), maximum(places, 1) - 1
+
+    def divide(a: Value) -> Value:
+        flip = -select(divisor < 0, a > 0, a < 0).to(word)
+        dividend = select(divisor < 0, -a, a).to(word) ^ flip
+        high = (dividend.to(wide) * factor.to(wide) >> bits).to(word)
+        quotient = (high + (dividend - high >> shifts[0])) >> shifts[1]
+        return select(divisor == 0, 0, quotient ^ flip).to(a.type)
+
+    return divide
 
 
 def _whole(rounding: str, a: Value) -> Value:
@@ -137,6 +157,10 @@ def apply(ufunc: np.ufunc, /, *operands: Any) -> Any:
     *kinds, kind = map(numpy_kind, ufunc.resolve_dtypes((*map(operand_type, operands), None)))
     if ufunc is np.reciprocal and letter(kind) != "f":
         raise UnsupportedError("the reciprocal of integers")
+    is_by_one = isinstance(operands[0], Shaped) and isinstance(operands[-1], Number)
+    if ufunc is np.floor_divide and letter(kind) != "f" and is_by_one:
+        divide = _divider(scalars.converted(operands[1], kind))
+        return elementwise(divide, kind, operands[:1], [kind])
     if ufunc in _EXACT:
         return elementwise(_EXACT[ufunc], kind, operands, kinds)
     if letter(kind) != "f":

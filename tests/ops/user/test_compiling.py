@@ -138,3 +138,13 @@ def test_a_function_that_reshapes_joins_a_library(tmp_path):
     session = open_library(build(op, x, symbolic=True), tmp_path)
     for rows in (x, x[:1], x[:0]):
         assert session.run(None, {"x0": rows})[0].tolist() == regrouped(rows).tolist()
+
+
+def test_a_product_and_a_norm_join_a_library(tmp_path):
+    def projected(x):
+        return x @ (x.T @ x) / np.linalg.norm(x, keepdims=True)
+
+    x = np.random.default_rng(0).random((500, 70), np.float32)
+    session = open_library(build(define(projected), x, symbolic=True), tmp_path)
+    for rows in (x, x[:1]):
+        np.testing.assert_allclose(session.run(None, {"x0": rows})[0], projected(rows), 1e-5)

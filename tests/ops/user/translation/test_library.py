@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnx_ferry as ferry
-from tests.support.numpy_functions import compare, defined, numbers
+from tests.support.numpy_functions import compare, defined, numbers, only_kernels
 
 RANDOM = np.random.default_rng(0)
 
@@ -62,6 +62,57 @@ def test_floats_are_added_in_numpys_order():
     inputs = [[RANDOM.random(shape, np.float32) + 100, np.array(0)] for shape in shapes]
     sums = "x.sum(), x.sum(1), np.mean(x, (1, 2), keepdims=True), x.std(-1), x[0, ::3, 0].sum()"
     assert_compiled(sums, *inputs)
+
+
+@pytest.mark.parametrize("dtype", ["b1", "f4"])
+def test_long_rows_and_columns_in_any_layout(dtype):
+    shapes = [(3, 20_001), (130, 67), (40, 1), (1, 40)]
+    inputs = [
+        [numbers(RANDOM, np.dtype(dtype), shape, wild=False), np.arange(1)] for shape in shapes
+    ]
+    for x, _ in inputs[:2]:
+        x[1, -2:], x[2, 5] = np.nan if dtype == "f4" else 99, 0
+    found = "x.argmax(), x.argmin(1), x[::-1].argmax(0), x.T.argmin(0), x.min(0), x.T.max()"
+    mixed = "x[:, ::2].all(1), x[:, ::-1] + x[:, :1], x.take(i, 0), (x > 2).T.mean()"
+    assert_compiled(f"{found}, {mixed}", *inputs)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u4", "i8"])
+def test_many_integers_divided_by_one(dtype):
+    x = numbers(RANDOM, np.dtype(dtype), (60,), wild=True)
+    assert_compiled("x // i[0]", *([x, x[at:]] for at in range(len(x))))
+
+
+@pytest.mark.parametrize("dtype", ["b1", "u1", "f8"])
+def test_matrix_products(dtype):
+    def multiplied(x, y):
+        return x @ y, np.dot(x[0, 0], y[0]), np.matmul(x, y[0, :, 0]), y[0].T.dot(x[0].T)
+
+    def rule(x, y):
+        return [(x.dtype, [None] * rank) for rank in (3, 1, 2, 2)]
+
+    op = ferry.operator(domain="test.numpy", shape=rule, compile=True)(multiplied)
+    for rows, terms, columns in [(1, 1, 1), (2, 70, 3100), (200, 5, 35), (7, 0, 3), (13, 33, 1)]:
+        x, y = (  # Floats are small whole numbers, so that any order gives one sum.
+            numbers(RANDOM, np.dtype(dtype.replace("f", "i")), shape, "f" not in dtype).astype(
+                dtype
+            )
+            for shape in ((3, rows, terms), (1, terms, columns))
+        )
+        with only_kernels():
+            for got, want in zip(op(x, y), multiplied(x, y), strict=True):
+                np.testing.assert_array_equal(got, want, strict=True)
+    with pytest.raises(ValueError, match="mismatch"):
+        op(x, x)
+
+
+def test_norms_along_axes_have_numpys_bits_and_blas_is_left_to_python():
+    norms = "norm(x, axis=0), norm(x, 1, 1, True), norm(x[0], np.inf), norm(i, 2, -1)"
+    inputs = [RANDOM.standard_normal((30, 200), np.float32), np.arange(-5, 9)]
+    assert_compiled(norms, inputs, before="norm = np.linalg.norm")
+    for expression in ("x @ x.T", "np.linalg.norm(x)"):
+        function = defined(f"def generated(x, i): return {expression},")
+        assert "compile=True allows it" in compare(function, [inputs]).refusal
 
 
 def test_an_update_reads_the_old_values_of_its_own_array():
