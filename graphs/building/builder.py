@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 import numpy.typing as npt
@@ -16,7 +16,7 @@ import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.inference import Call
-from onnx_ferry.graphs.building.standard import StandardOps
+from onnx_ferry.graphs.building.standard import StandardOps, holds_values
 from onnx_ferry.graphs.operator import DATA_DEPENDENT, DOMAIN, NO_BODY_NOTE, OPSET, Operator
 from onnx_ferry.graphs.types.tensor_type import (
     STRING,
@@ -155,7 +155,10 @@ class Builder:
         return self._derived[name]
 
     def value(self, operand: Operand) -> Value:
-        """`operand` itself, or a constant that holds it."""
+        """`operand` itself, a constant that holds it, or the values in its lists, stacked."""
+        if isinstance(operand, (list, tuple)) and holds_values(operand):
+            parts: list[Any] = [*map(self.value, operand)]
+            operand = np.stack(parts)
         if isinstance(operand, SymbolicSize):
             operand = operand.number
         elif not isinstance(operand, Value):

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 class Constructor(Protocol):
     """Adds a node. `outputs` asks for that many outputs, optional ones included, as a tuple.
 
-    `name` names the node. Every other keyword is an attribute.
+    `name` names the node. Every other keyword is an attribute or, in a user's code, an input.
     """
 
     @overload
@@ -68,6 +68,8 @@ class StandardOps:
             name: str | None = None,
             **named: Any,
         ) -> Any:
+            if named and self._builder.is_users:
+                operands = _with_named(schema, operands, named)
             inputs = self._inputs(op_type, operands)
             extended = self._builder.admits_semantics
             attributes = tuple(
@@ -98,9 +100,33 @@ class StandardOps:
         for formal, operand in pairs:
             if isinstance(operand, (int, float, str, list, tuple, range)) and not _typed(operand):
                 sibling = next((x for f, x in pairs if f == formal and _typed(x)), None)
-                operand = as_literal(operand, _dtype_of(sibling), formal[1])
+                if not holds_values(operand):
+                    operand = as_literal(operand, _dtype_of(sibling), formal[1])
+                elif (dtype := _dtype_of(sibling)) is not None and dtype in FLOATS:
+                    operand = self._builder.value(operand).astype(dtype)
+                elif op_type == "Div":
+                    raise FerryError("it would truncate a quotient of sizes")
+                elif formal[1] == {"tensor(float)"}:
+                    operand = self._builder.value(operand).astype(np.float32)
             inputs.append(None if operand is None else self._builder.value(operand))
         return inputs
+
+
+def holds_values(operand: object) -> bool:
+    """Whether it is a size that has no number yet, or a list with such sizes or with values."""
+    if isinstance(operand, (list, tuple)):
+        return any(isinstance(x, Value) or holds_values(x) for x in operand)
+    return isinstance(operand, SymbolicSize)
+
+
+def _with_named(
+    schema: OpSchema, operands: tuple[Operand | None, ...], named: dict[str, Any]
+) -> tuple[Operand | None, ...]:
+    """Take the inputs out of `named`."""
+    rest = [named.pop(port.name, None) for port in schema.inputs[len(operands) :]]
+    while rest and rest[-1] is None:
+        rest.pop()
+    return (*operands, *rest)
 
 
 def name_node(result: Value, name: str | None) -> None:

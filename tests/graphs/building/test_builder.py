@@ -150,3 +150,17 @@ def test_einsum_states_no_size_that_a_later_operand_may_broadcast_over(left, rig
     assert g.op.Einsum(a, b, equation="bij,bjk->bik").shape == (batch, 2, 5)
     of_unknown_rank = g.op.Reshape(a, g.input("shape", np.int64, ["rank"]))
     assert g.op.Einsum(of_unknown_rank, b, equation="bij,bjk->bik").type.shape is None
+
+
+def test_inputs_by_name_and_lists_that_hold_sizes(g):
+    x = g.input("x", np.float32, ["h", None])
+    height, width = x.shape
+    g.output("sized", g.op.Resize(x, sizes=[height * 2, width]))
+    g.output("scaled", g.op.Resize(x, scales=[1, 6 / width]))
+    g.output("product", x[0, :2] * [height, width])
+    g.output("sizes", [[height, 7], [width + 1, width]])
+    g.output("quotient", g.op.Shape(x) / [width, height])
+    a = np.float32([[1, 2, 3]])
+    want = [a.repeat(2, 0), a.repeat(2, 1), np.float32([1, 6]), np.int64([[1, 7], [4, 3]])]
+    want.append(np.float64([1 / 3, 3]))
+    assert_identical(run(g.model(), a, route="portable"), want)
