@@ -19,7 +19,7 @@ from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.building.idioms import checked
 from onnx_ferry.graphs.building.splicing import splice
-from onnx_ferry.graphs.building.standard import as_literal
+from onnx_ferry.graphs.building.standard import as_literal, holds_values
 from onnx_ferry.graphs.files.external_data import read_data, resolve_locations
 from onnx_ferry.graphs.files.loading import ModelSource, graph_of, refusing_invalid_models
 from onnx_ferry.graphs.files.protos import copy_model, read_model
@@ -86,7 +86,7 @@ def _proto(
 
 
 def _fixed_sizes(x: Operand) -> Shape | None:
-    shape = x.type.shape if isinstance(x, Value) else np.shape(x)
+    shape = x.type.shape if isinstance(x, Value) else None if holds_values(x) else np.shape(x)
     return shape and tuple(size if isinstance(size, int) else None for size in shape)
 
 
@@ -113,7 +113,8 @@ def _by_name(
 def _argument(builder: Builder, port: ir.Value, operand: Operand) -> Value:
     wanted = type_of(port)
     with located(f"input {port.name!r}"):
-        if type(operand) in _LITERALS and isinstance(wanted, TensorType):
+        is_literal = type(operand) in _LITERALS and not holds_values(operand)
+        if is_literal and isinstance(wanted, TensorType):
             operand = as_literal(operand, wanted.dtype)
         x = builder.value(operand)
         builder.use(x)

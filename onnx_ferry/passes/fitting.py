@@ -13,9 +13,11 @@ from onnx_ferry.graphs.building.inference import find_schema
 from onnx_ferry.graphs.files.inlining import inline
 from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, check_domain_version
 from onnx_ferry.graphs.rewriting.driver import run_passes
+from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.inspection import all_nodes, bodies_of, describe, shape_of
 from onnx_ferry.graphs.rewriting.propagation import Proof, prove_types
 from onnx_ferry.graphs.rewriting.scopes import EachGraph, Scope
+from onnx_ferry.graphs.types.families import POOLS
 from onnx_ferry.graphs.types.tensor_type import STRING
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.passes.opsets.joining import join_opset, leave_first_opsets
@@ -30,6 +32,7 @@ _MISJUDGED: Final = "MeanVarianceNormalization"
 def fit(model: ir.Model, arguments: Mapping[ir.Value, Value], opset: int) -> None:
     """Leave no functions, nodes of `opset`, and only types that follow from the arguments'."""
     check_domain_version(model.opset_imports.get(DOMAIN, DOMAIN_VERSION))
+    tells_more = any(x.is_tensor and x.type.shape != shape_of(k) for k, x in arguments.items())
     _take_arguments(model, arguments)
     inline(model, user_functions(model))
     model.functions.clear()  # Our nodes get new bodies.
@@ -48,7 +51,7 @@ def fit(model: ir.Model, arguments: Mapping[ir.Value, Value], opset: int) -> Non
             set_type(value, known.value_type)
         else:
             value.shape = None
-    run_passes(model, [EachGraph(partial(_keep_loading, invalid))])
+    run_passes(model, [EachGraph(partial(_keep_loading, invalid), *[_hide_disputed] * tells_more)])
     join_opset(model, opset)
 
 
@@ -91,3 +94,28 @@ def _keep_loading(invalid: Container[ir.Node], scope: Scope) -> bool:
                 elif x is not None and (index == 0 or x.constant is None):
                     scope.editor.replace_input(node, index, with_hidden_shape(x))
     return bool(nodes)
+
+
+def _hide_disputed(scope: Scope) -> bool:
+    """From fixed sizes onnxruntime would infer others than it computes, and Shape would lie."""
+    nodes = [node for node in scope.nodes() if _is_disputed(node)]
+    for node in nodes:
+        with scope.before(node):
+            x = node.operands[0]
+            hidden = x.reshape(with_hidden_shape(node.op.Shape(x)).reshape([x.ndim]))
+            scope.editor.replace_input(node, 0, scope.editor.refine(hidden, (None,) * x.ndim))
+    return bool(nodes)
+
+
+def _is_disputed(node: Node) -> bool:
+    op_type = None if node.ir.domain else node.ir.op_type
+    if op_type in ("Resize", "Upsample"):
+        may_differ = all(x.constant is not None for x in node.operands[1:])
+    elif op_type == "ConvTranspose":
+        may_differ = any(node.attributes.get("output_padding", ()))
+    else:
+        may_differ = op_type in POOLS
+    if not may_differ:
+        return False
+    pairs = zip(shape_of(node.ir.inputs[0]) or (), shape_of(node.output.ir) or (), strict=False)
+    return any(isinstance(old, int) and not isinstance(new, int) for old, new in pairs)

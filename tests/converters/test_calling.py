@@ -119,6 +119,20 @@ def test_nodes_that_load_only_while_their_shapes_are_unknown():
         assert_runs(calling(model, x), [x], run(model, x, route="portable"))
 
 
+@pytest.mark.parametrize(
+    ("opset", "node"),
+    [
+        (13, "MaxPool<kernel_shape = [1, 1], strides = [2, 2], ceil_mode = 1>(x)"),
+        (13, "Resize(x, , scales)"),
+        (10, "Resize(x, scales)"),
+    ],
+)
+def test_sizes_that_onnxruntime_would_infer_wrongly(opset, node):
+    text = f"g (float[1, 1, h, w] x) => (int64[4] y) {{ t = {node} y = Shape(t) }}"
+    model, x = parse(text, opset, scales=np.float32([1, 1, 1, 0.9])), np.ones((1, 1, 4, 30), "f4")
+    assert_runs(calling(model, x), [x], run(model, x, route="portable"))
+
+
 def test_the_opset_rises_only_as_far_as_a_node_needs():
     x, text = np.float32([3, 4, 4]), "g (float[n] x) => (float[n] y) {{ y = {} }}"
     swish, norm = (
