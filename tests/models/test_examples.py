@@ -1,12 +1,13 @@
 import runpy
 import sys
+from functools import partial
 
 import numpy as np
 import onnx
 import pytest
 
-from onnx_ferry.models import mesh, planes, recommender, tracking, voxels
-from tests.support.running import SESSION_ROUTES, assert_identical, run
+from onnx_ferry.models import detection, mesh, planes, recommender, tracking, voxels
+from tests.support.running import SESSION_ROUTES, assert_identical, open_session, run, run_session
 
 
 def checked(model):
@@ -54,6 +55,39 @@ def test_voxels(count, route):
     assert peaks.tolist() == [max(point[3] for point in cell) for cell in cells.values()]
 
 
+def detected(image, least=0.6, overlap=0.3):
+    """Bilinear resizing between pixels' centres, windows' means, and greedy suppression."""
+    x = image / 255
+    for axis, size in enumerate(image.shape[:2]):
+        centres = (np.arange(64) + 0.5) * size / 64 - 0.5
+        x = np.apply_along_axis(partial(np.interp, centres, np.arange(size)), axis, x)
+    windows = np.ndindex(13, 13, 3)
+    found = [(x[4 * i :, 4 * j :, c][:16, :16].mean(), 4 * i, 4 * j, c) for i, j, c in windows]
+    kept = []
+    for score, top, left, colour in sorted(found, reverse=True):
+        rivals = [(abs(top - i), abs(left - j)) for _, i, j, c in kept if c == colour]
+        shared = [max(16 - i, 0) * max(16 - j, 0) for i, j in rivals]
+        if score > least and all(area / (512 - area) <= overlap for area in shared):
+            kept.append((score, top, left, colour))
+    scores, tops, lefts, labels = np.reshape(kept, (-1, 4)).T
+    boxes = np.stack([tops, lefts, tops + 16, lefts + 16], 1) / 64 * (image.shape[:2] * 2)
+    return boxes, scores, labels
+
+
+@pytest.mark.parametrize("route", SESSION_ROUTES)
+def test_detection(route, tmp_path):
+    onnx.save(detection.colour_detector(), tmp_path / "detector.onnx")
+    session = open_session(checked(detection.build(tmp_path / "detector.onnx")), route)
+    rng, counts = np.random.default_rng(0), []
+    for shape, brightest in (((9, 13, 3), 256), ((67, 3, 3), 256), ((5, 5, 3), 100)):
+        image = rng.integers(0, brightest, shape, np.uint8)
+        results = run_session(session, [image])
+        for got, want in zip(results, detected(image), strict=True):
+            np.testing.assert_allclose(got, want.astype(got.dtype), rtol=1e-5, strict=True)
+        counts.append(len(results[0]))
+    assert [count > 0 for count in counts] == [True, True, False]
+
+
 def test_tracking():
     places, heights = run(checked(tracking.build()), tracking.noisy_waves(3))
     np.testing.assert_allclose(places, [500, 1500, 2500], atol=60)
@@ -64,6 +98,7 @@ def test_tracking():
     ("name", "text"),
     [
         ("recommender", "distinct items for 16384 candidates"),
+        ("detection", "blue at [300, 400, 420, 560], scoring 0.80"),
         ("mesh", "Welded 24 corners into 6 vertices"),
         ("voxels", "Thinned 100000 points to"),
         ("tracking", "Found 5 peaks"),
