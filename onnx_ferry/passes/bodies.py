@@ -28,6 +28,11 @@ def needs_new_body(node: ir.Node, model: ir.Model, opset: int) -> bool:
 
 
 def operator_at(node: ir.Node) -> Operator:
+    """An operator holds its tensor attributes, so those in a file that was found are read."""
+    for name, item in list(node.attributes.items()):
+        if isinstance(item.value, ir.ExternalTensor) and item.value.base_dir:
+            (tensor,) = ir.external_data.convert_tensors_from_external([item.value])
+            node.attributes[name] = ir.AttrTensor(name, tensor)
     return operator_of(ir.serde.serialize_node(node)).omitting(gaps(node.inputs))
 
 

@@ -163,9 +163,10 @@ class Launcher:
         """The launch, or why there is none."""
         if not snapshot:
             return _NOT_A_FUNCTION
-        if any(x.dtype == STRING for x in signature[0]):  # Spares the compiler's long import.
-            return "strings can't be compiled"
         (inputs, cases), definition = signature, self._definition
+        outputs = [y.dtype for case in cases for y in case.outputs]
+        if STRING in (*(x.dtype for x in inputs), *outputs):  # Spares the compiler's long import.
+            return "strings can't be compiled"
         modes = definition.bounds_check, not (standalone or definition.compile), standalone
         name, absent = self._operator.op_type, self._operator.rule(inputs).absent
         for settings, parameters in specialization.parameterized(self._operator.settings):

@@ -79,6 +79,21 @@ def test_autograd_uses_the_gradient():
     assert [t.grad.tolist() for t in (x, scale, bias)] == [[8.5] * 2, [1] * 2, [7] * 2]
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_gradients_pass_integers_and_tensor_attributes_by(dtype):
+    def masked(x, mask, *, gains: list[np.ndarray]):
+        return x * mask.astype(x.dtype) * gains[1], mask.sum()
+
+    def gradient(x, mask, y, count, dy, _, *, gains):
+        return dy * mask.astype(x.dtype) * gains[1], None
+
+    op = define(masked, lambda x, *_, **__: [(x.dtype, x.shape), (np.int64, [])], gradient=gradient)
+    x, gain = torch.ones(2, dtype=dtype, requires_grad=True), torch.ones(2, dtype=dtype)
+    for total in (3, 12):  # The attribute changes in place.
+        op(x, torch.tensor([True, False]), gains=[0, gain.mul_(3)])[0].sum().backward()
+        assert x.grad.tolist() == [total, 0]
+
+
 def test_a_missing_gradient_is_an_error():
     x = torch.ones(2, 1, requires_grad=True)
     with pytest.raises(ferry.FerryError, match="joined has no gradient"):

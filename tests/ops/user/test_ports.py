@@ -106,7 +106,8 @@ def test_tensor_attributes(compiled, tmp_path):
     assert_identical([op(places, table=x) for x in (first, second)], want)
     model = build(lambda x: [op(x, table=first), op(x, table=second)], places)
     assert model.graph.node[0].attribute[0].type == onnx.AttributeProto.TENSOR
-    onnx.save(model, path := tmp_path / "model.onnx")
+    path = tmp_path / "model.onnx"
+    onnx.save(model, path, save_as_external_data=compiled, convert_attribute=True)
     for bridge in ("direct", "pyop"):
         session = ferry.session(path, bridge=bridge)
         assert_identical(session.run(None, {model.graph.input[0].name: places}), want)
