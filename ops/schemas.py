@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -23,7 +24,7 @@ def register_schema(operator: type[FerryOperator]) -> None:
         operator.domain,
         version,
         inspect.getdoc(operator) or "",
-        inputs=[_parameter(port) for port in operator.input_ports],
+        inputs=[_parameter(port) for port in _inputs(operator.input_ports)],
         outputs=[_parameter(port) for port in operator.output_ports],
         type_constraints=[
             (name, [_type_string(dtype) for dtype in dtypes], "")
@@ -36,6 +37,12 @@ def register_schema(operator: type[FerryOperator]) -> None:
         onnx.defs.deregister_schema(operator.op_type, version, operator.domain)
     onnx.defs.register_schema(schema)
     KNOWN[operator.domain, operator.op_type] = operator
+
+
+def _inputs(ports: Sequence[Port]) -> Sequence[Port]:
+    """onnx would demand the optional inputs before a variadic one, so they count as part of it."""
+    is_variadic = ports[-1].option == "Variadic"
+    return [port for port in ports if not (is_variadic and port.option == "Optional")]
 
 
 def _attribute(field: dataclasses.Field[Any]) -> OpSchema.Attribute:

@@ -149,9 +149,8 @@ def _trace(inputs: _Tensors, tensors: _Tensors, token: str) -> _Tensors:
     outputs = []
     for index, y in enumerate(results):
         shape = [size(x) for x in zip(*(case[index].shape or () for case in cases), strict=True)]
-        outputs.append(
-            torch.empty(shape, dtype=getattr(torch, y.dtype.name), device=_device(inputs))
-        )
+        dtype = getattr(torch, y.dtype.name)
+        outputs.append(torch.empty(shape, dtype=dtype, device=_device(inputs)))
     return outputs
 
 

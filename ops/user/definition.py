@@ -14,7 +14,7 @@ from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.building.folding import FoldingBuilder
 from onnx_ferry.graphs.building.idioms import zeros
 from onnx_ferry.graphs.operator import gaps, with_gaps
-from onnx_ferry.graphs.rewriting.inspection import set_inputs
+from onnx_ferry.graphs.rewriting.inspection import operator_on, set_inputs
 from onnx_ferry.graphs.types.tensor_type import STRING, Array, TensorType
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.base import ELEMENT_TYPES, FerryOperator
@@ -114,9 +114,8 @@ class UserOperator(FerryOperator):
         """The attributes that a compiled kernel takes as further inputs."""
         items = (x if isinstance(x, tuple) else (x,) for x in self.settings.values())
         arrays = (x for item in items for x in item if isinstance(x, np.ndarray))
-        return [
-            x for x in arrays if x.dtype.kind in "biuf" and self.definition.compile is not False
-        ]
+        may_compile = self.definition.compile is not False
+        return [x for x in arrays if may_compile and x.dtype.kind in "biuf"]
 
     def rule(self, inputs: Sequence[TensorType]) -> ShapeRule:
         arguments = self.arguments(inputs)
@@ -141,7 +140,8 @@ class UserOperator(FerryOperator):
             outputs = Builder.apply(builder, self, [*map(builder.value, operands)])
         else:
             outputs = super().__call__(*operands)
-        if builder and self.omitted and (node := outputs[0].ir.producer()) and node.domain:
+        node = outputs[0].ir.producer() if builder and self.omitted else None
+        if node and operator_on(node) is self:  # Unless the body has taken its place.
             set_inputs(node, with_gaps(node.inputs, self.omitted))
         return outputs
 
@@ -194,10 +194,7 @@ class UserOperator(FerryOperator):
 
     def has_kernel_for(self, inputs: Sequence[TensorType]) -> bool:
         """On strings a body goes first: the function could only run as Python."""
-        return not (self.has_body and self.has_strings(inputs))
-
-    def has_strings(self, inputs: Sequence[TensorType]) -> bool:
-        return any(x.dtype == STRING for x in (*inputs, *self.infer(inputs)))
+        return not self.has_body or all(x.dtype != STRING for x in (*inputs, *self.infer(inputs)))
 
     def compute(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
         from onnx_ferry.ops.user.launching import Launcher

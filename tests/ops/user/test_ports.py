@@ -67,6 +67,17 @@ def test_bodies_take_them_too():
     assert_identical(run(model, A, B, C), WANT)
 
 
+def test_optional_inputs_may_come_before_variadic_ones():
+    def both(x, bias=None, *others):
+        return weighted(affine(x, bias=bias), *others)
+
+    op = define(both, body=both, compile=False)
+    model = build(lambda a, b: [op(a), op(a, b), op(a, None, b)], A, B)
+    onnx.checker.check_model(model, full_check=True)
+    for route in ("portable", "direct"):
+        assert_identical(run(model, A, B, route=route), [A, A + B, 2 * A + B])
+
+
 def test_gradients_skip_what_is_left_out():
     shift = define(
         affine, gradient=lambda x, scale, bias, y, dy: (dy, None, dy + dy), compile=False
