@@ -183,6 +183,26 @@ def _gather_nd(x: Array, indices: Array, *, batch_dims: int) -> Any:
     return x[tuple(np.moveaxis(indices, -1, 0))]
 
 
+def _scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str) -> Any:
+    return _scattered(x, tuple(np.moveaxis(indices, -1, 0)), updates, reduction)
+
+
+def _scatter_elements(
+    x: Array, indices: Array, updates: Array, *, axis: int, reduction: str
+) -> Any:
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
+    places[axis] = indices
+    return _scattered(x, tuple(places), updates, reduction)
+
+
+def _scattered(x: Array, places: tuple[Array, ...], updates: Array, reduction: str) -> Any:
+    """Of two updates at one place, the later stays, as on one thread."""
+    _require(reduction == "none" and x[places].shape == updates.shape)
+    y = x.copy()
+    y[places] = updates
+    return y
+
+
 def _top_k(x: Array, k: Array, *, axis: int, largest: int) -> Any:
     _require(not np.isnan(x).any())
     keys = (-_wide(x) if x.dtype in FLOATS else ~x) if largest else _wide(x)
@@ -239,6 +259,8 @@ _FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
     "ReduceSum": _reduction(np.sum),
     "Relu": lambda x: np.maximum(x, np.zeros((), x.dtype)),
     "Round": np.rint,
+    "ScatterElements": _scatter_elements,
+    "ScatterND": _scatter_nd,
     "Shape": lambda x, *, start, end=None: np.array(x.shape[start:end], np.int64),
     "Sigmoid": _rounded_once(lambda x: 1 / (1 + np.exp(-x))),
     "Sign": np.sign,
