@@ -5,7 +5,7 @@ import numpy as np
 from onnx_ferry.converters.common import creation, shaping, slicing
 from onnx_ferry.converters.common.operands import Int, entries, required, size_of, sizes_of
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.tensor_type import FLOATS
+from onnx_ferry.graphs.types.tensor_type import FLOATS, static
 from onnx_ferry.graphs.value import Value
 
 
@@ -34,6 +34,13 @@ def overwrite(x: Value, indices: Value, updates: Value) -> Value:
     if not isinstance(depth, int) or not 0 < depth <= x.ndim:
         raise FerryError(f"indices {indices.type} do not hold coordinates in {x.type}")
     sizes = sizes_of(x)
+    if indices.constant is not None and (fixed := static(x.shape[:depth])):
+        points = indices.constant.reshape(-1, depth)
+        if ((points < 0) | (points >= fixed)).any():
+            raise FerryError(f"an index lies outside {x.type}")
+        distinct, last = np.unique(points[::-1], return_index=True, axis=0)
+        rows = op.Gather(updates.reshape([len(points), *sizes[depth:]]), len(points) - 1 - last)
+        return op.ScatterND(x, distinct.astype(np.int64), rows) if len(points) else x
     count = op.ReduceProd(x.builder.vector(*sizes[:depth]), keepdims=0)
     places = op.Range(0, count, 1).reshape(sizes[:depth])
     positions = op.GatherND(places, not_negative(indices))

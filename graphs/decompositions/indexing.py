@@ -64,8 +64,9 @@ def _scatter_nd(
     own = x.reshape([count, 1, -1])
     name, neutral = {"add": ("Sum", 0), "mul": ("Prod", 1)}.get(reduction, (reduction.title(), own))
     given = op.Where(is_hit, updates.reshape([*places.static_shape[:2], -1]), neutral)
-    wraps = "wrap" if reduction == "add" else None
-    y = op[f"Reduce{name}"](op.Concat(own, given, axis=1), [1], overflow=wraps)
+    terms = op.Concat(own, given, axis=1)
+    terms = terms.astype(np.int32) if x.dtype.kind in "iu" and x.dtype.itemsize < 4 else terms
+    y = op[f"Reduce{name}"](terms, [1], overflow="wrap" if reduction == "add" else None)
     return y.reshape(x.static_shape)
 
 

@@ -63,10 +63,9 @@ def embedding(
     context: Context, x: Value, table: Value, *, input_dim: int, output_dim: int, as_keras: bool
 ) -> Value:
     check_weight(table, "embeddings", input_dim, output_dim)
-    rows = x if x.dtype == np.int32 else x.astype(np.int64)
-    # To TensorFlow.js, a negative index is out of range.
-    rows = rows if as_keras else context.op.Where(rows < 0, input_dim, rows)
-    return context.op.Gather(table, rows)
+    if not as_keras:  # To TensorFlow.js, a negative index is out of range, and so is a NaN.
+        x = context.op.Where(x > -1, x, 2**30)
+    return context.op.Gather(table, x if x.dtype == np.int32 else x.astype(np.int64))
 
 
 @RULES.add("Masking")
