@@ -61,9 +61,11 @@ def _quantized(
         largest = op.ReduceMax(op.Abs(x), axes)
         largest = op.Where(largest > 0, largest, 127)
         return op.Clip(nearest_int32(x * (127 / largest)), -127, 127), largest / 127, None
-    low = op.Min(op.ReduceMin(x, axes), 0).astype(np.float64)
-    high = op.Max(op.ReduceMax(x, axes), 0).astype(np.float64)
-    step = op.Where(high > low, (high - low) / 255, 1)
-    zero, scale = nearest_int32(-128 - low / step), step.astype(np.float32)
+    # The bounds and the quartering change no finite result, but prove that float32 could stand in.
+    most = np.finfo(np.float32).max
+    low = op.Clip(op.ReduceMin(x, axes), -most, 0).astype(np.float64)
+    high = op.Clip(op.ReduceMax(x, axes), 0, most).astype(np.float64)
+    step = op.Where(high > low, (high * 0.25 - low * 0.25) / 63.75, 1)
+    zero, scale = nearest_int32(-128 - op.Clip(low / step, -256, 0)), step.astype(np.float32)
     levels = nearest_int32(zero.astype(np.float32) + x * (1 / scale))
     return op.Clip(levels, -128, 127), scale, zero

@@ -7,6 +7,7 @@ import onnx_ferry as ferry
 from tests.converters.tflite.cases import difference, drawn
 from tests.converters.tflite.test_recorded import matching, recorded
 from tests.support.running import assert_identical
+from tests.support.tflite_files import Graph, Tensor, fed
 from tests.support.tosa_files import convert, evaluate, integers, one, single
 from tests.support.tosa_target import elements, run_file, written
 
@@ -45,3 +46,21 @@ def test_inexact_rounding_returns_through_onnx(dtype, zero):
     settings = {"out": x.astype(dtype), "scale32": True, "rounding_mode": "INEXACT_ROUND"}
     data, _ = written(convert(single("RESCALE", *operands, **settings)))
     assert_identical(run_file(data, x), evaluate("RESCALE", *operands, **settings))
+
+
+@pytest.mark.parametrize(
+    "name", matching(r"mediapipe_unpooling|place-(float32|int8)|(depthwise|svdf)-hybrid")
+)
+def test_what_needs_no_range(name, tmp_path):
+    graph, (arrays, *_) = drawn(name)
+    got = run_file(written(graph.save(tmp_path / "model.tflite"))[0], *arrays)
+    assert difference(got[: len(graph.outputs)], recorded(name)[: len(graph.outputs)], 1e-5) is None
+
+
+def test_a_constant_sparse_tensor_can_be_a_padding(tmp_path):
+    graph, x = Graph(), np.float32([[1, 2], [3, 4]])
+    places, zero = [[1, 1], [0, 0], [1, 1]], np.int32(0)
+    pads = graph.add("SPARSE_TO_DENSE", places, [2, 2], [9, 1, 2], zero, out=Tensor("int32"))
+    graph.add("PAD", fed(x), pads)
+    (y,) = run_file(written(graph.save(tmp_path / "model.tflite"))[0], x)
+    np.testing.assert_array_equal(y, np.pad(x, [[1, 0], [0, 2]]))
