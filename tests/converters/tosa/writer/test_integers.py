@@ -9,6 +9,7 @@ from tests.support.running import assert_identical, build, run
 from tests.support.tosa_files import Const, convert, integers, one, single
 from tests.support.tosa_target import (
     assert_computes_alike,
+    elements,
     model_of,
     operators,
     run_file,
@@ -118,3 +119,21 @@ def test_unsigned_bytes(nodes):
     inputs = {"a": integers(np.uint8, 2, 3, 8), "b": integers(np.uint8, 2, 3, 8, seed=1)}
     constants = {"pads": [0, 0, 1, 0, 0, 1], "zero": np.uint8(200)}
     assert_computes_alike(model_of(nodes, inputs, constants), *inputs.values())
+
+
+def test_integer_products_with_several_zero_points_or_a_vector():
+    random = np.random.default_rng(0)
+    a, b = random.integers(0, 256, (2, 4), "u1"), random.integers(-128, 128, (4, 3), "i1")
+    p, q = np.uint8([0, 201]), np.int8([-128, 127, 5])
+    nodes = """
+        y = MatMulInteger(a, b, p, q) v = MatMulInteger(a, column)
+        x = Unsqueeze(a, last) z = ConvInteger(x, w, , q)
+    """
+    constants = {"b": b, "p": p, "q": q, "column": b[:, 0], "w": b.T[..., None], "last": [2]}
+    data, _ = written(model_of(nodes, {"a": a}, constants, "yvz"))
+    y, v, z = run_file(data, a)
+    wide, weights = a.astype(int), b.astype(int) - q
+    np.testing.assert_array_equal(y, (wide - p[:, None]) @ weights)
+    np.testing.assert_array_equal(v, wide @ b[:, 0])
+    np.testing.assert_array_equal(z[..., 0], wide @ weights)
+    assert "FP32" not in elements(data)
