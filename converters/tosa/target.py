@@ -2,12 +2,14 @@
 
 import os
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from onnx_ir.passes import PassError
 
 from onnx_ferry.converters.middle import read_middle
+from onnx_ferry.converters.obstacles import with_range_advice
 from onnx_ferry.converters.options import ConversionOptions, InputShapes
 from onnx_ferry.converters.tosa.writer import write
 from onnx_ferry.converters.tosa.writer.elements import InputRanges
@@ -40,7 +42,7 @@ def to_tosa(
     `input_ranges` gives the least and the largest number of inputs by name, as in
     `{"mask": (0, 1)}`. A model that TOSA can't compute for all inputs is refused without them.
 
-    A `UserWarning` names each node that stays float between quantized ones, and each input or
+    A `UserWarning` names each node of a quantized model that stays float, and each input or
     output whose type TOSA lacks.
     """
     options = ConversionOptions(input_shapes=input_shapes or {})
@@ -55,6 +57,12 @@ def tosa_file(
     options: ConversionOptions,
     ranges: InputRanges,
     integer_ports: bool = False,
+) -> TosaFile:
+    return with_range_advice(partial(_written, source, options, integer_ports), ranges)
+
+
+def _written(
+    source: ModelSource, options: ConversionOptions, integer_ports: bool, ranges: InputRanges
 ) -> TosaFile:
     middle = read_middle(source, options)
     with located(source if isinstance(source, (str, os.PathLike)) else "the model"):

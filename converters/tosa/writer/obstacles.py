@@ -1,28 +1,27 @@
 """Everything that keeps a graph from being valid TOSA 1.0 of level 8K."""
 
 import math
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+import shlex
+from collections.abc import Collection
 from typing import Final
 
 import onnx_ir as ir
 
+from onnx_ferry.converters.obstacles import refuse_obstacles
 from onnx_ferry.converters.source import reachable
 from onnx_ferry.converters.tosa.schema import DTYPES
 from onnx_ferry.converters.tosa.signatures import check_signature
 from onnx_ferry.converters.tosa.tensors import TosaTensor
-from onnx_ferry.converters.tosa.writer.elements import STATED_KEY, element_of
+from onnx_ferry.converters.tosa.writer.elements import element_of
 from onnx_ferry.converters.tosa.writer.instructions import DOMAIN, OBSTACLE_KEY
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.inspection import (
     bodies_of,
     captured_by,
-    layer_name,
     op_type_of,
     shape_of,
     type_of,
 )
-from onnx_ferry.graphs.rewriting.targets import RangeError
 from onnx_ferry.graphs.types.tensor_type import show_shape, static
 
 MAX_TENSOR_LIST: Final = 64
@@ -31,7 +30,6 @@ FINISHED: Final = frozenset({"Identity"})
 _MAX_WINDOW: Final = 8192
 _MAX_NESTING: Final = 6
 _MAX_BYTES: Final = 2**31 - 1
-_LISTED: Final = 20
 _DATA_DEPENDENT: Final = {"Compress", "Distinct", "NonMaxSuppression", "NonZero", "Unique"}
 _FOLDED: Final = {"Shape", "Size"}  # Once every size is known.
 
@@ -44,63 +42,23 @@ def has_usable_shapes(graph: ir.Graph) -> bool:
 
 def refuse(graph: ir.Graph, lowered: Collection[str | None]) -> None:
     """`lowered` are the operators that have a rule, and so are no obstacle in themselves."""
-    nodes: dict[str, list[ir.Node]] = defaultdict(list)
-    for node, reason in _faults(graph, lowered, 0):
-        nodes[reason].append(node)
-    reasons = [*map(_symbolic_input, (x for x in graph.inputs if not _is_fixed(x)))]
-    reasons += [
+    of_ports = [_symbolic_input(x) for x in graph.inputs if not _is_fixed(x)]
+    of_ports += [
         f"TOSA has no tensor like input {x.name!r}, {_tensor(x)}"
         for x in graph.inputs
         if lowered == FINISHED and not x.uses() and (_tensor(x).dtype is None or not _size(x))
     ]
-    reasons += [
-        f"{_named(group)}: {reason}{_cure(graph, group)}" for reason, group in nodes.items()
-    ]
-    if len(reasons) > _LISTED:
-        reasons[_LISTED:] = [f"{len(reasons) - _LISTED} more obstacles"]
-    if reasons:
-        raise FerryError("; ".join(reasons))
-
-
-def _named(nodes: Sequence[ir.Node]) -> str:
-    names = list(dict.fromkeys(map(layer_name, nodes)))
-    return f"node {names[0]!r}{f' and {len(names) - 1} more' * (len(names) > 1)}"
-
-
-def _cure(graph: ir.Graph, nodes: Sequence[ir.Node]) -> str:
-    """For nodes that would be right for only some inputs."""
-    if not isinstance(nodes[0].meta.get(OBSTACLE_KEY), RangeError):
-        return ""
-    read = {x for node in reachable(nodes, ir.Node.predecessors) for x in node.inputs}
-    ports = [x for x in graph.inputs if x in read] or graph.inputs
-    names = [x.name for x in ports if STATED_KEY not in x.meta] or [x.name for x in ports]
-    if not names:
-        return ""
-    return (
-        f", unless the range of {' or '.join(map(repr, names[:_LISTED]))} rules that out: "
-        f"state it as in `--range {names[0]}=LOW,HIGH`, or in input_ranges"
-    )
+    refuse_obstacles(graph, lambda node, depth: _check(node, lowered, depth), of_ports)
 
 
 def _symbolic_input(port: ir.Value) -> str:
     shape = shape_of(port)
     example = ",".join(str(n) if isinstance(n, int) else "1" for n in shape or ()) or "SIZE,SIZE"
+    flag = shlex.quote(f"{port.name}={example}")
     return (
         f"input {port.name!r} has the shape {show_shape(shape)}, and TOSA needs every size: "
-        f"give them as in `--shape {port.name}={example}`, or in input_shapes"
+        f"give them as in `--shape {flag}`, or in input_shapes"
     )
-
-
-def _faults(
-    graph: ir.Graph, lowered: Collection[str | None], depth: int
-) -> Iterator[tuple[ir.Node, str]]:
-    for node in graph:
-        try:
-            _check(node, lowered, depth)
-        except FerryError as error:
-            yield node, str(error)
-        for body in bodies_of(node):
-            yield from _faults(body, lowered, depth + 1)
 
 
 def _check(node: ir.Node, lowered: Collection[str | None], depth: int) -> None:
@@ -108,8 +66,11 @@ def _check(node: ir.Node, lowered: Collection[str | None], depth: int) -> None:
     if name in _DATA_DEPENDENT:
         name = "Unique" if name == "Distinct" else name
         raise FerryError(f"{name} gives a size that depends on the data, which TOSA can't express")
-    if OBSTACLE_KEY in node.meta:
-        raise FerryError(str(node.meta[OBSTACLE_KEY]))
+    if isinstance(error := node.meta.get(OBSTACLE_KEY), FerryError):
+        is_double = any(x.dtype == ir.DataType.DOUBLE for x in inputs)  # No rule expects those.
+        raise (
+            FerryError("TOSA has no float64") if is_double and type(error) is FerryError else error
+        )
     is_typed = all(isinstance(x.type, ir.TensorType) for x in inputs)
     if not is_typed and node.op_type in lowered:
         return  # It reads the result of an obstacle.

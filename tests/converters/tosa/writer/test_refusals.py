@@ -184,3 +184,23 @@ def test_float64_between_floats_narrows_with_a_warning():
         "node 'k' (Cast): TOSA has no float64, so what leads to it is computed in float32"
     ]
     assert "no float64" in refusal(model_of(nodes, {"x": IDS.astype(np.int32)}, {"third": 1 / 3}))
+
+
+def test_advice_names_every_input_that_needs_a_range_and_no_other():
+    nodes = "s = Mul(i, j) y = Cast<to=1>(s) z = Neg(k)"
+    model = model_of(nodes, {"i": IDS, "j": IDS, "k": X}, outputs="yz")
+    assert "`--range i=LOW,HIGH`" in refusal(model)  # A factor of 0 or 1 will do.
+    assert "a narrower range of 'i'" in refusal(model, i=(0, 9))
+    model = model_of(nodes.replace("Mul", "Add"), {"i": IDS, "j": IDS, "k": X}, outputs="yz")
+    assert "`--range i=LOW,HIGH --range j=LOW,HIGH`" in refusal(model)
+    assert_computes_alike(model, IDS, IDS, X, i=(-1, 2), j=(-1, 2))
+
+
+def test_no_range_is_advised_that_would_not_help():
+    text = refusal(model_of("y = Equal(i, large)", {"i": IDS}, {"large": 2**32}))
+    assert text.endswith("may not fit int32")
+
+
+def test_a_fault_of_float64_is_called_so():
+    text = refusal(model_of("[d] y = Div(x, x)", {"x": X.astype(np.float64)}))
+    assert text == "the model: node 'd': TOSA has no float64"
