@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import logging
 import re
 import sys
 from collections.abc import Callable
@@ -52,7 +53,7 @@ def operator(
     """
 
     def define(function: Callable[..., Any]) -> Callable[..., Any]:
-        function = getattr(function, "py_func", function)  # As under numba's own decorator.
+        function = _without_numba(function)
         name = getattr(function, "__name__", repr(function))
         with located(name):
             _check_names(domain, name)
@@ -120,6 +121,16 @@ def _is_for_pytorch(operands: list[Any], attributes: dict[str, Any]) -> bool:
     return any(
         isinstance(x, (torch.Tensor, torch.SymInt)) for x in (*operands, *attributes.values())
     )
+
+
+def _without_numba(function: Any) -> Any:
+    """The function under numba's own decorator, if it has that."""
+    plain = getattr(function, "py_func", function)
+    is_parallel = getattr(function, "targetoptions", {}).get("parallel")
+    if is_parallel and "prange" not in plain.__code__.co_names:
+        message = "%s: parallel=True changes nothing; a loop over numba.prange is what uses threads"
+        logging.getLogger("onnx_ferry").warning(message, plain.__name__)
+    return plain
 
 
 def _check_names(domain: str, name: str) -> None:

@@ -36,9 +36,12 @@ def run_kernel(launch: Launch, inputs: Sequence[Array], outputs: Sequence[Array]
 
 
 def invoke(
-    launch: Launch, inputs: Sequence[Array], outputs: Sequence[Array | None]
+    launch: Launch, inputs: Sequence[Array], outputs: Sequence[Array | None], **lent: int
 ) -> tuple[list[tuple[int, list[int]]], FerryError | None]:
-    """Each output's address and shape, and any failure. A kernel may make an output of None."""
+    """Each output's address and shape, and any failure. A kernel may make an output of None.
+
+    `lent` are further fields of the call, from another host.
+    """
     arrays = [*(np.require(x, requirements=["C", "A"]) for x in inputs), *outputs]
     shapes = [c_words([0] * MAX_RANK if x is None else x.shape) for x in arrays]
     tensors = (TensorStruct * len(arrays))()
@@ -52,7 +55,7 @@ def invoke(
         "callees": c_words([address_of(code) for code in launch.callees]),
         "message": ctypes.create_string_buffer(MESSAGE_BYTES),
     }
-    call = CallStruct(**{name: ctypes.addressof(x) for name, x in parts.items()})
+    call = CallStruct(**{name: ctypes.addressof(x) for name, x in parts.items()}, **lent)
     call.outputs = call.inputs + len(inputs) * TENSOR.itemsize
     call.input_count, call.output_count = len(inputs), len(outputs)
     call.parameter_count = len(launch.parameters)

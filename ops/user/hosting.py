@@ -6,6 +6,7 @@ import itertools
 import logging
 import math
 import os
+import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
@@ -45,6 +46,9 @@ class Hosted:
 _hosted: weakref.WeakValueDictionary[int, Hosted] = weakref.WeakValueDictionary()
 _pinned: dict[Hashable, Hosted] = {}
 _owned: ContextVar[dict[Hashable, Hosted]] = ContextVar("owned")
+_threads = threading.local()
+"""The fields by which the call that this thread serves lends its host's threads. A context variable
+could be copied, and so outlive that call."""
 
 
 def owning(make: Callable[_Parameters, _Owner]) -> Callable[_Parameters, _Owner]:
@@ -84,7 +88,7 @@ def hosted_launch(key: int, first: Launch | None = None) -> Launch:
 
 def run_compiled(launch: Launch, arrays: Sequence[Array], dtypes: Sequence[DType]) -> list[Array]:
     """Run a user's kernel on arrays, without the GIL. It makes its own outputs."""
-    outputs, error = invoke(launch, arrays, [None] * len(dtypes))
+    outputs, error = invoke(launch, arrays, [None] * len(dtypes), **vars(_threads))
     results = []
     for (data, shape), dtype in zip(outputs, dtypes, strict=True):
         results.append(_view(data, dtype, [0] if error else shape))
@@ -103,13 +107,14 @@ def error_text(error: BaseException) -> str:
 def serve(address: int) -> None:
     """Answer the `CALL` at `address`. The trampoline deals with a KeyboardInterrupt."""
     call = CallStruct.from_address(address)
-    prefix = ""
+    prefix, outer = "", dict(vars(_threads))
     try:
         hosted = lookup((ctypes.c_int64 * call.parameter_count).from_address(call.parameters)[-1])
         prefix = f"{hosted.name}: "
         if call.failed:
             _log.info(DECLINED, ctypes.string_at(call.message).decode(errors="replace"))
             call.failed = 0
+        vars(_threads).update(parallel_for=call.parallel_for, host=call.host)
         lent = _run(hosted, call)
         if _is_in_use(lent):
             gc.collect()
@@ -122,6 +127,9 @@ def serve(address: int) -> None:
         whole = text.decode(errors="ignore").encode() + b"\0"
         ctypes.memmove(call.message, whole, len(whole))
         call.failed = 1
+    finally:
+        vars(_threads).clear()
+        vars(_threads).update(outer)
 
 
 def _run(hosted: Hosted, call: Any) -> list[weakref.ref[Any]]:

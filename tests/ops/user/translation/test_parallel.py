@@ -10,7 +10,7 @@ import pytest
 
 import onnx_ferry as ferry
 from onnx_ferry.ops.kernels import arrays as host
-from tests.support.running import build
+from tests.support.running import build, run
 
 X = np.random.default_rng(0).random((14, 15), np.float32)
 
@@ -32,7 +32,7 @@ def task_counts(monkeypatch):
             ctypes.CFUNCTYPE(None, word, word)(task)(data, index)
 
     address = ctypes.cast(backwards, ctypes.c_void_p).value
-    monkeypatch.setattr(host, "CallStruct", lambda **x: plain(**x | {"parallel_for": address}))
+    monkeypatch.setattr(host, "CallStruct", lambda **x: plain(**x, parallel_for=address))
     yield counts  # noqa: PT022, since `backwards` must live meanwhile.
 
 
@@ -129,3 +129,28 @@ def test_a_session_and_a_library_give_the_first_error_and_go_on(tmp_path, caplog
             each.run(None, {"x0": outside})
         np.testing.assert_array_equal(each.run(None, {"x0": x})[0], x * 2 + x[:, :1])
     assert not caplog.messages
+
+
+def test_a_function_with_a_global_array_borrows_the_sessions_threads(monkeypatch):
+    def scaled(x):
+        y = x.copy()
+        for i in numba.prange(len(x)):
+            y[i] *= X[i]
+        return y
+
+    plain, lent, op = host.CallStruct, [], define(scaled)
+    monkeypatch.setattr(
+        host, "CallStruct", lambda **x: lent.append(x.get("parallel_for")) or plain(**x)
+    )
+    for result in (*run(build(op, X), X), op(X)):
+        np.testing.assert_array_equal(result, X * X)
+    assert list(map(bool, lent)) == [True, False]
+
+
+def test_parallel_without_a_prange_is_not_dropped_in_silence(caplog):
+    @numba.njit(parallel=True)
+    def halved(x):
+        return x / 2
+
+    define(halved)
+    assert "halved: parallel=True changes nothing" in caplog.text
