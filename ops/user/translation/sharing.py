@@ -14,7 +14,7 @@ from typing import Any, Final
 from onnx_ferry.ops.compiler.control import break_, loop, when
 from onnx_ferry.ops.compiler.intrinsics import maximum, minimum
 from onnx_ferry.ops.compiler.types import i64
-from onnx_ferry.ops.compiler.values import Value, select, variable
+from onnx_ferry.ops.compiler.values import Value, variable
 from onnx_ferry.ops.user.translation import arrays, bytecode, indexing, library
 from onnx_ferry.ops.user.translation.objects import Strided, mapped, parts
 from onnx_ferry.ops.user.translation.origins import (
@@ -96,13 +96,12 @@ class Sharing:
 
     def is_apart(self, turns: Progression, step: Value) -> Value:
         """Whether tasks of `step` turns keep apart in this run."""
-        result, written = variable(False), sorted(self._written, key=lambda x: x.number)
+        written = sorted(self._written, key=lambda x: x.number)
+        result = variable(False)
         # Bounds on whole tasks cost nothing, but are too loose for `i // n, i % n`.
-        for attempt in loop(2):
-            grain = select(attempt == 0, step, 1)
-            result.set(arrays.every(self._is_ordered(x, turns, grain) for x in written))
-            with when(result):
-                break_()
+        for grain in (step, arrays.ONE):
+            with when(~result):
+                result.set(arrays.every(self._is_ordered(x, turns, grain) for x in written))
         pairs = ((a, b) for a in written for b in self._uses if a != b)
         owners = ([self._outer[x.number].owner for x in pair] for pair in pairs)
         return result & arrays.every(a != b for a, b in owners)
@@ -111,7 +110,7 @@ class Sharing:
         rises, falls = variable(True), variable(True)
         least, largest = map(variable, i64.limits[::-1])
         for start in loop(0, turns.count, grain):
-            last = minimum(start + grain, turns.count) - 1
+            last = start if grain is arrays.ONE else minimum(start + grain, turns.count) - 1
             ends = [turns.start + x * turns.step for x in (start, last)]
             bounds = Bounds(self._outer, (minimum(*ends), maximum(*ends)))
             low, high = self._part(array, bounds)
