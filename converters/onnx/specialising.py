@@ -7,6 +7,7 @@ opset defines leave no trace. Every loop becomes a Loop of one form.
 
 import itertools
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Final, TypeAlias
 
 import numpy as np
@@ -23,11 +24,11 @@ from onnx_ferry.graphs.decompositions.allowance import spend
 from onnx_ferry.graphs.decompositions.steps import transposed
 from onnx_ferry.graphs.files.inlining import inline, pass_attributes
 from onnx_ferry.graphs.files.versions import require_ir_version
-from onnx_ferry.graphs.operator import DOMAIN
+from onnx_ferry.graphs.operator import DOMAIN, Operator
 from onnx_ferry.graphs.rewriting.inspection import dependencies, describe, stored_tensor, type_of
 from onnx_ferry.graphs.rewriting.propagation import never_stops
 from onnx_ferry.graphs.types.permutations import Perm, inverse
-from onnx_ferry.graphs.types.tensor_type import Array, Dim, Shape, TensorType
+from onnx_ferry.graphs.types.tensor_type import Array, Dim, Shape, TensorType, static
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops import operator_of
 from onnx_ferry.passes.opsets.spelling import respell_all
@@ -147,7 +148,7 @@ class _Replay:
         if not all(x.is_tensor for x in given) or node.op_type == "SequenceMap":
             return self._copy(node)
         if node.domain:
-            return self._builder.apply(operator_of(ir.serde.serialize_node(node)), given)
+            return self._apply(operator_of(ir.serde.serialize_node(node)), given)
         if node.op_type == "If":
             return self._if(node, given[0])
         if node.op_type == "Loop":
@@ -161,6 +162,17 @@ class _Replay:
         attributes = attribute_values(node, _OPSET)
         stated = {key: attributes[key] for key in node.attributes}
         return self._builder.op[node.op_type](*inputs, outputs=len(node.outputs), **stated)
+
+    def _apply(self, operator: Operator, inputs: Sequence[Value]) -> Sequence[Value]:
+        """A shape rule sees no constant, such as a transform's length, but a body does."""
+        results = self._builder.apply(operator, inputs)
+        if operator.has_body and _are_fixed(inputs) and not _are_fixed(results):
+            with control_flow.trial(self._builder), suppress(FerryError):
+                for y, model in zip(results, operator.body(inputs), strict=False):
+                    if _are_fixed([model]):
+                        y.value_type = model.type
+                        set_type(y.ir, model.type)
+        return results
 
     def _copy(self, node: ir.Node) -> Sequence[Value]:
         inputs = [None if x is None else self._builder.use(x) for x in self._inputs(node)]
@@ -294,6 +306,10 @@ class _Replay:
             order, direction = course("output", index, y.ndim)
             results[carried + index] = transposed(y[direction], inverse(order))
         return results
+
+
+def _are_fixed(values: Sequence[Value]) -> bool:
+    return all(static(x.type.shape) is not None for x in values)
 
 
 def _split(

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import onnx_ferry as ferry
+from onnx_ferry.ops.spectral.fourier import Fourier
 from tests.converters.tflite.cases import difference, drawn
 from tests.converters.tflite.test_recorded import matching, recorded
-from tests.support.running import assert_identical
+from tests.support.running import assert_identical, build
 from tests.support.tflite_files import Graph, Tensor, fed
 from tests.support.tosa_files import convert, evaluate, integers, one, single
 from tests.support.tosa_target import elements, run_file, written
@@ -64,3 +65,9 @@ def test_a_constant_sparse_tensor_can_be_a_padding(tmp_path):
     graph.add("PAD", fed(x), pads)
     (y,) = run_file(written(graph.save(tmp_path / "model.tflite"))[0], x)
     np.testing.assert_array_equal(y, np.pad(x, [[1, 0], [0, 2]]))
+
+
+def test_a_transform_of_ours_has_the_size_of_its_constant_length():
+    x = np.float32([[[1], [2], [4], [8], [3]]])
+    (y,) = run_file(written(build(lambda x: Fourier(onesided=1)(x, np.int64(6))[0], x))[0], x)
+    np.testing.assert_allclose(y @ [1, 1j], np.fft.rfft(x[..., 0], 6), atol=1e-5)
