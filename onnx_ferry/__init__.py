@@ -91,7 +91,7 @@ _HOME_MODULES = {
     "unique_consecutive": "ops.ordering.grouping",
 }
 _SUBMODULES = ("fft", "linalg", "special")
-Value.numpy_tables += [f"{__name__}.ops.{family}.numpy" for family in ("linalg", "ordering")]
+Value.numpy_tables += [f"{__name__}.ops.{x}.numpy" for x in ("linalg", "ordering", "spectral")]
 
 if not TYPE_CHECKING:
 

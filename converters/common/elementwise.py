@@ -8,6 +8,7 @@ from onnx_ferry.graphs.building.arithmetic import atan2 as atan2
 from onnx_ferry.graphs.building.arithmetic import extremum as extremum
 from onnx_ferry.graphs.building.arithmetic import has_minus_sign as has_minus_sign
 from onnx_ferry.graphs.building.arithmetic import select as select
+from onnx_ferry.graphs.building.idioms import true_coordinates as true_coordinates
 from onnx_ferry.graphs.value import Value
 
 
@@ -31,12 +32,6 @@ def binary(function: str | Callable[[Value, Value], Value]) -> Lowering:
         return context.op[function](a, b) if isinstance(function, str) else function(a, b)
 
     return rule
-
-
-def true_coordinates(condition: Value) -> Value:
-    """One int64 row for each element that isn't zero, in row-major order."""
-    op = condition.builder.op
-    return op.Transpose(op.NonZero(condition.astype(bool)), perm=[1, 0])
 
 
 def rsqrt(x: Value) -> Value:

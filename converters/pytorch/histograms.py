@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from onnx_ferry.converters.common.operands import Int
 from onnx_ferry.converters.rules import RuleTable
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.eager import xp
 from onnx_ferry.graphs.building.idioms import axes_size, axis_size, flatten
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.ordering.grouping import bin_numbers, data_range, tally
@@ -17,20 +19,18 @@ RULES = RuleTable()
 
 
 @RULES.add("bincount")
-def bincount(x: Value, weights: Value | None = None, *, minlength: Int) -> Value:
-    op, ids = x.builder.op, x.astype(np.int64)
-    count = op.ReduceMax(op.Concat(ids + 1, x.builder.vector(minlength), axis=0), keepdims=0)
-    return tally(ids, count, weights)
+def bincount(x: Value, weights: Value | None = None, *, minlength: Int) -> Any:
+    return xp.bincount(x, weights, minlength)
 
 
 @RULES.add("histc")
-def histc(x: Value, *, bins: int, min: float, max: float) -> Value:
+def histc(x: Value, *, bins: int, min: float, max: float) -> Any:
     """A number's bin follows from a rounded quotient, and not from the edges."""
     op, flat = x.builder.op, widened(flatten(x))
-    low, high, zero = _outer_edges(flat, None if min == max else (min, max), margin=1)
+    low, high = _outer_edges(flat, None if min == max else (min, max), margin=1)
     is_inside = (flat >= low) & (flat <= high)
     places = op.Where(is_inside, (flat - low) * bins / (high - low), -1).astype(np.int64)
-    return tally(op.Min(places, bins - 1) + 1, zero + (bins + 1), None)[1:]
+    return tally(op.Min(places, bins - 1) + 1, bins + 1, None)[1:]
 
 
 @RULES.add("histogram")
@@ -84,7 +84,7 @@ def _counts(
     for size, own, column in zip(sizes[1:], edges[1:], columns[1:], strict=True):
         places = places * size + bin_numbers(own, column)
     totals = tally(places, math.prod(sizes[1:], start=sizes[0]), weights).astype(np.float64)
-    y = totals.reshape(sizes)[(slice(1, None),) * len(sizes)]
+    y: Value = totals.reshape(sizes)[(slice(1, None),) * len(sizes)]
     if density:
         y /= y.builder.op.ReduceSum(y, keepdims=0)
         for behind, own in enumerate(reversed(edges)):
@@ -92,25 +92,22 @@ def _counts(
     return y
 
 
-def _outer_edges(
-    flat: Value, given: Sequence[float] | None, margin: float
-) -> tuple[Value, Value, Value]:
+def _outer_edges(flat: Value, given: Sequence[float] | None, margin: float) -> tuple[Value, Value]:
     """As `data_range`, and moved apart if they are equal."""
     if given is None:
-        low, high, zero = data_range(flat)
+        low, high = data_range(flat)
     elif np.isfinite(given).all() and given[0] <= given[1]:
         low, high = (flat.builder.constant(np.array(x, flat.dtype)) for x in given)
-        zero = flat.builder.constant(np.int64(0))
     else:
         raise FerryError(f"the range must be finite and ascend, got {given}")
     apart = (low == high).astype(flat.dtype) * margin
-    return low - apart, high + apart, zero
+    return low - apart, high + apart
 
 
 def _even_edges(flat: Value, bins: int, given: Sequence[float] | None) -> Value:
     """As `torch.linspace` rounds them: from the nearer end, by one multiply-add."""
-    low, high, zero = _outer_edges(widened(flat), given, margin=0.5)
-    step, places = ((high - low) / (zero + bins).astype(low.dtype)), np.arange(bins + 1.0)
+    low, high = _outer_edges(widened(flat), given, margin=0.5)
+    step, places = (high - low) / bins, np.arange(bins + 1.0)
     is_upper = places >= (bins + 1) // 2
     ends = flat.builder.op.Where(is_upper, high, low).astype(np.float64)
     return (step.astype(np.float64) * (places - bins * is_upper) + ends).astype(flat.dtype)

@@ -1,22 +1,28 @@
 """Reading and writing elements by their positions."""
 
-import functools
 import math
 from collections.abc import Sequence
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 
 from onnx_ferry.converters.common.creation import fill, full_like
-from onnx_ferry.converters.common.elementwise import select, true_coordinates
+from onnx_ferry.converters.common.elementwise import select
 from onnx_ferry.converters.common.operands import Int, required, size_of, sizes_of
-from onnx_ferry.converters.common.shaping import stack
 from onnx_ferry.converters.pytorch.calls import TorchContext
 from onnx_ferry.converters.pytorch.elementwise import widened
 from onnx_ferry.converters.rules import RuleTable
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.building.idioms import flatten
+from onnx_ferry.graphs.building.idioms import flatten, true_coordinates
 from onnx_ferry.graphs.decompositions.steps import along, transposed
+from onnx_ferry.graphs.numpy.indexing import (
+    advanced_index,
+    by_coordinates,
+    columns_of,
+    diagonal_places,
+    to_front,
+)
+from onnx_ferry.graphs.numpy.shaping import repeated_positions
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 
@@ -92,31 +98,8 @@ def scatter(
     return y / counts if x.dtype in FLOATS else y // counts
 
 
-def _by_coordinates(x: Value, indices: Sequence[Value | None]) -> tuple[Value, list[int], int]:
-    """NumPy's advanced indexing: coordinates along a last axis, and the axes that they address.
-
-    Last comes the place of the indices' own axes in the result.
-    """
-    columns: dict[int, Value] = {}
-    axis = 0
-    for index in indices:
-        is_mask = index is not None and index.dtype in (np.bool_, np.uint8)
-        if index is not None and is_mask:
-            found = true_coordinates(index)
-            columns |= {axis + i: found[:, i] for i in range(index.ndim)}
-        elif index is not None:
-            columns[axis] = index.astype(np.int64)
-        axis += index.ndim if index is not None and is_mask else 1
-    axes, parts = list(columns), list(columns.values())
-    if not axes:
-        raise FerryError("needs an index that has an axis, or is a number")
-    common = functools.reduce(x.builder.op.Max, parts)
-    is_adjacent = axes[-1] - axes[0] == len(axes) - 1
-    return stack([_expanded(part, common) for part in parts], -1), axes, axes[0] * is_adjacent
-
-
-def _to_front(rank: int, axes: Sequence[int]) -> list[int]:
-    return [*axes, *(axis for axis in range(rank) if axis not in axes)]
+def _masks_as_bool(indices: Sequence[Value | None]) -> list[Value | None]:
+    return [x.astype(bool) if x is not None and x.dtype == np.uint8 else x for x in indices]
 
 
 def _transposed_back(x: Value, perm: Sequence[int]) -> Value:
@@ -125,12 +108,7 @@ def _transposed_back(x: Value, perm: Sequence[int]) -> Value:
 
 @RULES.add("index.Tensor", "_unsafe_index.Tensor")
 def index(x: Value, indices: Sequence[Value | None]) -> Value:
-    given = [(axis, y) for axis, y in enumerate(indices) if y is not None]
-    if len(given) == 1 and given[0][1].dtype.kind == "i":
-        return x.builder.op.Gather(x, given[0][1], axis=given[0][0])
-    coordinates, axes, place = _by_coordinates(x, indices)
-    y = x.builder.op.GatherND(transposed(x, _to_front(x.ndim, axes)), coordinates)
-    return _transposed_back(y, _to_front(y.ndim, range(place, place + coordinates.ndim - 1)))
+    return advanced_index(x, _masks_as_bool(indices))
 
 
 @RULES.add("index_put.default", "_unsafe_index_put.default")
@@ -141,12 +119,12 @@ def index_put(
     is_masked = len(indices) == 1 and mask is not None and mask.dtype == bool
     if mask is not None and is_masked and values.type.size == 1 and not accumulate:
         return select(mask[(..., *[None] * (x.ndim - mask.ndim))], values.reshape([]), x)
-    coordinates, axes, place = _by_coordinates(x, indices)
-    perm = _to_front(x.ndim, axes)
+    coordinates, axes, place = by_coordinates(columns_of(_masks_as_bool(indices)))
+    perm = to_front(x.ndim, axes)
     x = transposed(x, perm)
     sizes = [*sizes_of(coordinates)[:-1], *sizes_of(x)[len(axes) :]]
     values = values[(0,) * (values.ndim - len(sizes)) + (None,) * (len(sizes) - values.ndim)]
-    values = transposed(values, _to_front(len(sizes), range(place, place + coordinates.ndim - 1)))
+    values = transposed(values, to_front(len(sizes), range(place, place + coordinates.ndim - 1)))
     values = op.Expand(values, x.builder.vector(*sizes))
     y = op.ScatterND(x, coordinates, values, reduction="add" if accumulate else None)
     return _transposed_back(y, perm)
@@ -188,36 +166,18 @@ def nonzero_static(x: Value, *, size: Int, fill_value: int) -> Value:
 
 
 @RULES.add("repeat_interleave.Tensor")
-def repeated_positions(counts: Value) -> Value:
-    """Each element is the number of runs that end before it."""
-    op, builder = counts.builder.op, counts.builder
-    counts = counts.astype(np.int64)
-    ends = op.CumSum(required(counts, [counts >= 0], "repeats must not be negative"), 0)
-    blank = fill(
-        builder.vector(op.ReduceSum(counts, keepdims=0) + 1), builder.constant(np.int64(0))
-    )
-    return op.CumSum(op.ScatterElements(blank, ends, full_like(ends, 1), reduction="add"), 0)[:-1]
-
-
-def _diagonal_places(x: Value, offset: int, dim1: int, dim2: int) -> tuple[Value, Value, list[int]]:
-    """`x` with the two axes last and joined, the diagonal's places there, and the permutation."""
-    op, pair = x.builder.op, [dim1 % x.ndim, dim2 % x.ndim]
-    perm = [*_to_front(x.ndim, pair)[2:], *pair]
-    *batch, rows, columns = sizes_of(x := transposed(x, perm))
-    top, left = max(-offset, 0), max(offset, 0)
-    steps = op.Range(0, op.Min(rows - top, columns - left), 1)
-    return x.reshape([*batch, rows * columns]), (steps + top) * columns + (steps + left), perm
+def repeat_interleave(counts: Value) -> Value:
+    return repeated_positions(counts.astype(np.int64))
 
 
 @RULES.add("diagonal.default", "diagonal_copy.default")
-def diagonal(x: Value, *, offset: int, dim1: int, dim2: int) -> Value:
-    joined, places, _ = _diagonal_places(x, offset, dim1, dim2)
-    return x.builder.op.Gather(joined, places, axis=-1)
+def diagonal(x: Value, *, offset: int, dim1: int, dim2: int) -> Any:
+    return x.diagonal(offset, dim1, dim2)
 
 
 @RULES.add("diagonal_scatter")
 def diagonal_scatter(x: Value, source: Value, *, offset: int, dim1: int, dim2: int) -> Value:
-    joined, places, perm = _diagonal_places(x, offset, dim1, dim2)
+    joined, places, perm = diagonal_places(x, offset, dim1, dim2)
     source = source.astype(x.dtype)
     y = x.builder.op.ScatterElements(joined, _expanded(places, source), source, axis=-1)
     return _transposed_back(y.reshape([size_of(x, axis) for axis in perm]), perm)

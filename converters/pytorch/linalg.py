@@ -18,10 +18,10 @@ from onnx_ferry.graphs.building.idioms import axis_size, everywhere
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.linalg import bodies, functions
 from onnx_ferry.ops.linalg.cholesky import Cholesky
+from onnx_ferry.ops.linalg.functions import identity, widened
 from onnx_ferry.ops.linalg.lu import Lu
 from onnx_ferry.ops.linalg.qr import Qr
 from onnx_ferry.ops.linalg.solve import Solve
-from onnx_ferry.ops.linalg.tensors import identity, total, transposed, widened
 
 RULES = RuleTable()
 
@@ -126,7 +126,7 @@ def lu_solve(lu: Value, pivots: Value, b: Value, *, left: bool, adjoint: bool) -
         x = _substituted(lu, x, upper=True, transpose=True)
         x = p @ _substituted(lu, x, upper=False, transpose=True, unit=True)
     else:
-        x = _substituted(lu, transposed(p) @ x, upper=False, unit=True)
+        x = _substituted(lu, p.mT @ x, upper=False, unit=True)
         x = _substituted(lu, x, upper=True)
     return _flipped(x, not left)
 
@@ -189,7 +189,7 @@ def pinv(
     if rtol is None:
         rtol = op.Where(least > 0, 0, functions.default_rtol(a))
     is_kept = (s > least[..., None]) & (s > widened(rtol)[..., None] * s[..., :1])
-    inverse: Value = transposed(vh) @ functions.divided(transposed(u), s, is_kept)
+    inverse: Value = vh.mT @ functions.divided(u.mT, s, is_kept)
     return inverse
 
 
@@ -238,8 +238,7 @@ def _are_vectors(context: Context, a: Value) -> bool:
 
 
 def _flipped(a: Value, condition: bool) -> Value:
-    flipped: Value = transposed(a) if condition else a
-    return flipped
+    return a.mT if condition else a
 
 
 def _substituted(
@@ -257,9 +256,8 @@ def _diagonal(a: Value) -> Value:
 
 def _info(failed: Value) -> Value:
     """LAPACK's: the first step that failed, counted from 1, or else 0."""
-    op, counts = failed.builder.op, failed.astype(np.int32)
-    passed = total((op.CumSum(counts, -1) == 0).astype(np.int32), -1)
-    return op.Where(total(counts, -1) > 0, passed + 1, 0)
+    passed = (failed.cumsum(-1, np.int32) == 0).sum(-1, np.int32)
+    return failed.builder.op.Where(failed.any(-1), passed + 1, 0)
 
 
 def _permutation(lu: Value, pivots: Value) -> Value:

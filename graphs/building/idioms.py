@@ -61,6 +61,12 @@ def ordinals(flat: Value) -> Value:
     return flat.astype(np.int64)
 
 
+def true_coordinates(condition: Value) -> Value:
+    """One int64 row for each element that isn't zero, in row-major order."""
+    op = condition.builder.op
+    return op.Transpose(op.NonZero(condition.astype(bool)), perm=[1, 0])
+
+
 def pad_image(x: Value, before: Value, after: Value, fill: Operand | None = None) -> Value:
     """Pad the image axes of a channels-first tensor, or crop them by negative amounts."""
     builder = x.builder

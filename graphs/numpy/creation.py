@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.building.eager import xp
 from onnx_ferry.graphs.numpy.operands import (
     Axes,
     Scalar,
@@ -20,7 +21,6 @@ from onnx_ferry.graphs.numpy.operands import (
     result_type,
     shaped,
     sizes_of,
-    xp,
 )
 from onnx_ferry.graphs.types.tensor_type import as_dtype
 from onnx_ferry.graphs.value import Value

@@ -48,18 +48,18 @@ _REFLECTED: Final = {
     np.matmul: "__rmatmul__",
 }
 _OLDER: Final = (np.floor_divide, np.remainder, np.power, np.matmul)
-"""Programs that count on `/` to truncate may use `// % ** @` too."""
+"""Programs that count on `/` to truncate may use `// % ** @` too, and `reshape`."""
 
 
 def call(owner: Any, function: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
     """One of NumPy's functions or a ufunc's method, which `owner` made NumPy hand over."""
     builder = (owner.source if isinstance(owner, SymbolicSize) else owner).builder
-    is_users = builder.is_users
+    is_new = builder.is_users and function is not np.reshape
     with _building(builder, function):
         if (row := ufuncs.row(function) or _table().get(function)) is None:
             raise FerryError("graph values lack it; see docs/numpy.md for what they have")
         result = _called(builder, row, arguments, options)
-        return _marked(result, arguments) if is_users else result
+        return _marked(result, arguments) if is_new else result
 
 
 def call_ufunc(

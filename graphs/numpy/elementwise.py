@@ -10,6 +10,7 @@ import numpy as np
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.arithmetic import select
 from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.building.eager import xp
 from onnx_ferry.graphs.numpy.operands import (
     Scalar,
     Table,
@@ -19,7 +20,6 @@ from onnx_ferry.graphs.numpy.operands import (
     promoted,
     result_type,
     tensor,
-    xp,
 )
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
@@ -30,6 +30,16 @@ TABLE = Table()
 @TABLE.add(np.result_type)
 def _result_type(*operands: Any) -> Any:
     return np.result_type(*(result_type(x) if isinstance(x, Value) else x for x in operands))
+
+
+@TABLE.add(np.real)
+def _real(val: Scalar) -> Scalar:
+    return val
+
+
+@TABLE.add(np.imag)
+def _imag(val: Scalar) -> Any:
+    return 0 if is_weak(val) else xp.zeros_like(val)
 
 
 @TABLE.add(np.where)
@@ -164,8 +174,6 @@ def _diff(
 
 TABLE |= {
     np.copy: lambda a: a,
-    np.real: lambda val: val,
-    np.imag: lambda val: xp.zeros_like(val),
     np.fix: lambda x: np.trunc(x),
     np.isposinf: lambda x: np.equal(x, np.inf),
     np.isneginf: lambda x: np.equal(x, -np.inf),

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.building.indexing import basic_index, is_advanced
+from onnx_ferry.graphs.building.eager import xp
+from onnx_ferry.graphs.building.idioms import true_coordinates
+from onnx_ferry.graphs.building.indexing import basic_index
 from onnx_ferry.graphs.decompositions.steps import transposed
 from onnx_ferry.graphs.numpy.creation import broadcast_arrays, places
 from onnx_ferry.graphs.numpy.operands import (
@@ -22,7 +24,6 @@ from onnx_ferry.graphs.numpy.operands import (
     size_of,
     sizes_of,
     tensor,
-    xp,
 )
 from onnx_ferry.graphs.numpy.shaping import moveaxis, stack
 from onnx_ferry.graphs.value import Value
@@ -65,7 +66,7 @@ def _getitem(x: Value, given: Sequence[Any]) -> Value:
 def _index(x: Value, item: Any) -> Value:
     is_empty = isinstance(item, (list, tuple, range)) and not item
     index = tensor(x.builder, np.zeros(0, np.int64) if is_empty else item)
-    if index.dtype.kind not in "biu" or (isinstance(item, str) and not is_advanced(item)):
+    if index.dtype.kind not in "biu":
         raise FerryError(f"indices must be integers or a mask, got {index.type}")
     return index
 
@@ -86,7 +87,7 @@ def _check_range(x: Value, axis: int, index: Value) -> None:
 
 def advanced_index(x: Value, indices: Sequence[Value | None], is_parted: bool = False) -> Value:
     """None keeps an axis. The indices' axes come first if they are parted, by such an axis too."""
-    columns = _columns(indices)
+    columns = columns_of(indices)
     if len(columns) == 1:
         ((axis, column),) = columns.items()
         return x.builder.op.Gather(x, column, axis=axis)
@@ -96,7 +97,7 @@ def advanced_index(x: Value, indices: Sequence[Value | None], is_parted: bool = 
     return y if is_parted else moveaxis(y, own, [place + axis for axis in own])
 
 
-def _columns(indices: Sequence[Value | None]) -> dict[int, Value]:
+def columns_of(indices: Sequence[Value | None]) -> dict[int, Value]:
     """For each axis that is indexed, the positions along it."""
     columns: dict[int, Value] = {}
     axis = 0
@@ -123,12 +124,6 @@ def to_front(rank: int, axes: Sequence[int]) -> list[int]:
 def nonzero(a: Value) -> tuple[Value, ...]:
     a = required(a, a.ndim > 0, "takes no scalar")
     return tuple(a.builder.op.NonZero(a.astype(bool)))
-
-
-def true_coordinates(condition: Value) -> Value:
-    """One int64 row for each element that isn't zero, in row-major order."""
-    op = condition.builder.op
-    return op.Transpose(op.NonZero(condition.astype(bool)), perm=[1, 0])
 
 
 @TABLE.add(np.take)

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.building.eager import xp
 from onnx_ferry.graphs.building.idioms import axis_size, checked, flatten
 from onnx_ferry.graphs.types import shape_arithmetic
 from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING, DType, as_dtype, normalize_axis
@@ -19,10 +20,8 @@ Scalar: TypeAlias = Value | float
 """A value, or one of Python's numbers, which takes the type of the values beside it."""
 Size: TypeAlias = int | Value
 Axes: TypeAlias = int | Sequence[int] | None
+_T = TypeVar("_T")
 _Row = TypeVar("_Row", bound=Callable[..., Any])
-
-xp: Any = np
-"""NumPy, whose stubs know nothing of its dispatch. Rows call one another through it."""
 
 
 class Table(dict[Any, Callable[..., Any]]):
@@ -169,11 +168,17 @@ def reshaped(x: Value, sizes: Sequence[Size]) -> Value:
     return shaped("Reshape", x, sizes, allowzero=1)
 
 
-def required(x: Value, condition: Any, message: str) -> Value:
+def required(x: _T, condition: Any, message: str) -> _T:
     """`x`, or an error unless all of `condition` holds: now if that is known, or in the run."""
-    if not isinstance(condition, Value):
-        if not np.all(condition):
+    known = condition.constant if isinstance(condition, Value) else condition
+    if known is not None:
+        if not np.all(known):
             raise FerryError(message)
         return x
-    zero = checked(x.builder.constant(np.int64(0)), condition, message)
-    return x.builder.refine(x.reshape(x.builder.op.Shape(x[None])[1:] + zero), x.shape)
+    op, value = condition.builder.op, condition.builder.value(x)
+    if not value.ndim:  # Its shape has no element to carry the check.
+        return required(value[None], condition, message)[0]  # type: ignore[no-any-return]
+    zero = checked(condition.builder.constant(np.int64(0)), condition, message)
+    sizes = op.Shape(value) + zero  # Unlike a sum, a Reshape takes any type, and is free.
+    y: _T = condition.builder.refine(op.Reshape(value, sizes, allowzero=1), value.type.shape)
+    return y

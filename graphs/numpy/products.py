@@ -10,6 +10,7 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.building.eager import xp
 from onnx_ferry.graphs.decompositions.steps import transposed
 from onnx_ferry.graphs.numpy.operands import (
     Axes,
@@ -25,7 +26,6 @@ from onnx_ferry.graphs.numpy.operands import (
     size_of,
     sizes_of,
     tensor,
-    xp,
 )
 from onnx_ferry.graphs.types.einsum import subscripts
 from onnx_ferry.graphs.types.tensor_type import FLOATS

@@ -8,6 +8,7 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.arithmetic import select
+from onnx_ferry.graphs.building.eager import xp
 from onnx_ferry.graphs.numpy.operands import (
     Axes,
     Scalar,
@@ -22,7 +23,6 @@ from onnx_ferry.graphs.numpy.operands import (
     required,
     reshaped,
     sizes_of,
-    xp,
 )
 from onnx_ferry.graphs.numpy.ufuncs import apply
 from onnx_ferry.graphs.types.tensor_type import FLOATS, DType, as_dtype

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.eager import xp
 from onnx_ferry.graphs.decompositions.steps import transposed
 from onnx_ferry.graphs.numpy.creation import places
 from onnx_ferry.graphs.numpy.operands import (
@@ -27,7 +28,6 @@ from onnx_ferry.graphs.numpy.operands import (
     size_of,
     sizes_of,
     tensor,
-    xp,
 )
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
@@ -41,8 +41,8 @@ def part(x: Value, axis: int, start: Any, stop: Any, step: int | None = None) ->
 
 @TABLE.add(np.reshape)
 def _reshape(a: Value, shape: Any) -> Value:
-    if any(isinstance(x, Value) and x.ndim and not x.type.size for x in leaves(shape)):
-        return a.reshape([*leaves(shape)])  # The rank is unknown.
+    if any(isinstance(x, Value) and x.ndim for x in leaves(shape)):
+        return a.reshape([*leaves(shape)])
     return reshaped(a, as_sizes(shape))
 
 

@@ -12,6 +12,7 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building import arithmetic
 from onnx_ferry.graphs.building.arithmetic import copysign, extremum, select
 from onnx_ferry.graphs.building.builder import Builder
+from onnx_ferry.graphs.building.eager import xp
 from onnx_ferry.graphs.decompositions.formulas import log1p, truncated
 from onnx_ferry.graphs.numpy.operands import (
     Scalar,
@@ -20,7 +21,6 @@ from onnx_ferry.graphs.numpy.operands import (
     is_weak,
     kind_of,
     tensor,
-    xp,
 )
 from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING
 from onnx_ferry.graphs.value import Value

@@ -41,10 +41,6 @@ class Batch:
         return y.reshape([self.shape, y.builder.op.Shape(y, start=1)])
 
 
-def transposed(a: Value) -> Value:
-    return a.builder.op.Transpose(a, perm=[0, 2, 1])
-
-
 def grid(a: Value) -> tuple[Value, Value]:
     """The row numbers as a column, and the column numbers as a row."""
     rows, columns = (a.builder.op.Range(0, axis_size(a, axis), 1) for axis in (-2, -1))

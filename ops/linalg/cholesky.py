@@ -42,12 +42,12 @@ class Cholesky(MatrixOperator):
             pivot = bodies.row(x := bodies.column(a, k), k)
             root = op.Sqrt(pivot)
             x = op.Where(rows == k, root, x / root)
-            a = op.Where(columns > k, a - x * bodies.transposed(x), op.Where(columns == k, x, a))
+            a = op.Where(columns > k, a - x * x.mT, op.Where(columns == k, x, a))
             return [a, op.Where(columns == k, pivot, pivots)]
 
-        a = bodies.transposed(a) if self.upper else a
+        a = a.mT if self.upper else a
         a, pivots = bodies.repeated(step, batch.rows, a, a[:, :1])
         if self.check:
             batch.require(~(pivots <= 0), self.failure)
         lower = op.Where(rows < columns, 0, a)
-        return [batch.restored(bodies.transposed(lower) if self.upper else lower)]
+        return [batch.restored(lower.mT if self.upper else lower)]

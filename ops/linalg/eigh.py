@@ -44,7 +44,7 @@ class Eigh(MatrixOperator):
         def decomposed() -> list[Operand]:
             rows, columns = bodies.grid(given)
             is_read = rows <= columns if self.upper else rows >= columns
-            a, unit = jacobi.normalised(builder.op.Where(is_read, given, bodies.transposed(given)))
+            a, unit = jacobi.normalised(builder.op.Where(is_read, given, given.mT))
             a, v, converged = jacobi.diagonalised(a)
             values, v = jacobi.sorted_columns(bodies.diagonal(a), v, descending=False)
             return [converged, (values * unit)[:, 0], v * (jacobi.orientations(v) * (unit / unit))]

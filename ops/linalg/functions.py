@@ -5,28 +5,17 @@ from typing import Final, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.building.eager import cast
+from onnx_ferry.graphs.building.eager import Tensor, cast, tensors, xp
+from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Operand, Value
-from onnx_ferry.ops.linalg.base import differ
+from onnx_ferry.ops.base import WIDE_FLOATS
+from onnx_ferry.ops.linalg.base import differ, sides, square_side
 from onnx_ferry.ops.linalg.cholesky import Cholesky
 from onnx_ferry.ops.linalg.eigh import Eigh
 from onnx_ferry.ops.linalg.qr import Qr
 from onnx_ferry.ops.linalg.slogdet import Slogdet
 from onnx_ferry.ops.linalg.solve import Solve
 from onnx_ferry.ops.linalg.svd import Svd
-from onnx_ferry.ops.linalg.tensors import (
-    Tensor,
-    exp,
-    floats,
-    identity,
-    longer_side,
-    mirrored,
-    size,
-    total,
-    transposed,
-    where,
-    widened,
-)
 
 Triangle: TypeAlias = Literal["L", "U"]
 
@@ -71,7 +60,7 @@ def solve_triangular(
     """`solve` for one triangle of `a`, or with `trans` for its transpose, as SciPy's."""
     a, b = floats(a, b)
     if _chosen("trans", trans, (0, 1, 2, "N", "T", "C")) not in (0, "N"):
-        a, lower = transposed(a), not lower
+        a, lower = a.mT, not lower
     form = ("unit_" if unit_diagonal else "") + ("lower" if lower else "upper")
     return _solved(Solve(form=form), a, b)
 
@@ -95,7 +84,8 @@ def slogdet(a: Operand) -> SlogdetResult:
 def det(a: Operand) -> Tensor:
     (a,) = floats(a)
     sign, logarithm = slogdet(widened(a))
-    return cast(sign * exp(logarithm), a.dtype)
+    with np.errstate(over="ignore"):
+        return cast(sign * np.exp(logarithm), a.dtype)
 
 
 def qr(a: Operand, mode: Literal["reduced", "complete", "r", "raw"] = "reduced") -> Tensor:
@@ -103,7 +93,7 @@ def qr(a: Operand, mode: Literal["reduced", "complete", "r", "raw"] = "reduced")
     if _chosen("mode", mode, ("reduced", "complete", "r", "raw")) == "r":
         return Qr()(*floats(a))[0]
     r, q = Qr(mode=mode, output_count=2)(*floats(a))
-    return (transposed(r), q) if mode == "raw" else QRResult(q, r)
+    return (r.mT, q) if mode == "raw" else QRResult(q, r)
 
 
 def eigh(a: Operand, UPLO: Triangle = "L") -> EighResult:  # noqa: N803
@@ -121,7 +111,8 @@ def svd(
     """`U`, descending `S` and `Vh`, or only `S`. If `hermitian`, it reads the lower triangle."""
     (a,) = floats(a)
     if hermitian:
-        a = mirrored(a)
+        square_side(TensorType(a.dtype, a.shape))
+        a = xp.where(xp.tri(xp.size(a, -1), dtype=bool, like=a), a, a.mT)
     if not compute_uv:
         return Svd()(a)[0]
     s, u, vh = Svd(full=int(bool(full_matrices)), output_count=3)(a)
@@ -145,7 +136,7 @@ def pinv(
     (a,) = floats(a)
     u, s, vh = svd(widened(a), full_matrices=False, hermitian=hermitian)
     is_kept = s > _relative_cutoff(a, s, rtol if rcond is None else rcond)
-    return cast(transposed(vh) @ divided(transposed(u), s, is_kept), a.dtype)
+    return cast(vh.mT @ divided(u.mT, s, is_kept), a.dtype)
 
 
 def matrix_rank(
@@ -158,11 +149,11 @@ def matrix_rank(
     """The number of singular values above `tol`, or above `rtol` times the largest."""
     if tol is not None and rtol is not None:
         raise FerryError("tol and rtol can't both be set")
-    given = A if isinstance(A, Value) else np.asarray(A)
+    (given,) = tensors(A)
     (a,) = floats(given[(None,) * max(2 - given.ndim, 0)])
     s = svd(widened(a), compute_uv=False, hermitian=hermitian)
     cutoff = _relative_cutoff(a, s, rtol) if tol is None else _as_column(tol)
-    return total(cast(s > cutoff, np.dtype(np.int64)), -1)
+    return (s > cutoff).sum(-1)
 
 
 def lstsq(a: Operand, b: Operand, rcond: float | Value | None = None) -> tuple[Tensor, ...]:
@@ -181,23 +172,42 @@ def lstsq(a: Operand, b: Operand, rcond: float | Value | None = None) -> tuple[T
     if not (rcond is None or isinstance(rcond, Value) or 0 < rcond < 1):  # As LAPACK takes it.
         rcond = _EPSILON / 2
     is_kept = s > _relative_cutoff(wide, s, rcond)
-    x = transposed(vh) @ divided(transposed(u) @ columns, s, is_kept)
-    errors, rank = columns - wide @ x, total(cast(is_kept, np.dtype(np.int32)), -1)
-    lacks = total(cast(~is_kept, np.dtype(np.int32)), None) > 0
-    count = where(~lacks & (size(a, -2) > size(a, -1)), size(columns, -1), 0)
-    residuals = total(errors * errors, -2)[..., :count]
+    x = vh.mT @ divided(u.mT @ columns, s, is_kept)
+    errors, rank = columns - wide @ x, is_kept.sum(-1, np.int32)
+    has_residuals = is_kept.all() & (xp.size(a, -2) > xp.size(a, -1))
+    residuals = (errors * errors).sum(-2)[..., : xp.where(has_residuals, xp.size(columns, -1), 0)]
     x = x[..., 0] if b.ndim == 1 else x
     return cast(x, a.dtype), cast(residuals, a.dtype), rank, cast(s, a.dtype)
 
 
 def divided(rows: Tensor, s: Tensor, is_kept: Tensor) -> Tensor:
     """Each row over its singular value, or times zero where that is not kept."""
-    return rows / where(is_kept, s, np.inf)[..., None]
+    return rows / xp.where(is_kept, s, np.inf)[..., None]
 
 
 def default_rtol(a: Tensor) -> Tensor:
     """The share of the largest singular value that rounding `a` might have given to any."""
-    return widened(longer_side(a)) * float(np.finfo(a.dtype).eps)
+    return widened(xp.maximum(xp.size(a, -2), xp.size(a, -1))) * float(np.finfo(a.dtype).eps)
+
+
+def floats(*operands: Operand) -> list[Tensor]:
+    """Matrices, and any others, in one type: as in NumPy, float32 if all are, else float64."""
+    given = tensors(*operands)
+    for x in given:
+        if x.dtype.kind not in "biu" and x.dtype not in WIDE_FLOATS:
+            raise FerryError(f"linear algebra takes float32, float64 or integers, got {x.dtype}")
+    sides(TensorType(given[0].dtype, given[0].shape))
+    is_narrow = all(x.dtype == np.float32 for x in given)
+    return [cast(x, np.dtype(np.float32 if is_narrow else np.float64)) for x in given]
+
+
+def widened(x: Tensor) -> Tensor:
+    return cast(x, np.dtype(np.float64))
+
+
+def identity(a: Tensor) -> Tensor:
+    """One matrix, with as many rows as those of `a`."""
+    return xp.eye(xp.size(a, -2), dtype=a.dtype, like=a)
 
 
 def _solved(operator: Solve, a: Tensor, b: Tensor) -> Tensor:
@@ -209,7 +219,7 @@ def _relative_cutoff(a: Tensor, s: Tensor, share: Operand | None) -> Tensor:
 
 
 def _as_column(numbers: Operand) -> Tensor:
-    return widened(numbers if isinstance(numbers, Value) else np.asarray(numbers))[..., None]
+    return widened(*tensors(numbers))[..., None]
 
 
 def _is_upper(triangle: str) -> int:

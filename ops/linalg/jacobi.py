@@ -11,7 +11,7 @@ import numpy as np
 
 from onnx_ferry.graphs.building.idioms import axis_size, everywhere
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.ops.linalg.bodies import diagonal, grid, identities, repeated, transposed, unit_near
+from onnx_ferry.ops.linalg.bodies import diagonal, grid, identities, repeated, unit_near
 
 LEADING_SHARE: Final = 0.99
 """A vector's first element with this share of its largest magnitude is made positive. With the
@@ -42,7 +42,7 @@ def diagonalised(a: Value) -> tuple[Value, ...]:
         bound = (op.Abs(own) + op.Abs(other) + 2.0**-7) * (_EPSILON / 2)
         is_turned = (op.Abs(beside) > bound) & (columns != partners)
         c, s = _rotation(other - own, beside, is_turned, columns < partners)
-        a = _rotated(transposed(_rotated(a, partners, c, s)), partners, c, s)
+        a = _rotated(_rotated(a, partners, c, s).mT, partners, c, s)
         return op.Where(is_turned & (rows == partners), 0, a), c, s, is_turned
 
     return _sweeps(a, turn)

@@ -56,14 +56,14 @@ class Svd(MatrixOperator):
         has_elements = builder.op.Size(given) > 0
         converged, s, *bases = bodies.branch(has_elements, lambda: self._decomposed(given), empty)
         batch.require(converged & everywhere(given == given), self.failure)
-        results = [s[:, 0], bases[0], bodies.transposed(bases[1])] if bases else [s[:, 0]]
+        results = [s[:, 0], bases[0], bases[1].mT] if bases else [s[:, 0]]
         return [*map(batch.restored, results)]
 
     def _decomposed(self, given: Value) -> list[Value]:
         """Whether it converged, `s` as a row, and perhaps `U` and `V`."""
         op, k = given.builder.op, bodies.shorter_side(given)
         is_wide = axis_size(given, 1) < axis_size(given, 2)
-        (tall,) = bodies.branch(is_wide, lambda: bodies.transposed(given), lambda: given)
+        (tall,) = bodies.branch(is_wide, lambda: given.mT, lambda: given)
         tall, unit = jacobi.normalised(tall)
         reflectors, taus = bodies.triangularise(tall)
         a, short, converged = jacobi.orthogonalised(bodies.upper(reflectors[:, :k]))

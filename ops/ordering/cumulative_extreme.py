@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from onnx_ferry.graphs.building.eager import cast
+from onnx_ferry.graphs.building.eager import cast, tensors
 from onnx_ferry.graphs.building.idioms import axis_size
 from onnx_ferry.graphs.types.tensor_type import FLOATS, TensorType, normalize_axis
 from onnx_ferry.graphs.value import Operand, Value
@@ -11,7 +11,7 @@ from onnx_ferry.ops.attributes import choice, integer
 from onnx_ferry.ops.base import FerryOperator, Port, as_int
 from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.kernels.abi import Launch, launch
-from onnx_ferry.ops.ordering.numbers import NUMBERS, POSITIONS, typed, widened
+from onnx_ferry.ops.ordering.numbers import NUMBERS, POSITIONS, widened
 
 
 class CumulativeExtreme(FerryOperator):
@@ -68,14 +68,15 @@ def along(vector: Value, x: Value, axis: int) -> Value:
 
 def cummax(x: Operand, axis: int = -1) -> tuple[Any, Any]:
     """Running maxima along `axis`, and their indices. A NaN wins, as does the later of a tie."""
-    return _running("max", typed(x), axis)
+    return _running("max", x, axis)
 
 
 def cummin(x: Operand, axis: int = -1) -> tuple[Any, Any]:
     """Running minima along `axis`, and their indices. A NaN wins, as does the later of a tie."""
-    return _running("min", typed(x), axis)
+    return _running("min", x, axis)
 
 
 def _running(reduce: str, x: Any, axis: int) -> tuple[Any, Any]:
+    (x,) = tensors(x)
     values, indices = CumulativeExtreme(axis=as_int("axis", axis), reduce=reduce)(widened(x))
     return cast(values, x.dtype), indices

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from onnx_ferry.graphs.building.eager import cast
+from onnx_ferry.graphs.building.eager import cast, tensors
 from onnx_ferry.graphs.building.idioms import after, axes_size, axis_size, slices_as_rows
 from onnx_ferry.graphs.types.tensor_type import TensorType, normalize_axis
 from onnx_ferry.graphs.value import Operand, Value
@@ -13,7 +13,7 @@ from onnx_ferry.ops.attributes import integer
 from onnx_ferry.ops.base import FerryOperator, Port, as_int
 from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.kernels.abi import Launch, launch
-from onnx_ferry.ops.ordering.numbers import NUMBERS, holder, typed
+from onnx_ferry.ops.ordering.numbers import NUMBERS, holder
 
 
 class CumulativeProduct(FerryOperator):
@@ -56,7 +56,7 @@ class CumulativeProduct(FerryOperator):
 
 def cumprod(x: Operand, axis: int = -1) -> Any:
     """Running products along `axis`. As in NumPy, integers are multiplied in 64 bits."""
-    given = typed(x)
+    (given,) = tensors(x)
     dtype = given.dtype
     if dtype.kind in "biu":
         dtype = np.dtype(np.uint64 if dtype.kind == "u" else np.int64)

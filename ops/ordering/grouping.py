@@ -1,14 +1,14 @@
-"""Runs, bins and rows that share an index, from standard nodes and our operators."""
+"""Runs, bins and rows that share an index, from NumPy's functions and our operators."""
 
 from typing import Any, Literal
 
 import numpy as np
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.building.eager import as_values, result
-from onnx_ferry.graphs.building.idioms import axis_size, checked, flatten, slices_as_rows
-from onnx_ferry.graphs.types.tensor_type import FLOATS, normalize_axis
-from onnx_ferry.graphs.value import Operand, Value
+from onnx_ferry.graphs.building.eager import Tensor, cast, refined, tensors, xp
+from onnx_ferry.graphs.numpy.operands import required
+from onnx_ferry.graphs.types.tensor_type import FLOATS, TensorType, normalize_axis
+from onnx_ferry.graphs.value import Operand
 from onnx_ferry.ops.base import as_int
 from onnx_ferry.ops.batch_gather import gather
 from onnx_ferry.ops.batch_scatter import BatchScatter
@@ -23,26 +23,20 @@ def unique_consecutive(x: Operand, axis: int | None = None) -> tuple[Any, Any, A
 
     Returns `values, inverse, counts`. A NaN equals nothing.
     """
-    (whole,) = as_values(x)
-    builder, op, rows = whole.builder, whole.builder.op, flatten(whole) if axis is None else whole
+    (whole,) = tensors(x)
+    rows = whole.ravel() if axis is None else whole
     place = 0 if axis is None else normalize_axis(as_int("axis", axis), whole.ndim)
-    length, differs = axis_size(rows, place), differs_from_previous(rows, place)
-    begins = op.Range(0, length, 1) == 0
-    if rows.ndim == 1:
-        begins |= differs
-    else:
-        marks = op.Concat(begins[:, None], slices_as_rows(differs, rows, place), axis=1)
-        begins = op.ReduceMax(marks.astype(np.uint8), [1], keepdims=0).astype(bool)
+    differs = differs_from_previous(rows, place).any(tuple({*range(rows.ndim)} - {place}))
+    begins = differs | (xp.arange(xp.size(rows, place), like=rows) == 0)
     # NonZero and Gather would be shorter, but take three times as long.
-    runs = op.CumSum(begins.astype(np.int64), 0)
+    runs = begins.cumsum()
     inverse = runs - 1
-    counts = tally(inverse, op.Concat([0], runs[-1:], axis=0)[-1], None)
-    values = gather(rows, op.CumSum(counts, 0, exclusive=1), place, batch_dims=0)
-    if axis is None:
-        inverse = builder.refine(inverse.reshape(op.Shape(whole)), whole.shape)
-    return result(values), result(inverse), result(counts)
+    counts = tally(inverse, xp.concatenate([[0], runs[-1:]])[-1], None)
+    values = gather(rows, counts.cumsum() - counts, place, batch_dims=0)
+    return values, inverse.reshape(xp.shape(whole)) if axis is None else inverse, counts
 
 
+@np.errstate(all="ignore")
 def histogram(
     x: Operand,
     bins: int | Operand = 10,
@@ -54,71 +48,62 @@ def histogram(
 
     `bins` is their number, or the ascending edges. A bin holds its left edge, and the last both.
     """
-    whole, edges, amounts = as_values(x, bins, np.int64(1) if weights is None else weights)
-    flat = flatten(whole)
+    whole, edges, amounts = tensors(x, bins, np.int64(1) if weights is None else weights)
+    flat = whole.ravel()
     if amounts.dtype == bool:
         raise FerryError("weights must be numbers, got bool")
     if edges.ndim == 0:
-        edges, count = _even_edges(flat, as_int("bins", bins), range)
+        edges = _even_edges(flat, as_int("bins", bins), range)
     elif edges.ndim == 1:
         wide = edges.astype(np.float64)
-        count = checked(axis_size(edges, 0) - 1, wide[:-1] <= wide[1:], "the edges must ascend")
+        edges = required(edges, wide[:-1] <= wide[1:], "the edges must ascend")
     else:
-        raise FerryError(f"bins must be a number or a vector of edges, got {edges.type}")
-    totals = tally(bin_numbers(edges, flat), count + 1, None if weights is None else amounts)[1:]
+        raise FerryError(f"bins must be a number or a vector of edges, got {edges.ndim} axes")
+    totals = tally(bin_numbers(edges, flat), edges.size, None if weights is None else amounts)[1:]
     size = edges.shape[0]
-    totals = whole.builder.refine(totals, (size - 1 if isinstance(size, int) else None,))
-    return result(totals.astype(amounts.dtype)), result(edges)
+    totals = refined(totals, (size - 1 if isinstance(size, int) else None,))
+    return totals.astype(amounts.dtype), xp.copy(edges)
 
 
-def tally(ids: Value, count: Value, weights: Value | None) -> Value:
+def tally(ids: Tensor, count: Any, weights: Tensor | None) -> Tensor:
     """For each id below `count`, how many there are, or their total weight in 64 bits."""
-    op = ids.builder.op
-    amounts = op.Expand(np.int64(1), op.Shape(ids)) if weights is None else flatten(weights)
+    amounts = xp.ones_like(ids, np.int64) if weights is None else weights.ravel()
     wide = amounts.astype(np.float64 if amounts.dtype in FLOATS else np.int64)
     return segment_reduce(wide, ids, count)
 
 
-def bin_numbers(edges: Value, x: Value) -> Value:
+def bin_numbers(edges: Tensor, x: Tensor) -> Tensor:
     """Counted from 1, with 0 for what lies in no bin."""
-    dtype = np.result_type(holder(edges.dtype), holder(x.dtype))
-    compared = dtype if dtype in FLOATS else np.int64
-    last, numbers = (y.astype(compared) for y in (edges[-1], x))
-    if dtype == np.uint64:
-        last, numbers = (y + np.iinfo(np.int64).min for y in (last, numbers))
-    return x.builder.op.Where(numbers <= last, searchsorted(edges[:-1], x, "right"), 0)
+    is_inside = xp.less_equal(widened(x), widened(edges[-1]))
+    return xp.where(is_inside, searchsorted(edges[:-1], x, "right"), 0)
 
 
-def data_range(flat: Value) -> tuple[Value, Value, Value]:
-    """The least and largest of some floats, or 0 and 1 of none; and a 0 that checks them."""
-    op, is_empty = flat.builder.op, axis_size(flat, 0) == 0
-    zero = flat.builder.constant(np.int64(0))
-    zero = checked(zero, flat - flat == 0, "the range of the numbers is not finite")
-    low, high = (
-        op.Where(is_empty, blank, reduce(op.Concat(flat, [loser], axis=0), keepdims=0))
-        for reduce, loser, blank in ((op.ReduceMin, np.inf, 0), (op.ReduceMax, -np.inf, 1))
-    )
-    return low, high, zero
+def data_range(flat: Tensor) -> tuple[Tensor, Tensor]:
+    """The least and largest of some floats, which must be finite, or 0 and 1 of none."""
+    is_empty = flat.size == 0
+    low = xp.where(is_empty, 0, flat.min(initial=np.inf))
+    high = xp.where(is_empty, 1, flat.max(initial=-np.inf))
+    is_finite = xp.isfinite(low) & xp.isfinite(high)
+    return required(low, is_finite, "the range of the numbers is not finite"), high
 
 
-def _even_edges(flat: Value, count: int, range: tuple[float, float] | None) -> tuple[Value, Value]:
-    """Rounded as by NumPy, since a last bit decides a number's bin. Also gives `count`."""
-    builder, op = flat.builder, flat.builder.op
+def _even_edges(flat: Tensor, count: int, range: tuple[float, float] | None) -> Tensor:
+    """Rounded as by NumPy, since a last bit decides a number's bin."""
     dtype = flat.dtype if flat.dtype in FLOATS else np.dtype(np.float64)
     if count < 1:
         raise FerryError(f"bins must be positive, got {count}")
     if range is None:
-        low, high, zero = data_range(flat.astype(holder(dtype)))
+        low, high = data_range(flat.astype(holder(dtype)))
     elif np.isfinite(range).all() and range[0] <= range[1]:
-        low, high, zero = map(builder.constant, (float(range[0]), float(range[1]), 0))
+        low, high = map(np.float64, range)
     else:
         raise FerryError(f"range must be finite and ascend, got {range}")
     margin = (low == high).astype(low.dtype) / 2
     low, high = low - margin, high + margin
     lefts = (high - low) / count * np.arange(count, dtype=low.dtype) + low
-    edges = op.Concat(lefts, high[None], axis=0).astype(dtype)
-    wide = widened(edges)
-    return edges, checked(zero + count, wide[1:] - wide[:-1] != 0, "too many bins for the range")
+    edges = xp.concatenate([lefts, high[None]]).astype(dtype)
+    edges = required(edges, xp.diff(widened(edges)) != 0, "too many bins for the range")
+    return tensors(flat, edges)[1]
 
 
 def index_reduce(
@@ -134,25 +119,25 @@ def index_reduce(
 
     Without `include_self`, a slice of `x` counts only if nothing is combined into it.
     """
-    old, ids, new = as_values(x, index, source)
-    builder, op, axis = old.builder, old.builder.op, normalize_axis(as_int("axis", axis), old.ndim)
-    if ids.ndim != 1 or new.ndim != old.ndim or (ids.dtype.kind not in "iu" and ids.type.size):
-        raise FerryError(f"index {ids.type} and source {new.type} don't fit {old.type}")
-    ids, length = ids.astype(np.int64), axis_size(old, axis)
-    ids = checked(ids, (ids >= 0) & (ids < length), "an index is out of range")
-    own, count = op.Range(0, length, 1), length
+    old, ids, new = tensors(x, index, source)
+    axis = normalize_axis(as_int("axis", axis), old.ndim)
+    is_whole = ids.dtype.kind in "iu" or ids.shape == (0,)
+    if ids.ndim != 1 or new.ndim != old.ndim or new.dtype != old.dtype or not is_whole:
+        given = [TensorType(y.dtype, y.shape) for y in (ids, new, old)]
+        raise FerryError("index {} and source {} don't fit {}".format(*given))
+    ids, length = ids.astype(np.int64), xp.size(old, axis)
+    ids = required(ids, (ids >= 0) & (ids < length), "an index is out of range")
+    own, count = xp.arange(length, like=old), length
     if not include_self:  # What is replaced goes into one more slice, which is then cut off.
-        hits = segment_reduce(op.Expand(np.int32(1), op.Shape(ids)), ids, length, "max")
-        own, count = op.Where(hits > 0, length, own), length + 1
-    order = [axis, *(other for other in np.arange(old.ndim).tolist() if other != axis)]
-    rows, ids = widened(op.Concat(old, new, axis=axis)), op.Concat(own, ids, axis=0)
-    rows = op.Transpose(rows, perm=order) if axis else rows
+        hits = segment_reduce(xp.ones_like(ids, np.int32), ids, length, "max")
+        own, count = xp.where(hits > 0, length, own), length + 1
+    rows = xp.moveaxis(widened(xp.concatenate([old, new], axis)), axis, 0)
+    ids = xp.concatenate([own, ids])
     if reduce == "prod":
-        ones = op.Expand(np.ones((), rows.dtype), builder.vector(count, op.Shape(rows, start=1)))
+        ones = xp.ones_like(rows, shape=(count, *xp.shape(rows)[1:]))
         (y,) = BatchScatter(reduction="mul")(ones, ids, rows)
     else:
         is_any = reduce == "sum" and old.dtype == bool  # A count of them could wrap around.
         y = segment_reduce(rows, ids, count, "max" if is_any else reduce)
-    y = y if include_self else y[:-1]
-    y = op.Transpose(y, perm=np.argsort(order).tolist()) if axis else y
-    return result(builder.refine(y.astype(old.dtype), old.shape))
+    y = xp.moveaxis(y if include_self else y[:-1], 0, axis)
+    return refined(cast(y, old.dtype), old.shape)

@@ -5,17 +5,11 @@ from typing import Any, Final
 import numpy as np
 
 from onnx_ferry.graphs.building.eager import cast
-from onnx_ferry.graphs.types.tensor_type import FLOATS, DType, as_array
-from onnx_ferry.graphs.value import Operand, Value
+from onnx_ferry.graphs.types.tensor_type import FLOATS, DType
 from onnx_ferry.ops.base import SIGNED, UNSIGNED, WIDE_FLOATS
 
 NUMBERS: Final = (*SIGNED, *UNSIGNED, *WIDE_FLOATS)
 POSITIONS: Final = (np.dtype(np.int64),)
-
-
-def typed(x: Operand) -> Any:
-    """A graph value, or else an array."""
-    return x if isinstance(x, Value) else as_array(np.asarray(x))
 
 
 def holder(dtype: DType) -> DType:

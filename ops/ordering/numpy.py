@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.eager import xp
 from onnx_ferry.graphs.numpy.operands import (
     Axes,
     Scalar,
@@ -22,7 +23,6 @@ from onnx_ferry.graphs.numpy.operands import (
     reshaped,
     size_of,
     tensor,
-    xp,
 )
 from onnx_ferry.graphs.numpy.reductions import accumulator
 from onnx_ferry.graphs.value import Value
@@ -40,11 +40,11 @@ def _add_sort(output: int, sort: Any, partition: Any) -> None:
     """The sort is stable, which suits every `kind`. A sorted array is partitioned too."""
 
     @TABLE.add(sort)
-    def sorted_(a: Value, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Value:
+    def sorted_(a: Value, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
         return sorted_slice(*along_axis(a, axis))[output]
 
     @TABLE.add(partition)
-    def partitioned(a: Value, kth: Any, axis: int | None = -1, kind: Any = None) -> Value:
+    def partitioned(a: Value, kth: Any, axis: int | None = -1, kind: Any = None) -> Any:
         return sorted_(a, axis)
 
 
@@ -127,7 +127,7 @@ def _unique(
 
 
 @TABLE.add(np.bincount)
-def _bincount(x: Value, weights: Value | None = None, minlength: Size = 0) -> Value:
+def _bincount(x: Value, weights: Value | None = None, minlength: Size = 0) -> Any:
     if x.ndim != 1 or x.dtype.kind not in "biu":
         raise FerryError(f"takes a vector of integers, got {x.type}")
     ids = required(x.astype(np.int64), x.astype(np.int64) >= 0, "takes no negative numbers")

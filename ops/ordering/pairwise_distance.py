@@ -8,7 +8,7 @@ import numpy as np
 from onnx.defs import OpSchema
 
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.building.eager import cast
+from onnx_ferry.graphs.building.eager import cast, tensors
 from onnx_ferry.graphs.building.idioms import axis_size, checked, zeros
 from onnx_ferry.graphs.types.tensor_type import (
     FLOATS,
@@ -21,7 +21,7 @@ from onnx_ferry.ops.attributes import attribute
 from onnx_ferry.ops.base import WIDE_FLOATS, FerryOperator, Port, check_rank
 from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.kernels.abi import Launch, launch
-from onnx_ferry.ops.ordering.numbers import holder, typed
+from onnx_ferry.ops.ordering.numbers import holder
 
 
 class PairwiseDistance(FerryOperator):
@@ -98,7 +98,7 @@ class PairwiseDistance(FerryOperator):
 
 def cdist(a: Operand, b: Operand, p: float = 2) -> Any:
     """The `p`-norm distances [..., n, m] between the points [..., n, d] and [..., m, d]."""
-    points = typed(a), typed(b)
+    points = tensors(a, b)
     dtypes = [x.dtype for x in points]
     dtype = dtypes[0] if dtypes[0] == dtypes[1] else np.result_type(*map(holder, dtypes))
     dtype = dtype if dtype in FLOATS else np.dtype(np.float64)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, get_args
 import numpy as np
 
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.building.eager import cast
+from onnx_ferry.graphs.building.eager import cast, tensors
 from onnx_ferry.graphs.building.idioms import axes_size, axis_size, checked, zeros
 from onnx_ferry.graphs.types.tensor_type import FLOATS, TensorType, intersect_shapes
 from onnx_ferry.graphs.value import Operand, Value
@@ -14,7 +14,7 @@ from onnx_ferry.ops.attributes import choice
 from onnx_ferry.ops.base import FerryOperator, Port, check_rank
 from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.kernels.abi import Launch, launch
-from onnx_ferry.ops.ordering.numbers import NUMBERS, POSITIONS, holder, typed
+from onnx_ferry.ops.ordering.numbers import NUMBERS, POSITIONS, holder
 
 Side = Literal["left", "right"]
 
@@ -82,6 +82,6 @@ def searchsorted(sequence: Operand, values: Operand, side: Side = "left") -> Any
 
     If `sequence` has several axes, each of its rows is searched for the same row of `values`.
     """
-    operands = typed(sequence), typed(values)
+    operands = tensors(sequence, values)
     dtype = np.result_type(*(holder(x.dtype) for x in operands))
     return SearchSorted(side=side)(*(cast(x, dtype) for x in operands))[0]

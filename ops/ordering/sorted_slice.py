@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from onnx_ferry.graphs.building.eager import Tensor, cast, refined, xp
 from onnx_ferry.graphs.building.idioms import axis_size, checked, flatten, ordinals
 from onnx_ferry.graphs.operator import DATA_DEPENDENT
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType, normalize_axis
@@ -66,15 +67,14 @@ class SortedSlice(FerryOperator):
 
 
 def sorted_slice(
-    x: Value, axis: int, start: Operand = 0, count: Operand | None = None, descending: bool = False
-) -> tuple[Value, Value]:
-    """The node, for any type of number, with the sizes that are known. By default it sorts all."""
-    builder, shape = x.builder, list(x.shape)
-    axis = normalize_axis(axis, x.ndim)
+    x: Tensor, axis: int, start: Operand = 0, count: Operand | None = None, descending: bool = False
+) -> tuple[Tensor, Tensor]:
+    """For any type of number, with the sizes that are known. By default it sorts all."""
+    shape, axis = list(x.shape), normalize_axis(axis, x.ndim)
     if count is None:
-        count = axis_size(x, axis)
+        count = xp.size(x, axis)
     else:
         shape[axis] = max(count, 0) if isinstance(count, int) else None
     results = SortedSlice(axis=axis, descending=int(descending))(widened(x), start, count)
-    values, indices = (builder.refine(y, tuple(shape)) for y in results)
-    return values.astype(x.dtype), indices
+    values, indices = (refined(y, tuple(shape)) for y in results)
+    return cast(values, x.dtype), indices

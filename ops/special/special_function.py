@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Final
 
 import numpy as np
 
-from onnx_ferry.graphs.building.eager import cast
+from onnx_ferry.graphs.building.eager import cast, tensors
 from onnx_ferry.graphs.building.standard import StandardOps
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Operand, Value
@@ -14,7 +14,7 @@ from onnx_ferry.ops.attributes import choice
 from onnx_ferry.ops.base import WIDE_FLOATS, FerryOperator, Port
 from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.kernels.abi import Launch, launch
-from onnx_ferry.ops.ordering.numbers import typed, widened
+from onnx_ferry.ops.ordering.numbers import widened
 
 FUNCTIONS: Final = "lgamma digamma erfc erfcx erfinv log_ndtr ndtri i0 i0e i1 i1e".split()
 
@@ -70,6 +70,6 @@ class _OnNodes:
 
 def special_function(function: str, x: Operand) -> Any:
     """The node, for any type of number. Integers give float64."""
-    given = typed(x)
+    (given,) = tensors(x)
     given = cast(given, np.dtype(np.float64)) if given.dtype.kind in "biu" else given
     return cast(SpecialFunction(function=function)(widened(given))[0], given.dtype)

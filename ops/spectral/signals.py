@@ -10,7 +10,7 @@ from typing import Any, Final
 import numpy as np
 
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.building.idioms import axis_size
+from onnx_ferry.graphs.building.eager import xp
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.base import as_int
 from onnx_ferry.ops.spectral.fourier import with_fixed_size
@@ -54,7 +54,7 @@ def stft(
     is_onesided = not is_complex if onesided is None else bool(onesided)
     operator = ShortTimeFourier(hop=hop, onesided=int(is_onesided), bins_first=1)
     (y,) = operator(batch, weights / math.sqrt(n_fft) if normalized else weights)
-    return _complex(y if signal.ndim == 3 else _squeezed(y, 0))
+    return _complex(y if signal.ndim == 3 else y.squeeze(0))
 
 
 def istft(
@@ -88,14 +88,14 @@ def istft(
                 raise FerryError(f"a two-sided spectrum has {n_fft} bins, got {bins}")
             batch = batch[:, : n_fft // 2 + 1]
         if length is None:
-            length = (_size(batch, 2) - 1) * hop + (n_fft - 2 * start)
+            length = (xp.size(batch, 2) - 1) * hop + (n_fft - 2 * start)
         count = length.astype(np.int64) if isinstance(length, Value) else as_int("length", length)
     operator = InverseShortTimeFourier(hop=hop, onesided=int(not return_complex), start=start)
     (y,) = operator(batch, weights, count if isinstance(count, Value) else np.int64(count))
     y = with_fixed_size(y, 1, count) if isinstance(y, Value) and isinstance(count, int) else y
     y = y * math.sqrt(n_fft) if normalized else y
-    y = y if pairs.ndim == 4 else _squeezed(y, 0)
-    return _complex(y) if return_complex else _squeezed(y, -1)
+    y = y if pairs.ndim == 4 else y.squeeze(0)
+    return _complex(y) if return_complex else y.squeeze(-1)
 
 
 def _operand(x: Operand, *others: Operand | None) -> Any:
@@ -118,14 +118,6 @@ def _complex(pairs: Any) -> Any:
     return pairs if isinstance(pairs, Value) else pairs.view(f"c{2 * pairs.itemsize}")[..., 0]
 
 
-def _squeezed(x: Any, axis: int) -> Any:
-    return x.builder.op.Squeeze(x, [axis]) if isinstance(x, Value) else x.squeeze(axis)
-
-
-def _size(x: Any, axis: int) -> Any:
-    return x.shape[axis] if isinstance(x.shape[axis], int) else axis_size(x, axis)
-
-
 def _framing(
     x: Any, n_fft: int, hop_length: int | None, win_length: int | None, window: Operand | None
 ) -> tuple[int, int, Any]:
@@ -142,7 +134,7 @@ def _framing(
     if weights.shape[0] != size:  # A symbolic size is checked as it runs.
         weights = weights.reshape([size])
     before = (n_fft - size) // 2
-    return n_fft, hop, _padded(weights.astype(x.dtype), [before], [n_fft - size - before])
+    return n_fft, hop, xp.pad(weights.astype(x.dtype), (before, n_fft - size - before))
 
 
 def _centred(batch: Any, margin: int, pad_mode: str) -> Any:
@@ -151,12 +143,6 @@ def _centred(batch: Any, margin: int, pad_mode: str) -> Any:
     least = {"circular": margin, "constant": 0, "reflect": margin + 1, "replicate": 1}[pad_mode]
     if isinstance(size := batch.shape[1], int) and size < least:
         raise FerryError(f"{pad_mode} padding of {margin} needs more than {size} samples")
-    return _padded(batch, [0, margin, 0], [0, margin, 0], _PAD_MODES[pad_mode])
-
-
-def _padded(x: Any, before: list[int], after: list[int], mode: Any = "constant") -> Any:
-    if not any(before + after):
-        return x
-    if isinstance(x, Value):
-        return x.builder.op.Pad(x, before + after, mode=mode)
-    return np.pad(x, [*zip(before, after, strict=True)], mode)
+    if isinstance(batch, Value):  # As in PyTorch, the node refuses a signal that is too short.
+        return batch.builder.op.Pad(batch, [0, margin, 0] * 2, mode=_PAD_MODES[pad_mode])
+    return xp.pad(batch, [(0, 0), (margin, margin), (0, 0)], _PAD_MODES[pad_mode])

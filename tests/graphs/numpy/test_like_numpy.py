@@ -112,6 +112,16 @@ STATISTICS = lines("""
     + np.interp(a, [-1, 0, 2], [3, 1, 2]); + np.interp(a, [0, 1], v[:2], left=9)
     np.histogram(a, [-2, 0, 1, 3])
 """)
+SPECTRA = [
+    f"+ {x}"
+    for x in lines("""
+        abs(np.fft.rfft(a)); np.fft.fft(a, 7, 1).imag; np.fft.ifft(a, norm="ortho").real
+        np.fft.irfft(np.fft.rfft(a, axis=1) * np.fft.rfft(v[:3])[:, None].conj(), a.shape[1], 1)
+        abs(np.fft.fftshift(np.fft.fft2(a)) / (2 + 1j) + v); np.angle(np.fft.fft(v) + 9)
+        np.fft.irfftn(np.fft.rfftn(a, norm="forward"), (2, 5), (0, 2)); np.fft.ifftshift(a, 1)
+        np.real(v * np.fft.fft(a).mean(0) / (np.fft.fft(v) + 9)); np.fft.irfft(a)
+    """)
+]
 
 
 def operands(dtype, shape, draw):
