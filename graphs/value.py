@@ -221,10 +221,12 @@ class Value(_Symbolic):
         wanted = as_dtype(dtype)
         return self if wanted == self.dtype else self.builder.op.Cast(self, to=wanted)
 
-    def reshape(self, shape: int | Value | Sequence[int | Value], *more: int | Value) -> Value:
+    def reshape(
+        self, shape: int | Value | Sequence[int | Value], *more: int | Value, **options: str
+    ) -> Value:
         """As in NumPy, -1 stands for the rest and 0 for zero. Sizes may be values."""
-        if self.builder.is_users or more or isinstance(shape, int):
-            return self.__array_function__(np.reshape, (), (self, (shape, *more)), {})  # type: ignore[no-any-return]
+        if self.builder.is_users or more or options or isinstance(shape, int):
+            return _method("reshape")(self, (shape, *more), **options)  # type: ignore[no-any-return]
         if not isinstance(shape, Value):
             shape = self.builder.vector(*shape)
         return self.builder.op.Reshape(self, shape.astype(np.int64), allowzero=1)
@@ -266,7 +268,10 @@ class Value(_Symbolic):
         return basic_index(self, indices)
 
     def __setitem__(self, *_: object) -> NoReturn:
-        raise FerryError("a graph value can't change; use numpy.where, concatenate or pad")
+        raise FerryError("a graph value can't change; use numpy.where, concatenate, pad or sort")
+
+    sort = fill = __setitem__
+    item = tolist = _Symbolic._not_yet_known
 
     def __len__(self) -> int:
         if not self.shape or not isinstance(length := self.shape[0], int):

@@ -81,7 +81,7 @@ def operate(ufunc: np.ufunc, op_type: str | None, given: Sequence[Any], in_place
     """The standard node where that takes the operands, and else the ufunc."""
     if any(map(_is_foreign, given)):
         return NotImplemented
-    operands = [x.number if isinstance(x, SymbolicSize) else x for x in given]
+    operands = [*map(_with_numbers, given)]
     builder = next(x.builder for x in operands if isinstance(x, Value))
     if op_type and (y := _standard(builder, op_type, operands)) is not None:
         return y
@@ -99,7 +99,7 @@ def operate(ufunc: np.ufunc, op_type: str | None, given: Sequence[Any], in_place
 
 def _standard(builder: Builder, op_type: str, operands: Sequence[Any]) -> Value | None:
     values = [x for x in operands if isinstance(x, Value)]
-    if any(map(is_weak, values)):
+    if any(map(is_weak, values)) or len(values) < sum(map(_is_ours, leaves(operands))):
         return None
     kinds = {(x.dtype if isinstance(x, Value) else np.asarray(x).dtype).kind for x in operands}
     if "f" in kinds and values[0].dtype.kind in "biu":  # 255.0 would pass for a uint8.

@@ -20,9 +20,9 @@ from onnx_ferry.graphs.numpy.operands import (
     ravel,
     required,
     reshaped,
-    shaped,
     size_of,
     sizes_of,
+    stretched,
     tensor,
 )
 from onnx_ferry.graphs.numpy.shaping import moveaxis, stack
@@ -142,14 +142,11 @@ def take_along_axis(arr: Value, indices: Value, axis: int | None = -1) -> Value:
     if indices.ndim != arr.ndim or indices.dtype.kind not in "iu":
         raise FerryError(f"needs integers with as many axes as {arr.type}, got {indices.type}")
     _check_range(arr, axis, indices)
-
-    def spread(x: Value, other: Value) -> Value:
-        pairs = enumerate(zip(x.shape, other.shape, strict=True))
-        fits = [i == axis or (old == new and old is not None) for i, (old, new) in pairs]
-        sizes = [1 if fit else size_of(other, i) for i, fit in enumerate(fits)]
-        return x if all(fits) else shaped("Expand", x, sizes)
-
-    source, index = spread(arr, indices), spread(indices.astype(np.int64), arr)
+    others = [i - arr.ndim for i in range(arr.ndim) if i != axis]
+    source, index = (
+        stretched(arr, indices, others),
+        stretched(indices.astype(np.int64), arr, others),
+    )
     return arr.builder.op.GatherElements(source, index, axis=axis)
 
 

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -113,6 +113,8 @@ def inexact(x: Value) -> Value:
 
 
 def axes_of(x: Value, axis: Axes) -> list[int]:
+    if any(isinstance(item, Value) for item in leaves(axis)):
+        raise FerryError("an axis must be known while building")
     return list(range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim))
 
 
@@ -166,6 +168,15 @@ def shaped(op_type: str, x: Value, sizes: Sequence[Size], **attributes: int) -> 
 
 def reshaped(x: Value, sizes: Sequence[Size]) -> Value:
     return shaped("Reshape", x, sizes, allowzero=1)
+
+
+def stretched(x: Value, other: Value, axes: Iterable[int]) -> Value:
+    """`x`, broadcast against `other` along these axes alone, which count from the end."""
+    sizes: list[Size] = [1] * x.ndim
+    for axis in axes:
+        if other.shape[axis] is None or other.shape[axis] not in (1, x.shape[axis]):
+            sizes[axis] = size_of(other, axis)
+    return x if all(isinstance(n, int) and n == 1 for n in sizes) else shaped("Expand", x, sizes)
 
 
 def required(x: _T, condition: Any, message: str) -> _T:

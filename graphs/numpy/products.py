@@ -1,8 +1,8 @@
 """Sums of products, and norms."""
 
 import functools
+import math
 import operator
-import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,10 +25,10 @@ from onnx_ferry.graphs.numpy.operands import (
     reshaped,
     size_of,
     sizes_of,
+    stretched,
     tensor,
 )
 from onnx_ferry.graphs.types.einsum import subscripts
-from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 
 TABLE = Table()
@@ -71,16 +71,50 @@ def tensordot(a: Value, b: Value, axes: Any = 2) -> Value:
 
 @TABLE.add(np.einsum)
 def _einsum(builder: Builder, *given: Any, dtype: Any = None, optimize: Any = False) -> Value:
+    """By matrix products, from the left. An empty operand can kill onnxruntime's Einsum."""
     if not isinstance(equation := given[0], str):
         raise FerryError("takes its subscripts as a string")
     operands = promoted(*(tensor(builder, x) for x in given[1:]), dtype=dtype)
     np.einsum(equation, *(np.zeros((1,) * x.ndim) for x in operands))  # NumPy checks the equation.
     terms, result = subscripts(equation, [x.ndim for x in operands])
-    # onnxruntime's ellipses must have one rank, and some releases tell no upper case apart.
-    letters = dict(zip(dict.fromkeys("".join(terms)), string.ascii_lowercase, strict=False))
-    equation = f"{','.join(terms)}->{result}".translate(str.maketrans(letters))
-    wide = (at_least_float32(x) if x.dtype in FLOATS else x.astype(np.int64) for x in operands)
-    return builder.op.Einsum(*wide, equation=equation).astype(operands[0].dtype)
+    wide = [*map(at_least_float32, operands)]
+    y, labels = _summed(wide[0], terms[0], "".join(terms[1:]) + result)
+    for index, x in enumerate(wide[1:], 1):
+        kept = "".join(terms[index + 1 :]) + result
+        y, labels = _contracted(y, labels, *_summed(x, terms[index], labels + kept), kept)
+    return transposed(y, [*map(labels.index, result)]).astype(operands[0].dtype)
+
+
+def _summed(x: Value, labels: str, kept: str) -> tuple[Value, str]:
+    """With an axis for each of its labels that is `kept`, and those labels."""
+    for label in labels:
+        while labels.count(label) > 1:
+            i, j = labels.index(label), labels.rindex(label)
+            x = required(x, size_of(x, i) == size_of(x, j), "a diagonal's axes differ in size")
+            x, labels = (
+                x.diagonal(0, i, j),
+                labels[:i] + labels[i + 1 : j] + labels[j + 1 :] + label,
+            )
+    gone = tuple(i for i, label in enumerate(labels) if label not in kept)
+    return x.sum(gone, x.dtype) if gone else x, "".join(x for x in labels if x in kept)
+
+
+def _contracted(a: Value, left: str, b: Value, right: str, kept: str) -> tuple[Value, str]:
+    batch, summed = (
+        [x for x in left if x in right and (x in kept) == is_kept] for is_kept in (True, False)
+    )
+    rows, columns = [x for x in left if x not in right], [x for x in right if x not in left]
+    a = transposed(a, [*map(left.index, batch + rows + summed)])
+    b = transposed(b, [*map(right.index, batch + columns + summed)])
+    inner = range(-len(summed), 0)
+    a, b = stretched(a, b, inner), stretched(b, a, inner)
+    outer = [sizes_of(x)[len(batch) : x.ndim - len(summed)] for x in (a, b)]
+    first, second = (
+        reshaped(x, [*sizes_of(x)[: len(batch)], math.prod(own), count_of(x, inner)])
+        for x, own in zip((a, b), outer, strict=True)
+    )
+    y = first @ second.mT if summed else xp.multiply(first, second.mT)
+    return reshaped(y, [*sizes_of(y)[:-2], *outer[0], *outer[1]]), "".join(batch + rows + columns)
 
 
 @TABLE.add(np.trace)
@@ -119,6 +153,15 @@ def _convolve(a: Value, v: Value, mode: str = "full") -> Any:
         return full
     shorter, longer = xp.minimum(n, m), xp.maximum(n, m)
     return full[(shorter - 1) // 2 :][:longer] if choice == 1 else full[shorter - 1 : longer]
+
+
+@TABLE.add(np.correlate)
+def _correlate(a: Value, v: Value, mode: str = "valid") -> Any:
+    """NumPy slides the shorter over the longer, which shows where "same" has no middle."""
+    y = _convolve(a, v[::-1], mode)
+    if mode != "same":
+        return y
+    return xp.where(size_of(a, 0) >= size_of(v, 0), y, _convolve(v, a[::-1], mode)[::-1])
 
 
 @TABLE.add(np.linalg.matrix_power)
@@ -176,9 +219,12 @@ def _cov(
     rows = xp.vstack([x if rowvar else x.T for x in given], dtype=np.float64)
     rows -= rows.mean(1, keepdims=True)
     freedom = xp.maximum(size_of(rows, 1) - (int(not bias) if ddof is None else ddof), 0)
-    return xp.divide(rows @ rows.T, freedom).squeeze()
+    return xp.divide((rows @ rows.T).squeeze(), freedom)
 
 
+if hasattr(np, "matvec"):  # From NumPy 2.2 on.
+    TABLE[np.matvec] = lambda x1, x2: (x1 @ x2[..., None])[..., 0]
+    TABLE[np.vecmat] = lambda x1, x2: (x1[..., None, :] @ x2)[..., 0, :]
 TABLE |= {
     np.vdot: lambda a, b: ravel(a) @ ravel(b),
     np.inner: lambda a, b: tensordot(a, b, (-1, -1) if a.ndim and b.ndim else 0),

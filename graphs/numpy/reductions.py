@@ -1,6 +1,7 @@
 """Reductions, and running sums."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -25,7 +26,7 @@ from onnx_ferry.graphs.numpy.operands import (
     sizes_of,
 )
 from onnx_ferry.graphs.numpy.ufuncs import apply
-from onnx_ferry.graphs.types.tensor_type import FLOATS, DType, as_dtype
+from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING, DType, as_dtype, static
 from onnx_ferry.graphs.value import Value
 
 TABLE = Table()
@@ -41,6 +42,8 @@ _NODES: Final[dict[Any, tuple[str, str | None]]] = {
     np.fmin: ("Min", "ignore"),
 }
 """For a ufunc, the reduction and what that does with a NaN."""
+_FEW_TERMS: Final = 1024
+"""NumPy adds in pairs. onnxruntime doesn't, and in float32 is 0.4% off for four million terms."""
 
 
 def accumulator(ufunc: np.ufunc, x: Value, dtype: Any) -> DType:
@@ -59,6 +62,8 @@ def reduce(
     where: Value | None = None,
 ) -> Value:
     builder, (kind, nan), dtype = a.builder, _NODES[ufunc], accumulator(ufunc, a, dtype)
+    if a.dtype == STRING:
+        raise FerryError(f"takes numbers, got {a.type}")
     x, axes = a.astype(dtype), axes_of(a, None if not a.ndim and axis in (0, -1) else axis)
     start = None if initial is None else cast(builder, initial, dtype)
     blank = start if ufunc.identity is None else cast(builder, ufunc.identity, dtype)
@@ -72,8 +77,10 @@ def reduce(
         x = xp.pad(x, [(0, int(i in axes)) for i in range(x.ndim)], constant_values=blank)
     if dtype.kind == "b":
         kind = {"Sum": "Max", "Prod": "Min"}.get(kind, kind)
-    elif kind in ("Sum", "Prod"):  # onnxruntime's 32-bit integers would saturate.
-        x = at_least_float32(x) if dtype in FLOATS else x.astype(np.int64)
+    elif kind in ("Sum", "Prod") and dtype not in FLOATS:  # 32 bits would saturate.
+        x = x.astype(np.int64)
+    elif kind == "Sum" and math.prod(static([x.shape[i] for i in axes]) or [np.inf]) > _FEW_TERMS:
+        x = x.astype(np.float64)
     if axes:
         nan = nan if dtype in FLOATS else None
         x = builder.op[f"Reduce{kind}"](x, axes, keepdims=int(bool(keepdims)), nan=nan)
@@ -210,6 +217,17 @@ def _position(
 
 
 TABLE[np.argmax], TABLE[np.argmin] = (functools.partial(_position, x) for x in ("ArgMax", "ArgMin"))
+
+
+def _add_skipping_position(function: Any, kind: str, loser: float) -> None:
+    @TABLE.add(function)
+    def position(a: Value, axis: int | None = None, *, keepdims: bool = False) -> Value:
+        x = required(_without_nan(a, loser), ~xp.isnan(a).all(axis), "a slice is all NaN")
+        return _position(kind, x, axis, keepdims=keepdims)
+
+
+_add_skipping_position(np.nanargmax, "ArgMax", -np.inf)
+_add_skipping_position(np.nanargmin, "ArgMin", np.inf)
 
 
 @TABLE.add(np.cumsum)

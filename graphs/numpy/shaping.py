@@ -226,6 +226,15 @@ def _pad(array: Value, pad_width: Any, mode: str = "constant", *, constant_value
             continue
         size = size_of(array, axis)
         array = required(array, (size > 0) | (before + after == 0), "can't extend an empty axis")
+        width = before + after
+        if (
+            mode != "symmetric"
+            and isinstance(size, int)
+            and isinstance(width, int)
+            and width < size
+        ):
+            array = _padded(array, axis, (before, after), mode=mode)  # It can't go round twice.
+            continue
         sources = _sources(places(builder, before + size + after) - before, size, mode)
         array = builder.op.Gather(array, sources, axis=axis)
     return array
@@ -242,8 +251,10 @@ def _pairs(given: Any, rank: int) -> list[list[Any]]:
     return [[flat[i] for i in pair] for pair in np.broadcast_to(outline(given), (rank, 2))]
 
 
-def _padded(x: Value, axis: int, ends: Sequence[Size], fill: Value) -> Value:
-    y = x.builder.op.Pad(x, x.builder.vector(*ends), fill, [axis])
+def _padded(
+    x: Value, axis: int, ends: Sequence[Size], fill: Value | None = None, mode: str = "constant"
+) -> Value:
+    y = x.builder.op.Pad(x, x.builder.vector(*ends), fill, [axis], mode=mode)
     return x.builder.refine(y, tuple(None if i == axis else n for i, n in enumerate(x.shape)))
 
 

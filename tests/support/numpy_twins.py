@@ -81,6 +81,8 @@ def faults(expressions, arrays, *, symbolic=True, routes=("portable",)):
         for y, want in zip(results, wants, strict=True):
             g.output(f"y{len(wanted)}", y)
             wanted.append((expression, want, is_exact))
+    if not wanted:
+        return found
     model = g.model()
     for route in routes:
         outputs = open_session(model, route).run(None, arrays)

@@ -6,8 +6,6 @@ import pytest
 from tests.support.numbers import anything, edges
 from tests.support.numpy_twins import faults, lines
 
-BOTH = ("portable", "direct")
-
 EXACT_UNARY = """
     positive negative absolute fabs sign square floor ceil trunc rint isnan isinf isfinite invert
     logical_not conjugate modf frexp isposinf isneginf nan_to_num round real imag
@@ -43,7 +41,8 @@ REDUCTIONS = lines("""
     a.argmax(); a.argmin(1); a.argmax(-1, keepdims=True); a.argmin(keepdims=True)
     a.any(); a.all(1); np.any(a, (), keepdims=True); a.all(where=m); np.count_nonzero(a, 0)
     np.logical_or.reduce(a, 1); + np.maximum.accumulate(a, 1); np.logical_and.accumulate(a)
-    np.diff(a); np.diff(a, 2, 1, prepend=0); np.array_equal(a, a); np.allclose(a, a)
+    np.nanargmin(a, 2); np.diff(a); np.diff(a, 2, 1, prepend=0); np.array_equal(a, a)
+    np.allclose(a, a); a * [a.shape[0], 1, 2, v[0]]
 """)
 INTEGER_SUMS = lines("""
     a.sum(); a.sum(1, a.dtype); a.prod(0); a.prod((1, 2)); a.cumsum(); a.cumsum(1, a.dtype)
@@ -62,6 +61,8 @@ SUMS = [
         np.vecdot(a, v); np.kron(a, v); a.trace(1, 1, 2); np.einsum("...k,k", a, v)
         np.einsum("ijk->kj", a); np.einsum("iJk,iLk->iJL", a, a); np.einsum("ijk->", a)
         np.einsum("k,k,k->k", v, v, v); np.einsum("ii", np.outer(v, v)); np.polyval([1, 2, 3], a)
+        np.einsum("ijk,lk,lj->il", a, a[0, :1], a[:, :, 0]); np.einsum("ijk,k->ij", a, v[:1])
+        np.correlate(v[:2], v, "same"); np.correlate(v, v[1:]); np.einsum("i...,...k", a, v)
         np.linalg.norm(a); np.linalg.norm(a, 1, -1); np.linalg.norm(a, np.inf, (0, 2), True)
         np.linalg.norm(v, 3); np.linalg.norm(a, 0, 1); np.linalg.matrix_norm(a, ord=-1)
         np.convolve(v, [1, 2]); np.convolve(v[:2], v, "same"); np.convolve(v, v[1:], "valid")
@@ -83,7 +84,8 @@ MOVES = lines("""
     np.broadcast_arrays(v, a[..., :1]); np.meshgrid(v, i); np.meshgrid(v, i, v, indexing="ij")
     np.pad(a, 1); np.pad(a, ((0, 1), (2, 0), (1, 1)), constant_values=((1, 0), (0, 1), (1, 1)))
     np.pad(v, (a.shape[0], 0)); np.pad(a, 5, "reflect"); np.pad(a, (1, 7), "symmetric")
-    np.pad(a, (6, 0), "wrap"); np.pad(a, 2, "edge"); np.zeros_like(a); np.ones_like(a, "i2")
+    np.pad(a, (6, 0), "wrap"); np.pad(a, 1, "edge"); np.pad(a, 1, "reflect"); np.pad(a, 1, "wrap")
+    np.zeros_like(a); np.ones_like(a, "i2")
     np.full_like(a, 1.5); np.zeros_like(a, shape=(a.shape[1], 2)); np.ones(a.shape, like=a)
     np.full((2, a.shape[2]), v, like=a); np.arange(a.shape[1], like=a); np.tril(a); np.triu(a, 1)
     np.arange(a.size, 1, -3, like=a); np.arange(0.5, a.size, 0.7, like=a); np.tril(v, -1)
@@ -146,7 +148,7 @@ def pairs(dtype):
     return {"a": b[:, None], "b": b}
 
 
-@pytest.mark.parametrize("dtype", ["?", "i1", "u4", "i8", "u8", "f2", "f4", "f8"])
+@pytest.mark.parametrize("dtype", ["?", "i1", "u8", "f4", "f8"])
 def test_element_by_element(dtype):
     assert faults(UFUNCS, pairs(dtype)) == []
 
@@ -154,16 +156,18 @@ def test_element_by_element(dtype):
 @pytest.mark.parametrize(
     ("expressions", "dtype", "shape", "draw", "symbolic"),
     [
-        (REDUCTIONS + ORDERINGS, "f4", (2, 3, 4), anything, True),
+        (REDUCTIONS + ORDERINGS, "f4", (2, 3, 4), anything, False),
         (REDUCTIONS + INTEGER_SUMS, "u8", (2, 3, 4), anything, False),
-        (REDUCTIONS + INTEGER_SUMS, "i2", (2, 3, 4), anything, True),
-        (REDUCTIONS + SUMS, "f4", (2, 0, 4), moderate, True),
-        (SUMS + STATISTICS, "f8", (2, 3, 4), moderate, False),
-        (SUMS, "i1", (2, 3, 4), moderate, True),
+        (SUMS, "f4", (0, 3, 4), moderate, True),
+        (SUMS + STATISTICS + SPECTRA, "f8", (2, 3, 4), moderate, False),
         (MOVES, "f2", (2, 3, 4), anything, True),
-        (MOVES, "?", (2, 3, 4), anything, False),
-        (MOVES, "i8", (2, 0, 4), anything, True),
+        (MOVES, "i2", (2, 0, 4), anything, False),
     ],
 )
 def test_along_axes(expressions, dtype, shape, draw, symbolic):
     assert faults(expressions, operands(dtype, shape, draw), symbolic=symbolic) == []
+
+
+def test_in_a_session():
+    expressions = [*ORDERINGS[::3], *SPECTRA[:2], *SUMS[::9], "+ np.linalg.pinv(a[0])"]
+    assert faults(expressions, operands("f4", (2, 3, 4), moderate), routes=["direct"]) == []

@@ -1,0 +1,122 @@
+"""What surrounds the table: operators, sizes, bodies and refusals."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import onnx_ferry as ferry
+from tests.support.numpy_twins import evaluate, inputs, lines
+from tests.support.running import assert_identical, build, open_session, run
+
+ARRAYS = {
+    "a": np.arange(6, dtype=np.float32).reshape(2, 3),
+    "i": np.int32([7, -3]),
+    "e": np.zeros((0, 2), np.uint8),
+}
+
+
+def test_division_truncates_until_numpy_takes_part():
+    def function(i):
+        older = i / 2, np.int32([9]) / i, (i // 1).reshape([2]) / 2
+        return *older, np.divide(np.int32([9]), i), (i.sum() + 1) / 2, i.ravel() / 2, i / i.size
+
+    i = ARRAYS["i"]
+    got = run(build(function, i, symbolic=True), i, route="portable")
+    assert_identical(got, [*np.int32([[3, -1], [1, -3], [3, -1]]), *function(i)[3:]])
+
+
+def test_an_update_keeps_its_type():
+    def function(a):
+        y = a * 2
+        y += np.float64([0.1])
+        return y
+
+    assert_identical(run(build(function, ARRAYS["a"]), ARRAYS["a"]), [function(ARRAYS["a"])])
+
+
+def test_sizes_keep_their_names():
+    g = ferry.Graph()
+    x = g.input("x", np.float32, ["n", None, 3, 2])
+    assert (x.shape, x.shape[0] + "_half") == (("n", None, 3, 2), "n_half")
+    assert x[:, 0].reshape(x.shape[0], -1).shape == ("n", 6)
+    assert np.zeros_like(x).shape == g.input("y", x.dtype, x.shape).shape == x.shape
+    assert [y.shape for y in x.T] == [(3, None, "n")] * 2
+
+
+def test_a_size_counts_a_loop():
+    g = ferry.Graph()
+    a = g.input("a", np.float32, [None, 3])
+    g.output(
+        "y", g.loop(lambda k, top: np.maximum(top, a[k].max()), [a[0, 0]], count=a.shape[0])[0]
+    )
+    assert run(g.model(), ARRAYS["a"], route="portable") == [5]
+
+
+def test_no_cache_keeps_a_graph():
+    g = ferry.Graph()
+    x = g.input("x", np.float32, ["only_here", None])
+    g.output("y", np.linalg.inv(x.reshape(x.shape[::-1])), shape=x.shape)
+    g.model()
+    reference = weakref.ref(x)
+    del g, x
+    gc.collect()
+    assert reference() is None
+
+
+def test_one_function_is_kernel_and_body():
+    def standardised(x, *, count: int = 2):
+        top = np.sort(x, axis=-1)[:, -count:] / 255.0
+        return (top - top.mean(0)).astype(np.float32)
+
+    def shape(x, *, count):
+        return np.float32, (x.shape[0], count)
+
+    define = ferry.operator(domain="tests", shape=shape, body=standardised, compile=False)
+    x = np.uint8([[5, 255, 0], [51, 1, 102]])
+    model = build(define(standardised), x, symbolic=True)
+    for route in ("portable", "direct"):
+        assert_identical(run(model, x, route=route), [standardised(x)])
+
+
+def test_a_long_sum_keeps_its_digits():
+    x = np.full(2**21, 0.1, np.float32)
+    (got,) = run(build(np.sum, x, symbolic=True), x, route="portable")
+    assert got == np.float32(0.1) * 2**21
+
+
+MISTAKES = """
+    np.gcd(i, i) -> numpy.gcd: graph values lack it; np.add.at(a, 0, 1) -> numpy.add.at
+    np.linalg.eig(a) -> numpy.linalg.eig; np.add(a, a, out=np.zeros(3)) -> no such `out`
+    a.reshape(3, 2, order="F") -> `order`; a.sum(2) -> numpy.sum: axis 2; a.sum(i[0]) -> an axis
+    np.asarray(a) -> only at run time; np.array([a, a]) -> numpy.stack; np.zeros(a.shape) -> like=
+    np.arange(9)[i] -> g.constant; list(a) -> not iterable; a.sort() -> can't change
+    a[a] -> integers or a mask; a * 1j -> complex; np.asarray(np.fft.fft(a)) -> .real
+    np.exp(np.fft.fft(a)) -> numpy.exp; e + 300 -> out of bounds; i / e -> numpy.divide
+    np.pad(a, 1, "mean") -> no mode; a.squeeze() -> fixed shape; np.einsum("i", a) -> numpy.einsum
+"""
+
+
+def test_a_mistake_names_its_cause():
+    values = inputs(ferry.Graph(), ARRAYS, symbolic=True)
+    for expression, message in (x.split(" -> ") for x in lines(MISTAKES)):
+        with pytest.raises(ferry.FerryError, match=message):
+            evaluate(expression, values)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    lines("""
+        a[i]; a[i, i]; a[a[:1, 0] > 0]; e.max(0); e.argmin(); np.split(a, 2, 1); a.repeat(i, 0)
+        np.broadcast_to(a, (1, 3)); e + a.size * 50; np.pad(e, 1, "edge"); np.bincount(i)
+    """),
+)
+def test_what_numpy_refuses_for_some_inputs_fails_when_run(expression):
+    with pytest.raises((IndexError, OverflowError, ValueError)):
+        evaluate(expression, ARRAYS)
+    g = ferry.Graph()
+    g.output("y", evaluate(expression, inputs(g, ARRAYS, symbolic=True))[0])
+    session = open_session(g.model(), "portable")
+    with pytest.raises(Exception, match="Gather"):
+        session.run(None, ARRAYS)
