@@ -25,11 +25,7 @@ from onnx_ferry.graphs.files.loading import ModelSource, graph_of, refusing_inva
 from onnx_ferry.graphs.files.protos import copy_model, read_model
 from onnx_ferry.graphs.files.versions import require_ir_version
 from onnx_ferry.graphs.rewriting.inspection import type_of
-from onnx_ferry.graphs.types.tensor_type import (
-    Shape,
-    TensorType,
-    intersect_shapes,
-)
+from onnx_ferry.graphs.types.tensor_type import Shape, TensorType, intersect_shapes
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.passes.fitting import fit
 from onnx_ferry.passes.opsets.joining import join_domains

@@ -29,7 +29,7 @@ def splice(
     """
     graph, prefix = model.graph, builder.fresh_prefix(name)
     _rename(builder, model, prefix, {size for x in arguments.values() for size in _sizes(x.ir)})
-    known = {**_take_constants(builder, model, arguments), **arguments}
+    known = {**_take_constants(builder, model, arguments, prefix), **arguments}
     results = list(graph.outputs)
     graph.outputs.clear()
     for old, new in known.items():
@@ -49,8 +49,8 @@ def _rename(builder: Builder, model: ir.Model, prefix: str, callers_sizes: set[o
     for node in all_nodes(model.graph):
         node.name = builder.fresh_name(prefix + (node.name or node.op_type))
     for value in all_values(model):
-        is_constant = stored_tensor(value) is not None  # The builder names those as it stores them.
-        value.name = (str if is_constant else builder.fresh_name)(f"{prefix}{value.name}")
+        if stored_tensor(value) is None:
+            value.name = builder.fresh_name(f"{prefix}{value.name}")
         if type(value.type) is not ir.TensorType:
             value.shape = None  # That of a sequence's elements is only what the file says.
         elif value.shape is not None:
@@ -59,15 +59,16 @@ def _rename(builder: Builder, model: ir.Model, prefix: str, callers_sizes: set[o
 
 
 def _take_constants(
-    builder: Builder, model: ir.Model, arguments: Mapping[ir.Value, Value]
+    builder: Builder, model: ir.Model, arguments: Mapping[ir.Value, Value], prefix: str
 ) -> dict[ir.Value, Value]:
     """Those of bodies too. Each is stored once, however many calls or models hold it."""
     constants = {}
     for graph in all_graphs(model):
         for index, y in enumerate(graph.outputs if graph is not model.graph else ()):
             if stored_tensor(y) is not None:  # A body must give values of its own.
-                copy = ir.val(builder.fresh_name(f"{y.name}/copy"), type=y.type, shape=y.shape)
-                graph.append(ir.node("Identity", [y], outputs=[copy], name=copy.name))
+                name = builder.fresh_name(f"{prefix}{y.name}/copy")
+                copy = ir.val(name, type=y.type, shape=y.shape)
+                graph.append(ir.node("Identity", [y], outputs=[copy], name=name))
                 graph.outputs[index] = copy
         for value in own_values(graph):
             if value in arguments or (tensor := stored_tensor(value)) is None:
@@ -76,7 +77,7 @@ def _take_constants(
             data = repr(array.tolist()).encode() if array.dtype == STRING else array.tobytes()
             key = array.dtype, array.shape, hashlib.sha256(data).digest()
             if key not in builder.weights:
-                builder.weights[key] = builder.constant(array, value.name)
+                builder.weights[key] = builder.constant(array, f"{prefix}{value.name}")
             constants[value] = builder.weights[key]
             if node := value.producer():
                 graph.remove(node)

@@ -7,7 +7,7 @@ calls of functions and the initializers of the graphs around.
 import itertools
 import os
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import Final
 
 import onnx
@@ -22,30 +22,33 @@ MENDED_KEY: Final = "onnx_ferry.mended"
 def mend_subgraphs(model: onnx.ModelProto) -> bool:
     """Whether a subgraph referred to something by the name that it had before."""
     functions = {f"{x.domain}:{x.name}" for x in model.functions}
-    return _mend(model.graph, functions, set())
+    shared = os.path.commonprefix([x.name for x in model.graph.initializer])  # noqa: RUF071
+    return _mend(model.graph, functions, set(), shared)
 
 
-def _mend(graph: onnx.GraphProto, functions: set[str], outer: set[str]) -> bool:
+def _mend(graph: onnx.GraphProto, functions: set[str], outer: set[str], shared: str) -> bool:
+    """Every name that a subgraph computes has the prefix, as do the initializers of one model."""
     bodies = [body for node in graph.node if node.attribute for body in subgraphs(node)]
     if not outer and not bodies:
         return False
     computed = [name for node in graph.node for name in node.output if name]
     names = {"", *outer, *computed, *(x.name for x in graph.input)}
     names |= {x.name for x in graph.initializer} | {x.values.name for x in graph.sparse_initializer}
-    start, changed = os.path.commonprefix(computed), False  # noqa: RUF071
+    starts = [*itertools.accumulate(os.path.commonprefix(computed))]  # noqa: RUF071
+    likely, changed = [start for start in starts if shared.startswith(start)], False
     for node in graph.node if outer else ():
-        inputs = [_renamed(name, start, names) for name in node.input]
-        op_type = _renamed(node.op_type, start, functions, f"{node.domain}:")
+        inputs = [_renamed(_renamed(name, likely, names), starts, names) for name in node.input]
+        op_type = _renamed(node.op_type, starts, functions, f"{node.domain}:")
         if (inputs, op_type) != ([*node.input], node.op_type):
             node.input[:], node.op_type, changed = inputs, op_type, True
-    return any([changed, *(_mend(body, functions, names) for body in bodies)])
+    return any([changed, *(_mend(body, functions, names, shared) for body in bodies)])
 
 
-def _renamed(name: str, start: str, known: Container[str], scope: str = "") -> str:
-    """An unknown name behind the one part of `start` that makes it known."""
+def _renamed(name: str, starts: Iterable[str], known: Container[str], scope: str = "") -> str:
+    """An unknown name behind the one of `starts` that makes it known."""
     if scope + name in known:
         return name
-    found = [x + name for x in itertools.accumulate(start) if scope + x + name in known]
+    found = [x + name for x in starts if scope + x + name in known]
     return found[0] if len(found) == 1 else name
 
 

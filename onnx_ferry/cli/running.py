@@ -65,7 +65,10 @@ def verify(model: Path, recorded: Path, tolerance: float, options: ConversionOpt
         first = Runner(model, file)
         runners = {"library" if file.is_dir() else "kernels": first}
         if lacking := operators_without_bodies(file):
-            say(f"Not run on plain onnxruntime, for want of a body: {', '.join(lacking)}", True)
+            say(
+                f"Not run on plain onnxruntime, for want of a body: {', '.join(lacking)}",
+                aside=True,
+            )
         elif not file.is_dir():
             runners["plain onnxruntime"] = Runner(model, file, kernels=False)
     if outputs is None:

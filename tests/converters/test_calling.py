@@ -188,6 +188,12 @@ def test_names_never_clash():
     assert_runs(model, [np.float32([1, -2, 3])], want)
 
 
+def test_weights_named_as_others_will_be():
+    text = 'g (float[2] x) => (float[2] y) { t = Add(x, w) y = Mul(t, "g/w") }'
+    x = np.float32([1, 2])
+    assert_runs(calling(parse(text, **{"w": x, "g/w": x * 5}), x), [x], [10 * x * x])
+
+
 def test_stale_shapes_are_not_believed():
     model = parse("g (float[n] x) => (float[2] y) <float[2] t> { t = Neg(x) y = Abs(t) }")
     x = np.float32([1, 2, 3])

@@ -33,6 +33,16 @@ def test_every_route(prefix, tmp_path):
         assert not onnx.load(tmp_path / "model.onnx").functions
 
 
+def test_constants_whose_names_end_alike():
+    g = ferry.Graph()
+    x = g.input("x", np.int32, [3])
+    outer = g.constant(np.int32(10))
+    with g.named("block"):
+        g.output("y", g.loop(lambda i, v: v * outer + 1, [x], count=2)[0])
+    assert {"constant", "block/constant"} <= {x.name for x in g.model().graph.initializer}
+    assert_identical(run(add_prefix(g.model(), "a/"), X), [X * 100 + 11])
+
+
 def test_merged_models_and_earlier_files():
     first = add_prefix(build(lambda x: ferry.unique(x)[0], X), "a_")
     assert_identical(run(add_prefix(add_prefix(looping(), "b_"), "c_"), X), [np.int32([0])])
