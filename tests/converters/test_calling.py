@@ -44,6 +44,14 @@ def assert_runs(model, arrays, want):
     ("opset", "nodes"),
     [
         (7, "y = Upsample<scales = [1.0, 1.0, 2.0, 1.5]>(x)"),
+        (
+            8,
+            """t = Transpose<perm = [1, 0, 2, 3]>(x) z = ReduceMax<axes = [2], keepdims = 0>(t)
+            u = Transpose<perm = [0, 2, 1, 3]>(t)
+            s, y = Scan("", z, u) <num_scan_inputs = 1, directions = [1],
+                body = b (float[1, w] p, float[1, w] e) => (float[1, w] q, float[1, w] r) {
+                    q = Add(p, e) r = Mul(q, p) }>""",
+        ),
         (9, "y, i = TopK<k = 2, axis = 1>(x)"),
         (9, "s = Constant<value = float[4] {1, 1, 2, 3}>() t = Abs(s) y = Upsample(x, t)"),
         (9, "i = ArgMax<axis = 2>(x) u = ReduceMin<axes = [2]>(x) y = Scatter<axis = 2>(x, i, u)"),

@@ -32,8 +32,11 @@ _MEANT_OTHERWISE: Final = {
 
 
 def leave_first_opsets(model: ir.Model) -> None:
-    """Most nodes from before opset 7 only have attributes that it does without."""
+    """Before any type is known. Most nodes from before opset 7 only have idle attributes."""
     old = model.opset_imports.get("", _FIRST_OPSET)
+    for node in all_nodes(model.graph) if old == 8 else ():
+        if node.op_identifier()[:2] == ("", "Scan") and node.inputs[0] is None:
+            _scan_over_batches(node)
     for node in all_nodes(model.graph) if old < _FIRST_OPSET else ():
         if node.domain or old < _MEANT_OTHERWISE.get(node.op_type, 0):
             continue
@@ -49,6 +52,22 @@ def leave_first_opsets(model: ir.Model) -> None:
             node.resize_inputs(2)
             node.replace_input_with(1, sizes.outputs[0])
         node.version = _FIRST_OPSET
+
+
+def _scan_over_batches(scan: ir.Node) -> None:
+    """The first Scan had a batch axis, which a second one around it can take."""
+    inputs, attributes = scan.inputs[1:], {key: x.value for key, x in scan.attributes.items()}
+    attributes["scan_input_directions"] = attributes.pop("directions", None)
+    rows = [ir.val(f"row{index}") for index in range(len(inputs))]
+    inner = ir.node("Scan", rows, attributes, num_outputs=len(scan.outputs), version=9)
+    body = ir.Graph(rows, inner.outputs, nodes=[inner], name="batch")
+    scan.attributes.clear()
+    scan.attributes.add(ir.AttrGraph("body", body))
+    scan.attributes.add(ir.AttrInt64("num_scan_inputs", len(inputs)))
+    scan.resize_inputs(len(inputs))
+    for index, x in enumerate(inputs):
+        scan.replace_input_with(index, x)
+    scan.version = 9
 
 
 def join_opset(model: ir.Model, opset: int) -> None:
