@@ -1,7 +1,10 @@
 """MATMUL, the convolutions and the pools."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Final
+
+import numpy as np
 
 from onnx_ferry.converters.common import integer_layers, nhwc
 from onnx_ferry.converters.common.nhwc_window import Window
@@ -39,6 +42,12 @@ def convolution(
     padding = _window_padding(x, kernel, stride, dilation, pad)
     groups = operands[1].static_shape[2] if context.node.op == "DEPTHWISE_CONV2D" else 1
     window: dict[str, Any] = {"strides": stride, "dilations": dilation, "padding": padding}
+    summed = [axis for axis, size in enumerate(kernel, 1) if size > 1]
+    is_whole = all(x.shape[axis] == kernel[axis - 1] for axis in summed) and not any(pad)
+    is_plain = x.dtype == np.int8 and (groups, inputs, {*stride}) == (outputs, 1, {1})
+    if summed and is_whole and is_plain and _are_ones(weights, zeros[1]):  # A sum, for an NPU.
+        total = op.ReduceSum(x.astype(np.int32), summed)
+        return total + (bias - zeros[0].astype(np.int32) * math.prod(kernel))
     if x.dtype not in FLOATS:
         return integer_layers.convolution(x, weights, zeros, **window, groups=groups) + bias
     if {*x.shape[1:-1], *kernel, groups} == {1} and not any(pad):  # As linear layers arrive.
@@ -116,6 +125,10 @@ def _checked(context: Context, operands: Sequence[Value], acc_type: str) -> list
         bias = context.op.Expand(bias, [outputs])
     x_zero = zero_point(context, input_zp, 3, "input_zp")
     return [x, weights, bias, x_zero, zero_point(context, weight_zp, 4, "weight_zp")]
+
+
+def _are_ones(weights: Value, zero: Value) -> bool:
+    return bool(zero.constant == 0 and np.all(weights.constant == 1))
 
 
 def _check_accumulator(context: Context, acc_type: str, for_int16: str) -> None:
