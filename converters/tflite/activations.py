@@ -10,7 +10,7 @@ from onnx_ferry.converters.common import activations, gemmlowp
 from onnx_ferry.converters.common.elementwise import rsqrt, square, unary
 from onnx_ferry.converters.common.integer_arithmetic import centred
 from onnx_ferry.converters.common.lookups import from_c_library, hard_swish, looked_up, tabulated
-from onnx_ferry.converters.common.quantization import requantize
+from onnx_ferry.converters.common.quantization import requantize, rescale
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tflite import lookups
 from onnx_ferry.converters.tflite.lookups import sampled
@@ -144,7 +144,11 @@ def prelu(context: Context, x: Value, slope: Value) -> Value:
     if not context.is_quantized():
         return activations.prelu(x, slope)
     source, slopes = context.input_quantization(), context.input_quantization(1)
-    rising = as_output(context, x, source.step, zero=source.zero)
-    product = centred(x, source.zero) * centred(slope, slopes.zero)
+    op, target = context.op, context.output_quantization()
+    above, below = op.Clip(x, source.zero), op.Clip(x, None, source.zero)
+    rising = as_output(context, above, source.step, zero=source.zero)
+    product = centred(below, source.zero) * centred(slope, slopes.zero)
     leaking = as_output(context, product, source.step * slopes.step)
-    return context.op.Where(x >= source.zero, rising, leaking)
+    # One of the two stands for 0. A small NPU can add them, but not choose.
+    total = centred(rising, target.zero) + centred(leaking, target.zero)
+    return rescale(total, 1, 0, target.dtype, output_zero_point=target.zero)

@@ -20,6 +20,7 @@ from onnx_ferry.converters.tosa.writer.instructions import (
     require_int32,
     tosa,
 )
+from onnx_ferry.converters.tosa.writer.multipliers import from_bytes
 from onnx_ferry.graphs.decompositions.formulas import truncated
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.range_analysis import range_of, term_count, unwrapped_range
@@ -58,10 +59,15 @@ def as_bytes(reader: Node, x: Value) -> tuple[Value, int] | None:
 @FUSE.add("Add", "Mul", "Sub")
 def arithmetic_on_bytes(node: Node) -> Sequence[Value] | None:
     """An NPU reads the bytes themselves if a RESCALE widens each, and a CAST is a step."""
-    found = [pair for x in node.operands if (pair := as_bytes(node, x))]
-    if len(found) < 2:
+    found = {x: as_bytes(node, x) for x in node.operands}
+    is_product = node.op_type == "Mul" and any(found.values())
+    if not all(pair or (is_product and x.constant is not None) for x, pair in found.items()):
         return None
-    return node.again(*(rescale(x, 1, 0, input_zero_point=zero) for x, zero in found))
+    widened = {
+        x: rescale(pair[0], 1, 0, input_zero_point=pair[1]) if pair else from_bytes(x, [1])
+        for x, pair in found.items()
+    }
+    return node.again(*map(widened.get, node.operands))
 
 
 @FUSE.add(*_CHOOSING)

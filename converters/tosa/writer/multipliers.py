@@ -1,5 +1,6 @@
 """Fixed-point products in the forms that TOSA has, with the same bits."""
 
+from collections.abc import Iterable
 from typing import Final
 
 import numpy as np
@@ -11,10 +12,12 @@ from onnx_ferry.converters.tosa.writer.instructions import (
     marked,
     tosa,
 )
+from onnx_ferry.graphs.decompositions.steps import known
 from onnx_ferry.graphs.rewriting.range_analysis import range_of
 from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.types.tensor_type import Array, DType
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.ops.rescale import fixed_point
 
 _LARGEST: Final = 2**31 - 1
 _MAX_SHIFT: Final = 62
@@ -61,6 +64,34 @@ def rescale(
         input_unsigned=x.dtype.kind == "u",
         output_unsigned=dtype.kind == "u",
     )
+
+
+def zero_point_for(numbers: Array) -> int | None:
+    """One with which int8 holds them all."""
+    held = Range.of_array(numbers)
+    zero = max(-128 - held.low, -128)
+    return zero if max(zero, held.high + zero) <= 127 else None
+
+
+def from_bytes(x: Value, units: Iterable[float]) -> Value:
+    """An int32 constant as a RESCALE of bytes, if it holds rounded multiples of about such a unit.
+
+    An NPU reads one operand as bytes only if it can the other too.
+    """
+    numbers = known(x, "the operand").astype(np.int64)
+    for unit in units if numbers.any() else ():
+        steps = np.rint(numbers / unit).astype(np.int64)
+        if (zero := zero_point_for(steps)) is None or not steps.any():
+            continue
+        ends = np.sort(np.add.outer([-0.5, 0.5], numbers[steps != 0]) / steps[steps != 0], axis=0)
+        low, high = ends[0].max(), ends[1].min()  # The units with which each rounds rightly.
+        multiplier, shift = fixed_point([unit if low < unit < high else (low + high) / 2])
+        results = steps * multiplier.item() + (1 << shift.item() >> 1) >> shift.item()
+        if shift.item() > 9 and np.array_equal(results, numbers):
+            source = x.builder.constant((steps + zero).astype(np.int8))
+            y = rescale(source, multiplier.astype(np.int32), shift, zero, x.dtype, 0)
+            return assume(y, range_of(x))
+    return x
 
 
 def product(v: Value, multiplier: Value, shift: Value, double_round: bool) -> Value:

@@ -178,6 +178,9 @@ def _biased(x: Value, bias: Value) -> tuple[Value, int]:
         return fused, 0
     if x.dtype == np.int64:
         require_int32(range_of(x) + range_of(bias))
+    is_widened = any(item.dtype == np.int8 for item in made_by(x, "RESCALE")[:1])
+    if is_widened and bias.constant is not None:
+        bias = multipliers.from_bytes(bias, range_of(bias).magnitude / np.arange(1, 256))
     return _in_32_bits(x) + _spread(bias), 0
 
 
@@ -235,8 +238,7 @@ def table_of_widened_bytes(node: Node, entries: Value, x: Value) -> Value | None
     if x.dtype != np.int8 or entries.dtype != _INT32:
         return None
     numbers = known(entries, "the table").astype(np.int64)
-    zero = max(-128 - int(numbers.min()), -128)
-    if zero > 127 or numbers.max() + zero > 127:
+    if (zero := multipliers.zero_point_for(numbers)) is None:
         return None
     y = tabulated(x, lambda index: numbers[index] + zero, x.dtype)
     return quantization.rescale(y, 1, 0, input_zero_point=zero)

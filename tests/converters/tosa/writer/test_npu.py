@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
+import onnx_ferry as ferry
 from onnx_ferry.converters.common.quantization import rescale
 from onnx_ferry.ops.table_lookup import TableLookup
 from tests.converters.tflite.cases import difference, drawn
 from tests.converters.tflite.test_recorded import matching, recorded
-from tests.support.running import build
-from tests.support.tflite_files import Tensor, fed, single
-from tests.support.tosa_files import integers
+from tests.support.running import assert_identical, build, run
+from tests.support.tflite_files import Tensor, constant, fed, single
+from tests.support.tosa_files import convert_bytes, integers
 from tests.support.tosa_target import assert_computes_alike, operators, run_file, written
 
 ON_A_U55 = set(
@@ -22,7 +23,9 @@ ON_A_U55 = set(
 
 @pytest.mark.parametrize(
     "name",
-    matching(r"(arithmetic-(SUB|MUL)|reduction-MEAN|\w+-LEAKY_RELU)-u?int8|softmax-u?int8-False"),
+    matching(
+        r"(arithmetic-(SUB|MUL)|reduction-MEAN|\w+-(LEAKY_|P)RELU)-u?int8|softmax-u?int8-False"
+    ),
 )
 def test_tflite_operators_need_only_what_a_small_npu_has(name, tmp_path):
     graph, (arrays,) = drawn(name)
@@ -74,6 +77,16 @@ def test_a_sum_rescales_each_side_once_where_all_pairs_agree(op, scales, steps, 
     assert operators(data) == {op: 1, "RESCALE": steps}
 
 
+@pytest.mark.parametrize(("op", "scale"), [("MUL", 0.01), ("ADD", 0.0137), ("ADD", 0.0931)])
+def test_a_constant_operand_stays_bytes(op, scale, tmp_path):
+    x, numbers = integers(np.int8, 40, 9), constant(integers(np.int8, 9), scale=scale, zero=5)
+    y = Tensor("int8", scale=0.1234, zero=7)
+    path = single(op, fed(x, scale=0.0517, zero=-3), numbers, out=y).save(tmp_path / "model.tflite")
+    data, _ = written(path)
+    assert_identical(run_file(data, x), run(ferry.convert(path), x, route="portable"))
+    assert (operators(data)[op], operators(data)["RESCALE"]) == (1, 3)
+
+
 @pytest.mark.parametrize(
     ("shape", "axes", "layers"),
     [
@@ -91,8 +104,9 @@ def test_a_sum_rescales_each_side_once_where_all_pairs_agree(op, scales, steps, 
 def test_a_sum_over_pixels_is_a_depthwise_convolution(shape, axes, layers):
     x = integers(np.int8, *shape)
     model = build(lambda x: x.builder.op.ReduceSum(x.astype(np.int32) - 9, axes, keepdims=0), x)
-    found = operators(assert_computes_alike(model, x))
+    found = operators(data := assert_computes_alike(model, x))
     assert (found["DEPTHWISE_CONV2D"], "REDUCE_SUM" in found) == (layers, not layers)
+    assert "IntegerConv" not in {node.op_type for node in convert_bytes(data).graph.node}
 
 
 @pytest.mark.parametrize(
