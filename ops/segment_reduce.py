@@ -10,7 +10,7 @@ from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.idioms import axes_size, axis_size, checked, scatter_add
 from onnx_ferry.graphs.operator import DATA_DEPENDENT
 from onnx_ferry.graphs.types.tensor_type import FLOATS, Array, TensorType, intersect_shapes
-from onnx_ferry.graphs.value import Operand, Value
+from onnx_ferry.graphs.value import Operand, SymbolicSize, Value
 from onnx_ferry.ops.attributes import choice
 from onnx_ferry.ops.base import INDICES, SIGNED, UNSIGNED, FerryOperator, Port, as_int
 from onnx_ferry.ops.batch_gather import gather
@@ -151,6 +151,7 @@ def segment_reduce(
     is_empty_list = isinstance(ids, (list, tuple)) and not ids  # NumPy takes one for floats.
     if is_empty_list or (typed.dtype.kind in "iu" and typed.dtype not in INDICES):
         typed = typed.astype(np.int64)
+    count = count.number if isinstance(count, SymbolicSize) else count
     if isinstance(count, Value):
         count = count.astype(np.int64) if count.dtype.kind in "iu" else count
         return operator(values, typed, count.reshape([]) if count.type.shape == (1,) else count)[0]

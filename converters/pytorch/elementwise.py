@@ -11,7 +11,6 @@ from onnx_ferry.graphs.building.arithmetic import (
     atan2,
     expm1,
     frexp,
-    has_minus_sign,
     next_after,
     select,
 )
@@ -32,8 +31,8 @@ def _promoting(function: Callable[..., Value]) -> Lowering:
     )
 
 
-def _of_floats(test: Callable[[Value], Value]) -> Lowering:
-    return lambda x: test(widened(x) if x.dtype in FLOATS else x.astype(np.float32))
+def _as_it_is(function: Callable[..., Value]) -> Lowering:
+    return lambda *operands: function(*operands)
 
 
 def _log_sigmoid(x: Value) -> Value:
@@ -58,8 +57,10 @@ _AS_IN_NUMPY = """
     ceil copysign deg2rad floor floor_divide fmax fmin hypot log10 log1p log2 logaddexp logaddexp2
     rad2deg remainder trunc
 """.split()
+_TESTS = "isfinite isinf isnan isneginf isposinf logical_and logical_or logical_xor signbit".split()
 
 RULES = RuleTable({name: _promoting(getattr(np, name)) for name in _AS_IN_NUMPY})
+RULES.add_all({name: _as_it_is(getattr(np, name)) for name in _TESTS})
 RULES.add_all(
     {
         "angle": _promoting(lambda x: select(x == x, (x < 0).astype(x.dtype) * math.pi, x)),
@@ -67,20 +68,11 @@ RULES.add_all(
         "expm1 special_expm1": _promoting(expm1),
         "heaviside": _heaviside,
         "_neg_view": elementwise.unary("Neg"),
-        "isinf": _of_floats(lambda x: abs(x) == np.inf),
-        "isposinf": _of_floats(lambda x: x == np.inf),
-        "isneginf": _of_floats(lambda x: x == -np.inf),
-        "isfinite": _of_floats(lambda x: abs(x) < np.inf),
-        "isnan": _of_floats(lambda x: x != x),
         "round.default": lambda x: x.builder.op.Round(x) if x.dtype in FLOATS else x,
         "frexp.Tensor": frexp,
         "nextafter": lambda context, x, towards: next_after(x, towards, context.output_dtype()),
         "log_sigmoid": _promoting(_log_sigmoid),
-        "logical_and": lambda a, b: np.logical_and(a, b),
-        "logical_or": lambda a, b: np.logical_or(a, b),
-        "logical_xor": lambda a, b: np.logical_xor(a, b),
         "sign": _sign,
-        "signbit": _of_floats(has_minus_sign),
         "xlogy": _promoting(_xlogy),
     }
 )

@@ -59,7 +59,7 @@ def call(owner: Any, function: Any, arguments: Sequence[Any], options: Mapping[s
         if (row := ufuncs.row(function) or _table().get(function)) is None:
             raise FerryError("graph values lack it; see docs/numpy.md for what they have")
         result = _called(builder, row, arguments, options)
-        return _marked(result, arguments) if is_new else result
+        return _marked(result, [*arguments, *options.values()]) if is_new else result
 
 
 def call_ufunc(

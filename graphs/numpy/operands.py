@@ -10,7 +10,6 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import Builder
-from onnx_ferry.graphs.building.eager import xp
 from onnx_ferry.graphs.building.idioms import axis_size, checked, flatten
 from onnx_ferry.graphs.types import shape_arithmetic
 from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING, DType, as_dtype, normalize_axis
@@ -49,9 +48,6 @@ def leaves(x: Any) -> Iterator[Any]:
 
 def tensor(builder: Builder, x: Any) -> Value:
     """As `numpy.asarray`."""
-    if isinstance(x, (list, tuple)) and any(isinstance(item, Value) for item in leaves(x)):
-        stacked: Value = xp.stack([tensor(builder, item) for item in x])
-        return stacked
     value = builder.value(x)
     if value.dtype.kind == "c":
         raise FerryError("onnxruntime has no complex numbers")

@@ -7,7 +7,7 @@ import numpy as np
 from onnx_ferry.graphs.building.eager import Tensor, cast, refined, tensors, xp
 from onnx_ferry.graphs.numpy.operands import required
 from onnx_ferry.graphs.types.tensor_type import FLOATS, normalize_axis
-from onnx_ferry.graphs.value import Operand, Value
+from onnx_ferry.graphs.value import Operand, SymbolicSize, Value
 from onnx_ferry.ops.base import as_int
 from onnx_ferry.ops.ordering.cumulative_extreme import along, cummax
 from onnx_ferry.ops.ordering.numbers import holder
@@ -36,7 +36,7 @@ def kthvalue(x: Operand, k: int | Value, axis: int = -1, *, keepdims: bool = Fal
 
     NaN is the largest, and of equal elements the earlier is the smaller.
     """
-    rows, rank = tensors(x, k if isinstance(k, Value) else as_int("k", k))
+    rows, rank = tensors(x, k if isinstance(k, (Value, SymbolicSize)) else as_int("k", k))
     axis, start = _axis(rows, axis), cast(rank, np.dtype(np.int64)).reshape([]) - 1
     return tuple(y if keepdims else y.squeeze(axis) for y in sorted_slice(rows, axis, start, 1))
 

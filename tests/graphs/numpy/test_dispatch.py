@@ -54,6 +54,17 @@ def test_a_size_counts_a_loop():
     assert run(g.model(), ARRAYS["a"], route="portable") == [5]
 
 
+def test_our_functions_take_a_size():
+    def function(a):
+        ids = np.arange(a.shape[0], like=a)[::-1]
+        return ferry.segment_reduce(a, ids, a.shape[0]), ferry.kthvalue(a, a.shape[1])[0]
+
+    a = ARRAYS["a"]
+    assert_identical(
+        run(build(function, a, symbolic=True), a, route="portable"), [a[::-1], a[:, -1]]
+    )
+
+
 def test_no_cache_keeps_a_graph():
     g = ferry.Graph()
     x = g.input("x", np.float32, ["only_here", None])
