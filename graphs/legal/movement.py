@@ -27,6 +27,17 @@ def gather_strings(node: Node) -> Replacement:
     return op.Gather(flatten(x), node.again(places, indices)[0])
 
 
+@REPAIRS.add(like.Expand("x", "shape"))
+def empty_first(node: Node, x: Value, shape: Value) -> Replacement:
+    """The optimizer drops a node whose sizes are all below 2, though a 0 empties an axis."""
+    if shape.constant is None or x.type.shape is None:
+        return None
+    sizes = zip(range(-1, -x.ndim - 1, -1), shape.constant[::-1], strict=False)
+    axes = [axis for axis, size in sizes if size == 0 and x.shape[axis] != 0]
+    zeros = [0] * len(axes)
+    return node.again(node.op.Slice(x, zeros, zeros, axes), shape) if axes else None
+
+
 @REPAIRS.add("NonZero")
 def scalar_coordinates(node: Node) -> Replacement:
     """The kernel takes a scalar for a vector."""

@@ -93,6 +93,7 @@ MOVES = lines("""
     a.diagonal(-1, 2, 1); np.lib.stride_tricks.sliding_window_view(a, (2, 3), (1, 2))
     a[i]; a[:, i]; a[i, i]; a[i, :, i[0]]; a[0, :, i]; a[..., i, 1]; a[None, i, None, [0]]
     a[:, i, ..., i]; a[[]]; a[m]; a[m[..., 0]]; a[1:, m[0]]; a[m[..., 0], -1]; a[True]; a[:, False]
+    a[True, []]; np.broadcast_to(v[:1], 0)
     a[[1, 0], 1:, [3, 3]]; a[a.shape[0] - 1]; a[:, : a.shape[1] // 2]; a[m].shape[0] + 1
     a.take(i); a.take(i, 1); a.take(i * 9, 2, mode="wrap"); a.take(i * 9, mode="clip"); a.take(1, 0)
     np.take_along_axis(a, i[None, :1], 2); np.take_along_axis(a, m.astype(int), 0); a.nonzero()
