@@ -24,8 +24,8 @@ SIDE = 1000
 DTYPES = ["float32", "float64", "int32", "int64", "uint8", "bool"]
 _REDUCTIONS = "sum prod mean var std min max argmin argmax any all cumsum cumprod".split()
 _OTHERS = """x//7 x//y[0,0] x%7 x**2 x**3 x>>2 np.where(x>y,x,y) np.clip(x,2,50) np.clip(x,y,90)
-np.clip(x-50,0,1) x.T.max() x[:,1:].max() np.round(x,1) np.maximum(x,0) x+y[0] x+y[:,:1] x+y.T
-x.reshape(-1,4)+y[0,:4] x.astype(np.float32) x.astype(np.int32) x.astype(np.uint8)
+np.clip(x-50,0,1) x.T.max() x[::-1].max(0) x[:,1:].max() np.round(x,1) np.maximum(x,0) x+y[0]
+x+y[:,:1] x+y.T x.reshape(-1,4)+y[0,:4] x.astype(np.float32) x.astype(np.int32) x.astype(np.uint8)
 np.asarray(x,np.float64) np.array(x) np.copy(x) x.flatten() np.arange(x.size)
 np.full(x.shape,3,x.dtype) np.full_like(x,3) np.zeros(x.shape,x.dtype) np.zeros_like(x)
 np.ones(x.shape,x.dtype) np.ones_like(x) np.reshape(x,(-1,8)) np.ravel(x) np.transpose(x)
@@ -65,8 +65,8 @@ def listed_in(module: ModuleType) -> list[str]:
 
 
 def modes(expression: str) -> list[bool | None]:
-    """The values of `compile` that give different kernels."""
-    if re.search(r"@|dot|matmul|norm\(x\)", expression):
+    """The values of `compile` that give different kernels. `True` refuses what would be Python."""
+    if re.search(r"@|dot|matmul|reciprocal|np\.round|norm\(x\)", expression):
         return [True]
     is_elementary = re.search(r"exp[2m(]|log[12(]|sin|cos|tan|hypot|cbrt|pow|\*\*3", expression)
     return [None, True] if is_elementary or "argsort" in expression else [None]
@@ -75,7 +75,7 @@ def modes(expression: str) -> list[bool | None]:
 def function_of(expression: str) -> Callable[..., Any]:
     body = f"return {expression}"
     if expression in _ON_NUMBERS or "math." in expression:
-        loop = f"for v in x[:10].ravel():\n  v = v / 101\n  total += float({expression})"
+        loop = f"for v in x[:10].ravel():\n  v = (v + 1) / 128\n  total += float({expression})"
         body = f"total = 0.0\n {loop}\n return np.float64(total)"
     scope: dict[str, Any] = {"np": np, "math": math}
     exec(f"def swept(x, y, i):\n {body}", scope)
@@ -90,7 +90,7 @@ def inputs_of(dtype: str) -> list[Array]:
 
 
 def ratio(expression: str, arrays: list[Array], mode: bool | None) -> float:
-    """Our time over NumPy's, or zero for types that NumPy refuses or computes in float16."""
+    """Our time over NumPy's, or zero for types that either refuses, float16 among them."""
     function = function_of(expression)
 
     def in_numpy() -> Array:
@@ -111,7 +111,7 @@ def ratio(expression: str, arrays: list[Array], mode: bool | None) -> float:
     operator = ferry.operator(domain="benchmark", shape=lambda *_: rule, compile=mode)(function)
     try:
         call = runner(model_of(lambda _, *x: operator(*x), arrays), arrays, threads=1)
-    except ferry.FerryError:  # The default has warned of it.
+    except ferry.FerryError:
         return 0
     if "argsort" not in expression:  # Ties may fall either way.
         np.testing.assert_allclose(np.ravel(call())[::999], want.ravel()[::999], rtol=1e-3)

@@ -228,16 +228,17 @@ def _fill(target: Strided, source: Lazy) -> None:
                     row, buffer = start + first * step, (buffers + index * room).view(start.element)
                     with when(step != 1), when((step != 0) | (first == 0)):
                         copy_row(buffer, row, step, count)
-                    rows.append(_either(step == 1, row, buffer))
+                    chosen = select(step == 1, row.address, buffer.address)
+                    rows.append(opaque(Pointer(chosen, row.element)))
                 run(count, rows)
         with otherwise():
             run(length, starts, steps)
 
 
-def _either(condition: Value, first: Pointer, second: Pointer) -> Pointer:
-    """If LLVM saw its stride, it would check all rows for overlaps at once, and fail backwards."""
-    chosen = select(condition, first.address, second.address)
-    return Pointer(compute(address, f"freeze {chosen.typed}"), first.element)
+def opaque(row: Pointer) -> Pointer:
+    """If LLVM saw the rows' stride, it would check them all for overlaps at once, and vectorize
+    nothing where they go backwards."""
+    return Pointer(compute(address, f"freeze {row.address.typed}"), row.element)
 
 
 def _is_contiguous(x: Strided) -> Value:

@@ -58,8 +58,10 @@ def extreme_index(beats: _Relation, a: Any, /, axis: Any = None, *, keepdims: An
             found[column] = select(wins(value, best), index, found[column])
             store(bests + column, select(wins(value, best), value, best))
 
-    others = [i for i in range(x.ndim) if axis is not None and i != axis % x.ndim]
-    bests = arrays.empty(x.kind, [x.shape[i] for i in others]).pointer
+    if axis is not None and x.ndim > 1:  # Or there are no columns.
+        bests = arrays.empty(
+            x.kind, [n for i, n in enumerate(x.shape) if i != axis % x.ndim]
+        ).pointer
     result = reductions.reduce(x, axis, keepdims, np.int64, along, across)
     return replace(result, ordered=True) if isinstance(result, Strided) else result
 

@@ -105,7 +105,7 @@ def elements(plane: Strided) -> Iterator[tuple[Value, Value, Pointer]]:
 
     def run(step: Value) -> Iterator[tuple[Value, Value, Pointer]]:
         for row in loop(plane.shape[0]):
-            start = plane.pointer + row * plane.strides[0]
+            start = arrays.opaque(plane.pointer + row * plane.strides[0])
             for column in loop(plane.shape[1], widen=step is ONE):
                 yield row, column, start + column * step
 
