@@ -69,13 +69,16 @@ def _divider(divisor: Value) -> Callable[[Value], Value]:
     room = wide if bits < 64 else scalars.i256  # For 128 bits LLVM would call a compiler's library.
     factor = ((((1 << places.to(room)) - size.to(room)) << bits) // size.to(room) + 1).to(word)
     shifts = minimum(places, 1), maximum(places, 1) - 1
+    sign, kept = -(divisor < 0).to(divisor.type), -(divisor != 0).to(word)
 
     def divide(a: Value) -> Value:
-        flip = -select(divisor < 0, a > 0, a < 0).to(word)
-        dividend = select(divisor < 0, -a, a).to(word) ^ flip
+        """Of a negative number, the quotient is the complement of its complement's."""
+        turned = (a ^ sign) - sign
+        flip = -((turned & (a ^ sign)) < 0).to(word)  # The least integer, turned, is positive.
+        dividend = turned.to(word) ^ flip
         high = (dividend.to(wide) * factor.to(wide) >> bits).to(word)
         quotient = (high + (dividend - high >> shifts[0])) >> shifts[1]
-        return select(divisor == 0, 0, quotient ^ flip).to(a.type)
+        return ((quotient ^ flip) & kept).to(a.type)
 
     return divide
 
