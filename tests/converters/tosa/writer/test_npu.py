@@ -6,8 +6,8 @@ import pytest
 import onnx_ferry as ferry
 from onnx_ferry.converters.common.quantization import rescale
 from onnx_ferry.ops.table_lookup import TableLookup
-from tests.converters.tflite.cases import difference, drawn
-from tests.converters.tflite.test_recorded import matching, recorded
+from tests.converters.tflite.test_recorded import matching
+from tests.converters.tosa.writer.test_sources import written_as_recorded
 from tests.support.running import assert_identical, build, run
 from tests.support.tflite_files import Tensor, constant, fed, single
 from tests.support.tosa_files import convert_bytes, integers
@@ -28,12 +28,7 @@ ON_A_U55 = set(
     ),
 )
 def test_tflite_operators_need_only_what_a_small_npu_has(name, tmp_path):
-    graph, (arrays,) = drawn(name)
-    data, _ = written(graph.save(tmp_path / "model.tflite"))
-    want = recorded(name)
-    got = [y.view(other.dtype) for y, other in zip(run_file(data, *arrays), want, strict=True)]
-    assert difference(got, want, 0) is None
-    assert operators(data).keys() <= ON_A_U55
+    assert operators(written_as_recorded(name, tmp_path)).keys() <= ON_A_U55
 
 
 def test_a_long_softmax_shifts_by_no_more_than_tosa_allows(tmp_path):

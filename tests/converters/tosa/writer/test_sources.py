@@ -13,6 +13,15 @@ from tests.support.tosa_files import convert, evaluate, integers, one, single
 from tests.support.tosa_target import elements, run_file, written
 
 
+def written_as_recorded(name, tmp_path):
+    graph, (arrays,) = drawn(name)
+    data, _ = written(graph.save(tmp_path / "model.tflite"))
+    want = recorded(name)
+    got = [y.view(other.dtype) for y, other in zip(run_file(data, *arrays), want, strict=True)]
+    assert difference(got, want, 0) is None
+    return data
+
+
 @pytest.mark.parametrize(
     "name",
     matching(
@@ -21,12 +30,7 @@ from tests.support.tosa_target import elements, run_file, written
     ),
 )
 def test_a_quantized_tflite_file_gives_what_litert_gave(name, tmp_path):
-    graph, (arrays,) = drawn(name)
-    data, _ = written(graph.save(tmp_path / "model.tflite"))
-    want = recorded(name)
-    got = [y.view(other.dtype) for y, other in zip(run_file(data, *arrays), want, strict=True)]
-    assert difference(got, want, 0) is None
-    assert "FP32" not in elements(data)
+    assert "FP32" not in elements(written_as_recorded(name, tmp_path))
 
 
 def test_a_free_batch_is_the_stored_one_and_a_free_image_is_refused(tmp_path):
