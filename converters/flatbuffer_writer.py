@@ -11,12 +11,15 @@ from onnx_ferry.errors import FerryError
 
 _SCALARS: Final = {
     "bool": "Bool",
+    "f32": "Float32",
+    "i8": "Int8",
     "u8": "Uint8",
     "i32": "Int32",
     "u32": "Uint32",
+    "i64": "Int64",
     "u64": "Uint64",
 }
-_BYTES_ALIGNMENT: Final = 8  # They may hold numbers of any type.
+_BYTES_ALIGNMENT: Final = 16  # They may hold numbers of any type, which a kernel loads as vectors.
 
 
 class Record(NamedTuple):

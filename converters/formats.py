@@ -42,8 +42,8 @@ def convert(
     """
     options = ConversionOptions(
         input_shapes=input_shapes or {},
-        outputs=None if outputs is None else _names("outputs", outputs),
-        channels_first=_names("channels_first", channels_first),
+        outputs=None if outputs is None else as_names("outputs", outputs),
+        channels_first=as_names("channels_first", channels_first),
         opset=opset,
         signature=signature,
         qdq=qdq,
@@ -70,7 +70,7 @@ def read_source(path: Path, options: ConversionOptions) -> tuple[Dialect, Source
     if name == ONNX:
         raise FerryError(
             "this is an ONNX model already; `optimize` and `lower` take those, "
-            "and `convert` writes them as TOSA"
+            "and `convert` writes them as TOSA or TensorFlow Lite"
         )
     dialect: Dialect = importlib.import_module(f"{__package__}.{name}.dialect").DIALECT
     source = edited(dialect.read(data, model_file(path)), options)
@@ -82,7 +82,7 @@ def read_source(path: Path, options: ConversionOptions) -> tuple[Dialect, Source
     return dialect, source
 
 
-def _names(argument: str, given: Iterable[str]) -> list[str]:
+def as_names(argument: str, given: Iterable[str]) -> list[str]:
     """A lone string is one name, not its letters."""
     names = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
     if not all(isinstance(name, str) for name in names):

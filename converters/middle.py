@@ -2,15 +2,17 @@
 
 import os
 import reprlib
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple, TypeAlias
 
 import onnx
 import onnx_ir as ir
-from onnx_ir.passes import common
+from onnx_ir.passes import PassError, common
 
-from onnx_ferry.converters.driver import build_graph
+from onnx_ferry.converters.driver import Dialect, build_graph
 from onnx_ferry.converters.editing import edited
 from onnx_ferry.converters.formats import read_source
 from onnx_ferry.converters.onnx.specialising import specialise
@@ -25,26 +27,73 @@ from onnx_ferry.graphs.rewriting.editor import WARNINGS_KEY
 from onnx_ferry.graphs.types.tensor_type import Array, as_shape
 from onnx_ferry.passes.migrations import MIGRATIONS
 
+State: TypeAlias = Mapping[str | None, Array]
+"""What each input holds at first, if the output `<name>_next` sets it for the next run."""
+
 
 @dataclass(frozen=True)
 class Middle:
     model: ir.Model
     """Every value has its type, and no pass has run."""
-    state: Mapping[str | None, Array]
-    """What each input holds at first, if the output `<name>_next` sets it for the next run."""
+    state: State
     files: list[Path]
     """All that were read."""
 
 
-def read_middle(source: ModelSource, options: ConversionOptions) -> Middle:
+class Target(NamedTuple):
+    """A format that we write."""
+
+    write: Callable[[ir.Model, State], bytes]
+    fixes_sizes: bool
+    """Whether it has no symbolic sizes."""
+    own_dialect: Dialect | None = None
+    """How it reads a source that is in its own format."""
+
+
+class WrittenFile(NamedTuple):
+    data: bytes
+    warnings: list[str]
+    sources: list[Path]
+    """Every file that was read for it."""
+
+    def warned(self) -> bytes:
+        """The data, once the caller of a public function has had the warnings."""
+        for text in self.warnings:
+            warnings.warn(text, stacklevel=3)
+        return self.data
+
+
+def write_file(source: ModelSource, options: ConversionOptions, target: Target) -> WrittenFile:
+    middle = read_middle(source, options, target.fixes_sizes, target.own_dialect)
+    with located(source if isinstance(source, (str, os.PathLike)) else "the model"):
+        try:
+            data = target.write(middle.model, middle.state)
+        except PassError as error:
+            cause: BaseException = error
+            while isinstance(cause, PassError) and cause.__cause__ is not None:
+                cause = cause.__cause__
+            raise FerryError(f"could not be written, by a fault of ours: {cause!r}") from cause
+    return WrittenFile(
+        data, list(dict.fromkeys(middle.model.meta.get(WARNINGS_KEY, ()))), middle.files
+    )
+
+
+def read_middle(
+    source: ModelSource,
+    options: ConversionOptions,
+    fixes_sizes: bool = True,
+    own_dialect: Dialect | None = None,
+) -> Middle:
     if isinstance(source, (str, os.PathLike)):
         path = Path(source)
         with located(path):
             if not is_onnx(path):
                 dialect, read = read_source(path, options)
-                if not options.input_shapes:
+                if own_dialect and own_dialect.name == dialect.name and not options.qdq:
+                    dialect = own_dialect
+                if fixes_sizes and not options.input_shapes:
                     read = edited(read, ConversionOptions(input_shapes=_stored_batches(read.graph)))
-                typed = build_graph(dialect, read, options, unrolls=True)
+                typed = build_graph(dialect, read, options, unrolls=fixes_sizes)
                 files = [model_file(path), *read.weight_files]
                 return _middle(typed.builder.graph, typed.defaults, files)
     if replace(options, input_shapes={}) != ConversionOptions():

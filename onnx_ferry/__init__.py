@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from onnx_ferry import fft, linalg, special
     from onnx_ferry.converters.formats import convert
     from onnx_ferry.converters.pytorch.exporting import from_torch
+    from onnx_ferry.converters.tflite.target import to_tflite
     from onnx_ferry.converters.tosa.target import to_tosa
     from onnx_ferry.decorator import operator
     from onnx_ferry.graph import Graph
@@ -64,6 +65,7 @@ __all__ = [
     "segment_reduce",
     "session",
     "special",
+    "to_tflite",
     "to_tosa",
     "unique",
     "unique_consecutive",
@@ -87,6 +89,7 @@ _HOME_MODULES = {
     "optimize": "passes.raising",
     "register": "runtime.sessions",
     "session": "runtime.sessions",
+    "to_tflite": "converters.tflite.target",
     "to_tosa": "converters.tosa.target",
     "unique_consecutive": "ops.ordering.grouping",
 }

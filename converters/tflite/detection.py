@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import numpy.typing as npt
 
 from onnx_ferry.converters.common import suppression
 from onnx_ferry.converters.common.creation import scalar
@@ -12,6 +13,7 @@ from onnx_ferry.converters.common.shaping import concat, expand_dims, pad, with_
 from onnx_ferry.converters.common.slicing import slice_by_size, split
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
@@ -59,8 +61,12 @@ def detect(
     w_scale: float,
     detections_per_class: int = 100,
     use_regular_nms: int = 0,
+    wide: npt.DTypeLike = np.float64,
 ) -> Sequence[Value]:
-    """An SSD's boxes, classes and scores, and their number. Zeros fill the rest."""
+    """An SSD's boxes, classes and scores, and their number. Zeros fill the rest.
+
+    The kernel decodes the boxes in the type `wide`.
+    """
     op = context.op
     encodings, scores, anchors = (
         dequantize(x, context.input_quantization(index)) if context.is_quantized(index) else x
@@ -73,7 +79,8 @@ def detect(
         raise FerryError("needs inputs of ranks 3, 3 and 2, and positive numbers of results")
     if not 0 < nms_iou_threshold <= 1:
         raise FerryError(f"nms_iou_threshold must lie in 0..1, got {nms_iou_threshold}")
-    boxes = _decoded(op.Squeeze(encodings, [0]), anchors, [y_scale, x_scale, h_scale, w_scale])
+    scales = np.array([y_scale, x_scale, h_scale, w_scale], wide)
+    boxes = _decoded(op.Squeeze(encodings, [0]), anchors, scales)
     background = size_of(scores, 2) - num_classes
     scores = slice_by_size(op.Squeeze(scores, [0]), [background], [num_classes], [1])
 
@@ -111,11 +118,11 @@ def detect(
     return [*padded, count.astype(np.float32)]
 
 
-def _decoded(encodings: Value, anchors: Value, scales: Sequence[float]) -> Value:
+def _decoded(encodings: Value, anchors: Value, scales: Array) -> Value:
     """From centres and sizes that are relative to the anchors, to corners."""
-    relative = slice_by_size(encodings, [0], [4], [1]).astype(np.float64) / np.array(scales)
+    relative = slice_by_size(encodings, [0], [4], [1]).astype(scales.dtype) / scales
     (offset, growth), (centre, size) = (
-        split(x, 2, 1) for x in (relative, anchors.astype(np.float64))
+        split(x, 2, 1) for x in (relative, anchors.astype(scales.dtype))
     )
     middle = (offset * size + centre).astype(np.float32)
     half = (0.5 * offset.builder.op.Exp(growth) * size).astype(np.float32)

@@ -12,7 +12,7 @@ from onnx_ferry.graphs.types.quantization import Bounds, Quantization
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 
-_CLAMPS: Final = {
+CLAMPS: Final = {
     "none": (-np.inf, np.inf),
     "relu": (0, np.inf),
     "relu6": (0, 6),
@@ -55,6 +55,6 @@ def _bounds(target: Quantization, activation: str) -> Bounds:
 
 
 def _real(activation: str) -> tuple[float, float]:
-    if activation not in _CLAMPS:
+    if activation not in CLAMPS:
         raise FerryError(f"the runtime does not apply the fused activation {activation} here")
-    return _CLAMPS[activation]
+    return CLAMPS[activation]

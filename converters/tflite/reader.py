@@ -26,7 +26,6 @@ from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import unique_name
 
 _Port = tuple[str, TensorKey]
-_VERSION: Final = 3
 _SYMMETRIC_LAYERS: Final = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 _ADVICE: Final = {  # By the start of a custom operator's name.
     "edgetpu-custom-op": "it is compiled for an Edge TPU; start from the file before that step",
@@ -48,7 +47,7 @@ def read(data: bytes, evaluate: Evaluate, signature: str | None = None) -> Sourc
     except FerryError as error:
         obstacles.append(Obstacle(str(error)))
     readers = {name: partial(read, data, evaluate, name) for name in reversed(entries)}
-    return SourceModel(str(_VERSION), graph, obstacles, signatures=readers)
+    return SourceModel(str(schema.VERSION), graph, obstacles, signatures=readers)
 
 
 class _File:
@@ -56,8 +55,8 @@ class _File:
 
     def __init__(self, data: bytes) -> None:
         root = Table.root(data).record(schema.MODEL)
-        if root["version"] != _VERSION:
-            raise FerryError(f"has schema version {root['version']}; only {_VERSION} is read")
+        if root["version"] != schema.VERSION:
+            raise FerryError(f"has schema version {root['version']}; only {schema.VERSION} is read")
         self._subgraphs: list[Table] = root["subgraphs"]
         self._buffers: list[Table] = root["buffers"]
         self._operators = [_operator_name(**x.record(schema.OPERATOR_CODE)) for x in root["codes"]]
@@ -135,12 +134,12 @@ def _gather_geometry(options: dict[str, Any]) -> None:
     """`padding`, `stride_h`, `stride_w` and so on become one option, as our layers take them."""
     if "padding" in options:
         options["geometry"] = geometry = {"padding": options.pop("padding")}
-        for stem, name in (("dilation", "dilations"), ("size", "kernel"), ("stride", "strides")):
+        for name, stem in schema.GEOMETRY_FIELDS.items():
             if keys := [key for axis in "dhw" if (key := f"{stem}_{axis}") in options]:
                 geometry[name] = [options.pop(key) for key in keys]
 
 
-def _operator_name(short_code: int, custom: str, code: int) -> str:
+def _operator_name(short_code: int, custom: str, version: int, code: int) -> str:
     code = max(code, short_code)
     name = schema.OPERATORS[code] if 0 <= code < len(schema.OPERATORS) else f"builtin {code}"
     if name != "CUSTOM":
@@ -154,9 +153,9 @@ def _with_ports(graph: SourceGraph, signature: Mapping[str, Any]) -> SourceGraph
 
     def aliased(ports: Sequence[_Port], side: str) -> Iterator[_Port]:
         aliases: dict[TensorKey, list[str]] = {}
-        for table in signature.get(side, ()):
-            tensor = (str(signature["subgraph"]), table.scalar(1, "u32"))
-            aliases.setdefault(tensor, []).append(table.string(0))
+        for port in (table.fields(schema.PORT) for table in signature.get(side, ())):
+            tensor = (str(signature["subgraph"]), port["tensor"])
+            aliases.setdefault(tensor, []).append(port["name"])
         for name, key in ports:
             alias = aliases[key].pop(0) if aliases.get(key) else ""
             yield unique_name(alias or name, uses), key

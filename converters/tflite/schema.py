@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from typing import Any, Final, TypeAlias
 
-from onnx_ferry.converters.flatbuffer import Table, with_names
+from onnx_ferry.converters.flatbuffer import Table, parse_layout, with_names
+from onnx_ferry.converters.flatbuffer_writer import Record
 
 Options: TypeAlias = tuple[dict[str, Any], list[str]]
 """An operator's options, and the names of those that are set but unhandled."""
 Geometry: TypeAlias = Mapping[str, Any]
 """A layer's `padding` and `strides`, and its `dilations` or `kernel` if it has those."""
 
+VERSION: Final = 3
 OPERATORS: Final = """
     ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE
     EMBEDDING_LOOKUP FLOOR FULLY_CONNECTED HASHTABLE_LOOKUP L2_NORMALIZATION L2_POOL_2D
@@ -52,16 +54,17 @@ ELEMENTS: Final = """
 MODEL: Final = (
     "version:u32 codes:table[] subgraphs:table[] _ buffers:table[] _ _ signatures:table[] _ _"
 )
-OPERATOR_CODE: Final = "short_code:i8 custom:str _ code:i32"
+OPERATOR_CODE: Final = "short_code:i8 custom:str version:i32=1 code:i32"
 SUBGRAPH: Final = "tensors:table[] inputs:i32[] outputs:i32[] operators:table[] name:str _"
 SIGNATURE: Final = "inputs:table[] outputs:table[] name:str _ subgraph:u32"
+PORT: Final = "name:str tensor:u32"
 OPERATOR: Final = (
     "code:u32 inputs:i32[] outputs:i32[] options_type:u8 options:table custom:bytes _ _ "
     "intermediates:i32[] custom_offset:u64 custom_size:u64 newer_type:u8 newer_options:table _"
 )
 TENSOR: Final = (
     "shape:i32[] type:i8 buffer:u32 name:str quantization:table is_variable:bool sparsity:table "
-    "signature:i32[] _ _ external:u32"
+    "signature:i32[] has_rank:bool _ external:u32"
 )
 QUANTIZATION: Final = "_ _ scales:f32[] zeros:i64[] details:u8 _ axis:i32"
 BUFFER: Final = "data:bytes offset:u64 size:u64"
@@ -78,8 +81,8 @@ _WINDOWS = "window_axes:i64[] dropped:i64[] indexed:i64[] vector_axis:i64"
 _NEWER = 256
 _OPTIONS = [  # The operators, their options' code in the first or the newer union, and the fields.
     ("ADD", 11, f"{_FUSED} powers_of_two:bool=1"),
-    ("ARG_MAX", 40, "_"),
-    ("ARG_MIN", 57, "_"),
+    ("ARG_MAX", 40, "index_type:i8"),
+    ("ARG_MIN", 57, "index_type:i8"),
     ("AVERAGE_POOL_2D L2_POOL_2D MAX_POOL_2D", 5, f"{_STRIDES} size_w:i32 size_h:i32 {_FUSED}"),
     ("BATCH_MATMUL", 101, f"transpose_a:bool transpose_b:bool {_HYBRID}"),
     ("BIDIRECTIONAL_SEQUENCE_LSTM", 69, f"{_CLIPS} merge:bool time_major:bool=1 {_HYBRID}"),
@@ -92,10 +95,14 @@ _OPTIONS = [  # The operators, their options' code in the first or the newer uni
     ("CONV_3D CONV_3D_TRANSPOSE", 106, f"{_STRIDES_3D} {_FUSED} dilation_d:i32=1 {_DILATIONS}"),
     ("CUMSUM", 102, "exclusive:bool reverse:bool"),
     ("DEPTH_TO_SPACE", 94, "block:i32"),
-    ("DEPTHWISE_CONV_2D", 2, f"{_STRIDES} _ {_FUSED} {_DILATIONS}"),
+    ("DEPTHWISE_CONV_2D", 2, f"{_STRIDES} multiplier:i32 {_FUSED} {_DILATIONS}"),
     ("DIV", 29, _FUSED),
     ("FAKE_QUANT", 58, "low:f32 high:f32 bits:i32 narrow:bool"),
-    ("FULLY_CONNECTED", 8, f"{_FUSED} shuffled:bool keep_dims:bool {_HYBRID} _ !quant_spec:u8[]"),
+    (
+        "FULLY_CONNECTED",
+        8,
+        f"{_FUSED} shuffled:bool keep_dims:bool {_HYBRID} sum_type:i8 !quant_spec:u8[]",
+    ),
     ("GATHER", 23, "axis:i32 batch_dims:i32"),
     ("GELU", 116, "approximate:bool"),
     ("HASHTABLE", 107, "table:i32 _ _"),
@@ -110,18 +117,18 @@ _OPTIONS = [  # The operators, their options' code in the first or the newer uni
     # The runtime keeps only the low half of each seed.
     ("MULTINOMIAL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM", 114, "seed:i32 seed2:i32"),
     ("ONE_HOT", 61, "axis:i32"),
-    ("PACK", 59, "_ axis:i32"),
+    ("PACK", 59, "count:i32 axis:i32"),
     ("RESHAPE", 17, "new_shape:i32[]"),
     ("RESIZE_BILINEAR", 15, "_ _ align_corners:bool half_pixel:bool"),
     ("RESIZE_NEAREST_NEIGHBOR", 74, "align_corners:bool half_pixel:bool"),
     ("REVERSE_SEQUENCE", 87, "axis:i32 batch_axis:i32"),
     ("RNN", 7, f"{_FUSED} {_HYBRID}"),
-    ("SHAPE", 55, "_"),
+    ("SHAPE", 55, "index_type:i8"),
     ("SOFTMAX", 9, "beta:f32"),
     ("SPACE_TO_DEPTH", 19, "block:i32"),
     ("SPARSE_TO_DENSE", 50, "_"),
-    ("SPLIT", 35, "_"),
-    ("SPLIT_V", 79, "_"),
+    ("SPLIT", 35, "count:i32"),
+    ("SPLIT_V", 79, "count:i32"),
     ("SQUEEZE", 30, "axes:i32[]"),
     ("STABLEHLO_COMPOSITE", _NEWER + 21, "_ body_graph:i32 _ _ _"),
     ("STABLEHLO_GATHER", _NEWER + 16, f"{_WINDOWS} window:i64[] _"),
@@ -132,10 +139,10 @@ _OPTIONS = [  # The operators, their options' code in the first or the newer uni
     ("SUB", 28, f"{_FUSED} powers_of_two:bool=1"),
     ("SVDF", 6, f"rank:i32 {_FUSED} {_HYBRID}"),
     ("TRANSPOSE_CONV", 49, f"{_STRIDES} {_FUSED} sum_type:i8"),
-    ("UNIDIRECTIONAL_SEQUENCE_LSTM", 71, f"{_CLIPS} time_major:bool {_HYBRID} _"),
+    ("UNIDIRECTIONAL_SEQUENCE_LSTM", 71, f"{_CLIPS} time_major:bool {_HYBRID} diagonal:bool"),
     ("UNIDIRECTIONAL_SEQUENCE_RNN", 31, f"time_major:bool {_FUSED} {_HYBRID}"),
-    ("UNIQUE", 80, "_"),
-    ("UNPACK", 64, "_ axis:i32"),
+    ("UNIQUE", 80, "index_type:i8=2"),
+    ("UNPACK", 64, "count:i32 axis:i32"),
     ("VAR_HANDLE", 111, "container:str name:str"),
     ("WHILE", 93, "cond_graph:i32 body_graph:i32"),
 ]
@@ -143,10 +150,13 @@ LAYOUTS: Final = {op: (code, layout) for ops, code, layout in _OPTIONS for op in
 
 _CHOICES = {
     "activation": "none relu relu_n1_to_1 relu6 tanh sign_bit",
+    "index_type": " ".join(ELEMENTS),
     "mode": "reflect symmetric",
     "padding": "same valid",
     "sum_type": " ".join(ELEMENTS),
 }
+GEOMETRY_FIELDS: Final = {"dilations": "dilation", "kernel": "size", "strides": "stride"}
+"""How the fields start that hold each part of a `Geometry`. They end in the axis."""
 _EMPTY_TABLE = b"\x08\0\0\0\x04\0\x04\0\x04\0\0\0"
 
 
@@ -161,3 +171,23 @@ def read_options(op: str, operator: Mapping[str, Any]) -> Options:
     if not (table := tables.get(code)):  # LiteRT zeroes absent options, and another operator's.
         table, layout = Table.root(_EMPTY_TABLE), layout.replace("bool=1", "bool")
     return with_names(table.fields(layout), _CHOICES), table.unhandled(layout)
+
+
+def options_table(op: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of an operator that hold these options. It has the defaults of all others."""
+    if op not in LAYOUTS:
+        return {}
+    (code, layout), geometry = LAYOUTS[op], dict(options.get("geometry", {}))
+    flat = {**options, **geometry}
+    for name, stem in GEOMETRY_FIELDS.items():
+        flat |= zip(
+            (f"{stem}_{axis}" for axis in "whd"), geometry.get(name, [])[::-1], strict=False
+        )
+    fields = {
+        name: _CHOICES[name].split().index(flat[name]) if name in _CHOICES else flat[name]
+        for name in parse_layout(layout)
+        if name in flat
+    }
+    if code > _NEWER:
+        return {"newer_type": code - _NEWER, "newer_options": Record(layout, fields)}
+    return {"options_type": code, "options": Record(layout, fields)}

@@ -31,8 +31,12 @@ _INDEX_KINDS: Final = {1: "i32", 2: "u16", 3: "u8"}
 class Tensor(SourceTensor):
     sparse: bool = False
     """Whether the file stores `data` so. A layer then runs another kernel."""
-    packed_limits: Bounds | None = None
-    """The range of a type that is narrower than the byte in which we hold it."""
+    packed_element: str | None = None
+    """A type that is narrower than the byte in which we hold it."""
+
+    @property
+    def packed_limits(self) -> Bounds | None:
+        return _PACKED_LIMITS.get(self.packed_element or "")
 
 
 def read_tensor(fields: dict[str, Any], name: str, buffers: Sequence[Table], room: int) -> Tensor:
@@ -61,9 +65,24 @@ def read_tensor(fields: dict[str, Any], name: str, buffers: Sequence[Table], roo
         data,
         quantization=_quantization(fields["quantization"], dtype, constant=data is not None),
         sparse=bool(fields["sparsity"]),
-        packed_limits=_PACKED_LIMITS.get(element),
+        packed_element=element if element in _PACKED_BITS else None,
         stored_shape=stored,
     )
+
+
+def pack(contents: Array, element: str) -> Array:
+    """The bytes that a buffer holds."""
+    if contents.dtype == STRING:
+        texts = [x.encode() if isinstance(x, str) else x for x in contents.flat]
+        ends = np.cumsum([4 * (len(texts) + 2), *map(len, texts)])
+        return np.frombuffer(
+            b"".join([np.array([len(texts), *ends], np.int32).tobytes(), *texts]), np.uint8
+        )
+    data = np.ravel(contents).view(np.uint8)
+    if bits := _PACKED_BITS.get(element):
+        kept = np.unpackbits(data[:, None], axis=1, count=bits, bitorder="little")
+        return np.packbits(kept, bitorder="little")
+    return data
 
 
 def _bytes(buffers: Sequence[Table], index: int) -> Array:

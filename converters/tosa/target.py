@@ -1,27 +1,13 @@
 """From any model that we read to a TOSA flatbuffer."""
 
-import os
-import warnings
 from functools import partial
-from pathlib import Path
-from typing import NamedTuple
 
-from onnx_ir.passes import PassError
-
-from onnx_ferry.converters.middle import read_middle
+from onnx_ferry.converters.middle import Target, WrittenFile, write_file
 from onnx_ferry.converters.obstacles import with_range_advice
 from onnx_ferry.converters.options import ConversionOptions, InputShapes
 from onnx_ferry.converters.tosa.writer import write
 from onnx_ferry.converters.tosa.writer.elements import InputRanges
-from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.loading import ModelSource
-
-
-class TosaFile(NamedTuple):
-    data: bytes
-    warnings: list[str]
-    sources: list[Path]
-    """Every file that was read for it."""
 
 
 def to_tosa(
@@ -46,30 +32,14 @@ def to_tosa(
     output whose type TOSA lacks.
     """
     options = ConversionOptions(input_shapes=input_shapes or {})
-    result = tosa_file(source, options, input_ranges or {}, integer_ports)
-    for text in result.warnings:
-        warnings.warn(text, stacklevel=2)
-    return result.data
+    return tosa_file(source, options, input_ranges or {}, integer_ports).warned()
 
 
 def tosa_file(
-    source: ModelSource,
-    options: ConversionOptions,
-    ranges: InputRanges,
-    integer_ports: bool = False,
-) -> TosaFile:
-    return with_range_advice(partial(_written, source, options, integer_ports), ranges)
+    source: ModelSource, options: ConversionOptions, ranges: InputRanges, integer_ports: bool
+) -> WrittenFile:
+    def written(stated: InputRanges) -> WrittenFile:
+        writer = partial(write, ranges=stated, integer_ports=integer_ports)
+        return write_file(source, options, Target(writer, fixes_sizes=True))
 
-
-def _written(
-    source: ModelSource, options: ConversionOptions, integer_ports: bool, ranges: InputRanges
-) -> TosaFile:
-    middle = read_middle(source, options)
-    with located(source if isinstance(source, (str, os.PathLike)) else "the model"):
-        try:
-            return TosaFile(*write(middle.model, middle.state, ranges, integer_ports), middle.files)
-        except PassError as error:
-            cause: BaseException = error
-            while isinstance(cause, PassError) and cause.__cause__ is not None:
-                cause = cause.__cause__
-            raise FerryError(f"could not be written, by a fault of ours: {cause!r}") from cause
+    return with_range_advice(written, ranges)

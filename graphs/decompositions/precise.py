@@ -27,7 +27,9 @@ def _erf(op: StandardOps, x: Value) -> Value:
     middle = x - width * 0.5
     m, w = middle * middle, width * width
     series = ((m * 2 - 1) / 12 + (m * (m - 3) + 0.75) * w / 120) * w + 1
-    return op.Gather(table, knot + last) + width * series * op.Exp(-m) * (2 / math.sqrt(math.pi))
+    return op.Gather(table.astype(x.dtype), knot + last) + width * series * op.Exp(-m) * (
+        2 / math.sqrt(math.pi)
+    )
 
 
 def _elu(op: StandardOps, x: Value, *, alpha: float) -> Value:

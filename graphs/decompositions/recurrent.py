@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM, unrolled. The inputs of all the steps meet their weights in one product."""
+"""RNN, GRU and LSTM, unrolled or as loops. All the steps' inputs meet their weights at once."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,9 +7,12 @@ from typing import Final
 import numpy as np
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.control_flow import loop
+from onnx_ferry.graphs.building.idioms import axis_size
 from onnx_ferry.graphs.building.standard import StandardOps
 from onnx_ferry.graphs.decompositions.allowance import unrolled
 from onnx_ferry.graphs.decompositions.steps import Entries, sliced, transposed
+from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.value import Value
 
 _Activation = Callable[[Value], Value]
@@ -43,9 +46,9 @@ class _Cell:
         return [self._gate(0, x + self.op.MatMul(h, self.weights))]
 
     def gru(self, x: Value, h: Value) -> list[Value]:
-        op, size = self.op, h.static_shape[-1]
+        op, size = self.op, self.weights.static_shape[0]
         own = op.MatMul(h, self.weights) + self.bias
-        gates = self._gate(0, sliced(x, 2, 0, 2 * size) + sliced(own, 2, 0, 2 * size))
+        gates = self._gate(0, sliced(x, x.ndim - 1, 0, 2 * size) + sliced(own, 2, 0, 2 * size))
         update, reset = _parts(gates, 2)
         if self.linear_before_reset:
             recalled = reset * _parts(own, 3)[2]
@@ -69,7 +72,7 @@ class _Cell:
         return self.activations[index](x if limit is None else self.op.Clip(x, -limit, limit))
 
 
-def _unrolled(kind: str) -> Callable[..., Sequence[Value]]:
+def _layer(kind: str, run: Callable[..., list[Value]]) -> Callable[..., Sequence[Value]]:
     def entry(
         op: StandardOps,
         x: Value,
@@ -87,8 +90,8 @@ def _unrolled(kind: str) -> Callable[..., Sequence[Value]]:
     ) -> Sequence[Value]:
         bias, lengths, *initial, peepholes = (*optional, *[None] * 5)[:5]
         x = transposed(x, [1, 0, 2]) if layout else x
-        (steps, batch, _), (directions, width, size) = x.static_shape, r.static_shape
-        if lengths is not None and np.all(lengths.constant == steps):
+        batch, (directions, width, size) = axis_size(x, 1), r.static_shape
+        if lengths is not None and np.all(lengths.constant == (x.shape[0] or -1)):
             lengths = None
         functions = _activations(op, activations, activation_alpha, activation_beta)
         zero, runs = np.zeros((), x.dtype), []
@@ -100,12 +103,13 @@ def _unrolled(kind: str) -> Callable[..., Sequence[Value]]:
             holes = [] if peepholes is None else _parts(op.Gather(peepholes, side), 3)
             own = functions[side * len(_DEFAULTS[kind]) :]
             cell = _Cell(op, weights, inner, holes, own, clip, input_forget, linear_before_reset)
+            shape = x.builder.vector(1, batch, size)
             state = [
-                op.Expand(zero if y is None else op.Gather(y, side, axis=layout), [1, batch, size])
+                op.Expand(zero if y is None else op.Gather(y, side, axis=layout), shape)
                 for y in initial[: 1 + (kind == "LSTM")]
             ]
             order = -1 if side or direction == "reverse" else 1
-            runs.append(_run(getattr(cell, kind.lower()), inputs, state, lengths, order))
+            runs.append(run(getattr(cell, kind.lower()), inputs, state, lengths, order))
         sequences, *states = zip(*runs, strict=True)
         y = op.Concat(*(op.Unsqueeze(item, [2]) for item in sequences), axis=2)
         last = [op.Concat(*items, axis=0) for items in states]
@@ -116,7 +120,7 @@ def _unrolled(kind: str) -> Callable[..., Sequence[Value]]:
     return entry
 
 
-def _run(
+def _unrolled(
     step: Callable[..., list[Value]],
     inputs: Value,
     state: list[Value],
@@ -127,13 +131,39 @@ def _run(
     op, outputs = inputs.builder.op, []
     for time in unrolled(inputs, inputs.static_shape[0], "time steps", nodes=16)[::order]:
         new = step(sliced(inputs, 0, time, time + 1), *state)
-        outputs.append(new[0])
-        if lengths is not None:
-            is_running = lengths.reshape([1, -1, 1]) > time
-            outputs[-1] = op.Where(is_running, new[0], 0)
-            new = [op.Where(is_running, *pair) for pair in zip(new, state, strict=True)]
-        state = new
+        *state, output = _unless_ended(new, state, lengths, time)
+        outputs.append(output)
     return [op.Concat(*outputs[::order], axis=0), *state]
+
+
+def _looped(
+    step: Callable[..., list[Value]],
+    inputs: Value,
+    state: list[Value],
+    lengths: Value | None,
+    order: int,
+) -> list[Value]:
+    builder, steps = inputs.builder, axis_size(inputs, 0)
+
+    def turn(number: Value, *state: Value) -> list[Value]:
+        time = assume(number if order > 0 else steps - 1 - number, Range(0))
+        new = step(builder.op.Gather(inputs, time), *state)
+        new = [builder.refine(y, old.type.shape) for y, old in zip(new, state, strict=True)]
+        return _unless_ended(new, state, lengths, time)
+
+    *state, outputs = loop(builder, turn, state, steps)
+    return [builder.op.Squeeze(outputs, [1])[::order], *state]
+
+
+def _unless_ended(
+    new: list[Value], old: Sequence[Value], lengths: Value | None, time: int | Value
+) -> list[Value]:
+    """The next state, and the step's output."""
+    if lengths is None:
+        return [*new, new[0]]
+    op, is_running = lengths.builder.op, lengths.astype(np.int64).reshape([1, -1, 1]) > time
+    state = [op.Where(is_running, *pair) for pair in zip(new, old, strict=True)]
+    return [*state, op.Where(is_running, new[0], 0)]
 
 
 def _activations(
@@ -152,8 +182,8 @@ def _activations(
 
 
 def _parts(x: Value, count: int) -> list[Value]:
-    size = x.static_shape[-1] // count
-    return [sliced(x, x.ndim - 1, index * size, (index + 1) * size) for index in range(count)]
+    return [*x.builder.op.Split(x, axis=-1, num_outputs=count, outputs=count)]
 
 
-ENTRIES: Final[Entries] = {kind: _unrolled(kind) for kind in _DEFAULTS}
+ENTRIES: Final[Entries] = {kind: _layer(kind, _unrolled) for kind in _DEFAULTS}
+LOOPS: Final[Entries] = {kind: _layer(kind, _looped) for kind in _DEFAULTS}

@@ -5,11 +5,12 @@ from typing import Final
 
 from onnx_ferry.errors import FerryError
 
-ONNX, TOSA = "ONNX", "TOSA"
+ONNX, TFLITE, TOSA = "ONNX", "TensorFlow Lite", "TOSA"
 _SUFFIXES: Final = {
     ONNX: ".onnx .pb",
     TOSA: ".tosa",
-    "TensorFlow Lite": ".tflite .tfl .lite .litertlm .task",
+    TFLITE: ".tflite .tfl .lite",
+    "a bundle of models": ".litertlm .task",
     "MindSpore": ".ms .mindir",
     "JSON": ".json .onnxjson",
     "text": ".onnxtxt .onnxtext .pbtxt .prototxt .textproto .txtpb",
@@ -37,5 +38,5 @@ def refuse_misleading_name(path: Path, written: str) -> None:
     if (named := format_named_by(path)) not in (None, written):
         raise FerryError(
             f"cannot write {path}: its suffix stands for {named}, and this writes {written}; "
-            f"end it in .{written.lower()}"
+            f"end it in {_SUFFIXES[written].split()[0]}"
         )

@@ -6,7 +6,8 @@ digits or the range of float64 could decide the result, the node is refused.
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Final
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from onnx_ferry.graphs.decompositions.steps import halves
 from onnx_ferry.graphs.rewriting.driver import Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.lowerings import Lowerings
 from onnx_ferry.graphs.rewriting.patterns import like
 from onnx_ferry.graphs.rewriting.range_analysis import range_of
 from onnx_ferry.graphs.rewriting.targets import RangeError
@@ -37,11 +39,17 @@ _WHOLE: Final = Range(-(2**24), 2**24)
 _FINITE: Final = Range(-float(np.finfo(np.float32).max), float(np.finfo(np.float32).max))
 
 
-MULTIPLY_ADD = Rewrites()
-"""Comes before `in_float32`."""
+_MULTIPLY_ADD = Rewrites()
 
 
-@MULTIPLY_ADD.add(like.Cast(like.Add(like.Mul("a", "b"), "c")))
+def without_doubles(operators: Iterable[str | None], target: str) -> list[Rewrites]:
+    """The passes for a target that has these standard operators."""
+    rules = Lowerings()
+    rules.add(*filter(None, {*operators} - {"If", "Loop"}))(partial(_in_float32, target=target))
+    return [_MULTIPLY_ADD, rules]
+
+
+@_MULTIPLY_ADD.add(like.Cast(like.Add(like.Mul("a", "b"), "c")))
 def rounded_once(node: Node, a: Value, b: Value, c: Value) -> Value | None:
     """`a * b + c` of float32 in doubles, from the errors of the product and of the sum."""
     if node.output.dtype != np.float32 or a.dtype != np.float64:
@@ -60,7 +68,7 @@ def rounded_once(node: Node, a: Value, b: Value, c: Value) -> Value | None:
     return node.op.Where(node.op.Abs(corrected) < math.inf, corrected, total)
 
 
-def in_float32(node: Node, *, target: str) -> Sequence[Value] | None:
+def _in_float32(node: Node, *, target: str) -> Sequence[Value] | None:
     singles = {x: _single(node, x) for x in node.operands if x.dtype == np.float64}
     if not singles or any(x is None for x in singles.values()):
         return None

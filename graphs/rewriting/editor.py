@@ -32,7 +32,7 @@ from onnx_ferry.graphs.rewriting.inspection import (
     stored_type,
     type_of,
 )
-from onnx_ferry.graphs.types.tensor_type import FLOATS, Array, as_array
+from onnx_ferry.graphs.types.tensor_type import FLOATS, Array, as_array, static
 from onnx_ferry.graphs.value import Operand, Value
 
 WARNINGS_KEY: Final = "onnx_ferry.warnings"
@@ -126,9 +126,11 @@ class Node:
         return reduced_axes(x, axes, self.attributes["noop_with_empty_axes"])
 
     def window_axes(self) -> list[Axis]:
-        """Those of a convolution or a pool of fixed sizes. Ours have their channels last."""
+        """Those of a convolution or a pool on a fixed image. Ours have their channels last."""
         image = slice(2, None) if self.operator is None else slice(1, -1)
-        sizes, counts = (x.static_shape[image] for x in (self.operands[0], self.output))
+        sizes, counts = (static(x.shape[image]) for x in (self.operands[0], self.output))
+        if sizes is None or counts is None:
+            raise FerryError(f"needs a fixed shape, but its image is {self.operands[0].type}")
         if "Conv" in self.ir.op_type:
             kernel = self.operands[1].static_shape[image]
         else:

@@ -1,9 +1,12 @@
 """The tables of rewrites that turn nodes into a target's own instructions."""
 
 import functools
+import importlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final, TypeVar
+
+import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.decompositions import attributes_for
@@ -19,6 +22,7 @@ OBSTACLE_KEY: Final = "onnx_ferry.refusal"
 """In a node's `meta`: the error that says why it could not be lowered."""
 _WHOLE: Final = {*RESHAPES, "Concat", "Transpose"}
 """Every element of their operands is in their result."""
+_MOST_ROUNDS: Final = 16
 
 _RuleT = TypeVar("_RuleT", bound=Callable[..., Replacement])
 
@@ -67,3 +71,27 @@ def _hand_down(node: Node, result: Value, known: Range) -> None:
             step = node.producer(assume(x, known))
             if step is not None and step.op_type in _WHOLE:
                 pending += step.operands if step.op_type == "Concat" else step.operands[:1]
+
+
+def stage(package: str, files: Iterable[str], name: str) -> Rewrites:
+    """The tables of this name, from each of these files of a writer that has one."""
+    modules = (importlib.import_module(f"{package}.{file}") for file in files)
+    return Rewrites(*(getattr(module, name) for module in modules if hasattr(module, name)))
+
+
+def by_body(operators: Iterable[str]) -> Lowerings:
+    """For operators of ours that a target has nothing like."""
+    rules = Lowerings()
+    for name in operators:  # A rewrite skips what it made, so each operator gets its own.
+        rules.add(name)(functools.partial(_body))
+    return rules
+
+
+def _body(node: Node) -> Sequence[Value]:
+    assert node.operator is not None
+    return node.operator.body(node.operands)
+
+
+def until_done(rules: Rewrites) -> ir.passes.PassBase:
+    """A rule doesn't see the nodes that it made until the next round."""
+    return ir.passes.PassManager([rules], steps=_MOST_ROUNDS)

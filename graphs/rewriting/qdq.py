@@ -6,8 +6,9 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.driver import Rewrites
-from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.editor import Editor, Node
 from onnx_ferry.graphs.types.quantization import Quantization
+from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 
 RECORD_QUANTIZATION = Rewrites()
@@ -40,3 +41,27 @@ def stated_quantization(node: Node) -> Quantization:
 
 def _integers(node: Node) -> Value:
     return node.output if node.op_type == "QuantizeLinear" else node.operands[0]
+
+
+def is_weight(x: Value) -> bool:
+    """Whether it is a constant, or one of integers that is only dequantized."""
+    return x.constant is not None or _dequantized_constant(x) is not None
+
+
+def weight_numbers(x: Value) -> Array:
+    """What one that `is_weight` holds, in float64."""
+    if (found := _dequantized_constant(x)) is None:
+        return np.asarray(x.constant, float)
+    q, grid = found
+    scales, zeros = grid.spread(q.type)
+    return np.asarray((np.asarray(q.constant, float) - zeros) * scales)
+
+
+def _dequantized_constant(x: Value) -> tuple[Value, Quantization] | None:
+    producer = None if x.constant is not None else x.ir.producer()
+    if producer is not None and isinstance(x.builder, Editor):
+        node = x.builder.node(producer)
+        if node.op_type == "DequantizeLinear" and node.operands[0].constant is not None:
+            with suppress(FerryError):
+                return node.operands[0], stated_quantization(node)
+    return None

@@ -233,6 +233,10 @@ def _scattered(node: Node, x: Range, _: Range, updates: Range) -> Range:
     return Range() if node.attributes["reduction"] in ("add", "mul") else Range.hull([x, updates])
 
 
+def _dequantized(node: Node, x: Range, scale: Range, *zero: Range) -> Range:
+    return (x - zero[0] if zero else x) * scale * _ROUNDING
+
+
 def _shifted(node: Node, x: Range, places: Range) -> Range:
     return x << places if node.attributes["direction"] == "LEFT" else x >> places
 
@@ -277,6 +281,7 @@ _OF_NODE: Final[dict[str | None, Callable[..., Range]]] = {
     "BitShift": _shifted,
     "Cast": _cast,
     "Clip": _clipped,
+    "DequantizeLinear": _dequantized,
     "DFT": _spectrum,
     "Div": _quotient,
     "Mod": _remainder,

@@ -20,6 +20,10 @@ def channels_first(rank: int) -> Perm:
     return 0, rank - 1, *range(1, rank - 1)
 
 
+def with_last(axis: int, rank: int) -> Perm:
+    return *(other for other in range(rank) if other != axis % rank), axis % rank
+
+
 def compose(first: Perm, second: Perm) -> Perm:
     """`first`, then `second`. The shorter one acts on the last axes, as in broadcasting."""
     if not first or not second:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Final
 
 import click
 import onnx_ir as ir
@@ -11,6 +12,7 @@ import onnx_ir as ir
 from onnx_ferry.cli.options import OPSET_FLAG, PATH, conversion_options, output_option
 from onnx_ferry.cli.terminal import complain, is_standard_output, say, working
 from onnx_ferry.converters.formats import convert_file
+from onnx_ferry.converters.middle import WrittenFile
 from onnx_ferry.converters.options import ConversionOptions
 from onnx_ferry.converters.sniffing import refuse_other_than_onnx
 from onnx_ferry.errors import FerryError, located
@@ -22,8 +24,16 @@ from onnx_ferry.graphs.files.saving import (
     save_model,
     staged,
 )
-from onnx_ferry.graphs.files.suffixes import ONNX, TOSA, format_named_by, refuse_misleading_name
+from onnx_ferry.graphs.files.suffixes import (
+    ONNX,
+    TFLITE,
+    TOSA,
+    format_named_by,
+    refuse_misleading_name,
+)
 from onnx_ferry.passes.lowering import lower_model
+
+_FORMATS: Final = {"onnx": ONNX, "tflite": TFLITE, "tosa": TOSA}
 
 
 def _parse_ranges(_: object, __: object, texts: Sequence[str]) -> dict[str, tuple[float, float]]:
@@ -47,8 +57,8 @@ def _parse_ranges(_: object, __: object, texts: Sequence[str]) -> dict[str, tupl
 @click.option(
     "--to",
     "kind",
-    type=click.Choice(["onnx", "tosa"], case_sensitive=False),
-    help="The format to write. By default TOSA if the output ends in .tosa, and otherwise ONNX.",
+    type=click.Choice([*_FORMATS], case_sensitive=False),
+    help="The format to write. By default the one that the output's suffix names, or else ONNX.",
 )
 @click.option("--standard", is_flag=True, help="Write standard operators only, as `lower` does.")
 @click.option(
@@ -62,7 +72,14 @@ def _parse_ranges(_: object, __: object, texts: Sequence[str]) -> dict[str, tupl
 @click.option(
     "--integer-ports",
     is_flag=True,
-    help="For TOSA: drop the quantizing at a quantized model's edges, and report the scales.",
+    help="For TOSA and TensorFlow Lite: drop the quantizing at a quantized model's edges, and "
+    "report the scales.",
+)
+@click.option(
+    "--channels-last",
+    multiple=True,
+    metavar="NAME",
+    help="For TensorFlow Lite: make this NCHW input or output NHWC. May be repeated.",
 )
 def convert(
     sources: Sequence[Path],
@@ -71,25 +88,35 @@ def convert(
     standard: bool,
     ranges: dict[str, tuple[float, float]],
     integer_ports: bool,
+    channels_last: Sequence[str],
     options: ConversionOptions,
 ) -> None:
-    """Convert source models to ONNX, or those and ONNX models to TOSA.
+    """Convert source models to ONNX, or those and ONNX models to TensorFlow Lite or TOSA.
 
     A source that is refused doesn't stop the others, but makes the exit status 1.
     """
-    kind = kind or ("tosa" if format_named_by(output) == TOSA else "onnx")
-    if kind == "tosa" and (standard or options.opset is not None):
+    kind = kind or next((x for x in _FORMATS if _FORMATS[x] == format_named_by(output)), "onnx")
+    if kind != "onnx" and (standard or options.opset is not None):
         raise FerryError("--standard and --opset are for writing ONNX")
     if kind != "tosa" and ranges:
         raise FerryError("--range is for writing TOSA")
     if kind == "onnx" and integer_ports:
         raise FerryError("--integer-ports is not for writing ONNX")
+    if kind != "tflite" and channels_last:
+        raise FerryError("--channels-last is for writing TensorFlow Lite")
     write = partial(_write_onnx, standard=standard)
     if kind == "tosa":
-        write = partial(_write_tosa, ranges=ranges, integer_ports=integer_ports)
+        from onnx_ferry.converters.tosa.target import tosa_file
+
+        write = partial(_write_file, partial(tosa_file, ranges=ranges, integer_ports=integer_ports))
+    elif kind == "tflite":
+        from onnx_ferry.converters.tflite.target import tflite_file
+
+        asked = partial(tflite_file, channels_last=channels_last, integer_ports=integer_ports)
+        write = partial(_write_file, asked)
     targets = [output]
     if not output.is_dir():
-        refuse_misleading_name(output, kind.upper())
+        refuse_misleading_name(output, _FORMATS[kind])
     if len(sources) > 1 or output.is_dir():
         targets = [output / f"{_model_name(source)}.{kind}" for source in sources]
         if clashes := [target for target, count in Counter(targets).items() if count > 1]:
@@ -119,16 +146,13 @@ def _write_onnx(source: Path, target: Path, options: ConversionOptions, standard
     save_model(model, target)
 
 
-def _write_tosa(
+def _write_file(
+    written: Callable[[Path, ConversionOptions], WrittenFile],
     source: Path,
     target: Path,
     options: ConversionOptions,
-    ranges: dict[str, tuple[float, float]],
-    integer_ports: bool,
 ) -> None:
-    from onnx_ferry.converters.tosa.target import tosa_file
-
-    result = tosa_file(source, options, ranges, integer_ports)
+    result = written(source, options)
     refuse_overwriting([target], result.sources)
     with staged(target.parent, last=target.name) as scratch:
         (scratch / target.name).write_bytes(result.data)

@@ -144,8 +144,8 @@ def test_a_path_that_the_system_refuses_is_one_message(command):
 @pytest.mark.parametrize(
     "arguments",
     [
-        "convert lookup.tosa -o b.tflite",
-        "convert lookup.tosa -o B.TFLite",
+        "convert lookup.tosa -o b.task",
+        "convert lookup.tosa --to onnx -o B.TFLite",
         "convert lookup.tosa dedup.ms -o b.ms",
         "convert lookup.tosa --to tosa -o b.onnx",
         "convert lookup.tosa --to onnx -o b.tosa",
@@ -165,3 +165,13 @@ def test_so_it_is_when_a_graph_is_saved(tmp_path):
     with pytest.raises(ferry.FerryError, match="stands for JSON, and this writes ONNX"):
         g.save(tmp_path / "model.JSON")
     assert not list(tmp_path.iterdir())
+
+
+def test_convert_writes_tensorflow_lite(command):
+    onnx.save(ferry.convert("lookup.tosa"), "m.onnx")
+    command("convert", "m.onnx", "-o", "M.TFLite")
+    assert Path("M.TFLite").read_bytes() == ferry.to_tflite("m.onnx")
+    command("convert", "m.onnx", "lookup.tosa", "--to", "tflite", "-o", "out")
+    assert sorted(path.name for path in Path("out").iterdir()) == ["lookup.tflite", "m.tflite"]
+    refusal = command("convert", "m.onnx", "--channels-last", "x", "-o", "m.tosa", status=1).stderr
+    assert "is for writing TensorFlow Lite" in refusal

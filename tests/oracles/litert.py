@@ -7,7 +7,6 @@ LITERT_PYTHON is an interpreter that has ai-edge-litert. `--record` stores its o
 which the tests read.
 """
 
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -17,23 +16,22 @@ import numpy as np
 import onnx_ferry as ferry
 from tests.converters.tflite.cases import CASES, RECORDING, difference, drawn, results
 from tests.oracles.drawing import parse
+from tests.oracles.litert_runner import DEFAULT, REFERENCE, LiteRtError, run
 from tests.support.running import open_session
+
+# Only XNNPACK has MediaPipe's layers, and the reference kernel cuts the response's window short.
+ON_DEFAULT_KERNELS = ("mediapipe", "local_response")
 
 
 def ask(python, folder, draws):
     """LiteRT's outputs for each (name, seed), or the reason why it has none."""
     for (name, seed), (graph, runs) in draws.items():
-        graph.save(folder / f"{name}-{seed}.tflite")
-        arrays = {f"{turn}.{i}": x for turn, run in enumerate(runs) for i, x in enumerate(run)}
-        np.savez(folder / f"{name}-{seed}.npz", **arrays)
-    script = Path(__file__).with_name("litert_runner.py")
-    subprocess.run([python, "-P", script, folder], check=True, stderr=subprocess.DEVNULL)
-    for name, seed in draws:
-        answer, error = (folder / f"{name}-{seed}{suffix}" for suffix in (".out.npz", ".error"))
-        if answer.exists():
-            yield list(np.load(answer).values())
-        else:
-            yield error.read_text() if error.exists() else "it aborted"
+        graph.save(file := folder / f"{name}-{seed}.tflite")
+        kernels = DEFAULT if name.startswith(ON_DEFAULT_KERNELS) else REFERENCE
+        try:
+            yield run(python, file.read_bytes(), runs, kernels)
+        except LiteRtError as error:
+            yield str(error)
 
 
 def fault(file, graph, runs, want, routes):

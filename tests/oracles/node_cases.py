@@ -22,22 +22,21 @@ from tests.oracles.plain import our_session, plain_session, quiet_options, resul
 NEWEST_OPSET, NEWEST_IR_VERSION = 28, 13  # That onnxruntime loads.
 
 
-def prepared(case, fused):
-    """The model, its feeds and its expected outputs."""
+def prepared(case, weights):
+    """The model, its feeds and its expected outputs. With `weights`, only one input is fed."""
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
     model.ir_version = min(model.ir_version, NEWEST_IR_VERSION)
     for entry in model.opset_import:
         entry.version = min(entry.version, NEWEST_OPSET)
     inputs, outputs = ([*map(_array, group)] for group in case.data_sets[0])
     feeds = {port.name: x for port, x in zip(model.graph.input, inputs, strict=True)}
-    if fused:
+    if weights:
         for port in list(model.graph.input)[1:]:
             if port.type.HasField("tensor_type") and model.ir_version > 3:
                 model.graph.initializer.append(
                     numpy_helper.from_array(feeds.pop(port.name), port.name)
                 )
                 model.graph.input.remove(port)
-        with_ballast(model)
     return model, feeds, outputs
 
 
@@ -48,6 +47,10 @@ def failure(opening, case, model, feeds, want):
     except Exception as error:
         return f"{type(error).__name__}: {error}"
     return None
+
+
+def is_passed_by_onnxruntime(case):
+    return failure(plain_session, case, *prepared(case, False)) is None
 
 
 def _array(x):
@@ -67,6 +70,8 @@ def main():
     tried = failed = 0
     for case in cases:
         trial = case, *prepared(case, arguments.fused)
+        if arguments.fused:
+            with_ballast(trial[1])
         if failure(plain_session, *trial) is None:
             tried += 1
             if reason := failure(our_session, *trial):

@@ -9,8 +9,7 @@
 4. int64 narrows, the graph is checked, and the emitter writes it.
 """
 
-import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import Final
 
@@ -19,16 +18,15 @@ from onnx_ir.passes import common
 
 from onnx_ferry.converters.tosa.writer import elements, obstacles
 from onnx_ferry.converters.tosa.writer.emitter import emit
-from onnx_ferry.converters.tosa.writer.instructions import Lowerings
 from onnx_ferry.graphs.decompositions import DECOMPOSITIONS
-from onnx_ferry.graphs.rewriting.doubles import MULTIPLY_ADD, in_float32
+from onnx_ferry.graphs.rewriting.doubles import without_doubles
 from onnx_ferry.graphs.rewriting.driver import Rewrites, run_passes
-from onnx_ferry.graphs.rewriting.editor import WARNINGS_KEY, Node
+from onnx_ferry.graphs.rewriting.editor import WARNINGS_KEY
+from onnx_ferry.graphs.rewriting.lowerings import Lowerings, by_body, stage, until_done
 from onnx_ferry.graphs.rewriting.range_analysis import analyse
 from onnx_ferry.graphs.rewriting.targets import add_decompositions
 from onnx_ferry.graphs.rewriting.transposes import CancelTransposes
 from onnx_ferry.graphs.types.tensor_type import Array
-from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops import OPERATORS
 from onnx_ferry.passes.pipeline import simplify
 from onnx_ferry.passes.quantized import compute_in_integers
@@ -45,20 +43,14 @@ _FILES: Final = """
 """.split()
 """The first three change a node's types, so their rules go before the others."""
 
-
-def _stage(name: str) -> Rewrites:
-    """The tables of this name, from each file that has one."""
-    files = (importlib.import_module(f"{__name__}.{file}") for file in _FILES)
-    return Rewrites(*(getattr(file, name) for file in files if hasattr(file, name)))
-
+_stage: Final = partial(stage, __name__, _FILES)
 
 _TABLE: Final = Lowerings()
 add_decompositions(_TABLE, DECOMPOSITIONS.keys() - {"GreaterOrEqual"})
 _ARRANGE: Final = Rewrites(_stage("ARRANGE"), _TABLE)
 _FUSE: Final = _stage("FUSE")
 _SELECT: Final = Rewrites(_ARRANGE, _stage("CHECK"), _stage("SELECT"))
-_BODIES: Final = Lowerings()
-_MOST_ROUNDS: Final = 16
+_BODIES: Final = by_body(OPERATORS.keys() - _SELECT.operators)
 _MOST_TRIPS: Final = 2**30
 """Of a loop, whose counter is an int32."""
 _INTEGERS: Final = IntegerTarget(
@@ -67,20 +59,8 @@ _INTEGERS: Final = IntegerTarget(
 )
 
 
-@_BODIES.add(*OPERATORS.keys() - _SELECT.operators)
-def _by_body(node: Node) -> Sequence[Value]:
-    """For an operator of ours that TOSA has nothing like."""
-    assert node.operator is not None
-    return node.operator.body(node.operands)
-
-
 LOWERED: Final = Rewrites(_BODIES, _SELECT, AS_QDQ).operators
 """The operators that have a rule."""
-
-_DOUBLES: Final = Lowerings()
-_DOUBLES.add(*filter(None, LOWERED - {*OPERATORS, "If", "Loop"}))(
-    partial(in_float32, target="TOSA")
-)
 
 
 def write(
@@ -88,29 +68,25 @@ def write(
     state: Mapping[str | None, Array],
     ranges: elements.InputRanges,
     integer_ports: bool,
-) -> tuple[bytes, list[str]]:
-    """The file for a typed graph, which is used up, and the warnings that go with it."""
+) -> bytes:
+    """The file for a typed graph, which is used up. Its warnings are left in the model."""
     if not obstacles.has_usable_shapes(model.graph):
         obstacles.refuse(model.graph, LOWERED)
     elements.assume_ranges(model, ranges)
     if integer_ports:
         make_ports_integer(model, state)
-    run_passes(model, [MULTIPLY_ADD, _DOUBLES, common.RemoveUnusedNodesPass()])
+    run_passes(
+        model, [*without_doubles(LOWERED - {*OPERATORS}, "TOSA"), common.RemoveUnusedNodesPass()]
+    )
     compute_in_integers(model, _INTEGERS)
     simplify(model)
     run_passes(model, [BYTE_TABLES])
     elements.assume_ports(model, state)
-    arrange = [_BODIES, _until_done(_ARRANGE), SIMPLIFYING, CancelTransposes(), SIMPLIFYING]
-    for passes in (arrange, [_FUSE], [_until_done(_SELECT), common.RemoveUnusedNodesPass()]):
+    arrange = [_BODIES, until_done(_ARRANGE), SIMPLIFYING, CancelTransposes(), SIMPLIFYING]
+    for passes in (arrange, [_FUSE], [until_done(_SELECT), common.RemoveUnusedNodesPass()]):
         analyse(model, _MOST_TRIPS)
         run_passes(model, passes)
-    changed_ports = elements.narrow(model)
+    model.meta.setdefault(WARNINGS_KEY, []).extend(elements.narrow(model))
     obstacles.refuse(model.graph, obstacles.FINISHED)
     elements.drop_idle_casts(model)
-    warnings = dict.fromkeys([*model.meta.get(WARNINGS_KEY, ()), *changed_ports])
-    return emit(model.graph, state), list(warnings)
-
-
-def _until_done(rules: Rewrites) -> ir.passes.PassBase:
-    """A rule doesn't see the nodes that it made until the next round."""
-    return ir.passes.PassManager([rules], steps=_MOST_ROUNDS)
+    return emit(model.graph, state)

@@ -1,7 +1,7 @@
 """The report of all that a quantized model still computes in floats."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Final
 
 import onnx_ir as ir
@@ -19,6 +19,7 @@ _OF_QUANTIZED_MODELS: Final = {
     *_CONVERSIONS,
     *"ConvInteger IntegerConv IntegerConvTranspose IntegerMatMul MatMulInteger Rescale".split(),
 }
+_AS_THE_SOURCE: Final = "the source computes it, or a part of it, in floats"
 _LISTED: Final = 100
 
 
@@ -40,20 +41,22 @@ def warn_of_floats(
     ]
     at_ports = {node for edge in edges for node in edge.moves}
     at_ports |= {node for edge in edges for found in edge.conversions for node in found.nodes}
-    reasons, layers = _reasons(nodes), defaultdict(list)
+    reasons = _reasons(nodes)
+    groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for node in _on_floats(nodes):
-        if node in reasons:
-            node.warn(f"it stays float: {reasons[node]}")
-        elif not (node in at_ports or node.op_type in _CONVERSIONS or is_integer(node)):
-            layers[layer_name(node.ir)].append(node.ir.op_type)
+        is_plain = node in at_ports or node.op_type in _CONVERSIONS or is_integer(node)
+        if node in reasons or not is_plain:
+            groups[reasons.get(node, _AS_THE_SOURCE)][layer_name(node.ir)].append(node.ir.op_type)
+    warnings = model.meta.setdefault(WARNINGS_KEY, [])
+    warnings += [f"{_subject(layers)} stays float: {reason}" for reason, layers in groups.items()]
+
+
+def _subject(layers: Mapping[str, Sequence[str]]) -> str:
     # The parts of a layer that is spelled in several nodes would mean nothing to its author.
     names = [f"{name!r}{f' ({ops[0]})' * (len(ops) == 1)}" for name, ops in layers.items()]
     if len(names) > _LISTED:
         names[_LISTED:] = [f"and {len(names) - _LISTED} more"]
-    if names:
-        subject = f"nodes {', '.join(names)}: each" if names[1:] else f"node {names[0]}: it"
-        text = f"{subject} stays float: the source computes it, or a part of it, in floats"
-        model.meta.setdefault(WARNINGS_KEY, []).append(text)
+    return f"nodes {', '.join(names)}: each" if names[1:] else f"node {names[0]}: it"
 
 
 def _is_quantized(node: Node) -> bool:
@@ -65,7 +68,7 @@ def _on_floats(nodes: Sequence[Node]) -> Iterator[Node]:
     """Not those that only prepare weights, or that only hold or measure other nodes' floats."""
     weights: set[Value] = set()
     for node in nodes:
-        if bodies_of(node.ir) or node.op_type in ("Identity", "Shape", "Size"):
+        if bodies_of(node.ir) or node.ir.op_type.title() in ("Identity", "Shape", "Size"):
             continue
         varying = [x for x in node.operands if x.constant is None and x not in weights]
         if not varying:

@@ -1,0 +1,115 @@
+"""The plainest form of a QDQ graph, for a target whose operators carry their scales.
+
+Integers are only found between a QuantizeLinear and its DequantizeLinears, as weights, and at the
+ports. Whatever moves them moves floats instead, and a pair that rounds nothing is gone.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Final
+
+import numpy as np
+
+from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.rewriting.driver import Rewrites
+from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.patterns import constant, like
+from onnx_ferry.graphs.rewriting.qdq import stated_quantization
+from onnx_ferry.graphs.types.families import RESHAPES, SELECTIONS
+from onnx_ferry.graphs.types.quantization import Quantization
+from onnx_ferry.graphs.value import Value
+from onnx_ferry.passes.quantized.fixed import quantize
+from onnx_ferry.passes.quantized.operators import linear_layer
+
+PAIRS = Rewrites()
+PAIRS.add("QLinearConv", "QLinearMatMul")(linear_layer)
+
+_VIEWS: Final = RESHAPES - {"Identity"} | {"Transpose"}
+_MOVES: Final = RESHAPES | SELECTIONS | {"MaxPool", "Transpose"}
+_QUANTIZED = like.QuantizeLinear("x", ...).called("first")
+
+
+def _grid(node: Node) -> Quantization | None:
+    with suppress(FerryError):
+        return stated_quantization(node)
+    return None
+
+
+def _one_scale(node: Node) -> Quantization | None:
+    grid = _grid(node)
+    return grid if grid and grid.channels == 1 and grid.scales[0] > 0 else None
+
+
+@PAIRS.add(like.QuantizeLinear(constant("x"), ...))
+def quantized_weights(node: Node, x: Value) -> Value | None:
+    """As a model that was trained with its quantizers holds them."""
+    grid = _grid(node)
+    if grid is None or x.constant is None or grid.dtype.kind not in "iu":
+        return None
+    return node.builder.constant(quantize(x.constant, grid), x.ir.name)
+
+
+_WEIGHTS = like.DequantizeLinear(constant("q"), ...).called("source")
+
+
+@PAIRS.add(*(like[name](_WEIGHTS, ...) for name in _VIEWS), shared=True)
+def moved_weights(node: Node, q: Value, source: Node) -> Value | None:
+    if (grid := _grid(source)) is None or q.constant is None:
+        return None
+    own = node.builder.constant(q.constant, q.ir.name)
+    own.quantization = grid
+    (moved,) = node.again(own, *node.inputs[1:])
+    if moved.constant is None or (grid := moved.quantization) is None:
+        return None
+    scales, zeros = (x.squeeze() for x in np.broadcast_arrays(grid.scales, grid.zero_points))
+    operands = scales.astype(source.operands[1].dtype), zeros.astype(grid.dtype)
+    moved = node.builder.constant(moved.constant, q.ir.name)
+    return node.op.DequantizeLinear(moved, *operands, axis=grid.axis if scales.ndim else None)
+
+
+@PAIRS.add("DequantizeLinear")
+def before_the_move(node: Node) -> Value | None:
+    q, *parameters = node.operands
+    step = node.producer(q)
+    if step is None or step.op_type not in _MOVES or not _one_scale(node):
+        return None
+    if step.operands[0].constant is not None or (q.ir.index() and step.op_type != "Split"):
+        return None  # A table stays as small as it is.
+    scalars = (x.reshape([]) if x.type.size == 1 else x[0] for x in parameters)
+    x = node.op.DequantizeLinear(step.operands[0], *scalars)
+    return step.again(x, *step.inputs[1:])[q.ir.index() or 0]
+
+
+@PAIRS.add(like.DequantizeLinear(_QUANTIZED, ...), shared=True)
+def rounds_nothing(node: Node, x: Value, first: Node) -> Value | None:
+    grid = _one_scale(node)
+    is_alike = grid is not None and grid == _grid(first) and x.dtype == node.output.dtype
+    return x if is_alike and grid == grid_behind(node, x) else None
+
+
+def grid_behind(node: Node, x: Value) -> Quantization | None:
+    """That of the integers of which the floats `x` were made, if they were only moved since."""
+    pending, seen, grids = [x], set(), set()
+    while pending:
+        seen.add(y := pending.pop())
+        step = node.producer(y)
+        if step and (step.op_type in _MOVES or step.op_type == "Concat"):
+            sources = step.operands if step.op_type == "Concat" else step.operands[:1]
+            pending += {*sources} - seen
+        elif step is None or step.op_type != "DequantizeLinear":
+            return None
+        else:
+            grids.add(_one_scale(step))
+    return grids.pop() if len(grids) == 1 else None
+
+
+_PAIR = like.DequantizeLinear(_QUANTIZED, ...).called("second")
+
+
+@PAIRS.add(like.QuantizeLinear((like.Relu(_PAIR) | like.Clip(_PAIR, ...)), ...))
+def clamped_first(node: Node, x: Value, first: Node, second: Node) -> Sequence[Value] | None:
+    """On one scale, rounding before a clamp changes nothing. The clamp can then join its layer."""
+    clamp, grid = node.producer(node.operands[0]), _one_scale(node)
+    if clamp is None or grid is None or not grid == _grid(first) == _grid(second):
+        return None
+    return node.again(*clamp.again(x, *clamp.inputs[1:]), *node.inputs[1:])
