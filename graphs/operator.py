@@ -119,6 +119,10 @@ class Operator(ABC):
             if (value := getattr(self, field.name)) is not None
         ]
 
+    @property
+    def omitted(self) -> tuple[int, ...]:
+        return ()
+
     def omitting(self, places: tuple[int, ...]) -> Self:
         """The operator of a node with these `gaps`. Its methods get only the other inputs."""
         if places:

@@ -6,7 +6,7 @@ from typing import Final
 import onnx
 
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.operator import DOMAIN, known_operator
+from onnx_ferry.graphs.operator import DOMAIN, gaps, known_operator
 from onnx_ferry.ops import linalg, ordering, special, spectral
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.schemas import register_schema
@@ -35,10 +35,12 @@ def operator_of(node: onnx.NodeProto) -> FerryOperator:
     """What a node of ours means."""
     operator = known_operator(node.domain, node.op_type)
     if operator is not None and issubclass(operator, FerryOperator):
-        return operator.from_attributes(node.attribute, len(node.output))
+        omitted = gaps(name or None for name in node.input)
+        return operator.from_attributes(node.attribute, len(node.output)).omitting(omitted)
     if node.domain == DOMAIN:
         raise FerryError(f"the domain {DOMAIN} has no such operator, only {', '.join(OPERATORS)}")
     raise FerryError(
         f"{node.domain}::{node.op_type} has no portable body, and this process has not defined "
-        "it; first run the code that does, with onnx_ferry.operator"
+        "it; first run the code that does, with onnx_ferry.operator, or give it to the "
+        "command line with --import"
     )

@@ -30,7 +30,7 @@ from onnx_ferry.graphs.rewriting.propagation import never_stops
 from onnx_ferry.graphs.types.permutations import Perm, inverse
 from onnx_ferry.graphs.types.tensor_type import Array, Dim, Shape, TensorType, static
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.ops import operator_of
+from onnx_ferry.passes.bodies import operator_at
 from onnx_ferry.passes.opsets.spelling import respell_all
 from onnx_ferry.passes.opsets.stand_ins import stand_in
 
@@ -148,7 +148,7 @@ class _Replay:
         if not all(x.is_tensor for x in given) or node.op_type == "SequenceMap":
             return self._copy(node)
         if node.domain:
-            return self._apply(operator_of(ir.serde.serialize_node(node)), given)
+            return self._apply(operator_at(node), given)
         if node.op_type == "If":
             return self._if(node, given[0])
         if node.op_type == "Loop":

@@ -17,7 +17,14 @@ import onnx_ir as ir
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.inference import Call
 from onnx_ferry.graphs.building.standard import StandardOps, holds_values
-from onnx_ferry.graphs.operator import DATA_DEPENDENT, DOMAIN, NO_BODY_NOTE, OPSET, Operator
+from onnx_ferry.graphs.operator import (
+    DATA_DEPENDENT,
+    DOMAIN,
+    NO_BODY_NOTE,
+    OPSET,
+    Operator,
+    with_gaps,
+)
 from onnx_ferry.graphs.types.tensor_type import (
     STRING,
     Array,
@@ -42,7 +49,8 @@ def custom_node(operator: Operator, inputs: Sequence[ir.Value]) -> ir.Node:
     # The cache would keep a user's operator alive.
     converted = _attributes if operator.domain == DOMAIN else _attributes.__wrapped__
     attributes, count = converted(operator), operator.output_count
-    node = ir.Node(operator.domain, operator.op_type, inputs, attributes, num_outputs=count)
+    ports = with_gaps(inputs, operator.omitted)
+    node = ir.Node(operator.domain, operator.op_type, ports, attributes, num_outputs=count)
     node.doc_string = None if operator.has_body else NO_BODY_NOTE
     node.meta[OPERATOR_KEY] = operator
     return node

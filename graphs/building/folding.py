@@ -58,7 +58,7 @@ class FoldingBuilder(Builder):
         return outputs
 
     def _apply(self, operator: Operator, inputs: Sequence[Value]) -> tuple[Value, ...]:
-        if all(x.constant is not None or x.dims is not None for x in inputs):
+        if operator.has_body and all(x.constant is not None or x.dims is not None for x in inputs):
             types = self._infer(operator, inputs)
             if all(result.size is not None for result in types) and self._worthwhile(inputs, types):
                 with self.own_code():

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY
 from onnx_ferry.graphs.files.functions import attach_bodies, portable_function
-from onnx_ferry.graphs.operator import OPSET, Operator, gaps
+from onnx_ferry.graphs.operator import OPSET, Operator
 from onnx_ferry.graphs.rewriting.inspection import describe, tensor_type_of
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.ops import operator_of
@@ -33,7 +33,7 @@ def operator_at(node: ir.Node) -> Operator:
         if isinstance(item.value, ir.ExternalTensor) and item.value.base_dir:
             (tensor,) = ir.external_data.convert_tensors_from_external([item.value])
             node.attributes[name] = ir.AttrTensor(name, tensor)
-    return operator_of(ir.serde.serialize_node(node)).omitting(gaps(node.inputs))
+    return operator_of(ir.serde.serialize_node(node))
 
 
 def recognize(nodes: Iterable[ir.Node]) -> None:

@@ -10,13 +10,10 @@ import numpy as np
 import onnx
 
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.building.builder import Builder
-from onnx_ferry.graphs.building.folding import FoldingBuilder
 from onnx_ferry.graphs.building.idioms import zeros
 from onnx_ferry.graphs.operator import gaps, with_gaps
-from onnx_ferry.graphs.rewriting.inspection import operator_on, set_inputs
 from onnx_ferry.graphs.types.tensor_type import STRING, Array, TensorType
-from onnx_ferry.graphs.value import Operand, Value
+from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.base import ELEMENT_TYPES, FerryOperator
 from onnx_ferry.ops.kernels.abi import Launch
 from onnx_ferry.ops.user.attributes import Attribute, Setting
@@ -133,17 +130,6 @@ class UserOperator(FerryOperator):
         if len(results) != self.output_count:
             raise FerryError(f"the shape rule has {len(results)} outputs, got {self.output_count}")
         return results
-
-    def __call__(self, *operands: Operand) -> tuple[Any, ...]:
-        builder = next((x.builder for x in operands if isinstance(x, Value)), None)
-        if isinstance(builder, FoldingBuilder) and not self.has_body:  # It would ask for one.
-            outputs = Builder.apply(builder, self, [*map(builder.value, operands)])
-        else:
-            outputs = super().__call__(*operands)
-        node = outputs[0].ir.producer() if builder and self.omitted else None
-        if node and operator_on(node) is self:  # Unless the body has taken its place.
-            set_inputs(node, with_gaps(node.inputs, self.omitted))
-        return outputs
 
     def seen_by_body(self, inputs: Sequence[TensorType]) -> list[TensorType]:
         return list(inputs)

@@ -7,6 +7,7 @@ import onnxruntime
 import pytest
 
 import onnx_ferry as ferry
+from onnx_ferry.graphs.rewriting.inspection import operator_on
 from tests.support.running import assert_identical, build, run
 
 DOMAIN = "test.ports"
@@ -78,6 +79,14 @@ def test_optional_inputs_may_come_before_variadic_ones():
         assert_identical(run(model, A, B, route=route), [A, A + B, 2 * A + B])
 
 
+def test_a_node_that_is_built_again_keeps_its_gaps():
+    g = ferry.Graph()
+    x = g.input("x", np.float32, [2, 3])
+    node = define(affine, compile=False)(x, bias=x).ir.producer()
+    g.output("y", x.builder.apply(operator_on(node), [x, x])[0])
+    assert_identical(run(g.model(), A), [A + A])
+
+
 def test_gradients_skip_what_is_left_out():
     shift = define(
         affine, gradient=lambda x, scale, bias, y, dy: (dy, None, dy + dy), compile=False
@@ -122,6 +131,17 @@ def test_tensor_attributes(compiled, tmp_path):
     for bridge in ("direct", "pyop"):
         session = ferry.session(path, bridge=bridge)
         assert_identical(session.run(None, {model.graph.input[0].name: places}), want)
+
+
+def test_a_body_reads_a_tensor_attribute_from_its_file(tmp_path):
+    def scaled(x, *, gain: np.ndarray):
+        return x * gain
+
+    model = build(lambda x: define(scaled, body=scaled)(x, gain=B), A)
+    options = {"save_as_external_data": True, "convert_attribute": True, "size_threshold": 0}
+    onnx.save(model, path := tmp_path / "model.onnx", **options)
+    for form in (ferry.lower(path), ferry.optimize(path)):
+        assert_identical(run(form, A, route="portable"), [A * B])
 
 
 def test_tensor_attributes_may_be_listed_absent_or_defaults():
