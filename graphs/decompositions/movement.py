@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Final
 
 import numpy as np
@@ -27,7 +28,8 @@ _LONGEST_LISTED: Final = 2**12
 def _split(
     op: StandardOps, x: Value, *_: Value, axis: int, results: Sequence[TensorType]
 ) -> Sequence[Value]:
-    ends = itertools.accumulate((sizes_of(y)[axis] for y in results), initial=0)
+    parts = (replace(y, shape=y.shape and (y.shape[axis],)) for y in results)
+    ends = itertools.accumulate((sizes_of(y)[0] for y in parts), initial=0)
     return [sliced(x, axis % x.ndim, *span) for span in itertools.pairwise(ends)]
 
 

@@ -58,7 +58,7 @@ def _merged(node: Node) -> Sequence[Value] | None:
     how = commutation(node.ir)
     if name in ("Expand", "MatMul", "Tile"):
         how = Commutation(rank, (0, 1) if name == "MatMul" else (0,))
-    if how is None or (name in ("Expand", "Tile") and static(node.output.shape) is None):
+    if how is None or (name == "Tile" and node.constant(1) is None):
         return None
     if how.pads is not None and node.constant(how.pads) is None:
         return None
@@ -85,7 +85,10 @@ def _merged(node: Node) -> Sequence[Value] | None:
     elif name == "Tile":
         inputs[1] = node.builder.constant(known(inputs[1], "repeats")[firsts])
     elif name == "Expand":
-        inputs[1] = node.builder.constant(np.array(_grouped(node.output.shape, groups)))
+        target = node.op.Pad(node.operands[1], [rank - node.operands[1].static_shape[0], 0], 1)
+        sizes = zip(_grouped(node.output.shape, groups), firsts, strict=True)
+        parts = (n if isinstance(n, int) else target[axis : axis + 1] for n, axis in sizes)
+        inputs[1] = node.builder.vector(*parts)
     changes = {} if how.axis is None else {"axis": places[how.axis % rank]}
     results = zip(node.again(*inputs, **changes), node.outputs, strict=True)
     return [new.reshape(literal_shape(old.shape) or []) for new, old in results]

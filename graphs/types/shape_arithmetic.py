@@ -33,7 +33,10 @@ def contents(
         return np.array(operands[0].shape[attributes.get("start") : attributes.get("end")], object)
     if op_type == "Size" and operands[0].type.shape is not None:
         return np.array(_product(operands[0].shape), object)
-    if all(x.dims is None for x in operands) or len(operands) < len(inputs):
+    has_numbers = op_type == "Concat" and any(x.constant is not None for x in operands)
+    if not (has_numbers or any(x.dims is not None for x in operands)) or len(operands) < len(
+        inputs
+    ):
         return None
     entries = [known for x in operands if (known := _entries(x)) is not None]
     if len(entries) < len(operands):

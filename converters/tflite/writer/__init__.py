@@ -20,7 +20,7 @@ from onnx_ferry.converters.tflite.writer.conversions import warn_of_spelled_inte
 from onnx_ferry.converters.tflite.writer.emitter import emit
 from onnx_ferry.converters.tflite.writer.infinities import keep_infinities
 from onnx_ferry.converters.tflite.writer.instructions import DOMAIN, MOST_AXES
-from onnx_ferry.converters.tflite.writer.integer_forms import INTEGER_FORMS
+from onnx_ferry.converters.tflite.writer.integer_forms import put_in_integer_forms
 from onnx_ferry.converters.tflite.writer.movement import own_tensors
 from onnx_ferry.converters.tflite.writer.quantized import compute_in_integers
 from onnx_ferry.graphs.decompositions import DECOMPOSITIONS, LAST_RESORTS, recurrent
@@ -80,7 +80,8 @@ def write(
     if not is_kept:
         run_passes(model, [until_done(PAIRS)])
         simplify(model)
-        run_passes(model, [_stage("PREPARE"), *[INTEGER_FORMS] * is_integer])
+        run_passes(model, [_stage("PREPARE")])
+        put_in_integer_forms(model, for_npu=is_integer)
     warn_of_spelled_integers(model)
 
     analyse(model, MOST_TRIPS)

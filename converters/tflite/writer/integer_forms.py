@@ -1,33 +1,53 @@
 """For a model that is to have no floats: the layers that no quantized kernel computes well."""
 
 import math
+from functools import partial
 from typing import Final
 
 import numpy as np
+import onnx_ir as ir
 
 from onnx_ferry.converters.common.quantization import standard_node
 from onnx_ferry.converters.tflite.writer.grids import grid_of, widened, within
 from onnx_ferry.converters.tflite.writer.instructions import builtin
+from onnx_ferry.converters.tflite.writer.resize import drifts
 from onnx_ferry.graphs.decompositions.allowance import spend
 from onnx_ferry.graphs.decompositions.steps import transposed
-from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.driver import run_passes
+from onnx_ferry.graphs.rewriting.editor import Editor, Node
 from onnx_ferry.graphs.rewriting.lowerings import Lowerings
 from onnx_ferry.graphs.rewriting.sampling import listed_samplings
 from onnx_ferry.graphs.types.permutations import inverse, with_last
 from onnx_ferry.graphs.types.quantization import Quantization
-from onnx_ferry.graphs.types.tensor_type import static
+from onnx_ferry.graphs.types.tensor_type import FLOATS, static
 from onnx_ferry.graphs.value import Value
-from onnx_ferry.passes.quantized.pairs import grid_behind
-
-INTEGER_FORMS = Lowerings()
+from onnx_ferry.passes.quantized.pairs import MOVES, grid_behind
 
 _DOUBLINGS: Final = (1 / 2, 1 / 4, 1 / 8)
+_LONGEST_ON_A_CPU: Final = 64
+"""Of an axis that a dense layer interpolates."""
+_CLAMPS: Final = {"Clip", "QuantizeLinear", "Relu"}
 _LONGEST_ROW: Final = 1024
 """The variance that is left in a longer one may be lost in the rounding."""
 
 
-@INTEGER_FORMS.add("LayerNormalization")
-def by_layer(
+def put_in_integer_forms(model: ir.Model, for_npu: bool) -> None:
+    """They are slower than floats on a CPU, so a model that keeps other floats goes without."""
+    if for_npu or all(map(_is_quantized, map(Editor(model).node, model.graph.all_nodes()))):
+        rules = Lowerings()
+        rules.add("LayerNormalization")(_by_layer)
+        rules.add("Resize")(partial(_by_matrices, for_npu=for_npu))
+        run_passes(model, [rules])
+
+
+def _is_quantized(node: Node) -> bool:
+    if node.op_type in (*MOVES, "DequantizeLinear") or not node.output.is_tensor:
+        return True
+    readers = {reader.op_type for reader in node.readers(node.output)}
+    return node.output.dtype not in FLOATS or (bool(readers) and readers <= _CLAMPS)
+
+
+def _by_layer(
     node: Node, x: Value, scale: Value, bias: Value | None = None, *, axis: int, epsilon: float
 ) -> Value | None:
     """The variances of two rows may differ by more than 16 bits hold, and the kernel for a root is
@@ -61,14 +81,16 @@ def by_layer(
     return y if bias is None else y + bias
 
 
-@INTEGER_FORMS.add("Resize")
-def by_matrices(node: Node, x: Value, *_: Value | None) -> Value | None:
+def _by_matrices(node: Node, x: Value, *_: Value | None, for_npu: bool) -> Value | None:
     """Each axis that it interpolates is a dense layer. Only doubling has a kernel on every NPU."""
     settings, grid = node.attributes, grid_behind(node, x)
     if grid is None or settings["mode"] != "linear" or static(node.output.shape[1:]) is None:
         return None
     axes = listed_samplings(node)
-    if all(item.step in _DOUBLINGS for item in axes.values()):
+    if for_npu and all(item.step in _DOUBLINGS for item in axes.values()):
+        return None
+    is_short = all(item.size <= _LONGEST_ON_A_CPU for item in axes.values())
+    if not (for_npu or (is_short and any(drifts(item.step, item.count) for item in axes.values()))):
         return None
     fine = widened(grid)
     for axis, item in axes.items():

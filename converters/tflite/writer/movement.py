@@ -29,6 +29,7 @@ from onnx_ferry.graphs.value import Value
 ARRANGE, SELECT = Lowerings(), Lowerings()
 
 _LIMITS: Final = np.iinfo(INT32)
+_MOST_PARTS: Final = 4
 _MOST_SLICED_AXES: Final = 5
 _MOST_TRANSPOSED_AXES: Final = 6
 
@@ -105,7 +106,11 @@ def own_tensors(variables: Container[str | None]) -> Lowerings:
     @rules.add("Identity")
     def identity(node: Node, x: Value) -> Value | None:
         y = node.output.ir
-        return None if y.name in variables else copy(x) if y.is_graph_output() else x
+        if y.name in variables:
+            return None
+        is_free = x.ir.producer() and x.ir.graph is y.graph and not x.ir.is_graph_output()
+        is_alike = x.quantization == node.output.quantization
+        return copy(x) if y.is_graph_output() and not (is_free and is_alike) else x
 
     return rules
 
@@ -150,12 +155,14 @@ def concatenate(node: Node, *, axis: int) -> Value:
 
 
 @SELECT.add("Split")
-def split(node: Node, x: Value, sizes: Value | None = None, *, axis: int) -> Sequence[Value]:
+def split(node: Node, x: Value, sizes: Value | None = None, *, axis: int) -> Sequence[Value] | None:
     types, axis = [y.type for y in node.outputs], axis % x.ndim
     counts = static([y.shape[axis] for y in node.outputs])
+    if counts is not None and (len({*counts}) > 1 or len(counts) > _MOST_PARTS):
+        return decompose(node)  # Delegates take slices, and only a few equal parts.
     if counts is not None:
-        sizes = node.builder.vector(*counts)
-    elif sizes is None:  # The last part takes what is left.
+        return builtins(node.builder, "SPLIT", [np.int32(axis), x], types, {"count": len(types)})
+    if sizes is None:  # The last part takes what is left.
         each = (node.op.Shape(x, start=axis, end=axis + 1) + (len(types) - 1)) / len(types)
         sizes = node.builder.vector(*[each] * (len(types) - 1), -1)
     inputs = x, sizes.astype(INT32), np.int32(axis)

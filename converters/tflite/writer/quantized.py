@@ -7,6 +7,7 @@ the model gives no scale, gets one on which it is exact, or else 16 bits if thos
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from fractions import Fraction
 from typing import Final
 
 import numpy as np
@@ -20,6 +21,7 @@ from onnx_ferry.converters.tflite.writer.grids import grid_of, labelled, requant
 from onnx_ferry.converters.tflite.writer.instructions import Instruction, builtins
 from onnx_ferry.converters.tflite.writer.layers import BIAS_POSITIONS
 from onnx_ferry.converters.tflite.writer.movement import reshaped
+from onnx_ferry.converters.tflite.writer.resize import drifts
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.driver import Rewrites
 from onnx_ferry.graphs.rewriting.editor import Editor, Node
@@ -38,6 +40,7 @@ _MOVES: Final = by_name(
         STRIDED_SLICE TILE TRANSPOSE""": slice(1),
         "CONCATENATION MAXIMUM MINIMUM": slice(None),
         "PADV2": slice(0, 3, 2),
+        "SPLIT": slice(1, 2),
         "SELECT_V2": slice(1, 3),
     }
 )
@@ -66,7 +69,6 @@ _FINE_SOFTMAX: Final = grid_of(np.int16, 2**-16, -(2**15))
 _LEAST_POWER: Final = math.exp(-10)
 """In the softmax of int16, every element adds at least this to the sum."""
 _NEARLY: Final = 0.01
-_MOST_DRIFT: Final = 8
 _MOST_STEPS: Final = 64
 _LARGEST_RATIO: Final = 2**14
 """Of an operand's scale to the result's. The kernel of a sum aborts the process far above it."""
@@ -340,16 +342,14 @@ def _scaling(step: Instruction) -> tuple[Value, float] | None:
 
 
 def _drifts(resize: Instruction) -> bool:
-    """The kernel steps through an image in 1/1024 of a pixel, and the error adds up."""
     sizes, counts = (static(x.shape[1:3]) for x in (resize.inputs[0], resize.outputs[0]))
     if sizes is None or counts is None:
         return True
-    lengths = [
-        spans(*pair, resize.options["align_corners"]) for pair in zip(sizes, counts, strict=True)
-    ]
-    return any(
-        abs(round(old * 1024 / new) * new - old * 1024) > _MOST_DRIFT for old, new in lengths
+    steps = (
+        Fraction(*spans(*pair, resize.options["align_corners"]))
+        for pair in zip(sizes, counts, strict=True)
     )
+    return any(map(drifts, steps, counts))
 
 
 def _is_near(fixed: Quantization | None, grid: Quantization) -> bool:

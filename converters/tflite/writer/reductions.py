@@ -7,7 +7,7 @@ import numpy as np
 
 from onnx_ferry.converters.tflite.writer.instructions import INT32, builtin, builtins, int32s
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.building.idioms import axes_size, axis_size
+from onnx_ferry.graphs.building.idioms import axis_size
 from onnx_ferry.graphs.decompositions.steps import known, transposed
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.lowerings import Lowerings
@@ -115,13 +115,15 @@ def grouped_instances(
 def by_group(
     node: Node, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float
 ) -> Value:
-    """Channels last, like the layers around it."""
+    """Channels last, like the layers around it. Each step on the image runs along all channels."""
     op, image, channels = node.op, channels_last(x), scale.static_shape[0]
-    groups = image.reshape(
-        [axis_size(x, 0), axes_size(x, 2, None), num_groups, channels // num_groups]
-    )
-    centred = groups - op.ReduceMean(groups, [1, 3])
-    y = centred / op.Sqrt(op.ReduceMean(centred * centred, [1, 3]) + epsilon)
-    y = y.reshape(op.Shape(image))
-    y = y if np.all(scale.constant == 1) else y * scale
+    width = channels // num_groups
+
+    def group_means(y: Value, added: float) -> Value:
+        means = op.ReduceMean(y, range(1, x.ndim - 1)).reshape([-1, num_groups, width])
+        means = op.ReduceMean(means, [2]) + np.full(width, added, x.dtype)
+        return means.reshape([-1, *[1] * (x.ndim - 2), channels])
+
+    centred = image - group_means(image, 0)
+    y = centred * (scale / op.Sqrt(group_means(centred * centred, epsilon)))
     return channels_first(y if np.all(bias.constant == 0) else y + bias)

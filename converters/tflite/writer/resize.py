@@ -24,6 +24,7 @@ _COORDINATES: Final = {
     "half_pixel": {"align_corners": False, "half_pixel": True},
     "align_corners": {"align_corners": True, "half_pixel": False},
 }
+_MOST_DRIFT: Final = 8
 _NAMES: Final = {"nearest": "RESIZE_NEAREST_NEIGHBOR", "linear": "RESIZE_BILINEAR"}
 
 
@@ -49,6 +50,11 @@ def resize(node: Node, x: Value, *_: Value | None) -> Value:
         else:
             x = weighted_taps(x, axis, *item.taps(settings))
     return x
+
+
+def drifts(step: Fraction, count: int) -> bool:
+    """The quantized kernel steps through an image in 1/1024 of a pixel, and the error adds up."""
+    return abs(round(step * 1024) - step * 1024) * count > _MOST_DRIFT
 
 
 def _samples_alike(wanted: Sampling, coordinates: str, settings: Mapping[str, Any]) -> bool:

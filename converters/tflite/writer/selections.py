@@ -1,5 +1,6 @@
 """Operators whose results have sizes that depend on the data."""
 
+import functools
 from collections.abc import Sequence
 from typing import Final
 
@@ -20,6 +21,7 @@ ARRANGE = Lowerings()
 
 _INDEX: Final = np.dtype(np.int64)
 _PLACES: Final = Range(0, 2**31 - 1)
+_MOST_UNROLLED: Final = 8
 _HALF_AN_ULP: Final = 2**-24 + 2**-47
 """Times a float32, a little more than half the way to the next one."""
 
@@ -86,7 +88,7 @@ def suppress(
     *,
     center_point_box: int,
 ) -> Value:
-    """One turn of a loop for each class of each image."""
+    """One turn for each class of each image."""
     builder, op = node.builder, node.op
     if center_point_box:
         centres, half = boxes[..., :2], boxes[..., 2:] * 0.5
@@ -102,7 +104,7 @@ def suppress(
         op.Concat(pairs[:, None] / classes, op.Mod(pairs, classes)[:, None], axis=1), _PLACES
     )
 
-    def add_survivors(turn: Value, found: Value) -> Value:
+    def add_survivors(found: Value, turn: Value) -> Value:
         pair = op.Gather(pairs, assume(turn, _PLACES))
         row, corners = op.GatherND(scores, pair), op.GatherND(boxes, pair[:1])
         flags = row == row if least_score is None else row > least_score.reshape([])
@@ -122,5 +124,11 @@ def suppress(
         return op.Concat(found, rows, axis=0)
 
     # It starts with a row that is dropped at the end, since no constant is empty.
-    (found,) = loop(builder, add_survivors, [np.zeros((1, 3), _INDEX)], axis_size(pairs, 0))
+    found, turns = builder.constant(np.zeros((1, 3), _INDEX)), pairs.shape[0]
+    if isinstance(turns, int) and turns <= _MOST_UNROLLED:
+        found = functools.reduce(add_survivors, map(builder.constant, np.arange(turns)), found)
+    else:
+        (found,) = loop(
+            builder, lambda turn, rows: add_survivors(rows, turn), [found], axis_size(pairs, 0)
+        )
     return assume(found[1:], _PLACES)

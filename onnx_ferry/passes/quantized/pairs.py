@@ -25,7 +25,7 @@ PAIRS = Rewrites()
 PAIRS.add("QLinearConv", "QLinearMatMul")(linear_layer)
 
 _VIEWS: Final = RESHAPES - {"Identity"} | {"Transpose"}
-_MOVES: Final = RESHAPES | SELECTIONS | {"MaxPool", "Transpose"}
+MOVES: Final = RESHAPES | SELECTIONS | {"MaxPool", "Transpose"}
 _QUANTIZED = like.QuantizeLinear("x", ...).called("first")
 
 
@@ -71,7 +71,7 @@ def moved_weights(node: Node, q: Value, source: Node) -> Value | None:
 def before_the_move(node: Node) -> Value | None:
     q, *parameters = node.operands
     step = node.producer(q)
-    if step is None or step.op_type not in _MOVES or not _one_scale(node):
+    if step is None or step.op_type not in MOVES or not _one_scale(node):
         return None
     if step.operands[0].constant is not None or (q.ir.index() and step.op_type != "Split"):
         return None  # A table stays as small as it is.
@@ -93,7 +93,7 @@ def grid_behind(node: Node, x: Value) -> Quantization | None:
     while pending:
         seen.add(y := pending.pop())
         step = node.producer(y)
-        if step and (step.op_type in _MOVES or step.op_type == "Concat"):
+        if step and (step.op_type in MOVES or step.op_type == "Concat"):
             sources = step.operands if step.op_type == "Concat" else step.operands[:1]
             pending += {*sources} - seen
         elif step is None or step.op_type != "DequantizeLinear":

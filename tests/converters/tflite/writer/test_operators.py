@@ -77,11 +77,11 @@ def test_unique(head):
     assert_computes_alike(single(head, x, outputs="yijk"), x)
 
 
-@pytest.mark.parametrize("least", [0.25, 2])
-def test_suppression_keeps_the_first_of_equals_and_a_box_at_the_threshold(least):
+@pytest.mark.parametrize(("classes", "least"), [(1, 0.25), (5, 0.25), (1, 2), (5, 2)])
+def test_suppression_keeps_the_first_of_equals_and_a_box_at_the_threshold(classes, least):
     corners = np.random.default_rng(0).integers(0, 4, (2, 30, 2))
     boxes = np.float32(np.concatenate([corners, corners + 3], axis=2))
-    scores = np.float32(np.random.default_rng(1).integers(0, 4, (2, 3, 30))) / 4
+    scores = np.float32(np.random.default_rng(1).integers(0, 4, (2, classes, 30))) / 4
     limits = {"k": [2**40], "overlap": np.float32([0.5]), "least": np.float32([least])}
     inputs = {"boxes": boxes, "scores": scores}
     model = model_of("y = NonMaxSuppression(boxes, scores, k, overlap, least)", inputs, limits)
