@@ -1,7 +1,8 @@
 """Writes models as TensorFlow Lite, and runs the files on both of LiteRT's sets of kernels.
 
 Each recorded case must give its recorded outputs, or be refused by name. A `.tflite` must also give
-the bits that it gave before. Without folders, it takes onnx's node tests.
+the bits that it gave before, and each quantizer of a QDQ model must be within a step when it is fed
+onnxruntime's integers. Without folders, it takes onnx's node tests.
 """
 
 import argparse
@@ -12,13 +13,17 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import onnx
+from onnx import helper
 from onnx.backend.test.case import node
 
 import onnx_ferry as ferry
 from tests.oracles import litert_runner, node_cases
 from tests.oracles.litert_runner import DEFAULT, REFERENCE, LiteRtError
+from tests.oracles.vela import estimate
 from tests.oracles.written_tosa import compare
 from tests.support.tflite_target import custom_operators
+from tests.support.tosa_target import unoptimized
 
 
 def recorded(case, kind, spec):
@@ -28,22 +33,47 @@ def recorded(case, kind, spec):
     return list(zip(*arrays, strict=True)) if "steps" in spec else [arrays]
 
 
-def check_case(python, case):
+def check_layers(python, model, arrays):
+    names = [x.output[0] for x in model.graph.node if x.op_type == "QuantizeLinear"]
+    given, ports = {x.name for x in model.graph.output}, len(model.graph.output)
+    model.graph.output.extend(onnx.ValueInfoProto(name=x) for x in names if x not in given)
+    expected = unoptimized(model, *arrays)
+    inner = {y.name: x for y, x in zip(model.graph.output[ports:], expected[ports:], strict=True)}
+    for reader in model.graph.node:
+        reader.input[:] = [f"{x}/fed" if x in inner else x for x in reader.input]
+    for name, x in inner.items():
+        code = helper.np_dtype_to_tensor_dtype(x.dtype)
+        model.graph.input.append(helper.make_tensor_value_info(f"{name}/fed", code, x.shape))
+    outputs = litert_runner.run(python, ferry.to_tflite(model), [[*arrays, *inner.values()]])
+    for port, got, want in zip(model.graph.output, outputs, expected, strict=True):
+        if port.name in names:
+            assert abs(got.astype(int) - want).max() <= 1, f"{port.name} is more than a step off"
+
+
+def check_case(python, case, is_sensitive):
     spec = json.loads((case / "case.json").read_text())
     path, runs = case / spec["model"], recorded(case, "input", spec)
     data, expected = ferry.to_tflite(path), recorded(case, "output", spec)
     assert "refuse" not in spec, "it was not refused"
     assert not custom_operators(data)
+    if "QuantizeLinear" in spec.get("operators", ()) and path.suffix == ".onnx":
+        check_layers(python, onnx.load(path), runs[0])
     is_tflite = path.suffix == ".tflite"
     is_kept = is_tflite and not custom_operators(path.read_bytes())
     # The default kernels round a .tflite in their own way, so they only have to run it.
     for kernels in (REFERENCE, DEFAULT):
         outputs, count = litert_runner.run(python, data, runs, kernels), len(expected[0])
-        for turn, wanted in enumerate(expected if kernels == REFERENCE or not is_tflite else ()):
+        is_compared = not is_sensitive and (kernels == REFERENCE or not is_tflite)
+        for turn, wanted in enumerate(expected if is_compared else ()):
             compare(outputs[turn * count : (turn + 1) * count], wanted, spec)
         if is_kept and kernels == REFERENCE:
             before = litert_runner.run(python, path.read_bytes(), runs)
             assert [x.tobytes() for x in outputs] == [x.tobytes() for x in before], "other bits"
+
+
+def check_npu(python, case, vela):
+    data = ferry.to_tflite(case / "model.onnx", integer_ports=True)
+    assert not estimate(vela, data, "U55").cpu_operators, "Vela leaves operators on the CPU"
 
 
 def check_node(python, case, constants):
@@ -62,7 +92,9 @@ def check_node(python, case, constants):
 
 def trials(arguments):
     for spec in sorted(x for folder in arguments.folders for x in folder.rglob("case.json")):
-        yield spec.parent.name, check_case, spec.parent
+        yield spec.parent.name, check_case, spec.parent, spec.parent.name in arguments.sensitive
+    for case in arguments.on_npu:
+        yield f"{case.name} on a U55", check_npu, case, arguments.vela
     for case in [] if arguments.folders else node.collect_testcases():
         if arguments.filter in case.name and node_cases.is_passed_by_onnxruntime(case):
             yield case.name, check_node, case, False
@@ -74,7 +106,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("litert", help="an interpreter that has ai-edge-litert")
     parser.add_argument("folders", nargs="*", type=Path, help="cases, or folders of them")
+    parser.add_argument(
+        "--sensitive",
+        nargs="*",
+        default=[],
+        help="QDQ cases that amplify one step beyond their tolerance, and are held only by layer",
+    )
     parser.add_argument("--filter", default="", help="a part of the node tests' names")
+    parser.add_argument("--vela", help="the command, for --on-npu")
+    parser.add_argument(
+        "--on-npu", nargs="*", default=[], type=Path, help="a U55 takes these whole"
+    )
     parser.add_argument("--refusals", action="store_true", help="print those too")
     arguments, outcomes = parser.parse_args(), Counter()
     warnings.simplefilter("ignore")
