@@ -18,12 +18,12 @@ from onnx_ferry.graphs.files.disguises import to_proto
 from onnx_ferry.graphs.files.export import export
 from onnx_ferry.graphs.files.loading import ModelSource
 from onnx_ferry.graphs.files.saving import save_model
-from onnx_ferry.graphs.legal.pairs import PAIRS
+from onnx_ferry.graphs.legal import FINISHING
 from onnx_ferry.graphs.types.tensor_type import Dim, TensorType, as_dtype, as_shape
 from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.passes.opsets.joining import settle_opset
 
-_FINISHING: Final = (settle_opset, PAIRS)
+_FINISHING: Final = (settle_opset, FINISHING)
 
 
 class Graph:

@@ -21,11 +21,12 @@ from onnx_ferry.graphs.legal import (
     windows,
 )
 from onnx_ferry.graphs.legal.faults import FAULTS
+from onnx_ferry.graphs.legal.pairs import PAIRS
 from onnx_ferry.graphs.rewriting.driver import Rewrites, run_passes
 from onnx_ferry.graphs.rewriting.inspection import all_nodes
 from onnx_ferry.graphs.rewriting.targets import add_decompositions
 
-__all__ = ["FAULTS", "legalise", "supply_kernels", "without_kernels"]
+__all__ = ["FAULTS", "FINISHING", "legalise", "supply_kernels", "without_kernels"]
 
 # Repairs come before widening only where they make it needless, so most see no narrow type.
 _REWRITES = Rewrites(
@@ -35,6 +36,7 @@ _REWRITES = Rewrites(
     nans.REPAIRS,
     arithmetic.REPAIRS,
     arithmetic.FAULTS,
+    arithmetic.SCALES,
     reductions.REPAIRS,
     reductions.FAULTS,
     movement.REPAIRS,
@@ -43,6 +45,8 @@ _REWRITES = Rewrites(
     spectra.REPAIRS,
     missing.SUBSTITUTES,
 )
+FINISHING = Rewrites(PAIRS, arithmetic.SCALES, movement.FAULTS)
+"""The repairs in a graph that a user builds, even in their own nodes and called models."""
 _ONE_HOT = Rewrites()  # Its kernels are for a few combinations of three types.
 add_decompositions(_ONE_HOT, ["OneHot"])
 

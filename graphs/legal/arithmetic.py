@@ -16,6 +16,8 @@ SUBSTITUTES = Rewrites()
 REPAIRS = Rewrites()
 FAULTS = Rewrites()
 """Repairs that suit any model."""
+SCALES = Rewrites()
+"""The repair for a factor that onnxruntime would move into a MatMul."""
 
 
 @SUBSTITUTES.add("Relu")
@@ -68,6 +70,25 @@ def with_signs_flipped(node: Node) -> Value:
     a, b = node.operands
     flip = 1 - 2 * node.op.Equal(b, -1).astype(b.dtype)
     return node.again(a * flip if node.op_type == "Div" else a, b * flip)[0]
+
+
+@SCALES.add("Div", "Mul")
+def infinite_scale(node: Node) -> Replacement:
+    """Beside a MatMul it is fused into a kernel that takes only finite ones, and fails to load."""
+    if not node.is_typed or node.operands[0].dtype not in FLOATS:
+        return None
+    (a, b), is_division = node.operands, node.op_type == "Div"
+    x, scale = (a, b) if is_division or b.constant is not None else (b, a)
+    if scale.type.size != 1 or scale.constant is None:
+        return None
+    with np.errstate(all="ignore"):
+        number = scale.constant.astype(np.float32)
+        if np.isfinite(1 / number if is_division else number).all():
+            return None
+    neighbours = filter(None, (node.producer(x), *node.readers(node.output)))
+    if all(other.op_type == "Neg" for other in neighbours):  # The optimizer drops many others.
+        return None
+    return -node.again(-x, scale)[0]
 
 
 @FAULTS.add(like.Cast(like.Cast("x", to=onnx.TensorProto.INT64).called("first")), shared=True)
