@@ -52,6 +52,23 @@ def _operators(name: str, op_type: str | None = None) -> tuple[Callable[..., Val
     return _operator(name, op_type), _operator(name, op_type, reflected=True)
 
 
+def _update(name: str, op_type: str | None = None) -> Callable[..., Value]:
+    return _operator(name, op_type, in_place=True)
+
+
+def _rounding(name: str) -> Callable[..., Value]:
+    """Python's function that rounds a number to an integer."""
+
+    def method(self: _Symbolic, digits: int | None = None) -> Value:
+        if digits is not None:
+            self._not_yet_known()
+        from onnx_ferry.graphs.numpy.operands import as_number
+
+        return as_number(_method(name)(self).astype(np.int64))
+
+    return method
+
+
 def _method(name: str) -> Callable[..., Any]:
     return lambda self, *arguments, **options: getattr(np, name)(self, *arguments, **options)
 
@@ -76,7 +93,7 @@ class _Symbolic:
     def _not_yet_known(self, *_: object, **__: object) -> NoReturn:
         raise UnknownError(
             f"{self!r} is known only at run time, and this use needs a number or an array. "
-            "Pass like=value to numpy.zeros, arange, asarray and their like; "
+            "Pass like=value to numpy.full, arange and asarray; call zeros_like(value, shape=); "
             "index g.constant(array), not the array; join values with numpy.stack"
         )
 
@@ -101,6 +118,7 @@ class _Symbolic:
     __xor__ = __rxor__ = _operator("bitwise_xor", "Xor")
     __neg__, __abs__ = _operator("negative", "Neg"), _operator("absolute", "Abs")
     __invert__ = _operator("invert", "Not")
+    __round__, __floor__, __ceil__ = map(_rounding, ("round", "floor", "ceil"))
 
     def __pos__(self) -> Self:
         return self
@@ -132,17 +150,47 @@ class SymbolicSize(_Symbolic, str):  # type: ignore[misc]
     def __radd__(self, other: Any) -> Any:
         return f"{other}{self}" if type(other) is str else other + self.number
 
-    def __eq__(self, other: object) -> bool:
-        return (str(self) or None) == other
+    def __eq__(self, other: object) -> Any:
+        return self.number == other if self._is_beside(other) else (str(self) or None) == other
 
-    def __ne__(self, other: object) -> bool:
-        return not self == other
+    def __ne__(self, other: object) -> Any:
+        return self.number != other if self._is_beside(other) else not self == other
+
+    def __bool__(self) -> bool:
+        return bool(self != 0 if self._is_beside(0) else str(self))
+
+    def _is_beside(self, other: object) -> bool:
+        """Whether it meets a number, in code that also runs on arrays and so can mean no name."""
+        builder = self.source.builder
+        return builder.is_users and builder.is_kernel and isinstance(other, (int, np.integer))
 
     def __hash__(self) -> int:
         return hash(str(self) or None)
 
     def __repr__(self) -> str:
         return repr(str(self) or None)
+
+
+class SymbolicShape(tuple[Any, ...]):
+    """A user's `x.shape` that holds a `SymbolicSize`. NumPy would take the names for strings."""
+
+    @classmethod
+    def of(cls, sizes: tuple[Any, ...]) -> tuple[Any, ...]:
+        return cls(sizes) if any(isinstance(x, SymbolicSize) for x in sizes) else sizes
+
+    def __getitem__(self, index: Any) -> Any:
+        part = super().__getitem__(index)
+        return self.of(part) if isinstance(index, slice) else part
+
+    def __array_function__(self, function: Any, types: Any, *call: Any) -> Any:
+        return self._size.__array_function__(function, (), *call)
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        self._size._not_yet_known()
+
+    @property
+    def _size(self) -> SymbolicSize:
+        return next(x for x in self if isinstance(x, SymbolicSize))
 
 
 class Value(_Symbolic):
@@ -203,7 +251,9 @@ class Value(_Symbolic):
         if not self.builder.is_users:
             return self.type.shape
         sizes = enumerate(self.type.shape)
-        return tuple(x if isinstance(x, int) else SymbolicSize.of(self, i, x) for i, x in sizes)
+        return SymbolicShape.of(
+            tuple(x if isinstance(x, int) else SymbolicSize.of(self, i, x) for i, x in sizes)
+        )
 
     @property
     def ndim(self) -> int:
@@ -245,10 +295,12 @@ class Value(_Symbolic):
     clip, round, copy, conj, dot = map(_method, ("clip", "round", "copy", "conj", "dot"))
     argsort, searchsorted, trace = map(_method, ("argsort", "searchsorted", "trace"))
 
-    __iadd__ = _operator("add", "Add", in_place=True)
-    __isub__ = _operator("subtract", "Sub", in_place=True)
-    __imul__ = _operator("multiply", "Mul", in_place=True)
-    __itruediv__ = _operator("divide", "Div", in_place=True)
+    __iadd__, __isub__ = _update("add", "Add"), _update("subtract", "Sub")
+    __imul__, __itruediv__ = _update("multiply", "Mul"), _update("divide", "Div")
+    __iand__, __ior__ = _update("bitwise_and", "And"), _update("bitwise_or", "Or")
+    __ixor__, __imatmul__ = _update("bitwise_xor", "Xor"), _update("matmul")
+    __ifloordiv__, __imod__, __ipow__ = map(_update, ("floor_divide", "remainder", "power"))
+    __ilshift__, __irshift__ = map(_update, ("left_shift", "right_shift"))
     _equal = _operator("equal", "Equal")
 
     def __eq__(self, other: Operand | None) -> Value:  # type: ignore[override]
@@ -271,7 +323,7 @@ class Value(_Symbolic):
         raise FerryError("a graph value can't change; use numpy.where, concatenate, pad or sort")
 
     sort = fill = __setitem__
-    item = tolist = _Symbolic._not_yet_known
+    item = tolist = __contains__ = _Symbolic._not_yet_known
 
     def __len__(self) -> int:
         if not self.shape or not isinstance(length := self.shape[0], int):

@@ -111,6 +111,8 @@ class Builder:
     """Whether a short loop is spelled out where its sizes would otherwise vary."""
     is_users = False
     """Whether a user's code is building, which may expect of values what arrays do."""
+    is_kernel = False
+    """Whether that code also runs on arrays, so that ONNX's rules never stand in for NumPy's."""
     _marks_nodes = False
 
     def __init__(self, name: str, opset: int = OPSET) -> None:

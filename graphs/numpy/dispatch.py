@@ -16,7 +16,7 @@ from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.numpy import ufuncs
 from onnx_ferry.graphs.numpy.operands import Scalar, as_number, is_weak, leaves, tensor
-from onnx_ferry.graphs.value import SymbolicSize, Value
+from onnx_ferry.graphs.value import SymbolicShape, SymbolicSize, Value
 
 _TABLES: Final = "creation elementwise indexing products reductions shaping".split()
 _FROM_NUMPY: Final = "onnx_ferry.from_numpy"
@@ -83,7 +83,11 @@ def operate(ufunc: np.ufunc, op_type: str | None, given: Sequence[Any], in_place
         return NotImplemented
     operands = [*map(_with_numbers, given)]
     builder = next(x.builder for x in operands if isinstance(x, Value))
-    if op_type and (y := _standard(builder, op_type, operands)) is not None:
+    if (
+        op_type
+        and not builder.is_kernel
+        and (y := _standard(builder, op_type, operands)) is not None
+    ):
         return y
     is_new = builder.is_users and ufunc not in _OLDER
     with _building(builder, ufunc):
@@ -204,8 +208,8 @@ def _converted(builder: Builder, parameter: inspect.Parameter, x: Any) -> Any:
 
 
 def _with_numbers(x: Any) -> Any:
-    if type(x) in (list, tuple):
-        return type(x)(map(_with_numbers, x))
+    if type(x) in (list, tuple, SymbolicShape):
+        return (list if type(x) is list else tuple)(map(_with_numbers, x))
     return x.number if isinstance(x, SymbolicSize) else x
 
 

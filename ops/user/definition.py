@@ -138,11 +138,12 @@ class UserOperator(FerryOperator):
         if self.definition.body is None:
             raise FerryError(f"{self.domain}::{self.op_type} has no portable body")
         builder = inputs[0].builder
-        was_users, builder.is_users = builder.is_users, True
+        outer = builder.is_users, builder.is_kernel
+        builder.is_users, builder.is_kernel = True, self.definition.body is self.definition.function
         try:
             result = self.definition.body(*self.arguments(inputs), **self.settings)
         finally:
-            builder.is_users = was_users
+            builder.is_users, builder.is_kernel = outer
         results = list(map(builder.value, listed(result, self.output_count)))
         check_results([x.type for x in results], self.infer([x.type for x in inputs]))
         return results

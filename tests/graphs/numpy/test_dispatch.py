@@ -1,13 +1,16 @@
 """What surrounds the table: operators, sizes, bodies and refusals."""
 
 import gc
+import math
+import operator
 import weakref
 
 import numpy as np
+import onnx
 import pytest
 
 import onnx_ferry as ferry
-from tests.support.numpy_twins import evaluate, inputs, lines
+from tests.support.numpy_twins import evaluate, faults, inputs, lines
 from tests.support.running import assert_identical, build, open_session, run
 
 ARRAYS = {
@@ -28,12 +31,45 @@ def test_division_truncates_until_numpy_takes_part():
 
 
 def test_an_update_keeps_its_type():
-    def function(a):
-        y = a * 2
-        y += np.float64([0.1])
-        return y
+    def function(a, i):
+        floats = [getattr(operator, f"i{x}") for x in "add floordiv mod pow".split()]
+        integers = [getattr(operator, f"i{x}") for x in "and or xor lshift rshift".split()]
+        return *(f(a * 2, np.float64([2])) for f in floats), *(
+            f(i * 1, np.int64(2)) for f in integers
+        )
 
-    assert_identical(run(build(function, ARRAYS["a"]), ARRAYS["a"]), [function(ARRAYS["a"])])
+    arrays = ARRAYS["a"], ARRAYS["i"]
+    assert_identical(run(build(function, *arrays), *arrays), function(*arrays))
+
+
+def test_a_shape_is_numbers_to_numpy_and_math():
+    def function(a):
+        rounded = (f(a.shape[1] / 2) for f in (round, math.floor, math.ceil))
+        return (
+            a.reshape(np.prod(a.shape)),
+            a * np.max(a.shape[1:]),
+            *(a[:, :n] * n for n in rounded),
+        )
+
+    a = ARRAYS["a"]
+    assert_identical(run(build(function, a, symbolic=True), a, route="portable"), function(a))
+
+
+def test_a_product_takes_an_infinite_factor():
+    expressions = lines("a @ a.T / 0.0; (np.inf * a) @ a.T; np.cov(a[:, :1]); np.cov(e.T)")
+    assert not faults(expressions, ARRAYS, symbolic=False)
+
+
+def test_rows_of_strings_stay_whole():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 13]>
+        g (string[n, m] x) => (string[m] y) <int64 i = {1}> { y = Gather(x, i) }
+    """)
+    g = ferry.Graph()
+    x = g.input("x", object, ["n", "m"])
+    g.output("y", np.stack([g.op.Gather(x, 1), g.call(model, x), x[1], x[[1]][0]]))
+    (y,) = run(g.model(), np.array([["a", "b"], ["c", "d"]], object), route="portable")
+    assert y.tolist() == [["c", "d"]] * 4
 
 
 def test_sizes_keep_their_names():
@@ -91,6 +127,23 @@ def test_one_function_is_kernel_and_body():
         assert_identical(run(model, x, route=route), [standardised(x)])
 
 
+def test_a_kernel_as_body_has_none_of_onnxs_rules():
+    def halves(x):
+        return x / 2 + np.int32(7) / x + x * [1, 2] + (x.shape[0] == 2)
+
+    def guarded(x):
+        return x / 2 if x.shape[0] else x / 1
+
+    def model(function):
+        options = {"shape": lambda x: (np.float64, x.shape), "body": function, "compile": False}
+        return build(ferry.operator(domain="tests", **options)(function), i, symbolic=True)
+
+    i = ARRAYS["i"]
+    assert_identical(run(model(halves), i, route="portable"), [halves(i)])
+    with pytest.raises(ferry.FerryError, match="no truth value"):
+        model(guarded)
+
+
 def test_a_long_sum_keeps_its_digits():
     x = np.full(2**21, 0.1, np.float32)
     (got,) = run(build(np.sum, x, symbolic=True), x, route="portable")
@@ -105,6 +158,7 @@ MISTAKES = """
     np.arange(9)[i] -> g.constant; list(a) -> not iterable; a.sort() -> can't change
     a[a] -> integers or a mask; a * 1j -> complex; np.asarray(np.fft.fft(a)) -> .real
     np.exp(np.fft.fft(a)) -> numpy.exp; e + 300 -> out of bounds; i / e -> numpy.divide
+    np.array(a.shape) -> like=; 3 in a -> only at run time
     np.pad(a, 1, "mean") -> no mode; a.squeeze() -> fixed shape; np.einsum("i", a) -> numpy.einsum
 """
 
