@@ -9,8 +9,9 @@ import numpy.typing as npt
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.idioms import axes_size, axis_size, checked, scatter_add
 from onnx_ferry.graphs.operator import DATA_DEPENDENT
+from onnx_ferry.graphs.symbolic import SymbolicSize
 from onnx_ferry.graphs.types.tensor_type import FLOATS, Array, TensorType, intersect_shapes
-from onnx_ferry.graphs.value import Operand, SymbolicSize, Value
+from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.attributes import choice
 from onnx_ferry.ops.base import INDICES, SIGNED, UNSIGNED, FerryOperator, Port, as_int
 from onnx_ferry.ops.batch_gather import gather

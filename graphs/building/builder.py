@@ -25,6 +25,7 @@ from onnx_ferry.graphs.operator import (
     Operator,
     with_gaps,
 )
+from onnx_ferry.graphs.symbolic import SymbolicSize
 from onnx_ferry.graphs.types.tensor_type import (
     STRING,
     Array,
@@ -36,7 +37,7 @@ from onnx_ferry.graphs.types.tensor_type import (
     element_code,
     intersect_shapes,
 )
-from onnx_ferry.graphs.value import Operand, SymbolicSize, Value
+from onnx_ferry.graphs.value import Operand, Value
 
 OPERATOR_KEY: Final = "onnx_ferry.operator"
 """Where in `ir.Node.meta` a custom node keeps its `Operator`."""

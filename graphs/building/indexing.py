@@ -7,8 +7,9 @@ import numpy as np
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import axis_size
+from onnx_ferry.graphs.symbolic import SymbolicSize
 from onnx_ferry.graphs.types.tensor_type import STRING, Dim
-from onnx_ferry.graphs.value import Index, SymbolicSize, Value
+from onnx_ferry.graphs.value import Index, Value
 
 _END: Final = np.iinfo(np.int64).max
 _Range = tuple[int | Value, int | Value, int | Value]

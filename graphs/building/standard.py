@@ -14,6 +14,7 @@ from onnx.defs import OpSchema
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.inference import Signature, checked_call, schema_of
 from onnx_ferry.graphs.building.semantics import SEMANTICS
+from onnx_ferry.graphs.symbolic import SymbolicSize
 from onnx_ferry.graphs.types.tensor_type import (
     FLOATS,
     STRING,
@@ -23,7 +24,7 @@ from onnx_ferry.graphs.types.tensor_type import (
     as_dtype,
     element_code,
 )
-from onnx_ferry.graphs.value import Operand, SymbolicSize, Value
+from onnx_ferry.graphs.value import Operand, Value
 
 if TYPE_CHECKING:
     from onnx_ferry.graphs.building.builder import Builder

@@ -13,8 +13,9 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.eager import xp
 from onnx_ferry.graphs.numpy.dispatch import call, name_of
+from onnx_ferry.graphs.symbolic import UnknownError
 from onnx_ferry.graphs.types.tensor_type import DType, Shape
-from onnx_ferry.graphs.value import UnknownError, Value
+from onnx_ferry.graphs.value import Value
 
 _LINEAR: Final = """
     broadcast_to concatenate copy cumsum diff expand_dims fftshift flip ifftshift matrix_transpose

@@ -16,7 +16,8 @@ from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.numpy import ufuncs
 from onnx_ferry.graphs.numpy.operands import Scalar, as_number, is_weak, leaves, tensor
-from onnx_ferry.graphs.value import SymbolicShape, SymbolicSize, Value
+from onnx_ferry.graphs.symbolic import SymbolicShape, SymbolicSize
+from onnx_ferry.graphs.value import Value
 
 _TABLES: Final = "creation elementwise indexing products reductions shaping".split()
 _FROM_NUMPY: Final = "onnx_ferry.from_numpy"

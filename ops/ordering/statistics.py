@@ -6,8 +6,9 @@ import numpy as np
 
 from onnx_ferry.graphs.building.eager import Tensor, cast, refined, tensors, xp
 from onnx_ferry.graphs.numpy.operands import required
+from onnx_ferry.graphs.symbolic import SymbolicSize
 from onnx_ferry.graphs.types.tensor_type import FLOATS, normalize_axis
-from onnx_ferry.graphs.value import Operand, SymbolicSize, Value
+from onnx_ferry.graphs.value import Operand, Value
 from onnx_ferry.ops.base import as_int
 from onnx_ferry.ops.ordering.cumulative_extreme import along, cummax
 from onnx_ferry.ops.ordering.numbers import holder
