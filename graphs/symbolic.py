@@ -98,10 +98,8 @@ class Symbolic:
     __rshift__, __rrshift__ = _operators("right_shift")
     __divmod__, __rdivmod__ = _operators("divmod")
     __lt__, __le__ = operator_method("less", "Less"), operator_method("less_equal", "LessOrEqual")
-    __gt__, __ge__ = (
-        operator_method("greater", "Greater"),
-        operator_method("greater_equal", "GreaterOrEqual"),
-    )
+    __gt__ = operator_method("greater", "Greater")
+    __ge__ = operator_method("greater_equal", "GreaterOrEqual")
     __and__ = __rand__ = operator_method("bitwise_and", "And")
     __or__ = __ror__ = operator_method("bitwise_or", "Or")
     __xor__ = __rxor__ = operator_method("bitwise_xor", "Xor")

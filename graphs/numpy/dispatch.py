@@ -17,6 +17,7 @@ from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.numpy import ufuncs
 from onnx_ferry.graphs.numpy.operands import Scalar, as_number, is_weak, leaves, tensor
 from onnx_ferry.graphs.symbolic import SymbolicShape, SymbolicSize
+from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 
 _TABLES: Final = "creation elementwise indexing products reductions shaping".split()
@@ -104,9 +105,12 @@ def operate(ufunc: np.ufunc, op_type: str | None, given: Sequence[Any], in_place
 
 def _standard(builder: Builder, op_type: str, operands: Sequence[Any]) -> Value | None:
     values = [x for x in operands if isinstance(x, Value)]
-    if any(map(is_weak, values)) or len(values) < sum(map(_is_ours, leaves(operands))):
+    listed = [x for x in leaves([x for x in operands if not _is_ours(x)]) if _is_ours(x)]
+    if any(map(is_weak, values)) or not all(map(is_weak, listed)):
         return None
-    kinds = {(x.dtype if isinstance(x, Value) else np.asarray(x).dtype).kind for x in operands}
+    if listed and values[0].dtype not in FLOATS:  # Only floats are sure to hold a size.
+        return None
+    kinds = {(x.dtype if _is_ours(x) else np.asarray(x).dtype).kind for x in leaves(operands)}
     if "f" in kinds and values[0].dtype.kind in "biu":  # 255.0 would pass for a uint8.
         return None
     if op_type == "Div" and kinds <= {"i", "u"}:

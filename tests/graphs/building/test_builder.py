@@ -157,7 +157,7 @@ def test_inputs_by_name_and_lists_that_hold_sizes(g):
     height, width = x.shape
     g.output("sized", g.op.Resize(x, sizes=[height * 2, width]))
     g.output("scaled", g.op.Resize(x, scales=[1, 6 / width]))
-    g.output("product", x[0, :2] * [height, width])
+    g.output("product", x[0, :2] * [height, width] * [height * 2 - 1, width / 3])
     g.output("sizes", [[height, 7], [width + 1, width]])
     g.output("quotient", g.op.Shape(x) / [width, height])
     a = np.float32([[1, 2, 3]])
