@@ -36,7 +36,8 @@ np.argsort(x[:100].ravel()) np.argsort(x[:100].ravel(),kind='stable') np.amax(x.
 x.reshape(-1,4).sum(0) x.reshape(-1,4).sum(1) x.reshape(-1,4).max(0) x.reshape(-1,4).argmax(1)
 np.any(x>100) np.all(x<=100) x[:60]@y np.matmul(x[:60],y.T) x@y[0] x[0]@y
 np.dot(x.ravel(),y.ravel()) x.reshape(-1,4,4)@y.reshape(-1,4,4) np.linalg.norm(x)
-np.linalg.norm(x,axis=0) np.linalg.norm(x,axis=1)
+np.linalg.norm(x,axis=0) np.linalg.norm(x,axis=1) x[:,::2].max(1) x.reshape(100,100,-1).T.max(1)
+x.reshape(100,100,-1)[:,1:].sum()
 """.split()
 _ON_NUMBERS = """np.finfo(np.float32).eps+np.iinfo(np.int8).max
 np.empty(1).size+np.empty_like(i).size

@@ -32,7 +32,7 @@ from onnx_ferry.ops.user.translation.scalars import cast, converted
 ZERO, ONE = as_value(0), as_value(1)
 _MISMATCH: Final = "ValueError: operands could not be broadcast together"
 _BUFFER_WORDS: Final = 256
-_SHORT_ROW: Final = 16
+SHORT_ROW: Final = 16
 
 
 def product(sizes: Iterable[Value]) -> Value:
@@ -221,7 +221,7 @@ def _fill(target: Strided, source: Lazy) -> None:
     fitting = room * 8 // max(x.pointer.element.size for x in arrays[bool(leaves) :])
     piece, buffers = select(is_plain, length, fitting), kernel().scratch("rows", _BUFFER_WORDS)
     for starts in walk([select(is_flat, 1, size) for size in target.shape[:-1]], arrays):
-        with when(is_plain | (steps[0] == 1) & (minimum(length, fitting) >= _SHORT_ROW)):
+        with when(is_plain | (steps[0] == 1) & (minimum(length, fitting) >= SHORT_ROW)):
             for first in loop(0, length, piece):
                 count, rows = minimum(piece, length - first), [starts[0] + first]
                 for index, (start, step) in enumerate(zip(starts[1:], steps[1:], strict=True)):

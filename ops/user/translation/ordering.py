@@ -14,8 +14,8 @@ from onnx_ferry.ops.compiler.types import i32, i64
 from onnx_ferry.ops.compiler.values import Value, as_value, select, variable
 from onnx_ferry.ops.kernels.keys import key_of, key_type
 from onnx_ferry.ops.kernels.sorting import Items, pending_words, sort_items
-from onnx_ferry.ops.user.translation import arrays, reductions
-from onnx_ferry.ops.user.translation.arrays import load, store
+from onnx_ferry.ops.user.translation import arrays, layouts, reductions
+from onnx_ferry.ops.user.translation.arrays import ONE, load, store
 from onnx_ferry.ops.user.translation.kernel import leave_to_numpy, require
 from onnx_ferry.ops.user.translation.objects import Strided, UnsupportedError, letter
 
@@ -39,7 +39,7 @@ def extreme_index(beats: _Relation, a: Any, /, axis: Any = None, *, keepdims: An
 
     def along(row: Strided) -> Value:
         if letter(x.kind) == "b":
-            found = reductions.find(row.pointer, row.shape[0], as_value(pick is maximum))
+            found = reductions.find(row.pointer, row.shape[0], as_value(pick is maximum), ONE)
             return select(found < row.shape[0], found, 0)
         best, first = variable(load(row.pointer, x.kind)), variable(0)
         for start in loop(0, row.shape[0], step):
@@ -48,12 +48,12 @@ def extreme_index(beats: _Relation, a: Any, /, axis: Any = None, *, keepdims: An
             value = reductions.fold(pick, x.kind, None, block)
             first.set(select(wins(value, best), start, first))
             best.set(select(wins(value, best), value, best))
-        return first + reductions.find(row.pointer + first, row.shape[0] - first, best)
+        return first + reductions.find(row.pointer + first, row.shape[0] - first, best, ONE)
 
     def across(found: Pointer, plane: Strided) -> None:
         clear(found, plane.shape[1])
         arrays.copy_row(bests, plane.pointer, plane.strides[1], plane.shape[1])
-        for index, column, place in reductions.elements(plane):
+        for index, column, place in layouts.elements(plane):
             best, value = load(bests + column, x.kind), load(place, x.kind)
             found[column] = select(wins(value, best), index, found[column])
             store(bests + column, select(wins(value, best), value, best))
@@ -62,7 +62,7 @@ def extreme_index(beats: _Relation, a: Any, /, axis: Any = None, *, keepdims: An
         bests = arrays.empty(
             x.kind, [n for i, n in enumerate(x.shape) if i != axis % x.ndim]
         ).pointer
-    result = reductions.reduce(x, axis, keepdims, np.int64, along, across)
+    result = layouts.reduce(x, axis, keepdims, np.int64, along, across)
     return replace(result, ordered=True) if isinstance(result, Strided) else result
 
 

@@ -1,14 +1,14 @@
 """Reductions and running totals. Floats are added in NumPy's order, so they round as NumPy's do."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Final
 
 import numpy as np
 
-from onnx_ferry.ops.compiler.control import loop, otherwise, return_, when
+from onnx_ferry.ops.compiler.control import loop, return_, when
 from onnx_ferry.ops.compiler.functions import call_c, subroutine
 from onnx_ferry.ops.compiler.intrinsics import intrinsic, maximum, minimum
 from onnx_ferry.ops.compiler.memory import Pointer
@@ -17,13 +17,19 @@ from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import Type, address, f64, i64
 from onnx_ferry.ops.compiler.values import Value, as_value, select, variable
 from onnx_ferry.ops.user.translation import arrays, indexing, ufuncs
-from onnx_ferry.ops.user.translation.arrays import ONE, ZERO, load, product, store
+from onnx_ferry.ops.user.translation.arrays import ONE, load, product, store
 from onnx_ferry.ops.user.translation.kernel import approximate, kernel, leave_to_numpy, require
+from onnx_ferry.ops.user.translation.layouts import (
+    axes_of,
+    elements,
+    gathered,
+    is_scattered,
+    reduce,
+)
 from onnx_ferry.ops.user.translation.objects import (
     Kind,
     Number,
     Strided,
-    UnsupportedError,
     letter,
     numpy_kind,
     register,
@@ -36,83 +42,6 @@ _BLOCK: Final = 128
 """NumPy adds up to this many floats in `_LANES` running sums, and halves any longer row."""
 _BUFFER: Final = 8192 if np.lib.NumpyVersion(np.__version__) < "2.3.0" else 2**62
 """Older releases first cut a row into pieces this long."""
-
-
-def _axes(axis: Any, rank: int) -> list[int]:
-    if isinstance(axis, list):
-        raise UnsupportedError("a list of axes")
-    return sorted(range(rank) if axis is None else indexing.known_axes(axis, rank))
-
-
-def reduce(
-    x: Strided,
-    axis: Any,
-    keepdims: Any,
-    kind: Kind,
-    along: Callable[[Strided], Value],
-    across: Callable[[Pointer, Strided], None],
-) -> Number | Strided:
-    """Memory is read in its order. So `along` reduces a contiguous row, and `across` fills a row of
-    the result from the columns of a plane."""
-    if type(keepdims) is not bool:
-        raise UnsupportedError("keepdims that is not a constant bool")
-    axes = _axes(axis, x.ndim)
-    others = [other for other in range(x.ndim) if other not in axes]
-    shape = [x.shape[i] if i in others else ONE for i in (range(x.ndim) if keepdims else others)]
-    planes, has_columns = _planes(x, axes, others)
-    (outer, count, inner), (_, down, aside) = planes.shape, planes.strides
-    rows = replace(planes, shape=(count,), strides=(ONE,))
-    if not shape:
-        return Number(kind, along(rows))
-    result = arrays.empty(kind, shape, x.ordered)
-    for index in loop(outer):
-        start, place = planes.pointer + index * planes.strides[0], result.pointer + index * inner
-        with when(down == 1):
-            for column in loop(inner):
-                store(place + column, along(replace(rows, data=(start + column * aside).address)))
-        if has_columns:
-            with otherwise():
-                across(
-                    place,
-                    replace(
-                        planes, data=start.address, shape=(count, inner), strides=(down, aside)
-                    ),
-                )
-    return result
-
-
-def _is_scattered(x: Strided, axis: Any) -> bool:
-    """Whether it is a whole matrix that is better reduced an axis at a time than copied."""
-    return not x.dense and x.ndim == len(_axes(axis, x.ndim)) == 2
-
-
-def _planes(x: Strided, axes: list[int], others: list[int]) -> tuple[Strided, bool]:
-    """`x` with three axes, to reduce along the second; and whether that one may have gaps."""
-    if not x.dense and len(axes) == len(others) == 1:
-        x = indexing.transpose(x, (*axes, *others))
-        return replace(x, shape=(ONE, *x.shape), strides=(ZERO, *x.strides)), True
-    if axes and axes[-1] - axes[0] == len(axes) - 1:
-        x, start = arrays.dense(x), axes[0]
-    else:
-        x, start = arrays.dense(indexing.transpose(x, (*others, *axes))), len(others)
-    end = start + len(axes)
-    shape = product(x.shape[:start]), product(x.shape[start:end]), product(x.shape[end:])
-    return replace(x, shape=shape, strides=arrays.c_strides(shape)), end < x.ndim
-
-
-def elements(plane: Strided) -> Iterator[tuple[Value, Value, Pointer]]:
-    """The row, column and place of each, in a loop that can be vectorized."""
-
-    def run(step: Value) -> Iterator[tuple[Value, Value, Pointer]]:
-        for row in loop(plane.shape[0]):
-            start = arrays.opaque(plane.pointer + row * plane.strides[0])
-            for column in loop(plane.shape[1], widen=step is ONE):
-                yield row, column, start + column * step
-
-    with when(plane.strides[1] == 1):
-        yield from run(ONE)
-    with otherwise():
-        yield from run(plane.strides[1])
 
 
 def fold(combine: _Combine, kind: Kind, initial: int | None, row: Strided) -> Value:
@@ -134,7 +63,7 @@ def _fold_across(
 
 
 @subroutine
-def find(start: Pointer, count: Value, wanted: Value) -> Value:
+def find(start: Pointer, count: Value, wanted: Value, step: Value) -> Value:
     """The first place of a number, which may be a NaN, or of a truth; or else `count`."""
     lanes = min(4 * target().isa.vector_bytes // start.element.size, 64)
 
@@ -142,12 +71,12 @@ def find(start: Pointer, count: Value, wanted: Value) -> Value:
         y = x.to(wanted.type)
         return (y == wanted) | (y != y)
 
-    for index in loop(0, whole := count & -lanes, lanes):
+    for index in loop(0, whole := select(step == 1, count & -lanes, 0), lanes):
         flags = matches((start + index).load(lanes)).view(Type("u", lanes))
         with when(flags != 0):
             return_(index + intrinsic("cttz", flags.type, flags, True).to(i64))
     for index in loop(whole, count):
-        with when(matches(start[index])):
+        with when(matches(start[index * step])):
             return_(index)
     return count
 
@@ -186,7 +115,7 @@ def _accumulator(function: Callable[..., Any], x: Strided) -> Kind:
 def arithmetic(function: Any, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Any:
     """`np.sum` or `np.prod`."""
     x = arrays.stored(a)
-    kind, axes = _accumulator(function, x), _axes(axis, x.ndim)
+    kind, axes = _accumulator(function, x), axes_of(axis, x.ndim)
     is_plain = x.ordered and (x.dense or x.ndim == 1) and all(np.diff(axes) == 1)
     if letter(kind) == "f" and not is_plain:
         approximate(f"{function.__name__} over floats that are not contiguous")
@@ -194,8 +123,8 @@ def arithmetic(function: Any, a: Any, /, axis: Any = None, *, keepdims: Any = Fa
 
 
 def _total(combine: _Combine, kind: Kind, x: Strided, axis: Any, keepdims: Any) -> Any:
-    if _is_scattered(x, axis):
-        x = _total(combine, kind, x, 1, True)
+    if is_scattered(x, axis):
+        x = _total(combine, kind, *gathered(x, axis), True)
     how = combine, kind, int(combine is operator.mul)
     is_pairwise = combine is operator.add and letter(kind) == "f"
     along = partial(_float_sum, kind) if is_pairwise else partial(fold, *how)
@@ -205,21 +134,29 @@ def _total(combine: _Combine, kind: Kind, x: Strided, axis: Any, keepdims: Any) 
 def logical(function: Any, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Any:
     """`np.any` or `np.all`."""
     x, is_any = arrays.stored(a), function is np.any
-    if _is_scattered(x, axis):
-        x = logical(function, x, 1, keepdims=True)
 
-    def along(row: Strided) -> Value:
-        return (find(row.pointer, row.shape[0], as_value(is_any)) < row.shape[0]) == is_any
+    def along(rows: Strided) -> Value:
+        found, count = variable(False), rows.shape[-1]
+        for (start,) in arrays.walk(rows.shape[:-1], [rows]):
+            with when(~found):
+                found.set(find(start, count, as_value(is_any), rows.strides[-1]) < count)
+        return found == is_any
+
+    if is_scattered(x, axis):
+        x, last = gathered(x, axis)
+        if keepdims is False and len(axes_of(axis, x.ndim)) == x.ndim:
+            return Number(np.bool_, along(x))
+        x = logical(function, x, last, keepdims=True)
 
     across = partial(
         _fold_across, operator.or_ if is_any else operator.and_, np.bool_, int(not is_any)
     )
-    return reduce(x, axis, keepdims, np.bool_, along, across)
+    return reduce(x, axis, keepdims, np.bool_, along, across, takes_gaps=True)
 
 
 def filled(a: Any, axis: Any) -> Strided:
     x = arrays.stored(a)
-    count = product(x.shape[i] for i in _axes(axis, x.ndim))
+    count = product(x.shape[i] for i in axes_of(axis, x.ndim))
     require(count > 0, "ValueError: a zero-size array has no largest or least element")
     return x
 
@@ -228,8 +165,8 @@ def extreme(pick: _Combine, a: Any, /, axis: Any = None, *, keepdims: Any = Fals
     x = filled(a, axis)
     if letter(x.kind) == "b":
         return logical(np.any if pick is maximum else np.all, x, axis, keepdims=keepdims)
-    if _is_scattered(x, axis):
-        x = extreme(pick, x, 1, keepdims=True)
+    if is_scattered(x, axis):
+        x = extreme(pick, *gathered(x, axis), keepdims=True)
     minds_zeros = letter(x.kind) == "f" and kernel().exact
 
     def along(row: Strided) -> Value:
@@ -247,7 +184,7 @@ def extreme(pick: _Combine, a: Any, /, axis: Any = None, *, keepdims: Any = Fals
         for row, column, place in elements(replace(plane, shape=((count + 1) // 2, width))):
             bests[column] = pick(pick(bests[column], place[0]), place[(count - 1 - 2 * row) * down])
         if minds_zeros:
-            with when(find(bests, width, as_value(False)) < width):
+            with when(find(bests, width, as_value(False), ONE) < width):
                 for _, column, place in elements(plane):
                     leave_to_numpy(ufuncs.are_unlike_zeros(bests[column], place[0]))
 
@@ -261,7 +198,7 @@ def _divided(total: Any, count: Value) -> Any:
 
 def mean(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     x = arrays.stored(a)
-    count = product(x.shape[i] for i in _axes(axis, x.ndim))
+    count = product(x.shape[i] for i in axes_of(axis, x.ndim))
     if letter(x.kind) == "f":
         return _divided(arithmetic(np.sum, x, axis, keepdims=keepdims), count)
     if kernel().exact:  # Any order gives one sum, as long as no part of it is rounded.
@@ -276,7 +213,7 @@ def mean(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 def variance(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
     x = arrays.stored(a)
     squares = ufuncs.apply(np.square, ufuncs.apply(np.subtract, x, mean(x, axis, keepdims=True)))
-    count = product(x.shape[i] for i in _axes(axis, x.ndim)) - as_index(ddof)
+    count = product(x.shape[i] for i in axes_of(axis, x.ndim)) - as_index(ddof)
     return _divided(arithmetic(np.sum, squares, axis, keepdims=keepdims), maximum(count, 0))
 
 

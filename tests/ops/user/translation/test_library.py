@@ -77,6 +77,15 @@ def test_long_rows_and_columns_in_any_layout(dtype):
     assert_compiled(f"{found}, {mixed}", *inputs)
 
 
+@pytest.mark.parametrize("dtype", ["b1", "i2"])
+def test_views_of_any_rank_are_reduced_where_they_lie(dtype):
+    shapes = [(3, 4, 70), (40, 1, 3), (1, 1, 1), (2, 35, 2)]
+    inputs = [[numbers(RANDOM, np.dtype(dtype), x, wild=False), np.arange(1)] for x in shapes]
+    whole = "x.T.max(), x[::-1, :, ::-2].sum(), (x > 0)[:, ::2].all(keepdims=True)"
+    parts = "x.T.min(1), x[..., ::-2].argmax(2), x[..., ::2].any(2), x.T[:, 1:].sum((0, 2))"
+    assert_compiled(f"{whole}, {parts}", *inputs)
+
+
 @pytest.mark.parametrize("dtype", ["i1", "u4", "i8"])
 def test_many_integers_divided_by_one(dtype):
     x = numbers(RANDOM, np.dtype(dtype), (60,), wild=True)
