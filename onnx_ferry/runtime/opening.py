@@ -28,6 +28,10 @@ DATA_FOLDER_KEY: Final = "session.model_external_initializers_file_folder_path"
 _MAX_EMBEDDED_BYTES = 2**27
 _MAX_KEPT_BYTES = 2**24
 """A session keeps the bytes that it was made of. It is done with a file once it has loaded."""
+_ADVICE: Final = (
+    ". To give another tool's node a kernel, define it with onnx_ferry.operator first; "
+    "on the command line, --import runs such a definition"
+)
 
 _lock = threading.RLock()
 
@@ -48,7 +52,8 @@ class Arguments:
         try:
             onnxruntime.InferenceSession.__init__(session, source, *arguments, **self.others)
         except Exception as error:  # onnxruntime's errors share no narrower class.
-            raise FerryError(f"onnxruntime cannot load the model: {error}") from error
+            advice = _ADVICE if "is not a registered function/op" in str(error) else ""
+            raise FerryError(f"onnxruntime cannot load the model: {error}{advice}") from error
         return session
 
     def with_options_for(self, model: ir.Model) -> "Arguments":

@@ -114,6 +114,14 @@ def test_another_tools_node_leaves_inputs_out(inputs):
     assert_identical(run(ferry.lower(model), A, B, route="portable"), [A + B])
 
 
+def test_another_tools_node_that_is_not_defined_says_what_to_do():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 18, "elsewhere": 1]>
+        g (float[2] x) => (float[2] y) { y = elsewhere.Relu(x) }""")
+    with pytest.raises(ferry.FerryError, match=r"elsewhere:Relu.*onnx_ferry\.operator.*--import"):
+        ferry.session(model)
+
+
 @pytest.mark.parametrize("compiled", [True, False])
 def test_tensor_attributes(compiled, tmp_path):
     op = define(
