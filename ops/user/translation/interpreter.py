@@ -18,7 +18,15 @@ from onnx_ferry.ops.compiler.control import when
 from onnx_ferry.ops.compiler.module import current_function
 from onnx_ferry.ops.compiler.values import Value, compute
 from onnx_ferry.ops.user.snapshot import is_helper, is_immutable
-from onnx_ferry.ops.user.translation import arrays, bytecode, library, prelude, scalars, sequences
+from onnx_ferry.ops.user.translation import (
+    arrays,
+    bytecode,
+    library,
+    operators,
+    prelude,
+    scalars,
+    sequences,
+)
 from onnx_ferry.ops.user.translation.bytecode import Routine, Step
 from onnx_ferry.ops.user.translation.kernel import kernel, require
 from onnx_ferry.ops.user.translation.objects import (
@@ -111,7 +119,7 @@ class Interpreter:
             frames = [*frames[:-1], _live(variables, place.following.step.live - {step.target})]
             result = operands[0]
             if step.action == "call":
-                if any(result is writer for writer in library.WRITERS):
+                if any(result is writer for writer in operators.WRITERS):
                     frames = _computed(frames)
                 count = len(operands) - len(step.keywords)
                 keywords = dict(zip(step.keywords, operands[count:], strict=True))
@@ -211,7 +219,7 @@ class Interpreter:
                 raise_(operand)
 
     def _truth(self, x: Any) -> Value:
-        return library.truth(x)
+        return operators.truth(x)
 
     def _next(self, stack: Stack, frames: Frames, cursor: Cursor) -> None:
         if not sequences.is_empty(cursor):

@@ -15,7 +15,7 @@ from onnx_ferry.ops.compiler.control import break_, loop, when
 from onnx_ferry.ops.compiler.intrinsics import maximum, minimum
 from onnx_ferry.ops.compiler.types import i64
 from onnx_ferry.ops.compiler.values import Value, variable
-from onnx_ferry.ops.user.translation import arrays, bytecode, indexing, library
+from onnx_ferry.ops.user.translation import arrays, bytecode, indexing, operators
 from onnx_ferry.ops.user.translation.objects import Strided, mapped, parts
 from onnx_ferry.ops.user.translation.origins import (
     Bounds,
@@ -59,7 +59,7 @@ class Sharing:
 
     def note(self, callee: Any, arguments: Sequence[Any]) -> None:
         """A call of the library's. A view keeps its array's owner, but has other data."""
-        if callee in library.WRITERS:
+        if callee in operators.WRITERS:
             self._written |= {origin_of(x.owner) for x in parts(arguments[0], Strided)} - {None}
         if callee in (len, bytecode.pack) or (callee is getattr and arguments[1] in _FACTS):
             return
