@@ -16,6 +16,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from onnx_ferry.converters.tflite.writer import obstacles
+from onnx_ferry.converters.tflite.writer.aliases import protect_shared_memory
 from onnx_ferry.converters.tflite.writer.conversions import warn_of_spelled_integers
 from onnx_ferry.converters.tflite.writer.emitter import emit
 from onnx_ferry.converters.tflite.writer.infinities import keep_infinities
@@ -23,6 +24,7 @@ from onnx_ferry.converters.tflite.writer.instructions import DOMAIN, MOST_AXES
 from onnx_ferry.converters.tflite.writer.integer_forms import put_in_integer_forms
 from onnx_ferry.converters.tflite.writer.movement import own_tensors
 from onnx_ferry.converters.tflite.writer.quantized import compute_in_integers
+from onnx_ferry.converters.tflite.writer.tables import tabulate
 from onnx_ferry.graphs.decompositions import DECOMPOSITIONS, LAST_RESORTS, recurrent
 from onnx_ferry.graphs.rewriting.doubles import without_doubles
 from onnx_ferry.graphs.rewriting.driver import Rewrites, run_passes
@@ -80,6 +82,8 @@ def write(
     if not is_kept:
         run_passes(model, [until_done(PAIRS)])
         simplify(model)
+        obstacles.refuse_infinite_scales(graph)
+        tabulate(model)
         run_passes(model, [_stage("PREPARE")])
         put_in_integer_forms(model, for_npu=is_integer)
     warn_of_spelled_integers(model)
@@ -95,4 +99,5 @@ def write(
     obstacles.refuse(graph, LOWERED)
     warn_of_floats(model)
     run_passes(model, [_stage("FINISH"), own_tensors({f"{name}_next" for name in state}), unused])
+    protect_shared_memory(model)
     return emit(graph, state)

@@ -13,7 +13,7 @@ from onnx_ferry.converters.tflite.writer.instructions import (
     int32s,
 )
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.building.idioms import axes_size, product
+from onnx_ferry.graphs.building.idioms import axes_size, axis_size, product
 from onnx_ferry.graphs.decompositions.steps import known
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.inspection import permutation_of
@@ -30,7 +30,7 @@ ARRANGE, SELECT = Lowerings(), Lowerings()
 
 _LIMITS: Final = np.iinfo(INT32)
 _MOST_PARTS: Final = 4
-_MOST_SLICED_AXES: Final = 5
+MOST_SLICED_AXES: Final = 5
 _MOST_TRANSPOSED_AXES: Final = 6
 
 
@@ -178,7 +178,7 @@ def slice_(
     axes: Value | None = None,
     steps: Value | None = None,
 ) -> Value:
-    _require_axes(x, _MOST_SLICED_AXES)
+    _require_axes(x, MOST_SLICED_AXES)
     count, result = starts.static_shape[0], node.output.type
     named = np.arange(count) if axes is None else known(axes, "axes") % x.ndim
     places = np.full(x.ndim, count)
@@ -195,6 +195,9 @@ def slice_(
         )
 
     begin, end, strides = map(for_every_axis, (starts, ends, steps), (0, _LIMITS.max, 1))
+    if range_of(strides).low < 0 and range_of(begin).low < -1:
+        # ONNX steps back from the first element if the start lies before it; the kernel doesn't.
+        begin = node.op.Max(begin, -node.op.Shape(x).astype(INT32))
     if begin.constant is not None and end.constant is not None and strides.constant is not None:
         rows = zip(
             x.shape,
@@ -233,13 +236,28 @@ def plain_pad(
     node: Node, x: Value, pads: Value, *rest: Value | None, mode: str
 ) -> Sequence[Value] | None:
     """What is left adds a constant or one reflection, to every axis."""
-    if pads.constant is None and node.input(3) is None and mode in ("constant", "reflect"):
+    is_fixed, is_listed = static(x.shape) is not None, node.input(3) is None
+    if pads.constant is None and is_listed and mode in ("constant", "reflect"):
         return None
-    if mode == "reflect" and node.input(3) is None:
+    if not is_fixed and is_listed and mode == "constant":
+        return None
+    if not is_fixed and mode in ("edge", "wrap") and (known(pads, "pads") >= 0).all():
+        axes = range(x.ndim) if is_listed else known(node.input(3), "axes").tolist()
+        for axis, (before, after) in zip(axes, known(pads, "pads").reshape(2, -1).T, strict=True):
+            x = _continued(x, axis, before, after, mode) if before or after else x
+        return [x]
+    if mode == "reflect" and is_listed:
         amounts = zip(x.shape * 2, known(pads, "pads").tolist(), strict=True)
         if all(pad >= 0 and (not isinstance(size, int) or pad < size) for size, pad in amounts):
             return None
     return decompose(node)
+
+
+def _continued(x: Value, axis: int, before: int, after: int, mode: str) -> Value:
+    op, size = x.builder.op, axis_size(x, axis)
+    places = op.Range(-before, size + after, 1)
+    places = op.Mod(places, size) if mode == "wrap" else op.Clip(places, 0, size - 1)
+    return op.Gather(x, assume(places, Range(0)), axis=axis)
 
 
 @SELECT.add("Pad")
@@ -247,7 +265,7 @@ def pad(node: Node, x: Value, pads: Value, fill: Value | None = None, *, mode: s
     op, result = node.op, node.output.type
     if pads.constant is not None and not pads.constant.any():
         return x
-    _require_axes(x, _MOST_SLICED_AXES)
+    _require_axes(x, MOST_SLICED_AXES)
     if range_of(pads).low < 0:  # A negative amount crops.
         (y,), cut = node.again(x, op.Max(pads, 0), fill), op.Max(-pads, 0)
         return op.Slice(y, cut[: x.ndim], op.Shape(y) - cut[x.ndim :])

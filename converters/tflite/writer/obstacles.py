@@ -5,6 +5,7 @@ from collections.abc import Collection
 from functools import partial
 from typing import Final
 
+import numpy as np
 import onnx_ir as ir
 
 from onnx_ferry.converters.obstacles import refuse_obstacles
@@ -27,6 +28,18 @@ def refuse(graph: ir.Graph, lowered: Collection[str | None]) -> None:
         if not _is_writable(x)
     ]
     refuse_obstacles(graph, partial(_check, graph, lowered), of_ports)
+
+
+def refuse_infinite_scales(graph: ir.Graph) -> None:
+    """A quantizer gives them to masked scores. The model computes NaNs, and kernels abort."""
+
+    def check(node: ir.Node, depth: int) -> None:
+        is_edge = op_type_of(node) in ("DequantizeLinear", "QuantizeLinear")
+        scales = node.inputs[1].const_value if is_edge and node.inputs[1] else None
+        if scales is not None and not np.isfinite(scales.numpy()).all():
+            raise FerryError("its scale is not finite: quantize the model with a finite mask")
+
+    refuse_obstacles(graph, check)
 
 
 def _check(graph: ir.Graph, lowered: Collection[str | None], node: ir.Node, depth: int) -> None:

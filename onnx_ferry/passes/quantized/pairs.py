@@ -14,7 +14,7 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.rewriting.driver import Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import constant, like
-from onnx_ferry.graphs.rewriting.qdq import stated_quantization
+from onnx_ferry.graphs.rewriting.qdq import is_weight, stated_quantization, weight_numbers
 from onnx_ferry.graphs.types.families import RESHAPES, SELECTIONS
 from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.value import Value
@@ -52,19 +52,32 @@ def quantized_weights(node: Node, x: Value) -> Value | None:
 _WEIGHTS = like.DequantizeLinear(constant("q"), ...).called("source")
 
 
-@PAIRS.add(*(like[name](_WEIGHTS, ...) for name in _VIEWS), shared=True)
+@PAIRS.add(*(like[name](_WEIGHTS, ...) for name in (*_VIEWS, "Slice")), shared=True)
 def moved_weights(node: Node, q: Value, source: Node) -> Value | None:
     if (grid := _grid(source)) is None or q.constant is None:
         return None
     own = node.builder.constant(q.constant, q.ir.name)
     own.quantization = grid
     (moved,) = node.again(own, *node.inputs[1:])
-    if moved.constant is None or (grid := moved.quantization) is None:
+    sliced = node.constant(3) if node.op_type == "Slice" else None
+    if sliced is None or grid.axis % q.ndim in sliced % q.ndim:
+        grid = moved.quantization
+    if moved.constant is None or grid is None:
         return None
     scales, zeros = (x.squeeze() for x in np.broadcast_arrays(grid.scales, grid.zero_points))
     operands = scales.astype(source.operands[1].dtype), zeros.astype(grid.dtype)
     moved = node.builder.constant(moved.constant, q.ir.name)
     return node.op.DequantizeLinear(moved, *operands, axis=grid.axis if scales.ndim else None)
+
+
+@PAIRS.add("BatchNormalization")
+def with_float_vectors(node: Node) -> Sequence[Value] | None:
+    """They fold into one factor and one shift."""
+    x, *vectors = node.operands
+    if all(v.constant is not None for v in vectors) or not all(map(is_weight, vectors)):
+        return None
+    floats = (weight_numbers(v).astype(v.dtype) for v in vectors)
+    return node.again(x, *map(node.builder.constant, floats))
 
 
 @PAIRS.add("DequantizeLinear")

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import onnx_ferry as ferry
 from onnx_ferry.converters.tflite import schema
 from tests.support.qdq_cases import CASES, CONSTANTS, quantized
 from tests.support.tflite_target import (
@@ -17,7 +18,7 @@ from tests.support.tosa_files import integers
 from tests.support.tosa_target import model_of, normal, unoptimized
 
 WITHOUT_KERNELS = """
-    Conv(a,u) ConvTranspose<group ConvTranspose<strides=[2,1] level Div(a IsNaN InstanceNorm
+    Conv(a,u) level Div(a IsNaN InstanceNorm
     GroupNorm Gelu(a) Flatten(q)r=Softmax
 """.split()
 
@@ -100,3 +101,17 @@ def test_weights_alone_stay_as_small_as_they_are():
     nodes = "w = DequantizeLinear(q, s) y = MatMul(x, w)"
     model = model_of(nodes, {"x": x}, {"q": w, "s": abs(normal(64)) / 100})
     assert len(assert_computes_alike(model, x)) < 2 * w.nbytes
+
+
+def test_an_infinite_scale_is_refused():
+    nodes = "q = QuantizeLinear(x, scale) y = DequantizeLinear(q, scale)"
+    with pytest.raises(ferry.FerryError, match=r"node 'q'.*scale is not finite"):
+        written(model_of(nodes, {"x": normal(3)}, {"scale": np.float32(np.inf)}))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_a_function_without_a_kernel_is_one_table(dtype):
+    model, arrays = quantized("p = Div(a, six) q = Erf(p) r = Mul(a, q)", dtype)
+    data = assert_computes_alike(model, *arrays)
+    assert operators(data)["GATHER"] == 1
+    assert "float32" not in elements(data)
