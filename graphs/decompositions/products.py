@@ -10,7 +10,7 @@ from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.control_flow import loop
 from onnx_ferry.graphs.building.idioms import axes_size, axis_size
 from onnx_ferry.graphs.building.standard import StandardOps
-from onnx_ferry.graphs.decompositions.steps import Entries, along, reshaped, sizes_of, transposed
+from onnx_ferry.graphs.decompositions.steps import Entries, along, sizes_of, transposed
 from onnx_ferry.graphs.types.einsum import subscripts
 from onnx_ferry.graphs.types.tensor_type import FLOATS, TensorType
 from onnx_ferry.graphs.value import Value
@@ -52,12 +52,13 @@ def _einsum(op: StandardOps, *operands: Value, equation: str) -> Value:
     terms, result = subscripts(equation, [x.ndim for x in operands])
     if any(len({*term}) < len(term) for term in terms):
         raise FerryError(f"{equation!r} takes a diagonal")
-    axes = [
-        [*zip(term, x.static_shape, strict=True)] for x, term in zip(operands, terms, strict=True)
-    ]
+    axes = [[*zip(term, x.shape, strict=True)] for x, term in zip(operands, terms, strict=True)]
     long = {label for own in axes for label, size in own if size != 1}
-    kept = [{label: size for label, size in own if size != 1 or label not in long} for own in axes]
-    parts = [reshaped(x, [*sizes.values()]) for x, sizes in zip(operands, kept, strict=True)]
+    kept = [[label for label, size in own if size != 1 or label not in long] for own in axes]
+    parts = [
+        x if len(own) == x.ndim else op.Squeeze(x, [i for i, k in enumerate(term) if k not in own])
+        for x, term, own in zip(operands, terms, kept, strict=True)
+    ]
     return contracted(parts, [*map("".join, kept)], result)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,13 +10,12 @@ import numpy as np
 
 from onnx_ferry.converters.tflite.writer.instructions import INT32, MOST_AXES, Instruction, builtin
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.building.idioms import axis_size
+from onnx_ferry.graphs.building.idioms import axes_size, axis_size
 from onnx_ferry.graphs.decompositions.products import as_matrices
 from onnx_ferry.graphs.decompositions.steps import sliced, transposed
 from onnx_ferry.graphs.decompositions.windows import (
     Axis,
     average_by_taps,
-    axis_by_axis,
     by_taps,
     untransposed,
     with_counted_padding,
@@ -61,7 +60,7 @@ class _Windows:
         settings, counts = node.attributes, node.output.shape[2:]
         if static(node.operands[0].shape[2:]) is not None:
             return cls(node.window_axes(), counts)
-        if settings["auto_pad"] == "SAME_LOWER" or settings.get("ceil_mode"):
+        if settings["auto_pad"] == "SAME_LOWER":
             raise FerryError(
                 f"its padding needs a fixed shape, but {node.operands[0].type} is none"
             )
@@ -69,6 +68,11 @@ class _Windows:
             {**settings, "auto_pad": ""}, [1] * len(kernel), kernel, [1] * len(kernel)
         )
         behind = (settings.get("pads") or [0] * 2 * len(kernel))[len(kernel) :]
+        if settings.get("ceil_mode"):  # A last window counts if it starts in the image.
+            behind = [
+                min(end + x.stride - 1, (x.kernel - 1) * x.dilation)
+                for x, end in zip(axes, behind, strict=True)
+            ]
         axes = [
             replace(x, size=x.size + x.after - end) for x, end in zip(axes, behind, strict=True)
         ]
@@ -283,18 +287,12 @@ def max_pool(node: Node, x: Value, *, kernel_shape: Sequence[int]) -> Sequence[V
 
 
 @ARRANGE.add("AveragePool")
-def average_pool(
-    node: Node, x: Value, *, kernel_shape: Sequence[int], count_include_pad: int
-) -> Value:
+def average_pool(node: Node, x: Value, *, kernel_shape: Sequence[int]) -> Value:
     windows, image = _Windows.of(node, kernel_shape), channels_last(x)
-    if static(x.shape[2:]) is not None:
-        image, axes = with_counted_padding(image, windows.axes, node.attributes)
-        windows = _Windows(axes, windows.counts)
-    elif count_include_pad and node.attributes["auto_pad"] != "SAME_UPPER":
-        windows.is_same = False
-        return channels_first(_pool("AVERAGE_POOL_2D", image, windows))
-    elif count_include_pad or (windows.is_padded and not windows.is_same):
-        raise FerryError(f"its padding needs a fixed shape, but {x.type} is none")
+    if static(x.shape[2:]) is None:
+        return channels_first(_average_of_any_size(image, windows, node.attributes))
+    image, axes = with_counted_padding(image, windows.axes, node.attributes)
+    windows = _Windows(axes, windows.counts)
     if any(axis.dilation > 1 for axis in windows.axes):
         return channels_first(average_by_taps(image, windows.axes))
     y = _pool("AVERAGE_POOL_2D", image, windows)
@@ -302,6 +300,25 @@ def average_pool(
         shares = functools.reduce(np.multiply.outer, map(_shares_inside, windows.axes))
         y *= (1 / shares[..., None]).astype(y.dtype)
     return channels_first(y)
+
+
+def _average_of_any_size(x: Value, windows: _Windows, settings: Mapping[str, Any]) -> Value:
+    """Zeros that must not count are made up for by the average of ones."""
+    op, counts_pads = x.builder.op, settings["count_include_pad"]
+    is_automatic = settings["auto_pad"] == "SAME_UPPER"
+    if (counts_pads and is_automatic) or any(axis.dilation > 1 for axis in windows.axes):
+        raise FerryError(f"its windows need a fixed shape, but {x.type} is none")
+    pads = np.transpose([axis.pads for axis in windows.axes]).ravel()
+    counted = np.minimum(pads, settings.get("pads", 0)) * counts_pads
+    windows.is_same &= not counts_pads
+    y = _pool("AVERAGE_POOL_2D", x, windows)
+    if windows.is_same or (pads == counted).all():
+        return y
+    sizes = op.Shape(x, start=1, end=-1) + counted.reshape(2, -1).sum(0)
+    ones = op.Expand(np.float32(1), x.builder.vector(1, sizes, 1))
+    ones = op.Pad(ones, np.pad((pads - counted).reshape(2, -1), [(0, 0), (1, 1)]).ravel())
+    unpadded = [replace(axis, size=axis.kernel, count=1, before=0) for axis in windows.axes]
+    return y / _pool("AVERAGE_POOL_2D", ones, _Windows(unpadded, windows.counts, is_same=False))
 
 
 def _shares_inside(axis: Axis) -> Array:
@@ -314,13 +331,13 @@ def _pool(name: str, x: Value, windows: _Windows, fill: float | None = None) -> 
     op, axes = x.builder.op, windows.axes
     if len(axes) == 1:
         return op.Squeeze(_pool(name, op.Unsqueeze(x, [1]), windows.in_one_row(), fill), [1])
-    if len(axes) > 2:
-
-        def of_two(image: Value, pair: Sequence[Axis]) -> Value:
-            counts = [axis.count for axis in pair]
-            return _pool(name, image, _Windows(pair, counts, windows.is_same), fill)
-
-        return axis_by_axis(of_two, x, axes)
+    if len(axes) > 2:  # Frame by frame, and then across the frames.
+        counts, frames = windows.counts, x.reshape([axes_size(x, 0, 2), op.Shape(x, start=2)])
+        y = _pool(name, frames, _Windows(axes[1:], counts[1:], windows.is_same), fill)
+        rows = y.reshape([op.Shape(x, end=2), axes_size(y, 1, -1), axis_size(y, -1)])
+        across = _Windows([axes[0], Axis()], [counts[0], rows.shape[2]], windows.is_same)
+        rows = _pool(name, rows, across, fill)
+        return rows.reshape([op.Shape(rows, end=2), op.Shape(y, start=1)])
     result, geometry = windows.result(x, x.shape[-1]), windows.geometry("kernel")
     return builtin(name, windows.padded(x, fill), result=result, geometry=geometry)
 

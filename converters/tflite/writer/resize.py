@@ -8,12 +8,14 @@ import numpy as np
 
 from onnx_ferry.converters.tflite.writer.instructions import INT32, builtin
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.idioms import axis_size
 from onnx_ferry.graphs.decompositions.steps import transposed
 from onnx_ferry.graphs.decompositions.windows import weighted_taps
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.lowerings import Lowerings
 from onnx_ferry.graphs.rewriting.sampling import Sampling, listed_samplings, position, spans
 from onnx_ferry.graphs.types.permutations import inverse
+from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.types.tensor_type import FLOATS, Dim, TensorType, static
 from onnx_ferry.graphs.value import Value
 
@@ -33,9 +35,12 @@ def resize(node: Node, x: Value, *_: Value | None) -> Value:
     settings = node.attributes
     if settings["mode"] != "nearest" and x.dtype not in FLOATS:
         raise FerryError(f"the rounding of interpolated {x.dtype} is not defined")
-    if x.ndim in (3, 4) and static((*x.shape[2:], *node.output.shape[2:])) is None:
+    try:
+        axes = listed_samplings(node)
+    except FerryError:
+        if static((*x.shape[2:], *node.output.shape[2:])) is not None:
+            raise
         return _of_any_size(node, x)
-    axes = listed_samplings(node)
     blurs = settings["antialias"] and any(item.scale < 1 for item in axes.values())
     if x.ndim in (3, 4) and 0 < len(axes) <= 2 and x.dtype in FLOATS and not blurs:
         counts = {axis: item.count for axis, item in axes.items()}
@@ -81,7 +86,7 @@ def _samples_alike(wanted: Sampling, coordinates: str, settings: Mapping[str, An
 
 
 def _of_any_size(node: Node, x: Value) -> Value:
-    """Only where no size can change which pixels are taken."""
+    """A builtin operator only where no size can change which pixels it takes."""
     op, settings, scales, sizes = node.op, node.attributes, node.constant(2), node.input(3)
     coordinates = settings["coordinate_transformation_mode"]
     named = [axis % x.ndim for axis in settings.get("axes") or range(x.ndim)]
@@ -92,20 +97,31 @@ def _of_any_size(node: Node, x: Value) -> Value:
         wanted = op.Shape(x, start=2) * factors[2:].astype(np.int64) if is_whole else None
     else:
         keeps_rest = node.output.shape[:2] == x.shape[:2] and x.shape[1] is not None
-        is_plain = keeps_rest and settings["keep_aspect_ratio_policy"] == "stretch"
+        is_plain = (
+            sizes is not None and keeps_rest and settings["keep_aspect_ratio_policy"] == "stretch"
+        )
         places = [named.index(axis) for axis in image if axis in named]
         wanted = op.Gather(sizes, places) if is_plain and len(places) == len(image) else None
-    if settings["mode"] == "nearest":
-        repeats = (coordinates, settings["nearest_mode"]) == ("asymmetric", "floor")
-        repeats |= "half_pixel" in coordinates and settings["nearest_mode"].startswith("round")
-        coordinates = "half_pixel" if repeats and sizes is None else ""
+    is_nearest, own, rounding = settings["mode"] == "nearest", coordinates, settings["nearest_mode"]
+    floors = is_nearest and (coordinates, rounding) == ("asymmetric", "floor")
+    if is_nearest:
+        repeats = floors or ("half_pixel" in coordinates and rounding.startswith("round"))
+        own = "half_pixel" if repeats and sizes is None else ""
     elif coordinates == "pytorch_half_pixel" and sizes is None:
-        coordinates = "half_pixel"
-    is_known = coordinates in _COORDINATES and settings["mode"] in _NAMES and x.dtype in FLOATS
-    if wanted is None or not is_known or (settings["antialias"] and sizes is not None):
+        own = "half_pixel"
+    is_known = own in _COORDINATES and settings["mode"] in _NAMES and x.dtype in FLOATS
+    blurs = settings["antialias"] and sizes is not None
+    if wanted is not None and is_known and x.ndim in (3, 4) and not blurs:
+        counts = {axis: node.output.shape[axis] for axis in image}
+        return _instruction(x, counts, wanted, settings, own)
+    if wanted is None or not floors:
         raise FerryError(f"needs a fixed shape, but turns {x.type} into {node.output.type}")
-    counts = {axis: node.output.shape[axis] for axis in image}
-    return _instruction(x, counts, wanted, settings, coordinates)
+    for axis in image:  # As PyTorch exports it, and rounded as onnxruntime does.
+        size, count = axis_size(x, axis), wanted[axis - 2]
+        index, old, new = (y.astype(np.float32) for y in (op.Range(0, count, 1), size, count))
+        picks = op.Min(position(index, old, new, first="scale").astype(np.int64), size - 1)
+        x = op.Gather(x, assume(picks, Range(0)), axis=axis)
+    return x
 
 
 def _instruction(

@@ -104,9 +104,11 @@ def suppress(
         op.Concat(pairs[:, None] / classes, op.Mod(pairs, classes)[:, None], axis=1), _PLACES
     )
 
+    all_rows = op.Flatten(scores, axis=2)
+
     def add_survivors(found: Value, turn: Value) -> Value:
         pair = op.Gather(pairs, assume(turn, _PLACES))
-        row, corners = op.GatherND(scores, pair), op.GatherND(boxes, pair[:1])
+        row, corners = op.Gather(all_rows, assume(turn, _PLACES)), op.Gather(boxes, pair[0])
         flags = row == row if least_score is None else row > least_score.reshape([])
         candidates = _places(flags).reshape([-1])
         # The kernel's order of equal scores is arbitrary, so it gets ranks in their place.

@@ -207,7 +207,7 @@ def test_weights_are_stored_once():
 def test_every_obstacle_is_named_at_once():
     nodes = """
         [noise] a = RandomUniformLike(x) [wide] b = Exp(d)
-        [pool] y = MaxPool<kernel_shape=[2,2],ceil_mode=1>(x)
+        [pool] y = MaxPool<kernel_shape=[2,2],auto_pad="SAME_LOWER">(x)
     """
     model = symbolic(model_of(nodes, {"x": IMAGE, "d": X.astype(float)}, outputs="aby"), 2)
     with pytest.raises(ferry.FerryError) as caught:
@@ -220,5 +220,39 @@ def test_every_obstacle_is_named_at_once():
         "--shape x=",
     ):
         assert part in str(caught.value)
-    model = symbolic(model_of("y = MaxPool<kernel_shape=[2,2],ceil_mode=1>(x)", {"x": IMAGE}), 2)
+    model = symbolic(
+        model_of('y = MaxPool<kernel_shape=[2,2],auto_pad="SAME_LOWER">(x)', {"x": IMAGE}), 2
+    )
     assert_computes_alike(model, IMAGE, input_shapes={"x": IMAGE.shape})
+
+
+@pytest.mark.parametrize(("first", "copies"), [("Add(a, x)", 1), ("Sin(a)", 0)])
+def test_a_view_of_a_tensor_that_is_read_again_is_not_overwritten(first, copies):
+    nodes = f"a = Exp(x) b = {first} c = Reshape(b, flat) d = Softmax(c) e = Reshape(d, shape)"
+    model = model_of(f"{nodes} y = Mul(e, b)", {"x": X}, {"flat": [6], "shape": [2, 3]})
+    assert operators(assert_computes_alike(model, X))["SLICE"] == copies
+
+
+def test_windows_margins_and_resizes_of_any_size():
+    window = "kernel_shape=[3,2],strides=[2,3],pads=[1,0,1,1],ceil_mode=1"
+    nearest = 'coordinate_transformation_mode="asymmetric",nearest_mode="floor"'
+    nodes = f"""a = MaxPool<{window}>(x) b = AveragePool<{window}>(x)
+        c = AveragePool<{window},count_include_pad=1>(x)
+        d = Pad<mode="edge">(x, pads) e = Pad<mode="wrap">(x, pads) f = Pad(x, crops)
+        size = Shape(x) g = Resize<{nearest}>(a, , , size)
+        h = Einsum<equation="bcij,bckj->bik">(x, x)
+        volume = Unsqueeze(x, one) i = MaxPool<kernel_shape=[2,2,3],strides=[2,1,2]>(volume)
+        j = Slice(x, start, end, last, last)"""
+    constants = {"pads": [0, 0, 1, 0, 0, 0, 2, 6], "crops": [0, 0, -1, 2, 0, 0, 1, -1], "one": [1]}
+    constants |= {"start": [-7], "end": [-99], "last": [-1]}
+    model = symbolic(model_of(nodes, {"x": IMAGE}, constants, "abcdefghij"), 0, 2, 3)
+    data, _ = written(model)
+    for x in (normal(1, 4, 6, 5), normal(2, 4, 7, 9)):
+        assert_gives(data, [x], unoptimized(model, x))
+
+
+def test_suppression_of_no_boxes():
+    inputs = {"boxes": normal(1, 2, 4), "scores": normal(1, 1, 2)}
+    model = symbolic(model_of("y = NonMaxSuppression(boxes, scores, k)", inputs, {"k": [3]}), 1)
+    model.graph.input[1].type.tensor_type.shape.dim[2].dim_param = "size1"
+    assert_computes_alike(model, normal(1, 0, 4), normal(1, 1, 0))
