@@ -17,7 +17,7 @@ from onnx_ferry.converters.options import ConversionOptions
     "--cpu",
     default="host",
     show_default=True,
-    help="The least processor that will run the kernels, such as x86-64-v3.",
+    help="The least processor that will run the kernels, such as x86-64-v3 or cortex-a76.",
 )
 def compile(model: Path, folder: Path, cpu: str, options: ConversionOptions) -> None:
     """Write a model and a library of its kernels.
@@ -25,9 +25,9 @@ def compile(model: Path, folder: Path, cpu: str, options: ConversionOptions) -> 
     onnxruntime 1.18 or later, in any language, loads the library as one of custom operators. It
     then runs the model at the speed of `run`, with no Python.
     """
-    from onnx_ferry.runtime.compiling import LIBRARY_FILE, MODEL_FILE, compile_file
+    from onnx_ferry.runtime.compiling import MODEL_FILE, compile_file, library_file
 
     is_source(model, options)  # Refuses flags that don't apply.
     with working(f"Compiling {model}"):
         compile_file(model, folder, cpu, options)
-    say(f"{model} -> {folder / MODEL_FILE}, {folder / LIBRARY_FILE}")
+    say(f"{model} -> {folder / MODEL_FILE}, {folder / library_file(cpu)}")

@@ -28,7 +28,7 @@ from onnx_ferry.graphs.files.saving import (
 from onnx_ferry.graphs.operator import DOMAIN
 from onnx_ferry.ops.compiler.cache import object_code
 from onnx_ferry.ops.compiler.code import Code, Compiled, Loaded
-from onnx_ferry.ops.compiler.linker import find_linker, link_library
+from onnx_ferry.ops.compiler.linker import LIBRARY_FORMATS
 from onnx_ferry.ops.compiler.processor import Processor, targeting
 from onnx_ferry.runtime import direct, library, pyop_ports
 from onnx_ferry.runtime.binding import Passes, RefusalError, bind_model, fused_if_possible
@@ -37,7 +37,7 @@ from onnx_ferry.runtime.opening import Arguments, open_bound
 from onnx_ferry.runtime.registration import registration_code
 from onnx_ferry.targets.native.pipeline import fusion_passes
 
-MODEL_FILE, LIBRARY_FILE = "model.onnx", "kernels.so"
+MODEL_FILE = "model.onnx"
 COMPILED_PREFIX = f"{DOMAIN}.compiled."
 
 
@@ -67,25 +67,30 @@ def compile_file(
             _compile(lambda: view_model(file), folder, cpu, inputs)
 
 
+def library_file(cpu: str) -> str:
+    return LIBRARY_FORMATS[Processor.named(cpu).object_format].file
+
+
 def open_compiled(
     folder: Path, options: onnxruntime.SessionOptions
 ) -> onnxruntime.InferenceSession:
     """A session on what `compile` wrote. It runs the library's code, so a user must ask."""
     with located(folder):
-        if not (kernels := folder / LIBRARY_FILE).is_file():
-            raise FerryError(f"there is no {LIBRARY_FILE}; to run {MODEL_FILE}, give that file")
+        if not (kernels := folder / library_file("host")).is_file():
+            raise FerryError(f"there is no {kernels.name}; to run {MODEL_FILE}, give that file")
         if default_opset_domain() in view_model(folder / MODEL_FILE).opset_imports:
             library.load(options)
         try:
             options.register_custom_ops_library(str(kernels.resolve()))
         except Exception as error:  # onnxruntime's errors share no narrower class.
-            raise FerryError(f"cannot load {LIBRARY_FILE}: {error}") from None
+            raise FerryError(f"cannot load {kernels.name}: {error}") from None
         session: onnxruntime.InferenceSession = Arguments(options).open(folder / MODEL_FILE)
     return session
 
 
 def _compile(load: Callable[[], ir.Model], folder: Path, cpu: str, inputs: Sequence[Path]) -> None:
-    processor, linker = Processor.named(cpu).checked(), find_linker()
+    processor = Processor.named(cpu).checked()
+    link = LIBRARY_FORMATS[processor.object_format].linker(processor)
 
     def attempt(fusion: Passes) -> tuple[ir.Model, dict[int, Code], list[bytes]]:
         model = load()
@@ -98,7 +103,7 @@ def _compile(load: Callable[[], ir.Model], folder: Path, cpu: str, inputs: Seque
         _require_loading(model.clone())
         return model, kernels, objects
 
-    targets = [folder / name for name in (MODEL_FILE, f"{MODEL_FILE}.data", LIBRARY_FILE)]
+    targets = [folder / name for name in (MODEL_FILE, f"{MODEL_FILE}.data", library_file(cpu))]
     model, kernels, objects = fused_if_possible(attempt, fusion_passes())
     if kernels:
         objects.append(object_code(NATIVE_HALF, processor))
@@ -107,13 +112,11 @@ def _compile(load: Callable[[], ir.Model], folder: Path, cpu: str, inputs: Seque
     domain = COMPILED_PREFIX + _digest(model, objects)
     node_types = _move_to_domain(model, domain)
     symbols = {key: code.symbol for key, code in kernels.items()}
-    linked = link_library(
-        linker, [registration_code(domain, node_types, symbols, processor), *objects]
-    )
+    linked = link([registration_code(domain, node_types, symbols, processor), *objects])
     make_folder(folder)
     with staged(folder, last=MODEL_FILE) as scratch:
         save_model(model, scratch / MODEL_FILE)
-        (scratch / LIBRARY_FILE).write_bytes(linked)
+        (scratch / library_file(cpu)).write_bytes(linked)
 
 
 def _require_loading(model: ir.Model) -> None:

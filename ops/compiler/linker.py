@@ -1,36 +1,53 @@
-"""Joining object files into a shared library, with the system's linker."""
+"""Joining object files into a shared library, for this system or another."""
 
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Final, TypeAlias
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.files.saving import scratch_folder
+from onnx_ferry.ops.compiler.processor import Processor
 
-# A C compiler adds the system's libraries, and can then tell whether anything else is needed.
-_DRIVER_FLAGS = ("-lm", "-lpthread", "-Wl,--no-undefined")
-_LINKERS = {"cc": _DRIVER_FLAGS, "gcc": _DRIVER_FLAGS, "clang": _DRIVER_FLAGS, "ld": ()}
+Link: TypeAlias = Callable[[Sequence[bytes]], bytes]
+"""From object files to the library."""
 
 
-def find_linker() -> list[str]:
-    """Its command, with flags."""
-    for name, flags in _LINKERS.items():
+@dataclass(frozen=True)
+class LibraryFormat:
+    file: str
+    linker: Callable[[Processor], Link]
+    """It refuses at once if a tool is missing, before anything is compiled."""
+
+
+def _elf_linker(processor: Processor) -> Link:
+    linkers = {"ld.lld": ["-shared"]}
+    if processor.triple == Processor.named("host").triple:
+        # A C compiler adds the system's libraries, and can then tell if anything else is needed.
+        flags = ["-shared", "-lm", "-lpthread", "-Wl,--no-undefined"]
+        linkers = dict.fromkeys(["cc", "gcc", "clang"], flags) | {"ld": ["-shared"]} | linkers
+    return _first_on_path(linkers)
+
+
+def _first_on_path(linkers: Mapping[str, Sequence[str]]) -> Link:
+    for name, flags in linkers.items():
         if program := shutil.which(name):
-            return [program, *flags]
+            return partial(_run, program, flags)
     raise FerryError(
-        "making a library needs a linker, and PATH has none of cc, gcc, clang and ld; "
-        "install gcc or binutils, as with `apt install gcc`"
+        f"making this library needs a linker, and PATH has none of {', '.join(linkers)}; "
+        "install gcc or lld, as with `apt install lld`"
     )
 
 
-def link_library(linker: Sequence[str], objects: Sequence[bytes]) -> bytes:
-    program, *flags = linker
+def _run(program: str, flags: Sequence[str], objects: Sequence[bytes]) -> bytes:
     names = [f"{number}.o" for number in range(len(objects))]
     with scratch_folder() as folder:
         for name, code in zip(names, objects, strict=True):
             (folder / name).write_bytes(code)
         result = subprocess.run(
-            [program, "-shared", "-o", "library", *names, *flags],
+            [program, "-o", "library", *names, *flags],
             cwd=folder,
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -40,3 +57,9 @@ def link_library(linker: Sequence[str], objects: Sequence[bytes]) -> bytes:
         if result.returncode:
             raise FerryError(f"{program} cannot link the library: {result.stderr.strip()}")
         return (folder / "library").read_bytes()
+
+
+LIBRARY_FORMATS: Final = {
+    "ELF": LibraryFormat("kernels.so", _elf_linker),
+}
+"""By `Processor.object_format`."""

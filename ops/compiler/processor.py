@@ -1,20 +1,25 @@
 """The processor that code is compiled for: this one, unless the user names another."""
 
+import difflib
 import importlib.util
 import os
 import re
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import Any
 
 import llvmlite.binding as llvm
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.ops.compiler import isa
 from onnx_ferry.ops.compiler.context import holding
+from onnx_ferry.ops.compiler.cores import CORES
 from onnx_ferry.ops.compiler.isa.generic import InstructionSet
 from onnx_ferry.ops.compiler.lock import LOCK
+
+_MACOS_TRIPLE = "arm64-apple-macosx11.0"
 
 
 @dataclass(frozen=True)
@@ -26,30 +31,38 @@ class Processor:
 
     @staticmethod
     def named(name: str, flags: str | None = None) -> "Processor":
-        """By LLVM's name for it, or "host"."""
+        """By LLVM's name for it, or "host". It is under this system if that runs on such a core,
+        and otherwise under Linux, or macOS for one of Apple's."""
         host = _host()
         if name != "host":
-            return Processor(host.triple, name, flags or "")
+            return Processor(_triple_for(name, host), name, flags or "")
         return host if flags is None else Processor(host.triple, host.name, flags)
+
+    @property
+    def architecture(self) -> str:
+        """As LLVM names it: "x86_64", "aarch64"."""
+        return str(_parts(self.triple).Arch)
+
+    @property
+    def object_format(self) -> str:
+        """Its system's: "ELF", "MachO" or "COFF"."""
+        return str(_parts(self.triple).ObjectFormat)
 
     @property
     def isa(self) -> InstructionSet:
         return _instruction_set(self)
 
     def checked(self) -> "Processor":
-        """Refuse a name that LLVM would ignore, with a warning: it implies no feature at all."""
-        family, bare = _family(self.triple), Processor(self.triple, self.name)
-        plain = re.fullmatch(r"[\w.+,-]+", self.name + self.flags, re.ASCII)
-        if not plain or (family.universal_feature and not _implies(bare, family.universal_feature)):
-            raise FerryError(
-                f"no processor is named {self.name!r}; "
-                f"use 'host', or a name that LLVM knows, such as {family.common_processor!r}"
-            )
+        """Refuse a name that LLVM would ignore."""
+        if self.name not in ("generic", _host().name, *CORES.get(self.architecture, [self.name])):
+            raise FerryError(f"no processor is named {self.name!r}; {_advice(self)}")
+        if not re.fullmatch(r"[\w.+,-]+", self.name + self.flags, re.ASCII):
+            raise FerryError(f"no processor is named {self.name!r} with the flags {self.flags!r}")
         return self
 
     def machine(self) -> llvm.TargetMachine:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
         llvm.initialize_native_asmparser()
         return llvm.Target.from_triple(self.triple).create_target_machine(
             self.name, self.flags_with(), opt=3, reloc="pic", codemodel="small"
@@ -75,7 +88,8 @@ def targeting(processor: Processor) -> AbstractContextManager[Processor]:
 def default_processor() -> Processor:
     """The one for code that runs in this process."""
     name = os.environ.get("NUMBA_CPU_NAME") or "host"
-    return Processor.named(name, os.environ.get("NUMBA_CPU_FEATURES"))
+    named = Processor.named(name, os.environ.get("NUMBA_CPU_FEATURES"))
+    return replace(named, triple=_host().triple)
 
 
 def optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
@@ -86,14 +100,40 @@ def optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
 @cache
 def _host() -> Processor:
     with LOCK:
-        flags = llvm.get_host_cpu_features().flatten()
-        return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), flags)
+        triple = llvm.get_process_triple()
+        return Processor(triple, llvm.get_host_cpu_name(), _family(triple).host_flags())
+
+
+def _triple_for(name: str, host: Processor) -> str:
+    having = [architecture for architecture, names in CORES.items() if name in names]
+    if not having or name == "generic":
+        return host.triple
+    is_apples = name.startswith("apple-")
+    if host.architecture in having and (is_apples or host.object_format != "MachO"):
+        return host.triple
+    return _MACOS_TRIPLE if is_apples else f"{having[0]}-unknown-linux-gnu"
+
+
+def _advice(unknown: Processor) -> str:
+    names = sorted({name for names in CORES.values() for name in names})
+    if unknown.name in names:
+        return f"that one is not {unknown.architecture}, so its code can't run here"
+    word = unknown.name.lower().replace("_", "-").replace(" ", "-")
+    near = [name for name in names if f"-{word}-" in f"-{name}-"]
+    if near := near or difflib.get_close_matches(word, names, 4, cutoff=0.7):
+        return f"the nearest names: {', '.join(near)}"
+    return "use 'host', or a name that LLVM knows, such as 'x86-64-v3' or 'cortex-a76'"
+
+
+@cache
+def _parts(triple: str) -> Any:
+    with LOCK:
+        return llvm.get_triple_parts(triple)
 
 
 @cache
 def _family(triple: str) -> type[InstructionSet]:
-    with LOCK:
-        name = f"{isa.__name__}.{llvm.get_triple_parts(triple).Arch}"
+    name = f"{isa.__name__}.{_parts(triple).Arch}"
     found: type[InstructionSet] = InstructionSet
     if importlib.util.find_spec(name):
         found = importlib.import_module(name).InstructionSet
@@ -102,17 +142,15 @@ def _family(triple: str) -> type[InstructionSet]:
 
 @cache
 def _instruction_set(processor: Processor) -> InstructionSet:
-    if processor != _host():  # The check would start LLVM's optimizer on a warm cache.
-        processor.checked()
-    return _family(processor.triple)(partial(_implies, processor))
+    return _family(processor.triple)(partial(_implies, processor.checked()))
 
 
 @cache
 def _implies(processor: Processor, feature: str) -> bool:
     """llvmlite can't list a processor's features, but LLVM inlines only what needs no more."""
-    flags = processor.flags.split(",")
-    if f"+{feature}" in flags or f"-{feature}" in flags:
-        return f"+{feature}" in flags
+    for flag in reversed(processor.flags_with().split(",")):
+        if flag[1:] == feature:
+            return flag.startswith("+")
     cpu = f'"target-cpu"="{processor.name}" "tune-cpu"="generic"'
     given, needed = processor.flags_with(), processor.flags_with(f"+{feature}")
     text = f"""

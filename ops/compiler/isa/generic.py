@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+import llvmlite.binding as llvm
+
 from onnx_ferry.ops.compiler.intrinsics import fma, intrinsic
 from onnx_ferry.ops.compiler.memory import Pointer
 from onnx_ferry.ops.compiler.types import Type, f32, i32, i64, unsigned
@@ -37,9 +39,7 @@ class InstructionSet:
     """Each method stages code. An override gives the same bits, unless its docstring allows."""
 
     required_flags: ClassVar[str] = ""
-    """Features without which LLVM aborts."""
-    universal_feature: ClassVar[str | None] = None
-    """One that every processor has, and so tells a known name from a misspelt one."""
+    """Added to every processor's."""
     common_processor: ClassVar[str] = "generic"
     """The name to suggest for code that should run nearly anywhere."""
 
@@ -98,6 +98,11 @@ class InstructionSet:
             return table.gather(index.to(i32))
         words = table.gather(index.to(i32), i32)
         return words.to(unsigned(element.size)).view(element * lanes)
+
+    @staticmethod
+    def host_flags() -> str:
+        """The features that this machine has and lacks, as in "+avx2,-fma"."""
+        return str(llvm.get_host_cpu_features().flatten())
 
     def features_present(self) -> Iterator[tuple[str, Value]]:
         """Each of its features, and whether the processor that runs this code has it too."""

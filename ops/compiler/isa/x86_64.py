@@ -49,8 +49,7 @@ _REGISTER_STATES: Final = {"avx": 0b110, "avx512f": 0b1110_0000, "egpr": 1 << 19
 
 
 class InstructionSet(generic.InstructionSet):
-    required_flags = "+64bit"
-    universal_feature = "cx8"
+    required_flags = "+64bit"  # Else LLVM aborts.
     common_processor = "x86-64-v2"
 
     def __init__(self, has: Callable[[str], bool]) -> None:
