@@ -1,7 +1,9 @@
 """What commands show: errors, notices, progress and tables. Text from a model is only ever text."""
 
+import io
 import logging
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -79,6 +81,8 @@ class FerryGroup(click.Group):
     """Ends a command that is refused or interrupted with one message and no traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows has few letters.
+            sys.stdout.reconfigure(errors="backslashreplace")
         log, notices = logging.getLogger("onnx_ferry"), _Notices()
         log.setLevel(logging.INFO)
         log.addHandler(notices)
