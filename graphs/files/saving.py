@@ -30,11 +30,14 @@ scratch_guard: ContextVar[Callable[[Path], AbstractContextManager[object]]] = Co
 
 @contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """A temporary folder that only its owner can read."""
+    """A temporary folder that only its owner can read.
+
+    On Windows, one in `parent` inherits its permissions: a file that moves out keeps its folder's.
+    """
     folder = Path(parent or tempfile.gettempdir(), SCRATCH_PREFIX + os.urandom(8).hex())
     with scratch_guard.get()(folder):
         try:
-            folder.mkdir(0o700)
+            folder.mkdir(0o777 if parent and os.name == "nt" else 0o700)
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
