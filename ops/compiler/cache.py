@@ -51,7 +51,7 @@ def announce(kernel: object) -> None:
 
 def write(name: str, compiled: bytes) -> None:
     try:
-        folder = _private_folder()
+        folder = private_folder()
         with scratch_folder(folder) as scratch:
             (scratch / name).touch(0o600)
             (scratch / name).write_bytes(_checksum(name, compiled) + compiled)
@@ -63,7 +63,7 @@ def write(name: str, compiled: bytes) -> None:
 
 def read(name: str) -> bytes | None:
     try:
-        with (entry := _private_folder() / name).open("rb") as file:
+        with (entry := private_folder() / name).open("rb") as file:
             if _others_may_write(os.fstat(file.fileno())):
                 return None
             checksum, compiled = file.read(_CHECKSUM_BYTES), file.read()
@@ -74,7 +74,7 @@ def read(name: str) -> bytes | None:
     return compiled if checksum == _checksum(name, compiled) else None
 
 
-def _private_folder() -> Path:
+def private_folder() -> Path:
     folder = Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir(), "onnx-ferry")
     folder.mkdir(0o700, parents=True, exist_ok=True)
     if not _is_own(facts := folder.stat()):

@@ -20,7 +20,11 @@ def optimized_module(stage: Callable[[], object], processor: Processor) -> llvm.
     with targeting(processor), staging() as staged:
         stage()
     header = f'target triple = "{processor.triple}"\ntarget datalayout = "{machine.target_data}"'
-    module = llvm.parse_assembly(f"{header}\n{staged}", llvm.create_context())
+    # With probes, a stack that is too small after all ends at its guard page. Windows always has
+    # them, and needs a table to walk the stack.
+    frames = "uwtable" if processor.object_format == "COFF" else '"probe-stack"="inline-asm"'
+    attributes = f"attributes #0 = {{ noinline nounwind {frames} }}"
+    module = llvm.parse_assembly(f"{header}\n{attributes}\n{staged}", llvm.create_context())
     module.verify()
     optimize(module, machine)
     return module
@@ -28,6 +32,8 @@ def optimized_module(stage: Callable[[], object], processor: Processor) -> llvm.
 
 def compile_module(stage: Callable[[], object], processor: Processor) -> bytes:
     def emitted() -> bytes:
+        if processor.object_format == "COFF":  # No library of Windows divides 128-bit integers.
+            llvm.set_option("", "--expand-div-rem-bits=64")
         with optimized_module(stage, processor) as module:
             return bytes(processor.machine().emit_object(module))
 

@@ -9,6 +9,7 @@ from typing import Final, TypeAlias
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.files.saving import scratch_folder
+from onnx_ferry.ops.compiler.dll import write_dll
 from onnx_ferry.ops.compiler.processor import Processor
 
 Link: TypeAlias = Callable[[Sequence[bytes]], bytes]
@@ -61,5 +62,6 @@ def _run(program: str, flags: Sequence[str], objects: Sequence[bytes]) -> bytes:
 
 LIBRARY_FORMATS: Final = {
     "ELF": LibraryFormat("kernels.so", _elf_linker),
+    "COFF": LibraryFormat("kernels.dll", lambda _: write_dll),
 }
 """By `Processor.object_format`."""

@@ -36,17 +36,20 @@ def immortal(thing: _Object) -> _Object:
 
 
 def _link(code: Compiled) -> int:
-    library = llvm.JITLibraryBuilder().add_object_img(code.object_code).add_current_process()
-    # Not every C library exports this function, but Python does.
-    library.import_symbol(
-        "snprintf", ctypes.cast(ctypes.pythonapi.PyOS_snprintf, ctypes.c_void_p).value
-    )
     try:
-        linked = library.export_symbol(code.symbol).link(
-            _engine(), f"{code.symbol}.{os.urandom(4).hex()}"
-        )
+        if os.name == "nt":
+            from onnx_ferry.ops.compiler.windows_loader import map_code
+
+            return map_code(code)
+        return _link_by_jit(code)
     except RuntimeError as error:
         raise FerryError(f"cannot load the kernel {code}: {error}") from None
+
+
+def _link_by_jit(code: Compiled) -> int:
+    library = llvm.JITLibraryBuilder().add_object_img(code.object_code).add_current_process()
+    name = f"{code.symbol}.{os.urandom(4).hex()}"
+    linked = library.export_symbol(code.symbol).link(_engine(), name)
     linked.detach()
     return int(linked[code.symbol])
 

@@ -102,8 +102,7 @@ class Module:
         parameters = ", ".join(f"{x.llvm} %p{i}" for i, x in enumerate(function.parameters))
         header = f"{'' if exported else 'internal '}{result} @{function.name}({parameters})"
         self.definitions += [
-            # With probes, a stack that is too small after all ends at its guard page.
-            f'define {header} noinline nounwind "probe-stack"="inline-asm" {{',
+            f"define {header} #0 {{",  # `codegen` gives the attributes.
             *function.prologue,
             *function.lines,
             "unreachable }",

@@ -25,6 +25,7 @@ from onnx_ferry.ops.compiler.functions import (
 from onnx_ferry.ops.compiler.intrinsics import ceil_div, minimum
 from onnx_ferry.ops.compiler.memory import CACHE_LINE, Pointer, Record, clear, stack, string
 from onnx_ferry.ops.compiler.module import current_function
+from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import Type, address, i64, u8
 from onnx_ferry.ops.compiler.values import Index, Value, as_value, select, variable
 from onnx_ferry.ops.kernels.abi import CALL, MAX_RANK, MESSAGE_BYTES, TENSOR
@@ -32,6 +33,7 @@ from onnx_ferry.ops.kernels.abi import CALL, MAX_RANK, MESSAGE_BYTES, TENSOR
 TASK_BYTES = 1 << 17
 """Enough work to be worth handing to another thread."""
 _LOCAL_BYTES = 1 << 11
+_AS_SNPRINTF = 2
 
 _Variant = ParamSpec("_Variant")
 
@@ -211,7 +213,21 @@ def fail(call: Record, message: str, *numbers: Index) -> None:
 
 def fail_as_printf(call: Record, template: str, *arguments: Argument) -> None:
     call["failed"] = 1
-    print_into(call.pointer("message"), MESSAGE_BYTES, string(template), *arguments)
+    if target().object_format == "COFF":
+        _print_on_windows(call.pointer("message"), string(template), arguments)
+    else:
+        print_into(call.pointer("message"), MESSAGE_BYTES, string(template), *arguments)
+
+
+@subroutine
+def _print_on_windows(message: Pointer, template: Pointer, arguments: Sequence[Argument]) -> None:
+    """There `snprintf` is a header's wrapper of this call, and a `va_list` is plain words."""
+    words = stack(i64, len(arguments))
+    for index, item in enumerate(arguments):
+        value = item.word if isinstance(item, Pointer) else as_value(item)
+        (words + index).view(value.type).store(value)
+    place = message, MESSAGE_BYTES
+    call_void(external("__stdio_common_vsprintf"), _AS_SNPRINTF, *place, template, 0, words)
 
 
 @subroutine

@@ -21,22 +21,27 @@ def main(argument: Pointer, has_callee: bool) -> None:
         with when(record["failed"] == 0):
             return_()
     lock, result = call_c(external("PyGILState_Ensure"), result=i32), variable(0)
-    module = _python("PyImport_AddModule", string(f"{__package__}.hosting"))
-    serve = _python("PyObject_GetAttrString", module, string("serve"))
+    # By name, since only functions are imported on Windows.
+    interrupt = _global("builtins", "KeyboardInterrupt")
+    serve = _global(f"{__package__}.hosting", "serve")
     call = _python("PyLong_FromVoidPtr", argument)
     with when((serve != 0) & (call != 0)):
         result.set(_python("PyObject_CallOneArg", serve, call))
     with when(result == 0):
         # onnxruntime would overwrite a pending exception, so it is raised again after the run.
-        interrupt = external("PyExc_KeyboardInterrupt").view(i64)[0]
         matches = call_c(external("PyErr_ExceptionMatches"), interrupt, result=i32)
         call_void(external("PyErr_Clear"))
         with when(matches != 0):
             _python("PyThreadState_SetAsyncExc", _python("PyThread_get_thread_ident"), interrupt)
         fail(record, "the kernel was interrupted")
-    for reference in (serve, call, result):
+    for reference in (interrupt, serve, call, result):
         call_void(external("Py_DecRef"), reference)
     call_void(external("PyGILState_Release"), lock)
+
+
+def _global(module: str, name: str) -> Value:
+    found = _python("PyImport_AddModule", string(module))
+    return _python("PyObject_GetAttrString", found, string(name))
 
 
 def _python(function: str, *arguments: Argument) -> Value:
