@@ -30,7 +30,7 @@ from onnx_ferry.ops.compiler.cache import object_code
 from onnx_ferry.ops.compiler.code import Code, Compiled, Loaded
 from onnx_ferry.ops.compiler.linker import LIBRARY_FORMATS
 from onnx_ferry.ops.compiler.processor import Processor, targeting
-from onnx_ferry.runtime import direct, library, pyop_ports
+from onnx_ferry.runtime import direct, library, pyop_ports, registrar
 from onnx_ferry.runtime.binding import Passes, RefusalError, bind_model, fused_if_possible
 from onnx_ferry.runtime.custom_op_layout import NATIVE_HALF
 from onnx_ferry.runtime.opening import Arguments, open_bound
@@ -148,10 +148,10 @@ def _object_code(code: Code, processor: Processor) -> bytes:
 
 
 def _move_to_domain(model: ir.Model, domain: str) -> list[str]:
-    """Take the bound nodes out of the extensions' domain. Returns their types."""
+    """Take the bound nodes out of the bridge's domain. Returns their types."""
     bound = list(filter(direct.is_bound, model.graph.all_nodes()))
     for node in bound:
         node.domain, model.opset_imports[domain] = domain, 1
-    if all(node.domain != default_opset_domain() for node in model.graph.all_nodes()):
-        model.opset_imports.pop(default_opset_domain(), None)
+    if all(node.domain != registrar.DOMAIN for node in model.graph.all_nodes()):
+        model.opset_imports.pop(registrar.DOMAIN, None)
     return sorted({node.op_type for node in bound})

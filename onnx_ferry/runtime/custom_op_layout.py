@@ -38,6 +38,7 @@ CUSTOM_OP: Final = words(
     "name",
     "api_version",
     "kernels",  # The address of a LINK, which leads to the others.
+    "next",  # For `hook`'s list.
 )
 
 LINK: Final = words("key", "kernel", "next")

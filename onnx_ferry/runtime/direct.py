@@ -1,6 +1,7 @@
 """The direct bridge: onnxruntime calls the kernels' machine code on its tensors and threads."""
 
 import ctypes
+import logging
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import cache
@@ -9,7 +10,6 @@ from typing import Final
 import numpy as np
 import onnx_ir as ir
 import onnxruntime
-from onnxruntime_extensions import default_opset_domain, get_library_path
 
 from onnx_ferry.graphs.building.builder import OPERATOR_KEY
 from onnx_ferry.graphs.operator import DOMAIN
@@ -25,6 +25,7 @@ from onnx_ferry.ops.compiler.lock import LOCK
 from onnx_ferry.ops.kernels.abi import Launch
 from onnx_ferry.ops.kernels.arrays import Entry
 from onnx_ferry.ops.user.definition import UserOperator
+from onnx_ferry.runtime import registrar
 from onnx_ferry.runtime.custom_op_layout import (
     CUSTOM_OP,
     LINK,
@@ -36,7 +37,7 @@ from onnx_ferry.runtime.custom_op_layout import (
 from onnx_ferry.targets.native.kernels import NODE_TYPES
 
 NODE_PREFIX: Final = "OnnxFerry"
-"""The domain is shared with other people's operators."""
+"""The domain may be shared with other people's operators."""
 USER_TYPE: Final = "User"
 """The node type for every user's operator, since those may be defined at any time."""
 
@@ -47,9 +48,14 @@ _collected: ContextVar[dict[int, Code]] = ContextVar("collected")
 
 @cache
 def available() -> bool:
-    """Whether onnxruntime is new enough, and the extensions export their hook (not on Windows)."""
-    hook = hasattr(ctypes.CDLL(get_library_path()), "AddExternalCustomOp")
-    return hook and api_version(onnxruntime.__version__) >= OLDEST_API
+    """Whether onnxruntime is new enough, and there is a library to register our ops."""
+    try:
+        with LOCK:
+            registrar.registrar()
+    except (OSError, AttributeError) as error:  # A policy may forbid a DLL without a signature.
+        logging.getLogger("onnx_ferry.fallbacks").warning("there is no direct bridge: %s", error)
+        return False
+    return api_version(onnxruntime.__version__) >= OLDEST_API
 
 
 def install() -> None:
@@ -63,7 +69,7 @@ def install() -> None:
         op["api_version"] = api_version(onnxruntime.__version__)
         op["kernels"] = _first_link.ctypes.data
         Entry(address_of(NATIVE_HALF))(op.ctypes.data)
-        ctypes.CDLL(get_library_path()).AddExternalCustomOp(ctypes.c_void_p(op.ctypes.data))
+        registrar.registrar().add(ctypes.c_void_p(op.ctypes.data))
 
 
 def bind_operator(node: Node, operator: FerryOperator, *, standalone: bool = False) -> bool:
@@ -81,7 +87,7 @@ def bind_operator(node: Node, operator: FerryOperator, *, standalone: bool = Fal
 
 def bind_launch(node: ir.Node, op_type: str, launch: Launch) -> None:
     """Make `node` run `launch`, whose kernel is then loaded or `collected`."""
-    node.domain, node.op_type, node.overload = default_opset_domain(), NODE_PREFIX + op_type, ""
+    node.domain, node.op_type, node.overload = registrar.DOMAIN, NODE_PREFIX + op_type, ""
     node.meta.pop(OPERATOR_KEY, None)
     node.doc_string = None
     node.attributes.clear()
@@ -100,7 +106,7 @@ def provide(kernel: Code) -> int:
 
 
 def is_bound(node: ir.Node) -> bool:
-    return node.domain == default_opset_domain() and node.op_type.startswith(NODE_PREFIX)
+    return node.domain == registrar.DOMAIN and node.op_type.startswith(NODE_PREFIX)
 
 
 def collected() -> AbstractContextManager[dict[int, Code]]:

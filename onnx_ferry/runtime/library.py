@@ -8,7 +8,7 @@ from onnxruntime_extensions import default_opset_domain, get_library_path
 
 from onnx_ferry.graphs.operator import DOMAIN
 from onnx_ferry.ops.compiler.lock import LOCK
-from onnx_ferry.runtime import direct, pyop, pyop_ports
+from onnx_ferry.runtime import direct, pyop, pyop_ports, registrar
 from onnx_ferry.runtime.probes import has_operator
 
 _SERVED_WITHOUT = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft", DOMAIN)
@@ -27,6 +27,12 @@ def load(options: onnxruntime.SessionOptions) -> None:
             pyop.install()
             _installed = True
     options.register_custom_ops_library(get_library_path())
+    _add_own_library(options)
+
+
+def _add_own_library(options: onnxruntime.SessionOptions) -> None:
+    if registrar.IS_OURS and direct.available():
+        options.register_custom_ops_library(registrar.registrar().path)
 
 
 def options_for(domains: Iterable[str]) -> onnxruntime.SessionOptions:
@@ -45,5 +51,7 @@ def ensure_loaded(options: onnxruntime.SessionOptions) -> bool:
                 load(options)
             elif not has_operator(options, pyop_ports.DOMAIN, "Pack_bool"):
                 return False
+            elif not has_operator(options, registrar.DOMAIN, direct.NODE_PREFIX + direct.USER_TYPE):
+                _add_own_library(options)
             _prepared.add(options)
     return True

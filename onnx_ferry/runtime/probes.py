@@ -16,11 +16,11 @@ _FLAG = onnx.TensorProto.BOOL
 
 
 def has_operator(options: onnxruntime.SessionOptions, domain: str, op_type: str) -> bool:
-    """One of a single input. With two, the graph is invalid; an unknown one is another failure."""
-    node = helper.make_node(op_type, ["x", "x"], ["y"], domain=domain)
-    ports = [helper.make_tensor_value_info("x", _FLAG, [1])], [onnx.ValueInfoProto(name="y")]
+    """One that needs an input. Without, the graph is invalid; an unknown one is another failure."""
+    node = helper.make_node(op_type, [], ["y"], domain=domain)
+    graph = helper.make_graph([node], "probe", [], [onnx.ValueInfoProto(name="y")])
     try:
-        _open(_model(helper.make_graph([node], "probe", *ports)), options)
+        _open(_model(graph), options)
     except Exception as error:  # onnxruntime's errors share no narrower class.
         return isinstance(error, InvalidGraph)
     return True

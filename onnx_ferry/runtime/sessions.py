@@ -175,7 +175,7 @@ def _choose(bridge: str) -> Bridge:
         return direct.bind_operator
     if bridge == "direct":
         raise FerryError(
-            "there is no direct bridge in this build of onnxruntime-extensions, "
+            "there is no direct bridge where its library can't be loaded, "
             "or before onnxruntime 1.18; use 'pyop'"
         )
     return pyop.bind_operator
