@@ -146,7 +146,10 @@ class FerryOperator(Operator):
             if isinstance(operand, Value):
                 builder = operand.builder
                 return builder.apply(self, [builder.value(item) for item in operands])
-        with located(self.op_type):
+        from onnx_ferry.ops.compiler.processor import default_processor, targeting
+
+        # A body may call this while its model is compiled for another processor.
+        with located(self.op_type), targeting(default_processor()):
             return self.compute([as_array(np.asarray(operand)) for operand in operands])
 
     def compute(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
