@@ -39,13 +39,15 @@ from onnx_ferry.targets.native.pipeline import fusion_passes
 
 MODEL_FILE = "model.onnx"
 COMPILED_PREFIX = f"{DOMAIN}.compiled."
+_PLATFORM_KEY = f"{COMPILED_PREFIX}platform"
 
 
 def compile(model: ModelSource, folder: str | os.PathLike[str], *, cpu: str = "host") -> None:
     """Write `folder/model.onnx`, bound to the kernels in the library `folder/kernels.so`.
 
     `model` is a ModelProto, or the path of an ONNX model or a source. The kernels run on the
-    processor that `cpu` names ("host", "x86-64-v3", ...), and on any with all its features.
+    processor that `cpu` names ("host", "x86-64-v3", "cortex-a76", ...), and on any with all its
+    features. That may be of another architecture than this machine's.
     """
     if isinstance(model, (str, os.PathLike)):
         compile_file(Path(model), Path(folder), cpu)
@@ -76,9 +78,15 @@ def open_compiled(
 ) -> onnxruntime.InferenceSession:
     """A session on what `compile` wrote. It runs the library's code, so a user must ask."""
     with located(folder):
+        model, here = view_model(folder / MODEL_FILE), Processor.named("host").platform
+        if (there := model.metadata_props.get(_PLATFORM_KEY, here)) != here:
+            raise FerryError(
+                f"it is compiled for {there}, and this is {here}; "
+                "run it there, or compile the model again without --cpu"
+            )
         if not (kernels := folder / library_file("host")).is_file():
             raise FerryError(f"there is no {kernels.name}; to run {MODEL_FILE}, give that file")
-        if default_opset_domain() in view_model(folder / MODEL_FILE).opset_imports:
+        if default_opset_domain() in model.opset_imports:
             library.load(options)
         try:
             options.register_custom_ops_library(str(kernels.resolve()))
@@ -110,6 +118,7 @@ def _compile(load: Callable[[], ir.Model], folder: Path, cpu: str, inputs: Seque
 
     # With a domain of its own, a model can't meet another model's library, or an older one.
     domain = COMPILED_PREFIX + _digest(model, objects)
+    model.metadata_props[_PLATFORM_KEY] = processor.platform
     node_types = _move_to_domain(model, domain)
     symbols = {key: code.symbol for key, code in kernels.items()}
     linked = link([registration_code(domain, node_types, symbols, processor), *objects])

@@ -20,7 +20,7 @@ import platformdirs
 
 from onnx_ferry.graphs.files.saving import SCRATCH_PREFIX, scratch_folder
 from onnx_ferry.ops.compiler.code import Staged
-from onnx_ferry.ops.compiler.processor import Processor
+from onnx_ferry.ops.compiler.processor import Processor, default_processor
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _MOST_BYTES = 1 << 29
@@ -35,7 +35,7 @@ _log = logging.getLogger("onnx_ferry")
 def object_code(code: Staged, processor: Processor) -> bytes:
     name = entry_name(code.symbol, code.module, processor)
     if not (compiled := read(name)):
-        announce(code)
+        announce(code, processor)
         write(name, compiled := _compile(code, processor))
     return compiled
 
@@ -45,8 +45,9 @@ def entry_name(symbol: str, module: str, processor: Processor) -> str:
     return f"{symbol}.{fingerprint(module, processor)}.o"
 
 
-def announce(kernel: object) -> None:
-    _log.info("compiling %s for this processor; later runs reuse it", kernel)
+def announce(kernel: object, processor: Processor) -> None:
+    name = "this processor" if processor == default_processor() else processor.name
+    _log.info("compiling %s for %s; later runs reuse it", kernel, name)
 
 
 def write(name: str, compiled: bytes) -> None:

@@ -20,6 +20,7 @@ from onnx_ferry.ops.compiler.isa.generic import InstructionSet
 from onnx_ferry.ops.compiler.lock import LOCK
 
 _MACOS_TRIPLE = "arm64-apple-macosx11.0"
+_SYSTEMS = {"ELF": "Linux", "MachO": "macOS", "COFF": "Windows"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,11 @@ class Processor:
     def object_format(self) -> str:
         """Its system's: "ELF", "MachO" or "COFF"."""
         return str(_parts(self.triple).ObjectFormat)
+
+    @property
+    def platform(self) -> str:
+        """Where a library for it loads: "Linux on aarch64"."""
+        return f"{_SYSTEMS[self.object_format]} on {self.architecture}"
 
     @property
     def isa(self) -> InstructionSet:
@@ -118,11 +124,13 @@ def _advice(unknown: Processor) -> str:
     names = sorted({name for names in CORES.values() for name in names})
     if unknown.name in names:
         return f"that one is not {unknown.architecture}, so its code can't run here"
-    word = unknown.name.lower().replace("_", "-").replace(" ", "-")
+    word = re.sub("[_ ]", "-", unknown.name.lower())
     near = [name for name in names if f"-{word}-" in f"-{name}-"]
-    if near := near or difflib.get_close_matches(word, names, 4, cutoff=0.7):
+    swapped = [name for name in names if sorted(name) == sorted(word)]
+    close = difflib.get_close_matches(word, names, 5, cutoff=0.7)
+    if near := near or [*dict.fromkeys(swapped + close)]:
         return f"the nearest names: {', '.join(near)}"
-    return "use 'host', or a name that LLVM knows, such as 'x86-64-v3' or 'cortex-a76'"
+    return "use 'host', or LLVM's name for one, such as x86-64-v3, cortex-a53 or cortex-a76"
 
 
 @cache

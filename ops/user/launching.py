@@ -193,7 +193,7 @@ class Launcher:
         holds_list = any(int in map(type, x) for x in lists)
         may_be_cached = not (embedded or snapshot.holds_data or holds_list)
         if not (entry := entries.get(symbol) or (may_be_cached and cache.read(name))):
-            cache.announce(wanted.name)
+            cache.announce(wanted.name, processor)
             with LOCK:  # A fork must wait for numba's long import too.
                 from onnx_ferry.ops.user.entry import object_code
                 from onnx_ferry.ops.user.translation.objects import UnsupportedError
