@@ -82,6 +82,7 @@ def write(
     if not is_kept:
         run_passes(model, [until_done(PAIRS)])
         simplify(model)
+        run_passes(model, [until_done(PAIRS)])  # For weights that lay behind an Identity.
         obstacles.refuse_infinite_scales(graph)
         tabulate(model)
         run_passes(model, [_stage("PREPARE")])

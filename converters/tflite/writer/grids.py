@@ -18,6 +18,7 @@ from onnx_ferry.passes.quantized.fixed import quantize
 _FINER: Final = 128
 """So many steps of int16 make one of 8 bits, whatever its zero point."""
 _MOST_LEVELS: Final = 2**12
+_MOST_GAIN: Final = 2**7
 
 
 def grid_of(dtype: type[np.integer], scale: float, zero: int = 0) -> Quantization:
@@ -96,6 +97,12 @@ def _holds_all(grid: Quantization, other: Quantization | None) -> bool:
     return other is not None and grid in (signed(other), unsigned(other), widened(other))
 
 
+def require_reach(step: float, grid: Quantization) -> None:
+    """Where one `step` spans half of a result of 8 bits, kernels overflow or fail to load."""
+    if grid.dtype.itemsize == 1 and step >= _MOST_GAIN * grid.step:
+        raise FerryError("its scales are too far apart")
+
+
 def requantized(q: Value, grid: Quantization) -> Value:
     own = q.quantization
     assert own is not None
@@ -103,6 +110,7 @@ def requantized(q: Value, grid: Quantization) -> Value:
         return q
     if (source := before_requantizing(q)) is not None and _holds_all(own, source.quantization):
         return requantized(source, grid)
+    require_reach(own.step, grid)
     if own.dtype == np.int16 and grid.dtype == np.uint8:
         q = requantized(q, signed(grid))
     result = TensorType(grid.dtype, q.shape)

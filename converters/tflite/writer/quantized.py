@@ -64,6 +64,8 @@ _FIXED: Final = {
     "TANH": grid_of(np.int8, 2**-7),
 }
 """The one scale that their kernel gives."""
+_BY_TABLE: Final = ("ELU", "EXP", "GELU", "RSQRT", *_FIXED)
+_FINEST_LOGITS: Final = 2**-25
 _FIXED_INT16: Final = grid_of(np.int16, 2**-15)
 _FINE_SOFTMAX: Final = grid_of(np.int16, 2**-16, -(2**15))
 _LEAST_POWER: Final = math.exp(-10)
@@ -285,6 +287,11 @@ class _Tracer:
             raise FerryError("the result of a quantized LOG_SOFTMAX has other steps or limits")
         if max(own.step for own in sources) > _LARGEST_RATIO * target.step and len(sources) > 1:
             raise FerryError("its scales are too far apart")
+        if step.name not in _BY_TABLE:
+            combine = math.prod if step.name in ("BATCH_MATMUL", "MUL") else max
+            grids.require_reach(combine([own.step for own in sources]), target)
+        if step.name == "SOFTMAX" and sources[0].step < _FINEST_LOGITS:
+            raise FerryError("the scale of its input is too small")
         inputs = [*map(self.on, operands, sources, slacks), *step.inputs[len(operands) :]]
         return requantized(_again(step, inputs, target)[0], grid)
 
@@ -304,6 +311,7 @@ class _Tracer:
             source, scales, target = map(grids.unsigned, (source, scales, target))
         # A channel of zeros may come with the scale 0.
         steps = np.where(scales.scales > 0, scales.scales, max(scales.scales.max(), 2**-20))
+        grids.require_reach(source.step * steps.max(), target)
         inputs = list(step.inputs)
         inputs[1] = grids.constant_on(
             self._editor, weight_numbers(w), replace(scales, scales=steps)

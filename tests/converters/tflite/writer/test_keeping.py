@@ -31,7 +31,8 @@ def test_gives_what_it_gave(name, tmp_path):
     assert not custom_operators(data)
     got = results(open_session(read_back(data), "portable"), runs)
     assert difference(got, recorded(name), graph.tolerance) is None
-    if PYTHON and not name.startswith(ON_DEFAULT_KERNELS):
+    # LiteRT's hybrid bidirectional LSTM reads memory that it hasn't set, for the source too.
+    if PYTHON and not name.startswith((*ON_DEFAULT_KERNELS, "bidirectional_lstm-hybrid")):
         tolerance = graph.tolerance * bool(custom_operators(path.read_bytes()) or "window" in name)
         assert difference(litert_runner.run(PYTHON, data, runs), recorded(name), tolerance) is None
 

@@ -115,3 +115,15 @@ def test_a_function_without_a_kernel_is_one_table(dtype):
     data = assert_computes_alike(model, *arrays)
     assert operators(data)["GATHER"] == 1
     assert "float32" not in elements(data)
+
+
+@pytest.mark.parametrize("node", ["Add(a, a)", "HardSwish(a)", "Conv(a, v)", "Abs(a)"])
+def test_a_result_of_a_far_finer_scale_stays_float(node):
+    """As an observer gives to a layer that was dead while it watched."""
+    nodes = f"""a = DequantizeLinear(x, scale) v = DequantizeLinear(w, scale) r = {node}
+        y = QuantizeLinear(r, fine)"""
+    x, w = integers(np.int8, 1, 2, 3, 3), integers(np.int8, 2, 2, 1, 1)
+    model = model_of(nodes, {"x": x}, {"w": w, "scale": np.float32(0.03), "fine": np.float32(1e-6)})
+    data, (warning,) = written(model)
+    assert "too far apart" in warning
+    assert_gives(data, [x], unoptimized(model, x), steps=1)
