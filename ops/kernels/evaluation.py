@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Final
 
-from onnx_ferry.ops.compiler.intrinsics import clamp, lanewise, maximum, minimum
+from onnx_ferry.ops.compiler.intrinsics import lanewise, maximum, minimum
 from onnx_ferry.ops.compiler.memory import Pointer
 from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import Type, boolean, u8
@@ -51,8 +51,7 @@ def _saturated(program: Program, values: list[Value], place: int, type: Type) ->
     op, _, operands, _ = program.steps[place]
     if op in ("min", "max") and values[operands[1]].type.lanes == 1:
         return OPERATIONS[op](*(_saturated(program, values, index, type) for index in operands))
-    least, largest = type.limits
-    return clamp(values[place], max(least, values[place].type.limits[0]), largest).to(type)
+    return target().isa.saturate(values[place], type)
 
 
 def _larger(a: Value, b: Value) -> Value:
@@ -84,5 +83,7 @@ OPERATIONS: Final[dict[str, Callable[..., Value]]] = {
     "min": _smaller,
     "select": select,
     "scaled": lambda *operands: target().isa.multiply_shift(*operands),
+    "high": lambda x, y: target().isa.multiply_high(x, y, rounds=False),
+    "rounded_high": lambda x, y: target().isa.multiply_high(x, y, rounds=True),
     "lookup": lambda table, index: target().isa.look_up(table, index),
 }

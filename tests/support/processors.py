@@ -11,6 +11,7 @@ from onnx_ferry.ops.compiler.intrinsics import clamp
 from onnx_ferry.ops.compiler.isa import generic
 from onnx_ferry.ops.compiler.processor import Processor, default_processor
 from onnx_ferry.ops.compiler.types import i8, i16, i32, u8
+from onnx_ferry.ops.compiler.values import shuffle
 
 IS_X86 = platform.machine() in ("x86_64", "AMD64")
 
@@ -18,13 +19,12 @@ IS_X86 = platform.machine() in ("x86_64", "AMD64")
 @dataclass(frozen=True)
 class Pretended(Processor):
     """Has the instruction set of its name, so it gets that one's tiles and packing; but the code is
-    for this processor. "generic" has no file in `isa`; "signed" multiplies bytes as Arm does."""
+    for this processor. "generic" has no file in `isa`."""
 
     @cached_property
     def isa(self):
-        if self.name in ("generic", "signed"):
+        if self.name == "generic":
             isa = generic.InstructionSet(lambda _: False)
-            isa.dot_products = [generic.DotProduct(i8, i8, 4, None)] * (self.name == "signed")
         else:
             isa = copy.copy(Processor.named(self.name).isa)
         isa.dot_products = [replace(x, add=_by_definition(x)) for x in isa.dot_products]
@@ -40,27 +40,34 @@ class Pretended(Processor):
 
 def runnable(name):
     """The processor itself if this one has all its instructions, or else a pretence of it."""
-    if name not in ("generic", "signed"):
-        named, here = Processor.named(name), default_processor()
+    here = default_processor()
+    if name != "generic" and (named := Processor.named(name)).triple == here.triple:
         if named.isa.vector_bytes <= here.isa.vector_bytes and not named.isa.dot_product(1, 4):
             return named
         if _products(named) == _products(here):
             return here
-    return Pretended(default_processor().triple, name)
+    return Pretended(here.triple, name)
 
 
 def _products(processor):
-    return [(x.factor, x.lanes) for x in processor.isa.dot_products]
+    return [(x.factor, x.lanes, x.side) for x in processor.isa.dot_products]
 
 
 def _by_definition(product):
+    lanes, side, terms = product.lanes, product.side, 4 // product.factor.size
+
+    def places(lane, term):
+        """Of the two factors."""
+        if product.is_planar:
+            return [term * lanes + lane] * 2
+        return [x * side * terms + term for x in (divmod(lane, side) if side > 1 else [lane] * 2)]
+
     def add(sums, x, y):
-        terms = 4 // product.factor.size
-        x, y = (
-            x.view(product.factor * (terms * product.lanes)),
-            y.view(product.weight * (terms * product.lanes)),
-        )
-        return sum((x[i::terms].to(i32) * y[i::terms].to(i32) for i in range(terms)), sums)
+        x, y = x.view(product.factor * (terms * lanes)), y.view(product.weight * (terms * lanes))
+        for term in range(side * terms):
+            left, right = zip(*(places(lane, term) for lane in range(lanes)), strict=True)
+            sums = sums + shuffle([x], left).to(i32) * shuffle([y], right).to(i32)
+        return sums
 
     return add
 

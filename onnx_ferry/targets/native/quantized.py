@@ -7,6 +7,7 @@ import numpy as np
 
 from onnx_ferry.graphs.types.ranges import Range
 from onnx_ferry.graphs.types.tensor_type import Array
+from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import Type, f32, f64, i16, i32, i64, u8, unsigned
 from onnx_ferry.ops.kernels.rounding import Halves, offsets, rounded
 from onnx_ferry.ops.rescale import MAX_SHIFT, Rescale
@@ -59,8 +60,11 @@ def rescaled(operator: Rescale, x: Term, multiplier: Array, shift: Array, bias: 
         if wide == i32 and multiplier.size == shift.size == 1:
             narrow = _in_int32(v, multiplier.item(), shift.item(), twice)
         if wide == i32 and narrow is None and multiplier.min() >= 0:
-            narrow = _in_halves(v, multiplier, shift, twice, zero, (low, high))
-            zero = zero if narrow is None else 0
+            for early in dict.fromkeys((zero, 0)):  # Long shifts leave no room to add it early.
+                bounds = low - zero + early, high - zero + early
+                if narrow := _in_halves(v, multiplier, shift, twice, early, bounds):
+                    zero -= early
+                    break
         if narrow is not None and narrow.range.magnitude + abs(zero) < 2**31:
             y = narrow
         else:
@@ -122,14 +126,23 @@ def _in_halves(
     largest = (reach * multiplier + nudge >> first) + np.abs(half) + 2
     if largest.max() >= 2**31 - 1:
         return None
-    if low >= 0:  # A negative result is clamped, however it rounds.
-        mask = None
-    halves = Halves(_literal(first, 31), rest, _literal(nudge, _NUDGE), half, _literal(mask, -1))
-    y: Term = halves.shifted(v, multiplier, lambda x, *others: x.apply("scaled", *others))
+    # From 0 up, a negative result is clamped, however it rounds.
+    mask = None if mask is None or low >= 0 else _literal(mask, -1)
+    if target().isa.multiplies_high and (first < 31).any() and (reach << 31 - first).max() < 2**31:
+        v, nudge, first = v << 31 - first, nudge << 31 - first, 31
+    halves = Halves(first, rest, nudge, half, mask)
+    y: Term = halves.shifted(v, multiplier, _scaled)
     if rest.any() or zero:
         y = (y + half) >> rest
     limit = int((largest >> rest).max()) + 1
     return y.within(-limit, limit)
+
+
+def _scaled(x: Term, multiplier: Array, nudge: Array, places: Array) -> Term:
+    """Some processors have the usual cases as one instruction."""
+    if np.all(places == 31) and (np.all(nudge == _NUDGE) or not np.any(nudge)):
+        return x.apply("rounded_high" if np.any(nudge) else "high", multiplier)
+    return x.apply("scaled", multiplier, _literal(nudge, _NUDGE), _literal(places, 31))
 
 
 def _in_doubles(v: Term, scale: Array, low: int, high: int) -> Term:
@@ -139,9 +152,9 @@ def _in_doubles(v: Term, scale: Array, low: int, high: int) -> Term:
     return ((product + product).to(whole) - product.to(whole)).within(low, high)
 
 
-def _literal(array: Array | None, usual: int) -> Array | int | None:
+def _literal(array: Array, usual: int) -> Array | int:
     """Compiled in where all entries are the `usual` one, and a scalar where they are equal."""
-    if array is None or array.min() != array.max():
+    if array.min() != array.max():
         return array
     return usual if array.min() == usual else np.asarray(array.min())
 

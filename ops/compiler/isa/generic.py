@@ -6,10 +6,10 @@ from typing import ClassVar
 
 import llvmlite.binding as llvm
 
-from onnx_ferry.ops.compiler.intrinsics import fma, intrinsic
+from onnx_ferry.ops.compiler.intrinsics import clamp, fma, intrinsic
 from onnx_ferry.ops.compiler.memory import Pointer
 from onnx_ferry.ops.compiler.types import Type, f32, i32, i64, unsigned
-from onnx_ferry.ops.compiler.values import Value
+from onnx_ferry.ops.compiler.values import Value, constant, shuffle
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,19 @@ class DotProduct:
     lanes: int
     add: Callable[[Value, Value, Value], Value]
     """From the sums, the factors and the weights, all viewed as int32 lanes, to the new sums."""
+    side: int = 1
+    """Over 1 it multiplies matrices: so many units of so many pixels, by as many of each channel.
+    The sums are then those pixels', for `lanes // side` channels."""
+    is_planar: bool = False
+    """Whether a vector holds every lane's first term, then every second, and so on."""
+    suits_depthwise: bool = False
+    """Of bytes: whether it pays for interleaving four rows of an image."""
+
+    def order(self, vectors: int) -> list[tuple[int, int]]:
+        """The lane and the term of each factor in some vectors."""
+        terms = range(32 // self.factor.bits)
+        pairs = [(lane, term) for lane in range(vectors * self.lanes) for term in terms]
+        return sorted(pairs, key=lambda x: (x[0] // self.lanes, x[1])) if self.is_planar else pairs
 
 
 @dataclass(frozen=True)
@@ -49,6 +62,10 @@ class InstructionSet:
     dot_products: Sequence[DotProduct] = ()
     """The best first."""
     pair_products: Sequence[PairProduct] = ()
+    multiplies_by_lane = False
+    """Whether a product can take a factor from any lane of a register, and spread it for free."""
+    multiplies_high = False
+    """Whether `multiply_high` is much cheaper than `multiply_shift`."""
     saturates_onnxruntime = False
     """Whether onnxruntime's products of uint8 and int8 saturate here."""
     shuffles_bytes = True
@@ -60,10 +77,9 @@ class InstructionSet:
         self._has = has
         """Whether the processor has a feature, by LLVM's name for it."""
 
-    def dot_product(self, factor_bytes: int, lanes: int) -> DotProduct | None:
-        fitting = (
-            x for x in self.dot_products if (x.factor.size, x.lanes) == (factor_bytes, lanes)
-        )
+    def dot_product(self, factor_bytes: int, lanes: int, side: int = 1) -> DotProduct | None:
+        wanted = factor_bytes, lanes, side
+        fitting = (x for x in self.dot_products if (x.factor.size, x.lanes, x.side) == wanted)
         return next(fitting, None)
 
     def pair_product(self, lanes: int) -> PairProduct | None:
@@ -80,10 +96,28 @@ class InstructionSet:
         products = left * right
         return sum((products[term::terms] for term in range(terms)), sums)
 
+    def spread(self, units: Value, index: int, factor: Type, lanes: int) -> Value:
+        """One of `units` in every lane, as `add_products` takes it."""
+        if not ((dot := self.dot_product(factor.size, lanes)) and dot.is_planar):
+            return shuffle([units], [index] * lanes)
+        terms = 32 // factor.bits
+        factors = units.view(factor * (terms * units.type.lanes))
+        picks = [index * terms + term for _, term in dot.order(1)]
+        return shuffle([factors], picks).view(i32 * lanes)
+
     def multiply_shift(self, x: Value, multiplier: Value, nudge: Value, places: Value) -> Value:
         """The low half of `(x * multiplier + nudge) >> places`, of int32s. `nudge` is not negative,
         and `places` is under 32."""
         return ((x.to(i64) * multiplier.to(i64) + nudge.to(i64)) >> places.to(i64)).to(i32)
+
+    def multiply_high(self, x: Value, multiplier: Value, rounds: bool) -> Value:
+        """`x * multiplier / 2**31`, down or to the nearest. `multiplier` is not negative."""
+        return self.multiply_shift(x, multiplier, constant(rounds << 30, i32), constant(31, i32))
+
+    def saturate(self, x: Value, type: Type) -> Value:
+        """From 32 bits to the nearest of a narrower integer."""
+        least, largest = type.limits
+        return clamp(x, max(least, x.type.limits[0]), largest).to(type)
 
     def truncate(self, x: Value, type: Type) -> Value:
         """To signed integers. Out of range, floats give what C does there, as in onnxruntime."""

@@ -18,6 +18,7 @@ from onnx_ferry.ops.kernels.layers.tiling import (
     WIDEST_BLOCK,
     block_starts,
     block_steps,
+    by_lane,
     choose_patch,
     choose_tile,
     lanes_for,
@@ -100,9 +101,13 @@ class Convolution:
         arithmetic = self._arithmetic(weights, math.prod(windows))
         tile, terms = arithmetic.tile, UNIT_BYTES // arithmetic.factor.size
         is_sparse = window.dilations[0] >= _SPARSE_ROWS
-        in_place = (
-            arithmetic.sums == f32 and self.groups == 1 and not (window.is_padded or is_sparse)
+        source = Type.of(self.x.dtype)
+        # Whatever a step reads beyond its run must be a patch's slack.
+        is_exact = arithmetic.loaded_units == arithmetic.step_units and (
+            source == f32 or (weights.shape[-1] % arithmetic.step_terms == 0 and source.size == 1)
         )
+        is_whole = self.groups == 1 and not (window.is_padded or is_sparse)
+        in_place = source == arithmetic.factor and is_exact and is_whole and not self.has_wide_sums
         if self.is_depthwise:
             channels, row_step = terms * tile.vectors * tile.lanes, terms * window.dilations[0]
             row_step = row_step if is_sparse else math.gcd(window.strides[0], row_step)
@@ -144,7 +149,6 @@ class Convolution:
             tile_rows=tile.rows,
             pixel_steps=pixel_steps,
         )
-        source = Type.of(self.x.dtype)
         zero = (self.x_zero or 0) + byte_offset(source, arithmetic.factor)
         bias = None if self.bias is None else np.tile(self.bias, len(self.phases))
         initial = packing.initial_sums(weights, bias, zero, arithmetic.sums)
@@ -169,18 +173,25 @@ class Convolution:
         sums, depthwise, isa = self.held_as, self.is_depthwise, target().isa
         factor = weight = f32 if sums == f32 else i16
         lanes, units, is_large = lanes_for(self._side_by_side), 0, weights.size >= MANY_WEIGHTS
-        if weights.dtype == np.int8 and not depthwise:
-            has_bytes = self.x.dtype.itemsize == 1
-            if has_bytes and (dot := isa.dot_product(1, lanes)):
-                factor, weight = dot.factor, dot.weight
-            elif has_bytes and isa.pair_product(lanes) and (units := self._pair_units(weights)):
+        has_bytes, dot = self.x.dtype.itemsize == 1, isa.dot_product(1, lanes)
+        dot = dot if has_bytes and self.weights.itemsize == 1 else None
+        if dot and (dot.suits_depthwise or not depthwise):
+            factor, weight = dot.factor, dot.weight
+        elif weights.dtype == np.int8 and not depthwise:
+            if has_bytes and isa.pair_product(lanes) and (units := self._pair_units(weights)):
                 factor, weight = u8, i8
             elif is_large and (pixels <= _FEW_PIXELS or self._has_any_rows):
                 weight = i8
         tile = choose_tile(self._side_by_side, pixels, sums == f32, depthwise, units > 0)
         in_parts, prefetches = needs_parts(sums, weights[0].size), is_large and not depthwise
         options = in_parts, units, prefetches, self._has_any_rows
-        return Arithmetic(factor, weight, sums, tile, depthwise, *options)
+        arithmetic = Arithmetic(factor, weight, sums, tile, depthwise, *options)
+        arithmetic = replace(arithmetic, has_outliers=weights.itemsize > weight.size)
+        if depthwise:
+            return arithmetic
+        terms = UNIT_BYTES // factor.size
+        runs, _ = packing.dense_runs(weights[:1], self.window, terms, 1, sums == i64)
+        return by_lane(arithmetic, runs.shape[2] // terms)
 
     def _pair_units(self, weights: Array) -> int:
         """How many a step should add up in int16, by a sample of the outputs; or 0."""

@@ -6,6 +6,7 @@ from typing import Any, Final
 import numpy as np
 
 from onnx_ferry.graphs.types.tensor_type import Array
+from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.kernels.layers.geometry import Geometry, Pair
 from onnx_ferry.ops.kernels.layers.lending import lent_if_possible
@@ -71,27 +72,33 @@ def initial_sums(weights: Array, bias: Array | None, zero: int, sums: Type) -> A
 def panels(runs: Array, initial: Array, firsts: list[int], arithmetic: Arithmetic) -> Array:
     """The bytes that each block reads, in order: its initial sums, then [units, channels].
 
-    Where sums in int16 could overflow, further steps follow, which share the weights of one.
+    Where weights or sums in int16 could overflow, further steps follow, which share the weights
+    of one.
     """
     tile, terms = arithmetic.tile, UNIT_BYTES // arithmetic.factor.size
-    flat = np.asarray(
-        runs.reshape(len(runs), -1), _dtype(arithmetic.weight), "C" if terms > 1 else "K"
-    )
-    units, pitch = flat.view(f"u{terms * arithmetic.weight.size}"), tile.vectors * tile.lanes
+    dtype = runs.dtype if arithmetic.has_outliers else _dtype(arithmetic.weight)
+    flat = np.asarray(runs.reshape(len(runs), -1), dtype, "C" if terms > 1 else "K")
+    size, pitch = arithmetic.side * terms * dtype.itemsize, tile.vectors * tile.lanes
+    units = flat.view(f"u{size}" if size <= 8 else f"V{size}")
     channels = np.array(firsts)[:, None] + np.minimum(np.arange(pitch), tile.width - 1)
-    head = initial[channels].view(units.dtype).reshape(len(firsts), -1, pitch)
-    packed = _zeros((len(firsts), head.shape[1] + units.shape[1], pitch), units.dtype)
-    packed[:, : head.shape[1]] = head
-    for panel, first in zip(packed[:, head.shape[1] :, : tile.width], firsts, strict=True):
-        panel[:] = units[first : first + tile.width].T
-    data = packed.reshape(len(firsts), -1).view(np.uint8)
-    if not arithmetic.pair_units:
+    heads = initial[channels].view(np.uint8)
+    data = _zeros((len(firsts), heads.shape[1] + units.shape[1] * pitch * size), heads.dtype)
+    data[:, : heads.shape[1]], bodies = heads, data[:, heads.shape[1] :]
+    dot = target().isa.dot_product(arithmetic.factor.size, tile.lanes)
+    for body, first in zip(bodies, firsts, strict=True):
+        body.view(units.dtype).reshape(-1, pitch)[:, : tile.width] = units[first:][: tile.width].T
+        if dot and dot.is_planar:
+            planes = body.view(dtype).reshape(-1, tile.lanes, terms).swapaxes(1, 2)
+            body.view(dtype)[:] = planes.ravel()
+    if not arithmetic.has_extra_steps:
         return lent_if_possible(data)
-    steps = packed[:, 1:].view(np.int8).reshape(len(firsts), -1, arithmetic.pair_units, 4 * pitch)
-    extras = [_extra_steps(block, runs.shape[2] // terms, tile.lanes) for block in steps]
-    length = data.shape[1] + -(-max(map(len, extras)) // _LINE) * _LINE
+    blocks = [x.view(dtype).reshape(-1, arithmetic.step_units, 4 * pitch) for x in bodies]
+    cut = shares if arithmetic.pair_units else _shares_of_outliers
+    extras = [_extra_steps(x, cut(x), runs.shape[2] // terms, tile.lanes) for x in blocks]
+    length = heads.shape[1] + blocks[0].size + -(-max(map(len, extras)) // _LINE) * _LINE
     longer = _zeros((len(firsts), length), data.dtype)
-    for panel, *parts in zip(longer, data, extras, strict=True):
+    for panel, head, steps, extra in zip(longer, heads, blocks, extras, strict=True):
+        parts = head, steps.astype(np.int8, copy=False).ravel().view(np.uint8), extra
         np.concatenate(parts, out=panel[: sum(map(len, parts))])
     return lent_if_possible(longer)
 
@@ -111,9 +118,14 @@ def shares(steps: Array) -> Array:
     return np.where(largest > _PAIR_WEIGHT, -(-largest // (_PAIR_WEIGHT - 2 * units)), 1)
 
 
-def _extra_steps(steps: Array, run_units: int, lanes: int) -> Array:
+def _shares_of_outliers(steps: Array) -> Array:
+    """Likewise, for each weight to fit int8. Few of a trained uint8 layer's don't, once centred."""
+    counts: Array = np.maximum(-(-steps.max((1, 2)) // 127), -(steps.min((1, 2)) // 128))
+    return np.maximum(counts, 1)
+
+
+def _extra_steps(steps: Array, counts: Array, run_units: int, lanes: int) -> Array:
     """Each follows a vector with its run and unit, and -1 ends them. `steps` keep a share."""
-    counts = shares(steps)
     origins = np.repeat(np.arange(len(steps)), counts - 1)
     ordinals = np.arange(len(origins)) - np.searchsorted(origins, origins) + 1
     divisors, whole = counts[origins, None, None], steps[origins]

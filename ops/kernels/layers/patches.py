@@ -1,15 +1,17 @@
 """Copying the pixels that some windows cover into the cache, padded and ready to multiply."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from onnx_ferry.ops.compiler.control import loop, otherwise, when
 from onnx_ferry.ops.compiler.intrinsics import clamp, minimum
 from onnx_ferry.ops.compiler.memory import Pointer, stack
 from onnx_ferry.ops.compiler.processor import target
-from onnx_ferry.ops.compiler.types import f32
+from onnx_ferry.ops.compiler.types import Type
 from onnx_ferry.ops.compiler.values import Value, as_value, select, shuffle
-from onnx_ferry.ops.kernels.layers.variants import Tile, byte_offset
+from onnx_ferry.ops.kernels.layers.variants import UNIT_BYTES, Tile, byte_offset
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,7 @@ def copy_group(patch: Patch, image: Image, channels: Value) -> None:
     """Each pixel's first `channels` factors. The patch needs a vector of slack."""
     (first, end), factor = patch.inside(image), patch.memory.element
     lanes = target().isa.vector_bytes // factor.size
-
-    def as_factors(x: Value) -> Value:
-        offset = byte_offset(x.type.element, factor)
-        return x.to(factor) ^ offset if offset else x.to(factor)
-
+    as_factors = partial(_as_factors, factor)
     fill = as_value(as_factors(image.fill), factor * lanes)
     whole = channels == image.channels
     pieces = select(whole, minimum(end - first, 1), end - first)
@@ -67,12 +65,12 @@ def copy_group(patch: Patch, image: Image, channels: Value) -> None:
 
 
 def copy_block(patch: Patch, image: Image, tile: Tile, pair_step: Value) -> None:
-    """A tile's width of channels, a unit each. Integers pair up with those of a lower row."""
+    """A tile's width of channels, a unit each. That of integers reaches down some rows."""
     factor, (first, end) = patch.memory.element, patch.inside(image)
-    lanes, terms = tile.vectors * tile.lanes, 1 if factor == f32 else 2
+    lanes, terms = tile.vectors * tile.lanes, UNIT_BYTES // factor.size
     padding = stack(image.data.element, lanes)
     padding.store(as_value(image.fill, padding.element * lanes))
-    fill = as_value(image.fill.to(factor), factor * (terms * tile.lanes))
+    fill = as_value(_as_factors(factor, image.fill), factor * (terms * tile.lanes))
     for row in loop(patch.rows):
         line = (patch.memory + row * patch.pitch).view(fill.type * tile.vectors)
         sources = []
@@ -86,15 +84,22 @@ def copy_block(patch: Patch, image: Image, tile: Tile, pair_step: Value) -> None
             line.view(fill.type)[vector] = fill
         for column in loop(end - first):
             pixels = [(start + column * step).load(tile.width) for start, step in sources]
-            line[first + column] = interleaved(pixels, tile).to(factor)
+            line[first + column] = _as_factors(factor, interleaved(pixels, tile))
         for vector in loop(end * tile.vectors, patch.columns * tile.vectors):
             line.view(fill.type)[vector] = fill
 
 
 def interleaved(terms: Sequence[Value], tile: Tile) -> Value:
     """A unit for each of the tile's lanes, from a vector of channels for each term."""
-    channels = [min(lane, tile.width - 1) for lane in range(tile.vectors * tile.lanes)]
-    return shuffle(terms, [term * tile.width + c for c in channels for term in range(len(terms))])
+    order = [*itertools.product(range(tile.vectors * tile.lanes), range(len(terms)))]
+    if dot := target().isa.dot_product(UNIT_BYTES // len(terms), tile.lanes):
+        order = dot.order(tile.vectors)
+    return shuffle(terms, [term * tile.width + min(lane, tile.width - 1) for lane, term in order])
+
+
+def _as_factors(factor: Type, x: Value) -> Value:
+    offset = byte_offset(x.type.element, factor)
+    return x.to(factor) ^ offset if offset else x.to(factor)
 
 
 def convert(

@@ -4,6 +4,7 @@ This is the callee of `convolve` and `multiply`, which take longer to compile bu
 variants. Its own are the `Arithmetic` and the epilogue. It computes one block of a `JOB`.
 """
 
+import itertools
 import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from onnx_ferry.ops.compiler.intrinsics import ceil_div, minimum
 from onnx_ferry.ops.compiler.memory import Pointer, Record, prefetch, stack
 from onnx_ferry.ops.compiler.processor import target
 from onnx_ferry.ops.compiler.types import f32, i16, i32, i64
-from onnx_ferry.ops.compiler.values import Index, Value, as_value, select, variable
+from onnx_ferry.ops.compiler.values import Index, Value, select, shuffle, variable
 from onnx_ferry.ops.kernels.layers.epilogues import OUTPUT, Finisher
 from onnx_ferry.ops.kernels.layers.jobs import JOB
 from onnx_ferry.ops.kernels.layers.variants import PART_TERMS, UNIT_BYTES, Arithmetic, Epilogue
@@ -76,32 +77,55 @@ def _sum_tile(
     tile, factor, is_wide = arithmetic.tile, arithmetic.factor, arithmetic.sums == i64
     vectors, vector = range(tile.vectors), (f32 if factor == f32 else i32) * tile.lanes
     initial, is_emptied = block.panel.view(results.element), is_wide or arithmetic.in_parts
+    isa, side = target().isa, arithmetic.side
     sums = {
-        (row, v): variable(0, vector) if is_emptied else variable(initial[v])
+        (row, v): variable(0, vector) if is_emptied else variable(_part([initial[v]] * side, row))
         for row in range(len(windows))
         for v in vectors
     }
     packed, units = arithmetic.weight * (vector.size // factor.size), range(arithmetic.step_units)
     weights = Pointer(variable((initial + tile.vectors).address), packed)
-    pairs = target().isa.pair_product(tile.lanes) if arithmetic.pair_units else None
+    pairs = isa.pair_product(tile.lanes) if arithmetic.pair_units else None
 
-    def step(offset: Value) -> None:
-        loaded = [weights[index] for index in range(len(units) * tile.vectors)]
-        factors = [(w.to(i16) if factor == i16 else w).view(vector) for w in loaded]
-        weights.address.set((weights + len(loaded)).address)
-        if arithmetic.prefetches and len(windows) > 1:  # One row already waits for memory.
-            prefetch(Pointer.at(block.ahead))
-            block.ahead.set(block.ahead + block.pace)
+    def factors_at(index: int) -> Value:
+        return (weights[index].to(i16) if factor == i16 else weights[index]).view(vector)
+
+    def by_row(places: list[Pointer]) -> None:
+        """The weights stay in registers, and each unit is spread as it is loaded."""
+        factors = [*map(factors_at, range(len(units) * tile.vectors))]
         for (row, v), lanes in sums.items():
-            window = (windows[row] + offset).view(
-                vector if arithmetic.depthwise else vector.element
-            )
-            x = [window[v] if arithmetic.depthwise else as_value(window[i], vector) for i in units]
+            if arithmetic.depthwise:
+                x = [places[row].view(vector)[v]]
+            else:
+                x = [isa.spread(places[row][i], 0, factor, tile.lanes) for i in units]
             if pairs:
                 products = map(pairs.multiply, x, factors[v :: tile.vectors])
                 lanes.set(pairs.add(lanes, reduce(operator.add, products)))
             else:
-                lanes.set(target().isa.add_products(lanes, x[0], factors[v], factor))
+                lanes.set(isa.add_products(lanes, x[0], factors[v], factor))
+
+    def by_lane(places: list[Pointer]) -> None:
+        """The rows' units stay in registers, and the weights pass through one."""
+        rows = [place.load(arithmetic.loaded_units) for place in places]
+        dot = isa.dot_product(factor.size, tile.lanes, side)
+        for unit, v, part in itertools.product(units[::side], vectors, range(side)):
+            w = factors_at(unit * tile.vectors + v * side + part)
+            for first in range(0, len(rows), side):
+                lanes = sums[first + part, v]
+                if dot and side > 1:
+                    picks = [i * len(units) + unit + j for i in range(side) for j in range(side)]
+                    lanes.set(dot.add(lanes, shuffle(rows[first : first + side], picks), w))
+                else:
+                    x = isa.spread(rows[first], unit, factor, tile.lanes)
+                    lanes.set(isa.add_products(lanes, x, w, factor))
+
+    def step(offset: Value) -> None:
+        if arithmetic.prefetches and len(windows) > 1:  # One row already waits for memory.
+            prefetch(Pointer.at(block.ahead))
+            block.ahead.set(block.ahead + block.pace)
+        places = [(window + offset).view(vector.element) for window in windows]
+        (by_lane if arithmetic.lane_units else by_row)(places)
+        weights.address.set((weights + len(units) * tile.vectors).address)
 
     def empty() -> None:
         for (row, v), lanes in sums.items():
@@ -117,7 +141,7 @@ def _sum_tile(
         if arithmetic.in_parts:
             for first in loop(0, block.run_units, PART_TERMS):
                 count = minimum(block.run_units - first, PART_TERMS)
-                for index in [0] if arithmetic.depthwise else _nonempty(count):
+                for index in [0] if arithmetic.depthwise else _nonempty(count, len(units)):
                     step(start + (first + index) * UNIT_BYTES)
                 terms += count
                 with when(terms > PART_TERMS // 2):
@@ -128,16 +152,27 @@ def _sum_tile(
                 step(start + index * UNIT_BYTES)
         if is_wide:
             empty()
-    if pairs:
+    if arithmetic.has_extra_steps:
         with while_(lambda: weights.view(i32)[0] >= 0):  # See `packing.panels`.
             run, unit = (weights.view(i32)[index].to(i64) for index in (0, 1))
             weights.address.set((weights + 1).address)
             step(block.runs[run] + unit * UNIT_BYTES)
+            if is_wide:
+                empty()
     if arithmetic.in_parts:
         empty()
     elif not is_wide:
-        for (row, v), lanes in sums.items():
-            results[row * tile.vectors + v] = lanes
+        for row, v in sums:
+            square = [sums[row - row % side + other, v] for other in range(side)]
+            results[row * tile.vectors + v] = _part(square, row)
+
+
+def _part(vectors: list[Value], row: int) -> Value:
+    """A piece of each vector, by the row's place among as many. With a matrix instruction, this
+    turns some rows' vectors into its squares of sums, and those back."""
+    lanes, side = vectors[0].type.lanes, len(vectors)
+    picks = [i for i in range(side * lanes) if i % lanes * side // lanes == row % side]
+    return shuffle(vectors, picks) if side > 1 else vectors[0]
 
 
 def _nonempty(count: Value, step: int = 1) -> Iterator[Value]:

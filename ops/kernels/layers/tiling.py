@@ -1,11 +1,20 @@
 """How a convolution's work is cut up. This runs at bind time, on sizes that may be guesses."""
 
+import math
+from dataclasses import replace
 from functools import cache
 from typing import Final
 
 from onnx_ferry.ops.compiler.processor import target
+from onnx_ferry.ops.compiler.types import i32
 from onnx_ferry.ops.kernels.layers.geometry import Pair
-from onnx_ferry.ops.kernels.layers.variants import MOST_PATCH_PIXELS, MOST_ROWS, UNIT_BYTES, Tile
+from onnx_ferry.ops.kernels.layers.variants import (
+    MOST_PATCH_PIXELS,
+    MOST_ROWS,
+    UNIT_BYTES,
+    Arithmetic,
+    Tile,
+)
 
 _PATCH_BYTES: Final = 24 << 10
 """With the weights and the results, about what the first cache holds."""
@@ -45,6 +54,8 @@ def choose_tile(
         shapes = [(1, 4), (1, 1)]
     elif in_pairs:  # A step holds more weights, and its sums in int16.
         shapes = [(isa.vector_registers // 4, 2), (8, 1)]
+    elif isa.multiplies_by_lane and not depthwise:  # Each row's factors take a register.
+        shapes = [(6, 4), (4, 4), (6, 3), (8, 2), (8, 1)]
     elif isa.vector_registers == 32:
         shapes = [(6, 4), (8, 3), (8, 2), (8, 1)]
     else:  # An integer product needs a register of its own before it is added.
@@ -60,6 +71,21 @@ def choose_tile(
 
     tiles = (Tile(rows, vectors, lanes, vectors * lanes) for rows, vectors in shapes)
     return min((tile for tile in tiles if tile.width <= channels), key=cost)
+
+
+def by_lane(arithmetic: Arithmetic, run_units: int) -> Arithmetic:
+    """With steps of several units where that spares loads, and a matrix instruction if one fits."""
+    isa, tile = target().isa, arithmetic.tile
+    if not isa.multiplies_by_lane:
+        return arithmetic
+    units = math.gcd(run_units, tile.lanes)
+    if units == 1 and run_units % 3 == 0 and not arithmetic.in_parts:  # As in an RGB image.
+        units = 3
+    is_plain = arithmetic.sums == i32 and not arithmetic.has_short_tiles
+    side = math.gcd(units, tile.rows, tile.lanes) if is_plain else 1
+    while side > 1 and not isa.dot_product(arithmetic.factor.size, tile.lanes, side):
+        side //= 2
+    return replace(arithmetic, lane_units=units, side=side)
 
 
 def block_starts(channels: int, width: int) -> list[int]:

@@ -110,7 +110,7 @@ COLUMN: Final = Tile(MOST_ROWS, 1, 4, 1)
 @dataclass(frozen=True)
 class Arithmetic:
     factor: Type
-    """What a patch holds: `f32`, `i16` or `u8`."""
+    """What a patch holds: `f32`, `i16`, or bytes."""
     weight: Type
     """As packed. Bytes are widened as they are loaded, if the factors are wider."""
     sums: Type
@@ -126,10 +126,26 @@ class Arithmetic:
     """Whether a block fetches the next one's weights."""
     has_short_tiles: bool = False
     """Whether the last pixels get a tile of fewer rows."""
+    lane_units: int = 0
+    """How many units of a pixel a step loads together, to multiply by lane."""
+    side: int = 1
+    """That of its `DotProduct`."""
+    has_outliers: bool = False
+    """Whether some weights are too large for their type."""
+
+    @property
+    def has_extra_steps(self) -> bool:
+        """Whether steps with large weights are cut into shares. See `packing.panels`."""
+        return self.has_outliers or self.pair_units > 0
 
     @property
     def step_units(self) -> int:
-        return self.pair_units or 1
+        return self.pair_units or self.lane_units or 1
+
+    @property
+    def loaded_units(self) -> int:
+        """A power of two, so a step may read a unit beyond its run."""
+        return 1 << (self.step_units - 1).bit_length()
 
     @property
     def step_terms(self) -> int:

@@ -16,6 +16,7 @@ from onnx_ferry.ops.kernels.layers.geometry import Geometry
 from onnx_ferry.ops.kernels.layers.tiling import (
     MOST_PATCH_BYTES,
     block_starts,
+    by_lane,
     choose_tile,
     lanes_for,
 )
@@ -98,6 +99,7 @@ def _launch(layer: Convolution, epilogue: Epilogue) -> tuple[Launch, list[Array]
     points = np.concatenate(on_both_axes(form.weights, [*taps]))[:, None, None]
     runs, _ = packing.dense_runs(points, Geometry(), arithmetic.step_terms, 1, False)
     starts, units = block_starts(outputs, tile.width), runs.shape[2] // arithmetic.step_terms
+    arithmetic = by_lane(arithmetic, units)
     firsts = [point * outputs + start for point in range(form.points) for start in starts]
     bias = packing.initial_sums(weights, layer.bias, layer.x_zero or 0, sums)
     panels = packing.panels(runs, np.zeros(len(runs), bias.dtype), firsts, arithmetic)

@@ -1,5 +1,6 @@
 """The layer kernels against NumPy, between guard pages, as they are made for each processor."""
 
+import re
 import sys
 import zlib
 
@@ -172,7 +173,6 @@ def test_groups(rng, dtype):
     "name",
     [
         "generic",
-        "signed",
         *(
             pytest.param(x, marks=x86_only)
             for x in ("x86-64", "x86-64-v3", "alderlake", "x86-64-v4", "icelake-server")
@@ -183,27 +183,57 @@ def test_groups(rng, dtype):
 def test_every_processor_gives_the_same_bits(rng, name, depthwise):
     processor = processors.runnable(name)
     for _ in range(5):
-        x_type = "u1" if name == "signed" else "i1"  # The sign that its bytes must change from.
-        check_random_convolution(rng, x_type, "i1", 30, depthwise, processor=processor)
+        check_random_convolution(rng, "i1", "i1", 30, depthwise, processor=processor)
 
 
-@x86_only
+STEPS = {"four": ("u1", 16, 1), "three": ("u1", 3, 1), "depthwise": ("u1", 1, 28)}
+
+
 @pytest.mark.parametrize(
-    ("name", "groups", "instruction", "register"),
+    ("name", "dtype", "inputs", "groups"),
     [
-        ("alderlake", 1, "{vex}\tvpdpbusd", "ymm"),
-        ("icelake-server", 1, "vpdpbusd", "zmm"),
-        ("icelake-server", 32, "vpdpwssd", "zmm"),
+        *(
+            pytest.param(name, *case, id=f"{name or 'here'}-{kind}")
+            for name in (None, "cortex-a53", "cortex-a76")
+            for kind, case in STEPS.items()
+        ),
+        pytest.param(None, "f4", 16, 1, id="here-floats"),
+        ("cortex-a76", "f4", 3, 1),
+        ("neoverse-v1", *STEPS["four"]),
     ],
 )
-def test_vnni_is_used_where_there_is_any(name, groups, instruction, register):
-    x, weights = np.ones((1, 8, 8, 32), np.int8), np.ones((32, 1, 1, 32 // groups), np.int8)
+def test_each_kind_of_step(rng, name, dtype, inputs, groups):
+    """Of a processor that multiplies by lane. Centred, some of the bytes don't fit int8."""
+    x, weights = sample(rng, dtype, 2, 9, 8, groups * inputs), sample(rng, dtype, 28, 3, 3, inputs)
+    for x_zero, w_zero in [(0, 0)] if dtype == "f4" else [(3, 0), (250, 131), (128, 255)]:
+        window = Geometry.of([3, 3], [1, 2], pads=[1, 1, 1, 1])
+        stated = TensorType(x.dtype, (None, None, None, x.shape[-1]))
+        layer = Convolution(stated, weights, window, groups, None, x_zero, w_zero)
+        centred = wide(x) - x_zero, wide(weights) - w_zero
+        sums = layers.convolution(*centred, (1, 2), (1, 1), [[1, 1], [1, 1]])
+        check(layer, [x], sums, name and processors.runnable(name))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "groups", "instruction"),
+    [
+        pytest.param("alderlake", "i1", 1, r"{vex}\tvpdpbusd.*ymm", marks=x86_only),
+        pytest.param("icelake-server", "i1", 1, r"vpdpbusd.*zmm", marks=x86_only),
+        pytest.param("icelake-server", "i1", 32, r"vpdpwssd.*zmm", marks=x86_only),
+        ("cortex-a53", "i1", 1, r"smlal2.*\.h\[7\]"),
+        ("cortex-a76", "u1", 1, r"sdot.*\.4b\[3\]"),
+        ("cortex-a76", "u1", 32, r"sdot.*\.16b\n"),
+        ("cortex-a76", "f4", 1, r"fmla.*\.s\[3\]"),
+        ("neoverse-v1", "i1", 1, r"smmla"),
+    ],
+)
+def test_each_processor_gets_its_own_products(name, dtype, groups, instruction):
+    x, weights = np.ones((1, 6, 8, 32), dtype), np.ones((32, 1, 1, 32 // groups), dtype)
     processor = Processor.named(name)
     with targeting(processor):
         launch, _ = launch_of(Convolution(type_of(x), weights, Geometry(), groups))
     module = optimized_module(lambda: stage_entry(*launch.callees), processor)
-    lines = processor.machine().emit_assembly(module).splitlines()
-    assert sum(instruction in line and register in line for line in lines) >= 12
+    assert len(re.findall(instruction, processor.machine().emit_assembly(module))) >= 12
 
 
 @pytest.mark.parametrize(
