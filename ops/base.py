@@ -108,10 +108,6 @@ class FerryOperator(Operator):
         """Whether `launch` may be asked. If not, the body must serve."""
         return inputs[0].dtype != STRING
 
-    @classmethod
-    def has_kernels(cls) -> bool:
-        return cls.launch is not FerryOperator.launch
-
     def infer(self, inputs: Sequence[TensorType]) -> list[TensorType]:
         if len(inputs) != len(self.input_ports):
             names = ", ".join(port.name for port in self.input_ports)

@@ -10,10 +10,12 @@ import json
 import logging
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Final
 
 import numpy as np
 
 from onnx_ferry.graphs.rewriting.editor import Node
+from onnx_ferry.graphs.rewriting.inspection import all_nodes
 from onnx_ferry.graphs.types.tensor_type import Array, DType
 from onnx_ferry.ops import OPERATORS
 from onnx_ferry.ops.base import FerryOperator
@@ -22,12 +24,21 @@ from onnx_ferry.ops.user.definition import UserOperator
 from onnx_ferry.runtime import packed_pyop
 from onnx_ferry.runtime.pyop_ports import IMPOSSIBLE_SHAPE, SIZES, UNSAFE_TYPES, add_pyop, declare
 
+BREAK_EVEN: Final = {
+    **dict.fromkeys("Cholesky Eigh Lu Qr Slogdet Solve Svd CumulativeProduct".split(), 0),
+    **dict.fromkeys("CumulativeExtreme Distinct PairwiseDistance SpecialFunction".split(), 2**11),
+    **dict.fromkeys("Fourier InverseShortTimeFourier ShortTimeFourier SortedSlice".split(), 2**14),
+    **dict.fromkeys("Rescale SegmentReduce".split(), 2**16),
+}
+"""From so many elements in an input on, the kernel makes up for the call and the copies, as
+`benchmarks.bridges` shows. No other is sure to: it only moves data, or reads little of a table."""
+
 _log = logging.getLogger("onnx_ferry")
 
 
 def install() -> None:
     """Declare every PyOp. Call once: adding one to a domain that is in use crashes."""
-    for operator in (item for item in OPERATORS.values() if item.has_kernels()):
+    for operator in (OPERATORS[name] for name in BREAK_EVEN):
         for inputs, outputs in _signatures(operator):
             ports = [*outputs, *[SIZES] * len(outputs)]
             name = _node_type(operator.op_type, inputs, outputs)
@@ -36,7 +47,9 @@ def install() -> None:
 
 
 def bind_operator(node: Node, operator: FerryOperator) -> bool:
-    """Unless it must run its portable body."""
+    """Unless its portable body must run, or is faster."""
+    if not _is_faster_than_body(node, operator):
+        return False
     if isinstance(operator, UserOperator):
         return packed_pyop.bind_operator(node, operator)
     inputs, results = node.operands, node.outputs
@@ -52,20 +65,21 @@ def bind_operator(node: Node, operator: FerryOperator) -> bool:
     node_type = _node_type(operator.op_type, [x.dtype for x in inputs], outputs)
     fields = json.dumps(dataclasses.asdict(operator))
     ports = add_pyop(node_type, inputs, [*outputs, *[SIZES] * len(outputs)], fields=fields)
-    is_stacked, op = _is_variadic(type(operator)), node.op
     name = f"{node.ir.name}: an index is out of range or a shape is wrong"
-    arrays = [
-        op.Reshape(ports[index], ports[len(outputs) + index], name=f"{name} (output {index})")
-        for index in range(1 if is_stacked else len(results))
-    ]
     for index, old in enumerate(results):
-        node.builder.replace(old, op.Gather(arrays[0], index) if is_stacked else arrays[index])
+        pair = ports[index], ports[len(outputs) + index]
+        node.builder.replace(old, node.op.Reshape(*pair, name=f"{name} (output {index})"))
     return True
 
 
-def _is_variadic(operator: type[FerryOperator]) -> bool:
-    """A PyOp has a fixed number of outputs, so variadic ones come stacked."""
-    return operator.output_ports[-1].option == "Variadic"
+def _is_faster_than_body(node: Node, operator: FerryOperator) -> bool:
+    """An unknown size counts as large: little can be lost on a small tensor."""
+    if isinstance(operator, UserOperator):
+        body = node.builder.model.functions.get(node.ir.op_identifier())
+        loops = body and any(x.op_type in ("Loop", "Scan") for x in all_nodes(body.graph))
+        return bool(loops) or not operator.has_body
+    least, sizes = BREAK_EVEN.get(operator.op_type), (x.type.size for x in node.operands)
+    return least is not None and any(size is None or size >= least for size in sizes)
 
 
 def _signatures(operator: type[FerryOperator]) -> Iterator[tuple[list[DType], list[DType]]]:
@@ -92,7 +106,7 @@ def _invoke(
     shapes = [IMPOSSIBLE_SHAPE] * len(outputs)
     try:
         results = operator(**json.loads(fields)).compute(inputs)
-        for index, array in enumerate([np.stack(results)] if _is_variadic(operator) else results):
+        for index, array in enumerate(results):
             # A 0 in a shape copies that size of the array, which is 0 too.
             arrays[index], shapes[index] = array, np.array(array.shape, np.int64)
     except BaseException as error:

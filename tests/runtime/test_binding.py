@@ -5,6 +5,7 @@ import onnxruntime
 import pytest
 
 import onnx_ferry as ferry
+from onnx_ferry.graphs.building.control_flow import loop
 from onnx_ferry.graphs.files.protos import all_nodes
 from onnx_ferry.runtime import direct
 from tests.support.running import assert_identical, build, run
@@ -26,7 +27,7 @@ def unbound(model, bridge="auto"):
 
 @bridges
 def test_bind_and_register_in_either_order(bridge):
-    model = build(ferry.unique, IDS)
+    model = build(ferry.unique, IDS, symbolic=True)
     before = model.SerializeToString()
     options = ferry.register(ferry.register(onnxruntime.SessionOptions()))
     bound = ferry.bind(model, bridge)
@@ -94,8 +95,31 @@ def test_nodes_inside_a_function_that_is_called_with_two_types(bridge):
 
 
 def test_pyop_leaves_float16_to_the_portable_body():
-    model = build(ferry.permute, np.zeros((2, 2), np.float16))
-    assert (unbound(model, "pyop"), unbound(model, "direct")) == (["Permute"], [])
+    model = build(ferry.unique, np.zeros(2, np.float16), symbolic=True)
+    assert (unbound(model, "pyop"), unbound(model, "direct")) == (["Distinct"], [])
+
+
+def test_pyop_takes_only_what_pays_for_a_call_and_its_copies():
+    large = np.zeros((300, 300), np.int32)
+    assert unbound(build(ferry.unique, IDS), "pyop") == ["Distinct"]
+    assert unbound(build(ferry.unique, large), "pyop") == []
+    assert unbound(build(ferry.unique, IDS, symbolic=True), "pyop") == []
+    assert unbound(build(ferry.permute, large), "pyop") == ["Permute"]
+
+
+@pytest.mark.parametrize("loops", [False, True])
+def test_pyop_leaves_a_users_operator_to_a_body_that_does_not_loop(loops):
+    def body(x):
+        g = x.builder
+        return loop(g, lambda _, y: y + y, [x], g.op.Size(x))[0] if loops else x * 16
+
+    @ferry.operator(domain="paying", shape=lambda x: (x.dtype, x.shape), body=body, compile=False)
+    def scaled(x):
+        return x * 16
+
+    model = build(scaled, IDS, symbolic=True)
+    assert any(x.op_type == "Call" for x in ferry.bind(model, "pyop").graph.node) == loops
+    assert run(model, IDS, route="pyop")[0].tolist() == [48, 16, 48, 32]
 
 
 def test_a_node_on_constants_is_left_for_onnxruntime_to_fold():

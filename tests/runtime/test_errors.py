@@ -69,5 +69,5 @@ def test_a_rank_that_is_unknown_until_the_run(route, op_type, attributes, output
     model = onnx.helper.make_model_gen_version(
         graph, opset_imports=[onnx.helper.make_opsetid("", 21)]
     )
-    with pytest.raises(Exception, match=words if route == "direct" else "a shape is wrong"):
+    with pytest.raises(Exception, match=words if route == "direct" else "is wrong|rank|range"):
         run(model, VALUES, route=route)

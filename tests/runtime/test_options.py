@@ -86,7 +86,7 @@ def test_saving_a_bound_model_is_warned_of(tmp_path, caplog, bridge):
     options.optimized_model_filepath = str(tmp_path / "bound.onnx")
     ferry.session(build(lambda x: -x, FIRST), options, bridge=bridge)
     assert not caplog.text
-    ferry.session(build(ferry.unique, FIRST), options, bridge=bridge)
+    ferry.session(build(ferry.unique, FIRST, symbolic=True), options, bridge=bridge)
     assert "bound.onnx will hold the names of this process's kernels" in caplog.text
 
 

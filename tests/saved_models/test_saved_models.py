@@ -10,6 +10,7 @@ import onnx_ferry as ferry
 from onnx_ferry.graphs.files.protos import all_nodes
 from onnx_ferry.graphs.operator import DOMAIN, operator_name
 from onnx_ferry.ops import OPERATORS
+from onnx_ferry.runtime import pyop
 from tests.support.running import SESSION_ROUTES, assert_identical, run
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/model.onnx"))
@@ -36,10 +37,12 @@ def our_operators(model):
 
 @each_model
 @pytest.mark.parametrize("route", SESSION_ROUTES)
-def test_as_saved(folder, route):
+def test_as_saved(folder, route, monkeypatch):
+    monkeypatch.setattr(pyop, "BREAK_EVEN", dict.fromkeys(pyop.BREAK_EVEN, 0))  # These are small.
     model = onnx.load(folder / "model.onnx")
     if route != "portable" and not folder.name.startswith(KEEP_BODIES):
-        assert not our_operators(ferry.bind(model, route))
+        left = our_operators(ferry.bind(model, route))
+        assert not (left & pyop.BREAK_EVEN.keys() if route == "pyop" else left)
     check(folder, model, route)
 
 
