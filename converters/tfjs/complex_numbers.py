@@ -10,7 +10,7 @@ from onnx_ferry.converters.common.creation import full_like
 from onnx_ferry.converters.common.operands import size_of
 from onnx_ferry.converters.compounds import Compound
 from onnx_ferry.converters.rules import Context, Rule, RuleTable, by_name
-from onnx_ferry.converters.tfjs.element_types import COMPLEX64, FLOAT32
+from onnx_ferry.converters.tensorflow.element_types import COMPLEX64, FLOAT32
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import axes_size
 from onnx_ferry.graphs.decompositions.steps import known

@@ -5,7 +5,13 @@ import numpy as np
 from onnx_ferry.converters.common import creation
 from onnx_ferry.converters.common.operands import required
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, as_declared, cast, working_type
+from onnx_ferry.converters.tensorflow.element_types import (
+    FLOAT32,
+    INT32,
+    as_declared,
+    cast,
+    working_type,
+)
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import STRING, DType, normalize_axis
 from onnx_ferry.graphs.value import Value

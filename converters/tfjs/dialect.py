@@ -1,22 +1,17 @@
 """TensorFlow.js graph models: the reader and every rule."""
 
-from onnx_ferry.converters.common import tensorflow_ops
 from onnx_ferry.converters.driver import Dialect
 from onnx_ferry.converters.rules import RuleTable
+from onnx_ferry.converters.tensorflow import control, rules
+from onnx_ferry.converters.tensorflow.element_types import as_declared
 from onnx_ferry.converters.tfjs.complex_numbers import admitting_complex
-from onnx_ferry.converters.tfjs.element_types import as_declared
 from onnx_ferry.converters.tfjs.keras import rules as layer_rules
 from onnx_ferry.converters.tfjs.keras.reader import LayersModel
 from onnx_ferry.converters.tfjs.reader import read
 
-_FILES = """
-    arithmetic complex_numbers control creation indexing layers lists matrices reductions sampling
-    shaping sparse suppression tables
-"""
+_FILES = "arithmetic complex_numbers creation indexing suppression tables"
 
-RULES = RuleTable(
-    tensorflow_ops.RULES, tensorflow_ops.TFJS_RULES, RuleTable.of_files(__package__, _FILES)
-)
+RULES = RuleTable(rules.RULES, control.RULES, RuleTable.of_files(__package__, _FILES))
 DIALECT = Dialect(
     "TensorFlow.js",
     read,

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from typing import Final, NamedTuple, TypeAlias
 
 from onnx_ferry.converters.limits import MAX_NESTING, check_nesting
-from onnx_ferry.converters.tfjs import fields
+from onnx_ferry.converters.tensorflow import fields
 from onnx_ferry.converters.tfjs.node_defs import NodeDef, Nodes, Output
 from onnx_ferry.errors import FerryError
 

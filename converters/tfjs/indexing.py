@@ -1,14 +1,13 @@
-"""Rules that pick elements by position."""
+"""Rules that find positions, and treat NaN otherwise than TensorFlow does."""
 
-from collections.abc import Sequence
+from typing import Literal
 
-from onnx_ferry.converters.common import shaping, slicing
-from onnx_ferry.converters.common.operands import integer, integers
+from onnx_ferry.converters.common.operands import integer
+from onnx_ferry.converters.common.reductions import arg_extreme
 from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.tensorflow.element_types import FLOAT32, INT32, as_number, cast
 from onnx_ferry.converters.tfjs import functions
-from onnx_ferry.converters.tfjs.element_types import INT32, INT64, cast
-from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.tensor_type import DType, normalize_axis
+from onnx_ferry.graphs.types.tensor_type import DType
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
@@ -22,40 +21,9 @@ def unique(
     return values, cast(inverse, result_type)
 
 
-@RULES.add("Gather", "GatherV2")
-def gather(x: Value, indices: Value, axis: Value | None = None, *, batch_dims: int = 0) -> Value:
-    indices = indices if indices.dtype == INT64 else cast(indices, INT32)
-    return functions.gather(x, indices, 0 if axis is None else integer(axis, "axis"), batch_dims)
-
-
-@RULES.add("Transpose")
-def transpose(x: Value, perm: Value) -> Value:
-    if perm.constant is not None:
-        return functions.transpose(x, integers(perm, "perm"))
-    return shaping.transpose_at_run_time(x, perm)
-
-
-@RULES.add("Unpack")
-def unpack(x: Value, *, axis: int = 0, num: int | None = None) -> Sequence[Value]:
-    size = x.shape[normalize_axis(axis, x.ndim)]
-    count = size if isinstance(size, int) else num
-    if count is None:
-        raise FerryError(f"needs the attribute 'num' to unpack {x.type}")
-    return slicing.unpack(x, axis, count)
-
-
-@RULES.add("Split")
-def split(axis: Value, x: Value, *, num_split: int = 1) -> Sequence[Value]:
-    return slicing.split(x, num_split, integer(axis, "axis"))
-
-
-@RULES.add("StridedSlice")
-def strided_slice(context: Context, x: Value, begin: Value, end: Value, strides: Value) -> Value:
-    masks = slicing.Masks.of(context.node)
-    return slicing.strided_slice(x, begin, end, integers(strides, "strides"), masks)
-
-
-@RULES.add("Reverse")
-def reverse_marked(x: Value, marks: Value) -> Value:
-    flags = integers(marks.astype(INT32), "dims")
-    return slicing.reverse(x, [axis for axis, flag in enumerate(flags) if flag])
+@RULES.add("ArgMax", "ArgMin")
+def position(context: Context, x: Value, axis: Value, *, result_type: DType = INT32) -> Value:
+    """Nothing compares as better than a NaN, or as worse: it wins only where it is first."""
+    kind: Literal["Max", "Min"] = "Max" if context.node.op == "ArgMax" else "Min"
+    nan = "first" if x.dtype == FLOAT32 else None
+    return cast(arg_extreme(as_number(x), kind, integer(axis, "axis"), nan=nan), result_type)

@@ -6,7 +6,7 @@ from typing import Final, NamedTuple, TypeAlias
 
 from onnx_ferry.converters.limits import check_output_count
 from onnx_ferry.converters.rules import by_name
-from onnx_ferry.converters.tfjs.fields import Json, expect, field, items, whole_number
+from onnx_ferry.converters.tensorflow.fields import Json, expect, field, items, whole_number
 from onnx_ferry.errors import FerryError, located
 
 _LATER_OUTPUTS: Final = by_name(

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from onnx_ferry.converters.source import Obstacle, SourceGraph, SourceModel, SourceTensor
-from onnx_ferry.converters.tfjs import fields
-from onnx_ferry.converters.tfjs.fields import Json, expect, field, items
+from onnx_ferry.converters.tensorflow import fields
+from onnx_ferry.converters.tensorflow.fields import Json, expect, field, items
 from onnx_ferry.converters.tfjs.flow import Flow
 from onnx_ferry.converters.tfjs.keras.reader import is_layers_model, read_layers_model
 from onnx_ferry.converters.tfjs.node_defs import NodeDef, Nodes, Output, read_nodes

@@ -9,8 +9,8 @@ from typing import Final
 
 from onnx_ferry.converters.limits import NODE_COPIES, SPARE_NODES, check_nesting, check_tensor_count
 from onnx_ferry.converters.source import SourceGraph, SourceNode, SourceTensor, TensorKey
-from onnx_ferry.converters.tfjs import fields
-from onnx_ferry.converters.tfjs.fields import Json, field, items
+from onnx_ferry.converters.tensorflow import fields
+from onnx_ferry.converters.tensorflow.fields import Json, field, items
 from onnx_ferry.converters.tfjs.flow import Condition, Flow, Fork, Frame, Guard
 from onnx_ferry.converters.tfjs.node_defs import Function, NodeDef, Output, read_function
 from onnx_ferry.converters.tfjs.weights import Weights

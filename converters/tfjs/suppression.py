@@ -7,7 +7,7 @@ from onnx_ferry.converters.common.creation import scalar
 from onnx_ferry.converters.common.operands import known, required
 from onnx_ferry.converters.common.shaping import with_size
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, INT64
+from onnx_ferry.converters.tensorflow.element_types import FLOAT32, INT32, INT64
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()

@@ -7,8 +7,8 @@ from typing import Final
 from onnx_ferry.converters.common import scattering
 from onnx_ferry.converters.compounds import Compound
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tfjs.element_types import INT32, as_declared
-from onnx_ferry.converters.tfjs.fields import Json, expect, field, items
+from onnx_ferry.converters.tensorflow.element_types import INT32, as_declared
+from onnx_ferry.converters.tensorflow.fields import Json, expect, field, items
 from onnx_ferry.converters.tfjs.node_defs import NodeDef, Nodes, Output, read_nodes
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import flatten

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx_ferry.converters.sniffing import check_download
 from onnx_ferry.converters.source import Obstacle
-from onnx_ferry.converters.tfjs.fields import Json, field, items, real_number, sizes
+from onnx_ferry.converters.tensorflow.fields import Json, field, items, real_number, sizes
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.types.tensor_type import STRING, Array
 

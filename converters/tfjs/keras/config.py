@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from onnx_ferry.converters.limits import MAX_ENTRIES, MAX_NAME_LENGTH
 from onnx_ferry.converters.rules import by_name
-from onnx_ferry.converters.tfjs.fields import Json, expect, field, real_number, whole_number
+from onnx_ferry.converters.tensorflow.fields import Json, expect, field, real_number, whole_number
 from onnx_ferry.errors import FerryError, located
 
 ACTIVATION_LAYERS = frozenset({"ELU", "LeakyReLU", "ReLU", "Softmax", "ThresholdedReLU"})

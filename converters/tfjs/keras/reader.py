@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnx_ferry.converters.source import SourceModel, TensorKey, unhandled_reason
-from onnx_ferry.converters.tfjs.fields import Json, expect, field, whole_number
+from onnx_ferry.converters.tensorflow.fields import Json, expect, field, whole_number
 from onnx_ferry.converters.tfjs.keras.assembly import Assembly
 from onnx_ferry.converters.tfjs.keras.cells import RECURRENT_LAYERS, add_recurrent, is_stateful
 from onnx_ferry.converters.tfjs.keras.config import options_of, plain, unknown_options

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from onnx_ferry.converters.limits import MAX_NESTING
-from onnx_ferry.converters.tfjs.fields import Json, field, whole_number
+from onnx_ferry.converters.tensorflow.fields import Json, field, whole_number
 from onnx_ferry.converters.tfjs.keras.config import members, name_in, plain, snake_case
 from onnx_ferry.errors import FerryError, located
 

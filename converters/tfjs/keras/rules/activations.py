@@ -6,7 +6,7 @@ from dataclasses import replace
 from onnx_ferry.converters.common import activations
 from onnx_ferry.converters.common.operands import distinct_axes
 from onnx_ferry.converters.rules import Context, Lowering, Rule, RuleTable
-from onnx_ferry.converters.tfjs.activations import ACTIVATIONS
+from onnx_ferry.converters.tensorflow.activations import ACTIVATIONS
 from onnx_ferry.converters.tfjs.keras.config import ACTIVATION_LAYERS, Activation
 from onnx_ferry.converters.tfjs.keras.rules.operands import check_weight
 from onnx_ferry.errors import FerryError

@@ -8,6 +8,7 @@ from onnx_ferry.converters.common.nhwc_window import Padding
 from onnx_ferry.converters.common.reductions import reduce
 from onnx_ferry.converters.common.shaping import expand_dims
 from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.tensorflow.layers import centred, last_axis_first, pooled
 from onnx_ferry.converters.tfjs.keras.rules.activations import activated
 from onnx_ferry.converters.tfjs.keras.rules.operands import (
     check_images,
@@ -15,7 +16,6 @@ from onnx_ferry.converters.tfjs.keras.rules.operands import (
     on_images,
     per_axis,
 )
-from onnx_ferry.converters.tfjs.layers import centred, last_axis_first, pooled
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
 

@@ -11,7 +11,7 @@ from onnx_ferry.converters.common.operands import required, size_of, sizes_of
 from onnx_ferry.converters.common.reductions import reduce
 from onnx_ferry.converters.common.shaping import expand_dims, tile
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tfjs.element_types import cast
+from onnx_ferry.converters.tensorflow.element_types import cast
 from onnx_ferry.converters.tfjs.keras.rules.activations import activated
 from onnx_ferry.converters.tfjs.keras.rules.operands import check_rank, check_weight
 from onnx_ferry.errors import FerryError

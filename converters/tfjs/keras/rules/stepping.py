@@ -9,12 +9,12 @@ from onnx_ferry.converters.common.operands import Int, dim_of, size_of, sizes_of
 from onnx_ferry.converters.common.recurrence import scan
 from onnx_ferry.converters.common.slicing import slice_by_size, split
 from onnx_ferry.converters.rules import Context
+from onnx_ferry.converters.tensorflow.layers import last_axis_first
 from onnx_ferry.converters.tfjs.keras.cells import Cell
 from onnx_ferry.converters.tfjs.keras.rules.activations import activate
 from onnx_ferry.converters.tfjs.keras.rules.convolutions import same_or_valid
 from onnx_ferry.converters.tfjs.keras.rules.core import join_steps, part_steps
 from onnx_ferry.converters.tfjs.keras.rules.operands import check_rank, check_weight, per_axis
-from onnx_ferry.converters.tfjs.layers import last_axis_first
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import zeros
 from onnx_ferry.graphs.value import Value

@@ -11,8 +11,8 @@ from onnx_ferry.converters.common.nhwc_window import Padding, Window
 from onnx_ferry.converters.common.operands import entries, known
 from onnx_ferry.converters.common.slicing import slice_by_size
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tfjs.activations import fused
-from onnx_ferry.converters.tfjs.element_types import FLOAT32
+from onnx_ferry.converters.tensorflow.activations import fused
+from onnx_ferry.converters.tensorflow.element_types import FLOAT32
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import axis_size
 from onnx_ferry.graphs.types.tensor_type import static

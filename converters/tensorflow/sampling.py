@@ -9,7 +9,7 @@ from onnx_ferry.converters.common.creation import scalar
 from onnx_ferry.converters.common.nhwc_window import Window
 from onnx_ferry.converters.common.operands import Int, dim_of, entries, required, sizes_of
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, INT64
+from onnx_ferry.converters.tensorflow.element_types import FLOAT32, INT32, INT64
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
 

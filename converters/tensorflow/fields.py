@@ -1,4 +1,4 @@
-"""Typed values out of model.json, which holds protocol buffers in their JSON form."""
+"""Typed values out of protocol buffers in their JSON form, as model.json holds them."""
 
 import base64
 from collections.abc import Callable

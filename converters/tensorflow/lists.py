@@ -14,7 +14,7 @@ from onnx_ferry.converters.common.operands import Int, dim_of, known, required, 
 from onnx_ferry.converters.compounds import Compound
 from onnx_ferry.converters.limits import MAX_RANK, check_shape
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tfjs.element_types import (
+from onnx_ferry.converters.tensorflow.element_types import (
     FLOAT32,
     INT32,
     INT64,

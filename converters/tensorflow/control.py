@@ -1,4 +1,4 @@
-"""Rules for control flow, which `structuring` has made While and If nodes."""
+"""Rules for control flow, which a reader has made While and If nodes."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,15 +6,17 @@ from dataclasses import replace
 from typing import Final
 
 from onnx_ferry.converters.common import control
-from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.rules import Context, RuleTable, by_name
 from onnx_ferry.converters.source import SourceGraph, SourceNode
-from onnx_ferry.converters.tfjs.lists import TensorList
+from onnx_ferry.converters.tensorflow.lists import TensorList
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
 
-_WRITTEN_INPUT: Final = {"TensorListSetItem": (0, 3), "TensorArrayWriteV3": (3, 4)}
+_WRITTEN_INPUT: Final = by_name(
+    {"TensorListSetItem FlexTensorListSetItem": (0, 3), "TensorArrayWriteV3": (3, 4)}
+)
 """Which of how many inputs is the list. In both, the index and the item are inputs 1 and 2."""
 
 RULES.add("If", "StatelessIf")(control.choose)
@@ -41,8 +43,8 @@ def repeat(
     writes = _lone_writes(arguments, cond_graph, body_graph)
     outputs = [body_graph.inputs[i] if i in writes else y for i, y in enumerate(body_graph.outputs)]
     outputs += [("", key) for node in writes.values() for key in node.inputs[1:3] if key]
-    removed = {node.name for node in writes.values()}
-    nodes = [node for node in body_graph.nodes if node.name not in removed]
+    removed = set(map(id, writes.values()))
+    nodes = [node for node in body_graph.nodes if id(node) not in removed]
     body = replace(body_graph, outputs=outputs, nodes=nodes)
 
     count, stacked = len(arguments) - captured, 2 * len(writes)
@@ -69,7 +71,7 @@ def _lone_writes(
         Counter([*(x for node in graph.nodes for x in node.inputs), *(x for _, x in graph.outputs)])
         for graph in (cond, body)
     )
-    writers = {node.outputs[0]: node for node in body.nodes if node.op in _WRITTEN_INPUT}
+    writers = {y: x for x in body.nodes if x.op in _WRITTEN_INPUT for y in x.outputs[:1]}
     found = {}
     variables = zip(arguments, cond.inputs, body.inputs, body.outputs, strict=False)
     for index, (start, (_, tested), (_, given), (_, result)) in enumerate(variables):

@@ -7,7 +7,7 @@ from onnx_ferry.converters.common.elementwise import promote
 from onnx_ferry.converters.common.nhwc import channels_first, channels_last
 from onnx_ferry.converters.common.operands import integer, sizes_of
 from onnx_ferry.converters.rules import Lowering, RuleTable
-from onnx_ferry.converters.tfjs.element_types import cast
+from onnx_ferry.converters.tensorflow.element_types import cast
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import STRING
 from onnx_ferry.graphs.value import Value

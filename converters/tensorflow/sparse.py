@@ -6,8 +6,8 @@ from onnx_ferry.converters.common import creation, scattering, shaping
 from onnx_ferry.converters.common.elementwise import promote
 from onnx_ferry.converters.common.operands import entries, required, sizes_of
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tfjs import functions
-from onnx_ferry.converters.tfjs.element_types import INT32, INT64, as_declared, cast
+from onnx_ferry.converters.tensorflow.element_types import INT32, INT64, as_declared, cast
+from onnx_ferry.converters.tensorflow.indexing import gather
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import flatten
 from onnx_ferry.graphs.types.tensor_type import DType
@@ -51,7 +51,7 @@ def sum_segments(x: Value, ids: Value, count: Value | None = None) -> Value:
 def reduce_picked_rows(context: Context, x: Value, indices: Value, ids: Value) -> Value:
     _check_ranks(1, indices, ids)
     count = context.op.ReduceMax(context.builder.vector(ids, -1), keepdims=0) + 1
-    rows = functions.gather(x, indices, 0, 0)
+    rows = gather(x, indices)
     return segment_reduce(rows, ids, count, "mean" if "Mean" in context.node.op else "sum")
 
 
@@ -96,12 +96,18 @@ def fill_rows(
 
 @RULES.add("Bincount", "DenseBincount")
 def count_bins(
-    context: Context, x: Value, size: Value, weights: Value, *, binary_output: bool = False
+    context: Context,
+    x: Value,
+    size: Value,
+    weights: Value,
+    *,
+    binary_output: bool = False,
+    as_tensorflow: bool = False,
 ) -> Value:
     """A number from `size` up isn't counted."""
     builder, op, (bins,) = context.builder, context.op, entries(size, "size", 1)
     by_row = context.node.op == "DenseBincount" and x.ndim == 2
-    if binary_output and not by_row:
+    if binary_output and not (by_row or as_tensorflow):
         raise FerryError("TensorFlow.js ignores binary_output for a vector, so it is refused")
     places = op.Min(scattering.not_negative(x if by_row else flatten(x).reshape([1, -1])), bins)
     ones = creation.full_like(places, 1).astype(weights.dtype)

@@ -7,7 +7,7 @@ from onnx_ferry.converters.common.creation import scalar
 from onnx_ferry.converters.common.elementwise import promote
 from onnx_ferry.converters.common.operands import required, size_of
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tfjs.element_types import INT64
+from onnx_ferry.converters.tensorflow.element_types import INT64
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.decompositions.products import contracted
 from onnx_ferry.graphs.types.einsum import subscripts

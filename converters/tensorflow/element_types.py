@@ -16,6 +16,14 @@ def working_type(declared: DType) -> DType:
     return INT32 if declared.kind in "iu" and declared != INT64 else declared
 
 
+def as_number(x: Value) -> Value:
+    return x.astype(INT32) if x.dtype == bool else x
+
+
+def as_float(x: Value) -> Value:
+    return x if x.dtype in FLOATS else x.astype(FLOAT32)
+
+
 def cast(x: Value, declared: DType) -> Value:
     """A float truncates and wraps, and gives 0 if it isn't finite, as in an Int32Array."""
     op, dtype = x.builder.op, working_type(declared)
@@ -28,6 +36,6 @@ def cast(x: Value, declared: DType) -> Value:
 
 def as_declared(x: Value, declared: DType | None) -> Value:
     """An integer in the width that the file declares for it."""
-    if x.dtype.kind != "i" or declared is None or declared.kind != "i":
+    if x.dtype.kind != "i" or declared is None or declared.kind != "i" or declared == x.dtype:
         return x
     return x.astype(working_type(declared))

@@ -1,23 +1,19 @@
 """Rules that reduce, accumulate or rank along axes."""
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from onnx_ferry.converters.common.operands import entries, integer, integers, size_of, sizes_of
 from onnx_ferry.converters.common.recurrence import scan
-from onnx_ferry.converters.common.reductions import arg_extreme, reduce, top_k
+from onnx_ferry.converters.common.reductions import reduce, top_k
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tfjs.element_types import FLOAT32, INT32, cast
+from onnx_ferry.converters.tensorflow.element_types import FLOAT32, INT32, as_float, as_number
 from onnx_ferry.graphs.types.permutations import inverse
-from onnx_ferry.graphs.types.tensor_type import DType, normalize_axis
+from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
-
-
-def _number(x: Value) -> Value:
-    return x.astype(INT32) if x.dtype == bool else x
 
 
 @RULES.add("All", "Any", "Max", "Mean", "Min", "Prod", "Sum")
@@ -25,10 +21,10 @@ def reduction(context: Context, x: Value, axes: Value, *, keep_dims: bool = Fals
     kind: Any = context.node.op
     semantics = {}
     if kind == "Mean":  # It divides first.
-        x, semantics = x.astype(FLOAT32), {"overflow": "avoid"}
-    elif kind in ("Prod", "Sum") and (x := _number(x)).dtype == INT32:
+        x, semantics = as_float(x), {"overflow": "avoid"}
+    elif kind in ("Prod", "Sum") and (x := as_number(x)).dtype == INT32:
         semantics = {"overflow": "wrap"}
-    elif kind in ("Max", "Min") and x.dtype == FLOAT32:
+    elif kind in ("Max", "Min") and x.dtype.kind == "f":
         semantics = {"nan": "propagate"}
     elif kind == "Prod" and x.dtype == FLOAT32:  # A partial product soon leaves float32's range.
         return reduce(x.astype(np.float64), kind, integers(axes, "axes"), keep_dims).astype(FLOAT32)
@@ -37,15 +33,7 @@ def reduction(context: Context, x: Value, axes: Value, *, keep_dims: bool = Fals
 
 @RULES.add("EuclideanNorm")
 def norm(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
-    return reduce(x.astype(FLOAT32), "L2", integers(axes, "axes"), keep_dims)
-
-
-@RULES.add("ArgMax", "ArgMin")
-def position(context: Context, x: Value, axis: Value, *, result_type: DType = INT32) -> Value:
-    """Nothing compares as better than a NaN, or as worse: it wins only where it is first."""
-    kind: Literal["Max", "Min"] = "Max" if context.node.op == "ArgMax" else "Min"
-    nan = "first" if x.dtype == FLOAT32 else None
-    return cast(arg_extreme(_number(x), kind, integer(axis, "axis"), nan=nan), result_type)
+    return reduce(as_float(x), "L2", integers(axes, "axes"), keep_dims)
 
 
 @RULES.add("Cumprod")
@@ -54,7 +42,7 @@ def running_product(
 ) -> Value:
     op, along = context.op, normalize_axis(integer(axis, "axis"), x.ndim)
     order = [along, *(other for other in range(x.ndim) if other != along)]
-    steps = op.Transpose(_number(x), perm=order)
+    steps = op.Transpose(as_number(x), perm=order)
     ones = op.Expand(np.ones((), steps.dtype), op.Shape(steps, start=1))
     if exclusive:
         parts = [steps[1:], ones[None]] if reverse else [ones[None], steps[:-1]]
