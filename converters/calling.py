@@ -13,8 +13,8 @@ import onnx_ir as ir
 from onnx_ferry.converters.driver import build_graph, finish_model
 from onnx_ferry.converters.editing import edited
 from onnx_ferry.converters.formats import read_source
-from onnx_ferry.converters.options import DEFAULT_OPTIONS, ConversionOptions
-from onnx_ferry.converters.sniffing import is_onnx
+from onnx_ferry.converters.options import ConversionOptions
+from onnx_ferry.converters.sniffing import is_bundle, is_onnx, read_file
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.building.idioms import checked
@@ -44,7 +44,12 @@ def call(
     if path is None and not isinstance(source, onnx.ModelProto):
         raise FerryError(f"call takes a ModelProto or a path, got {type(source).__name__}")
     with located(path or "the called model"), refusing_invalid_models():
-        model = graph_of(_proto(source, inputs, named), None)
+        member = named.get("member")  # Of any other file, it names an input.
+        if isinstance(member, str) and path and path.is_file() and is_bundle(read_file(path)):
+            named = {key: x for key, x in named.items() if key != "member"}
+        else:
+            member = None
+        model = graph_of(_proto(source, member, inputs, named), None)
         name = (path.stem if path else model.graph.name) or "model"
         require_ir_version(model)
         ports = {port.name or "": port for port in model.graph.inputs}
@@ -57,7 +62,10 @@ def call(
 
 
 def _proto(
-    source: ModelSource, inputs: Sequence[Operand | None], named: Mapping[str, Operand | None]
+    source: ModelSource,
+    member: str | None,
+    inputs: Sequence[Operand | None],
+    named: Mapping[str, Operand | None],
 ) -> onnx.ModelProto:
     """One of our own, with its weights. A source is converted for the sizes that it is given."""
     if isinstance(source, onnx.ModelProto):
@@ -66,7 +74,7 @@ def _proto(
         proto = read_model(path)
         read_data(proto, resolve_locations(proto, path))
     else:
-        dialect, read = read_source(path, DEFAULT_OPTIONS)
+        dialect, read = read_source(path, ConversionOptions(member=member))
         tensors = {name: read.graph.tensor(key) for name, key in read.graph.inputs}
         optional = [name for name, tensor in tensors.items() if tensor.default is not None]
         shapes = {}

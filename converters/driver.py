@@ -12,7 +12,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnx_ferry.converters.limits import MAX_NAME_LENGTH, LimitedBuilder
-from onnx_ferry.converters.notes import Notes, as_metadata, quantization_notes
+from onnx_ferry.converters.notes import Notes, as_metadata, merged, quantization_notes
 from onnx_ferry.converters.options import ConversionOptions
 from onnx_ferry.converters.ports import Ports
 from onnx_ferry.converters.rules import Context, Rule, RuleTable
@@ -82,6 +82,7 @@ class TypedGraph:
     defaults: Mapping[str | None, Array]
     """What some inputs hold when the caller doesn't feed them."""
     notes: Notes
+    metadata: Mapping[str, str]
 
 
 def build_graph(
@@ -99,11 +100,12 @@ def build_graph(
         ports.add_output(name, value)
     noted = dialect.port_notes(graph)
     notes = {name: noted[key] for name, key in (*graph.inputs, *graph.outputs) if key in noted}
-    notes |= quantization_notes(
+    scales = quantization_notes(
         map(builder.lookup, (*builder.graph.inputs, *builder.graph.outputs))
     )
     types = {key: value.type for key, value in values.items() if value.is_tensor}
-    return TypedGraph(builder, types, ports.defaults, notes)
+    all_notes = merged(notes, scales, source.port_notes())
+    return TypedGraph(builder, types, ports.defaults, all_notes, source.metadata)
 
 
 def constant_outputs(dialect: Dialect, graph: SourceGraph) -> list[Array | None]:
@@ -123,7 +125,7 @@ def finish_model(typed: TypedGraph, options: ConversionOptions) -> ir.Model:
         if port.name in typed.defaults:
             port.const_value = ir.tensor(typed.defaults[port.name])
             model.graph.register_initializer(port)
-    model.metadata_props.update(as_metadata(typed.notes))
+    model.metadata_props.update(as_metadata(typed.notes, typed.metadata))
     return model
 
 

@@ -32,6 +32,9 @@ SPARE_READS: Final = 2**20
 ELEMENTS_PER_BYTE: Final = 128
 """Of compressed weights, in which an element may cost no bits at all."""
 SPARE_ELEMENTS: Final = 2**20
+UNPACKED_PER_BYTE: Final = 32
+"""Of a zip archive, over all its members and those of the archives in it."""
+SPARE_UNPACKED: Final = 2**26
 
 
 def check_shape(shape: Shape | None) -> None:

@@ -1,4 +1,4 @@
-"""What a model's metadata says of its inputs and outputs, where their ONNX types can't."""
+"""What a model's metadata says of its inputs and outputs, beyond their types, and of its source."""
 
 from collections.abc import Iterable, Mapping
 from typing import Final, TypeAlias
@@ -10,7 +10,10 @@ Notes: TypeAlias = Mapping[str, Mapping[str, str]]
 
 UNSIGNED: Final = "unsigned"
 """The subject that says that a signed type holds the bits of unsigned numbers."""
+LABELS: Final = "labels"
+"""The subject that holds the names of a port's classes, one a line."""
 _PREFIX = "onnx_ferry."
+_SOURCE_PREFIX = f"{_PREFIX}source."
 
 
 def quantization_notes(ports: Iterable[Value]) -> Notes:
@@ -25,18 +28,32 @@ def quantization_notes(ports: Iterable[Value]) -> Notes:
     }
 
 
-def as_metadata(notes: Notes) -> dict[str, str]:
-    return {
+def merged(*parts: Notes) -> Notes:
+    notes: dict[str, dict[str, str]] = {}
+    for part in parts:
+        for port, entries in part.items():
+            notes.setdefault(port, {}).update(entries)
+    return notes
+
+
+def as_metadata(notes: Notes, of_source: Mapping[str, str]) -> dict[str, str]:
+    return {_SOURCE_PREFIX + subject: text for subject, text in of_source.items()} | {
         f"{_PREFIX}{subject}:{port}": text
         for port, entries in notes.items()
         for subject, text in entries.items()
     }
 
 
+def source_metadata(metadata: Mapping[str, str]) -> dict[str, str]:
+    """What the file that a model was converted from said of itself."""
+    keys = [key for key in metadata if key.startswith(_SOURCE_PREFIX)]
+    return {key.removeprefix(_SOURCE_PREFIX): metadata[key] for key in keys}
+
+
 def from_metadata(metadata: Mapping[str, str]) -> Notes:
     notes: dict[str, dict[str, str]] = {}
     for key, text in metadata.items():
         subject, colon, port = key.partition(":")
-        if colon and subject.startswith(_PREFIX):
+        if colon and subject.startswith(_PREFIX) and not key.startswith(_SOURCE_PREFIX):
             notes.setdefault(port, {})[subject.removeprefix(_PREFIX)] = text
     return notes

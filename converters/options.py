@@ -23,6 +23,8 @@ class ConversionOptions:
     """The version of the standard operators to write, in place of ours."""
     signature: str | None = None
     """The entry point to convert, of a file that has several."""
+    member: str | None = None
+    """The model to convert, of a bundle that has several."""
     qdq: bool = False
     """Whether quantized layers become float ones between DequantizeLinear and QuantizeLinear."""
 

@@ -8,12 +8,16 @@ from onnx_ferry.converters.flatbuffer import Table
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.files.suffixes import ONNX
 
+BUNDLE = "bundle"
 _HEAD_BYTES = 1 << 16
 _TEXT = rb"(\xef\xbb\xbf)?\s*"  # What may come before the first word of a text file.
 
 # These tables hold patterns for a file's start, and the first match counts. Sure signs, such as a
 # flatbuffer's identifier at byte 4, come before those that the low byte of an offset could mimic.
 _DIALECTS = {rb".{4}TOSA": "tosa", rb".{4}MSL2": "nnacl", rb".{4}TFL3": "tflite"}
+_PYTORCH = rb"PK\x03\x04.{26}[^/]*/data\.pkl"
+# MediaPipe pads a zip archive's start, to align the first member.
+_ZIP = rb"(?!" + _PYTORCH + rb")\0*PK(\x03\x04|\x05\x06)"
 _OLD_MINDSPORE = "this is MindSpore Lite's older schema, {}; only MSL2 is read. Export it again"
 _MLIR = (
     "this is MLIR; make a TOSA flatbuffer of it with "
@@ -42,8 +46,8 @@ _OTHER_FORMATS = {
     rb"\x08\x01\x12": "this is a TensorFlow SavedModel; run `tensorflowjs_converter` on it first",
     rb"\x89HDF": "this is an HDF5 file, as Keras saves; run `tensorflowjs_converter` on it first",
     rb"\x93NUMPY": "this is a .npy array, not a model",
-    rb"PK\x03\x04.{26}[^/]*/data\.pkl": "this is a PyTorch file; export the network to ONNX",
-    rb"PK\x03\x04": "this is a zip archive; unpack it first",
+    _PYTORCH: "this is a PyTorch file; export the network to ONNX",
+    _ZIP: "this is a zip archive, not ONNX; `convert` takes a bundle of source models",
     rb".{257}ustar[\0 ]": "this is a tar archive; unpack it first",
     rb"\x1f\x8b": "this is a gzip file; unpack it first",
     rb"ML\xefR": _MLIR,
@@ -102,6 +106,16 @@ def refuse_other_than_onnx(path: Path) -> None:
         raise FerryError("this is a source model, not ONNX; `convert` takes it")
 
 
+def member_format(head: bytes) -> str | None:
+    """`BUNDLE`, or the dialect of a model that needs no other file."""
+    return _first_match(_DIALECTS | {_ZIP: BUNDLE}, head)
+
+
+def is_bundle(data: bytes) -> bool:
+    """A `.tflite` file with an archive of labels at its end is none."""
+    return member_format(data) == BUNDLE
+
+
 def format_of(data: bytes) -> str:
     """`ONNX`, or the name of the package in `converters` that reads a file of these contents."""
     if name := _first_match(_READ_FORMATS, data):
@@ -116,7 +130,8 @@ def format_of(data: bytes) -> str:
         raise FerryError(_MLIR)
     raise FerryError(
         "unknown format: not a TOSA flatbuffer (identifier TOSA), a MindSpore Lite model "
-        "(identifier MSL2), a TensorFlow Lite model (identifier TFL3) or a TensorFlow.js model.json"
+        "(identifier MSL2), a TensorFlow Lite model (identifier TFL3), a bundle of those (zip) "
+        "or a TensorFlow.js model.json"
     )
 
 

@@ -107,6 +107,14 @@ class SourceModel:
     """The other files that were read."""
     signatures: Mapping[str, Callable[[], "SourceModel"]] = field(default_factory=dict)
     """What reads each of the file's entry points, by name."""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    """What the file says of the whole model, by subject."""
+    notes: Mapping[TensorKey, Mapping[str, str]] = field(default_factory=dict)
+    """What it says of its inputs and outputs."""
+
+    def port_notes(self) -> dict[str, Mapping[str, str]]:
+        ports = (*self.graph.inputs, *self.graph.outputs)
+        return {name: self.notes[key] for name, key in ports if self.notes.get(key)}
 
     def pruned(self, *, keep_inputs: bool = False) -> Self:
         """With only the nodes, inputs and obstacles that lie on the way to the outputs."""

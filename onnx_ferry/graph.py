@@ -112,7 +112,8 @@ class Graph:
         """Add a whole model: a ModelProto, or any file that we read. Its weights are stored once.
 
         Inputs go in the model's order or by name, and those that have defaults may be left out.
-        Gives a value, or a tuple of them if the model has several outputs.
+        Gives a value, or a tuple of them if the model has several outputs. For a bundle,
+        `member="NAME"` picks the model.
         """
         from onnx_ferry.converters.calling import call
 

@@ -17,6 +17,7 @@ def to_tflite(
     *,
     channels_last: Iterable[str] = (),
     integer_ports: bool = False,
+    member: str | None = None,
 ) -> bytes:
     """The contents of a `.tflite` file of builtin operators that computes what `source` does.
 
@@ -27,11 +28,12 @@ def to_tflite(
       symbolic sizes stay dynamic.
     - `channels_last` names the inputs and outputs whose second axis moves to the end: NHWC.
     - `integer_ports` drops the quantizing at the model's edges.
+    - `member` picks one of a bundle's models.
 
     A `UserWarning` gives the scale and zero point of each such integer port, and names each node
     that stays float in a quantized model.
     """
-    options = ConversionOptions(input_shapes=input_shapes or {})
+    options = ConversionOptions(input_shapes=input_shapes or {}, member=member)
     return tflite_file(
         source, options, as_names("channels_last", channels_last), integer_ports
     ).warned()

@@ -51,7 +51,7 @@ def read_tensor(fields: dict[str, Any], name: str, buffers: Sequence[Table], roo
         raise FerryError(f"has a negative size in the shape {list(stored)}")
     if fields["external"]:
         raise FerryError("its contents are in another file, which is not read")
-    data, raw = None, _bytes(buffers, fields["buffer"])
+    data, raw = None, buffer_bytes(buffers, fields["buffer"])
     if fields["sparsity"]:
         data = _densified(fields["sparsity"], raw, element, dtype, stored, room)
     elif raw.size or 0 in stored:
@@ -85,7 +85,7 @@ def pack(contents: Array, element: str) -> Array:
     return data
 
 
-def _bytes(buffers: Sequence[Table], index: int) -> Array:
+def buffer_bytes(buffers: Sequence[Table], index: int) -> Array:
     if index == 0:
         return np.zeros(0, np.uint8)
     if index >= len(buffers):

@@ -16,11 +16,13 @@ def to_tosa(
     *,
     integer_ports: bool = False,
     input_ranges: InputRanges | None = None,
+    member: str | None = None,
 ) -> bytes:
     """The contents of a TOSA 1.0 file that computes what `source` does.
 
     `source` is an ONNX ModelProto, or any model file that we read. `input_shapes` gives the
     shapes of inputs by name; TOSA needs every size. A QDQ model becomes one of integers.
+    `member` picks one of a bundle's models.
 
     `integer_ports` drops the quantizing at the model's edges. A `UserWarning` then gives each
     port's scale and zero point, or says why it stays float.
@@ -31,7 +33,7 @@ def to_tosa(
     A `UserWarning` names each node of a quantized model that stays float, and each input or
     output whose type TOSA lacks.
     """
-    options = ConversionOptions(input_shapes=input_shapes or {})
+    options = ConversionOptions(input_shapes=input_shapes or {}, member=member)
     return tosa_file(source, options, input_ranges or {}, integer_ports).warned()
 
 

@@ -12,10 +12,12 @@ import onnx
 from onnx_ferry.cli.fused import BoundNode, bound_nodes, show_bound
 from onnx_ferry.cli.options import PATH, conversion_options, is_source
 from onnx_ferry.cli.terminal import say, show_table, working
+from onnx_ferry.converters.bundles import members_of, models_among
 from onnx_ferry.converters.driver import build_graph, finish_model
-from onnx_ferry.converters.formats import read_source
-from onnx_ferry.converters.notes import Notes, from_metadata
+from onnx_ferry.converters.formats import parse_source
+from onnx_ferry.converters.notes import LABELS, Notes, from_metadata, source_metadata
 from onnx_ferry.converters.options import ConversionOptions
+from onnx_ferry.converters.sniffing import BUNDLE, is_bundle, read_file
 from onnx_ferry.converters.source import SourceGraph, SourceTensor, TensorKey, reachable
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.disguises import to_proto
@@ -25,6 +27,8 @@ from onnx_ferry.graphs.files.suffixes import ONNX
 from onnx_ferry.graphs.operator import is_ours, operator_name
 from onnx_ferry.graphs.rewriting.inspection import tensor_type_of
 from onnx_ferry.graphs.types.tensor_type import Shape, TensorType, show_shape, type_name
+
+_SHOWN_CHARACTERS = 100
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,13 @@ class Port:
 @dataclass(frozen=True)
 class Tensor(Port):
     operator: str
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    size: int
+    format: str | None
 
 
 @dataclass(frozen=True)
@@ -55,6 +66,10 @@ class Report:
     tensors: Sequence[Tensor] = ()
     """What a source computes from its inputs, by the names that `--until` takes."""
     notes: Notes = field(default_factory=dict)
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    """What a source says of itself."""
+    members: Sequence[Member] = ()
+    """A bundle's files, by the names that `--member` takes."""
     signatures: Sequence[str] = ()
     """The names that `--signature` takes."""
     bound: Sequence[BoundNode] = ()
@@ -73,16 +88,29 @@ def inspect(
     """Describe a source or ONNX model, and what keeps it from being converted."""
     converts = is_source(file, options)
     with working(f"Reading {file}"), located(file):
-        report = _source_report(file, options, fused) if converts else _onnx_report(file, fused)
+        report = _file_report(file, options, fused) if converts else _onnx_report(file, fused)
     if as_json:
         click.echo(json.dumps(asdict(report), indent=2))
         return
-    say(f"{file}: {report.format}, version {report.version or 'not stated'}")
+    if report.members:
+        say(f"{file}: a bundle")
+        click.echo()
+        rows = [(x.name, x.format or "", x.size) for x in report.members]
+        show_table(("Member", "Format", "Bytes"), rows)
+        click.echo()
+    if report.format == BUNDLE:
+        say("Pick one of its models with --member.")
+        return
+    subject = (options.member or "Its model") if report.members else file
+    say(f"{subject}: {report.format}, version {report.version or 'not stated'}")
+    for key, text in report.metadata.items():
+        say(f"{key}: {_abridged(key, text)}")
     if report.signatures:
         say(f"Signatures: {', '.join(report.signatures)}")
     click.echo()
     notes = {
-        port: ", ".join(map("=".join, entries.items())) for port, entries in report.notes.items()
+        port: ", ".join(f"{key}={_abridged(key, text)}" for key, text in entries.items())
+        for port, entries in report.notes.items()
     }
     ports = [("input", x) for x in report.inputs] + [("output", x) for x in report.outputs]
     show_table(
@@ -111,9 +139,28 @@ def inspect(
         say(f"- {obstacle}")
 
 
-def _source_report(path: Path, options: ConversionOptions, fused: bool) -> Report:
+def _abridged(subject: str, text: str) -> str:
+    """`--json` has the whole."""
+    if subject.startswith(LABELS):
+        labels = text.split("\n")
+        return f"{len(labels)} ({_abridged('', ', '.join(labels))})"
+    text = " ".join(text.split())
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}..."
+
+
+def _file_report(path: Path, options: ConversionOptions, fused: bool) -> Report:
+    data = read_file(path)
+    found = members_of(data) if is_bundle(data) else []
+    members = [Member(x.name, x.size, x.format) for x in found]
+    if options.member is None and len(models_among(found)) > 1:
+        obstacle = "the bundle holds several models; pick one with --member"
+        return Report(BUNDLE, "", [], [], {}, obstacles=[obstacle], members=members)
+    return replace(_source_report(data, path, options, fused), members=members)
+
+
+def _source_report(data: bytes, path: Path, options: ConversionOptions, fused: bool) -> Report:
     """Converts the file, since only that shows unsupported attributes and true shapes."""
-    dialect, source = read_source(path, options)
+    dialect, source = parse_source(data, path, options)
     graph = source.graph
     counts = dict(sorted(Counter(node.op for node in graph.all_nodes()).items()))
     report = Report(
@@ -124,6 +171,8 @@ def _source_report(path: Path, options: ConversionOptions, fused: bool) -> Repor
         counts,
         unsupported=[op for op in counts if op not in dialect.rules],
         tensors=_computed_tensors(graph, {}),
+        notes=source.port_notes(),
+        metadata=source.metadata,
         signatures=list(source.signatures),
     )
     try:
@@ -162,13 +211,15 @@ def _onnx_report(path: Path, fused: bool) -> Report:
     inputs, outputs = (list(map(_onnx_port, x)) for x in (model.graph.input, model.graph.output))
     names = map(_operator, all_nodes(model.graph.node))
     opsets = ", ".join(f"{entry.domain or 'opset'} {entry.version}" for entry in model.opset_import)
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
     return Report(
         ONNX,
         f"{model.ir_version} ({opsets})",
         inputs,
         outputs,
         dict(sorted(Counter(names).items())),
-        notes=from_metadata({entry.key: entry.value for entry in model.metadata_props}),
+        notes=from_metadata(metadata),
+        metadata=source_metadata(metadata),
         bound=bound_nodes(view_model(path)) if fused else (),
     )
 

@@ -69,6 +69,11 @@ _FLAGS = (
         help="Convert this signature of a TensorFlow Lite model. `inspect` lists them.",
     ),
     click.Option(
+        ["--member"],
+        metavar="NAME",
+        help="Take this model of a bundle, such as MediaPipe's .task. `inspect` lists them.",
+    ),
+    click.Option(
         ["--qdq"],
         is_flag=True,
         help="Write a quantized .tflite or .ms model as QuantizeLinear and DequantizeLinear "

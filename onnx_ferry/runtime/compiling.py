@@ -42,15 +42,24 @@ COMPILED_PREFIX = f"{DOMAIN}.compiled."
 _PLATFORM_KEY = f"{COMPILED_PREFIX}platform"
 
 
-def compile(model: ModelSource, folder: str | os.PathLike[str], *, cpu: str = "host") -> None:
+def compile(
+    model: ModelSource,
+    folder: str | os.PathLike[str],
+    *,
+    cpu: str = "host",
+    member: str | None = None,
+) -> None:
     """Write `folder/model.onnx`, bound to the kernels in the library `folder/kernels.so`.
 
     `model` is a ModelProto, or the path of an ONNX model or a source. The kernels run on the
     processor that `cpu` names ("host", "x86-64-v3", "cortex-a76", ...), and on any with all its
-    features. That may be of another architecture than this machine's.
+    features. That may be of another architecture than this machine's. `member` picks one of a
+    bundle's models.
     """
+    if member is not None and (not isinstance(model, (str, os.PathLike)) or is_onnx(Path(model))):
+        raise FerryError("member applies to a bundle, and this model is ONNX")
     if isinstance(model, (str, os.PathLike)):
-        compile_file(Path(model), Path(folder), cpu)
+        compile_file(Path(model), Path(folder), cpu, ConversionOptions(member=member))
     else:  # Any external data is in the working folder.
         _compile(lambda: graph_of(copy_model(model), MODEL_FILE), Path(folder), cpu, [])
 

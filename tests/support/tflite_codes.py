@@ -123,8 +123,9 @@ _OPTIONS = [
 OPTION_CODES = {op: code for ops, code, _ in _OPTIONS for op in ops.split()}
 TABLES = spread(
     {
-        "Model": "version:u4 codes:table[] subgraphs:table[] _ buffers:table[] _ _ "
-        "signatures:table[]",
+        "Model": "version:u4 codes:table[] subgraphs:table[] _ buffers:table[] _ "
+        "metadata:table[] signatures:table[]",
+        "Metadata": "name:str buffer:u4",
         "Code": "deprecated:i1 custom:str version:i4 builtin:i4",
         "Subgraph": "tensors:table[] inputs:i4[] outputs:i4[] operators:table[] name:str",
         "Operator": "code:u4 inputs:i4[] outputs:i4[] options_type:u1 options:table custom:u1[] _ "

@@ -85,7 +85,7 @@ def single(op, *inputs, tolerance=1e-5, **keywords):
     return graph
 
 
-def serialize(main, signatures=None, buffers_behind=False, version=3):
+def serialize(main, signatures=None, buffers_behind=False, version=3, metadata=None):
     """`signatures` maps a name to a graph, and to its input's and outputs' names by tensor."""
     graphs, codes, buffers, numbers = [main], {}, [b""], {}
 
@@ -137,10 +137,15 @@ def serialize(main, signatures=None, buffers_behind=False, version=3):
         }
         entries.append(("Signature", {"key": key, "subgraph": index_of(graph), **sides}))
 
+    about = {}
+    if metadata is not None:
+        about["metadata"] = [("Metadata", {"name": "TFLITE_METADATA", "buffer": len(buffers)})]
+        buffers.append(metadata)
+
     def file(stored):
         fields = {"version": version, "codes": list(map(_code, codes)), "subgraphs": subgraphs}
         fields |= {"buffers": [("Buffer", x) for x in stored], "signatures": entries}
-        return serialized(TABLES, ("Model", fields), b"TFL3")
+        return serialized(TABLES, ("Model", fields | about), b"TFL3")
 
     if not buffers_behind:
         return file([{"data": data} for data in buffers])

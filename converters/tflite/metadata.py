@@ -1,0 +1,111 @@
+"""What a `.tflite` file says of itself: a flatbuffer in a buffer, and a zip archive at its end."""
+
+import io
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Final
+
+import numpy as np
+
+from onnx_ferry.converters.bundles import Member, members_of
+from onnx_ferry.converters.flatbuffer import Table
+from onnx_ferry.converters.notes import LABELS
+from onnx_ferry.converters.source import SourceGraph, SourceModel, TensorKey
+from onnx_ferry.converters.tflite.tensors import buffer_bytes
+from onnx_ferry.errors import FerryError
+
+_FILE: Final = "_ _ _ _ buffers:table[] _ entries:table[]"
+_MODEL: Final = "name:str description:str version:str subgraphs:table[] author:str license:str"
+_SUBGRAPH: Final = "_ _ inputs:table[] outputs:table[]"
+_TENSOR: Final = "name:str description:str _ content:table steps:table[] _ files:table[]"
+_ATTACHMENT: Final = "name:str _ kind:i8 locale:str"
+_LABEL_KINDS: Final = (2, 3)  # Of the places along an axis, and of the values.
+# By the code of a union's member.
+_CONTENTS: Final = {
+    2: "color_space:i8",
+    3: "box_order:u32[] box_type:i8 box_units:i8",
+    4: "sample_rate:u32 channels:u32",
+}
+_STEPS: Final = {
+    1: "mean:f32[] std:f32[]",
+    2: "score_transformation:i8 default_score:f32",
+    3: "score_threshold:f32",
+}
+_CHOICES: Final = {
+    "color_space": {0: "", 1: "RGB", 2: "grayscale"},
+    "box_type": {0: "", 1: "boundaries", 2: "upper_left", 3: "center"},
+    "box_units": {0: "ratio", 1: "pixel"},
+    "score_transformation": {0: "identity", 1: "log", 2: "inverse_logistic"},
+}
+
+
+def with_metadata(source: SourceModel, data: bytes, stored: SourceGraph, index: int) -> SourceModel:
+    """`stored` is subgraph `index` with the file's own ports. No runtime minds damage in here."""
+    try:
+        members = members_of(data) if zipfile.is_zipfile(io.BytesIO(data)) else []
+        files = {member.name: member for member in members}
+        about = model.fields(_MODEL) if (model := _root(data)) else {"subgraphs": []}
+        notes: dict[TensorKey, dict[str, str]] = {}
+        labels: set[str] = set()
+        for subgraph in about.pop("subgraphs")[index : index + 1]:
+            for side, tables in subgraph.fields(_SUBGRAPH).items():
+                if len(tables) == len(ports := getattr(stored, side)):  # Only order pairs them.
+                    for (_, key), table in zip(ports, tables, strict=True):
+                        notes[key] = _said(dict(_port_notes(table, files, labels)))
+        about |= {f"file.{name}": _text(x) for name, x in files.items() if name not in labels}
+    except (FerryError, zipfile.BadZipFile) as error:
+        return replace(source, metadata={"unread": f"the metadata is left out: {error}"})
+    return replace(source, metadata=_said(about), notes=notes)
+
+
+def _root(data: bytes) -> Table | None:
+    buffers, entries = Table.root(data).fields(_FILE).values()
+    for entry in entries:
+        if entry.string(0) == "TFLITE_METADATA":
+            return Table.root(buffer_bytes(buffers, entry.scalar(1, "u32")).tobytes())
+    return None
+
+
+def _port_notes(
+    table: Table, files: Mapping[str, Member], used: set[str]
+) -> Iterator[tuple[str, str]]:
+    """Adds the names of the label files to `used`."""
+    name, description, content, steps, attachments = table.fields(_TENSOR).values()
+    yield from {"name": name, "description": description}.items()
+    yield from _union([content] if content else [], _CONTENTS)
+    yield from _union(steps, _STEPS)
+    subjects: set[str] = set()
+    for file, kind, locale in (x.fields(_ATTACHMENT).values() for x in attachments):
+        subject = f"{LABELS}_{locale.replace(':', '_')}" if subjects else LABELS
+        if kind in _LABEL_KINDS and file in files and subject not in subjects:
+            subjects.add(subject)
+            used.add(file)
+            yield subject, _text(files[file], errors="replace")
+
+
+def _union(tables: Sequence[Table], layouts: Mapping[int, str]) -> Iterator[tuple[str, str]]:
+    for table in tables:
+        if (layout := layouts.get(table.scalar(0, "u8"))) and (member := table.table(1)):
+            for subject, value in member.fields(layout).items():
+                items = value if isinstance(value, list) else [value]
+                words = _CHOICES.get(subject, {})
+                yield subject, ",".join(words.get(x, _number(x)) for x in items)
+
+
+def _number(x: float) -> str:
+    return str(np.float32(x) if isinstance(x, float) else x)
+
+
+def _text(file: Member, errors: str = "strict") -> str:
+    """With plain line ends, and none after the last line. Empty for a binary file."""
+    data = file.read()
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), encoding, errors).read().removesuffix("\n")
+    except UnicodeError:
+        return ""
+
+
+def _said(entries: Mapping[str, str]) -> dict[str, str]:
+    return {subject: text for subject, text in entries.items() if text}
