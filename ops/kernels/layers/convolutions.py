@@ -100,7 +100,7 @@ class Convolution:
             windows = 1, MOST_PATCH_PIXELS
         arithmetic = self._arithmetic(weights, math.prod(windows))
         tile, terms = arithmetic.tile, UNIT_BYTES // arithmetic.factor.size
-        is_sparse = window.dilations[0] >= _SPARSE_ROWS
+        is_sparse = window.dilations[0] >= _SPARSE_ROWS or (self.is_depthwise and windows[0] == 1)
         source = Type.of(self.x.dtype)
         # Whatever a step reads beyond its run must be a patch's slack.
         is_exact = arithmetic.loaded_units == arithmetic.step_units and (
@@ -191,7 +191,10 @@ class Convolution:
             return arithmetic
         terms = UNIT_BYTES // factor.size
         runs, _ = packing.dense_runs(weights[:1], self.window, terms, 1, sums == i64)
-        return by_lane(arithmetic, runs.shape[2] // terms)
+        units = runs.shape[2] // terms
+        if sums != f32 and units > 1 and units % 3:  # A unit of zeros costs less than short steps.
+            units += units % 2
+        return by_lane(arithmetic, units)
 
     def _pair_units(self, weights: Array) -> int:
         """How many a step should add up in int16, by a sample of the outputs; or 0."""

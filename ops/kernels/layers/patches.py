@@ -84,7 +84,9 @@ def copy_block(patch: Patch, image: Image, tile: Tile, pair_step: Value) -> None
             line.view(fill.type)[vector] = fill
         for column in loop(end - first):
             pixels = [(start + column * step).load(tile.width) for start, step in sources]
-            line[first + column] = _as_factors(factor, interleaved(pixels, tile))
+            if factor.size == 1:  # Afterwards, the store could no longer do the interleaving.
+                pixels = [_as_factors(factor, x) for x in pixels]
+            line[first + column] = interleaved(pixels, tile).to(factor)
         for vector in loop(end * tile.vectors, patch.columns * tile.vectors):
             line.view(fill.type)[vector] = fill
 

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
+from typing import Final
 
 from onnx_ferry.ops.compiler.control import break_, cases, loop, when, while_
 from onnx_ferry.ops.compiler.intrinsics import ceil_div, minimum
@@ -19,6 +20,9 @@ from onnx_ferry.ops.compiler.values import Index, Value, select, shuffle, variab
 from onnx_ferry.ops.kernels.layers.epilogues import OUTPUT, Finisher
 from onnx_ferry.ops.kernels.layers.jobs import JOB
 from onnx_ferry.ops.kernels.layers.variants import PART_TERMS, UNIT_BYTES, Arithmetic, Epilogue
+
+_RESCALE_STEPS: Final = 20
+"""Enough for one Rescale."""
 
 
 @dataclass(frozen=True)
@@ -61,14 +65,19 @@ def main(argument: Pointer, arithmetic: Arithmetic, epilogue: Epilogue) -> None:
             starts: Iterable[Index] = loop(0, last + 1, together)
         else:
             sum_rows(first, tile.rows)
-            # Short epilogues of floats never leave the registers, if they are unrolled.
-            is_unrolled = arithmetic.sums == f32 and not arithmetic.in_parts
-            starts = (range if is_unrolled else loop)(0, tile.rows, together)
+            starts = (range if _is_short(arithmetic, epilogue) else loop)(0, tile.rows, together)
         for start in starts:
             rows = [start + row for row in range(together)]
             rows = [minimum(row, last) for row in rows] if arithmetic.has_short_tiles else rows
             sums = [(results + row * pitch).load(tile.width) for row in rows]
             finisher.finish(sums, [targets[first + row] for row in rows])
+
+
+def _is_short(arithmetic: Arithmetic, epilogue: Epilogue) -> bool:
+    """Whether the epilogue is worth unrolling, so that the sums never leave the registers."""
+    if arithmetic.sums == i32:
+        return target().isa.multiplies_high and len(epilogue.program.steps) <= _RESCALE_STEPS
+    return arithmetic.sums == f32 and not arithmetic.in_parts
 
 
 def _sum_tile(

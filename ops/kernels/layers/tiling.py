@@ -51,7 +51,7 @@ def choose_tile(
     if channels <= lanes:
         return Tile(1 if is_vector else MOST_ROWS, 1, lanes, channels)
     if is_vector:
-        shapes = [(1, 4), (1, 1)]
+        shapes = [(1, 8)] * isa.multiplies_by_lane + [(1, 4), (1, 1)]
     elif in_pairs:  # A step holds more weights, and its sums in int16.
         shapes = [(isa.vector_registers // 4, 2), (8, 1)]
     elif isa.multiplies_by_lane and not depthwise:  # Each row's factors take a register.
