@@ -44,7 +44,8 @@ _PAIR_SPEEDS: Final = (0.97, 1.3, 1.5)
 _SAMPLED_BLOCKS: Final = 4
 _MOST_PHASES: Final = 1024
 _SPARSE_ROWS: Final = 4
-"""From this dilation on, a job is one row of the output, and its patch skips the rows between."""
+"""From this dilation on, a job is one row of the output, and its patch skips the rows between.
+So does that of a depthwise layer with one row of output."""
 
 
 @dataclass(frozen=True)
@@ -101,13 +102,7 @@ class Convolution:
         arithmetic = self._arithmetic(weights, math.prod(windows))
         tile, terms = arithmetic.tile, UNIT_BYTES // arithmetic.factor.size
         is_sparse = window.dilations[0] >= _SPARSE_ROWS or (self.is_depthwise and windows[0] == 1)
-        source = Type.of(self.x.dtype)
-        # Whatever a step reads beyond its run must be a patch's slack.
-        is_exact = arithmetic.loaded_units == arithmetic.step_units and (
-            source == f32 or (weights.shape[-1] % arithmetic.step_terms == 0 and source.size == 1)
-        )
-        is_whole = self.groups == 1 and not (window.is_padded or is_sparse)
-        in_place = source == arithmetic.factor and is_exact and is_whole and not self.has_wide_sums
+        in_place = not is_sparse and self._needs_no_patch(arithmetic)
         if self.is_depthwise:
             channels, row_step = terms * tile.vectors * tile.lanes, terms * window.dilations[0]
             row_step = row_step if is_sparse else math.gcd(window.strides[0], row_step)
@@ -149,6 +144,7 @@ class Convolution:
             tile_rows=tile.rows,
             pixel_steps=pixel_steps,
         )
+        source = Type.of(self.x.dtype)
         zero = (self.x_zero or 0) + byte_offset(source, arithmetic.factor)
         bias = None if self.bias is None else np.tile(self.bias, len(self.phases))
         initial = packing.initial_sums(weights, bias, zero, arithmetic.sums)
@@ -169,13 +165,21 @@ class Convolution:
         """Whether it is a matrix product for one row or for thousands."""
         return self.window.is_pointwise and self.x.size is None and len(self.x.shape or ()) < 4
 
+    def _needs_no_patch(self, arithmetic: Arithmetic) -> bool:
+        """Whether the image holds the factors as they are, and no step reads beyond its run."""
+        source, is_whole = Type.of(self.x.dtype), self.groups == 1 and not self.window.is_padded
+        has_whole_steps = source.size == 1 and self.weights.shape[-1] % arithmetic.step_terms == 0
+        is_exact = arithmetic.loaded_units == arithmetic.step_units and not self.has_wide_sums
+        is_ready = source == arithmetic.factor and (source == f32 or has_whole_steps)
+        return is_whole and is_exact and is_ready
+
     def _arithmetic(self, weights: Array, pixels: int) -> Arithmetic:
         sums, depthwise, isa = self.held_as, self.is_depthwise, target().isa
         factor = weight = f32 if sums == f32 else i16
         lanes, units, is_large = lanes_for(self._side_by_side), 0, weights.size >= MANY_WEIGHTS
-        has_bytes, dot = self.x.dtype.itemsize == 1, isa.dot_product(1, lanes)
-        dot = dot if has_bytes and self.weights.itemsize == 1 else None
-        if dot and (dot.suits_depthwise or not depthwise):
+        has_bytes = self.x.dtype.itemsize == self.weights.itemsize == 1
+        dot = isa.dot_product(1, lanes)
+        if has_bytes and dot and (dot.suits_depthwise or not depthwise):
             factor, weight = dot.factor, dot.weight
         elif weights.dtype == np.int8 and not depthwise:
             if has_bytes and isa.pair_product(lanes) and (units := self._pair_units(weights)):
@@ -184,17 +188,16 @@ class Convolution:
                 weight = i8
         tile = choose_tile(self._side_by_side, pixels, sums == f32, depthwise, units > 0)
         in_parts, prefetches = needs_parts(sums, weights[0].size), is_large and not depthwise
-        options = in_parts, units, prefetches, self._has_any_rows
+        options = in_parts, units, prefetches, self._has_any_rows, weights.itemsize > weight.size
         arithmetic = Arithmetic(factor, weight, sums, tile, depthwise, *options)
-        arithmetic = replace(arithmetic, has_outliers=weights.itemsize > weight.size)
-        if depthwise:
-            return arithmetic
+        return arithmetic if depthwise else by_lane(arithmetic, self._run_units(factor))
+
+    def _run_units(self, factor: Type) -> int:
+        """Of integers perhaps one more, since a unit of zeros costs less than short steps."""
         terms = UNIT_BYTES // factor.size
-        runs, _ = packing.dense_runs(weights[:1], self.window, terms, 1, sums == i64)
-        units = runs.shape[2] // terms
-        if sums != f32 and units > 1 and units % 3:  # A unit of zeros costs less than short steps.
-            units += units % 2
-        return by_lane(arithmetic, units)
+        runs, _ = packing.dense_runs(self.weights[:1], self.window, terms, 1, self.has_wide_sums)
+        units = int(runs.shape[2]) // terms
+        return units + units % 2 if factor != f32 and units > 1 and units % 3 else units
 
     def _pair_units(self, weights: Array) -> int:
         """How many a step should add up in int16, by a sample of the outputs; or 0."""

@@ -99,7 +99,7 @@ def _sum_tile(
     def factors_at(index: int) -> Value:
         return (weights[index].to(i16) if factor == i16 else weights[index]).view(vector)
 
-    def by_row(places: list[Pointer]) -> None:
+    def from_memory(places: list[Pointer]) -> None:
         """The weights stay in registers, and each unit is spread as it is loaded."""
         factors = [*map(factors_at, range(len(units) * tile.vectors))]
         for (row, v), lanes in sums.items():
@@ -113,7 +113,7 @@ def _sum_tile(
             else:
                 lanes.set(isa.add_products(lanes, x[0], factors[v], factor))
 
-    def by_lane(places: list[Pointer]) -> None:
+    def from_lanes(places: list[Pointer]) -> None:
         """The rows' units stay in registers, and the weights pass through one."""
         rows = [place.load(arithmetic.loaded_units) for place in places]
         dot = isa.dot_product(factor.size, tile.lanes, side)
@@ -133,7 +133,7 @@ def _sum_tile(
             prefetch(Pointer.at(block.ahead))
             block.ahead.set(block.ahead + block.pace)
         places = [(window + offset).view(vector.element) for window in windows]
-        (by_lane if arithmetic.lane_units else by_row)(places)
+        (from_lanes if arithmetic.lane_units else from_memory)(places)
         weights.address.set((weights + len(units) * tile.vectors).address)
 
     def empty() -> None:

@@ -40,7 +40,7 @@ CONVOLUTION: Final = words(
     "patch_width",
     "patch_channels",
     "row_step",  # How many rows of the image lie between those of a patch,
-    "pair_step",  # and between the two halves of a depthwise unit.
+    "pair_step",  # and between the terms of a depthwise unit.
     "window_rows",  # How many rows of a patch a window spans.
     "run_units",
     "tile_rows",
@@ -126,12 +126,12 @@ class Arithmetic:
     """Whether a block fetches the next one's weights."""
     has_short_tiles: bool = False
     """Whether the last pixels get a tile of fewer rows."""
+    has_outliers: bool = False
+    """Whether some weights are too large for their type."""
     lane_units: int = 0
     """How many units of a pixel a step loads together, to multiply by lane."""
     side: int = 1
     """That of its `DotProduct`."""
-    has_outliers: bool = False
-    """Whether some weights are too large for their type."""
 
     @property
     def has_extra_steps(self) -> bool:

@@ -121,7 +121,8 @@ def test_counting_leading_zeros():
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_rescales(seed):
+def test_rescales(seed, monkeypatch):
+    monkeypatch.setattr(target().isa, "multiplies_high", seed % 5 < 2)  # As on Arm.
     random = np.random.default_rng(seed)
     dtype = ("int32", "int8", "int32", "int64", "int16", "uint8")[seed % 6]
 
@@ -137,7 +138,7 @@ def test_rescales(seed):
             2 ** random.integers(0, 31, count),
             whole_range(random, np.int32, count),
         )
-        shift = random.integers(*pick((0, 70), (32, 45), (32, 45), (24, 36), (8, 14)), count)
+        shift = random.integers(*pick((0, 70), (32, 45), (40, 61), (24, 36), (8, 14)), count)
         zero = int(random.integers(max(limits.min, -300), min(limits.max, 300)))
         operator = Rescale(
             input_zero_point=pick(0, -7),
