@@ -1,6 +1,7 @@
 """A caller's ONNX model as a graph in memory that we may change."""
 
 import functools
+import gc
 import math
 import mmap
 import os
@@ -99,6 +100,12 @@ def view_model(source: bytes | str | os.PathLike[str]) -> ir.Model:
         if isinstance(tensor, ir.ExternalTensor) and wire.is_plain(tensor.dtype):
             value.const_value = MappedTensor(tensor, files)
     return model
+
+
+def release_files(generation: int = 2) -> None:
+    """Windows locks a mapped file, and a graph that views one lasts until garbage is collected."""
+    if os.name == "nt":
+        gc.collect(generation)
 
 
 def _hoist_small_constants(graph: onnx.GraphProto) -> None:

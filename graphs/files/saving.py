@@ -46,14 +46,15 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
 @contextmanager
 def staged(folder: Path, last: str = "") -> Iterator[Path]:
     """A scratch folder whose files go into `folder` on success, the one named `last` last."""
+    target = folder / last
     try:
-        place = Path(os.path.realpath(folder / last)).parent if last else folder
-        with scratch_folder(None if _is_stream(folder / last) else place) as scratch:
+        place = Path(os.path.realpath(target)).parent if last else folder
+        with scratch_folder(None if _is_stream(target) else place) as scratch:
             yield scratch
             for file in sorted(scratch.iterdir(), key=lambda file: file.name == last):
-                _deliver(file, folder / file.name)
+                _deliver(file, target := folder / file.name)
     except OSError as error:
-        raise FerryError(f"cannot write {folder / last}: {error.strerror or error}") from None
+        raise FerryError(f"cannot write {target}: {error.strerror or error}") from None
 
 
 def refuse_overwriting(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:

@@ -14,7 +14,7 @@ from onnx_ferry.converters.formats import convert_file
 from onnx_ferry.converters.options import DEFAULT_OPTIONS, ConversionOptions
 from onnx_ferry.converters.sniffing import is_onnx
 from onnx_ferry.errors import FerryError, located
-from onnx_ferry.graphs.files.loading import ModelSource, graph_of, view_model
+from onnx_ferry.graphs.files.loading import ModelSource, graph_of, release_files, view_model
 from onnx_ferry.graphs.files.protos import copy_model
 from onnx_ferry.graphs.files.saving import (
     external_files,
@@ -76,6 +76,7 @@ def compile_file(
             save_model(converted, file := scratch / MODEL_FILE)
         with located(path):
             _compile(lambda: view_model(file), folder, cpu, inputs)
+        release_files()
 
 
 def library_file(cpu: str) -> str:

@@ -15,7 +15,7 @@ from google.protobuf.message import EncodeError
 
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.disguises import to_proto
-from onnx_ferry.graphs.files.loading import load_model, view_model
+from onnx_ferry.graphs.files.loading import load_model, release_files, view_model
 from onnx_ferry.graphs.files.prefixes import MENDED_KEY
 from onnx_ferry.graphs.files.protos import copy_model
 from onnx_ferry.graphs.files.saving import tensors_on_disk
@@ -164,6 +164,7 @@ def _without_collections() -> Iterator[None]:
     try:
         yield
     finally:
+        release_files(generation=0)  # Nothing has aged meanwhile.
         if was_enabled:
             gc.enable()
 

@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 
 import onnx_ferry as ferry
@@ -64,17 +65,20 @@ def check_operators():
 
 
 def check_case(folder, scratch):
-    model = ferry.convert(folder / json.loads((folder / "case.json").read_text())["model"])
+    source = folder / json.loads((folder / "case.json").read_text())["model"]
+    model, file = ferry.convert(source), scratch / "modèle.onnx"
     inputs, outputs = (sorted(folder.glob(f"{kind}_?.npy")) for kind in ("input", "output"))
     want = list(map(np.load, outputs))
     nodes = ferry.bind(model).graph.node
     assert any(node.op_type.startswith(direct.NODE_PREFIX) for node in nodes)
     assert not any(node.op_type.startswith("Integer") for node in nodes)
-    session = open_session(model, "auto", threads=2)
+    onnx.save(model, file)
+    session = ferry.session(file)
+    file.unlink()  # Windows would refuse if it were still mapped.
     assert_identical(run_session(session, list(map(np.load, inputs))), want)
 
     served = scratch / f"servi été 模型 {folder.name}"
-    ferry.compile(model, served)
+    ferry.compile(source, served)
     command("run", served, *inputs, "-o", served / "out")
     assert_identical([np.load(served / "out" / x.name) for x in outputs], want)
 
