@@ -53,6 +53,8 @@ class Dialect:
     """By tensor, what the model's metadata should say of it if it is an input or output."""
     as_qdq: Callable[[SourceGraph], SourceGraph] | None = None
     """The graph with its quantized nodes computing in floats, for the option `qdq`."""
+    for_given_shapes: Callable[[SourceGraph], SourceGraph] = lambda graph: graph
+    """The graph with what it assumes of its inputs' shapes fitted to those that the caller gave."""
     variants: Mapping[type[SourceModel], "Dialect"] = field(default_factory=dict)
     """Where one kind of file holds other operators too: by the class that `read` then gives."""
 
@@ -89,7 +91,8 @@ def build_graph(
     dialect: Dialect, source: SourceModel, options: ConversionOptions, *, unrolls: bool = False
 ) -> TypedGraph:
     """Lower every node of `source`, or give one refusal that lists every known obstacle."""
-    graph, builder = source.graph, _builder_for(dialect, source)
+    builder = _builder_for(dialect, source)
+    graph = dialect.for_given_shapes(source.graph)
     builder.unrolls = unrolls
     ports = Ports(builder, graph, options.channels_first)
     arguments = [ports.add_input(name, key) for name, key in graph.inputs]
@@ -163,7 +166,7 @@ def _lower_nodes(
         return values[key]
 
     lower_body = partial(_lower_body, dialect, builder)
-    for node in _in_order(graph):
+    for node in in_order(graph):
         with located(node), builder.named(node.name[:MAX_NAME_LENGTH]):
             builder.count_tensors(len(node.outputs))  # Even a rule that makes none takes time.
             context = Context(builder, node, graph, lower_body)
@@ -196,7 +199,7 @@ def _name(graph: SourceGraph, key: TensorKey) -> str:
     return graph.tensor(key).name[:MAX_NAME_LENGTH]
 
 
-def _in_order(graph: SourceGraph) -> Iterator[SourceNode]:
+def in_order(graph: SourceGraph) -> Iterator[SourceNode]:
     """Each node after those that it reads, and otherwise in the file's order."""
     inputs = {key for _, key in graph.inputs}
     producers: dict[TensorKey | None, int] = {}

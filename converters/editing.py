@@ -36,7 +36,7 @@ def _with_input_shapes(graph: SourceGraph, shapes: InputShapes) -> SourceGraph:
             raise FerryError(
                 f"input {name!r} has rank {len(tensor.shape)}, unlike {show_shape(shape)}"
             )
-        tensors[keys[name]] = replace(tensor, shape=shape)
+        tensors[keys[name]] = replace(tensor, shape=shape, replaced_shape=tensor.shape)
     return replace(graph, tensors=tensors)
 
 

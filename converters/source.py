@@ -30,6 +30,8 @@ class SourceTensor:
     stored_shape: tuple[int, ...] = ()
     """With a number for each free size too, if the file has those."""
     quantization: Quantization | None = None
+    replaced_shape: Shape | None = None
+    """What the file declares of an input to which the caller gave a shape."""
 
     @property
     def required_quantization(self) -> Quantization:

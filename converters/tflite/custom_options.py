@@ -18,6 +18,10 @@ _STRUCTURES: Final = {
 _CHOICES: Final = {"activation": "none relu relu_n1_to_1 relu6", "padding": "same valid"}
 _MAPS: Final = {  # The whole numbers, then the real ones.
     "AudioSpectrogram": ("window_size stride magnitude_squared", ""),
+    "Landmarks2TransformMatrix": (
+        "left_rotation_idx right_rotation_idx output_height output_width",
+        "scale_x scale_y target_rotation_radians",
+    ),
     "Mfcc": (
         "upper_frequency_limit lower_frequency_limit filterbank_channel_count "
         "dct_coefficient_count",
@@ -27,8 +31,10 @@ _MAPS: Final = {  # The whole numbers, then the real ones.
         "max_detections max_classes_per_detection detections_per_class use_regular_nms num_classes",
         "nms_score_threshold nms_iou_threshold y_scale x_scale h_scale w_scale",
     ),
+    "TransformTensorBilinear": ("output_height output_width", ""),
 }
-_LONGEST_MAP: Final = 4096
+_LISTS: Final = {"Landmarks2TransformMatrix": "subset_idxs"}
+_LONGEST_MAP: Final = 2**14
 
 
 def read_custom_options(op: str, data: bytes) -> Options:
@@ -41,10 +47,13 @@ def read_custom_options(op: str, data: bytes) -> Options:
         entries = flexbuffers.GetRoot(data[-_LONGEST_MAP:]).AsMap
         keys = entries.Keys
         given = {keys[index].AsKey for index in range(min(len(keys), _LONGEST_MAP))}
-        options = {
+        options: dict[str, Any] = {
             **{key: int(entries[key].AsFloat) for key in whole if key in given},
             **{key: float(entries[key].AsFloat) for key in real if key in given},
         }
+        if (key := _LISTS.get(op, "")) in given:
+            items = entries[key].AsTypedVector
+            options[key] = [items[index].AsInt for index in range(min(len(items), _LONGEST_MAP))]
     except Exception:  # The library verifies nothing, so damage can raise anything.
         raise FerryError("its options are damaged") from None
     # TensorFlow's own notes on a node begin with an underscore.

@@ -91,4 +91,5 @@ def test_every_rule_has_a_case():
     covered = {op for name in CASES for op in operators(drawn(name)[0])}
     # The reference kernels don't include these. test_reader.py holds them against NumPy.
     elsewhere = {"SEGMENT_SUM", "HASHTABLE", "HASHTABLE_FIND", "HASHTABLE_IMPORT", "HASHTABLE_SIZE"}
+    elsewhere |= {"Landmarks2TransformMatrix", "TransformLandmarks", "TransformTensorBilinear"}
     assert set(DIALECT.rules) - covered == elsewhere
