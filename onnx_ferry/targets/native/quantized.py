@@ -129,7 +129,7 @@ def _in_halves(
     # From 0 up, a negative result is clamped, however it rounds.
     mask = None if mask is None or low >= 0 else _literal(mask, -1)
     if target().isa.multiplies_high and (first < 31).any() and (reach << 31 - first).max() < 2**31:
-        v, nudge, first = v << 31 - first, nudge << 31 - first, 31
+        v, nudge, first = v << 31 - first, nudge << 31 - first, np.asarray(31)
     halves = Halves(first, rest, nudge, half, mask)
     y: Term = halves.shifted(v, multiplier, _scaled)
     if rest.any() or zero:

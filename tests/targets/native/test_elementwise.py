@@ -189,3 +189,16 @@ def test_a_zero_divisor_stays_an_error():
     model = build(lambda x, y: x.builder.op.Div(x + 1, y - 2) * 3, x, x)
     with pytest.raises(Exception, match="zero"):
         ferry.session(model).run(None, {"x0": x, "x1": x})
+
+
+@pytest.mark.parametrize("double_round", [0, 1])
+def test_rescales_with_short_and_long_shifts_side_by_side(double_round, monkeypatch):
+    monkeypatch.setattr(target().isa, "multiplies_high", True)
+    operator = Rescale(output_zero_point=-128, double_round=double_round)
+    multiplier, bias = np.int32([2**31 - 1, 1518500251, 2**30 + 1]), np.zeros(1, np.int32)
+
+    def rescale(op, x):
+        shifts = np.int8([[28, 31, 38], [31, 40, 55]])
+        return [operator(x, multiplier, shift, bias)[0] for shift in shifts]
+
+    check(rescale, np.arange(-(2**15), 2**15, 7, np.int16)[:9000].reshape(-1, 3))
