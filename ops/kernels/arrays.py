@@ -42,6 +42,19 @@ def invoke(
 
     `lent` are further fields of the call, from another host.
     """
+    call = prepare(launch, inputs, outputs, **lent)
+    Entry(address_of(launch.kernel))(ctypes.addressof(call))
+    results = [
+        (x.data, shape[: x.rank]) for x, shape in zip(call.tensors, call.shapes, strict=True)
+    ]
+    message = ctypes.string_at(call.message).decode(errors="replace")
+    return results[len(inputs) :], FerryError(message) if call.failed else None
+
+
+def prepare(
+    launch: Launch, inputs: Sequence[Array], outputs: Sequence[Array | None], **lent: int
+) -> Any:
+    """A `CallStruct`, which keeps alive all that it points to."""
     arrays = [*(np.require(x, requirements=["C", "A"]) for x in inputs), *outputs]
     shapes = [c_words([0] * MAX_RANK if x is None else x.shape) for x in arrays]
     tensors = (TensorStruct * len(arrays))()
@@ -59,7 +72,5 @@ def invoke(
     call.outputs = call.inputs + len(inputs) * TENSOR.itemsize
     call.input_count, call.output_count = len(inputs), len(outputs)
     call.parameter_count = len(launch.parameters)
-    Entry(address_of(launch.kernel))(ctypes.addressof(call))
-    results = [(x.data, shape[: x.rank]) for x, shape in zip(tensors, shapes, strict=True)]
-    error = FerryError(parts["message"].value.decode(errors="replace")) if call.failed else None
-    return results[len(inputs) :], error
+    call.tensors, call.shapes, call.kept = tensors, shapes, (arrays, parts)
+    return call
