@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -31,8 +32,7 @@ def iree(model: Path, inputs: list[np.ndarray], threads: int) -> Call:
     return lambda: module.main(*arguments)
 
 
-def xnnpack(model: Path, inputs: list[np.ndarray], threads: int) -> Call:
-    """LiteRT's default. Copying the inputs in and the outputs out isn't timed."""
+def _interpreter(model: Path, inputs: list[np.ndarray], threads: int) -> Any:
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(str(model), num_threads=threads)
@@ -43,7 +43,28 @@ def xnnpack(model: Path, inputs: list[np.ndarray], threads: int) -> Call:
     interpreter.allocate_tensors()
     for port, x in ports:
         interpreter.set_tensor(port["index"], x)
-    return interpreter.invoke
+    return interpreter
+
+
+def xnnpack(model: Path, inputs: list[np.ndarray], threads: int) -> Call:
+    """LiteRT's default. Copying the inputs in and the outputs out isn't timed."""
+    return _interpreter(model, inputs, threads).invoke
+
+
+def xnnpack_step(model: Path, inputs: list[np.ndarray], threads: int) -> Call:
+    """With that copying."""
+    interpreter = _interpreter(model, inputs, threads)
+    ports = zip(interpreter.get_input_details(), inputs, strict=True)
+    feeds = [(port["index"], x) for port, x in ports]
+    outputs = [port["index"] for port in interpreter.get_output_details()]
+
+    def step() -> object:
+        for index, x in feeds:
+            interpreter.set_tensor(index, x)
+        interpreter.invoke()
+        return [interpreter.get_tensor(index) for index in outputs]
+
+    return step
 
 
 def openvino(model: Path, inputs: list[np.ndarray], threads: int) -> Call:
@@ -59,7 +80,7 @@ def openvino(model: Path, inputs: list[np.ndarray], threads: int) -> Call:
 def main(peer: str, threads: str, model: str, *input_files: str) -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # The peers print too.
-    prepare = {function.__name__: function for function in (reference, iree, xnnpack, openvino)}
+    prepare = {x.__name__: x for x in (reference, iree, xnnpack, xnnpack_step, openvino)}
     call = prepare[peer](Path(model), [np.load(name) for name in input_files], int(threads))
     for line in sys.stdin:
         times, end = [], time.perf_counter() + float(line)

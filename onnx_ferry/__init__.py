@@ -34,10 +34,12 @@ if TYPE_CHECKING:
     from onnx_ferry.passes.raising import optimize
     from onnx_ferry.runtime.compiling import compile
     from onnx_ferry.runtime.sessions import bind, register, session
+    from onnx_ferry.runtime.streams import Stream
 
 __all__ = [
     "FerryError",
     "Graph",
+    "Stream",
     "Value",
     "bind",
     "cdist",
@@ -75,6 +77,7 @@ __all__ = [
 # Imported on first use: a process that only runs a model shouldn't wait for the graph library.
 _HOME_MODULES = {
     "Graph": "graph",
+    "Stream": "runtime.streams",
     "bind": "runtime.sessions",
     "compile": "runtime.compiling",
     "convert": "converters.formats",

@@ -6,10 +6,10 @@ import sys
 import pytest
 
 PUBLIC = {
-    "ferry": "FerryError Graph Value bind cdist compile convert converters cummax cummin "
+    "ferry": "FerryError Graph Stream Value bind cdist compile convert converters cummax cummin "
     "cumprod fft from_torch gather histogram index_reduce kthvalue linalg lower "
     "median mode operator optimize permute register searchsorted segment_reduce "
-    "session special to_tosa unique unique_consecutive unstack",
+    "session special to_tflite to_tosa unique unique_consecutive unstack",
     "ferry.fft": "istft stft",
     "ferry.linalg": "LinAlgError cholesky det eigh eigvalsh inv lstsq matrix_rank pinv qr slogdet "
     "solve solve_triangular svd svdvals",

@@ -1,9 +1,8 @@
 """A model file of any format, opened for running on arrays."""
 
-import ctypes
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from itertools import takewhile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +20,12 @@ from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.protos import all_nodes, read_model
 from onnx_ferry.graphs.files.saving import save_model, scratch_folder
 from onnx_ferry.graphs.operator import DOMAIN, is_ours
-from onnx_ferry.graphs.types.tensor_type import BFLOAT16, Array, TensorType, as_dtype, element_code
+from onnx_ferry.graphs.state import state_of
+from onnx_ferry.graphs.types.tensor_type import Array, TensorType, as_dtype
 from onnx_ferry.runtime import sessions
 from onnx_ferry.runtime.compiling import COMPILED_PREFIX, MODEL_FILE, open_compiled
+from onnx_ferry.runtime.feeding import run_feeds
+from onnx_ferry.runtime.streams import Stream
 
 _FATAL_ONLY = 4
 
@@ -66,51 +68,85 @@ class Runner:
         self.input_names = [value.name for value in self._inputs]
         self.output_names = [value.name for value in self._session.get_outputs()]
         self._notes = from_metadata(self._session.get_modelmeta().custom_metadata_map)
+        defaults = (value.name for value in self._session.get_overridable_initializers())
+        self.state = state_of(defaults, self.output_names)
+        self._ranks = {  # Of the inputs that may have steps.
+            x.name: len(x.shape) or _stated_ranks(file).get(x.name)
+            for x in self._inputs
+            if self.state and x.name not in self.state.values()
+        }
 
     def is_unsigned(self, port: str) -> bool:
         return UNSIGNED in self._notes.get(port, ())
 
-    @property
-    def state_count(self) -> int:
-        """How many outputs are the `v_next` of an input `v`. They come last."""
-        following = {f"{name}_next" for name in self.input_names}
-        return len(list(takewhile(following.__contains__, reversed(self.output_names))))
+    def names_of(self, results: Sequence[Array]) -> list[str]:
+        """Those of steps lack the state."""
+        is_whole = len(results) == len(self.output_names)
+        return [y for y in self.output_names if is_whole or y not in self.state]
 
     def __call__(self, tensors: Tensors) -> list[Array]:
-        """Inputs that have a default come after the others, and may be left out."""
+        """Inputs that have a default come after the others, and may be left out.
+
+        For a model with state they may have a leading axis of steps. The results then do too.
+        """
         required = self._session.get_inputs()
         with located(self._origin):
-            inputs, arrays = (
-                [*map(_port, self._inputs)],
-                in_order(tensors, self.input_names, "input"),
-            )
+            inputs = dict(map(_port, self._inputs))
+            arrays = in_order(tensors, self.input_names, "input")
             if missing := [y.name for y, x in zip(required, arrays, strict=False) if x is None]:
                 raise FerryError(f"the .npz file lacks the input {missing[0]!r}")
             if not len(required) <= len(arrays) <= len(inputs):
-                listed = ", ".join(f"{name!r} {x}" for name, x in inputs[: len(required)]) or "none"
+                listed = ", ".join(f"{x.name!r} {inputs[x.name]}" for x in required) or "none"
                 raise FerryError(
                     f"got {len(arrays)} inputs, but the model takes {len(required)}: {listed}"
                 )
+            given = {name: x for name, x in zip(inputs, arrays, strict=False) if x is not None}
+            stepped = [name for name, x in given.items() if x.ndim - 1 == self._ranks.get(name)]
+            for name in stepped:
+                inputs[name] = replace(inputs[name], shape=("steps", *(inputs[name].shape or ())))
             feeds = {
-                name: fit(x, name, wanted, self.is_unsigned(name))
-                for (name, wanted), x in zip(inputs, arrays, strict=False)
-                if x is not None
+                name: fit(x, name, inputs[name], self.is_unsigned(name))
+                for name, x in given.items()
             }
             for value in self._session.get_outputs():
                 _port(value)  # Refuses what a file can't hold.
-            try:
+            if stepped:
+                return self._run_steps(feeds, {name: feeds[name] for name in stepped})
+            with _as_ferry_error():
                 return run_feeds(self._session, feeds)
-            except Exception as error:  # onnxruntime's errors share no narrower class.
-                raise FerryError(str(error)) from None
+
+    def _run_steps(self, feeds: dict[str, Array], stepped: dict[str, Array]) -> list[Array]:
+        """Any state among `feeds` is the first. The others, unless `stepped`, are for each step."""
+        counts = {name: len(x) for name, x in stepped.items()}
+        if len({*counts.values()}) > 1 or 0 in counts.values():
+            raise FerryError(f"the inputs need one number of steps, at least 1, but have {counts}")
+        stream, rows = Stream(self._session), []
+        if not stream.output_names:
+            raise FerryError("it has no output but its state, which a run of steps leaves out")
+        for step in range(max(counts.values())):
+            with located(f"step {step}"), _as_ferry_error():
+                rows.append(stream.run(feeds | {name: x[step, ...] for name, x in stepped.items()}))
+            feeds = {name: x for name, x in feeds.items() if name not in self.state.values()}
+        columns = [*zip(*rows, strict=True)]
+        for name, column in zip(stream.output_names, columns, strict=True):
+            if len({y.shape for y in column}) > 1:
+                raise FerryError(f"{name!r} changes shape between steps, so no file can hold it")
+        return [np.stack(column) for column in columns]
 
 
-def run_feeds(session: onnxruntime.InferenceSession, feeds: Mapping[str, Array]) -> list[Array]:
-    """`session.run`, except that bfloat16 passes too: its bits go by way of OrtValue."""
-    gives_bfloat16 = any(value.type == "tensor(bfloat16)" for value in session.get_outputs())
-    if not gives_bfloat16 and all(x.dtype != BFLOAT16 for x in feeds.values()):
-        return list(session.run(None, feeds))
-    values = {name: _to_ort(x) for name, x in feeds.items()}
-    return [_from_ort(value) for value in session.run_with_ort_values(None, values)]
+@contextmanager
+def _as_ferry_error() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # onnxruntime's errors share no narrower class.
+        raise FerryError(str(error)) from None
+
+
+def _stated_ranks(file: Path) -> dict[str, int]:
+    """Of the inputs. onnxruntime can't tell a scalar from an unknown rank."""
+    inputs = read_model(file / MODEL_FILE if file.is_dir() else file).graph.input
+    types = {x.name: x.type.tensor_type for x in inputs}
+    return {name: len(x.shape.dim) for name, x in types.items() if x.HasField("shape")}
 
 
 def _open(path: Path, kernels: bool) -> onnxruntime.InferenceSession:
@@ -137,15 +173,3 @@ def _port(value: Any) -> tuple[str, TensorType]:
         raise FerryError(f"{value.name!r} is a {value.type}; files can hold only tensors")
     code = onnx.TensorProto.DataType.Value(value.type[len("tensor(") : -1].upper())
     return value.name, TensorType(as_dtype(code), tuple(value.shape) or None)
-
-
-def _to_ort(array: Array) -> onnxruntime.OrtValue:
-    bits = np.asarray(array.view(np.uint16) if array.dtype == BFLOAT16 else array, order="C")
-    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, element_code(array.dtype))
-
-
-def _from_ort(value: onnxruntime.OrtValue) -> Array:
-    if value.element_type() != onnx.TensorProto.BFLOAT16:
-        return np.array(value.numpy())
-    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    return np.frombuffer(data, BFLOAT16).reshape(value.shape())

@@ -25,20 +25,21 @@ def run(model: Path, inputs: Sequence[Path], folder: Path, options: ConversionOp
     """Run a source model, an ONNX model or a compiled folder.
 
     INPUTS are .npy or ONNX .pb files, in the order of the model's inputs, or one .npz file that
-    has them by name. They may be of any type that holds their values exactly.
+    has them by name. They may be of any type that holds their values exactly. For a model with
+    state, they may have a leading axis of steps.
     """
     arrays = read_tensors(inputs)
     with working(f"Running {model}"):
         with runnable(model, options) as file:
             runner = Runner(model, file)
-        targets = [folder / f"output_{index}.npy" for index in range(len(runner.output_names))]
-        refuse_overwriting(targets, [model, *inputs])
         results = runner(arrays)
+        targets = [folder / f"output_{index}.npy" for index in range(len(results))]
+        refuse_overwriting(targets, [model, *inputs])
         make_folder(folder)
         with staged(folder) as scratch:
             for target, result in zip(targets, results, strict=True):
                 write_tensor(scratch / target.name, result)
-    for target, name, result in zip(targets, runner.output_names, results, strict=True):
+    for target, name, result in zip(targets, runner.names_of(results), results, strict=True):
         say(f"{target}: {name} {TensorType(result.dtype, result.shape)}")
 
 
@@ -58,7 +59,8 @@ def verify(model: Path, recorded: Path, tolerance: float, options: ConversionOpt
 
     RECORDED is a folder with input_0, input_1, ... and output_0, ..., as .npy or ONNX .pb files,
     or with inputs.npz and outputs.npz; or one .npz file with both. The model runs with our
-    kernels and on plain onnxruntime. Any mismatch makes the exit status 1.
+    kernels and on plain onnxruntime. Any mismatch makes the exit status 1. For a model with
+    state, the arrays may have a leading axis of steps.
     """
     inputs, outputs = read_recorded(recorded)
     with working(f"Opening {model}"), runnable(model, options) as file:
@@ -73,16 +75,19 @@ def verify(model: Path, recorded: Path, tolerance: float, options: ConversionOpt
             runners["plain onnxruntime"] = Runner(model, file, kernels=False)
     if outputs is None:
         inputs, outputs = _parted(inputs, first)
-    with located(recorded):
-        wanted = in_order(outputs, first.output_names, "output")
-    count, held = len(first.output_names), [x is not None for x in wanted]
-    if sum(held) not in (count, count - first.state_count or count) or not all(held[: sum(held)]):
-        raise FerryError(f"{model} has {count} outputs, but {recorded} holds {sum(held)}")
     rows, mismatches = [], 0
     for route, runner in runners.items():
         with working(f"Running {model} on {route}"):
             results = runner(inputs)
-        for name, got, want in zip(runner.output_names, results, wanted, strict=False):
+        names = runner.names_of(results)
+        with located(recorded):
+            wanted = in_order(outputs, names, "output")
+        held = [x is not None for x in wanted]
+        stateless = [y not in runner.state for y in names]
+        held += [False] * (len(names) - len(held))
+        if not any(held) or held not in ([True] * len(names), stateless):
+            raise FerryError(f"{model} has {len(names)} outputs, but {recorded} holds {sum(held)}")
+        for name, got, want in zip(names, results, wanted, strict=False):
             if want is not None:
                 matches, error = compare(got, want, tolerance, runner.is_unsigned(name))
                 mismatches += not matches

@@ -4,7 +4,7 @@ import gc
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, Final, TypeAlias
 
@@ -16,6 +16,7 @@ from onnx_ferry.graphs.files import wire
 from onnx_ferry.graphs.files.loading import MappedTensor
 from onnx_ferry.graphs.files.saving import tensors_on_disk
 from onnx_ferry.graphs.rewriting.inspection import all_initializers, all_nodes, root_graphs
+from onnx_ferry.graphs.state import model_state
 from onnx_ferry.runtime import direct, library
 from onnx_ferry.runtime.interrupts import InterruptibleSession
 
@@ -28,6 +29,7 @@ DATA_FOLDER_KEY: Final = "session.model_external_initializers_file_folder_path"
 _MAX_EMBEDDED_BYTES = 2**27
 _MAX_KEPT_BYTES = 2**24
 """A session keeps the bytes that it was made of. It is done with a file once it has loaded."""
+_UNSET_SEVERITY, _ERRORS_ONLY = -1, 3
 _ADVICE: Final = (
     ". To give another tool's node a kernel, define it with onnx_ferry.operator first; "
     "on the command line, --import runs such a definition"
@@ -44,13 +46,15 @@ class Arguments:
     providers: Providers | None = None
     provider_options: Sequence[dict[Any, Any]] | None = None
     others: Mapping[str, Any] = field(default_factory=dict)
+    has_state: bool = False
 
     def open(self, source: Source, session: onnxruntime.InferenceSession | None = None) -> Any:
         """A new session, or `session` anew."""
         session = session or onnxruntime.InferenceSession.__new__(onnxruntime.InferenceSession)
         arguments = self.options, self.providers, self.provider_options
         try:
-            onnxruntime.InferenceSession.__init__(session, source, *arguments, **self.others)
+            with _without_warnings(self.options) if self.has_state else nullcontext():
+                onnxruntime.InferenceSession.__init__(session, source, *arguments, **self.others)
         except Exception as error:  # onnxruntime's errors share no narrower class.
             advice = _ADVICE if "is not a registered function/op" in str(error) else ""
             raise FerryError(f"onnxruntime cannot load the model: {error}{advice}") from error
@@ -58,7 +62,8 @@ class Arguments:
 
     def with_options_for(self, model: ir.Model) -> "Arguments":
         domains = {node.domain for graph in root_graphs(model) for node in all_nodes(graph)}
-        return replace(self, options=self.options or library.options_for(domains))
+        options = self.options or library.options_for(domains)
+        return replace(self, options=options, has_state=bool(model_state(model)))
 
 
 class _ReopeningSession(InterruptibleSession):
@@ -113,6 +118,18 @@ def _embed_if_small(model: ir.Model) -> None:
     if sum(tensor.nbytes for tensor in mapped.values()) <= _MAX_EMBEDDED_BYTES:
         for value, tensor in mapped.items():
             value.const_value = ir.Tensor(tensor.numpy(), name=value.name)
+
+
+@contextmanager
+def _without_warnings(options: onnxruntime.SessionOptions) -> Iterator[None]:
+    """onnxruntime warns of each input that has a default. A level that the caller set stays."""
+    with _lock:
+        if (level := options.log_severity_level) == _UNSET_SEVERITY:
+            options.log_severity_level = _ERRORS_ONLY
+        try:
+            yield
+        finally:
+            options.log_severity_level = level
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from onnx_ferry.graphs.files.prefixes import MENDED_KEY
 from onnx_ferry.graphs.files.protos import copy_model
 from onnx_ferry.graphs.files.saving import tensors_on_disk
 from onnx_ferry.graphs.rewriting.inspection import all_nodes, all_values, stored_tensor
+from onnx_ferry.graphs.rewriting.scopes import EachGraph
 from onnx_ferry.ops.kernels.layers.lending import lending
 from onnx_ferry.ops.user import hosting
 from onnx_ferry.runtime import direct, library, pyop, pyop_ports
@@ -34,6 +35,7 @@ from onnx_ferry.runtime.binding import (
 )
 from onnx_ferry.runtime.opening import Arguments, Providers, Source, open_bound
 from onnx_ferry.runtime.probes import replaces_weights
+from onnx_ferry.runtime.sole_kernel import SoleKernel
 from onnx_ferry.targets.native.pipeline import fusion_passes
 
 BridgeName: TypeAlias = Literal["auto", "direct", "pyop"]
@@ -124,10 +126,11 @@ def _open(source: Source, bridge: Bridge, arguments: Arguments, session: Any = N
         is_final = arguments.options is None or not _replaces_weights(arguments.options, model)
         fusion, on_cpu = fusion if is_final else (), _is_on_cpu(arguments)
         with lending() as weights:
+            sole = SoleKernel(weights)
             changed = bind_model(
                 model,
                 bridge,
-                fusion,
+                fusion and [*fusion, EachGraph(sole.find)],
                 has_final_weights=is_final,
                 on_cpu=on_cpu,
                 always=model.meta[MENDED_KEY],
@@ -138,7 +141,7 @@ def _open(source: Source, bridge: Bridge, arguments: Arguments, session: Any = N
             return complete.open(source, session)
         _warn_if_saved(model, arguments.options)
         opened = open_bound(model, arguments, session, reopen=reopen, may_embed=is_final)
-        opened._lent_weights = weights
+        opened._lent_weights, opened._sole_kernel = weights, sole
         return opened
 
     with nullcontext() if isinstance(source, bytes) else located(source), _without_collections():

@@ -5,7 +5,7 @@ import onnx
 import onnxruntime
 
 import onnx_ferry as ferry
-from onnx_ferry.cli.runner import run_feeds
+from onnx_ferry.runtime.feeding import run_feeds
 
 SESSION_ROUTES = ("portable", "direct", "pyop")
 
