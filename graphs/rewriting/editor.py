@@ -25,6 +25,7 @@ from onnx_ferry.graphs.rewriting.inspection import (
     constant_tensor,
     describe,
     input_at,
+    is_named,
     layer_name,
     op_type_of,
     operator_on,
@@ -210,7 +211,8 @@ class Editor(FoldingBuilder):
         )
         if old.ir.is_graph_output() and not is_free:
             new = self.copy(new)
-        if old.ir.is_graph_output() or (is_free and new.ir.producer() in self._added):
+        wants_name = new.ir.producer() in self._added or (is_named(old.ir) and not is_named(new.ir))
+        if old.ir.is_graph_output() or (is_free and wants_name):
             new.ir.name, new.ir.doc_string = old.ir.name, old.ir.doc_string
             new.ir.metadata_props.update(old.ir.metadata_props)
             old.ir.name = f"{old.ir.name}/replaced"

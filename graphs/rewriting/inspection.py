@@ -196,6 +196,12 @@ def layer_name(node: ir.Node) -> str:
     return re.sub(rf"/{re.escape(node.op_type)}(_\d+)*$", "", node.name or "")
 
 
+def is_named(value: ir.Value) -> bool:
+    """Whether someone chose its name. The builder's own are `<node>:<index>`."""
+    node = value.producer()
+    return node is None or value.name != f"{node.name}:{value.index()}"
+
+
 def permutation_of(node: ir.Node) -> tuple[int, ...] | None:
     """Every axis in its new order, if `node` is a transposition of a known rank."""
     if (operator := operator_on(node)) is None and standard_type(node) != "Transpose":

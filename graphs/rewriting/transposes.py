@@ -8,7 +8,7 @@ from onnx_ferry.graphs.building.builder import OPERATOR_KEY
 from onnx_ferry.graphs.operator import Operator
 from onnx_ferry.graphs.rewriting.commuting import adapt
 from onnx_ferry.graphs.rewriting.editor import Editor
-from onnx_ferry.graphs.rewriting.inspection import permutation_of
+from onnx_ferry.graphs.rewriting.inspection import is_named, permutation_of
 from onnx_ferry.graphs.rewriting.layouts import LayoutPlan, Root, View
 from onnx_ferry.graphs.rewriting.scopes import Scope, scopes_of
 from onnx_ferry.graphs.types.permutations import Perm, between, inverse, moves_data, permuted
@@ -53,8 +53,9 @@ class _Rewrite:
     def __init__(self, editor: Editor, scopes: Sequence[ir.Graph], plan: LayoutPlan) -> None:
         self._editor, self._scopes, self._graph, self._plan = editor, scopes, scopes[-1], plan
         self._names = {
-            view: value.name for value, view in reversed(plan.views.items()) if _is_named(value)
+            view: value.name for value, view in reversed(plan.views.items()) if is_named(value)
         }
+        self._stems = {root: name for (root, _), name in self._names.items()}
         self._found = {plan.views[node.outputs[0]]: node for node in reversed(plan.transposes)}
         self._made: dict[View, ir.Value] = {}
         self._quantizations = {
@@ -99,11 +100,13 @@ class _Rewrite:
         self._keep(view, value)
         if root.stored:
             value.shape = ir.Shape(permuted(root.shape, root.stored) or ())
-            value.name = self._names.get(view) or self._editor.fresh_name(
-                f"{value.name}/transposed"
-            )
-        elif self._is_computed(value):
-            value.name = self._names.get(view, value.name)
+        elif not self._is_computed(value):
+            return
+        if view in self._names:
+            value.name = self._names[view]
+        elif root.stored or root in self._stems:
+            stem = self._stems.get(root, value.name)
+            value.name = self._editor.fresh_name(f"{stem}/transposed")
 
     def _rewire(self, node: ir.Node) -> None:
         for index, value in enumerate(node.inputs):
@@ -165,12 +168,6 @@ def _reshaped(x: Value, perm: Perm) -> Value:
     return op.Unsqueeze(
         op.Squeeze(x, _unit_axes(x.shape)) if 1 in x.shape else x, _unit_axes(target)
     )
-
-
-def _is_named(value: ir.Value) -> bool:
-    """Whether someone chose its name. The builder's own are `<node>:<index>`."""
-    node = value.producer()
-    return node is None or value.name != f"{node.name}:{value.index()}"
 
 
 def _unit_axes(shape: Shape) -> list[int]:
