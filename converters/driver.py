@@ -12,7 +12,13 @@ from typing import Any
 import onnx_ir as ir
 
 from onnx_ferry.converters.limits import MAX_NAME_LENGTH, LimitedBuilder
-from onnx_ferry.converters.notes import Notes, as_metadata, merged, quantization_notes
+from onnx_ferry.converters.notes import (
+    Notes,
+    as_metadata,
+    merged,
+    note_inner_quantization,
+    quantization_notes,
+)
 from onnx_ferry.converters.options import ConversionOptions
 from onnx_ferry.converters.ports import Ports
 from onnx_ferry.converters.rules import Context, Rule, RuleTable
@@ -129,6 +135,7 @@ def finish_model(typed: TypedGraph, options: ConversionOptions) -> ir.Model:
             port.const_value = ir.tensor(typed.defaults[port.name])
             model.graph.register_initializer(port)
     model.metadata_props.update(as_metadata(typed.notes, typed.metadata))
+    note_inner_quantization(model.graph)
     return model
 
 

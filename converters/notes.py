@@ -1,8 +1,14 @@
 """What a model's metadata says of its inputs and outputs, beyond their types, and of its source."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Final, TypeAlias
 
+import numpy as np
+import onnx_ir as ir
+
+from onnx_ferry.graphs.types.quantization import QUANTIZATION_KEY, Quantization
+from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Value
 
 Notes: TypeAlias = Mapping[str, Mapping[str, str]]
@@ -18,14 +24,30 @@ _SOURCE_PREFIX = f"{_PREFIX}source."
 
 def quantization_notes(ports: Iterable[Value]) -> Notes:
     """A quantized port holds `real / scale + zero_point`."""
+    return {port.ir.name or "": _noted(record) for port in ports if (record := port.quantization)}
+
+
+def note_inner_quantization(graph: ir.Graph) -> None:
+    """In each value's own metadata, so that a tool can tell what a layer's integers stand for."""
+    for y in (y for node in graph for y in node.outputs if not y.is_graph_output()):
+        if (record := y.meta.get(QUANTIZATION_KEY)) and record.channels == 1:
+            y.metadata_props.update(_noted(record))
+
+
+def _noted(record: Quantization) -> dict[str, str]:
     return {
-        port.ir.name or "": {
-            "scale": ",".join(map(str, record.scales)),
-            "zero_point": ",".join(map(str, record.zero_points)),
-        }
-        for port in ports
-        if (record := port.quantization)
+        "scale": ",".join(map(str, record.scales)),
+        "zero_point": ",".join(map(str, record.zero_points)),
     }
+
+
+def noted_quantization(notes: Mapping[str, str], tensor: TensorType) -> Quantization | None:
+    """If they state one scale."""
+    with suppress(KeyError, OverflowError, ValueError):
+        scale, zero = float(notes["scale"]), np.int64(notes["zero_point"])
+        if tensor.dtype.kind in "iu" and 0 < scale < np.inf:
+            return Quantization.of(tensor.dtype, scale, zero)
+    return None
 
 
 def merged(*parts: Notes) -> Notes:
