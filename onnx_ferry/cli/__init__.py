@@ -5,6 +5,7 @@ import click
 from onnx_ferry.cli.compiling import compile
 from onnx_ferry.cli.converting import convert, lower, optimize
 from onnx_ferry.cli.demo import demo
+from onnx_ferry.cli.differing import compare
 from onnx_ferry.cli.importing import add_import_flag
 from onnx_ferry.cli.inspecting import inspect
 from onnx_ferry.cli.running import run, verify
@@ -13,7 +14,7 @@ from onnx_ferry.cli.terminal import FerryGroup
 
 @click.group(
     cls=FerryGroup,
-    commands=[convert, inspect, run, verify, optimize, lower, compile, demo],
+    commands=[convert, inspect, run, verify, compare, optimize, lower, compile, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="onnx-ferry", prog_name="onnx-ferry")

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from onnx_ferry.cli.pairing import error_of
 from onnx_ferry.cli.tensors import cast_exactly
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import FLOATS, Array, TensorType
@@ -22,11 +23,5 @@ def compare(got: Array, recorded: Array, tolerance: float, unsigned: bool) -> tu
             return wrong_type
         return not differing, f"{differing} of {got.size} differ" if differing else "0"
 
-    ours, theirs = got.astype(np.float64).ravel(), recorded.astype(np.float64).ravel()
-    differs = (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
-    if not differs.any():
-        return True, "0"
-    with np.errstate(all="ignore"):
-        scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
-        error = np.abs(ours[differs] - theirs[differs]).max() / scale
-    return bool(error <= tolerance), f"{error:.2g}"
+    error = error_of(got, recorded)
+    return error <= tolerance, f"{error:.2g}"

@@ -1,0 +1,131 @@
+"""Which tensors of two models stand for each other, and how far apart they are."""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Final
+
+import numpy as np
+
+from onnx_ferry.cli.feeds import borrowed_grid, image_layouts, real_numbers
+from onnx_ferry.cli.probing import Probe, Probed
+from onnx_ferry.graphs.types.quantization import Quantization
+from onnx_ferry.graphs.types.tensor_type import FLOATS, Array
+
+_OURS: Final = r"/(transposed|u?int\d+)(_\d+)?|:0"
+_QUANTIZERS: Final = r"_(Dequantize|Quantize)Linear_Output|_quantized"
+_ENDINGS: Final = [re.compile(x) for x in ("$^", f"({_OURS})+$", f"({_OURS}|{_QUANTIZERS})+$")]
+"""What is left out of names, in each round of pairing."""
+_MOST_PERMUTED_AXES: Final = 6
+
+
+@dataclass(frozen=True)
+class Pair:
+    name: str
+    """In the first model, and `other` in the second."""
+    other: str
+    operator: str
+    first: Probe
+    second: Probe
+    is_output: bool
+
+    @property
+    def grids(self) -> tuple[Quantization | None, Quantization | None]:
+        return borrowed_grid(self.first, self.second), borrowed_grid(self.second, self.first)
+
+    @property
+    def first_alone(self) -> "Pair":
+        """For two runs of the first model."""
+        first = replace(self.first, grid=self.grids[0])
+        return replace(self, first=first, second=first, is_output=True)
+
+    def _are_real(self, *arrays: Array) -> list[bool]:
+        return [x.dtype in FLOATS or bool(grid) for x, grid in zip(arrays, self.grids, strict=True)]
+
+    def error(self, firsts: Mapping[str, Array], seconds: Mapping[str, Array], mean: bool) -> float:
+        """Over the first's largest magnitude; or with `mean`, the ratio of root mean squares.
+
+        For integers that stand for themselves it is the share that differ.
+        """
+        x, y = firsts[self.first.name], seconds[self.second.name]
+        grids = self.grids
+        is_real = self._are_real(x, y)
+        if not any(is_real):
+            errors = (np.count_nonzero(x != z) / max(x.size, 1) for z in self._layouts(y, x.shape))
+            return min(errors, default=np.inf)
+        if not all(is_real):
+            return np.inf
+        if x.dtype == y.dtype and grids[0] == grids[1] and np.array_equal(x, y):
+            return 0.0
+        x, y = real_numbers(x, grids[0]), real_numbers(y, grids[1])
+        return min((error_of(z, x, mean) for z in self._layouts(y, x.shape)), default=np.inf)
+
+    def _layouts(self, y: Array, shape: tuple[int, ...]) -> Iterator[Array]:
+        """Each arrangement of `y` that the first model may have. Sizes can't always tell which."""
+        is_turned = not self.is_output and "/transposed" in self.first.name + self.second.name
+        if y.shape == shape and not is_turned:
+            yield y
+            return
+        orders = image_layouts(y.ndim)
+        if not self.is_output and y.ndim <= _MOST_PERMUTED_AXES:
+            orders = list(itertools.permutations(range(y.ndim)))
+        turned = (y.transpose(order) for order in orders)
+        yield from {z.strides: z for z in turned if z.shape == shape}.values()
+        if not self.is_output and y.size == np.prod(shape):
+            yield y.reshape(shape)
+
+    def is_comparable(self, firsts: Mapping[str, Array], seconds: Mapping[str, Array]) -> bool:
+        """Inside a model, a name may have passed to a tensor of another size or kind."""
+        x, y = firsts[self.first.name], seconds[self.second.name]
+        is_alike = x.size == y.size or (self.name == self.other and x.ndim == y.ndim)
+        return self.is_output or (len({*self._are_real(x, y)}) == 1 and is_alike)
+
+
+def error_of(got: Array, expected: Array, mean: bool = False) -> float:
+    """Relative to the finite `expected` ones. It is infinite if only one has a NaN somewhere."""
+    ours, theirs = got.astype(np.float64).ravel(), expected.astype(np.float64).ravel()
+    differs = (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
+    if not differs.any():
+        return 0.0
+    with np.errstate(all="ignore"):
+        gaps, finite = np.abs(ours[differs] - theirs[differs]), np.abs(theirs[np.isfinite(theirs)])
+        if mean:
+            error = np.linalg.norm(gaps) / np.linalg.norm(finite)
+        else:
+            error = gaps.max() / finite.max(initial=0)
+    return np.inf if np.isnan(error) else float(error)
+
+
+def pair_tensors(first: Probed, second: Probed) -> list[Pair]:
+    """By name, in the first model's order. Outputs whose names differ pair in their order."""
+    ours = [x for x in first.outputs if x not in second.tensors]
+    theirs = [x for x in second.outputs if x not in first.tensors]
+    names = [(x, x) for x in (*first.outputs, *second.outputs) if x not in (*ours, *theirs)]
+    names += zip(ours, theirs, strict=True) if len(ours) == len(theirs) else ()
+    for ending in _ENDINGS:
+        stems = {ending.sub("", name): name for name in reversed([*second.tensors])}
+        names += [(x, stems[stem]) for x in first.tensors if (stem := ending.sub("", x)) in stems]
+
+    pairs, taken = {}, set[tuple[int, str]]()
+    layers = {
+        x.rounded.name: x
+        for x in first.tensors.values()
+        if x.rounded and x.operator != "DequantizeLinear" and x.name not in first.outputs
+    }
+    is_lossy = first.is_quantized != second.is_quantized
+    for name, other in names:
+        a, b = first.tensors[name], second.tensors[other]
+        x, y = _as_read(a, b, is_lossy), _as_read(b, a, is_lossy)
+        if taken.isdisjoint(claims := {(0, name), (0, x.name), (1, other), (1, y.name)}):
+            taken |= claims
+            is_output = name in first.outputs and other in second.outputs
+            layer = a if name in first.outputs else layers.get(x.name, a)
+            pairs[layer.name] = Pair(layer.name, other, layer.operator, x, y, is_output)
+    return [pairs[name] for name in first.tensors if name in pairs]
+
+
+def _as_read(tensor: Probe, other: Probe, is_lossy: bool) -> Probe:
+    """The integers are what the next layer gets, and reading only them leaves layers fused."""
+    is_rounded = is_lossy or other.rounded or other.is_integer
+    return tensor.rounded if tensor.rounded and is_rounded else tensor
