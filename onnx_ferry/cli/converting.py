@@ -10,7 +10,7 @@ import click
 import onnx_ir as ir
 
 from onnx_ferry.cli.options import OPSET_FLAG, PATH, conversion_options, output_option
-from onnx_ferry.cli.terminal import complain, is_standard_output, say, working
+from onnx_ferry.cli.terminal import STATE_ADVICE, complain, is_standard_output, say, working
 from onnx_ferry.converters.formats import convert_file
 from onnx_ferry.converters.middle import WrittenFile
 from onnx_ferry.converters.options import ConversionOptions
@@ -31,6 +31,7 @@ from onnx_ferry.graphs.files.suffixes import (
     format_named_by,
     refuse_misleading_name,
 )
+from onnx_ferry.graphs.state import model_state
 from onnx_ferry.passes.lowering import lower_model
 
 _FORMATS: Final = {"onnx": ONNX, "tflite": TFLITE, "tosa": TOSA}
@@ -144,6 +145,8 @@ def _write_onnx(source: Path, target: Path, options: ConversionOptions, standard
     if standard:
         lower_model(model, options.opset)
     save_model(model, target)
+    if model_state(model):
+        say(f"Note: {source} {STATE_ADVICE}", aside=True)
 
 
 def _write_file(

@@ -11,7 +11,7 @@ import onnx
 
 from onnx_ferry.cli.fused import BoundNode, bound_nodes, show_bound
 from onnx_ferry.cli.options import PATH, conversion_options, is_source
-from onnx_ferry.cli.terminal import say, show_table, working
+from onnx_ferry.cli.terminal import STATE_ADVICE, say, show_table, working
 from onnx_ferry.converters.bundles import members_of, models_among
 from onnx_ferry.converters.driver import build_graph, finish_model
 from onnx_ferry.converters.formats import parse_source
@@ -26,6 +26,7 @@ from onnx_ferry.graphs.files.protos import all_nodes, read_model
 from onnx_ferry.graphs.files.suffixes import ONNX
 from onnx_ferry.graphs.operator import is_ours, operator_name
 from onnx_ferry.graphs.rewriting.inspection import tensor_type_of
+from onnx_ferry.graphs.state import model_state, state_of
 from onnx_ferry.graphs.types.tensor_type import Shape, TensorType, show_shape, type_name
 
 _SHOWN_CHARACTERS = 100
@@ -70,6 +71,8 @@ class Report:
     """What a source says of itself."""
     members: Sequence[Member] = ()
     """A bundle's files, by the names that `--member` takes."""
+    state: Sequence[str] = ()
+    """The inputs that a stream carries."""
     signatures: Sequence[str] = ()
     """The names that `--signature` takes."""
     bound: Sequence[BoundNode] = ()
@@ -120,6 +123,8 @@ def inspect(
             for role, x in ports
         ],
     )
+    if report.state:
+        click.echo(f"\nIt {STATE_ADVICE}")
     click.echo()
     show_table(
         ("Operator", "Count", ""),
@@ -186,7 +191,8 @@ def _source_report(data: bytes, path: Path, options: ConversionOptions, fused: b
         for ports in (model.graph.inputs, model.graph.outputs)
     )
     bound = bound_nodes(graph_of(to_proto(model), None)) if fused else ()
-    return replace(report, inputs=inputs, outputs=outputs, bound=bound)
+    state = [*model_state(model).values()]
+    return replace(report, inputs=inputs, outputs=outputs, state=state, bound=bound)
 
 
 def _computed_tensors(graph: SourceGraph, types: Mapping[TensorKey, TensorType]) -> list[Tensor]:
@@ -209,6 +215,7 @@ def _computed_tensors(graph: SourceGraph, types: Mapping[TensorKey, TensorType])
 def _onnx_report(path: Path, fused: bool) -> Report:
     model = read_model(path)
     inputs, outputs = (list(map(_onnx_port, x)) for x in (model.graph.input, model.graph.output))
+    defaults = {x.name for x in inputs} & {x.name for x in model.graph.initializer}
     names = map(_operator, all_nodes(model.graph.node))
     opsets = ", ".join(f"{entry.domain or 'opset'} {entry.version}" for entry in model.opset_import)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
@@ -220,6 +227,7 @@ def _onnx_report(path: Path, fused: bool) -> Report:
         dict(sorted(Counter(names).items())),
         notes=from_metadata(metadata),
         metadata=source_metadata(metadata),
+        state=[*state_of(defaults, (y.name for y in outputs)).values()],
         bound=bound_nodes(view_model(path)) if fused else (),
     )
 

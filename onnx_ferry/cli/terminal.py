@@ -19,6 +19,10 @@ from onnx_ferry.cli.signals import removed_if_ended
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.files.saving import scratch_guard
 
+STATE_ADVICE = (
+    "has state, which session.run forgets between runs. Carry it with onnx_ferry.Stream(session), "
+    "or give run and verify a leading axis of steps."
+)
 _INTERRUPTED = 130
 
 

@@ -1,11 +1,13 @@
 """`run` and `verify` on a model with state, given a leading axis of steps."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
+from tests.converters.tflite.cases import drawn
 from tests.support.running import assert_identical
 from tests.support.streaming import FIRST, RING, model_of, ring_outputs
 
@@ -56,3 +58,12 @@ def test_scalars_have_steps_and_an_input_without_is_for_each(command):
     assert np.load("output_0.npy").tolist() == [10, 30, 60]
     np.savez("in.npz", x=[1, 2, 3], gain=[1, 2])
     assert "one number of steps" in command("run", "m.onnx", "in.npz", "-o", ".", status=1).stderr
+
+
+def test_convert_and_inspect_lead_to_streams(command):
+    graph, _ = drawn("svdf-int8")
+    graph.save(Path("m.tflite"))
+    assert "Stream(session)" in command("convert", "m.tflite", "-o", "m.onnx").stderr
+    for name in ("m.tflite", "m.onnx", "lookup.tosa"):
+        assert ("Stream(session)" in command("inspect", name).stdout) == name.startswith("m.")
+    assert json.loads(command("inspect", "ring.onnx", "--json").stdout)["state"] == ["ring"]
