@@ -51,7 +51,7 @@ def _apply(rule: Rule, context: Context, inputs: Sequence[Value]) -> Sequence[Va
         rule = _WHILE
     elif node.op == "TFLite_Detection_PostProcess":
         context = replace(context, node=node.with_attributes(wide=np.float32))
-    if not _is_kept(context, declared):
+    if not _is_kept(context, declared) or _states_another_batch(node.op, inputs):
         return DIALECT.apply(rule, context, inputs)
     with trial(builder):
         tried = DIALECT.apply(rule, context, inputs)[: len(node.outputs)]
@@ -88,6 +88,13 @@ def _is_kept(context: Context, declared: Sequence[object]) -> bool:
     is_complex = any(str(key).endswith((" real", " imag")) for key in (*node.inputs, *node.outputs))
     has_parts = is_complex and (node.op in ("CAST", "MUL", "SHAPE", *_PARTS))
     return is_plain and not (is_rewritten or is_nested_state or is_sparse or has_parts)
+
+
+def _states_another_batch(op: str, inputs: Sequence[Value]) -> bool:
+    """LiteRT takes the batch from the output's shape, which may predate the caller's."""
+    if op != "TRANSPOSE_CONV" or len(inputs) < 3 or inputs[0].constant is None:
+        return False
+    return tuple(inputs[0].constant.flat[:1]) != inputs[2].shape[:1]
 
 
 def _at_an_edge(context: Context, inputs: Sequence[Value]) -> Value | None:

@@ -5,7 +5,7 @@ import pytest
 
 import onnx_ferry as ferry
 from tests.support.running import assert_identical, run
-from tests.support.tflite_files import Graph, Tensor, fed
+from tests.support.tflite_files import Graph, Tensor, fed, single
 
 X = np.random.default_rng(0).integers(-9, 9, (3, 2, 3, 4)).astype(np.float32)
 W = np.arange(8, dtype=np.float32).reshape(2, 4)
@@ -87,3 +87,12 @@ def test_an_axis_that_the_file_leaves_free_means_what_it_does_to_litert(tmp_path
     path = saved(tmp_path, *chains, fields={"signature": [-1, 2, 3, 4]})
     model = ferry.convert(path, {"x": ["n", 2, 3, 4]})
     assert_identical(run(model, X, route="portable"), [X.sum(0), X.reshape(1, -1)])
+
+
+def test_a_written_transposed_convolution_states_the_new_batch(tmp_path):
+    x, weights = fed(X[:1], name="x"), W.reshape(2, 1, 1, 4)
+    graph = single("TRANSPOSE_CONV", [1, 2, 3, 2], weights, x, out=x.like(), stride_w=1, stride_h=1)
+    data = ferry.to_tflite(graph.save(tmp_path / "m.tflite"), {"x": [3, 2, 3, 4]})
+    assert np.int32([1, 2, 3, 2]).tobytes() not in data
+    (tmp_path / "m.tflite").write_bytes(data)
+    assert_identical(run(ferry.convert(tmp_path / "m.tflite"), X, route="portable"), [X @ W.T])
