@@ -86,6 +86,7 @@ def main(platform: Path, cases: list[Path]) -> None:
         for case in cases:
             model = ferry.convert(case / "model.tflite")
             is_integer = any(x.op_type.startswith(_INTEGER_LAYERS) for x in model.graph.node)
+            is_integer |= recorded(case, "input")[0].dtype.kind != "f"
             kinds.append("integer" if is_integer else "float")
             ferry.compile(model, Path(folder, case.name), cpu=CORE)
         command = [platform / "counting-python", __file__, INSIDE, folder, *cases]
@@ -94,7 +95,7 @@ def main(platform: Path, cases: list[Path]) -> None:
         sys.exit(emulated.stderr)
     counts = [*map(int, re.findall(r"^instructions (\d+)$", emulated.stderr, re.MULTILINE))]
     rows = sorted(zip(kinds, (x.name for x in cases), counts[1::4], counts[3::4], strict=True))
-    print("| Model | Layers | Ours, in thousands | LiteRT's | Ours over LiteRT's |")
+    print("| Model | Kind | Ours, in thousands | LiteRT's | Ours over LiteRT's |")
     print("| --- | --- | ---: | ---: | ---: |")
     for kind, name, own, theirs in rows:
         print(f"| {name} | {kind} | {own / 1e3:,.0f} | {theirs / 1e3:,.0f} | {own / theirs:.2f} |")
