@@ -19,7 +19,7 @@ LAYERS = [
     "cli",
     "__main__",
 ]
-# Every package of the converters but those that dialects share, and ACL, which has no format to read.
+# Every package of the converters but the shared ones, and ACL, which has no format to read.
 PACKAGES = {path.parent.name for path in ROOT.glob("converters/*/__init__.py")}
 DIALECTS = PACKAGES - {"common", "onnx", "tensorflow"} | {"acl"}
 

@@ -44,7 +44,7 @@ def with_metadata(source: SourceModel, data: bytes, stored: SourceGraph, index: 
     """`stored` is subgraph `index` with the file's own ports. No runtime minds damage in here."""
     try:
         members = members_of(data) if zipfile.is_zipfile(io.BytesIO(data)) else []
-        files = {member.name: member for member in members}
+        files, unread = _texts(members)
         about = model.fields(_MODEL) if (model := _root(data)) else {"subgraphs": []}
         notes: dict[TensorKey, dict[str, str]] = {}
         labels: set[str] = set()
@@ -53,7 +53,9 @@ def with_metadata(source: SourceModel, data: bytes, stored: SourceGraph, index: 
                 if len(tables) == len(ports := getattr(stored, side)):  # Only order pairs them.
                     for (_, key), table in zip(ports, tables, strict=True):
                         notes[key] = _said(dict(_port_notes(table, files, labels)))
-        about |= {f"file.{name}": _text(x) for name, x in files.items() if name not in labels}
+        about |= {f"file.{name}": x for name, x in files.items() if name not in labels}
+        if unread:
+            about["unread"] = f"these files are not UTF-8 text: {', '.join(map(repr, unread))}"
     except (FerryError, zipfile.BadZipFile) as error:
         return replace(source, metadata={"unread": f"the metadata is left out: {error}"})
     return replace(source, metadata=_said(about), notes=notes)
@@ -67,8 +69,20 @@ def _root(data: bytes) -> Table | None:
     return None
 
 
+def _texts(members: Sequence[Member]) -> tuple[dict[str, str], list[str]]:
+    """Each file's lines, and the names of the files that hold no text."""
+    texts, unread = {}, []
+    for member in members:
+        try:
+            text = io.TextIOWrapper(io.BytesIO(member.read()), "utf-8-sig").read()
+            texts[member.name] = text.removesuffix("\n")
+        except UnicodeError:
+            unread.append(member.name)
+    return texts, unread
+
+
 def _port_notes(
-    table: Table, files: Mapping[str, Member], used: set[str]
+    table: Table, files: Mapping[str, str], used: set[str]
 ) -> Iterator[tuple[str, str]]:
     """Adds the names of the label files to `used`."""
     name, description, content, steps, attachments = table.fields(_TENSOR).values()
@@ -81,7 +95,7 @@ def _port_notes(
         if kind in _LABEL_KINDS and file in files and subject not in subjects:
             subjects.add(subject)
             used.add(file)
-            yield subject, _text(files[file], errors="replace")
+            yield subject, files[file]
 
 
 def _union(tables: Sequence[Table], layouts: Mapping[int, str]) -> Iterator[tuple[str, str]]:
@@ -95,16 +109,6 @@ def _union(tables: Sequence[Table], layouts: Mapping[int, str]) -> Iterator[tupl
 
 def _number(x: float) -> str:
     return str(np.float32(x) if isinstance(x, float) else x)
-
-
-def _text(file: Member, errors: str = "strict") -> str:
-    """With plain line ends, and none after the last line. Empty for a binary file."""
-    data = file.read()
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    try:
-        return io.TextIOWrapper(io.BytesIO(data), encoding, errors).read().removesuffix("\n")
-    except UnicodeError:
-        return ""
 
 
 def _said(entries: Mapping[str, str]) -> dict[str, str]:

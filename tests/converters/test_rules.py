@@ -27,6 +27,8 @@ DIALECTS = {
     ),
     tosa: (TOSA_LAYOUTS, ""),
 }
+# TensorFlow Lite's writer must set these, but the tensors' own types and shapes say the same.
+RESTATING_TENSORS = {"count", "diagonal", "index_type", "multiplier", "sum_type"}
 
 
 @pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.DIALECT.name)
@@ -40,6 +42,7 @@ def test_every_attribute_is_a_parameter_of_its_rule(dialect):
             names -= {"activation_type"}
         if dialect is tflite:  # Its reader gathers these, and a layer gets them all as keywords.
             names = {re.sub("^(padding|.+_[dhw])$", "geometry", name) for name in names}
+            names -= RESTATING_TENSORS
         if names - inspect.signature(rules[op].lowering).parameters.keys():
             unread.add(op)
     assert unread == set(exceptions.split())

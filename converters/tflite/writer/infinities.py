@@ -1,7 +1,7 @@
 """LiteRT's reference kernels clamp a float sum, product or extreme to the finite numbers.
 
-That matters where a model means an infinity, such as a mask's, and later looks for it: with a
-comparison, as the NaN of a softmax, or in an output. The nodes between the two keep it.
+That matters where a model means an infinity, such as a mask's or the log of zero, and later looks
+for it: with a comparison, as the NaN of a softmax, or in an output. The nodes between keep it.
 """
 
 import math
@@ -28,6 +28,7 @@ def keep_infinities(model: ir.Model) -> None:
     editor = Editor(model)
     nodes = [*map(editor.node, all_nodes(model.graph))]
     stated = {x for node in nodes for x in node.operands if _holds_infinity(x)}
+    stated |= {node.output for node in nodes if node.op_type == "Log"}
     inputs, outputs = ({*map(editor.lookup, x)} for x in (model.graph.inputs, model.graph.outputs))
     sought = {x for node in nodes if _looks_for_one(node) for x in node.operands}
     chosen = _between(nodes, stated, outputs) | _between(nodes, stated | inputs, sought)

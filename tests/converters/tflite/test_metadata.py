@@ -35,9 +35,9 @@ METADATA = serialized(
 )
 FILES = {
     "en": "\ufeffcat\r\n\r\ndog\r\n",
-    "de": "Kätzchen".encode("utf-16"),
+    "de": "Kätzchen",
     "a:b": "c",
-    "d": b"\xff",
+    "d": "Kätzchen".encode("utf-16"),
 }
 
 
@@ -57,6 +57,7 @@ def test_the_onnx_model_keeps_it(tmp_path):
     assert {x.key.removeprefix("onnx_ferry."): x.value for x in model.metadata_props} == {
         "source.name": "Pets",
         "source.file.a:b": "c",
+        "source.unread": "these files are not UTF-8 text: 'd'",
         "color_space:x": "RGB",
         "mean:x": "0.485,127.5",
         "std:x": "2.0",

@@ -152,6 +152,12 @@ def test_a_row_that_is_wholly_masked_is_found():
     assert_computes_alike(model_of(nodes, inputs, numbers, "yz"), *inputs.values())
 
 
+def test_the_log_of_an_empty_sum_is_infinite():
+    x = normal(2, 0, 3)
+    model = model_of("y = ReduceLogSumExp(x, axes)", {"x": x}, {"axes": [1]})
+    assert_gives(written(model)[0], [x], [np.full((2, 1, 3), -np.inf, np.float32)])
+
+
 def test_our_operators_and_a_users_are_written_as_their_bodies():
     @ferry.operator(domain="to_tflite", shape=lambda x: (x.dtype, x.shape), body=lambda x: x + x)
     def twice(x):
