@@ -23,7 +23,7 @@ from onnx_ferry.ops.spectral.inverse_short_time_fourier import InverseShortTimeF
 from onnx_ferry.ops.table_lookup import TableLookup
 from onnx_ferry.runtime import pyop
 
-ROWS = (1, 32, 256, 1024)
+ROWS = (1, 32, 256, 4096)
 WIDTH = 64
 _WINDOW = np.hanning(WIDTH + 2)[1:-1].astype(np.float32)
 _SCALE = np.int32([1 << 30]), np.int8([38]), np.int32([0])

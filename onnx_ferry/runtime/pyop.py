@@ -8,6 +8,7 @@ import dataclasses
 import itertools
 import json
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Final
@@ -16,7 +17,7 @@ import numpy as np
 
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.inspection import all_nodes
-from onnx_ferry.graphs.types.tensor_type import Array, DType
+from onnx_ferry.graphs.types.tensor_type import Array, DType, Shape
 from onnx_ferry.ops import OPERATORS
 from onnx_ferry.ops.base import FerryOperator
 from onnx_ferry.ops.compiler.loader import address_of
@@ -28,10 +29,11 @@ BREAK_EVEN: Final = {
     **dict.fromkeys("Cholesky Eigh Lu Qr Slogdet Solve Svd CumulativeProduct".split(), 0),
     **dict.fromkeys("CumulativeExtreme Distinct PairwiseDistance SpecialFunction".split(), 2**11),
     **dict.fromkeys("Fourier InverseShortTimeFourier ShortTimeFourier SortedSlice".split(), 2**14),
-    **dict.fromkeys("Rescale SegmentReduce".split(), 2**16),
+    **dict.fromkeys("Rescale SegmentReduce".split(), 2**18),
 }
 """From so many elements in an input on, the kernel makes up for the call and the copies, as
 `benchmarks.bridges` shows. No other is sure to: it only moves data, or reads little of a table."""
+_UNKNOWN_SIZE: Final = 2**14
 
 _log = logging.getLogger("onnx_ferry")
 
@@ -73,13 +75,18 @@ def bind_operator(node: Node, operator: FerryOperator) -> bool:
 
 
 def _is_faster_than_body(node: Node, operator: FerryOperator) -> bool:
-    """An unknown size counts as large: little can be lost on a small tensor."""
     if isinstance(operator, UserOperator):
         body = node.builder.model.functions.get(node.ir.op_identifier())
         loops = body and any(x.op_type in ("Loop", "Scan") for x in all_nodes(body.graph))
         return bool(loops) or not operator.has_body
-    least, sizes = BREAK_EVEN.get(operator.op_type), (x.type.size for x in node.operands)
-    return least is not None and any(size is None or size >= least for size in sizes)
+    size = max(_likely_size(x.type.shape) for x in node.operands)
+    return size >= BREAK_EVEN.get(operator.op_type, math.inf)
+
+
+def _likely_size(shape: Shape | None) -> int:
+    """Beside known sizes, an unknown one is mostly a batch of 1."""
+    known = [size for size in shape or () if isinstance(size, int)]
+    return math.prod(known) if known or shape == () else _UNKNOWN_SIZE
 
 
 def _signatures(operator: type[FerryOperator]) -> Iterator[tuple[list[DType], list[DType]]]:

@@ -105,6 +105,9 @@ def test_pyop_takes_only_what_pays_for_a_call_and_its_copies():
     assert unbound(build(ferry.unique, large), "pyop") == []
     assert unbound(build(ferry.unique, IDS, symbolic=True), "pyop") == []
     assert unbound(build(ferry.permute, large), "pyop") == ["Permute"]
+    g = ferry.Graph()
+    g.output("y", ferry.unique(g.input("x", np.int32, ["batch", 8]))[0])
+    assert unbound(g.model(), "pyop") == ["Distinct"]
 
 
 @pytest.mark.parametrize("loops", [False, True])
