@@ -154,6 +154,25 @@ def test_opening_logs_nothing_unless_asked(bridge, capfd, caplog):
     assert "ring" in capfd.readouterr().err.replace("\0", "")
 
 
+def test_a_python_operator_that_fails_is_not_run_again():
+    calls = []
+
+    @ferry.operator(domain="streams", shape=lambda x: (x.dtype, x.shape), compile=False)
+    def noted(x):
+        calls.append(x.item())
+        return x * (x.item() // x.item())
+
+    g = ferry.Graph()
+    g.output("y", noted(g.input("x", np.int64, [1])))
+    state = model_of("(int64[1] v = {0}) => (int64[1] v_next) { v_next = Add(v, y) }")
+    (model := g.model()).graph.MergeFrom(state.graph)
+    stream = ferry.Stream(open_session(model))
+    run_all(stream, np.int64([[1], [2]]))
+    with pytest.raises(Exception, match="ZeroDivisionError"):
+        stream.run({"x": np.int64([0])})
+    assert calls == [1, 2, 0]
+
+
 def test_a_model_is_no_session():
     with pytest.raises(ferry.FerryError, match="expected a session, got ModelProto"):
         ferry.Stream(onnx.ModelProto())
