@@ -30,6 +30,10 @@ class Compound(Value):
         """A compound without parts, given some of the types that `other` has."""
         return self
 
+    def is_like(self, other: Value) -> bool:
+        """Whether the two can be one value on two paths of control flow."""
+        return isinstance(other, type(self)) and len(self.parts) == len(other.parts)
+
     def _refuse(self) -> NoReturn:
         raise FerryError(f"needs a tensor, got {self.description}")
 

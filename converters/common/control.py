@@ -127,9 +127,9 @@ def _settled(values: Sequence[Value], models: Sequence[Value]) -> list[Value]:
 
 def _check_alike(first: Sequence[Value], second: Sequence[Value]) -> None:
     for a, b in zip(first, second, strict=True):
-        alike = type(a) is type(b) and _unsettled(a) == _unsettled(b)
-        if not (alike or (a.is_tensor and b.is_tensor)):
-            raise FerryError(f"one value is {a!r} on one path, and {b!r} on another")
+        if not (a.is_like(b) if isinstance(a, Compound) else b.is_tensor):
+            other = "one of another size" if repr(a) == repr(b) else repr(b)
+            raise FerryError(f"one value is {a!r} on one path, and {other} on another")
 
 
 def _parts(values: Sequence[Value]) -> list[Value]:

@@ -92,12 +92,17 @@ def tensor_shape(parent: Json, name: str) -> tuple[int, ...] | None:
 
 
 def _text(value: object) -> str:
-    """Base64 or a list of bytes. TensorFlow.js ignores the case."""
+    """Base64 or a list of bytes."""
     try:
         data = bytes(value) if isinstance(value, list) else base64.b64decode(str(value))
-        return data.decode().lower()
+        return data.decode()
     except (TypeError, ValueError):
         raise FerryError(f"expected text in base64, got {value!r:.40}") from None
+
+
+def _word(value: object) -> str:
+    """TensorFlow.js ignores the case."""
+    return _text(value).lower()
 
 
 def _list_of(decode: Callable[[object], Any], tag: str) -> Callable[[Json], Any]:
@@ -108,20 +113,22 @@ _INTEGERS = """
     axis batch_dims begin_mask block_size depth_radius ellipsis_mask end_mask new_axis_mask num
     num_elements num_split shrink_axis_mask
 """
+_INTEGER_LISTS = "dilations explicit_paddings ksize ksizes rates squeeze_dims strides"
 _REALS = "alpha beta bias constant_value epsilon extrapolation_value leakyrelu_alpha"
 _FLAGS = """
     adj_x adj_y align_corners binary_output exclusive half_pixel_centers include_batch_in_index
-    keep_dims pad_to_max_output_size reverse transpose_a transpose_b
+    is_training keep_dims pad_to_max_output_size reverse transpose_a transpose_b truncate
 """
-_WORDS = "data_format equation fill_mode interpolation method mode padding"
+_WORDS = "data_format fill_mode interpolation method mode padding"
 _DECODERS: dict[str, Callable[[Json], Any]] = by_name(
     {
         _INTEGERS: lambda value: whole_number(value.get("i")),
         _REALS: lambda value: real_number(value.get("f", value.get("i"))),
         _FLAGS: lambda value: field(value, "b", bool),
-        _WORDS: lambda value: _text(value.get("s")),
-        "dilations explicit_paddings ksize rates squeeze_dims strides": _list_of(whole_number, "i"),
-        "fused_ops": _list_of(_text, "s"),
+        _WORDS: lambda value: _word(value.get("s")),
+        "equation": lambda value: _text(value.get("s")),
+        _INTEGER_LISTS: _list_of(whole_number, "i"),
+        "fused_ops": _list_of(_word, "s"),
         "element_shape": lambda value: tensor_shape(value, "shape"),
     }
 )
@@ -145,6 +152,7 @@ def attributes(op: str, given: Json) -> dict[str, Any]:
     for name, value in given.items():
         if name == "axis" and op == "Squeeze":
             name = "squeeze_dims"
+        name = "truncate" if name == "Truncate" else name
         with located(f"attribute {name!r}"):
             if name in _DECODERS:
                 decoded[name] = _DECODERS[name](expect(value, dict, "it"))

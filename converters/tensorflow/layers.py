@@ -12,9 +12,9 @@ from onnx_ferry.converters.common.operands import entries, known
 from onnx_ferry.converters.common.slicing import slice_by_size
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tensorflow.activations import fused
-from onnx_ferry.converters.tensorflow.element_types import FLOAT32
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.idioms import axis_size
+from onnx_ferry.graphs.decompositions.steps import along
 from onnx_ferry.graphs.types.tensor_type import static
 from onnx_ferry.graphs.value import Value
 
@@ -35,6 +35,7 @@ def convolution(
     data_format: str = "nhwc",
     fused_ops: Sequence[str] = (),
     leakyrelu_alpha: float = 0.2,
+    as_tensorflow: bool = False,
 ) -> Value:
     if weights.ndim != x.ndim or x.ndim < 4:
         raise FerryError(f"weights {weights.type} do not fit the input {x.type}")
@@ -45,7 +46,7 @@ def convolution(
         x = nhwc.channels_last(x)
         explicit_paddings = [*explicit_paddings[2:], 0, 0] if explicit_paddings else ()
     else:
-        _require_channels_last(data_format)
+        require_channels_last(data_format)
     if depthwise:
         groups, weights = weights.static_shape[-2], nhwc.depthwise_weights(weights)
     else:
@@ -55,7 +56,7 @@ def convolution(
     per_channel = bias is not None and bias.shape == weights.shape[:1]
     strides, dilations = _image_entries(strides, "strides"), _image_entries(dilations, "dilations")
     if padding == "same":
-        x = centred(x, weights.static_shape[1:-1], strides, dilations)
+        x = centred(x, weights.static_shape[1:-1], strides, dilations, as_tensorflow)
     y = nhwc.convolution(
         x,
         weights,
@@ -82,9 +83,9 @@ def transposed_convolution(
     dilations: Sequence[int] = (),
     data_format: str = "nhwc",
 ) -> Value:
-    _require_channels_last(data_format)
+    require_channels_last(data_format)
     if set(dilations) - {1}:
-        raise FerryError(f"TensorFlow.js ignores dilations here, so {list(dilations)} is refused")
+        raise FerryError(f"the dilations {list(dilations)} are not converted here")
     return nhwc.transposed_convolution(
         x,
         last_axis_first(weights),
@@ -114,12 +115,13 @@ def pool(
     strides: Sequence[int],
     padding: str,
     data_format: str = "nhwc",
+    as_tensorflow: bool = False,
 ) -> Value:
-    _require_channels_last(data_format)
-    if x.dtype != FLOAT32:
+    require_channels_last(data_format)
+    if x.dtype.kind != "f":
         raise FerryError(f"pools only floats, got {x.type}")
     kernel, strides = _image_entries(ksize, "ksize"), _image_entries(strides, "strides")
-    x = centred(x, kernel, strides) if padding == "same" else x
+    x = centred(x, kernel, strides, (), as_tensorflow) if padding == "same" else x
     return pooled(context.node.op, x, kernel, strides, _padding(padding, ()))
 
 
@@ -145,28 +147,19 @@ def batch_matmul(a: Value, b: Value, *, adj_x: bool = False, adj_y: bool = False
 
 
 @RULES.add("BiasAdd")
-def bias_add(context: Context, x: Value, bias: Value, *, data_format: str = "nhwc") -> Value:
-    if x.type.shape is None or x.ndim > 2:
-        _require_channels_last(data_format)
-    return context.op.Add(*promote(x, bias))
-
-
-@RULES.add("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
-def batch_norm(
+def bias_add(
+    context: Context,
     x: Value,
-    scale: Value,
-    offset: Value,
-    mean: Value,
-    variance: Value,
+    bias: Value,
     *,
-    epsilon: float = 0.001,
     data_format: str = "nhwc",
+    as_tensorflow: bool = False,
 ) -> Value:
-    """TensorFlow.js takes the given statistics even where `is_training` is set."""
-    _require_channels_last(data_format)
-    if mean.type.size == 0:
-        raise FerryError("has no mean and variance: it is in training mode")
-    return dense.batch_norm(x, scale, offset, mean, variance, epsilon)
+    if as_tensorflow and data_format == "nchw":
+        bias = along(bias, 1, x.ndim)
+    elif x.type.shape is None or x.ndim > 2:
+        require_channels_last(data_format)
+    return context.op.Add(*promote(x, bias))
 
 
 @RULES.add("LRN")
@@ -177,24 +170,31 @@ def local_response_norm(
 
 
 def centred(
-    x: Value, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int] = ()
+    x: Value,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int] = (),
+    as_tensorflow: bool = False,
 ) -> Value:
-    """In three dimensions, SAME skips the first half of what its last window doesn't reach."""
+    """In three dimensions, SAME skips the first half of what its last window doesn't reach.
+
+    TensorFlow.js rounds that half up, and TensorFlow's cpu kernels down.
+    """
     if x.ndim != 5:
         return x
     op, window = x.builder.op, Window.of(x, kernel, strides, dilations)
     for axis, span, stride in zip((1, 2, 3), window.span, window.strides, strict=True):
         if span < stride:
             unreached = op.Mod(axis_size(x, axis) - 1, stride) + 1 - span
-            x = slice_by_size(x, [known(op.Max(unreached + 1, 0) / 2)], [-1], [axis])
+            x = slice_by_size(
+                x, [known(op.Max(unreached + int(not as_tensorflow), 0) / 2)], [-1], [axis]
+            )
     return x
 
 
-def _require_channels_last(data_format: str) -> None:
+def require_channels_last(data_format: str) -> None:
     if data_format not in ("nhwc", "ndhwc"):
-        raise FerryError(
-            f"TensorFlow.js does not honour the data_format {data_format.upper()} here"
-        )
+        raise FerryError(f"the data_format {data_format.upper()} is not converted here")
 
 
 def last_axis_first(weights: Value) -> Value:

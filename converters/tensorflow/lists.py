@@ -1,6 +1,7 @@
 """Rules for tensor lists, and for tensor arrays, whose "flow" stands for their contents.
 
-As in TensorFlow.js, a list reaches as far as it has been written, whatever size was reserved.
+In TensorFlow.js, a list reaches as far as it has been written. In TensorFlow it has at least the
+size that was reserved, and zeros where it has not been written.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,15 @@ import numpy as np
 
 from onnx_ferry.converters.common import scattering, shaping
 from onnx_ferry.converters.common.creation import scalar
-from onnx_ferry.converters.common.operands import Int, dim_of, known, required, size_of, sizes_of
+from onnx_ferry.converters.common.operands import (
+    Int,
+    dim_of,
+    is_number,
+    known,
+    required,
+    size_of,
+    sizes_of,
+)
 from onnx_ferry.converters.compounds import Compound
 from onnx_ferry.converters.limits import MAX_RANK, check_shape
 from onnx_ferry.converters.rules import Context, RuleTable
@@ -38,15 +47,25 @@ class TensorList(Compound):
     description = "a tensor list"
     declared = TensorType(FLOAT32, None)
     """What the file says of the items of a list without a part."""
+    reserved: Int = 0
 
     @classmethod
-    def empty(cls, builder: Builder, dtype: DType, shape: Shape | None) -> Self:
+    def empty(cls, builder: Builder, dtype: DType, shape: Shape | None, reserved: Int = 0) -> Self:
         blank = cls(builder)
-        blank.declared = TensorType(working_type(dtype), shape)
+        blank.declared, blank.reserved = TensorType(dtype, shape), reserved
         return blank
 
     def with_parts(self, parts: Sequence[Value]) -> Self:
-        return super().with_parts(parts) if parts else self
+        changed = super().with_parts(parts) if parts else self
+        changed.reserved = self.reserved
+        return changed
+
+    def is_like(self, other: Value) -> bool:
+        """Control flow carries only the part, so both paths must have reserved alike."""
+        if not (isinstance(other, TensorList) and super().is_like(other)):
+            return False
+        size = self.reserved
+        return is_number(other.reserved, size) if isinstance(size, int) else size is other.reserved
 
     def settled_like(self, other: Self) -> Self:
         if not other.parts:
@@ -65,10 +84,28 @@ class TensorList(Compound):
     def length(self) -> Int:
         return size_of(self.items, 0) if self.parts else 0
 
+    @property
+    def whole_length(self) -> Int:
+        if is_number(self.reserved, 0):
+            return self.length
+        sizes = self.builder.vector(self.length, self.reserved)
+        return known(self.builder.op.ReduceMax(sizes, keepdims=0))
+
+    @property
+    def whole(self) -> Value:
+        """The items, and zeros for those that are only reserved."""
+        if is_number(self.reserved, 0):
+            return self.items
+        if not self.parts and (self.declared.shape is None or None in self.declared.shape):
+            raise FerryError(
+                "reads a list that is not written yet, and whose items have no known shape"
+            )
+        return shaping.with_size(self.items, 0, self.whole_length)
+
     def read(self, positions: Value) -> Value:
         op, positions = self.builder.op, positions.astype(INT64)
         # Cheaper than a check, for a node that runs at each turn of a loop.
-        return op.Gather(self.items, op.Where(positions < 0, np.iinfo(np.int32).max, positions))
+        return op.Gather(self.whole, op.Where(positions < 0, np.iinfo(np.int32).max, positions))
 
     def written(self, positions: Value, rows: Value) -> Self:
         """An item that is skipped holds zeros."""
@@ -111,18 +148,32 @@ def _stacked_sizes(x: Value) -> list[Int]:
     return sizes_of(x)
 
 
+def _count(size: Value) -> Int:
+    return known(scalar(size).astype(INT64))
+
+
 def _shape(sizes: Sequence[int] | None) -> Shape | None:
     return None if sizes is None else tuple(size if size >= 0 else None for size in sizes)
 
 
 @RULES.add("EmptyTensorList", "TensorListReserve")
-def reserve(context: Context, shape: Value, size: Value, *, result_type: DType = FLOAT32) -> Value:
+def reserve(
+    context: Context,
+    shape: Value,
+    size: Value,
+    *,
+    result_type: DType = FLOAT32,
+    as_tensorflow: bool = False,
+) -> Value:
     """A scalar `shape` stands for any rank."""
     sizes, rank = shape.constant, shape.type.size if shape.ndim == 1 else None
-    if rank is None or rank > MAX_RANK or shape.dtype.kind != "i":
-        return TensorList.empty(context.builder, result_type, None)
-    declared = _shape([-1] * rank if sizes is None else sizes.tolist())
-    return TensorList.empty(context.builder, result_type, declared)
+    declared = None
+    if rank is not None and rank <= MAX_RANK and shape.dtype.kind == "i":
+        declared = _shape([-1] * rank if sizes is None else sizes.tolist())
+    if not as_tensorflow:
+        return TensorList.empty(context.builder, working_type(result_type), declared)
+    reserved = _count(size) if context.node.op == "TensorListReserve" else 0
+    return TensorList.empty(context.builder, result_type, declared, reserved)
 
 
 @RULES.add("TensorArrayV3")
@@ -133,7 +184,7 @@ def array(
     result_type: DType = FLOAT32,
     element_shape: Sequence[int] | None = None,
 ) -> list[Value]:
-    return [TensorList.empty(context.builder, result_type, _shape(element_shape))] * 2
+    return [TensorList.empty(context.builder, working_type(result_type), _shape(element_shape))] * 2
 
 
 @RULES.add("TensorListFromTensor")
@@ -144,9 +195,16 @@ def from_tensor(context: Context, x: Value, shape: Value) -> Value:
 
 @RULES.add("TensorListScatter", "TensorListScatterV2")
 def scatter(
-    context: Context, x: Value, positions: Value, shape: Value, size: Value | None = None
+    context: Context,
+    x: Value,
+    positions: Value,
+    shape: Value,
+    size: Value | None = None,
+    *,
+    as_tensorflow: bool = False,
 ) -> Value:
-    return TensorList.empty(context.builder, x.dtype, None).written(positions, x)
+    reserved = _count(size) if as_tensorflow and size is not None else 0
+    return TensorList.empty(context.builder, x.dtype, None, reserved).written(positions, x)
 
 
 @RULES.add("TensorListSplit")
@@ -167,18 +225,18 @@ def set_item(target: Value, position: Value, item: Value) -> Value:
 
 @RULES.add("TensorListPushBack")
 def push(target: Value, item: Value) -> Value:
-    return TensorList.expected(target).with_item(TensorList.expected(target).length, item)
+    return TensorList.expected(target).with_item(TensorList.expected(target).whole_length, item)
 
 
 @RULES.add("TensorListPopBack")
 def pop(context: Context, source: Value, shape: Value) -> list[Value]:
-    items = TensorList.expected(source).items
+    items = TensorList.expected(source).whole
     return [TensorList(context.builder, items[:-1]), context.op.Gather(items, -1)]
 
 
 @RULES.add("TensorListResize")
 def resize(context: Context, source: Value, size: Value) -> Value:
-    items, length = TensorList.expected(source).items, scattering.not_negative(scalar(size))
+    items, length = TensorList.expected(source).whole, scattering.not_negative(scalar(size))
     spare = zeros(context.builder.vector(length, *sizes_of(items)[1:]), items.dtype)
     return TensorList(context.builder, shaping.concat([items, spare], 0)[:length])
 
@@ -189,15 +247,17 @@ def get_item(source: Value, position: Value, shape: Value | None = None) -> Valu
 
 
 @RULES.add("TensorListGather")
-def gather(source: Value, positions: Value, shape: Value | None = None) -> Value:
+def gather(
+    source: Value, positions: Value, shape: Value | None = None, *, as_tensorflow: bool = False
+) -> Value:
     """TensorFlow.js reads no more items than the list has."""
     held = TensorList.expected(source)
-    return held.read(flatten(positions)[: held.length])
+    return held.read(flatten(positions) if as_tensorflow else flatten(positions)[: held.length])
 
 
 @RULES.add("TensorListStack")
 def stack(source: Value, shape: Value, *, num_elements: int = -1) -> Value:
-    items = TensorList.expected(source).items
+    items = TensorList.expected(source).whole
     if num_elements < 0:
         return items
     count, *sizes = sizes_of(items)
@@ -208,7 +268,7 @@ def stack(source: Value, shape: Value, *, num_elements: int = -1) -> Value:
 
 @RULES.add("TensorListConcat", "TensorListConcatV2")
 def concat(source: Value, *ignored: Value) -> Value:
-    items = TensorList.expected(source).items
+    items = TensorList.expected(source).whole
     if items.ndim == 1:
         return items
     count, length, *rest = sizes_of(items)
@@ -217,7 +277,7 @@ def concat(source: Value, *ignored: Value) -> Value:
 
 @RULES.add("TensorListLength")
 def length(context: Context, source: Value) -> Value:
-    return context.builder.value(TensorList.expected(source).length).astype(INT32)
+    return context.builder.value(TensorList.expected(source).whole_length).astype(INT32)
 
 
 @RULES.add("TensorArrayScatterV3")

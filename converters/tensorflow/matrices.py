@@ -18,9 +18,9 @@ RULES = RuleTable()
 
 
 @RULES.add("Einsum")
-def einsum(first: Value, *others: Value, equation: str) -> Value:
+def einsum(first: Value, *others: Value, equation: str, as_tensorflow: bool = False) -> Value:
     operands = promote(first, *others)
-    terms, result = _letters(equation, operands)
+    terms, result = _letters(equation if as_tensorflow else equation.lower(), operands)
     return contracted(operands, terms, result)  # onnxruntime 1.18's Einsum can fail.
 
 
@@ -28,7 +28,7 @@ def _letters(equation: str, operands: Sequence[Value]) -> tuple[list[str], str]:
     """Of each operand's axes and the result's, checked."""
     given, arrow, result = "".join(equation.split()).partition("->")
     terms = given.split(",")
-    well_formed = all(re.fullmatch(r"[a-z]*(\.\.\.[a-z]*)?", x) for x in (*terms, result))
+    well_formed = all(re.fullmatch(r"[a-zA-Z]*(\.\.\.[a-zA-Z]*)?", x) for x in (*terms, result))
     if not (arrow and well_formed and len(terms) == len(operands)):
         raise FerryError(f"{equation!r:.80} is no explicit equation of {len(operands)} operands")
     terms, result = subscripts(equation, [x.ndim for x in operands])
@@ -46,11 +46,14 @@ def _letters(equation: str, operands: Sequence[Value]) -> tuple[list[str], str]:
 
 
 @RULES.add("MatrixBandPart")
-def band(context: Context, x: Value, lower: Value, upper: Value) -> Value:
+def band(
+    context: Context, x: Value, lower: Value, upper: Value, *, as_tensorflow: bool = False
+) -> Value:
     op, (lower, upper) = context.op, (scalar(n).astype(INT64) for n in (lower, upper))
     if x.ndim < 2:
         raise FerryError(f"needs matrices, got {x.type}")
-    message = "TensorFlow.js takes num_lower for num_upper too, so they must be equal"
-    reach = required(lower, [lower == upper], message)
-    distance = op.Abs(op.Range(0, size_of(x, -2), 1)[:, None] - op.Range(0, size_of(x, -1), 1))
-    return op.Where((reach < 0) | (distance <= reach), x, 0)
+    if not as_tensorflow:
+        message = "TensorFlow.js takes num_lower for num_upper too, so they must be equal"
+        lower = required(lower, [lower == upper], message)
+    below = op.Range(0, size_of(x, -2), 1)[:, None] - op.Range(0, size_of(x, -1), 1)
+    return op.Where(((lower < 0) | (below <= lower)) & ((upper < 0) | (-below <= upper)), x, 0)

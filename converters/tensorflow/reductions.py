@@ -9,6 +9,7 @@ from onnx_ferry.converters.common.recurrence import scan
 from onnx_ferry.converters.common.reductions import reduce, top_k
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tensorflow.element_types import FLOAT32, INT32, as_float, as_number
+from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.permutations import inverse
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
@@ -17,10 +18,14 @@ RULES = RuleTable()
 
 
 @RULES.add("All", "Any", "Max", "Mean", "Min", "Prod", "Sum")
-def reduction(context: Context, x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
+def reduction(
+    context: Context, x: Value, axes: Value, *, keep_dims: bool = False, as_tensorflow: bool = False
+) -> Value:
     kind: Any = context.node.op
     semantics = {}
-    if kind == "Mean":  # It divides first.
+    if kind == "Mean" and as_tensorflow and x.dtype.kind != "f":
+        raise FerryError(f"the mean of integers is not converted, got {x.type}")
+    if kind == "Mean":  # TensorFlow.js divides first.
         x, semantics = as_float(x), {"overflow": "avoid"}
     elif kind in ("Prod", "Sum") and (x := as_number(x)).dtype == INT32:
         semantics = {"overflow": "wrap"}

@@ -1,4 +1,4 @@
-"""Rules that read images at computed places, which TensorFlow.js finds in double precision."""
+"""Rules that read images at computed places. TensorFlow.js finds those in double precision."""
 
 from collections.abc import Sequence
 
@@ -9,14 +9,15 @@ from onnx_ferry.converters.common.creation import scalar
 from onnx_ferry.converters.common.nhwc_window import Window
 from onnx_ferry.converters.common.operands import Int, dim_of, entries, required, sizes_of
 from onnx_ferry.converters.rules import Context, RuleTable
-from onnx_ferry.converters.tensorflow.element_types import FLOAT32, INT32, INT64
+from onnx_ferry.converters.tensorflow.element_types import FLOAT32, INT32, INT64, as_float
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.tensor_type import DType
 from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
 
 
-class _Images:
+class Images:
     """A batch, whose pixels are read by image, row and column."""
 
     def __init__(self, x: Value) -> None:
@@ -25,7 +26,7 @@ class _Images:
         *sizes, self.channels = sizes_of(x)
         self.count, self.height, self.width = (x.builder.value(n).astype(INT64) for n in sizes)
         self._op, count = x.builder.op, self.count * self.height * self.width
-        self._pixels = x.astype(FLOAT32).reshape([count, self.channels])
+        self._pixels = x.reshape([count, self.channels])
 
     def all(self, rank: int) -> Value:
         """Each image's number, along the first of so many axes."""
@@ -53,8 +54,13 @@ def _between(low: Value, high: Value, position: Value) -> Value:
     return low + (high - low) * fraction.astype(FLOAT32)[..., None]
 
 
-def _counted(like: Value, count: Int) -> Value:
-    return like.builder.op.Range(0, count, 1).astype(np.float64)
+def _counted(like: Value, count: Int, dtype: DType) -> Value:
+    return like.builder.op.Range(0, count, 1).astype(dtype)
+
+
+def _rounded(x: Value, away_from_zero: bool) -> Value:
+    op = x.builder.op
+    return op.Sign(x) * op.Floor(op.Abs(x) + 0.5) if away_from_zero else op.Floor(x + 0.5)
 
 
 def _is_bilinear(method: str) -> bool:
@@ -89,17 +95,21 @@ def crop_and_resize(
     *,
     method: str = "bilinear",
     extrapolation_value: float = 0,
+    as_tensorflow: bool = False,
 ) -> Value:
     """A box in an image beyond the batch gives zeros."""
-    op, images, sizes = context.op, _Images(x), entries(size, "crop_size", 2)
+    op, images, sizes = context.op, Images(x.astype(FLOAT32)), entries(size, "crop_size", 2)
+    real = FLOAT32 if as_tensorflow else np.dtype(np.float64)
     if boxes.ndim != 2 or owners.ndim != 1:
         raise FerryError(f"needs boxes [n, 4] and indices [n], got {boxes.type}, {owners.type}")
 
     def positions(axis: int, extent: Value) -> Value:
-        first, last = (boxes[:, i, None].astype(np.float64) for i in (axis, axis + 2))
+        first, last = (boxes[:, i, None].astype(real) for i in (axis, axis + 2))
         count = context.builder.value(sizes[axis]).astype(INT64)
-        span, steps = ((n - 1).astype(np.float64) for n in (extent, count))
-        spread = first * span + _counted(x, count) * ((last - first) * span / op.Max(steps, 1))
+        span, steps = ((n - 1).astype(real) for n in (extent, count))
+        spread = first * span + _counted(x, count, real) * (
+            (last - first) * span / op.Max(steps, 1)
+        )
         return op.Where(count > 1, spread, 0.5 * (first + last) * span)
 
     image = scattering.not_negative(owners)[:, None, None]
@@ -128,16 +138,18 @@ def project(
     *,
     interpolation: str,
     fill_mode: str = "constant",
+    as_tensorflow: bool = False,
 ) -> Value:
-    op, images, sizes = context.op, _Images(x), entries(size, "output_shape", 2)
+    real = FLOAT32 if as_tensorflow else np.dtype(np.float64)
+    op, images, sizes = context.op, Images(x), entries(size, "output_shape", 2)
     if x.dtype != FLOAT32 or transforms.ndim != 2:
         raise FerryError(f"needs floats and transforms [n, 8], got {x.type}, {transforms.type}")
     fill = scalar(fill).astype(FLOAT32)
-    down, across = _counted(x, sizes[0])[:, None], _counted(x, sizes[1])
-    t = [transforms[:, i, None, None].astype(np.float64) for i in range(8)]
+    down, across = _counted(x, sizes[0], real)[:, None], _counted(x, sizes[1], real)
+    t = [transforms[:, i, None, None].astype(real) for i in range(8)]
     depth = t[6] * across + t[7] * down + 1
     column, row = (
-        _folded((a * across + b * down + c) / depth, extent.astype(np.float64), fill_mode)
+        _folded((a * across + b * down + c) / depth, extent.astype(real), fill_mode)
         for (a, b, c), extent in ((t[:3], images.width), (t[3:6], images.height))
     )
 
@@ -149,7 +161,7 @@ def project(
         upper, lower = (_between(read(y, left), read(y, left + 1), column) for y in (top, top + 1))
         y = _between(upper, lower, row)
     else:
-        y = read(op.Floor(row + 0.5), op.Floor(column + 0.5))
+        y = read(*(_rounded(at, away_from_zero=as_tensorflow) for at in (row, column)))
     y = op.Where((depth == 0)[..., None], fill, y)
     return context.builder.refine(y, (x.shape[0], *map(dim_of, sizes), x.shape[3]))
 
@@ -187,9 +199,9 @@ def dilate(
 ) -> Value:
     if heights.ndim != 3 or x.dtype != FLOAT32:
         raise FerryError(f"needs floats and a filter of rank 3, got {x.type} and {heights.type}")
-    images = _Images(x)
+    images = Images(x)
     window = Window.of(x, heights.static_shape[:2], strides[1:3], rates[1:3])
-    row, column = _taps(images, window, padding)
+    row, column = window_taps(images, window, padding)
     raised = images.read(images.all(4), row, column) + heights.reshape([-1, images.channels])
     raised = context.op.Where(images.holds(row, column), raised, -np.inf)
     return context.op.ReduceMax(raised, [3], keepdims=0, nan="ignore")
@@ -205,8 +217,8 @@ def pool_with_places(
     padding: str,
     include_batch_in_index: bool = False,
 ) -> list[Value]:
-    op, images = context.op, _Images(x)
-    row, column = _taps(images, Window.of(x, ksize[1:3], strides[1:3], None), padding)
+    op, images = context.op, Images(as_float(x))
+    row, column = window_taps(images, Window.of(x, ksize[1:3], strides[1:3], None), padding)
     taps = images.read(images.all(4), row, column)
     seen = op.Where(images.holds(row, column) & (taps > -np.inf), taps, -np.inf)
     best = op.ArgMax(seen, axis=3)
@@ -216,7 +228,7 @@ def pool_with_places(
     return [largest.astype(x.dtype), op.Where(largest > -np.inf, places.astype(INT32), -1)]
 
 
-def _taps(images: _Images, window: Window, padding: str) -> tuple[Value, Value]:
+def window_taps(images: Images, window: Window, padding: str) -> tuple[Value, Value]:
     """The rows [height, 1, taps] and the columns [width, taps] that each window reads."""
     op = images.height.builder.op
     if padding not in ("same", "valid"):

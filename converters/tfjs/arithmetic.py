@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from onnx_ferry.converters.common import activations
+from onnx_ferry.converters.common import activations, dense
 from onnx_ferry.converters.common.creation import scalar
 from onnx_ferry.converters.common.elementwise import binary, promote, select
 from onnx_ferry.converters.common.operands import is_finite_constant
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tensorflow.element_types import FLOAT32, INT32, cast
+from onnx_ferry.converters.tensorflow.layers import require_channels_last
+from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.arithmetic import floor_div, floor_mod
 from onnx_ferry.graphs.value import Value
 
@@ -60,3 +62,21 @@ RULES = RuleTable(_SHORT_RULES)
 @RULES.add("ClipByValue")
 def clip(context: Context, x: Value, lowest: Value, highest: Value) -> Value:
     return context.op.Clip(x, cast(scalar(lowest), x.dtype), cast(scalar(highest), x.dtype))
+
+
+@RULES.add("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
+def batch_norm(
+    x: Value,
+    scale: Value,
+    offset: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 0.001,
+    data_format: str = "nhwc",
+) -> Value:
+    """TensorFlow.js takes the given statistics even where `is_training` is set."""
+    require_channels_last(data_format)
+    if mean.type.size == 0:
+        raise FerryError("has no mean and variance: it is in training mode")
+    return dense.batch_norm(x, scale, offset, mean, variance, epsilon)

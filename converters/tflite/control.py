@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from onnx_ferry.converters.common import control
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.source import SourceGraph
+from onnx_ferry.converters.tensorflow import control as list_loops
 from onnx_ferry.converters.tflite.lists import with_list_writes
 from onnx_ferry.graphs.value import Value
 
@@ -22,7 +23,7 @@ def repeat(
     captured: int = 0,
 ) -> Sequence[Value]:
     body = with_list_writes(body_graph)
-    return control.repeat(
+    return list_loops.repeat(
         context, *arguments, cond_graph=cond_graph, body_graph=body, captured=captured
     )
 

@@ -19,7 +19,7 @@ from onnx_ferry.graphs.types.tensor_type import type_name
 from onnx_ferry.graphs.value import Value
 
 _FILES = """
-    activations arithmetic casts control detection indexing landmarks layers mediapipe
+    activations arithmetic casts control detection flex indexing landmarks layers mediapipe
     normalizations recurrent reductions resize sampling shaping spectra stablehlo
 """
 
@@ -41,7 +41,7 @@ def _apply(rule: Rule, context: Context, inputs: Sequence[Value]) -> Sequence[Va
     # Declared shapes are often stale, but types are not.
     for key, value in zip(context.node.outputs, results, strict=False):
         declared = context.graph.tensor(key)
-        if declared.dtype is not None and declared.dtype != value.dtype:
+        if value.is_tensor and declared.dtype is not None and declared.dtype != value.dtype:
             raise FerryError(
                 f"gives {type_name(value.dtype)}, but {declared.name!r} is declared as "
                 f"{type_name(declared.dtype)}"

@@ -17,7 +17,7 @@ from onnx_ferry.converters.source import (
     TensorKey,
     unhandled,
 )
-from onnx_ferry.converters.tflite import schema
+from onnx_ferry.converters.tflite import flex, schema
 from onnx_ferry.converters.tflite.complex_numbers import in_parts
 from onnx_ferry.converters.tflite.custom_options import read_custom_options
 from onnx_ferry.converters.tflite.metadata import with_metadata
@@ -31,7 +31,6 @@ _SYMMETRIC_LAYERS: Final = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "
 _ADVICE: Final = {  # By the start of a custom operator's name.
     "edgetpu-custom-op": "it is compiled for an Edge TPU; start from the file before that step",
     "ethos-u": "it is compiled for an Ethos-U by Vela; start from the file before that step",
-    "Flex": "its Flex operators need TensorFlow itself; export it with builtin operators only",
 }
 
 
@@ -44,6 +43,7 @@ def read(data: bytes, evaluate: Evaluate, signature: str | None = None) -> Sourc
     stored = file.graph(index := entry.get("subgraph", 0))
     graph = _with_ports(stored, entry)
     obstacles = [*file.obstacles, *_advice(graph), *_ignored_zero_points(graph)]
+    obstacles += flex.misplaced_lists(graph)
     try:
         graph = in_parts(with_explicit_state(graph, evaluate))
     except FerryError as error:
@@ -85,7 +85,8 @@ class _File:
                 operator = table.record(schema.OPERATOR)
                 op = named("operator code", operator["code"], self._operators)
                 attributes, unread = _options(op, table, operator)
-                _gather_geometry(attributes)
+                if op not in flex.RULES:
+                    _gather_geometry(attributes)
                 operands = [None if item == -1 else key_of(item) for item in operator["inputs"]]
                 while op not in STATE_INPUTS and operands[-1:] == [None]:
                     operands.pop()
@@ -130,7 +131,8 @@ def _options(op: str, table: Table, operator: Mapping[str, Any]) -> schema.Optio
     custom = operator["custom"]
     if operator["custom_offset"] > 1:
         custom = table.bytes_at(operator["custom_offset"], operator["custom_size"])
-    return read_custom_options(op, custom.tobytes())
+    read_options = flex.read_options if op in flex.RULES else read_custom_options
+    return read_options(op, custom.tobytes())
 
 
 def _gather_geometry(options: dict[str, Any]) -> None:

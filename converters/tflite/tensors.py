@@ -31,6 +31,8 @@ _INDEX_KINDS: Final = {1: "i32", 2: "u16", 3: "u8"}
 class Tensor(SourceTensor):
     sparse: bool = False
     """Whether the file stores `data` so. A layer then runs another kernel."""
+    is_variant: bool = False
+    """Whether it holds one of TensorFlow's tensor lists."""
     packed_element: str | None = None
     """A type that is narrower than the byte in which we hold it."""
 
@@ -42,7 +44,9 @@ class Tensor(SourceTensor):
 def read_tensor(fields: dict[str, Any], name: str, buffers: Sequence[Table], room: int) -> Tensor:
     """`room` is the number of elements to which sparse contents may still grow."""
     element = named("element type", fields["type"], schema.ELEMENTS)
-    if element == "variant" or element.startswith("float8"):
+    if element == "variant":
+        return Tensor(name, is_variant=True)
+    if element.startswith("float8"):
         raise FerryError(f"the element type {element} is not converted")
     dtype = _DTYPES[element] if element in _DTYPES else np.dtype(element)
     stored = tuple(fields["shape"])

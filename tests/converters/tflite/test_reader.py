@@ -181,7 +181,7 @@ def test_qdq_keeps_state_and_leaves_hybrid_layers_alone(convert):
 def test_one_refusal_names_every_obstacle_and_until_cuts_them_off(convert):
     graph = Graph()
     y = graph.add("ABS", fed(X), out=Tensor("float32", name="y"))
-    listed = graph.add("FlexTensorListReserve", y, out=Tensor("variant", name="list"))
+    listed = graph.add("FlexOptionalFromValue", y, out=Tensor("variant", name="list"))
     graph.add(
         "edgetpu-custom-op", graph.add("SKIP_GRAM", graph.add("ethos-u", listed, out=y.like()))
     )
