@@ -29,7 +29,7 @@ from onnx_ferry.converters.source import (
     SourceTensor,
     TensorKey,
 )
-from onnx_ferry.errors import FerryError, located
+from onnx_ferry.errors import FerryError, listed, located, shortened
 from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.files.export import export
 from onnx_ferry.graphs.legal import legalise
@@ -40,7 +40,7 @@ from onnx_ferry.passes.openvino_guard import guard
 from onnx_ferry.passes.pipeline import simplify, tabulate
 from onnx_ferry.passes.pools import NAN_POOLS
 
-_LISTED_OBSTACLES = 20
+_OPERATORS_WITH_NODES = 6
 
 
 @dataclass(frozen=True)
@@ -65,19 +65,23 @@ class Dialect:
     """Where one kind of file holds other operators too: by the class that `read` then gives."""
 
     def obstacles(self, source: SourceModel) -> list[str]:
-        """Everything that is known to stand in the way, before any node is lowered."""
-        reasons = [obstacle.reason for obstacle in source.obstacles]
-        if len(reasons) > _LISTED_OBSTACLES:
-            reasons[_LISTED_OBSTACLES:] = [f"{len(reasons) - _LISTED_OBSTACLES} more obstacles"]
+        """Everything that is known to stand in the way, before any node is lowered.
+
+        Operators lead, since much else follows from them, such as weights that nothing uses.
+        """
         missing = defaultdict(list)
         for node in source.graph.all_nodes():
             if node.op not in self.rules:
                 missing[node.op].append(node.name)
-        listed = ", ".join(
+        reasons = [shortened(obstacle.reason) for obstacle in source.obstacles]
+        if not missing:
+            return reasons
+        ops = [
             f"{op} (node {first!r}{f' and {len(others)} more' if others else ''})"
             for op, (first, *others) in sorted(missing.items())
-        )
-        return [*reasons, f"unsupported operators: {listed}"] if missing else reasons
+        ]
+        names = ", ".join(ops if len(ops) <= _OPERATORS_WITH_NODES else sorted(missing))
+        return [shortened(f"unsupported operators: {names}"), *reasons]
 
 
 @dataclass(frozen=True)
@@ -141,7 +145,7 @@ def finish_model(typed: TypedGraph, options: ConversionOptions) -> ir.Model:
 
 def _builder_for(dialect: Dialect, source: SourceModel) -> LimitedBuilder:
     if obstacles := dialect.obstacles(source):
-        raise FerryError("; ".join(obstacles))
+        raise FerryError(listed(obstacles))
     return LimitedBuilder(source.graph.name or "main", sum(1 for _ in source.graph.all_nodes()))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_ferry.converters.source import reachable
-from onnx_ferry.errors import FerryError
+from onnx_ferry.errors import FerryError, listed
 from onnx_ferry.graphs.rewriting.inspection import (
     bodies_of,
     dependencies,
@@ -20,7 +20,6 @@ from onnx_ferry.graphs.rewriting.lowerings import OBSTACLE_KEY
 from onnx_ferry.graphs.rewriting.targets import RangeError
 from onnx_ferry.graphs.types.quantization import QUANTIZATION_KEY
 
-_LISTED: Final = 20
 _MOST_TRIED_ALONE: Final = 3
 _Ranges = Mapping[str, Sequence[float]]
 _T = TypeVar("_T")
@@ -40,10 +39,8 @@ def refuse_obstacles(
     for node, error in faults:  # Advice on ranges can then follow what it is for.
         groups[str(error)].append(node)
     reasons = [*of_ports, *(f"{_named(nodes)}: {reason}" for reason, nodes in groups.items())]
-    if len(reasons) > _LISTED:
-        reasons[_LISTED:] = [f"{len(reasons) - _LISTED} more obstacles"]
     if reasons:
-        refusal = ObstaclesError("; ".join(reasons))
+        refusal = ObstaclesError(listed(reasons))
         ruled = [(node, error) for node, error in faults if error is node.meta.get(OBSTACLE_KEY)]
         if all(isinstance(error, RangeError) for _, error in ruled):
             refusal.ports = _inputs_behind(graph, [node for node, _ in ruled])

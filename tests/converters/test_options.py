@@ -174,7 +174,7 @@ def test_a_refusal_counts_the_obstacles_that_it_does_not_list(tmp_path):
     block = Block()
     block.returning(*(block.add("BITWISE_NOT", X, out=X) for _ in range(23)))
     (tmp_path / "m").write_bytes(serialize(block))
-    with pytest.raises(FerryError, match=r"; 3 more obstacles$"):
+    with pytest.raises(FerryError, match=r"\(and 22 more like it\)$"):
         ferry.convert(tmp_path / "m")
 
 
