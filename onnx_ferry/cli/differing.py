@@ -32,7 +32,6 @@ from onnx_ferry.graphs.types.tensor_type import FLOATS, Array, TensorType
 _TOLERANCE: Final = 1e-3
 _NOISE: Final = 0.1
 """Quantizing may leave a tensor with this much noise: a signal 20 dB above it."""
-_TENSOR_SUFFIXES: Final = (".npy", ".npz", ".pb")
 _OK, _SENSITIVE, _DIFFERS = "ok", "sensitive", "differs"
 
 
@@ -68,9 +67,14 @@ class _Comparison:
         tolerance: float | None,
     ) -> None:
         first, second = self._models = models
-        self._tolerance, self.is_lossy = tolerance, first.is_quantized != second.is_quantized
+        self._tolerance = tolerance
         # Integer layers have one right result, but a runtime may round a QDQ layer as it likes.
         self._rounds = first.is_qdq if first is second else first.is_qdq != second.is_qdq
+        ports = paired_inputs(*models) if self._rounds else ()
+        self._grids = {a.name: borrowed_grid(a, b) or b.grid for a, b in ports}
+        # No nudge of an input, such as token ids, can stand in for rounding unless it is quantized.
+        is_unknown = self._rounds and not any(self._grids.values())
+        self.is_lossy = is_unknown or first.is_quantized != second.is_quantized
         self._first = _Side(first, (x.first.name for x in pairs), first is not second)
         self._run(_Side(second, (x.second.name for x in pairs), True), list(candidates))
         self.rows = [self._row(x) for x in pairs if x.is_comparable(*self._results)]
@@ -92,7 +96,7 @@ class _Comparison:
                     continue
                 advice = "\nThe inputs were seeded; give real ones, or their sizes with --shape"
                 raise FerryError(f"{error}{advice * (len(candidates) > 1)}") from None
-            outputs = (self._results[0][name] for name in self._models[0].outputs)
+            outputs = (y for x, y in self._results[0].items() if x in self._models[0].outputs)
             if not any(np.isnan(y).any() for y in outputs if y.dtype in FLOATS):
                 return
 
@@ -106,9 +110,7 @@ class _Comparison:
 
     def _excuse(self, rows: Sequence[_Row]) -> None:
         """Those that a nudge of the first model's inputs moves about as far."""
-        ports = paired_inputs(*self._models) if self._rounds else ()
-        grids = {a.name: borrowed_grid(a, b) or b.grid for a, b in ports}
-        for feeds in nudges(self.feeds[0], grids):
+        for feeds in nudges(self.feeds[0], self._grids):
             if not (rows := [row for row in rows if row.result == _DIFFERS]):
                 return
             with suppress(FerryError):
@@ -170,7 +172,7 @@ def compare(
     Without B, compare our kernels with plain onnxruntime. INPUTS are as for `run`, and are seeded
     if there are none. A difference makes the exit status 1.
     """
-    has_second = bool(others) and others[0].suffix.casefold() not in _TENSOR_SUFFIXES
+    has_second = bool(others) and not _holds_tensors(others[0])
     paths, inputs = [model, *others[:has_second]], others[has_second:]
     if replace(options, input_shapes={}) != DEFAULT_OPTIONS and not any(map(is_source, paths)):
         raise FerryError("of the flags for converting, an ONNX model takes only --shape")
@@ -197,6 +199,14 @@ def compare(
         _show(comparison, lone)
     if found := comparison.first_difference:
         raise FerryError(f"the first difference is at {found.pair.name!r} ({found.pair.operator})")
+
+
+def _holds_tensors(path: Path) -> bool:
+    """By its contents, unless its name says so. A pipe can be read only once."""
+    with suppress(FerryError):
+        is_named = path.suffix.casefold() in (".npy", ".npz")
+        return is_named or (path.is_file() and bool(read_tensors([path])))
+    return False
 
 
 def _as_json(comparison: _Comparison, lone: Sequence[str]) -> dict[str, Any]:

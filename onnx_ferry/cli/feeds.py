@@ -132,7 +132,7 @@ def _sizes(ports: Sequence[_Ports], given: InputShapes) -> list[tuple[int, ...]]
 
 
 def _drawn(pair: _Ports, shape: Sequence[int], random: np.random.Generator, tameness: int) -> Array:
-    dtype = min((_type(x).dtype for x in pair), key=lambda x: x.itemsize)
+    dtype = min((_type(x).dtype for x in pair), key=lambda x: (x in FLOATS, x.itemsize))
     if grid := next((x.grid for x in pair if x.grid and x.grid.channels == 1), None):
         low, high = grid.limits  # On the grid and seldom at its ends, as calibration data are.
         steps = random.normal((low + high) / 2, (high - low) / 7, shape).round().clip(low, high)
@@ -140,7 +140,7 @@ def _drawn(pair: _Ports, shape: Sequence[int], random: np.random.Generator, tame
     if dtype in FLOATS:
         numbers = 1 - random.random(shape) if tameness else random.standard_normal(shape)
         return np.asarray(numbers).astype(dtype)
-    if dtype.kind in "iu" and dtype.itemsize <= 2 and not tameness:
+    if any(x.is_narrow for x in pair) and not tameness:
         return np.asarray(
             random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape), dtype
         )
@@ -167,6 +167,6 @@ def _fitted(x: Array, port: Probe, other: Probe, pair: _Ports) -> Array:
         x = x.transpose(_layout(x.shape, wanted.shape) or tuple(range(x.ndim)))
         if x.dtype in FLOATS and port.is_integer and grid:
             return quantize(x, grid)
-        if port.is_integer and _type(other).dtype in FLOATS and not grid:
+        if port.is_narrow and _type(other).dtype in FLOATS and not grid:
             raise FerryError("it states no scale, and the other model takes floats")
         return x.astype(wanted.dtype) if wanted.dtype in FLOATS and x.dtype != STRING else x

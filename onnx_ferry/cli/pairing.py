@@ -54,12 +54,20 @@ class Pair:
         if not any(is_real):
             errors = (np.count_nonzero(x != z) / max(x.size, 1) for z in self._layouts(y, x.shape))
             return min(errors, default=np.inf)
-        if not all(is_real):
+        if not all(is_real) and not self._lacks_a_scale:
             return np.inf
         if x.dtype == y.dtype and grids[0] == grids[1] and np.array_equal(x, y):
             return 0.0
         x, y = real_numbers(x, grids[0]), real_numbers(y, grids[1])
-        return min((error_of(z, x, mean) for z in self._layouts(y, x.shape)), default=np.inf)
+        sides = ((z, x) for z in self._layouts(y, x.shape))
+        if not all(is_real):
+            sides = ((_scaled(a, b), b) if is_real[0] else (a, _scaled(b, a)) for a, b in sides)
+        return min([np.inf, *(error_of(a, b, mean) for a, b in sides)])  # No NaN is less.
+
+    @property
+    def _lacks_a_scale(self) -> bool:
+        """As a layer of a TOSA file does, against one in floats."""
+        return not self.is_output and (self.first.is_narrow or self.second.is_narrow)
 
     def _layouts(self, y: Array, shape: tuple[int, ...]) -> Iterator[Array]:
         """Each arrangement of `y` that the first model may have. Sizes can't always tell which."""
@@ -77,13 +85,27 @@ class Pair:
 
     def is_comparable(self, firsts: Mapping[str, Array], seconds: Mapping[str, Array]) -> bool:
         """Inside a model, a name may have passed to a tensor of another size or kind."""
-        x, y = firsts[self.first.name], seconds[self.second.name]
+        x, y = firsts.get(self.first.name), seconds.get(self.second.name)
+        if x is None or y is None:  # A run of steps gives no state.
+            return False
         is_alike = x.size == y.size or (self.name == self.other and x.ndim == y.ndim)
-        return self.is_output or (len({*self._are_real(x, y)}) == 1 and is_alike)
+        return self.is_output or (
+            is_alike and (len({*self._are_real(x, y)}) == 1 or self._lacks_a_scale)
+        )
+
+
+def _scaled(integers: Array, real: Array) -> Array:
+    """By the scale and zero point that bring them closest to `real`."""
+    if not integers.size:
+        return integers
+    centred = integers - integers.mean()
+    with np.errstate(all="ignore"):
+        scale = (centred * real).sum() / (np.square(centred).sum() or 1)
+        return np.asarray(centred * scale + real.mean())
 
 
 def error_of(got: Array, expected: Array, mean: bool = False) -> float:
-    """Relative to the finite `expected` ones. It is infinite if only one has a NaN somewhere."""
+    """Relative to the finite `expected` ones. It is NaN if only one has a NaN somewhere."""
     ours, theirs = got.astype(np.float64).ravel(), expected.astype(np.float64).ravel()
     differs = (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
     if not differs.any():
@@ -94,7 +116,7 @@ def error_of(got: Array, expected: Array, mean: bool = False) -> float:
             error = np.linalg.norm(gaps) / np.linalg.norm(finite)
         else:
             error = gaps.max() / finite.max(initial=0)
-    return np.inf if np.isnan(error) else float(error)
+    return float(error)
 
 
 def pair_tensors(first: Probed, second: Probed) -> list[Pair]:

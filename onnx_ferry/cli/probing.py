@@ -51,6 +51,11 @@ class Probe:
     def is_integer(self) -> bool:
         return self.type is not None and self.type.dtype.kind in "iu"
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it has a type that numbers are quantized to."""
+        return self.is_integer and self.type is not None and self.type.dtype.itemsize <= 2
+
 
 @dataclass(frozen=True)
 class Probed:
@@ -79,7 +84,8 @@ class Probed:
                 runner = Runner(self.path, folder / "probed.onnx", kernels)
 
         def run(feeds: Mapping[str, Array]) -> dict[str, Array]:
-            results = zip(runner.output_names, runner(dict(feeds)), strict=True)
+            arrays = runner(dict(feeds))
+            results = zip(runner.names_of(arrays), arrays, strict=True)
             return {k: y.view(_unsigned(y)) if runner.is_unsigned(k) else y for k, y in results}
 
         return run

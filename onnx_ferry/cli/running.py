@@ -8,6 +8,7 @@ import click
 from onnx_ferry.cli.comparing import compare
 from onnx_ferry.cli.options import PATH, conversion_options, output_option
 from onnx_ferry.cli.runner import Runner, operators_without_bodies, runnable
+from onnx_ferry.cli.sensitivity import explain_mismatches
 from onnx_ferry.cli.tensors import Tensors, in_order, read_recorded, read_tensors, write_tensor
 from onnx_ferry.cli.terminal import say, show_table, working
 from onnx_ferry.converters.options import ConversionOptions
@@ -75,7 +76,7 @@ def verify(model: Path, recorded: Path, tolerance: float, options: ConversionOpt
             runners["plain onnxruntime"] = Runner(model, file, kernels=False)
     if outputs is None:
         inputs, outputs = _parted(inputs, first)
-    rows, mismatches = [], 0
+    rows, mismatches = [], []
     for route, runner in runners.items():
         with working(f"Running {model} on {route}"):
             results = runner(inputs)
@@ -90,12 +91,14 @@ def verify(model: Path, recorded: Path, tolerance: float, options: ConversionOpt
         for name, got, want in zip(names, results, wanted, strict=False):
             if want is not None:
                 matches, error = compare(got, want, tolerance, runner.is_unsigned(name))
-                mismatches += not matches
+                mismatches += [] if matches else [(name, got, want)]
                 verdict = "ok" if matches else "MISMATCH"
                 rows.append((name, TensorType(got.dtype, got.shape), route, error, verdict))
     show_table(("Output", "Type", "Run on", "Error", "Result"), rows)
     if mismatches:
-        raise FerryError(f"{mismatches} of {len(rows)} results don't match")
+        for line in explain_mismatches(model, options, first, inputs, mismatches):
+            say(line)
+        raise FerryError(f"{len(mismatches)} of {len(rows)} results don't match")
 
 
 def _parted(both: Tensors, runner: Runner) -> tuple[Tensors, Tensors]:

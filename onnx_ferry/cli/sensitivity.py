@@ -60,7 +60,7 @@ def explain_mismatches(
     feeds, errors = {name: x for name, x in given if x is not None}, dict[str, float]()
     for name, got, recorded in mismatches:
         if got.shape == recorded.shape and "O" not in (got.dtype.kind, recorded.dtype.kind):
-            errors[name] = max(error_of(got, recorded), errors.get(name, 0))
+            errors[name] = np.maximum(error_of(got, recorded), errors.get(name, 0))
     if not errors:
         return
     grids, moved, first = {}, dict.fromkeys(errors, 0.0), runner(inputs)
@@ -69,13 +69,10 @@ def explain_mismatches(
         grids = {name: port.grid for name, port in ports.items()}
     for nudged in nudges(feeds, grids):
         with suppress(FerryError):
-            for name, x, y in zip(runner.output_names, first, runner(nudged), strict=False):
+            for name, x, y in zip(runner.names_of(first), first, runner(nudged), strict=False):
                 if name in moved and x.shape == y.shape:
                     moved[name] = max(moved[name], error_of(y, x))
     for name, error in errors.items():
         is_explained = error <= MARGIN * moved[name] < np.inf
         verdict = "within the model's own sensitivity" if is_explained else "a real difference"
-        yield (
-            f"Changing the input's last bit moves {name!r} by {moved[name]:.2g}, "
-            f"so an error of {error:.2g} is {verdict}."
-        )
+        yield f"{name!r}: {verdict}, as the input's last bit moves it by {moved[name]:.2g}."

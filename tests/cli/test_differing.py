@@ -99,6 +99,7 @@ def test_integer_layers_round_their_own_way_but_a_spoilt_weight_shows(command, r
     command("convert", network("net.onnx", scales=GOOD), "-o", "net.tosa")
     assert len(report("net.onnx", "net.tosa", first=None)) >= 3
     report(network("bad.onnx", spoilt=1, scales=GOOD), "net.tosa", first="b")
+    assert report(network("float.onnx", spoilt=1), "net.tosa", first="b")["a"]["error"] < 0.05
 
 
 def chaotic(path, factor):
@@ -114,6 +115,13 @@ def test_sensitivity_is_no_difference(command, report):
     assert rows["y"]["result"] == "sensitive"
     assert rows["y"]["error"] > 0.001
     command("compare", "a.onnx", chaotic("c.onnx", 1e5 + 1), status=1)
+
+
+@pytest.mark.parametrize(("offset", "verdict"), [(0.004, "own sensitivity"), (0.5, "real diff")])
+def test_verify_says_whether_sensitivity_explains_a_mismatch(command, offset, verdict):
+    x = np.linspace(1, 2, 64, dtype=np.float32)
+    np.savez("recorded.npz", x=x, y=np.sin(x * np.float32(1e5)) + np.float32(offset))
+    assert verdict in command("verify", chaotic("a.onnx", 1e5), "recorded.npz", status=1).stdout
 
 
 @ferry.operator(
