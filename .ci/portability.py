@@ -3,6 +3,8 @@
 Usage: python portability.py --ort118 PYTHON --onnxslim PYTHON --ort115 PYTHON
                              --openvino PYTHON FOLDER ...
 
+It also holds each saved file to the size of its source.
+
 Each PYTHON is the interpreter of an environment with that tool, and without this package.
 On OpenVINO a model may also fail, but must not give wrong numbers. Install it with `--no-deps`
 beside numpy and packaging, so that it has no telemetry to send.
@@ -35,6 +37,10 @@ TOOLS = {
 }
 # Beside models, there are cases of single operators. Opset 13 lacks some of those.
 SINGLE_OPERATORS = "_ops"
+# A source of over so many bytes may grow by this factor.
+LARGE, GROWTH = 100_000, 1.25
+# Its integer LSTM needs 50 kB of tables and 32 kB of portable bodies, beside 125 kB of weights.
+GROWS_MORE = {"micro_micro_speech_lstm": 1.85}
 
 
 def corpus_check(case):
@@ -66,8 +72,11 @@ def prepare(case, folder):
         return proto
 
     try:
-        model, _ = convert_file(case / spec_of(case)["model"])
+        model, files = convert_file(case / spec_of(case)["model"])
         saved = save("saved.onnx")
+        size = sum(file.stat().st_size for file in files)
+        if size > LARGE and saved.ByteSize() > GROWS_MORE.get(case.name, GROWTH) * size:
+            return [f"{folder.name}: {saved.ByteSize() / size:.2f} times as large as its source"]
         # onnxslim recurses without end where a model has both functions and control flow.
         branches = any(node.op_type in ("If", "Loop") for node in saved.graph.node)
         standard = lower(saved) if saved.functions else saved

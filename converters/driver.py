@@ -32,6 +32,7 @@ from onnx_ferry.converters.source import (
 from onnx_ferry.errors import FerryError, listed, located, shortened
 from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.files.export import export
+from onnx_ferry.graphs.files.naming import shorten_names
 from onnx_ferry.graphs.legal import legalise
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType
 from onnx_ferry.graphs.value import Value
@@ -132,6 +133,7 @@ def finish_model(typed: TypedGraph, options: ConversionOptions) -> ir.Model:
     model = export(typed.builder, [simplify, tabulate, NAN_POOLS, legalise], copy=False)
     if options.opset is not None:
         set_opset(model, options.opset)
+    shorten_names(model)
     guard(model)
     # Only now, so that no pass takes a default for a constant.
     for port in model.graph.inputs:

@@ -16,6 +16,8 @@ from onnx_ferry.converters.options import DEFAULT_OPTIONS, ConversionOptions, In
 from onnx_ferry.converters.sniffing import format_of, is_bundle, model_file, read_file
 from onnx_ferry.converters.source import SourceModel
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.files.origins import noting_origins
+from onnx_ferry.graphs.files.packing import pack
 from onnx_ferry.graphs.files.suffixes import ONNX
 
 
@@ -60,9 +62,11 @@ def convert_file(
     path: Path, options: ConversionOptions = DEFAULT_OPTIONS
 ) -> tuple[ir.Model, list[Path]]:
     """The converted model, and every file that was read for it."""
-    with located(path):
+    with located(path), noting_origins():
         dialect, source = read_source(path, options)
         model = finish_model(build_graph(dialect, source, options), options)
+        if not options.qdq:  # Tools that take those pairs look for an initializer behind them.
+            pack(model)
     return model, [model_file(path), *source.weight_files]
 
 

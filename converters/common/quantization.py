@@ -6,6 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 from onnx_ferry.converters.common.shaping import as_vector
+from onnx_ferry.graphs.files.origins import computed
 from onnx_ferry.graphs.types.quantization import Bounds, Quantization
 from onnx_ferry.graphs.types.tensor_type import Array, element_code, normalize_axis
 from onnx_ferry.graphs.value import Operand, Value
@@ -38,8 +39,19 @@ def quantize(x: Value, target: Quantization) -> Value:
 def dequantize(x: Value, source: Quantization) -> Value:
     """Unlike DequantizeLinear, this folds, and onnxruntime fuses it into no layer."""
     scale, zero = source.spread(x.type)
+    return scaled(x, scale, zero if zero.any() else None)
+
+
+def scaled(x: Value, scale: Array, zero: Array | None = None) -> Value:
+    """`(x - zero) * scale` in float32. The saved file will hold a constant `x` as integers."""
+    steps = [("Sub", zero), ("Mul", scale)]
+    arithmetic = [(op_type, y.astype(np.float32)) for op_type, y in steps if y is not None]
+    if (codes := x.constant) is not None:
+        return x.builder.constant(computed(codes, arithmetic))
     real = x.astype(np.float32)
-    return (real - zero.astype(np.float32) if zero.any() else real) * scale.astype(np.float32)
+    for op_type, operand in arithmetic:
+        real = x.builder.op[op_type](real, operand)
+    return real
 
 
 def standard_node(op_type: str, x: Value, given: Quantization) -> Value:

@@ -13,6 +13,7 @@ from onnx_ferry.converters.nnacl import compression
 from onnx_ferry.converters.nnacl.tensor import TYPES, Encoding, Tensor, element_type
 from onnx_ferry.converters.source import SourceNode
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.files.origins import computed
 from onnx_ferry.graphs.types.tensor_type import Array, DType, TensorType
 
 _NCHW = 0
@@ -55,11 +56,14 @@ def real_weights(tensor: Tensor, axis: int) -> Array:
     data, stored = tensor.data, replace(tensor.quantization, axis=axis)
     with located(f"tensor {tensor.name!r}"), np.errstate(all="ignore"):
         scale, zero = stored.spread(TensorType(data.dtype, data.shape))
-        real = (data - zero) * scale
+        steps = [("Sub", zero), ("Mul", scale)]
         if scale.ndim:
             factor = np.where((stored.variance < 0) | (stored.variance > 10), 1, stored.variance)
-            real = real * factor.reshape(scale.shape) + stored.mean.reshape(scale.shape)
-        return np.asarray(real, np.float32)
+            steps += [
+                ("Mul", factor.reshape(scale.shape)),
+                ("Add", stored.mean.reshape(scale.shape)),
+            ]
+        return computed(data, [(op_type, x.astype(float)) for op_type, x in steps])
 
 
 def channel_axis(node: SourceNode, position: int, last_input: Array | None, version: str) -> int:

@@ -32,6 +32,7 @@ from onnx_ferry.graphs.rewriting.inspection import (
     stored_type,
 )
 from onnx_ferry.graphs.rewriting.propagation import Proof, prove_types
+from onnx_ferry.graphs.rewriting.unpacking import unpack
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.passes.opsets.spelling import NEWEST_OPSET, respell_all
 from onnx_ferry.passes.preparing import recognize_all, user_functions
@@ -71,6 +72,7 @@ def read(
             inline(model, user_functions(model))
     if has_final_weights:
         _rename_shadows(model)
+        unpack(model)
     values = all_values(model)
     original = Original(
         model.opset_imports.setdefault("", OPSET),

@@ -11,6 +11,7 @@ from onnx_ferry.converters.sniffing import check_download
 from onnx_ferry.converters.source import Obstacle
 from onnx_ferry.converters.tensorflow.fields import Json, field, items, real_number, sizes
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.files.origins import computed
 from onnx_ferry.graphs.types.tensor_type import STRING, Array
 
 Weights: TypeAlias = Mapping[str, Array] | None
@@ -109,7 +110,7 @@ def _decode(entry: Json, shards: _Shards) -> Array:
         raise FerryError(f"sizes must not be negative, got {list(shape)}")
     count = math.prod(shape)
     if quantization := field(entry, "quantization", dict):
-        values = _dequantize(quantization, dtype, shards, count)
+        values = _dequantize(quantization, dtype, shards, shape)
     elif dtype == "string":
         values = np.array([_string(shards) for _ in range(count)], STRING)
     elif dtype in _STORED:
@@ -131,18 +132,17 @@ def _string(shards: _Shards) -> str:
         raise FerryError("ONNX strings must be UTF-8") from None
 
 
-def _dequantize(quantization: Json, dtype: str, shards: _Shards, count: int) -> Array:
+def _dequantize(quantization: Json, dtype: str, shards: _Shards, shape: Sequence[int]) -> Array:
     stored = field(quantization, "dtype", str)
     allowed = ("float32",) if stored == "float16" else ("float32", "int32")
     if stored not in _QUANTIZED or dtype not in allowed:
         raise FerryError(f"{dtype!r} can't be quantized as {stored!r}")
-    codes = _numbers(shards, _QUANTIZED[stored], count)
+    codes = _numbers(shards, _QUANTIZED[stored], math.prod(shape)).reshape(shape)
     if stored == "float16":
         return codes.astype(np.float32)
     with located("the quantization's scale and min"):
         scale, lowest = (real_number(quantization.get(name)) for name in ("scale", "min"))
+    if dtype == "float32":  # In double precision, as JavaScript computes.
+        return computed(codes, [("Mul", np.array(scale, float)), ("Add", np.array(lowest, float))])
     with np.errstate(all="ignore"):
-        values = codes * scale + lowest  # In double precision, as JavaScript computes.
-        if dtype == "int32":
-            values = np.floor(values + 0.5).astype(np.int64)
-        return values.astype(dtype)
+        return np.floor(codes * scale + lowest + 0.5).astype(np.int64).astype(dtype)

@@ -10,8 +10,9 @@ from onnx_ferry.converters.common.elementwise import has_minus_sign
 from onnx_ferry.converters.common.quantization import nearest_int32, round_away
 from onnx_ferry.converters.common.shaping import expand_dims
 from onnx_ferry.converters.rules import Context, RuleTable
+from onnx_ferry.converters.tflite.hybrid import real_blocks
 from onnx_ferry.converters.tflite.operands import as_output
-from onnx_ferry.converters.tflite.tensors import Tensor
+from onnx_ferry.converters.tflite.tensors import Tensor, block_scales
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING, DType
@@ -49,6 +50,8 @@ def quantize(context: Context, x: Value, *, standard: bool = False) -> Value:
 def dequantize(context: Context, x: Value, *, standard: bool = False) -> Value:
     if x.dtype in FLOATS:
         return x.astype(np.float32)
+    if (blocks := block_scales(context.declared_input())) is not None:
+        return real_blocks(x, blocks)
     if standard and x.dtype != np.int64:
         return _standard("DequantizeLinear", x, context.input_quantization())
     return quantization.dequantize(x, context.input_quantization())

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from onnx_ferry.converters.common import integer_layers
-from onnx_ferry.converters.common.quantization import nearest_int32
+from onnx_ferry.converters.common import dense, integer_layers
+from onnx_ferry.converters.common.quantization import nearest_int32, scaled
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.quantization import Quantization
+from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.graphs.value import Value
 
 
@@ -21,6 +22,19 @@ def matmul(x: Value, weights: Value, scales: Quantization, asymmetric: bool) -> 
     if zero is not None:
         sums = sums - zero * op.ReduceSum(weights.astype(np.int32), [-2])
     return sums.astype(np.float32) * scale * scales.scales
+
+
+def matmul_in_blocks(x: Value, weights: Value, block_scales: Array) -> Value:
+    """`x @ weights.T`. LiteRT gives `x` a zero point here, whatever the layer's options say."""
+    levels, scale, zero = _quantized(x, [-1], asymmetric=True)
+    assert zero is not None
+    real = dense.swapped(real_blocks(weights, block_scales))
+    return dense.matmul((levels - zero).astype(np.float32), real) * scale
+
+
+def real_blocks(weights: Value, block_scales: Array) -> Value:
+    blocks = weights.reshape([*block_scales.shape, -1])
+    return scaled(blocks, block_scales[..., None]).reshape([len(block_scales), -1])
 
 
 def convolution(
@@ -42,7 +56,7 @@ def convolution(
 
 
 def real_weights(weights: Value, scales: Quantization) -> Value:
-    return signed(weights).astype(np.float32) * scales.spread(weights.type)[0]
+    return scaled(signed(weights), scales.spread(weights.type)[0])
 
 
 def signed(weights: Value) -> Value:

@@ -18,6 +18,7 @@ from onnx_ferry.converters.common.operands import (
 )
 from onnx_ferry.converters.rules import Context, Lowering, RuleTable
 from onnx_ferry.converters.tflite import hybrid
+from onnx_ferry.converters.tflite.tensors import block_scales
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.decompositions.steps import along, padded, positions
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
@@ -50,8 +51,15 @@ def gather(x: Value, indices: Value, *, axis: int, batch_dims: int) -> Value:
 
 @RULES.add("EMBEDDING_LOOKUP")
 def embedding_lookup(context: Context, indices: Value, table: Value) -> Value:
-    """A quantized table may give floats, with one scale or one for each row."""
+    """A quantized table may give floats, with one scale, or one for each row or block."""
     rows, dtype = batch_gather.gather(table, indices, 0, 0), context.output_dtype()
+    if (blocks := block_scales(context.declared_input(1))) is not None:
+        if dtype.kind != "f" or indices.ndim != 1:
+            raise FerryError("a table in blocks takes a vector of indices, and gives floats")
+        size = (table.type.size or 0) // blocks.size
+        parts = rows.astype(np.float32).reshape([-1, blocks.shape[1], size])
+        real = parts * context.op.Gather(blocks[..., None], indices)
+        return real.reshape([-1, blocks.shape[1] * size]).astype(dtype)
     if table.dtype == dtype:
         return rows
     scales = context.builder.constant(context.input_quantization(1).spread(table.type)[0])

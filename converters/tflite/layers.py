@@ -12,7 +12,7 @@ from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tflite import hybrid
 from onnx_ferry.converters.tflite.operands import activated, as_output, clamped
 from onnx_ferry.converters.tflite.schema import Geometry
-from onnx_ferry.converters.tflite.tensors import Tensor
+from onnx_ferry.converters.tflite.tensors import Tensor, block_scales
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.decompositions.steps import transposed
 from onnx_ferry.graphs.value import Value
@@ -116,6 +116,11 @@ def fully_connected(
         raise FerryError(f"the weights must be a matrix that isn't shuffled, got {weights.type}")
     if not keep_dims and (x.ndim != 2 or x.shape[1] != weights.shape[1]):
         x = x.reshape([-1, sizes_of(weights)[1]])
+    if (blocks := block_scales(context.declared_input(1))) is not None:
+        if x.dtype != np.float32:
+            raise FerryError(f"weights in blocks need a float32 input, got {x.type}")
+        y = hybrid.matmul_in_blocks(x, weights, blocks)
+        return activated(y if bias is None else y + as_vector(bias), activation)
     if standard:  # Of the ways to write it, runtimes take only Gemm for one quantized layer.
         rows = x if x.ndim == 2 else x.reshape([-1, sizes_of(weights)[1]])
         y = activated(context.op.Gemm(rows, weights, bias, transB=1), activation)

@@ -22,12 +22,13 @@ from onnx_ferry.converters.tflite.complex_numbers import in_parts
 from onnx_ferry.converters.tflite.custom_options import read_custom_options
 from onnx_ferry.converters.tflite.metadata import with_metadata
 from onnx_ferry.converters.tflite.state import STATE_INPUTS, Evaluate, with_explicit_state
-from onnx_ferry.converters.tflite.tensors import Tensor, read_tensor
+from onnx_ferry.converters.tflite.tensors import Tensor, block_scales, read_tensor
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.building.builder import unique_name
 
 _Port = tuple[str, TensorKey]
 _SYMMETRIC_LAYERS: Final = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
+_READERS_OF_BLOCKS: Final = {"DEQUANTIZE": 0, "EMBEDDING_LOOKUP": 1, "FULLY_CONNECTED": 1}
 _ADVICE: Final = {  # By the start of a custom operator's name.
     "edgetpu-custom-op": "it is compiled for an Edge TPU; start from the file before that step",
     "ethos-u": "it is compiled for an Ethos-U by Vela; start from the file before that step",
@@ -44,6 +45,7 @@ def read(data: bytes, evaluate: Evaluate, signature: str | None = None) -> Sourc
     graph = _with_ports(stored, entry)
     obstacles = [*file.obstacles, *_advice(graph), *_ignored_zero_points(graph)]
     obstacles += flex.misplaced_lists(graph)
+    obstacles += _misplaced_blocks(graph)
     try:
         graph = in_parts(with_explicit_state(graph, evaluate))
     except FerryError as error:
@@ -115,7 +117,7 @@ class _File:
             fields = tables[index].record(schema.TENSOR)
         name = unique_name(fields["name"] or f"tensor_{index}", self._names)
         try:
-            tensor = read_tensor(fields, name, self._buffers, self._room)
+            tensor = read_tensor(fields, name, self._buffers, self._room, tables)
         except FerryError as error:
             self.obstacles.append(Obstacle(f"tensor {name!r}: {error}", [key]))
             tensor = Tensor(name)
@@ -178,6 +180,15 @@ def _advice(graph: SourceGraph) -> Iterator[Obstacle]:
     for start, advice in _ADVICE.items():
         if nodes := [node for node in graph.all_nodes() if node.op.startswith(start)]:
             yield Obstacle(advice, [key for node in nodes for key in node.outputs])
+
+
+def _misplaced_blocks(graph: SourceGraph) -> Iterator[Obstacle]:
+    """Any other rule would take such weights for plain integers."""
+    for node in graph.all_nodes():
+        for place, x in enumerate(graph.tensor(key or "") for key in node.inputs):
+            if block_scales(x) is not None and _READERS_OF_BLOCKS.get(node.op) != place:
+                reason = f"{x.name!r} is quantized in blocks, which this operator can't read"
+                yield Obstacle(f"{node}: {reason}", node.outputs)
 
 
 def _ignored_zero_points(graph: SourceGraph) -> Iterator[Obstacle]:

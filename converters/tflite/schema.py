@@ -66,7 +66,8 @@ TENSOR: Final = (
     "shape:i32[] type:i8 buffer:u32 name:str quantization:table is_variable:bool sparsity:table "
     "signature:i32[] has_rank:bool _ external:u32"
 )
-QUANTIZATION: Final = "_ _ scales:f32[] zeros:i64[] details:u8 _ axis:i32"
+QUANTIZATION: Final = "_ _ scales:f32[] zeros:i64[] details:u8 blocks:table axis:i32"
+BLOCKS: Final = "scales:i32 zeros:i32 size:i32"
 BUFFER: Final = "data:bytes offset:u64 size:u64"
 
 _FUSED = "activation:i8"

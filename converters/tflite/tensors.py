@@ -24,6 +24,7 @@ _DTYPES: Final[dict[str, DType]] = {
     "resource": np.dtype(np.int32),
     **{name: np.dtype(name[:-1] + "8") for name in _PACKED_BITS},
 }
+_IN_BLOCKS: Final = 2
 _INDEX_KINDS: Final = {1: "i32", 2: "u16", 3: "u8"}
 
 
@@ -35,14 +36,25 @@ class Tensor(SourceTensor):
     """Whether it holds one of TensorFlow's tensor lists."""
     packed_element: str | None = None
     """A type that is narrower than the byte in which we hold it."""
+    block_scales: Array | None = None
+    """Of a matrix that is quantized in blocks: for each row, one for each of its blocks."""
 
     @property
     def packed_limits(self) -> Bounds | None:
         return _PACKED_LIMITS.get(self.packed_element or "")
 
 
-def read_tensor(fields: dict[str, Any], name: str, buffers: Sequence[Table], room: int) -> Tensor:
-    """`room` is the number of elements to which sparse contents may still grow."""
+def block_scales(tensor: SourceTensor) -> Array | None:
+    return tensor.block_scales if isinstance(tensor, Tensor) else None
+
+
+def read_tensor(
+    fields: dict[str, Any], name: str, buffers: Sequence[Table], room: int, others: Sequence[Table]
+) -> Tensor:
+    """`room` is the number of elements to which sparse contents may still grow.
+
+    Among the `others` of its subgraph are the scales of its blocks.
+    """
     element = named("element type", fields["type"], schema.ELEMENTS)
     if element == "variant":
         return Tensor(name, is_variant=True)
@@ -70,6 +82,7 @@ def read_tensor(fields: dict[str, Any], name: str, buffers: Sequence[Table], roo
         quantization=_quantization(fields["quantization"], dtype, constant=data is not None),
         sparse=bool(fields["sparsity"]),
         packed_element=element if element in _PACKED_BITS else None,
+        block_scales=_block_scales(fields["quantization"], data, buffers, others),
         stored_shape=stored,
     )
 
@@ -121,9 +134,11 @@ def _strings(raw: Array, count: int) -> Array:
 def _quantization(table: Table | None, dtype: DType, constant: bool) -> Quantization | None:
     if table is None or dtype.kind not in "iu":
         return None
-    scales, zeros, details, axis = table.record(schema.QUANTIZATION).values()
-    if details > 1:
-        raise FerryError("it is quantized in blocks or along several axes, which is not converted")
+    scales, zeros, details, _, axis = table.record(schema.QUANTIZATION).values()
+    if details > _IN_BLOCKS:
+        raise FerryError("it is quantized along several axes, which is not converted")
+    if details == _IN_BLOCKS:
+        return None
     scales, zeros = np.array(scales, np.float32), np.array(zeros, np.int64)
     if constant and scales.tolist() == [0]:  # As the old converter wrote a tensor of zeros.
         scales = np.finfo(np.float32).tiny.reshape(1)
@@ -136,6 +151,35 @@ def _quantization(table: Table | None, dtype: DType, constant: bool) -> Quantiza
     if (zeros.astype(dtype) != zeros).any():
         raise FerryError(f"has a zero point that does not fit {dtype}")
     return Quantization(dtype, scales, np.broadcast_to(zeros, scales.shape), axis)
+
+
+def _block_scales(
+    table: Table | None, data: Array | None, buffers: Sequence[Table], others: Sequence[Table]
+) -> Array | None:
+    if table is None or (stated := table.record(schema.QUANTIZATION))["details"] != _IN_BLOCKS:
+        return None
+    if data is None or data.ndim != 2 or data.dtype != np.int8 or not data.size:
+        raise FerryError("only a constant matrix of signed integers can be quantized in blocks")
+    if stated["blocks"] is None:
+        raise FerryError("it is quantized in blocks, but their scales are missing")
+
+    def contents(index: int) -> Array:
+        if not 0 <= index < len(others):
+            raise FerryError(f"its blocks refer to tensor {index}, but there are {len(others)}")
+        fields = others[index].record(schema.TENSOR) | {"quantization": None}
+        if (numbers := read_tensor(fields, "", buffers, 0, ()).data) is None:
+            raise FerryError("the scales and zero points of its blocks must be constants")
+        return numbers
+
+    index, zeros, size = stated["blocks"].record(schema.BLOCKS).values()
+    scales = contents(index)
+    if size < 1 or data.shape[1] % size or scales.size * size != data.size:
+        raise FerryError(f"{scales.size} blocks of {size} do not fit the shape {list(data.shape)}")
+    if scales.dtype != np.float16 or not np.isfinite(scales).all():
+        raise FerryError("the scales of its blocks must be finite float16")
+    if zeros != -1 and contents(zeros).any():
+        raise FerryError("its blocks have zero points, which LiteRT ignores")
+    return scales.astype(np.float32).reshape(len(data), -1)
 
 
 def _densified(

@@ -36,7 +36,8 @@ def guard(model: ir.Model, ignored: Collection[ir.Node] = ()) -> None:
     if model.functions or model.opset_imports[""] < _OLDEST_OPSET:
         return
     if hazard := next((use for use in _hazards(model.graph) if use[0] not in ignored), None):
-        ours = (node for node in model.graph if node not in ignored)
+        # An older opset needs a reduction's axes as they are.
+        ours = (x for x in model.graph if x not in ignored and x.op_type not in REDUCTIONS)
         constants = ((node, i) for node in ours for i, x in enumerate(node.inputs) if _is_short(x))
         _insert(*next(constants, hazard))  # On a constant, all of it folds.
 

@@ -132,7 +132,8 @@ TABLES = spread(
         "_ intermediates:i4[] _ _ options_2_type:u1 options_2:table",
         "Tensor": "shape:i4[] type:i1 buffer:u4 name:str quantization:table variable:? "
         "sparsity:table signature:i4[] has_rank:?",
-        "Quantization": "_ _ scale:f4[] zero_point:i8[] details_type:u1 _ axis:i4",
+        "Quantization": "_ _ scale:f4[] zero_point:i8[] details_type:u1 details:table axis:i4",
+        "Blocks": "scales:i4 zero_points:i4 size:i4",
         "Sparsity": "order:i4[] block_map:i4[] levels:table[]",
         "Level": "compressed:i1 size:i4 segments_type:u1 segments:table indices_type:u1 "
         "indices:table",

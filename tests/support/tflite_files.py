@@ -24,6 +24,7 @@ class Tensor:
     variable: bool = False
     name: str = ""
     fields: dict = field(default_factory=dict)
+    block_scales: "Tensor | None" = None
 
     def like(self, **changes):
         """A tensor of the same type and scale, for an operator to write."""
@@ -119,7 +120,10 @@ def serialize(main, signatures=None, buffers_behind=False, version=3, metadata=N
                 operator |= {f"{union}_type": abs(OPTION_CODES[op]), union: (op, values)}
             fields["operators"].append(("Operator", operator))
         prefix = f"g{index_of(graph)}"
-        fields["tensors"] = [_tensor(x, f"{prefix}t{i}", buffers) for x, i in tensors.items()]
+        keys([x.block_scales for x in tensors])
+        fields["tensors"] = [
+            _tensor(x, f"{prefix}t{i}", buffers, tensors) for x, i in tensors.items()
+        ]
         return "Subgraph", fields
 
     for graph, _ in (signatures or {}).values():
@@ -166,7 +170,7 @@ def _code(op):
     }
 
 
-def _tensor(tensor, name, buffers):
+def _tensor(tensor, name, buffers, numbers):
     element = tensor.dtype if tensor.dtype in TYPES else np.dtype(tensor.dtype).name
     fields = {"shape": list(tensor.shape), "type": TYPES[element], "name": tensor.name or name}
     fields |= {"variable": tensor.variable, "has_rank": True}
@@ -178,6 +182,10 @@ def _tensor(tensor, name, buffers):
         zeros = np.broadcast_to(tensor.zero, scales.shape)
         quantization = {"scale": scales, "zero_point": zeros, "axis": tensor.axis}
         fields["quantization"] = ("Quantization", quantization)
+    if scales := tensor.block_scales:
+        size = np.prod(tensor.shape) // scales.data.size
+        blocks = "Blocks", {"scales": numbers[scales], "zero_points": -1, "size": size}
+        fields["quantization"] = ("Quantization", {"details_type": 2, "details": blocks})
     return "Tensor", fields | tensor.fields
 
 

@@ -87,7 +87,10 @@ def _is_kept(context: Context, declared: Sequence[object]) -> bool:
     is_sparse = any(isinstance(x, Tensor) and x.sparse and x.quantization for x in declared)
     is_complex = any(str(key).endswith((" real", " imag")) for key in (*node.inputs, *node.outputs))
     has_parts = is_complex and (node.op in ("CAST", "MUL", "SHAPE", *_PARTS))
-    return is_plain and not (is_rewritten or is_nested_state or is_sparse or has_parts)
+    has_blocks = any(isinstance(x, Tensor) and x.block_scales is not None for x in declared)
+    return is_plain and not (
+        is_rewritten or is_nested_state or is_sparse or has_parts or has_blocks
+    )
 
 
 def _states_another_batch(op: str, inputs: Sequence[Value]) -> bool:

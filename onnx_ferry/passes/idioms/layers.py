@@ -3,6 +3,7 @@
 import numpy as np
 
 from onnx_ferry.graphs.decompositions.steps import known
+from onnx_ferry.graphs.files.origins import computed
 from onnx_ferry.graphs.rewriting.driver import Rewrites
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import constant, like
@@ -65,8 +66,9 @@ def normalized_convolution(
     scale, offset, mean, variance, *bias = arrays
     with np.errstate(all="ignore"):
         gain = scale / np.sqrt(variance + node.attributes.get("epsilon", 1e-5))
-        scaled = weights.constant * gain.reshape(-1, *[1] * (weights.ndim - 1))
-        folded = [item.astype(np.float32) for item in (scaled, (sum(bias) - mean) * gain + offset)]
+        gains = gain.reshape(-1, *[1] * (weights.ndim - 1))
+        scaled = computed(known(weights, "weights"), [("Mul", gains)])
+        folded = [scaled, ((sum(bias) - mean) * gain + offset).astype(np.float32)]
     if not all(np.isfinite(item).all() for item in folded):
         return None
     return layer.again(x, *map(node.builder.constant, folded))
