@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
+import ml_dtypes
 import numpy as np
 
 from onnx_ferry.cli.pairing import error_of
@@ -18,7 +19,8 @@ from onnx_ferry.graphs.types.tensor_type import FLOATS, Array
 
 MARGIN: Final = 2
 """An error of up to this many times what a nudge causes is the model's own sensitivity."""
-_NUDGES: Final = 8
+_UNITS: Final = (1, 1, 2, 2, 4, 4, 4, 4)
+"""In the last place, for each nudge. One alone seldom tips a rounding, and sums differ by a few."""
 _FLIPPED: Final = 1 / 12
 """The share of quantized numbers that move by a step. That is as much noise as rounding makes."""
 
@@ -28,11 +30,11 @@ def nudges(
 ) -> Iterator[dict[str, Array]]:
     """The last bit of an input that has a grid is that of its integers."""
     random = np.random.default_rng(0)
-    for trial in range(_NUDGES):
-        yield {name: _nudged(x, grids.get(name), random, not trial) for name, x in feeds.items()}
+    for units in _UNITS:
+        yield {name: _nudged(x, grids.get(name), random, units) for name, x in feeds.items()}
 
 
-def _nudged(x: Array, grid: Quantization | None, random: np.random.Generator, grow: bool) -> Array:
+def _nudged(x: Array, grid: Quantization | None, random: np.random.Generator, units: int) -> Array:
     if grid and grid.channels == 1 and (x.dtype in FLOATS or x.dtype.kind in "iu"):
         steps = random.choice([-1, 1], x.shape) * (random.random(x.shape) < _FLIPPED)
         moved = (
@@ -41,11 +43,12 @@ def _nudged(x: Array, grid: Quantization | None, random: np.random.Generator, gr
         return np.asarray(moved).astype(x.dtype)
     if x.dtype not in FLOATS:
         return x
-    steps = np.ones(x.shape, int) if grow else random.choice([-1, 1], x.shape)
-    # Floats may serve as masks and indices: 0 and 1 stay, and other whole numbers only grow.
-    steps = np.where(x == np.trunc(x), (steps > 0) & (np.abs(x) > 1), steps) * np.isfinite(x)
+    steps = np.asarray(random.choice([-1, 1], x.shape) * (units if x.dtype.itemsize > 2 else 1))
+    if (x == np.trunc(x)).all():  # It may serve as a mask or as indices.
+        steps = steps.clip(0) * (np.abs(x) > 1)
+    steps = steps * (np.isfinite(x) & (np.abs(x) >= ml_dtypes.finfo(x.dtype).tiny))
     bits = np.dtype(f"i{x.dtype.itemsize}")
-    return np.asarray(x.view(bits) + steps.astype(bits)).view(x.dtype)
+    return np.asarray(x.view(bits) + np.asarray(steps, bits)).view(x.dtype)
 
 
 def explain_mismatches(

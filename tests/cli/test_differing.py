@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 import onnx_ferry as ferry
+from onnx_ferry.cli.sensitivity import nudges
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = RANDOM.normal(0, 0.25, (3, 4, 4, 3, 3)).astype(np.float32)
@@ -139,6 +140,11 @@ def test_one_model_runs_on_kernels_and_on_plain_onnxruntime(report):
     report("net.onnx", first=wrong.ir.name)
     report("lookup.tosa", first=None)
 
+    g = ferry.Graph()
+    g.output("y", thrice(g.op.Neg(g.input("x", np.float32, ["n", 3]))))
+    g.save("last.onnx")
+    assert [x["result"] for x in report("last.onnx", first="y").values()] == ["ok", "differs"]
+
 
 def test_seeded_inputs_keep_clear_of_failures_and_nans(report):
     for name, last in (("a.onnx", 3), ("b.onnx", 4)):
@@ -171,3 +177,14 @@ def test_refusals(command):
         ([Path("missing.onnx")], "missing.onnx"),
     ]:
         assert cause in command("compare", "a.onnx", *arguments, status=1).stderr
+
+
+def test_a_nudge_changes_the_last_bit_but_leaves_masks_and_ids():
+    image, mask = np.float32([-1, 0.3, 1, 0, np.inf]), np.float32([0, 1, 1])
+    feeds = {"image": image, "mask": mask, "ids": np.arange(3), "places": np.float32([2, 7])}
+    for nudged in nudges(feeds, {}):
+        steps = nudged["image"].view(np.int32) - image.view(np.int32)
+        assert np.abs(steps).tolist() in ([n, n, n, 0, 0] for n in (1, 2, 4))
+        assert nudged["mask"].tolist() == [0, 1, 1]
+        assert nudged["ids"].tolist() == [0, 1, 2]
+        assert nudged["places"].astype(int).tolist() == [2, 7]
