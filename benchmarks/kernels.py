@@ -51,7 +51,6 @@ def measure(workload: Workload, baseline: str) -> dict[str, float]:
         "ours": [runner(ours, inputs)],
         "onnxruntime": [runner(model_of(f, inputs), inputs, None) for f in workload.standard],
         baseline: list(workload.baselines),
-        "PyOp bridge": [runner(ours, inputs, "pyop")],
     }
     if torch := _torch():
         peers["PyTorch"] = [partial(workload.pytorch, torch, *map(torch.from_numpy, inputs))]
@@ -62,9 +61,7 @@ def measure(workload: Workload, baseline: str) -> dict[str, float]:
 def report(suite: Suite) -> Panel:
     results = {job.name: measure(job, suite.baseline) for job in suite.workloads()}
     print(f"### {suite.operator}\n")
-    ratios = print_ratios("Workload", results)
-    del ratios["PyOp bridge"]
-    return Panel(suite.operator, ratios)
+    return Panel(suite.operator, print_ratios("Workload", results))
 
 
 def main(names: Sequence[str]) -> None:
