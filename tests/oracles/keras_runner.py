@@ -10,12 +10,13 @@ import os
 import tempfile
 from pathlib import Path
 
-os.environ["KERAS_BACKEND"] = "jax"
+os.environ.setdefault("KERAS_BACKEND", "jax")
 
 import h5py
 import keras
 import numpy as np
-from keras import layers
+from keras import layers, ops
+from keras.src.applications import convnext, inception_resnet_v2
 
 
 def chain(shape, *steps, dtype="float32", batch=None):
@@ -101,6 +102,43 @@ def reloaded():
         return keras.saving.load_model(path)
 
 
+def preprocessing():
+    image, x, tokens = keras.Input((4, 5, 3)), keras.Input((3,)), keras.Input((4,), dtype="int32")
+    steps = [layers.AutoContrast((0, 3)), layers.Normalization(axis=(1, 3)), layers.Identity()]
+    y = layers.Pipeline([*steps, layers.RandomInvert()])(image)
+    for augmentation in (layers.AugMix, layers.CutMix, layers.MixUp, layers.RandAugment):
+        y = augmentation()(y)
+    y = convnext.LayerScale(1e-6, 3)(y)
+    y = inception_resnet_v2.CustomScaleLayer(0.2)([image, convnext.StochasticDepth(0.5)(y)])
+    results = [
+        y,
+        layers.Normalization(mean=[1.0, 2.0, 3.0], variance=[4.0, 0.5, 9.0], invert=True)(x),
+        layers.Normalization(axis=None, mean=1.0, variance=0.0)(x),
+        layers.Normalization(axis=None)(x),
+        *(
+            layers.Discretization([0.5, 1, 2], output_mode=m)(x)
+            for m in ("int", "count", "one_hot")
+        ),
+        layers.IntegerLookup(vocabulary=[7, 2], mask_token=0, num_oov_indices=2)(tokens),
+        layers.IntegerLookup(vocabulary=[2, 5], mask_token=0, output_mode="multi_hot")(tokens),
+        layers.Embedding(2, 2)(layers.IntegerLookup(vocabulary=[1])(tokens[:, 1:])),
+    ]
+    return keras.Model([image, x, tokens], results)
+
+
+def operations():
+    x = keras.Input((4, 3))
+    y = layers.ReLU(6.0)(x + 3.0) * (1.0 / 6.0) - 2 / (x + np.float32([1, 2, 3]))
+    y = ops.stack([y[..., 2], y[..., 1], x[:, ::-1, 0]], axis=-1) ** 2
+    z = ops.pad(ops.transpose(y, (0, -1, 1)), ((0, 0), (1, 2), (0, 0)), constant_values=2.0)
+    z = ops.concatenate([ops.reshape(z, (-1, 24)), ops.mean(x, axis=1), ops.max(x, (2,))], -1)
+    unary = "abs cos erf exp floor gelu hard_sigmoid hard_swish leaky_relu log_softmax relu6 silu"
+    row = ops.squeeze(ops.clip(x[:, None, -1] - 1, -0.5, 1), 1)
+    rows = [getattr(ops, name)(row) for name in unary.split()]
+    product = ops.maximum(1, ops.expand_dims(-row, 1) @ np.float32([[1, -2], [3, 4], [5, -6]]))
+    return keras.Model(x, [z, ops.softmax(ops.stack(rows, 1), 1), ops.cast(product, "float32")])
+
+
 def to_json(x):
     x = np.asarray(x)
     return {"dtype": x.dtype.name, "shape": x.shape, "values": x.ravel().tolist()}
@@ -110,6 +148,9 @@ def case(build, random):
     model = build()
     for weight in model.weights:
         weight.assign(random.uniform(0.1 if "variance" in weight.name else -1, 1, weight.shape))
+    for layer in model._flatten_layers():
+        if isinstance(layer, layers.Normalization):
+            layer.finalize_state()
     with tempfile.TemporaryDirectory() as folder:
         model.save(path := Path(folder, "model.h5"))
         with h5py.File(path) as file:
@@ -117,6 +158,7 @@ def case(build, random):
             topology["keras_version"] = keras.__version__
             groups = file["model_weights"].values()
             weights = {x: group[x][()] for group in groups for x in group.attrs["weight_names"]}
+    weights = {name: x.astype(np.float32) for name, x in weights.items()}
     runs = []
     for _ in range(2):
         inputs = [random.uniform(0, 3, (2, *x.shape[1:])).astype(x.dtype) for x in model.inputs]
@@ -135,5 +177,5 @@ def case(build, random):
 
 
 if __name__ == "__main__":
-    for build in (images, sequences, masked, nested, stateful, reloaded):
+    for build in (images, sequences, masked, nested, stateful, reloaded, preprocessing, operations):
         print(json.dumps(case(build, np.random.default_rng(0))))

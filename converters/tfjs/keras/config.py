@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from onnx_ferry.converters.limits import MAX_ENTRIES, MAX_NAME_LENGTH
 from onnx_ferry.converters.rules import by_name
 from onnx_ferry.converters.tensorflow.fields import Json, expect, field, real_number, whole_number
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.types.tensor_type import Array
 
 ACTIVATION_LAYERS = frozenset({"ELU", "LeakyReLU", "ReLU", "Softmax", "ThresholdedReLU"})
 
@@ -28,13 +32,13 @@ _UNREAD = by_name(
 
 _STRUCTURE = """
     activation backward_layer batch_input_shape batch_shape cell cells dtype input_length
-    input_shape layer name recurrent_activation
+    input_shape layer layers name recurrent_activation
 """.split()
 """What is read without a decoder."""
 _INERT = re.compile(
     r"\w+_(constraint|initializer|regularizer)|renorm\w*|\w*dropout|autocast|fill_mode|fill_value"
     r"|implementation|momentum|seed|shared_axes|sparse|synchronized|trainable|unit_forget_bias"
-    r"|unroll"
+    r"|unroll|init_values|max_tokens|num_bins|vocabulary_(dtype|size)"
 )
 """What changes no prediction, or shows again in a weight's shape."""
 
@@ -80,6 +84,7 @@ def options_of(kind: str, config: Json, as_keras: bool) -> dict[str, Any]:
 def unknown_options(config: Json) -> list[str]:
     """Keras gives a new option a default that is null, false or zero, so those mean nothing."""
     given = (name for name, value in config.items() if value and not _INERT.fullmatch(name))
+    given = (name for name in given if (name, config[name]) != ("oov_method", "floormod"))
     return [name for name in given if name not in _DECODERS and name not in _STRUCTURE]
 
 
@@ -138,6 +143,14 @@ def _several(decode: Callable[[Any], Any]) -> Callable[[object], tuple[Any, ...]
     return decode_all
 
 
+def _array(dtype: type, value: object) -> Array:
+    try:
+        with np.errstate(over="ignore"):
+            return np.array(value, dtype)
+    except (OverflowError, TypeError, ValueError):
+        raise FerryError(f"expected numbers, got {value!r:.40}") from None
+
+
 def _word(value: object) -> str:
     return snake_case(expect(value, str, "it"))
 
@@ -153,15 +166,20 @@ _amounts = _several(_several(_integer))
 _DECODERS: dict[str, Callable[[Any], Any]] = by_name(
     {
         "depth_multiplier filters groups height input_dim n num_tokens output_dim": _count,
-        "units width": _count,
-        "lora_rank": _integer,
+        "projection_dim units width": _count,
+        "lora_rank num_oov_indices": _integer,
+        "mask_token oov_token": whole_number,
+        "bin_boundaries mean variance": partial(_array, np.float32),
+        "vocabulary": partial(_array, np.int64),
+        "drop_path_rate": real_number,
+        "value_range": _several(real_number),
         "dilation_rate dims kernel_size pool_size size strides": _several(_count),
         "axes axis output_padding": _several(_integer),
         "target_shape": _several(lambda size: -1 if size is None else _integer(size)),
         "alpha epsilon lora_alpha mask_value max_value negative_slope theta threshold": real_number,
         "center crop_to_aspect_ratio go_backwards keepdims mask_zero normalize": _flag,
         "pad_to_aspect_ratio reset_after return_sequences return_state rms_scaling": _flag,
-        "antialias stateful time_major use_bias zero_output_for_mask": _flag,
+        "antialias invert stateful time_major use_bias zero_output_for_mask": _flag,
         "interpolation merge_mode output_mode": _word,
         "data_format": _data_format,
         "cropping": _amounts,

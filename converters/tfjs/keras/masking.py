@@ -13,7 +13,15 @@ _PASSING = frozenset(
     LayerNormalization PReLU ReLU SpatialDropout1D TimeDistributed
     """.split()
 )
-_PASSING_IN_KERAS = _PASSING | {"ActivityRegularization", "ELU", "LeakyReLU", "Softmax"}
+_PASSING_IN_KERAS = _PASSING | {
+    "ActivityRegularization",
+    "ELU",
+    "Identity",
+    "Normalization",
+    "Rescaling",
+    "LeakyReLU",
+    "Softmax",
+}
 _MERGES = frozenset({"Add", "Average", "Maximum", "Minimum", "Multiply"})
 
 

@@ -13,7 +13,7 @@ from onnx_ferry.converters.tfjs.keras.assembly import Assembly
 from onnx_ferry.converters.tfjs.keras.cells import RECURRENT_LAYERS, add_recurrent, is_stateful
 from onnx_ferry.converters.tfjs.keras.config import options_of, plain, unknown_options
 from onnx_ferry.converters.tfjs.keras.masking import Signal, mask_after
-from onnx_ferry.converters.tfjs.keras.rules import LAYERS, SEVERAL_INPUTS
+from onnx_ferry.converters.tfjs.keras.rules import LAYERS, SEVERAL_INPUTS, operations
 from onnx_ferry.converters.tfjs.keras.rules.core import TRAINING_ONLY
 from onnx_ferry.converters.tfjs.keras.topology import Layer, Network, Parser, Reference
 from onnx_ferry.converters.tfjs.keras.weights import unused_weights
@@ -97,10 +97,12 @@ class _Tracer:
                 key = self._assembly.input(layer.name, dtype, (self._batch or "batch", *dims))
             arguments.append(self._as_floats(layer, key, dtype))
         results = self._network(network, arguments, _Place((name,)))
-        return [(x.layer, y.floats) for x, y in zip(network.outputs, results, strict=True)]
+        keys = [(self._as_keras and y.indices) or y.floats for y in results]
+        return [(x.layer, key) for x, key in zip(network.outputs, keys, strict=True)]
 
-    def _as_floats(self, layer: Layer, key: TensorKey, dtype: DType) -> Signal:
-        if dtype == np.float32:
+    def _as_floats(self, layer: Layer, key: TensorKey, dtype: DType | None = None) -> Signal:
+        """Without `dtype`, it is some type of integer."""
+        if dtype is not None and dtype == np.float32:
             return Signal(key)
         return Signal(self._cast(layer, key, np.dtype(np.float32)), indices=key)
 
@@ -158,6 +160,8 @@ class _Tracer:
         inputs: list[TensorKey | None] = [x.floats for x in arguments]
         if layer.network:
             return self._nested(layer, layer.network, arguments, place, merged)
+        if kind in operations.RULES:
+            return [self._operation(layer, arguments)]
         if kind not in LAYERS:  # The driver names it. Its config, and any code there, stays unread.
             self.skips_layers = True
             op = kind if kind.isidentifier() else repr(kind)
@@ -167,16 +171,37 @@ class _Tracer:
         scopes = place.scopes(layer.name)
         if kind == "TimeDistributed":
             return self._time_distributed(layer, arguments[0], place._replace(wrapper=scopes[0]))
+        if kind == "Pipeline":
+            for inner in layer.inner:
+                arguments = self._call(inner, arguments, place, merged)
+            (last,) = assembly.node(kind, layer.name, [arguments[0].floats])
+            return [arguments[0]._replace(floats=last)]
         if kind in RECURRENT_LAYERS:
             return self._recurrent(layer, scopes, arguments, place)
         options = options_of(kind, layer.config, self._as_keras)
-        if kind in ("CategoryEncoding", "Embedding"):
+        if kind in ("CategoryEncoding", "Embedding", "IntegerLookup"):
             inputs = [arguments[0].indices or arguments[0].floats]
         inputs += assembly.weights(kind, options, scopes)
         if kind == "Softmax" or (kind == "GlobalAveragePooling1D" and self._as_keras):
             inputs.append(self._mask)
         (result,) = assembly.node(kind, layer.name, inputs, options)
+        gives_bins = (kind, options.get("output_mode", "int")) == ("Discretization", "int")
+        if gives_bins and _declared_type(layer.config) == np.int64:  # Earlier Keras's default.
+            result = self._cast(layer, result, np.dtype(np.int64))
+        if gives_bins or kind == "IntegerLookup":
+            return [self._as_floats(layer, result)]
         return [Signal(result, mask_after(assembly, layer, options, arguments))]
+
+    def _operation(self, layer: Layer, arguments: Sequence[Signal]) -> Signal:
+        assembly, kind = self._assembly, layer.kind
+        integers = [
+            x.indices for x in arguments if x.indices and kind not in operations.GIVING_FLOATS
+        ]
+        if integers and (kind not in operations.MOVING or len(arguments) > 1):
+            return Signal(assembly.refused(layer.name, f"{kind} is converted only for floats"))
+        inputs = integers or [x.floats for x in arguments]
+        (result,) = assembly.node(kind, layer.name, inputs, layer.config)
+        return self._as_floats(layer, result) if integers else Signal(result)
 
     def _recurrent(
         self, layer: Layer, scopes: Sequence[str], arguments: Sequence[Signal], place: _Place

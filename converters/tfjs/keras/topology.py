@@ -10,8 +10,13 @@ from onnx_ferry.converters.tensorflow.fields import Json, field, whole_number
 from onnx_ferry.converters.tfjs.keras.config import members, name_in, plain, snake_case
 from onnx_ferry.errors import FerryError, located
 
+OPERATION = "keras.ops."
+"""What the class of an operation gets in front, since `x * 2` has the class Multiply too."""
+_WITHOUT_TRAINABLE = ("Discretization", "Pipeline")
+"""The layers whose config is as bare as an operation's."""
 _WRAPPED = {
     "Bidirectional": ("layer", "backward_layer"),
+    "Pipeline": ("layers",),
     "RNN": ("cell",),
     "StackedRNNCells": ("cells",),
     "TimeDistributed": ("layer",),
@@ -163,9 +168,12 @@ class Parser:
         keywords: Json = {}
         if isinstance(node, dict):
             self.keras_3 = True
-            if "trainable" not in layer.config:  # `x * 2` has the class Multiply too.
-                layer = replace(layer, kind=f"keras.ops.{layer.kind}")
             keywords = field(node, "kwargs", dict)
+            if "trainable" not in layer.config and layer.kind not in _WITHOUT_TRAINABLE:
+                named = {key: x for key, x in layer.config.items() if key != "name"} | keywords
+                config = {"positional": node.get("args"), "named": named}
+                layer = replace(layer, kind=OPERATION + layer.kind, config=config)
+                node, keywords = {"args": config}, {}
             node = [node.get("args"), *(x for key, x in keywords.items() if key != "mask")]
         arguments = _references(node)
         self.size += len(arguments)

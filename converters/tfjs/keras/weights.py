@@ -1,5 +1,6 @@
 """Which weights a layer has, and their names in the manifest, which differ between writers."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,14 +17,17 @@ _ROLES = by_name(
         "DepthwiseConv2D": "depthwise_kernel bias",
         "Embedding": "embeddings",
         "LayerNormalization": "gamma beta",
+        "LayerScale": "gamma",
+        "Normalization": "mean variance",
         "PReLU": "alpha",
         "SeparableConv2D": "depthwise_kernel pointwise_kernel bias",
     }
 )
 _SWITCHES = {"beta": "center", "bias": "use_bias", "gamma": "scale"}
+_UNNAMED = re.compile(r"\d+|variable(_\d+)?")
 _FOR_TRAINING = """
     StateVar moving_stddev renorm_mean renorm_mean_weight renorm_stddev renorm_stddev_weight
-    seed_generator_state
+    count seed_generator_state summary
 """.split()
 
 
@@ -44,7 +48,7 @@ def unused_weights(
 
 def weight_roles(kind: str, options: Mapping[str, Any]) -> list[str | None]:
     """In the order of the rule's inputs, with None for a weight that an option turns off."""
-    roles = _ROLES.get(kind, "").split()
+    roles = [] if kind == "Normalization" and "mean" in options else _ROLES.get(kind, "").split()
     return [role if options.get(_SWITCHES.get(role, ""), True) else None for role in roles]
 
 
@@ -78,7 +82,7 @@ class WeightNames:
         reason = f"the weights manifest has no weight '{scopes[0]}/{role}'"
         for scope in sorted(scopes, key=lambda scope: -scope.count("/")):
             roles = self._scopes.get(scope, {})
-            numbers = sorted(filter(str.isdecimal, roles), key=lambda text: (len(text), text))
+            numbers = sorted(filter(_UNNAMED.fullmatch, roles), key=lambda text: (len(text), text))
             spellings = [role, role.removeprefix("depthwise_"), *numbers[number : number + 1]]
             found = next((sorted(roles[x]) for x in spellings if x in roles), [])
             if len(found) > 1 and found[0][:2] == found[1][:2]:

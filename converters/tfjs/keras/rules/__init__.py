@@ -3,8 +3,10 @@
 from onnx_ferry.converters.rules import RuleTable
 from onnx_ferry.converters.tfjs.keras.rules import merges, recurrent
 
-_FILES = "activations convolutions core images merges normalizations recurrent"
+_FILES = (
+    "activations convolutions core images merges normalizations operations preprocessing recurrent"
+)
 
 RULES = RuleTable.of_files(__package__, _FILES)
 LAYERS = frozenset(filter(str.isidentifier, RULES))
-SEVERAL_INPUTS = frozenset({*merges.RULES, *recurrent.RULES})
+SEVERAL_INPUTS = frozenset({*merges.RULES, *recurrent.RULES, "CustomScaleLayer"})

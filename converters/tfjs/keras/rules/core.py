@@ -20,9 +20,12 @@ from onnx_ferry.graphs.value import Value
 
 RULES = RuleTable()
 TRAINING_ONLY = """
-    ActivityRegularization AlphaDropout Dropout GaussianDropout GaussianNoise RandomBrightness
-    RandomContrast RandomFlip RandomHeight RandomRotation RandomTranslation RandomWidth RandomZoom
-    SpatialDropout1D SpatialDropout2D SpatialDropout3D
+    ActivityRegularization AlphaDropout AugMix CutMix Dropout GaussianDropout GaussianNoise MixUp
+    RandAugment RandomBrightness RandomColorDegeneration RandomColorJitter RandomContrast
+    RandomElasticTransform RandomErasing RandomFlip RandomGaussianBlur RandomGrayscale RandomHeight
+    RandomHue RandomInvert RandomPerspective RandomPosterization RandomRotation RandomSaturation
+    RandomSharpness RandomShear RandomTranslation RandomWidth RandomZoom SpatialDropout1D
+    SpatialDropout2D SpatialDropout3D
 """.split()
 
 RULES.add(*TRAINING_ONLY)(lambda x: x)

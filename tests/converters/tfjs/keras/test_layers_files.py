@@ -225,7 +225,7 @@ def test_refuses_with_the_cause(topology, message, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "call"),
     [
-        ("Multiply", {"args": [{"config": {"keras_history": ["x", 0, 0]}}, 2], "kwargs": {}}),
+        ("Einsum", {"args": [{"config": {"keras_history": ["x", 0, 0]}}, 2], "kwargs": {}}),
         ("TFOpLambda", ["_CONSTANT_VALUE", -1, 2, {"y": ["x", 0, 0]}]),
     ],
 )
