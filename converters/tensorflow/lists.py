@@ -183,8 +183,12 @@ def array(
     *,
     result_type: DType = FLOAT32,
     element_shape: Sequence[int] | None = None,
+    as_tensorflow: bool = False,
 ) -> list[Value]:
-    return [TensorList.empty(context.builder, working_type(result_type), _shape(element_shape))] * 2
+    dtype, reserved = (
+        (result_type, _count(size)) if as_tensorflow else (working_type(result_type), 0)
+    )
+    return [TensorList.empty(context.builder, dtype, _shape(element_shape), reserved)] * 2
 
 
 @RULES.add("TensorListFromTensor")
@@ -293,7 +297,9 @@ def split_into(context: Context, handle: Value, x: Value, lengths: Value, flow: 
 
 
 RULES.add("TensorArrayConcatV3")(lambda handle, flow: concat(flow))
-RULES.add("TensorArrayGatherV3")(lambda handle, at, flow: gather(flow, at))
+RULES.add("TensorArrayGatherV3")(
+    lambda handle, at, flow, *, as_tensorflow=False: gather(flow, at, as_tensorflow=as_tensorflow)
+)
 RULES.add("TensorArrayReadV3")(lambda handle, at, flow: get_item(flow, at))
 RULES.add("TensorArraySizeV3")(lambda context, handle, flow: length(context, flow))
 RULES.add("TensorArrayWriteV3")(lambda handle, at, x, flow: set_item(flow, at, x))

@@ -58,14 +58,17 @@ def test_a_list_has_its_reserved_size_and_zeros_where_it_is_not_written(tmp_path
     blank = flex(graph, "TensorListReserve", [2], size, out=Tensor("variant"))
     held = flex(graph, "TensorListSetItem", blank, 1, fed(X), out=Tensor("variant"))
     longer = flex(graph, "TensorListPushBack", held, X, out=Tensor("variant"))
+    array = flex(graph, "TensorArrayV3", size, out=[Tensor("resource"), Tensor("float32")])
+    flow = flex(graph, "TensorArrayWriteV3", array[0], 0, X, array[1], out=Tensor("float32"))
     graph.returning(
+        flex(graph, "TensorArraySizeV3", array[0], flow, out=Tensor("int32")),
         flex(graph, "TensorListLength", blank, out=Tensor("int32")),
         flex(graph, "TensorListGetItem", blank, 3, [2], out=Tensor("float32")),
         flex(graph, "TensorListStack", longer, [2], out=Tensor("float32")),
         flex(graph, "TensorListGather", held, [1, 3, 1, 1, 0], [2], out=Tensor("float32")),
     )
     model = ferry.convert(graph.save(tmp_path / "m.tflite"))
-    wanted = [4, 0 * X, np.outer([0, 1, 0, 0, 1], X), np.outer([1, 0, 1, 1, 0], X)]
+    wanted = [4, 4, 0 * X, np.outer([0, 1, 0, 0, 1], X), np.outer([1, 0, 1, 1, 0], X)]
     for got, want in zip(run(model, *graph.arrays, route="portable"), wanted, strict=True):
         assert got.tolist() == np.asarray(want).tolist()
 
