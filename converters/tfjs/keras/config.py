@@ -180,6 +180,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = by_name(
         "center crop_to_aspect_ratio go_backwards keepdims mask_zero normalize": _flag,
         "pad_to_aspect_ratio reset_after return_sequences return_state rms_scaling": _flag,
         "antialias invert stateful time_major use_bias zero_output_for_mask": _flag,
+        "pad_to_max_tokens": _flag,
         "interpolation merge_mode output_mode": _word,
         "data_format": _data_format,
         "cropping": _amounts,

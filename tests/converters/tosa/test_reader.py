@@ -60,7 +60,7 @@ def test_one_refusal_names_all_that_is_unsupported():
     x = block.input(X, element="FP8E4M3")
     block.add("ARGMIN", x, out=X)
     block.returning(block.add("CUSTOM", x, out=X, operator_name="Softmax"))
-    with pytest.raises(FerryError, match=r"FP8E4M3, a float8.*ARGMIN.*CUSTOM 'Softmax'"):
+    with pytest.raises(FerryError, match=r"ARGMIN.*CUSTOM 'Softmax'.*FP8E4M3, a float8"):
         convert(block)
 
 

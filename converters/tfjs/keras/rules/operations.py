@@ -150,7 +150,8 @@ def _lowering(operation: Callable[..., Value]) -> Lowering:
         given = {key: x for key, x in named.items() if key in known or x is not None}
         try:
             arguments = _decoded(positional, tensors)
-            return operation(*arguments, **{k: _decoded(x, tensors) for k, x in given.items()})
+            with np.errstate(over="ignore"):
+                return operation(*arguments, **{k: _decoded(x, tensors) for k, x in given.items()})
         except (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError):
             # The file's arguments reach the operation as they are, and may be anything.
             raise FerryError(

@@ -87,12 +87,13 @@ def integer_lookup(
     mask_token: int | None = None,
     output_mode: str = "int",
     invert: bool = False,
+    pad_to_max_tokens: bool = False,
 ) -> Value:
     """The mask has the first index, then come those for unknown tokens, then the vocabulary."""
     if vocabulary is None or not vocabulary.size:
         raise FerryError("its vocabulary is not in the file: build the layer with vocabulary=")
-    if invert or num_oov_indices < 1:
-        raise FerryError("invert and num_oov_indices=0 are not converted")
+    if invert or pad_to_max_tokens or num_oov_indices < 1:
+        raise FerryError("invert, pad_to_max_tokens and num_oov_indices=0 are not converted")
     op, x, tokens = context.op, x.astype(np.int64), vocabulary.ravel()
     masks = [mask_token] if mask_token is not None and output_mode == "int" else []
     first = len(masks) + num_oov_indices

@@ -303,3 +303,17 @@ def test_a_long_chain_needs_no_deep_stack(tmp_path):
     layers = [layer("Dropout", f"drop{n}") for n in range(2000)]
     model = ferry.convert(write(tmp_path, sequential(*layers, shape=[None, 3])))
     assert_close(run(model, X, route="portable")[0], X)
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "message"),
+    [
+        ("IntegerLookup", {}, "vocabulary is not in the file"),
+        ("IntegerLookup", {"vocabulary": [4], "pad_to_max_tokens": True}, "pad_to_max_tokens"),
+        ("Normalization", {"mean": [1, 2], "variance": [1, 2]}, "do not fit"),
+        ("StochasticDepth", {}, "drop_path_rate"),
+    ],
+)
+def test_refuses_preprocessing_that_the_file_does_not_define(kind, config, message, tmp_path):
+    with pytest.raises(ferry.FerryError, match=message):
+        ferry.convert(write(tmp_path, sequential(layer(kind, "y", **config), shape=[None, 3])))
