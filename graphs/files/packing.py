@@ -108,11 +108,8 @@ def _rearranged(form: _Form, held: Array, x: Array) -> _Form | None:
     for order in itertools.islice(itertools.permutations(range(held.ndim)), _MOST_ORDERS):
         moved = held.transpose(order)
         if _same(_sample(moved), _sample(x)) and _same(moved.reshape(x.shape), x):
-            form = (
-                form
-                if list(order) == sorted(order)
-                else _Step("Transpose", [form], {"perm": order})
-            )
+            if list(order) != sorted(order):
+                form = _Step("Transpose", [form], {"perm": order})
             return form if moved.shape == x.shape else _reshaped(form, x.shape)
     return None
 
@@ -120,10 +117,9 @@ def _rearranged(form: _Form, held: Array, x: Array) -> _Form | None:
 def _smallest(x: Array) -> _Form:
     if x.nbytes < _LEAST_BYTES or x.dtype.kind not in "fiu":
         return x
+    ways = _narrowed, _indexed, _recomputed, _halved, _sparse, _summed
     with np.errstate(all="ignore"):
-        forms = [
-            form for way in (_narrowed, _indexed, _recomputed, _sparse, _summed) for form in way(x)
-        ]
+        forms = [form for way in ways for form in way(x)]
     best = min(forms, key=_bytes, default=x)
     return best if _bytes(best) < 0.8 * x.nbytes else x
 
@@ -168,7 +164,12 @@ def _recomputed(x: Array) -> Iterator[_Form]:
     with origin_of(x) as origin:
         if origin is None:
             return
-        source, real = origin.source, origin.arithmetic[0][1].dtype
+        source, result, real = origin.source, origin.result, origin.arithmetic[0][1].dtype
+        if source.dtype == np.uint16 and not any(y.ndim for _, y in origin.arithmetic):
+            # Under one scale any order will do, such as that of an LSTM's gates.
+            known, firsts = np.unique(_bits(result), return_index=True)
+            places = firsts.take(np.searchsorted(known, _bits(x)), mode="clip")
+            source, result = source.take(places), result.take(places)
         form = _smallest(source)
     if source.dtype.kind in "iu":
         # OpenVINO takes a Cast straight from bytes as leave to quantize the other factor too.
@@ -177,8 +178,14 @@ def _recomputed(x: Array) -> Iterator[_Form]:
     for op_type, operand in origin.arithmetic:
         form = _Step(op_type, [form, _smallest(operand)])
     form = form if real == x.dtype else _cast(form, x.dtype)
-    if (result := _rearranged(form, origin.result, x)) is not None:
-        yield result
+    if (moved := _rearranged(form, result, x)) is not None:
+        yield moved
+
+
+def _halved(x: Array) -> Iterator[_Form]:
+    """Each direction of a recurrent layer has a scale of its own."""
+    if x.ndim == 3 and len(x) == 2:
+        yield _Step("Concat", [_smallest(x[:1]), _smallest(x[1:])], {"axis": 0})
 
 
 def _sparse(x: Array) -> Iterator[_Form]:

@@ -15,7 +15,7 @@ from onnx_ferry.graphs.rewriting.inspection import constant_tensor
 from onnx_ferry.graphs.rewriting.propagation import infer_node
 from onnx_ferry.graphs.types.tensor_type import TensorType
 
-_STEPS = "Add Cast CumSum Expand Gather Mul Reshape ScatterElements Sub Transpose".split()
+_STEPS = "Add Cast Concat CumSum Expand Gather Mul Reshape ScatterElements Sub Transpose".split()
 
 
 def unpack(model: ir.Model) -> None:

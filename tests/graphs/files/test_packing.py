@@ -41,6 +41,10 @@ CASES = {
     "a table": (lambda: [(np.tanh(np.linspace(-8, 8, 2**16)) * 32767).astype(np.int16)], 0.5),
     "indices": (lambda: [abs(np.arange(-99, 19901))], 0.25),
     "uint16, moved": (lambda: [on_a_grid(np.uint16).transpose(3, 0, 2, 1).reshape(64, -1)], 2),
+    "two directions, with their gates in another order": (
+        lambda: [np.stack([on_a_grid(np.uint16).reshape(32, -1)[::-1] for _ in "fb"])],
+        2,
+    ),
     "scaled again": (lambda: [computed(on_a_grid(np.uint8), [("Mul", GAINS)])], 1),
     "times one": (lambda: [computed(REAL, [("Mul", np.ones(()))])], 4),
     "shared": (lambda: [REAL, REAL.copy(), REAL.transpose(1, 0, 3, 2)], 4),
