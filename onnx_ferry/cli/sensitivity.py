@@ -5,7 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
-import ml_dtypes
 import numpy as np
 
 from onnx_ferry.cli.pairing import error_of
@@ -46,8 +45,8 @@ def _nudged(x: Array, grid: Quantization | None, random: np.random.Generator, un
     steps = np.asarray(random.choice([-1, 1], x.shape) * (units if x.dtype.itemsize > 2 else 1))
     if (x == np.trunc(x)).all():  # It may serve as a mask or as indices.
         steps = steps.clip(0) * (np.abs(x) > 1)
-    steps = steps * (np.isfinite(x) & (np.abs(x) >= ml_dtypes.finfo(x.dtype).tiny))
     bits = np.dtype(f"i{x.dtype.itemsize}")
+    steps = steps * (np.isfinite(x) & (np.asarray(np.abs(x)).view(bits) > units))  # Zeros stay.
     return np.asarray(x.view(bits) + np.asarray(steps, bits)).view(x.dtype)
 
 
