@@ -92,4 +92,5 @@ def test_every_rule_has_a_case():
     # The reference kernels don't include these. test_reader.py holds them against NumPy.
     elsewhere = {"SEGMENT_SUM", "HASHTABLE", "HASHTABLE_FIND", "HASHTABLE_IMPORT", "HASHTABLE_SIZE"}
     elsewhere |= {"Landmarks2TransformMatrix", "TransformLandmarks", "TransformTensorBilinear"}
-    assert set(DIALECT.rules) - covered == elsewhere
+    # Flex rules are held against TensorFlow in test_flex.py, or shared with TensorFlow.js.
+    assert {op for op in DIALECT.rules if not op.startswith("Flex")} - covered == elsewhere
