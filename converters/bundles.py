@@ -70,7 +70,8 @@ class _Unpacker:
         with _refusing_damage(f"member {prefix[:-1]!r}" if prefix else "the zip archive"):
             archive = zipfile.ZipFile(io.BytesIO(data))
         for entry in archive.infolist():
-            if (name := prefix + entry.filename).endswith("/"):
+            # Some archivers on Windows part folders with backslashes.
+            if (name := prefix + entry.filename.replace("\\", "/")).endswith("/"):
                 continue
             read = partial(self._read, archive, entry, name)
             kind = member_format(read(min(entry.file_size, _HEAD_BYTES)))

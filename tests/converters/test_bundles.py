@@ -46,8 +46,9 @@ def saved(tmp_path):
         (zipped({"x/": "", "x/labels.txt": "a", "../../model": NEG}), None, -X),
         (zipped({"model": ABS + zipped({"decoy.tflite": NEG})}), None, abs(X)),
         (ABS + zipped({"decoy.tflite": NEG}), None, abs(X)),
+        (zipped({"x\\a.tflite": NEG, "x\\b.tflite": ABS}), "a.tflite", -X),
     ],
-    ids=["outer", "nested", "short name", "only one", "member with archive", "no bundle"],
+    ids=["outer", "nested", "short name", "only one", "with archive", "no bundle", "backslash"],
 )
 def test_the_member_is_converted(saved, tmp_path, data, member, want):
     model = ferry.convert(path := saved(data), member=member)
