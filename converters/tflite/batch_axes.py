@@ -32,7 +32,7 @@ class Step:
     axes: Mapping[TensorKey, int]
     batch: int
     was_free: bool
-    """Whether the file declares the batch as free. Bounds and -1 then mean what they say."""
+    """Whether the file declares the batch free, and takes another. Bounds and -1 then hold."""
     freed: tuple[SourceNode, int, Sequence[int]] | None = None
     """If the batch is written in the node: its successor, and an input's place and new numbers."""
 

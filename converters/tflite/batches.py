@@ -8,6 +8,7 @@ The batch is the outermost part of its axis: a reshape may merge what lies insid
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import TypeAlias
 
 import numpy as np
@@ -42,7 +43,27 @@ def with_given_batch(graph: SourceGraph, infer: Infer) -> SourceGraph:
         return graph
     shapes = {key: shape for key, x in types.items() if (shape := static(x.shape)) is not None}
     resized = any((inputs[k].shape or ())[1:] != x.stored_shape[1:] for k, x in stored.items())
-    return _Walk(graph, shapes, batched, resized).result()
+    # An axis of time may take only some lengths, so one failure doesn't show that it is fixed.
+    takes_another = cache(lambda: any(_takes_sizes(graph, batched, k, infer) for k in (2, 3)))
+    return _Walk(graph, shapes, batched, resized, takes_another).result()
+
+
+def _takes_sizes(
+    graph: SourceGraph, batched: Mapping[TensorKey, SourceTensor], factor: int, infer: Infer
+) -> bool:
+    """Whether the nodes fit as they are, if a symbolic batch is `factor` times the file's."""
+    tensors = dict(graph.tensors)
+    for key, x in batched.items():
+        trial = dict(enumerate(x.stored_shape)) | {0: factor * x.stored_shape[0]}
+        shape = tuple(
+            n if isinstance(n, int) else trial.get(i) for i, n in enumerate(x.shape or ())
+        )
+        tensors[key] = replace(x, shape=shape, replaced_shape=None)
+    try:
+        infer(replace(graph, tensors=tensors))
+    except FerryError:
+        return False
+    return True
 
 
 class _Walk:
@@ -52,11 +73,20 @@ class _Walk:
         shapes: Mapping[TensorKey, tuple[int, ...]],
         batched: Mapping[TensorKey, SourceTensor],
         resized: bool,
+        takes_another: Callable[[], bool],
     ) -> None:
-        """`resized` tells that other sizes than the batch differ from those in `shapes` too."""
+        """`resized` tells that other sizes than the batch differ from those in `shapes` too.
+
+        `takes_another` tells whether the nodes fit another batch as they are.
+        """
         self._graph, self._shapes, self._resized = graph, shapes, resized
         self._batch = math.gcd(*(x.stored_shape[0] for x in batched.values()))
-        self._was_free = any(static((x.replaced_shape or ())[:1]) is None for x in batched.values())
+        self._takes_another = takes_another
+        self._is_symbolic = any(static((x.shape or ())[:1]) is None for x in batched.values())
+        is_declared_free = any(
+            static((x.replaced_shape or ())[:1]) is None for x in batched.values()
+        )
+        self._was_free = is_declared_free and takes_another()
         # Any other first axis may be one of time, along which a model rightly computes.
         self._is_surely_batch = not self._was_free and all(
             x.stored_shape[0] == 1 and len(x.stored_shape) > 1 for x in batched.values()
@@ -70,8 +100,10 @@ class _Walk:
 
     def result(self) -> SourceGraph:
         nodes = [self._followed(node) for node in in_order(self._graph)]
-        if not self._needs_proof:  # The graph means what it would to LiteRT.
-            return self._graph
+        # With a number that doesn't fit, converting fails. With a name, only a run would.
+        fails_late = self._is_symbolic and self._doubts and not self._takes_another()
+        if not (self._needs_proof or fails_late):
+            return self._graph  # It means what it would to LiteRT.
         self._doubts += [
             f"output {name!r} merges the batch with another axis"
             for name, key in self._graph.outputs

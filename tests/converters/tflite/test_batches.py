@@ -96,3 +96,20 @@ def test_a_written_transposed_convolution_states_the_new_batch(tmp_path):
     assert np.int32([1, 2, 3, 2]).tobytes() not in data
     (tmp_path / "m.tflite").write_bytes(data)
     assert_identical(run(ferry.convert(tmp_path / "m.tflite"), X, route="portable"), [X @ W.T])
+
+
+def test_a_batch_that_only_the_signature_leaves_free_counts_as_fixed(tmp_path):
+    head = [("RESHAPE", [[1, 2, -1]], {}), ("STRIDED_SLICE", [[0, 0], [1, 1], [1, 1]], {})]
+    declared, shapes = {"fields": {"signature": [-1, 2, 3, 4]}}, {"x": ["n", 2, 3, 4]}
+    path = saved(tmp_path, [*head, ("RESHAPE", [[1, 3, 4]], {})], **declared)
+    assert_identical(run(ferry.convert(path, shapes), X, route="portable"), [X[:, 0]])
+    path = saved(tmp_path, [*head, ("RESHAPE", [[3, 4]], {})], **declared)
+    with pytest.raises(ferry.FerryError, match="merges the batch"):
+        ferry.convert(path, shapes)
+
+
+def test_a_longer_first_axis_is_refused_if_it_is_fixed_behind_a_node_that_mixes_it(tmp_path):
+    graph = single("CUMSUM", fed(X, name="x"), 0)
+    graph.add("RESHAPE", *graph.outputs, [3, 24])
+    with pytest.raises(ferry.FerryError, match=r"batch of 3.*\(CUMSUM\) computes along"):
+        ferry.convert(graph.save(tmp_path / "m.tflite"), {"x": ["n", 2, 3, 4]})
