@@ -58,5 +58,7 @@ def _link_by_jit(code: Compiled) -> int:
 def _engine() -> llvm.LLJIT:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    engine = llvm.create_lljit_compiler(suppress_errors=True)
+    # The older linker maps each section apart, perhaps beyond the 4 GB that Arm's code reaches.
+    is_arm = default_processor().architecture == "aarch64"
+    engine = llvm.create_lljit_compiler(use_jit_link=is_arm, suppress_errors=True)
     return immortal(engine)
