@@ -10,16 +10,12 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar, cast
 from onnx_ferry.ops.compiler.control import return_
 from onnx_ferry.ops.compiler.memory import Pointer, stack
 from onnx_ferry.ops.compiler.module import Function, current_function, current_module
-from onnx_ferry.ops.compiler.types import Type, address, i64, u8, u32
+from onnx_ferry.ops.compiler.types import Type, address, i64, u8
 from onnx_ferry.ops.compiler.values import Operand, Value, as_value, compute
 
 Argument: TypeAlias = Operand | Pointer
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result", bound=Value | None)
-
-_X86_OPCODES = {"cpuid": "0fa2", "xgetbv": "0f01d0"}
-_X86_FRAME = "53 8b07 8b4f08 {} 8907 895f04 894f08 89570c 5b c3"
-"""Saves rbx, loads eax and ecx from the four words at rdi, and stores eax to edx there."""
 
 
 def subroutine(body: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
@@ -129,26 +125,6 @@ def print_into(buffer: Pointer, size: int, template: Pointer, *numbers: Argument
     """C's `snprintf`."""
     callee = f"(ptr, i64, ptr, ...) {external('snprintf').address.name}"
     _call(Type("i", 32), callee, [buffer, size, template, *numbers])
-
-
-def assembly(text: str, constraints: str, results: Sequence[Type], *inputs: Value) -> list[Value]:
-    """An instruction of `_X86_OPCODES`. `constraints` names its results' registers and then its
-    inputs', as in "={ax},={dx},{cx}".
-
-    llvmlite assembles only for its own machine, so this calls a function that is given as bytes.
-    """
-    code = bytes.fromhex(_X86_FRAME.format(_X86_OPCODES[text]))
-    data = f"[{len(code)} x i8] [{', '.join(f'i8 {byte}' for byte in code)}]"
-    current_module().declarations[text] = (
-        f"define internal x86_64_sysvcc void @{text}(ptr %p) naked noinline nounwind optnone "
-        f"prologue {data} {{ unreachable }}"
-    )
-    registers = stack(u32, 4)
-    places = [registers + "abcd".index(x.strip("={}")[0]) for x in constraints.split(",")]
-    for place, value in zip(places[len(results) :], inputs, strict=True):
-        place.store(value)
-    current_function().emit(f"call x86_64_sysvcc void @{text}({registers.address.typed})")
-    return [place.view(type)[0] for place, type in zip(places, results, strict=False)]
 
 
 def _call(result: Type | None, callee: str, arguments: Sequence[Argument]) -> Value | None:

@@ -1,15 +1,15 @@
 """x86-64, from SSE2 to AVX-512."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Final
 
 from onnx_ferry.ops.compiler.control import when
-from onnx_ferry.ops.compiler.functions import assembly
 from onnx_ferry.ops.compiler.intrinsics import declared_intrinsic
 from onnx_ferry.ops.compiler.isa import generic
 from onnx_ferry.ops.compiler.isa.generic import DotProduct, PairProduct
-from onnx_ferry.ops.compiler.memory import Pointer
+from onnx_ferry.ops.compiler.memory import Pointer, stack
+from onnx_ferry.ops.compiler.module import current_function, current_module
 from onnx_ferry.ops.compiler.types import Type, i8, i16, i32, i64, u8, u32, u64
 from onnx_ferry.ops.compiler.values import (
     Value,
@@ -28,6 +28,9 @@ _PMADDUBSW: Final = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx
 _EAX, _EBX, _ECX, _EDX = range(4)
 _EXTENDED: Final = 0x80000000
 _XGETBV_BIT: Final = 27
+_OPCODES: Final = {"cpuid": "0fa2", "xgetbv": "0f01d0"}
+_FRAME: Final = "53 8b07 8b4f08 {} 8907 895f04 894f08 89570c 5b c3"
+"""Saves rbx, loads eax and ecx from the four words at rdi, and stores eax to edx there."""
 
 # By CPUID's leaf, subleaf and register: the bit of each feature that LLVM uses unasked, or that
 # has arithmetic for a kernel to ask for.
@@ -102,14 +105,10 @@ class InstructionSet(generic.InstructionSet):
         return concatenate(parts).view(table.element * lanes)
 
     def features_present(self) -> Iterator[tuple[str, Value]]:
-        @cache
-        def cpuid(leaf: int, subleaf: int) -> list[Value]:
-            inputs = constant(leaf, u32), constant(subleaf, u32)
-            return assembly("cpuid", "={ax},={bx},={cx},={dx},{ax},{cx}", [u32] * 4, *inputs)
-
+        cpuid = cache(partial(_execute, "cpuid"))
         states = variable(0, u32)
         with when(cpuid(1, 0)[_ECX] >> _XGETBV_BIT & 1 != 0):
-            states.set(assembly("xgetbv", "={ax},={dx},{cx}", [u32] * 2, constant(0, u32))[0])
+            states.set(_execute("xgetbv", 0, 0)[_EAX])
         for (leaf, subleaf, register), entries in _FEATURE_BITS.items():
             last_leaf = cpuid(leaf & _EXTENDED, 0)[_EAX]
             bits = select(last_leaf >= leaf, cpuid(leaf, subleaf)[register], 0)
@@ -117,6 +116,22 @@ class InstructionSet(generic.InstructionSet):
                 if self._has(feature):
                     state = _REGISTER_STATES.get(feature, 0)
                     yield feature, (bits >> int(bit) & 1 != 0) & (states & state == state)
+
+
+def _execute(name: str, eax: int, ecx: int) -> list[Value]:
+    """eax to edx after an instruction. llvmlite assembles only for its own machine, so this calls
+    a function that is given as bytes."""
+    code = bytes.fromhex(_FRAME.format(_OPCODES[name]))
+    data = f"[{len(code)} x i8] [{', '.join(f'i8 {byte}' for byte in code)}]"
+    current_module().declarations[name] = (
+        f"define internal x86_64_sysvcc void @{name}(ptr %p) naked noinline nounwind optnone "
+        f"prologue {data} {{ unreachable }}"
+    )
+    registers = stack(u32, 4)
+    (registers + _EAX).store(constant(eax, u32))
+    (registers + _ECX).store(constant(ecx, u32))
+    current_function().emit(f"call x86_64_sysvcc void @{name}({registers.address.typed})")
+    return [registers[index] for index in range(4)]
 
 
 def _vnni(name: str, factor: Type, weight: Type, lanes: int) -> DotProduct:
