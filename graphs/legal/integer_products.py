@@ -2,12 +2,16 @@
 
 On x86 without VNNI, onnxruntime's products of uint8 and int8 saturate in pairs, and those of two
 uint8 don't. Nor do those of two int8. So beside uint8, an int8 factor becomes the uint8 that is
-128 higher, as does its zero point.
+128 higher, as does its zero point. On Arm without dotprod, pairs of -128 * -128 overflow instead,
+and uint8 may be multiplied as int8. So there, both factors become uint8 if the second may be -128.
 """
 
-from typing import Final
+from collections.abc import Callable
+from functools import partial
+from typing import Final, TypeAlias
 
 import numpy as np
+import onnx_ir as ir
 
 from onnx_ferry.graphs.building.builder import set_type
 from onnx_ferry.graphs.rewriting.editor import Node
@@ -37,41 +41,59 @@ _FIRST_ZEROS: Final = {
     "QAttention": 6,
 }
 """Where the first factor's zero point isn't input 2. A float has none, and stands for it."""
+_RESULT_ZEROS: Final = {"QGemm": 8, "QLinearConv": 7, "QLinearMatMul": 7}
+"""These results have the type of the first factor."""
 OPERATORS: Final = {*PRODUCTS, "AveragePool", *(op_type for _, op_type in _FACTORS)}
 _SEEN_THROUGH: Final = RESHAPES | {*"Cast Dropout Expand MaxPool Pad Slice Tile Transpose".split()}
 """onnxruntime moves a DequantizeLinear past these, or removes them where they do nothing."""
 _MAY_BE_IDLE: Final = ("Add", "Div", "Mul", "Sub")
 _LARGEST_SAFE: Final = 2**15 // (2 * 255)
 
+_Places: TypeAlias = list[tuple[int, int]]
+"""Inputs that are factors, with their zero points."""
 
-def _unsign_factors(scope: Scope) -> bool:
+
+def _unsign_factors(at_risk: Callable[[Node], _Places], safe: range, scope: Scope) -> bool:
     changed = False
     for node in scope.nodes():
-        places = _mixed_factors(node)
+        places = at_risk(node)
         is_layer = not node.ir.domain and node.ir.op_type in PRODUCTS
         if is_layer and _dequantizer(node, 0) and (source := _dequantizer(node, 1)):
             node, places = source, [(0, 2)]
-        if any(_may_saturate(*map(node.input, pair)) for pair in places):
+        if any(_may_leave(safe, *map(node.input, pair)) for pair in places):
             assert node.ir.graph is not None  # Weights may be dequantized in a graph around this.
             with scope.editor.before(
                 node.ir, scope.graphs[: scope.graphs.index(node.ir.graph) + 1]
             ):
-                for index, zero in places:
+                is_signed = node.ir.op_type != "DequantizeLinear" and _is_first_signed(node)
+                for index, zero in dict.fromkeys(places + [_first_factor(node)] * is_signed):
                     _unsign(node, zero)
                     _unsign(node, index)
+                if is_signed and node.ir.op_type in _RESULT_ZEROS:
+                    _unsign_result(node, _RESULT_ZEROS[node.ir.op_type])
             changed = True
     return changed
 
 
-def _mixed_factors(node: Node) -> list[tuple[int, int]]:
-    """Those of an integer operator that may be int8 beside uint8, with their zero points."""
-    if not (seconds := _FACTORS.get((node.ir.domain, node.ir.op_type), [])):
-        return []
-    first = 0, _FIRST_ZEROS.get(node.ir.op_type, 2)
-    if not _is_signed(*map(node.input, first)):
+def _first_factor(node: Node) -> tuple[int, int]:
+    return 0, _FIRST_ZEROS.get(node.ir.op_type, 2)
+
+
+def _is_first_signed(node: Node) -> bool:
+    return _is_signed(*map(node.input, _first_factor(node)))
+
+
+def _second_factors(node: Node) -> _Places:
+    return _FACTORS.get((node.ir.domain, node.ir.op_type), [])
+
+
+def _mixed_factors(node: Node) -> _Places:
+    """Those of an integer operator that may be int8 beside uint8."""
+    if not (seconds := _second_factors(node)) or not _is_first_signed(node):
         return seconds
     is_swapped = node.ir.op_type == "ConvInteger"  # Its kernel takes the weights first.
-    return [first] if is_swapped and not _is_signed(*map(node.input, seconds[0])) else []
+    is_mixed = is_swapped and not _is_signed(*map(node.input, seconds[0]))
+    return [_first_factor(node)] * is_mixed
 
 
 def _is_signed(*factor: Value | None) -> bool:
@@ -90,6 +112,21 @@ def _unsign(node: Node, index: int) -> None:
         unsigned = node.op.Expand(np.uint8(128), node.op.Shape(_as_tensor(scale, np.float32)))
     node.ir.resize_inputs(max(len(node.ir.inputs), index + 1))
     node.builder.replace_input(node, index, unsigned)
+
+
+def _unsign_result(node: Node, zero: int) -> None:
+    """A twin of `node` gives uint8, from which its readers get their int8."""
+    if node.input(zero) is None:  # The result is a float.
+        return
+    _unsign(node, zero)
+    editor, old = node.builder, node.ir
+    result = ir.Value(name=editor.fresh_name("unsigned"))
+    attributes = old.attributes.values()
+    editor.place(ir.Node(old.domain, old.op_type, old.inputs, attributes, outputs=[result]))
+    unsigned = _as_tensor(editor.lookup(result), np.uint8)
+    real = node.op.DequantizeLinear(unsigned, np.float32(1), np.uint8(128))
+    editor.replace(node.output, node.op.QuantizeLinear(real, np.float32(1), np.int8(0)))
+    editor.remove_unread([])
 
 
 def _keep_floats(scope: Scope) -> bool:
@@ -149,12 +186,12 @@ def _dequantizer(node: Node, index: int) -> Node | None:
     return None
 
 
-def _may_saturate(x: Value | None, zero: Value | None) -> bool:
+def _may_leave(safe: range, x: Value | None, zero: Value | None) -> bool:
     if x is None or not _is_signed(x, zero):
         return False
     if x.constant is None or not x.constant.size:
         return x.constant is None
-    return bool(x.constant.min() < -_LARGEST_SAFE or x.constant.max() > _LARGEST_SAFE)
+    return int(x.constant.min()) not in safe or int(x.constant.max()) not in safe
 
 
 def _has_size(x: Value) -> bool:
@@ -180,5 +217,8 @@ def _as_tensor(x: Value, dtype: type[np.generic]) -> Value:
     return x
 
 
-UNSIGNED_FACTORS: Final = EachGraph(_unsign_factors)
+UNSIGNED_FACTORS: Final = EachGraph(
+    partial(_unsign_factors, _mixed_factors, range(-_LARGEST_SAFE, _LARGEST_SAFE + 1))
+)
+UNSIGNED_EXTREMES: Final = EachGraph(partial(_unsign_factors, _second_factors, range(-127, 128)))
 KEPT_FLOATS: Final = EachGraph(_keep_floats)

@@ -12,7 +12,11 @@ from onnx_ferry.converters.onnx.reader import Original, read
 from onnx_ferry.converters.onnx.writer import lacks_bodies, write
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.legal import FAULTS, supply_kernels, without_kernels
-from onnx_ferry.graphs.legal.integer_products import KEPT_FLOATS, UNSIGNED_FACTORS
+from onnx_ferry.graphs.legal.integer_products import (
+    KEPT_FLOATS,
+    UNSIGNED_EXTREMES,
+    UNSIGNED_FACTORS,
+)
 from onnx_ferry.graphs.operator import DOMAIN, DOMAIN_VERSION, check_domain_version
 from onnx_ferry.graphs.rewriting.checking import check_structure, ports_of
 from onnx_ferry.graphs.rewriting.driver import run_passes
@@ -50,14 +54,23 @@ def bind_model(
     """In place. If nothing changes, `model` is used up and its source will do, unless `always`."""
     original, changed = _transform(model, fusion, has_final_weights, on_cpu)
     if on_cpu:
-        saturates = any(x.isa.saturates_onnxruntime for x in (target(), Processor.named("host")))
-        changed |= run_passes(model, [KEPT_FLOATS, *[UNSIGNED_FACTORS] * saturates])
+        changed |= run_passes(model, _product_repairs())
     if bridge is pyop.bind_operator:
         packed_pyop.prepare(model)
     changed |= run_passes(model, [EachGraph(partial(_bind_nodes, bridge))])
     if changed := changed or always or lacks_bodies(model, original):
         write(model, original)
     return changed
+
+
+def _product_repairs() -> Passes:
+    """onnxruntime picks its kernels by the real processor, which may be this one."""
+    runners = [x.isa for x in (target(), Processor.named("host")) if x.triple == target().triple]
+    return [
+        KEPT_FLOATS,
+        *[UNSIGNED_FACTORS] * any(x.saturates_onnxruntime for x in runners),
+        *[UNSIGNED_EXTREMES] * any(x.overflows_onnxruntime for x in runners),
+    ]
 
 
 def _transform(

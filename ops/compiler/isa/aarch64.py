@@ -20,6 +20,7 @@ class InstructionSet(aarch64_features.Features):
 
     def __init__(self, has: Callable[[str], bool]) -> None:
         super().__init__(has)
+        self.overflows_onnxruntime = not has("dotprod")
         self.dot_products = [
             *[_of_bytes("smmla", side=2)] * (has("i8mm") and has("dotprod")),
             *[_of_bytes("sdot", side=1)] * has("dotprod"),

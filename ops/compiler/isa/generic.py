@@ -68,6 +68,8 @@ class InstructionSet:
     """Whether `multiply_high` is much cheaper than `multiply_shift`."""
     saturates_onnxruntime = False
     """Whether onnxruntime's products of uint8 and int8 saturate here."""
+    overflows_onnxruntime = False
+    """Whether its products overflow here if both factors hold -128."""
     shuffles_bytes = True
     """Whether any shuffle of a vector's bytes is cheap."""
     converts_float16 = True
