@@ -35,6 +35,8 @@ class Processor:
         """By LLVM's name for it, or "host". It is under this system if that runs on such a core,
         and otherwise under Linux, or macOS for one of Apple's."""
         host = _host()
+        if any(name.lower() in names for names in (["host", "generic"], *CORES.values())):
+            name = name.lower()
         if name != "host":
             return Processor(_triple_for(name, host), name, flags or "")
         return host if flags is None else Processor(host.triple, host.name, flags)

@@ -108,6 +108,10 @@ def test_the_linker_to_install_suits_the_system(
     assert not (tmp_path / "out").exists()
 
 
+def test_a_core_may_be_spelt_as_its_maker_does():
+    assert Processor.named("Cortex-A76").checked() == Processor.named("cortex-a76")
+
+
 @pytest.mark.parametrize(
     ("name", "near"),
     [
