@@ -20,7 +20,7 @@ from onnx_ferry.cli.feeds import (
     seeded_feeds,
 )
 from onnx_ferry.cli.options import PATH, conversion_options
-from onnx_ferry.cli.pairing import Pair, pair_tensors
+from onnx_ferry.cli.pairing import Pair, is_lossy_pair, pair_tensors
 from onnx_ferry.cli.probing import Probed, is_source, probe
 from onnx_ferry.cli.sensitivity import MARGIN, nudges
 from onnx_ferry.cli.tensors import read_tensors
@@ -65,6 +65,7 @@ class _Comparison:
         pairs: Sequence[Pair],
         candidates: Iterable[tuple[Feeds, Feeds]],
         tolerance: float | None,
+        is_lossy: bool = False,
     ) -> None:
         first, second = self._models = models
         self._tolerance = tolerance
@@ -74,7 +75,7 @@ class _Comparison:
         self._grids = {a.name: borrowed_grid(a, b) or b.grid for a, b in ports}
         # No nudge of an input, such as token ids, can stand in for rounding unless it is quantized.
         is_unknown = self._rounds and not any(self._grids.values())
-        self.is_lossy = is_unknown or first.is_quantized != second.is_quantized
+        self.is_lossy = is_unknown or is_lossy
         self._first = _Side(first, (x.first.name for x in pairs), first is not second)
         self._run(_Side(second, (x.second.name for x in pairs), True), list(candidates))
         self.rows = [self._row(x) for x in pairs if x.is_comparable(*self._results)]
@@ -181,14 +182,15 @@ def compare(
     with working(f"Comparing {' with '.join(map(str, paths))}"):
         probed = [probe(path, options) for path in paths]
         models = first, second = probed[0], probed[-1]
-        ports, pairs = paired_inputs(*models), pair_tensors(*models)
+        is_lossy = is_lossy_pair(*models)
+        ports, pairs = paired_inputs(*models), pair_tensors(*models, is_lossy)
         if not any(x.name in first.outputs or x.other in second.outputs for x in pairs):
             raise FerryError(f"the outputs don't pair: {first.outputs} and {second.outputs}")
         if inputs:
             candidates: Iterable[tuple[Feeds, Feeds]] = [given_feeds(ports, read_tensors(inputs))]
         else:
             candidates = seeded_feeds(ports, options.input_shapes, seed)
-        comparison = _Comparison(models, pairs, candidates, tolerance)
+        comparison = _Comparison(models, pairs, candidates, tolerance, is_lossy)
         if first is second:
             comparison.find_fused_difference()
     lone = [x for x in first.outputs if all(x != pair.name for pair in pairs)]

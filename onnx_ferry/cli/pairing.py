@@ -14,9 +14,11 @@ from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import FLOATS, Array
 
 _OURS: Final = r"/(transposed|u?int\d+)(_\d+)?|:0"
-_QUANTIZERS: Final = r"_(Dequantize|Quantize)Linear_Output|_quantized"
+_QUANTIZERS: Final = r"_(Dequantize|Quantize)Linear_Output|_quantized|/dequantized(_\d+)?"
 _ENDINGS: Final = [re.compile(x) for x in ("$^", f"({_OURS})+$", f"({_OURS}|{_QUANTIZERS})+$")]
 """What is left out of names, in each round of pairing."""
+_NUMBERED: Final = re.compile(r"v(_\d+)?")
+"""The names that `convert` counts out. In two graphs they may stand for anything."""
 _MOST_PERMUTED_AXES: Final = 6
 
 
@@ -71,7 +73,8 @@ class Pair:
 
     def _layouts(self, y: Array, shape: tuple[int, ...]) -> Iterator[Array]:
         """Each arrangement of `y` that the first model may have. Sizes can't always tell which."""
-        is_turned = not self.is_output and "/transposed" in self.first.name + self.second.name
+        names = self.name, self.other, self.first.name, self.second.name
+        is_turned = not self.is_output and any("/transposed" in name for name in names)
         if y.shape == shape and not is_turned:
             yield y
             return
@@ -119,15 +122,37 @@ def error_of(got: Array, expected: Array, mean: bool = False) -> float:
     return float(error)
 
 
-def pair_tensors(first: Probed, second: Probed) -> list[Pair]:
+def is_lossy_pair(first: Probed, second: Probed) -> bool:
+    """Whether one rounds where the other doesn't, so that some noise is no fault."""
+    if first.is_quantized and second.is_quantized:
+        return any(a.is_hybrid and b.has_scales for a, b in ((first, second), (second, first)))
+    if any(x.is_compiled and not x.is_quantized for x in (first, second)):
+        return False  # Its layers are hidden, and a guess of "float" would excuse real faults.
+    if first.is_quantized or second.is_quantized:
+        return True
+    if first.has_quantized_weights == second.has_quantized_weights:
+        return False
+    # A conversion holds the same weights as floats, and nothing else says where they came from.
+    rounded, other = (first, second) if first.has_quantized_weights else (second, first)
+    held = np.isin(np.unique(rounded.weights()), other.weights())
+    return bool(2 * np.count_nonzero(held) < held.size)
+
+
+def pair_tensors(first: Probed, second: Probed, is_lossy: bool) -> list[Pair]:
     """By name, in the first model's order. Outputs whose names differ pair in their order."""
     ours = [x for x in first.outputs if x not in second.tensors]
     theirs = [x for x in second.outputs if x not in first.tensors]
     names = [(x, x) for x in (*first.outputs, *second.outputs) if x not in (*ours, *theirs)]
     names += zip(ours, theirs, strict=True) if len(ours) == len(theirs) else ()
+    numbered = [
+        {x.name: x.operator for x in model.tensors.values() if _NUMBERED.fullmatch(x.name)}
+        for model in (first, second)
+    ]
+    is_renumbered = first.file and second.file and numbered[0] != numbered[1]
+    named = [x for x in first.tensors if not (is_renumbered and x in numbered[0])]
     for ending in _ENDINGS:
         stems = {ending.sub("", name): name for name in reversed([*second.tensors])}
-        names += [(x, stems[stem]) for x in first.tensors if (stem := ending.sub("", x)) in stems]
+        names += [(x, stems[stem]) for x in named if (stem := ending.sub("", x)) in stems]
 
     pairs, taken = {}, set[tuple[int, str]]()
     layers = {
@@ -135,7 +160,6 @@ def pair_tensors(first: Probed, second: Probed) -> list[Pair]:
         for x in first.tensors.values()
         if x.rounded and x.operator != "DequantizeLinear" and x.name not in first.outputs
     }
-    is_lossy = first.is_quantized != second.is_quantized
     for name, other in names:
         a, b = first.tensors[name], second.tensors[other]
         x, y = _as_read(a, b, is_lossy), _as_read(b, a, is_lossy)

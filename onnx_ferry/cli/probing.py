@@ -22,8 +22,15 @@ from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.loading import load_model
 from onnx_ferry.graphs.files.saving import save_model, scratch_folder
 from onnx_ferry.graphs.rewriting.editor import Editor
-from onnx_ferry.graphs.rewriting.inspection import all_nodes, dependencies, type_of
+from onnx_ferry.graphs.rewriting.inspection import (
+    all_nodes,
+    all_values,
+    constant_tensor,
+    dependencies,
+    type_of,
+)
 from onnx_ferry.graphs.rewriting.qdq import stated_quantization
+from onnx_ferry.graphs.rewriting.unpacking import unpack
 from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import FLOATS, Array, TensorType, as_shape
 from onnx_ferry.passes.preparing import proven_types
@@ -66,11 +73,36 @@ class Probed:
     """The outputs and all that is computed from the inputs, in order."""
     outputs: Sequence[str]
     is_quantized: bool
+    """Whether it computes in integers."""
     is_qdq: bool
     """Whether it has layers whose rounding is up to the runtime."""
     file: Path | None
     """What runs as it is, unless the model is a source."""
     exposing: Callable[[Collection[str]], ir.Model]
+    has_quantized_weights: bool = False
+    """Only a source says so."""
+
+    @property
+    def is_compiled(self) -> bool:
+        return _is_compiled(self.path)
+
+    @property
+    def has_scales(self) -> bool:
+        return any(x.grid for x in self.tensors.values())
+
+    @property
+    def is_hybrid(self) -> bool:
+        """Whether it finds its activations' scales as it runs."""
+        return self.is_quantized and self.has_quantized_weights and not self.has_scales
+
+    def weights(self) -> Array:
+        """The numbers of all float constants."""
+        unpack(model := self.exposing(()).clone())
+        tensors = (constant_tensor(x) for x in all_values(model))
+        arrays = [
+            x.numpy().ravel() for x in tensors if x is not None and x.dtype.is_floating_point()
+        ]
+        return np.concatenate([np.empty(0), *arrays], dtype=np.float32, casting="unsafe")
 
     def open(self, inner: Collection[str] = (), kernels: bool = True) -> Run:
         """What gives the outputs and these tensors. No kernel can be fused across one of them."""
@@ -116,7 +148,7 @@ def probe(path: Path, options: ConversionOptions) -> Probed:
 
     rounded = (node.inputs[0] for node in graph if node.op_type == "QuantizeLinear")
     is_qdq = any(x is not None and x.producer() is not None for x in rounded)
-    is_quantized = _is_quantized(model) or any(x.grid for x in inner.values())
+    is_quantized = _is_quantized(model) or any(x.grid for x in (inner | outputs).values())
     return Probed(path, inputs, inner | outputs, [*outputs], is_quantized, is_qdq, path, exposing)
 
 
@@ -231,8 +263,10 @@ def _probe_source(path: Path, options: ConversionOptions) -> Probed:
         wider = replace(graph, outputs=[*graph.outputs, *((x, keys[x]) for x in inner)])
         return finish_model(build_graph(dialect, replace(source, graph=wider), options), options)
 
-    is_quantized = _is_quantized(whole) or any(x.quantization for x in graph.tensors.values())
-    return Probed(path, inputs, tensors, [*outputs], is_quantized, options.qdq, None, exposing)
+    is_quantized = _is_quantized(whole) or any(x.grid for x in tensors.values())
+    found = Probed(path, inputs, tensors, [*outputs], is_quantized, options.qdq, None, exposing)
+    constants = (x for x in graph.tensors.values() if x.data is not None)
+    return replace(found, has_quantized_weights=any(x.quantization for x in constants))
 
 
 def _beyond_declared(graph: SourceGraph, shapes: InputShapes) -> InputShapes:

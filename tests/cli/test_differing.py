@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import onnx_ferry as ferry
 from onnx_ferry.cli.sensitivity import nudges
+from tests.support.tflite_files import Graph, Tensor, constant, fed
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = RANDOM.normal(0, 0.25, (3, 4, 4, 3, 3)).astype(np.float32)
@@ -101,6 +103,51 @@ def test_integer_layers_round_their_own_way_but_a_spoilt_weight_shows(command, r
     assert len(report("net.onnx", "net.tosa", first=None)) >= 3
     report(network("bad.onnx", spoilt=1, scales=GOOD), "net.tosa", first="b")
     assert report(network("float.onnx", spoilt=1), "net.tosa", first="b")["a"]["error"] < 0.05
+
+
+def test_conversions_with_and_without_qdq_pair_layer_by_layer(command, report):
+    for name, spoilt in (("net", None), ("bad", 1)):
+        model = network(f"{name}.onnx", (1, 4, 4, 4), spoilt, GOOD)  # Sizes hide the layout.
+        command("convert", model, "-o", f"{name}.tflite")
+        command("convert", f"{name}.tflite", "--qdq", "-o", f"{name}_qdq.onnx")
+    command("convert", "net.tflite", "-o", "exact.onnx")
+    for exact in ("net.tflite", "exact.onnx"):
+        layers = [*report(exact, "net_qdq.onnx", first=None)]
+        report(exact, "bad_qdq.onnx", first=next(x for x in layers if x.startswith("b")))
+
+
+def dense(name, kind, spoilt=False):
+    """One layer, with `kind` of quantizing."""
+    real = np.random.default_rng(1).uniform(-1, 1, (32, 64)).astype(np.float32)
+    real[3, 5] += 0.1 * spoilt
+    w = constant(real) if kind == "none" else constant(np.int8((real * 99).round()), scale=1 / 99)
+    graph, x, y = Graph(), fed(np.ones((1, 64), np.float32)), Tensor(np.float32, name="y")
+    if kind == "weights":
+        w = graph.add("DEQUANTIZE", w, out=Tensor(np.float32, w.shape))
+    if kind == "full":
+        x = graph.add("QUANTIZE", x, out=Tensor(np.int8, scale=0.03))
+        x = graph.add("FULLY_CONNECTED", x, w, fused="NONE", out=Tensor(np.int8, scale=0.2))
+        graph.add("DEQUANTIZE", x, out=y)
+    else:
+        graph.add("FULLY_CONNECTED", x, w, fused="NONE", out=y)
+    return graph.save(Path(f"{name}.tflite"))
+
+
+def test_only_another_kind_of_quantizing_excuses_noise(command, report):
+    command("convert", weights := dense("weights", "weights"), "-o", "weights.onnx")
+    report(weights, "weights.onnx", first=None)
+    report(dense("bad", "weights", spoilt=True), "weights.onnx", first="y")
+    for pair in ((dense("float", "none"), weights), (dense("a", "hybrid"), dense("b", "full"))):
+        assert 0.001 < report(*pair, first=None)["y"]["error"] < 0.1
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="links a library")
+def test_a_compiled_model_is_not_taken_for_a_float_one(command, report):
+    command("compile", dense("net", "full"), "-o", "compiled")
+    assert (
+        json.loads(command("compare", "net.tflite", "compiled", "--json").stdout)["measure"]
+        == "largest"
+    )
 
 
 def chaotic(path, factor):
