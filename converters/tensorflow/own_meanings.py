@@ -15,7 +15,7 @@ from onnx_ferry.converters.tensorflow.sampling import Images, window_taps
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building import arithmetic
 from onnx_ferry.graphs.decompositions.steps import along
-from onnx_ferry.graphs.types.tensor_type import STRING, DType, normalize_axis
+from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING, DType, normalize_axis
 from onnx_ferry.graphs.value import Value
 
 
@@ -86,7 +86,12 @@ def roll(context: Context, x: Value, shifts: Value, axes: Value) -> Value:
 def scatter_into(context: Context, x: Value, indices: Value, updates: Value) -> Value:
     kind = context.node.op.removeprefix("TensorScatter").lower()
     kind, updates = ("add", -updates) if kind == "sub" else (kind, updates)
-    return context.op.ScatterND(x, scattering.not_negative(indices), updates, reduction=kind)
+    op, places = context.op, scattering.not_negative(indices)
+    if kind == "add" or x.dtype not in FLOATS:
+        return op.ScatterND(x, places, updates, reduction=kind)
+    # A NaN stays if it is there, and never gets in.
+    numbers = op.Where(op.IsNaN(updates), -np.inf if kind == "max" else np.inf, updates)
+    return op.Where(op.IsNaN(x), x, op.ScatterND(x, places, numbers, reduction=kind))
 
 
 @RULES.add("TensorListScatterIntoExistingList")

@@ -88,6 +88,7 @@ class FerryGroup(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows has few letters.
             sys.stdout.reconfigure(errors="backslashreplace")
         log, notices = logging.getLogger("onnx_ferry"), _Notices()
+        level = log.level
         log.setLevel(logging.INFO)
         log.addHandler(notices)
         guard = scratch_guard.set(removed_if_ended)
@@ -113,3 +114,4 @@ class FerryGroup(click.Group):
         finally:
             scratch_guard.reset(guard)
             log.removeHandler(notices)
+            log.setLevel(level)

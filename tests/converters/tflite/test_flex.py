@@ -45,6 +45,16 @@ def test_single_operators_give_tensorflows_answers(tmp_path):
             np.testing.assert_array_equal(got, want, err_msg=op)
 
 
+@pytest.mark.parametrize(("op", "want"), [("Max", [1, 5, 1]), ("Min", [1, 1, 0])])
+def test_a_scattered_extreme_keeps_a_nan_and_takes_none(tmp_path, op, want):
+    graph, nan = Graph(), np.nan
+    x, updates = np.float32([nan, 1, 1, 1]), np.float32([2, nan, nan, 5, 0, nan])
+    operands = fed(x), constant(np.int32([[0], [1], [2], [2], [3], [3]])), fed(updates)
+    y = flex(graph, f"TensorScatter{op}", *operands, out=Tensor("float32"))
+    model = ferry.convert(graph.returning(y).save(tmp_path / "m.tflite"))
+    np.testing.assert_array_equal(run(model, x, updates, route="portable")[0], [nan, *want])
+
+
 @pytest.mark.parametrize("name", ["masked", "stacked"])
 def test_recurrent_layers_give_keras_answers_for_any_batch(tmp_path, name):
     (tmp_path / "m.tflite").write_bytes(RECORDED[f"{name}/file"].tobytes())

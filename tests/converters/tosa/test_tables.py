@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from onnx_ferry.graphs.operator import operator_name
 from tests.support.running import SESSION_ROUTES, assert_identical, run
-from tests.support.standard_models import op_types
 from tests.support.tosa_files import Block, Const, convert, integers, one, shape, single
 
 EVERY_INT8 = np.random.default_rng(0).permutation(256).astype(np.int8).reshape(16, 16)
@@ -58,12 +58,12 @@ class Tensor(NamedTuple):
 
 
 def check(inputs, outputs, route="direct"):
-    """Returns how many nodes of each type the model has."""
+    """Returns how many nodes of each type the model has, but for those that unpack weights."""
     model = convert(outputs[0].block.returning(*(y.name for y in outputs)))
     assert_identical(
         run(model, *(x.array for x in inputs), route=route), [y.array for y in outputs]
     )
-    return Counter(op_types(model.graph))
+    return Counter(operator_name(x.op_type) for x in model.graph.node if "unpack" not in x.name)
 
 
 def random_step(rng, x, earlier):

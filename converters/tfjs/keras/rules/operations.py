@@ -47,6 +47,12 @@ def _reduction(kind: Reduction, **semantics: str) -> Callable[..., Value]:
     return operation
 
 
+def _clip(x: Value, x_min: Any, x_max: Any) -> Value:
+    if not isinstance(x_min, Value) and not isinstance(x_max, Value) and np.greater(x_min, x_max):
+        raise FerryError("x_min is above x_max, and Keras's backends disagree on the result")
+    return x.builder.op.Clip(x, x_min, x_max)
+
+
 def _cast(x: Value, dtype: str) -> Value:
     if dtype != "float32":
         raise FerryError(f"only a cast to float32 is converted, got {dtype!r:.40}")
@@ -83,7 +89,7 @@ _OPERATIONS: Final[dict[str, Callable[..., Value]]] = by_name(
         "Abs Absolute": unary("Abs"),
         "Add": _binary(Value.__add__),
         "Cast": _cast,
-        "Clip": lambda x, x_min, x_max: x.builder.op.Clip(x, x_min, x_max),
+        "Clip": _clip,
         "Concatenate": lambda xs, axis=0: shaping.concat(xs, axis),
         "Divide TrueDivide": _binary(Value.__truediv__),
         "Elu": lambda x, alpha=1.0: x.builder.op.Elu(x, alpha=float(alpha)),

@@ -243,6 +243,14 @@ def in_keras_3(folder, entry, weights=None, version="3.16.0", shape=(None, 3), *
     return ferry.convert(write(folder, {"keras_version": version, "model_config": model}, weights))
 
 
+def test_refuses_a_clip_whose_bounds_cross(tmp_path):
+    call = {"args": [{"config": {"keras_history": ["x", 0, 0]}}], "kwargs": {}}
+    source, clip = layer("InputLayer", "x", batch_shape=[3]), layer("Clip", "d", x_min=2, x_max=1)
+    model = functional((source,), (clip, call), inputs=["x"], outputs=["d", 0, 0])
+    with pytest.raises(ferry.FerryError, match="x_min is above x_max"):
+        ferry.convert(write(tmp_path, {"keras_version": "3.16.0", "model_config": model}))
+
+
 @pytest.mark.parametrize(("options", "factor"), [({}, 1), ({"lora_alpha": 3}, 1.5)])
 @pytest.mark.parametrize("kind", ["Dense", "Conv1D", "Embedding"])
 def test_a_low_rank_update_joins_its_weight(kind, options, factor, tmp_path):

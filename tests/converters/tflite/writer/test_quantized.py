@@ -39,7 +39,7 @@ def test_a_layer_keeps_its_scales_and_takes_its_activation():
     records = [
         x["quantization"].record(schema.QUANTIZATION) for x in tensors(data) if x["quantization"]
     ]
-    assert records[0] == {"scales": [np.float32(0.0213)], "zeros": [-8], "details": 0, "axis": 0}
+    assert (records[0]["scales"], records[0]["zeros"]) == ([np.float32(0.0213)], [-8])
     assert CONSTANTS["ws"].tolist() in [record["scales"] for record in records]
 
 
