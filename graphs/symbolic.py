@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
@@ -112,7 +115,7 @@ class Symbolic:
 
 
 class SymbolicSize(Symbolic, str):  # type: ignore[misc]
-    """A size in a user's `x.shape`. In arithmetic it is an integer, and otherwise its name.
+    """A size in a user's `x.shape`. Beside numbers it is an integer, and otherwise its name.
 
     One without a name is empty, and equals None.
     """
@@ -138,24 +141,40 @@ class SymbolicSize(Symbolic, str):  # type: ignore[misc]
         return f"{other}{self}" if type(other) is str else other + self.number
 
     def __eq__(self, other: object) -> Any:
-        return self.number == other if self._is_beside(other) else (str(self) or None) == other
+        return self._compared(operator.eq, other)
 
     def __ne__(self, other: object) -> Any:
-        return self.number != other if self._is_beside(other) else not self == other
+        return self._compared(operator.ne, other)
+
+    def _compared(self, relation: Callable[[Any, Any], Any], other: object) -> Any:
+        from onnx_ferry.graphs.value import SizeComparison
+
+        builder, name, is_size = self.source.builder, self._name, isinstance(other, SymbolicSize)
+        if isinstance(other, (Symbolic, np.ndarray)) and not is_size:
+            return relation(self.number, other)
+        other_name = other._name if isinstance(other, SymbolicSize) else other
+        is_number = builder.is_users and (is_size or isinstance(other, Real))
+        if is_number and (name is None or name != other_name):
+            if builder.is_kernel:  # It also runs on arrays, and so can mean no name.
+                return relation(self.number, other)
+            with suppress(FerryError):  # Another graph's size, or a closed body's, is just a name.
+                return SizeComparison(relation(self.number, other), relation(name, other_name))
+        return relation(name, other_name)
+
+    @property
+    def _name(self) -> str | None:
+        return str(self) or None
 
     def __bool__(self) -> bool:
-        return bool(self != 0 if self._is_beside(0) else str(self))
-
-    def _is_beside(self, other: object) -> bool:
-        """Whether it meets a number, in code that also runs on arrays and so can mean no name."""
-        builder = self.source.builder
-        return builder.is_users and builder.is_kernel and isinstance(other, (int, np.integer))
+        return bool(self != 0 if self.source.builder.is_kernel else str(self))
 
     def __hash__(self) -> int:
-        return hash(str(self) or None)
+        if self.source.builder.is_kernel:
+            self._not_yet_known()
+        return hash(self._name)
 
     def __repr__(self) -> str:
-        return repr(str(self) or None)
+        return repr(self._name)
 
 
 class SymbolicShape(tuple[Any, ...]):
@@ -174,6 +193,8 @@ class SymbolicShape(tuple[Any, ...]):
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
         self._size._not_yet_known()
+
+    __lt__ = __le__ = __gt__ = __ge__ = __array__  # A tuple would order them by their names.
 
     @property
     def _size(self) -> SymbolicSize:

@@ -112,7 +112,10 @@ class Value(Symbolic):
 
     def astype(self, dtype: npt.DTypeLike, *, copy: bool = True) -> Value:
         wanted = as_dtype(dtype)
-        return self if wanted == self.dtype else self.builder.op.Cast(self, to=wanted)
+        if wanted != self.dtype:
+            return self.builder.op.Cast(self, to=wanted)
+        is_copied = copy and self.builder.is_kernel and self.type.shape != ()
+        return self.builder.copy(self) if is_copied else self
 
     def reshape(
         self, shape: int | Value | Sequence[int | Value], *more: int | Value, **options: str
@@ -124,6 +127,9 @@ class Value(Symbolic):
             shape = self.builder.vector(*shape)
         return self.builder.op.Reshape(self, shape.astype(np.int64), allowzero=1)
 
+    def flatten(self, order: str = "C") -> Value:
+        return self.ravel(order=order).copy()  # type: ignore[no-any-return]
+
     def transpose(self, *axes: Any) -> Value:
         return numpy_method("transpose")(self, *(axes if len(axes) < 2 else [axes]))  # type: ignore[no-any-return]
 
@@ -133,7 +139,7 @@ class Value(Symbolic):
     sum, prod, mean, std, var = map(numpy_method, ("sum", "prod", "mean", "std", "var"))
     max, min, argmax, argmin = map(numpy_method, ("max", "min", "argmax", "argmin"))
     all, any, cumsum, cumprod = map(numpy_method, ("all", "any", "cumsum", "cumprod"))
-    ravel, flatten, squeeze, swapaxes = map(numpy_method, ("ravel", "ravel", "squeeze", "swapaxes"))
+    ravel, squeeze, swapaxes = map(numpy_method, ("ravel", "squeeze", "swapaxes"))
     take, repeat, nonzero, diagonal = map(numpy_method, ("take", "repeat", "nonzero", "diagonal"))
     clip, round, copy, conj, dot = map(numpy_method, ("clip", "round", "copy", "conj", "dot"))
     argsort, searchsorted, trace = map(numpy_method, ("argsort", "searchsorted", "trace"))
@@ -160,7 +166,8 @@ class Value(Symbolic):
         indices = index if isinstance(index, tuple) else (index,)
         if any(map(is_advanced, indices)):
             return self.__array_function__(np.ndarray.__getitem__, (), (self, indices), {})  # type: ignore[no-any-return]
-        return basic_index(self, indices)
+        self.builder.note_views([view := basic_index(self, indices), self])
+        return view
 
     def __setitem__(self, *_: object) -> NoReturn:
         raise FerryError("a graph value can't change; use numpy.where, concatenate, pad or sort")
@@ -190,6 +197,21 @@ class Number(Value):
 
     def astype(self, dtype: npt.DTypeLike, *, copy: bool = True) -> Value:
         return self.builder.lookup(self.ir).astype(dtype)
+
+
+class Truth(Value):
+    """A comparison of sizes. As one of Python's, it counts as 0 or 1 beside such numbers."""
+
+
+class SizeComparison(Truth):
+    """`==` or `!=` on a size. For `if`, and for a tuple's `==`, it compares the size's name."""
+
+    def __init__(self, result: Value, by_name: bool) -> None:
+        super().__init__(result.builder, result.ir, result.value_type)
+        self.constant, self._by_name = result.constant, bool(by_name)
+
+    def __bool__(self) -> bool:
+        return self._by_name
 
 
 Operand: TypeAlias = Value | npt.ArrayLike

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import Any, Final
@@ -15,6 +15,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.building.aliases import Aliases
 from onnx_ferry.graphs.building.inference import Call
 from onnx_ferry.graphs.building.standard import StandardOps, holds_values
 from onnx_ferry.graphs.operator import (
@@ -112,8 +113,8 @@ class Builder:
     """Whether a short loop is spelled out where its sizes would otherwise vary."""
     is_users = False
     """Whether a user's code is building, which may expect of values what arrays do."""
-    is_kernel = False
-    """Whether that code also runs on arrays, so that ONNX's rules never stand in for NumPy's."""
+    aliases: Aliases | None = None
+    """Of the arrays, while that code `is_kernel`."""
     _marks_nodes = False
 
     def __init__(self, name: str, opset: int = OPSET) -> None:
@@ -130,6 +131,11 @@ class Builder:
         self._values: dict[ir.Value, Value] = {}
         self._derived: dict[str, Value] = {}
         self._symbols = itertools.count()
+
+    @property
+    def is_kernel(self) -> bool:
+        """Whether the user's code also runs on arrays, so that only NumPy's rules hold."""
+        return self.is_users and self.aliases is not None
 
     def input(self, name: str, tensor_type: TensorType) -> Value:
         value = self._wrap(ir.Value(name=name), tensor_type)
@@ -251,6 +257,15 @@ class Builder:
             yield
         finally:
             self._prefix = outer
+
+    def note_views(self, views: Iterable[object]) -> None:
+        """As arrays, these might share their memory."""
+        if self.is_users and self.aliases:
+            self.aliases.note_views(x for x in views if isinstance(x, Value))
+
+    def note_update(self, target: Value) -> None:
+        if self.is_users and self.aliases:
+            self.aliases.note_update(target)
 
     @contextmanager
     def own_code(self) -> Iterator[None]:

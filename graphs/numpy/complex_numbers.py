@@ -62,7 +62,16 @@ class Complex(NDArrayOperatorsMixin):
         raise UnknownError("a graph holds no complex numbers; take .real, .imag, abs or angle")
 
     __bool__ = __iter__ = __array__
-    __iadd__ = __isub__ = __imul__ = __itruediv__ = lambda *_: NotImplemented
+
+    def _updated(self, ufunc: np.ufunc, other: Any) -> Any:
+        builder, result = self.real.builder, ufunc(self, other)
+        for part in (self.real, self.imag):
+            builder.note_update(part)
+        return result
+
+    __iadd__, __isub__ = partialmethod(_updated, np.add), partialmethod(_updated, np.subtract)
+    __imul__ = partialmethod(_updated, np.multiply)
+    __itruediv__ = partialmethod(_updated, np.divide)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or options or ufunc not in _UFUNCS:

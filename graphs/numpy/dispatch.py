@@ -18,7 +18,7 @@ from onnx_ferry.graphs.numpy import ufuncs
 from onnx_ferry.graphs.numpy.operands import Scalar, as_number, is_weak, leaves, tensor
 from onnx_ferry.graphs.symbolic import SymbolicShape, SymbolicSize
 from onnx_ferry.graphs.types.tensor_type import FLOATS
-from onnx_ferry.graphs.value import Value
+from onnx_ferry.graphs.value import Number, Truth, Value
 
 _TABLES: Final = "creation elementwise indexing products reductions shaping".split()
 _FROM_NUMPY: Final = "onnx_ferry.from_numpy"
@@ -33,6 +33,12 @@ _HARMLESS: Final[dict[str, tuple[object, ...]]] = {
     "where": (True,),
 }
 """Options that change no result with these values, so that no row needs to take them."""
+_GIVING_VIEWS: Final = """
+    array_split asanyarray asarray ascontiguousarray atleast_1d atleast_2d atleast_3d
+    broadcast_arrays broadcast_to diag diagonal dsplit einsum expand_dims flip fliplr flipud hsplit
+    matrix_transpose moveaxis ravel real reshape rot90 sliding_window_view split squeeze swapaxes
+    transpose unstack vsplit
+""".split()
 _REFLECTED: Final = {
     np.add: "__radd__",
     np.subtract: "__rsub__",
@@ -49,6 +55,7 @@ _REFLECTED: Final = {
     np.power: "__rpow__",
     np.matmul: "__rmatmul__",
 }
+_BITWISE: Final = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert)
 _OLDER: Final = (np.floor_divide, np.remainder, np.power, np.matmul)
 """Programs that count on `/` to truncate may use `// % ** @` too, and `reshape`."""
 
@@ -60,8 +67,13 @@ def call(owner: Any, function: Any, arguments: Sequence[Any], options: Mapping[s
     with _building(builder, function):
         if (row := ufuncs.row(function) or _table().get(function)) is None:
             raise FerryError("graph values lack it; see docs/numpy.md for what they have")
-        result = _called(builder, row, arguments, options)
-        return _marked(result, [*arguments, *options.values()]) if is_new else result
+        result, given = _called(builder, row, arguments, options), [*arguments, *options.values()]
+        result = _marked(result, given) if is_new else result
+    if function.__name__ in _GIVING_VIEWS or options.get("copy", True) is not True:
+        bases = [x for x in given if isinstance(x, Value)]
+        if function is not np.einsum or len(bases) == 1:
+            builder.note_views([*leaves(result), *bases])
+    return result
 
 
 def call_ufunc(
@@ -85,22 +97,27 @@ def operate(ufunc: np.ufunc, op_type: str | None, given: Sequence[Any], in_place
         return NotImplemented
     operands = [*map(_with_numbers, given)]
     builder = next(x.builder for x in operands if isinstance(x, Value))
-    if (
-        op_type
-        and not builder.is_kernel
-        and (y := _standard(builder, op_type, operands)) is not None
-    ):
+    if ufunc is np.multiply and {*map(type, operands)} in ({Number, list}, {Number, tuple}):
+        raise FerryError("a list can't be repeated by a symbolic size; use numpy.tile or full")
+    is_of_sizes = all(is_weak(x) or isinstance(x, Truth) for x in operands)
+    if is_of_sizes and ufunc not in _BITWISE:
+        operands = [as_number(x.astype(np.int64)) if isinstance(x, Truth) else x for x in operands]
+    op_type = None if builder.is_kernel or is_of_sizes else op_type
+    if op_type and (y := _standard(builder, op_type, operands)) is not None:
         return y
-    is_new = builder.is_users and ufunc not in _OLDER
+    is_new = builder.is_kernel or (builder.is_users and ufunc not in _OLDER)
     with _building(builder, ufunc):
         y = ufuncs.apply(ufunc, builder, *operands)
-        if all(map(is_weak, operands)):
+        if is_of_sizes:
             return tuple(map(as_number, y)) if isinstance(y, tuple) else as_number(y)
-        if in_place and not is_weak(target := operands[0]):
+        if in_place := in_place and not is_weak(target := operands[0]):
             if not np.can_cast(y.dtype, target.dtype, "same_kind"):
                 raise FerryError(f"a result of {y.dtype} can't be stored in {target.type}")
             y = y.astype(target.dtype)
-        return _marked(y, operands) if is_new else y
+        y = _marked(y, operands) if is_new else y
+    if in_place:
+        builder.note_update(target)
+    return y
 
 
 def _standard(builder: Builder, op_type: str, operands: Sequence[Any]) -> Value | None:

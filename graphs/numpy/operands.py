@@ -13,7 +13,7 @@ from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.building.idioms import axis_size, checked, flatten
 from onnx_ferry.graphs.types import shape_arithmetic
 from onnx_ferry.graphs.types.tensor_type import FLOATS, STRING, DType, as_dtype, normalize_axis
-from onnx_ferry.graphs.value import Number, Value
+from onnx_ferry.graphs.value import Number, Truth, Value
 
 Scalar: TypeAlias = Value | float
 """A value, or one of Python's numbers, which takes the type of the values beside it."""
@@ -59,9 +59,9 @@ def is_weak(x: object) -> bool:
 
 
 def as_number(x: Value) -> Value:
-    if x.constant is not None or x.dtype == bool:
+    if x.constant is not None:
         return x
-    number = Number(x.builder, x.ir, x.value_type)
+    number = (Truth if x.dtype == bool else Number)(x.builder, x.ir, x.value_type)
     number.dims = x.dims
     return number
 

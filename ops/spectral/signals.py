@@ -79,12 +79,13 @@ def istft(
             raise FerryError("the spectrum must be [bins, frames] or [batch, bins, frames]")
         n_fft, hop, weights = _framing(pairs, n_fft, hop_length, win_length, window)
         batch, start = pairs if pairs.ndim == 4 else pairs[None], n_fft // 2 * bool(center)
+        bins = batch.shape[1] if isinstance(batch.shape[1], int) else None
         if onesided is None:
-            onesided = batch.shape[1] != n_fft and not return_complex
+            onesided = bins != n_fft and not return_complex
         if onesided and return_complex:
             raise FerryError("a one-sided spectrum has no complex signal")
         if not (onesided or return_complex):
-            if isinstance(bins := batch.shape[1], int) and bins != n_fft:
+            if bins not in (None, n_fft):
                 raise FerryError(f"a two-sided spectrum has {n_fft} bins, got {bins}")
             batch = batch[:, : n_fft // 2 + 1]
         if length is None:
@@ -129,9 +130,10 @@ def _framing(
         raise FerryError(f"win_length must be from 1 to n_fft, got {size} and {n_fft}")
     weights = np.ones(size) if window is None else _operand(window)
     is_vector = weights.ndim == 1 and weights.dtype.kind != "c"
-    if not is_vector or (isinstance(weights.shape[0], int) and weights.shape[0] != size):
+    is_fixed = is_vector and isinstance(weights.shape[0], int)
+    if not is_vector or (is_fixed and weights.shape[0] != size):
         raise FerryError(f"the window must be {size} real numbers, got {weights.shape}")
-    if weights.shape[0] != size:  # A symbolic size is checked as it runs.
+    if not is_fixed:  # A symbolic size is checked as it runs.
         weights = weights.reshape([size])
     before = (n_fft - size) // 2
     return n_fft, hop, xp.pad(weights.astype(x.dtype), (before, n_fft - size - before))

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from onnx_ferry.errors import FerryError, located
+from onnx_ferry.graphs.building.aliases import Aliases
 from onnx_ferry.graphs.building.idioms import zeros
 from onnx_ferry.graphs.operator import gaps, with_gaps
 from onnx_ferry.graphs.types.tensor_type import STRING, Array, TensorType
@@ -138,13 +139,16 @@ class UserOperator(FerryOperator):
         if self.definition.body is None:
             raise FerryError(f"{self.domain}::{self.op_type} has no portable body")
         builder = inputs[0].builder
-        outer = builder.is_users, builder.is_kernel
-        builder.is_users, builder.is_kernel = True, self.definition.body is self.definition.function
+        outer = builder.is_users, builder.aliases
+        aliases = Aliases() if self.definition.body is self.definition.function else None
+        builder.is_users, builder.aliases = True, aliases
         try:
             result = self.definition.body(*self.arguments(inputs), **self.settings)
         finally:
-            builder.is_users, builder.is_kernel = outer
+            builder.is_users, builder.aliases = outer
         results = list(map(builder.value, listed(result, self.output_count)))
+        if aliases:
+            aliases.check(results)
         check_results([x.type for x in results], self.infer([x.type for x in inputs]))
         return results
 

@@ -55,6 +55,14 @@ def test_a_shape_is_numbers_to_numpy_and_math():
     assert_identical(run(build(function, a, symbolic=True), a, route="portable"), function(a))
 
 
+def test_comparisons_of_sizes_count_as_pythons():
+    expressions = lines("""
+        a * ((a.size > 1) + (i.size > 1)); a * ((a.shape[0] == 2) + 1); a * -(a.shape[0] != 3)
+        a * ((a.size > 1) & (i.size > 1) | (e.size > 1)); e + (a.size > 1); (a > 1) + (a.size > 1)
+    """)
+    assert not faults(expressions, ARRAYS)
+
+
 def test_a_product_takes_an_infinite_factor():
     expressions = lines("a @ a.T / 0.0; (np.inf * a) @ a.T; np.cov(a[:, :1]); np.cov(e.T)")
     assert not faults(expressions, ARRAYS, symbolic=False)
@@ -144,6 +152,79 @@ def test_a_kernel_as_body_has_none_of_onnxs_rules():
         model(guarded)
 
 
+def as_body(function, *arrays):
+    options = {"shape": lambda x, y: (x.dtype, x.shape), "body": function, "compile": False}
+    g = ferry.Graph()
+    x, y = (g.input(name, np.float32, [f"{name}_rows", 3]) for name in "xy")
+    g.output("z", ferry.operator(domain="tests", **options)(function)(x, y))
+    return run(g.model(), *arrays, route="portable")
+
+
+def function_of(statements):
+    scope = {"np": np, "ferry": ferry}
+    exec(f"def updating(x, y): z = x * 2; {statements}", scope)
+    return scope["updating"]
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "w = z; z += 1; return w",
+        "w = z[::-1]; z *= 2; return w + z",
+        "row = z[0]; row += 1; return z",
+        "column, _, _ = z.T; column -= 1; return z + y",
+        "w = z.reshape(-1)[1:]; w /= 2; return z",
+        "w = z.astype(z.dtype, copy=False); w **= 2; return z",
+        "w, _ = np.atleast_2d(z, y); w += 1; return z",
+        "w = np.einsum('ij->ji', z); w += 1; return z",
+        "s = t = np.fft.fft(z); s *= 2; return t.real",
+        "return z if x.shape == y.shape else x",
+        "return z if x.shape[0] in {1, 2} else x",
+    ],
+)
+def test_a_kernel_as_body_is_refused_where_arrays_would_differ(statements):
+    with pytest.raises(ferry.FerryError, match=r"x = x \+ y|no truth value|only at run time"):
+        as_body(function_of(statements), ARRAYS["a"], ARRAYS["a"])
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "n = z.shape[0]; before = z.sum(); z += before; z *= x; return z * n",
+        "w = z.copy(); w += 1; return w + z",
+        "w = z.astype(z.dtype); w += 1; return w + z",
+        "w = z.flatten(); w += 1; return z + w[0]",
+        "w = z[[0]]; w += 1; return w + z",
+        "w = z ** 1; w += 1; return w + z",
+        "w = np.einsum('ij,ij->ij', z, y); w += 1; return w + z",
+        "first = z[0, 0]; total = first; total += 1; return z + first * total",
+        "return z if z.shape == x.shape else x",
+        "return z + ferry.fft.stft(z.ravel(), 4, window=y[:2, :2].ravel(), center=False).shape[0]",
+    ],
+)
+def test_a_kernel_as_body_may_update_what_nothing_else_reads(statements):
+    function, a = function_of(statements), ARRAYS["a"]
+    assert_identical(as_body(function, a, a + 1), [function(a, a + 1)])
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_comparing_a_size_gives_a_value(rows):
+    def function(x, y):
+        (n, _), (m, _) = x.shape, y.shape
+        unnamed = x[x > 1].shape[0] == x[x > 3].shape[0]
+        return np.where(n == m, x, -x) + (n != 2.0) * x + np.where(unnamed, x, 7) + (m == 2) * x
+
+    a, g = ARRAYS["a"], ferry.Graph()
+    x, y = (g.input(name, np.float32, [f"{name}_rows", 3]) for name in "xy")
+    g.output("z", function(x, y))
+    g.output("chosen", g.cond(y.shape[0] == 2, lambda: x, lambda: -x)[0])
+    want = [function(a, a[:rows]), a if rows == 2 else -a]
+    assert_identical(run(g.model(), a, a[:rows], route="portable"), want)
+    assert_identical(as_body(function, a, a[:rows]), want[:1])
+    assert y.shape not in (x.shape, (2, 3))
+    assert y.shape == ferry.Graph().input("y", np.float32, ["y_rows", 3]).shape
+
+
 def test_a_long_sum_keeps_its_digits():
     x = np.full(2**21, 0.1, np.float32)
     (got,) = run(build(np.sum, x, symbolic=True), x, route="portable")
@@ -158,7 +239,8 @@ MISTAKES = """
     np.arange(9)[i] -> g.constant; list(a) -> not iterable; a.sort() -> can't change
     a[a] -> integers or a mask; a * 1j -> complex; np.asarray(np.fft.fft(a)) -> .real
     np.exp(np.fft.fft(a)) -> numpy.exp; e + 300 -> out of bounds; i / e -> numpy.divide
-    np.array(a.shape) -> like=; 3 in a -> only at run time
+    np.array(a.shape) -> like=; 3 in a -> only at run time; [0] * a.size -> can't be repeated
+    a.shape < (2, 4) -> only at run time
     np.pad(a, 1, "mean") -> no mode; a.squeeze() -> fixed shape; np.einsum("i", a) -> numpy.einsum
 """
 
