@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Final, NamedTuple, TypeAlias
 
 import onnx
 import onnx_ir as ir
@@ -27,6 +27,8 @@ from onnx_ferry.graphs.rewriting.editor import WARNINGS_KEY
 from onnx_ferry.graphs.types.tensor_type import Array, as_shape
 from onnx_ferry.passes.migrations import MIGRATIONS
 
+SOURCE_KEY: Final = "source"
+"""In a model's `meta`: what a reader gave for it, unless it was ONNX."""
 State: TypeAlias = Mapping[str | None, Array]
 """What each input holds at first, if the output `<name>_next` sets it for the next run."""
 
@@ -95,7 +97,9 @@ def read_middle(
                     read = edited(read, ConversionOptions(input_shapes=_stored_batches(read.graph)))
                 typed = build_graph(dialect, read, options, unrolls=fixes_sizes)
                 files = [model_file(path), *read.weight_files]
-                return _middle(typed.builder.graph, typed.defaults, files)
+                middle = _middle(typed.builder.graph, typed.defaults, files)
+                middle.model.meta[SOURCE_KEY] = read
+                return middle
     if replace(options, input_shapes={}) != ConversionOptions():
         raise FerryError("of the options, an ONNX model takes only the shapes of its inputs")
     model = load_model(source)

@@ -3,18 +3,22 @@
 import io
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Final
 
 import numpy as np
 
-from onnx_ferry.converters.bundles import Member, members_of
+from onnx_ferry.converters.bundles import members_of
 from onnx_ferry.converters.flatbuffer import Table
 from onnx_ferry.converters.notes import LABELS
+from onnx_ferry.converters.sniffing import BUNDLE
 from onnx_ferry.converters.source import SourceGraph, SourceModel, TensorKey
+from onnx_ferry.converters.tflite import schema
 from onnx_ferry.converters.tflite.tensors import buffer_bytes
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.types.tensor_type import DType
 
+ENTRY: Final = "TFLITE_METADATA"
 _FILE: Final = "_ _ _ _ buffers:table[] _ entries:table[]"
 _MODEL: Final = "name:str description:str version:str subgraphs:table[] author:str license:str"
 _SUBGRAPH: Final = "_ _ inputs:table[] outputs:table[]"
@@ -40,12 +44,34 @@ _CHOICES: Final = {
 }
 
 
-def with_metadata(source: SourceModel, data: bytes, stored: SourceGraph, index: int) -> SourceModel:
+@dataclass(frozen=True)
+class Attached:
+    """The flatbuffer and the archive as they are, and what they describe."""
+
+    metadata: bytes | None = None
+    files: Mapping[str, bytes] | None = None
+    other_entries: Sequence[str] = ()
+    subgraph: int = 0
+    ports: Mapping[str, Mapping[str, DType | None]] = field(default_factory=dict)
+    """The types of the "inputs" and of the "outputs", by name and in order."""
+    damage: str = ""
+
+
+@dataclass(frozen=True)
+class TfliteModel(SourceModel):
+    signature: str = ""
+    """The one that was read."""
+    attached: Attached = field(default_factory=Attached)
+
+
+def with_metadata(source: TfliteModel, data: bytes, stored: SourceGraph, index: int) -> TfliteModel:
     """`stored` is subgraph `index` with the file's own ports. No runtime minds damage in here."""
     try:
-        members = members_of(data) if zipfile.is_zipfile(io.BytesIO(data)) else []
-        files, unread = _texts(members)
-        about = model.fields(_MODEL) if (model := _root(data)) else {"subgraphs": []}
+        members = members_of(data) if (is_zip := zipfile.is_zipfile(io.BytesIO(data))) else []
+        contents = {member.name: member.read() for member in members}
+        files, unread = _texts(contents)
+        metadata, others = _entries(data)
+        about = Table.root(metadata).fields(_MODEL) if metadata else {"subgraphs": []}
         notes: dict[TensorKey, dict[str, str]] = {}
         labels: set[str] = set()
         for subgraph in about.pop("subgraphs")[index : index + 1]:
@@ -57,27 +83,34 @@ def with_metadata(source: SourceModel, data: bytes, stored: SourceGraph, index: 
         if unread:
             about["unread"] = f"these files are not UTF-8 text: {', '.join(map(repr, unread))}"
     except (FerryError, zipfile.BadZipFile) as error:
-        return replace(source, metadata={"unread": f"the metadata is left out: {error}"})
-    return replace(source, metadata=_said(about), notes=notes)
+        damage = f"the metadata is left out: {error}"
+        return replace(source, metadata={"unread": damage}, attached=Attached(damage=damage))
+    nested = tuple(f"{member.name}/" for member in members if member.format == BUNDLE)
+    archive = {name: x for name, x in contents.items() if not name.startswith(nested)}
+    types = {
+        side: {name: stored.tensor(key).dtype for name, key in getattr(stored, side)}
+        for side in ("inputs", "outputs")
+    }
+    attached = Attached(metadata, archive if is_zip else None, others, index, types)
+    return replace(source, metadata=_said(about), notes=notes, attached=attached)
 
 
-def _root(data: bytes) -> Table | None:
-    buffers, entries = Table.root(data).fields(_FILE).values()
-    for entry in entries:
-        if entry.string(0) == "TFLITE_METADATA":
-            return Table.root(buffer_bytes(buffers, entry.scalar(1, "u32")).tobytes())
-    return None
+def _entries(data: bytes) -> tuple[bytes | None, list[str]]:
+    """The flatbuffer, and the names of the file's other entries."""
+    buffers, tables = Table.root(data).fields(_FILE).values()
+    entries = [table.fields(schema.METADATA).values() for table in tables]
+    found = (buffer_bytes(buffers, index).tobytes() for name, index in entries if name == ENTRY)
+    return next(found, None), [name for name, _ in entries if name != ENTRY]
 
 
-def _texts(members: Sequence[Member]) -> tuple[dict[str, str], list[str]]:
+def _texts(contents: Mapping[str, bytes]) -> tuple[dict[str, str], list[str]]:
     """Each file's lines, and the names of the files that hold no text."""
     texts, unread = {}, []
-    for member in members:
+    for name, data in contents.items():
         try:
-            text = io.TextIOWrapper(io.BytesIO(member.read()), "utf-8-sig").read()
-            texts[member.name] = text.removesuffix("\n")
+            texts[name] = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read().removesuffix("\n")
         except UnicodeError:
-            unread.append(member.name)
+            unread.append(name)
     return texts, unread
 
 

@@ -20,7 +20,7 @@ from onnx_ferry.converters.source import (
 from onnx_ferry.converters.tflite import flex, schema
 from onnx_ferry.converters.tflite.complex_numbers import in_parts
 from onnx_ferry.converters.tflite.custom_options import read_custom_options
-from onnx_ferry.converters.tflite.metadata import with_metadata
+from onnx_ferry.converters.tflite.metadata import TfliteModel, with_metadata
 from onnx_ferry.converters.tflite.state import STATE_INPUTS, Evaluate, with_explicit_state
 from onnx_ferry.converters.tflite.tensors import Tensor, block_scales, read_tensor
 from onnx_ferry.errors import FerryError, located
@@ -41,8 +41,7 @@ def read(data: bytes, evaluate: Evaluate, signature: str | None = None) -> Sourc
     entries = {entry["name"]: entry for entry in reversed(file.signatures)}
     main = (entry for entry in file.signatures if entry["subgraph"] == 0)
     entry: Mapping[str, Any] = next(main, {}) if signature is None else entries[signature]
-    stored = file.graph(index := entry.get("subgraph", 0))
-    graph = _with_ports(stored, entry)
+    graph = stored = _with_ports(file.graph(index := entry.get("subgraph", 0)), entry)
     obstacles = [*file.obstacles, *_advice(graph), *_ignored_zero_points(graph)]
     obstacles += flex.misplaced_lists(graph)
     obstacles += _misplaced_blocks(graph)
@@ -51,7 +50,9 @@ def read(data: bytes, evaluate: Evaluate, signature: str | None = None) -> Sourc
     except FerryError as error:
         obstacles.append(Obstacle(str(error)))
     readers = {name: partial(read, data, evaluate, name) for name in reversed(entries)}
-    source = SourceModel(str(schema.VERSION), graph, obstacles, signatures=readers)
+    source = TfliteModel(
+        str(schema.VERSION), graph, obstacles, signatures=readers, signature=entry.get("name", "")
+    )
     return with_metadata(source, data, stored, index)
 
 

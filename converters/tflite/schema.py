@@ -54,6 +54,9 @@ ELEMENTS: Final = """
 MODEL: Final = (
     "version:u32 codes:table[] subgraphs:table[] _ buffers:table[] _ _ signatures:table[] _ _"
 )
+WRITTEN_MODEL: Final = MODEL.replace("_ signatures", "metadata:table[] signatures")
+"""No runtime minds damage in the metadata, so a reader takes that apart from the rest."""
+METADATA: Final = "name:str buffer:u32"
 OPERATOR_CODE: Final = "short_code:i8 custom:str version:i32=1 code:i32"
 SUBGRAPH: Final = "tensors:table[] inputs:i32[] outputs:i32[] operators:table[] name:str _"
 SIGNATURE: Final = "inputs:table[] outputs:table[] name:str _ subgraph:u32"

@@ -31,7 +31,8 @@ def to_tflite(
     - `member` picks one of a bundle's models.
 
     A `UserWarning` gives the scale and zero point of each such integer port, and names each node
-    that stays float in a quantized model.
+    that stays float in a quantized model. It also names the metadata and the signatures that are
+    left out of a `.tflite` source.
     """
     options = ConversionOptions(input_shapes=input_shapes or {}, member=member)
     return tflite_file(
@@ -45,5 +46,7 @@ def tflite_file(
     channels_last: Collection[str],
     integer_ports: bool,
 ) -> WrittenFile:
-    writer = partial(write, channels_last=channels_last, integer_ports=integer_ports)
+    writer = partial(
+        write, options=options, channels_last=channels_last, integer_ports=integer_ports
+    )
     return write_file(source, options, Target(writer, fixes_sizes=False, own_dialect=KEEPING))

@@ -86,7 +86,9 @@ def single(op, *inputs, tolerance=1e-5, **keywords):
     return graph
 
 
-def serialize(main, signatures=None, buffers_behind=False, version=3, metadata=None):
+def serialize(
+    main, signatures=None, buffers_behind=False, version=3, metadata=None, entry="TFLITE_METADATA"
+):
     """`signatures` maps a name to a graph, and to its input's and outputs' names by tensor."""
     graphs, codes, buffers, numbers = [main], {}, [b""], {}
 
@@ -143,7 +145,7 @@ def serialize(main, signatures=None, buffers_behind=False, version=3, metadata=N
 
     about = {}
     if metadata is not None:
-        about["metadata"] = [("Metadata", {"name": "TFLITE_METADATA", "buffer": len(buffers)})]
+        about["metadata"] = [("Metadata", {"name": entry, "buffer": len(buffers)})]
         buffers.append(metadata)
 
     def file(stored):

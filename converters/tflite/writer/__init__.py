@@ -15,10 +15,12 @@ from typing import Final
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from onnx_ferry.converters.options import ConversionOptions
 from onnx_ferry.converters.tflite.writer import obstacles
 from onnx_ferry.converters.tflite.writer.aliases import protect_shared_memory
+from onnx_ferry.converters.tflite.writer.carrying import carried
 from onnx_ferry.converters.tflite.writer.conversions import warn_of_spelled_integers
-from onnx_ferry.converters.tflite.writer.emitter import emit
+from onnx_ferry.converters.tflite.writer.emitter import emit, ports_of
 from onnx_ferry.converters.tflite.writer.infinities import keep_infinities
 from onnx_ferry.converters.tflite.writer.instructions import DOMAIN, MOST_AXES
 from onnx_ferry.converters.tflite.writer.integer_forms import put_in_integer_forms
@@ -65,6 +67,7 @@ LOWERED: Final = _SELECT.operators | {"Identity"}
 def write(
     model: ir.Model,
     state: Mapping[str | None, Array],
+    options: ConversionOptions,
     channels_last: Collection[str],
     integer_ports: bool,
 ) -> bytes:
@@ -101,4 +104,5 @@ def write(
     warn_of_floats(model)
     run_passes(model, [_stage("FINISH"), own_tensors({f"{name}_next" for name in state}), unused])
     protect_shared_memory(model)
-    return emit(graph, state)
+    turned = {*channels_last} ^ {*options.channels_first}
+    return emit(graph, state, carried(model, ports_of(graph, state), turned, options.signature))

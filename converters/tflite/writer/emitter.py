@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, Final
 
 import numpy as np
@@ -10,9 +10,11 @@ import onnx_ir as ir
 
 from onnx_ferry.converters.flatbuffer_writer import Record, serialize
 from onnx_ferry.converters.tflite import schema
+from onnx_ferry.converters.tflite.metadata import ENTRY
 from onnx_ferry.converters.tflite.state import STATE_INPUTS
 from onnx_ferry.converters.tflite.tensors import pack
 from onnx_ferry.converters.tflite.writer import versions
+from onnx_ferry.converters.tflite.writer.carrying import Carried, with_archive
 from onnx_ferry.converters.tflite.writer.instructions import (
     ELEMENT_KEY,
     OPTIONS_KEY,
@@ -23,22 +25,26 @@ from onnx_ferry.graphs.rewriting.inspection import captured_by, original, tensor
 from onnx_ferry.graphs.types.quantization import QUANTIZATION_KEY, Quantization
 from onnx_ferry.graphs.types.tensor_type import Array, as_array, type_name
 
-_SIGNATURE: Final = "serving_default"
 _LAST_SHORT_CODE: Final = 127
 _HANDLE: Final = versions.Tensor("resource", (), 0)
 
 
-def emit(graph: ir.Graph, state: Mapping[str | None, Array]) -> bytes:
+def ports_of(graph: ir.Graph, state: Container[str | None]) -> dict[str, list[ir.Value]]:
+    """The file's "inputs" and "outputs", among which no variable is."""
+    updates = [y for y in graph.outputs if (y.name or "").removesuffix("_next") in state]
+    return {
+        "inputs": [x for x in graph.inputs if x.name not in state],
+        "outputs": [y for y in graph.outputs if y.name in state or y not in updates],
+    }
+
+
+def emit(graph: ir.Graph, state: Mapping[str | None, Array], carried: Carried) -> bytes:
     """Each input that has a first `state` is a variable, which the output `<name>_next` sets."""
     file = _File({x.name or "" for x in (*graph.inputs, *graph.outputs)})
     main = file.subgraph("main", ports={*graph.inputs, *graph.outputs})
     changed = {x for node in graph for x in _changed_in_place(node)}
     variables = {x: state[x.name] for x in graph.inputs if x.name in state and x not in changed}
-    updates = {y.name: y for y in graph.outputs if (y.name or "").removesuffix("_next") in state}
-    ports = {
-        "inputs": [x for x in graph.inputs if x.name not in state],
-        "outputs": [y for y in graph.outputs if y.name in state or y.name not in updates],
-    }
+    ports, updates = ports_of(graph, state), {y.name: y for y in graph.outputs}
     inputs = [main.tensor(x) for x in ports["inputs"]]
     for x in changed.intersection(graph.inputs):
         main.declare(x, is_variable=True)
@@ -58,7 +64,9 @@ def emit(graph: ir.Graph, state: Mapping[str | None, Array]) -> bytes:
         side: [Record(schema.PORT, {"name": x.name, "tensor": main.tensor(x)}) for x in values]
         for side, values in ports.items()
     }
-    return file.finish(Record(schema.SIGNATURE, {**signature, "name": _SIGNATURE}))
+    named = Record(schema.SIGNATURE, {**signature, "name": carried.signature})
+    data = file.finish(named, carried.metadata)
+    return data if carried.files is None else with_archive(data, carried.files)
 
 
 class _File:
@@ -84,7 +92,7 @@ class _File:
             self._buffers.append(Record(schema.BUFFER, {"data": data}))
         return index
 
-    def finish(self, signature: Record) -> bytes:
+    def finish(self, signature: Record, metadata: bytes | None) -> bytes:
         numbered = ((schema.OPERATORS.index(name), version) for name, version in self._codes)
         codes = [
             {"short_code": min(code, _LAST_SHORT_CODE), "version": version, "code": code}
@@ -97,7 +105,10 @@ class _File:
             "subgraphs": [Record(schema.SUBGRAPH, x.fields) for x in self._subgraphs],
             "signatures": [signature],
         }
-        return serialize(Record(schema.MODEL, fields), b"TFL3")
+        if metadata is not None:
+            entry = {"name": ENTRY, "buffer": self.buffer(np.frombuffer(metadata, np.uint8))}
+            fields["metadata"] = [Record(schema.METADATA, entry)]
+        return serialize(Record(schema.WRITTEN_MODEL, fields), b"TFL3")
 
 
 class _Subgraph:
