@@ -8,6 +8,7 @@ from typing import Any, Final, Self
 import numpy as np
 
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.building.idioms import axis_size
 from onnx_ferry.graphs.building.standard import StandardOps
 from onnx_ferry.graphs.decompositions.allowance import unrolled
 from onnx_ferry.graphs.decompositions.steps import Entries, padded, sizes_of, sliced
@@ -82,11 +83,12 @@ def untransposed(
     plain = []
     for index, axis in enumerate(axes, 1):
         apart = padded(x.builder.op.Unsqueeze(x, [index + 1]), index + 1, 0, axis.stride - 1, zero)
-        x = apart.reshape([*x.static_shape[:index], -1, *x.static_shape[index + 1 :]])
+        size = axis.size * axis.stride
+        x = apart.reshape([size if n == index else axis_size(x, n) for n in range(x.ndim)])
         before = (axis.kernel - 1) * axis.dilation - axis.before
-        x = sliced(x, index, max(-before, 0), x.static_shape[index])
+        x = sliced(x, index, start := min(max(-before, 0), size), size)
         weights = sliced(weights, index, -1, -axis.kernel - 1, -1)
-        plain.append(replace(axis, size=x.static_shape[index], stride=1, before=max(before, 0)))
+        plain.append(replace(axis, size=size - start, stride=1, before=max(before, 0)))
     return x, weights, plain
 
 
@@ -100,7 +102,8 @@ def with_counted_padding(
     if not attributes["count_include_pad"] or not pads.any():
         return x, list(axes)
     x = x.builder.op.Pad(x, np.pad(pads, [(0, 0), (1, 1)]).ravel(), zero)
-    return x, [replace(axis, size=x.static_shape[i], before=0) for i, axis in enumerate(axes, 1)]
+    added = zip(axes, pads.sum(0).tolist(), strict=True)
+    return x, [replace(axis, size=axis.size + more, before=0) for axis, more in added]
 
 
 def axis_by_axis(
@@ -118,7 +121,7 @@ def axis_by_axis(
 
 def average_by_taps(x: Value, axes: Sequence[Axis]) -> Value:
     op = x.builder.op
-    ones = op.Expand(np.float32(1), [1, *x.static_shape[1:-1], 1])
+    ones = op.Expand(np.float32(1), [1, *(axis.size for axis in axes), 1])
     sums, counts = (by_taps(op.Sum, y, axes, 0) for y in (x.astype(np.float32), ones))
     return (sums / counts).astype(x.dtype)
 

@@ -150,8 +150,7 @@ def transposed_convolution(
         weights = transposed(grouped, [0, 2, 3, 1]).reshape([-1, *kernel, inputs // group])
         x, weights, plain = untransposed(channels_last(x), weights, node.window_axes())
         windows = _Windows(plain, node.output.shape[2:])
-        spare = zip(plain, x.static_shape[1:], strict=False)
-        if any(axis.after <= -axis.stride for axis, _ in spare):
+        if any(axis.after <= -axis.stride for axis in plain):
             for index, axis in enumerate(plain, 1):
                 x = sliced(x, index, 0, axis.size + min(axis.after, 0))
             windows = _Windows(

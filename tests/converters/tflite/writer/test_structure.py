@@ -256,3 +256,17 @@ def test_suppression_of_no_boxes():
     model = symbolic(model_of("y = NonMaxSuppression(boxes, scores, k)", inputs, {"k": [3]}), 1)
     model.graph.input[1].type.tensor_type.shape.dim[2].dim_param = "size1"
     assert_computes_alike(model, normal(1, 0, 4), normal(1, 1, 0))
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "ConvTranspose<group=2,strides=[2,3]>(x, w)",
+        "ConvTranspose<dilations=[2,1],strides=[2,2],pads=[5,0,0,3]>(x, w)",
+        "AveragePool<kernel_shape=[3,3],pads=[1,1,1,1],count_include_pad=1>(x)",
+        "AveragePool<kernel_shape=[2,2],dilations=[2,2]>(x)",
+    ],
+)
+def test_windows_need_no_fixed_batch(node):
+    model = symbolic(model_of(f"y = {node}", {"x": IMAGE}, {"w": normal(4, 2, 3, 3)}), 0)
+    assert_computes_alike(model, normal(3, *IMAGE.shape[1:]))
