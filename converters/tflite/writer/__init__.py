@@ -99,6 +99,7 @@ def write(
     analyse(model, MOST_TRIPS)
     run_passes(model, [until_done(_SELECT), unused])
     if not is_kept:
+        obstacles.refuse(graph, LOWERED)  # Behind an obstacle, even a rank may be unknown.
         compute_in_integers(model, insists=is_integer)
     obstacles.refuse(graph, LOWERED)
     warn_of_floats(model)

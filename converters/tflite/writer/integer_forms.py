@@ -11,6 +11,7 @@ from onnx_ferry.converters.common.quantization import standard_node
 from onnx_ferry.converters.tflite.writer.grids import grid_of, widened, within
 from onnx_ferry.converters.tflite.writer.instructions import builtin
 from onnx_ferry.converters.tflite.writer.resize import drifts
+from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.decompositions.allowance import spend
 from onnx_ferry.graphs.decompositions.steps import transposed
 from onnx_ferry.graphs.rewriting.driver import run_passes
@@ -19,7 +20,7 @@ from onnx_ferry.graphs.rewriting.lowerings import Lowerings
 from onnx_ferry.graphs.rewriting.sampling import listed_samplings
 from onnx_ferry.graphs.types.permutations import inverse, with_last
 from onnx_ferry.graphs.types.quantization import Quantization
-from onnx_ferry.graphs.types.tensor_type import FLOATS, static
+from onnx_ferry.graphs.types.tensor_type import FLOATS, Array, static
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.passes.quantized.pairs import MOVES, grid_behind
 
@@ -86,18 +87,23 @@ def _by_matrices(node: Node, x: Value, *_: Value | None, for_npu: bool) -> Value
     settings, grid = node.attributes, grid_behind(node, x)
     if grid is None or settings["mode"] != "linear" or static(node.output.shape[1:]) is None:
         return None
+    if grid.dtype.itemsize > 1:  # Weights of 8 bits are too rough for it.
+        return None
     axes = listed_samplings(node)
     if for_npu and all(item.step in _DOUBLINGS for item in axes.values()):
         return None
     is_short = all(item.size <= _LONGEST_ON_A_CPU for item in axes.values())
     if not (for_npu or (is_short and any(drifts(item.step, item.count) for item in axes.values()))):
         return None
+    try:
+        spend(x, "matrices", entries=sum(item.size * item.count for item in axes.values()))
+    except FerryError:
+        return None
     fine = widened(grid)
     for axis, item in axes.items():
-        spend(x, "matrix", entries=item.size * item.count)
         matrix, (pixels, shares) = np.zeros((item.size, item.count)), item.taps(settings)
         np.add.at(matrix, (pixels, np.arange(item.count)[:, None]), shares)
-        steps = abs(matrix).max(0) / 127
+        steps = _closest_steps(abs(matrix).max(0), shares)
         levels = np.diff(np.rint(matrix.cumsum(0) / steps), axis=0, prepend=0).clip(-127, 127)
         scales = (matrix.sum(0) / levels.sum(0)).astype(np.float32)  # So the shares still add up.
         weights, order = (
@@ -108,6 +114,14 @@ def _by_matrices(node: Node, x: Value, *_: Value | None, for_npu: bool) -> Value
             _rounded(node.op.MatMul(transposed(x, order), weights), fine), inverse(order)
         )
     return x
+
+
+def _closest_steps(largest: Array, shares: Array) -> Array:
+    """Shares are mostly simple fractions, which some step a little coarser than the least holds."""
+    steps = largest[:, None] / np.arange(127, 63, -1)
+    errors = sum(abs(np.rint(x[:, None] / steps) * steps - x[:, None]) for x in shares.T)
+    closest: Array = steps[np.arange(len(steps)), np.argmin(errors, 1)]
+    return closest
 
 
 def _held(x: Value, magnitude: float) -> Value:

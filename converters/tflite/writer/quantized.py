@@ -18,18 +18,19 @@ from onnx_ferry.converters.rules import by_name
 from onnx_ferry.converters.source import reachable
 from onnx_ferry.converters.tflite.writer import grids
 from onnx_ferry.converters.tflite.writer.grids import grid_of, labelled, requantized
-from onnx_ferry.converters.tflite.writer.instructions import Instruction, builtins
+from onnx_ferry.converters.tflite.writer.instructions import Instruction, builtin, builtins
 from onnx_ferry.converters.tflite.writer.layers import BIAS_POSITIONS
 from onnx_ferry.converters.tflite.writer.movement import reshaped
 from onnx_ferry.converters.tflite.writer.resize import drifts
 from onnx_ferry.errors import FerryError
+from onnx_ferry.graphs.decompositions.steps import known
 from onnx_ferry.graphs.rewriting.driver import Rewrites
 from onnx_ferry.graphs.rewriting.editor import Editor, Node
 from onnx_ferry.graphs.rewriting.qdq import is_weight, stated_quantization, weight_numbers
 from onnx_ferry.graphs.rewriting.range_analysis import range_of
 from onnx_ferry.graphs.rewriting.sampling import spans
 from onnx_ferry.graphs.types.quantization import Quantization
-from onnx_ferry.graphs.types.tensor_type import Array, TensorType, static
+from onnx_ferry.graphs.types.tensor_type import Array, Shape, TensorType, static
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.passes.quantized.floats import REASON_KEY
 
@@ -45,6 +46,7 @@ _MOVES: Final = by_name(
     }
 )
 """They choose among these inputs, so rounding before them is rounding after them."""
+_MOVES_OF_BYTES: Final = ("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
 _AVERAGES: Final = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")
 """Their result has the scale of their input."""
 _SLOPES: Final = by_name(
@@ -70,10 +72,14 @@ _FIXED_INT16: Final = grid_of(np.int16, 2**-15)
 _FINE_SOFTMAX: Final = grid_of(np.int16, 2**-16, -(2**15))
 _LEAST_POWER: Final = math.exp(-10)
 """In the softmax of int16, every element adds at least this to the sum."""
+_LARGEST_EXPONENT: Final = 32
+"""Up to it, the 512 straight pieces of int16's exponential are within a thousandth."""
 _NEARLY: Final = 0.01
 _MOST_STEPS: Final = 64
 _LARGEST_RATIO: Final = 2**14
 """Of an operand's scale to the result's. The kernel of a sum aborts the process far above it."""
+_LONGEST_ROW: Final = 2**12
+"""XNNPACK's sum of neighbouring int8 wraps around in 16 bits: with AVX2, beyond twice as many."""
 
 
 def compute_in_integers(model: ir.Model, insists: bool) -> None:
@@ -149,6 +155,10 @@ class _Tracer:
             own, source = self.exact_grid(x), step.inputs[_MOVES[step.name]][0]
             if own and own != grid and (x.type.size or 0) < (source.type.size or 0):
                 return requantized(self.on(x, own, 0), grid)  # Where there are fewer.
+            if step.name in _MOVES_OF_BYTES and grid.dtype == np.int16:
+                if own is None:
+                    raise FerryError(f"TensorFlow Lite has no {step.name} for 16 bits")
+                return requantized(self.on(x, own, 0), grid)
             return self._moved(x, step, grid, slack)
         self.has_layer |= step.name in (*_AVERAGES, *BIAS_POSITIONS, "BATCH_MATMUL")
         if step.name == "RESIZE_BILINEAR" and _drifts(step):
@@ -156,6 +166,8 @@ class _Tracer:
         if step.name in _AVERAGES:
             own = self._grid_for(step.inputs[0], slack)
             own = own if own.step <= grid.step * (1 + _NEARLY) else grids.widened(own)
+            if step.name == "AVERAGE_POOL_2D":
+                _require_room(step.options["geometry"]["kernel"], own)
             inputs = [self.on(step.inputs[0], own, slack), *step.inputs[1:]]
             return requantized(_again(step, inputs, own)[0], grid)
         if step.name in BIAS_POSITIONS.keys() - {"CONV_3D"}:
@@ -202,7 +214,8 @@ class _Tracer:
         chosen = step.inputs[_MOVES[step.name]]
         # An infinite fill is beaten by every number, as the least integer is.
         found = {self.exact_grid(y) for y in chosen if not np.all(y.constant == -math.inf)}
-        return found.pop() if len(found) == 1 else None
+        own = found.pop() if len(found) == 1 else None
+        return None if own and own.dtype == np.int16 and step.name in _MOVES_OF_BYTES else own
 
     def _stated(self, x: Value) -> Quantization:
         source = x.ir.producer()
@@ -269,13 +282,16 @@ class _Tracer:
         sources = [*map(self._grid_for, operands, slacks)]
         target = _FIXED.get(step.name, grid)
         is_coarse = target.step > 2 * grid.step and step.name not in _ONLY_INT8
-        if step.name == "SOFTMAX" and sources[0].dtype == np.int16:
+        is_wide = any(item.dtype == np.int16 for item in (grid, *sources))
+        if step.name == "RELU_N1_TO_1" and is_wide:  # Its kernel has only 8 bits.
+            return _within_one(self.on(operands[0], grid, slack), grid)
+        if step.name == "SOFTMAX" and is_wide:
             count = operands[0].shape[-1]
             if not isinstance(count, int) or count * _LEAST_POWER * grids.reach(grid) > slack:
                 raise FerryError("its rows are too long for the kernel of 16 bits")
-        if step.name == "SOFTMAX" and is_coarse and sources[0].dtype == np.int8:
+        if step.name == "SOFTMAX" and is_coarse and not is_wide:
             target = _FINE_SOFTMAX
-        elif is_coarse or any(item.dtype == np.int16 for item in (grid, *sources)):
+        elif is_coarse or is_wide:
             if step.name in _ONLY_INT8:
                 raise FerryError(f"TensorFlow Lite has no {step.name} for 16 bits")
             sources = [
@@ -292,7 +308,11 @@ class _Tracer:
             grids.require_reach(combine([own.step for own in sources]), target)
         if step.name == "SOFTMAX" and sources[0].step < _FINEST_LOGITS:
             raise FerryError("the scale of its input is too small")
+        if step.name == "EXP" and is_wide and grids.reach(sources[0]) > _LARGEST_EXPONENT:
+            raise FerryError("its input's range is too wide for the table of 16 bits")
         inputs = [*map(self.on, operands, sources, slacks), *step.inputs[len(operands) :]]
+        if step.name in ("MEAN", "SUM"):
+            return requantized(_summed(step, inputs, sources[0], target), grid)
         return requantized(_again(step, inputs, target)[0], grid)
 
     def _layer(self, step: Instruction, grid: Quantization) -> Value:
@@ -334,10 +354,43 @@ class _Tracer:
 
 def _again(step: Instruction, inputs: Sequence[Value], grid: Quantization) -> Sequence[Value]:
     types = [TensorType(grid.dtype, y.shape) for y in step.outputs]
-    results = builtins(inputs[0].builder, step.name, inputs, types, step.options)
+    # By default, scales of int16 that are near powers of two pick a kernel that takes few of them.
+    options = {**step.options, "powers_of_two": False} if grid.dtype == np.int16 else step.options
+    results = builtins(inputs[0].builder, step.name, inputs, types, options)
     for old, new in zip(step.outputs, results, strict=True):
         new.quantization, new.ir.name = grid, new.builder.fresh_name(f"{old.ir.name}/{grid.dtype}")
     return results
+
+
+def _within_one(q: Value, grid: Quantization) -> Value:
+    for name, end in (("MAXIMUM", -1.0), ("MINIMUM", 1.0)):
+        q = labelled(builtin(name, q, grids.constant_on(q.builder, np.array(end), grid)), grid)
+    return q
+
+
+def _summed(
+    step: Instruction, inputs: Sequence[Value], source: Quantization, grid: Quantization
+) -> Value:
+    """With a further axis behind it, a long row takes XNNPACK's kernel for columns."""
+    (x, given), shape = inputs, step.outputs[0].shape
+    axes = known(given, "axes") % x.ndim
+    _require_room(tuple(x.shape[axis] for axis in axes), source)
+    row = static(x.shape[max({-1, *range(x.ndim)} - {*axes}) + 1 :])
+    if x.dtype != np.int8 or (row is not None and math.prod(row) <= _LONGEST_ROW):
+        return _again(step, inputs, grid)[0]
+    x = builtin("EXPAND_DIMS", x, np.int32(x.ndim), result=TensorType(x.dtype, (*x.shape, 1)))
+    result = TensorType(grid.dtype, (*shape, 1))
+    y = builtin(step.name, labelled(x, source), axes, result=result, **step.options)
+    result = TensorType(grid.dtype, shape)
+    return labelled(builtin("SQUEEZE", labelled(y, grid), result=result, axes=[len(shape)]), grid)
+
+
+def _require_room(sizes: Shape, grid: Quantization) -> None:
+    """Kernels add in int32. For 8 bits that holds so many that a symbolic size is taken to fit."""
+    count = math.prod(size for size in sizes if isinstance(size, int))
+    is_unknown = static(sizes) is None and grid.dtype == np.int16
+    if is_unknown or count * grids.reach(grid) / grid.step > 2**31:
+        raise FerryError("the sum of so many elements could overflow the kernel's 32 bits")
 
 
 def _scaling(step: Instruction) -> tuple[Value, float] | None:

@@ -22,7 +22,7 @@ def tabulate(model: ir.Model) -> None:
     for step in [x for x in reversed(model.graph) if x.op_type == "QuantizeLinear"]:
         if step.graph is None or (grid := uniform_grid(node := editor.node(step))) is None:
             continue
-        column = Columns(node).of(node.operands[0])
+        column = None if node.output.type.shape is None else Columns(node).of(node.operands[0])
         if column is None or column.root.ndim != node.output.ndim:
             continue
         if not _lacks_a_kernel(node.output.ir, column.root.ir):

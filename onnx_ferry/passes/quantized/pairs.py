@@ -26,6 +26,7 @@ PAIRS.add("QLinearConv", "QLinearMatMul")(linear_layer)
 
 _VIEWS: Final = RESHAPES - {"Identity"} | {"Transpose"}
 MOVES: Final = RESHAPES | SELECTIONS | {"MaxPool", "Transpose"}
+_NARROW: Final = ("int2", "int4", "uint2", "uint4")
 _QUANTIZED = like.QuantizeLinear("x", ...).called("first")
 
 
@@ -50,6 +51,16 @@ def quantized_weights(node: Node, x: Value) -> Value | None:
 
 
 _WEIGHTS = like.DequantizeLinear(constant("q"), ...).called("source")
+
+
+@PAIRS.add(like.DequantizeLinear(constant("q"), ...))
+def weights_in_bytes(node: Node, q: Value) -> Sequence[Value] | None:
+    """Those of fewer bits, which no operator can move."""
+    _, scale, *zero = node.operands
+    if q.dtype.name not in _NARROW or any(x.constant is None for x in zero):
+        return None
+    wide = [node.builder.constant(np.asarray(x.constant, np.int8), x.ir.name) for x in (q, *zero)]
+    return node.again(wide[0], scale, *wide[1:])
 
 
 @PAIRS.add(*(like[name](_WEIGHTS, ...) for name in (*_VIEWS, "Slice")), shared=True)

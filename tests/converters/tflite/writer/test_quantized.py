@@ -1,10 +1,12 @@
 """QDQ graphs become quantized operators, with the model's own scales."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import onnx_ferry as ferry
 from onnx_ferry.converters.tflite import schema
+from tests.converters.tflite.writer.test_structure import symbolic
 from tests.support.qdq_cases import CASES, CONSTANTS, quantized
 from tests.support.tflite_target import (
     assert_computes_alike,
@@ -127,3 +129,118 @@ def test_a_result_of_a_far_finer_scale_stays_float(node):
     data, (warning,) = written(model)
     assert "too far apart" in warning
     assert_gives(data, [x], unoptimized(model, x), steps=1)
+
+
+def between(nodes, x, scale, result_scale, dtype=None, **constants):
+    """`nodes` make `r` of `a`."""
+    text = f"a = DequantizeLinear(x, s) {nodes} y = QuantizeLinear(r, t, z)"
+    scales = {"s": np.float32(scale), "t": np.float32(result_scale)}
+    return model_of(text, {"x": x}, {**scales, "z": np.zeros((), dtype or x.dtype), **constants})
+
+
+@pytest.mark.parametrize(("head", "scale"), [("ReduceMean", 1), ("ReduceSum<keepdims=0>", 12544)])
+@pytest.mark.parametrize("free", [(), (0, 2, 3)])
+def test_a_long_row_of_int8_is_summed_as_a_column(head, scale, free):
+    x = np.int8([-120, 100]).reshape(1, 2, 1, 1) + integers(np.int8, 1, 2, 112, 112) // 16
+    model = between(f"r = {head}(a, image)", x, 1, scale, image=[2, 3])
+    data = assert_computes_alike(symbolic(model, *free), x, steps=1)
+    assert "EXPAND_DIMS" in operators(data)
+    assert "float32" not in elements(data)
+
+
+@pytest.mark.parametrize(
+    ("node", "free"),
+    [
+        ("GlobalAveragePool", ()),
+        ("GlobalAveragePool", (2, 3)),
+        ("AveragePool<kernel_shape=[300,300]>", ()),
+    ],
+)
+def test_a_sum_that_could_overflow_stays_float(node, free):
+    x = np.full((1, 1, 300, 300), 2**15 - 2**10, np.int16)
+    data, (warning,) = written(symbolic(between(f"r = {node}(a)", x, 1, 1), *free))
+    assert "overflow" in warning
+    assert_gives(data, [x], [x[..., :1, :1]], steps=16)  # Floats round such a sum.
+
+
+@pytest.mark.parametrize(
+    ("nodes", "stays_float"),
+    [
+        ("r = Add(a, a)", False),
+        ("p = Relu(a) r = Sub(a, p)", False),
+        ("r = Clip(a, low, high)", False),
+        ("r = DepthToSpace<blocksize=2>(a)", True),
+        ("r = SpaceToDepth<blocksize=2>(a)", True),
+        ('r = Resize<mode="linear">(a, "", thrice)', True),
+    ],
+)
+def test_16_bits_whose_scales_are_powers_of_two(nodes, stays_float):
+    x, numbers = integers(np.int16, 1, 4, 4, 12), {"low": np.float32(-1), "high": np.float32(1)}
+    model = between(nodes, x, 2**-13, 2**-12, thrice=np.float32([1, 1, 3, 3]), **numbers)
+    data = assert_computes_alike(model, x, steps=1)
+    assert ("float32" in elements(data)) == stays_float
+    assert "RELU_N1_TO_1" not in operators(data)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "p = Add(a, a) q = Abs(p) r = Clip(q, low, high)",
+        "p = Softmax(a) r = Add(p, p)",
+        "p = Add(a, a) q = DepthToSpace<blocksize=2>(p) r = Abs(q)",
+    ],
+)
+def test_a_tensor_without_a_scale_meets_only_kernels_of_16_bits(nodes):
+    x, numbers = integers(np.int8, 1, 4, 2, 6), {"low": np.float32(-1), "high": np.float32(1)}
+    data = assert_computes_alike(between(nodes, x, 0.01, 0.02, **numbers), x, steps=1)
+    for tensor in tensors(data):
+        if schema.ELEMENTS[tensor["type"]] == "int16":
+            assert tensor["quantization"].record(schema.QUANTIZATION)["zeros"] == [0]
+
+
+def test_an_exponential_of_a_wide_range_stays_float():
+    x = np.arange(-900, 100, 3, dtype=np.int16)
+    assert_computes_alike(between("r = Exp(a)", x, 0.007, 1e-4), x, steps=1)
+
+
+def test_an_interpolation_keeps_shares_that_are_simple_fractions():
+    x = integers(np.int8, 1, 2, 6, 6)
+    nodes = 'r = Resize<mode="linear",coordinate_transformation_mode="align_corners">(a, "", twice)'
+    model = between(nodes, x, 0.1, 0.01, twice=CONSTANTS["twice"])
+    assert "float32" not in elements(assert_computes_alike(model, x, steps=1))
+
+
+def test_an_interpolation_too_long_for_a_matrix_stays_float():
+    x, nodes = integers(np.int8, 1, 1, 3000), 'r = Resize<mode="linear">(a, "", thrice)'
+    assert_computes_alike(between(nodes, x, 1, 1, thrice=np.float32([1, 1, 3])), x, steps=1)
+
+
+@pytest.mark.parametrize(("dtype", "zero"), [(ml_dtypes.int4, 0), (ml_dtypes.uint4, 8)])
+def test_weights_of_4_bits_become_bytes(dtype, zero):
+    x, w = integers(np.int8, 2, 12), integers(np.int8, 12, 4) // 16 + zero
+    weights = {"w": w.astype(dtype), "ws": CONSTANTS["ws"], "wz": np.full(4, zero, dtype)}
+    nodes = "m = DequantizeLinear<axis=1>(w, ws, wz) r = MatMul(a, m)"
+    assert_computes_alike(between(nodes, x, 1, 0.1, **weights), x, steps=1)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "q = QuantizeLinear(p, s) d = DequantizeLinear(q, s) r = Erf(d)",
+        "q = Mul(p, s) r = Max(q, q)",
+    ],
+)
+def test_an_unknown_operator_is_named_though_it_hides_a_rank(nodes):
+    model = between(f"[odd] p = other.Thing(a) {nodes}", integers(np.int8, 3), 1, 1)
+    model.opset_import.add(domain="other", version=1)
+    with pytest.raises(ferry.FerryError, match=r"node 'odd'.*Thing of other"):
+        written(model)
+
+
+def test_operators_of_uint8_by_int8_are_exact():
+    """Without VNNI, onnxruntime saturates each pair of these products, so it is no oracle."""
+    x, w = integers(np.uint8, 3, 64) | 128, integers(np.int8, 64, 4) | 1
+    numbers = {"s": np.float32(1), "t": np.float32(4096), "z": np.uint8(128), "none": np.int8(0)}
+    model = model_of("y = QLinearMatMul(x, s, z, w, s, none, t, z)", {"x": x}, {"w": w, **numbers})
+    expected = np.rint((x.astype(int) - 128) @ w / 4096) + 128
+    assert_gives(written(model)[0], [x], [expected.astype(np.uint8)], steps=1)
