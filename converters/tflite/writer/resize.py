@@ -70,6 +70,10 @@ def _samples_alike(wanted: Sampling, coordinates: str, settings: Mapping[str, An
             old / new
         )
         picks = np.floor(places.astype(float) + aligned / 2).clip(0, size - 1)
+        if coordinates == "asymmetric":  # The default kernel for bytes steps in 16.16 bits.
+            stepped = np.arange(count) * ((size << 16) // max(count, 1) + 1) >> 16
+            if size >= 2**15 or not np.array_equal(picks, stepped.clip(0, size - 1)):
+                return False
         return np.array_equal(picks, wanted.nearest(settings["nearest_mode"]))
     start, second = (
         position(

@@ -227,7 +227,7 @@ def test_weights_of_4_bits_become_bytes(dtype, zero):
     "nodes",
     [
         "q = QuantizeLinear(p, s) d = DequantizeLinear(q, s) r = Erf(d)",
-        "q = Mul(p, s) r = Max(q, q)",
+        "q = QuantizeLinear(p, s) d = DequantizeLinear(q, s) r = Elu<alpha=0.5>(d)",
     ],
 )
 def test_an_unknown_operator_is_named_though_it_hides_a_rank(nodes):
@@ -244,3 +244,14 @@ def test_operators_of_uint8_by_int8_are_exact():
     model = model_of("y = QLinearMatMul(x, s, z, w, s, none, t, z)", {"x": x}, {"w": w, **numbers})
     expected = np.rint((x.astype(int) - 128) @ w / 4096) + 128
     assert_gives(written(model)[0], [x], [expected.astype(np.uint8)], steps=1)
+
+
+@pytest.mark.parametrize(
+    ("size", "count", "operator"), [(2048, 14336, "RESIZE_NEAREST_NEIGHBOR"), (509, 1021, "GATHER")]
+)
+def test_a_long_resize_takes_the_right_pixels(size, count, operator):
+    head = 'Resize<coordinate_transformation_mode="asymmetric",nearest_mode="floor">'
+    x = integers(np.int8, 1, 2, size)
+    data, _ = written(between(f'r = {head}(a, "", "", sizes)', x, 1, 1, sizes=[1, 2, count]))
+    assert operator in operators(data)
+    assert_gives(data, [x], [x[..., np.arange(count) * size // count]])
