@@ -52,6 +52,14 @@ def one_to_one(node: Node) -> Value:
     return _direct(node, _ONE_TO_ONE[node.ir.op_type])
 
 
+@ARRANGE.add("PRelu")
+def check_slopes(node: Node, x: Value, slopes: Value) -> None:
+    """onnxruntime broadcasts both operands, against the standard. The kernel fails to load."""
+    sizes = zip(x.shape[::-1], slopes.shape[::-1], strict=False)
+    if x.ndim < slopes.ndim or any(a == 1 != b and isinstance(b, int) for a, b in sizes):
+        raise FerryError(f"its slopes, {slopes.type}, must broadcast to its input, {x.type}")
+
+
 @SELECT.add("Add")
 def add(node: Node, a: Value, b: Value) -> Value:
     for sums, bias in ((a, b), (b, a)):

@@ -152,6 +152,11 @@ def test_a_row_that_is_wholly_masked_is_found():
     assert_computes_alike(model_of(nodes, inputs, numbers, "yz"), *inputs.values())
 
 
+def test_slopes_that_would_broadcast_their_input_are_refused():
+    with pytest.raises(ferry.FerryError, match=r"node 'y'.*must broadcast to its input"):
+        written(single("PRelu", normal(2, 1, 5), normal(3, 1)))
+
+
 def test_the_log_of_an_empty_sum_is_infinite():
     x = normal(2, 0, 3)
     model = model_of("y = ReduceLogSumExp(x, axes)", {"x": x}, {"axes": [1]})
