@@ -73,6 +73,7 @@ def write(
 ) -> bytes:
     """The file for a typed graph, which is used up. Its warnings are left in the model."""
     graph, unused = model.graph, common.RemoveUnusedNodesPass()
+    obstacles.refuse_hidden_ranks(graph, channels_last, LOWERED)
     put_channels_last(model, channels_last, state)
     if integer_ports:
         make_ports_integer(model, state)

@@ -88,8 +88,9 @@ def other_reshapes(node: Node, x: Value, axes: Value | None = None, *, axis: int
     if node.op_type == "Squeeze":
         return builtin("SQUEEZE", x, result=result, axes=known(axes, "axes") % x.ndim)
     for new in sorted(known(axes, "axes").ravel() % node.output.ndim):
-        shape = (*x.shape[:new], 1, *x.shape[new:])
+        shape, grid = (*x.shape[:new], 1, *x.shape[new:]), x.quantization
         x = builtin("EXPAND_DIMS", x, np.int32(new), result=TensorType(x.dtype, shape))
+        x.quantization = grid if grid and grid.channels == 1 else None
     return x
 
 

@@ -30,6 +30,14 @@ def refuse(graph: ir.Graph, lowered: Collection[str | None]) -> None:
     refuse_obstacles(graph, partial(_check, graph, lowered), of_ports)
 
 
+def refuse_hidden_ranks(
+    graph: ir.Graph, names: Collection[str], lowered: Collection[str | None]
+) -> None:
+    """Name the operators that may keep the ranks of these outputs unknown."""
+    if any(y.name in names and shape_of(y) is None for y in graph.outputs):
+        refuse_obstacles(graph, lambda node, _: _require_rule(node, lowered))
+
+
 def refuse_infinite_scales(graph: ir.Graph) -> None:
     """A quantizer gives them to masked scores. The model computes NaNs, and kernels abort."""
 
@@ -42,16 +50,20 @@ def refuse_infinite_scales(graph: ir.Graph) -> None:
     refuse_obstacles(graph, check)
 
 
-def _check(graph: ir.Graph, lowered: Collection[str | None], node: ir.Node, depth: int) -> None:
+def _require_rule(node: ir.Node, lowered: Collection[str | None]) -> None:
     name = op_type_of(node)
     if node.domain != DOMAIN and name not in lowered:
         domain = f" of {node.domain or f'opset {node.version}'}" if name is None else ""
         raise FerryError(f"the operator {node.op_type}{domain} has no lowering to TensorFlow Lite")
+
+
+def _check(graph: ir.Graph, lowered: Collection[str | None], node: ir.Node, depth: int) -> None:
+    _require_rule(node, lowered)
     if not all(x is None or x.is_initializer() or _is_writable(x) for x in node.inputs):
         return  # It reads the result of an obstacle.
     if error := node.meta.get(OBSTACLE_KEY):
         raise FerryError(f"{error}{_advice(graph.inputs) * ('fixed' in str(error))}")
-    if node.domain != DOMAIN and name not in _LAST_TO_GO:
+    if node.domain != DOMAIN and op_type_of(node) not in _LAST_TO_GO:
         raise FerryError(f"{node.op_type} has no lowering to TensorFlow Lite for these operands")
     for x in (*node.inputs, *node.outputs):
         if x is not None and not _is_writable(x):

@@ -230,11 +230,12 @@ def test_weights_of_4_bits_become_bytes(dtype, zero):
         "q = QuantizeLinear(p, s) d = DequantizeLinear(q, s) r = Elu<alpha=0.5>(d)",
     ],
 )
-def test_an_unknown_operator_is_named_though_it_hides_a_rank(nodes):
+@pytest.mark.parametrize("turned", ["", "y"])
+def test_an_unknown_operator_is_named_though_it_hides_a_rank(nodes, turned):
     model = between(f"[odd] p = other.Thing(a) {nodes}", integers(np.int8, 3), 1, 1)
     model.opset_import.add(domain="other", version=1)
     with pytest.raises(ferry.FerryError, match=r"node 'odd'.*Thing of other"):
-        written(model)
+        written(model, channels_last=[*turned])
 
 
 def test_operators_of_uint8_by_int8_are_exact():
@@ -255,3 +256,12 @@ def test_a_long_resize_takes_the_right_pixels(size, count, operator):
     data, _ = written(between(f'r = {head}(a, "", "", sizes)', x, 1, 1, sizes=[1, 2, count]))
     assert operator in operators(data)
     assert_gives(data, [x], [x[..., np.arange(count) * size // count]])
+
+
+def test_each_new_axis_of_an_integer_port_keeps_its_scale():
+    nodes = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) y = Unsqueeze(d, axes)"
+    q, numbers = integers(np.int8, 2, 3), {"s": np.float32(0.5), "z": np.int8(3), "axes": [2, 3]}
+    model = symbolic(model_of(nodes, {"x": q.astype(np.float32)}, numbers), 0, 1)
+    data, _ = written(model, integer_ports=True)
+    assert all(x["quantization"] for x in tensors(data) if schema.ELEMENTS[x["type"]] == "int8")
+    assert_gives(data, [q], [q[..., None, None]])
