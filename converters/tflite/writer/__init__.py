@@ -25,6 +25,7 @@ from onnx_ferry.converters.tflite.writer.infinities import keep_infinities
 from onnx_ferry.converters.tflite.writer.instructions import DOMAIN, MOST_AXES
 from onnx_ferry.converters.tflite.writer.integer_forms import put_in_integer_forms
 from onnx_ferry.converters.tflite.writer.movement import own_tensors
+from onnx_ferry.converters.tflite.writer.overflows import CLAMP_HUGE_FLOATS
 from onnx_ferry.converters.tflite.writer.quantized import compute_in_integers
 from onnx_ferry.converters.tflite.writer.tables import tabulate
 from onnx_ferry.graphs.decompositions import DECOMPOSITIONS, LAST_RESORTS, recurrent
@@ -104,6 +105,8 @@ def write(
         compute_in_integers(model, insists=is_integer)
     obstacles.refuse(graph, LOWERED)
     warn_of_floats(model)
+    if not is_kept:
+        run_passes(model, [CLAMP_HUGE_FLOATS])
     run_passes(model, [_stage("FINISH"), own_tensors({f"{name}_next" for name in state}), unused])
     protect_shared_memory(model)
     turned = {*channels_last} ^ {*options.channels_first}

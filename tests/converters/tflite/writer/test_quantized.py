@@ -265,3 +265,20 @@ def test_each_new_axis_of_an_integer_port_keeps_its_scale():
     data, _ = written(model, integer_ports=True)
     assert all(x["quantization"] for x in tensors(data) if schema.ELEMENTS[x["type"]] == "int8")
     assert_gives(data, [q], [q[..., None, None]])
+
+
+@pytest.mark.parametrize("zero", [np.int8(-5), np.int8(5), np.int16(0)])
+@pytest.mark.parametrize(
+    "nodes", ["r = Log(x)", "r = Div(one, x)", "r = Add(x, mask)", "p = Mul(x, x) r = Exp(p)"]
+)
+def test_a_huge_float_saturates(nodes, zero):
+    x, numbers = np.float32([0, 1, 2, 9]), {"one": np.float32(1), "s": np.float32(0.05), "z": zero}
+    numbers["mask"] = np.float32([0, np.finfo(np.float32).min, -np.inf, 0])
+    model = model_of(f"{nodes} y = QuantizeLinear(r, s, z)", {"x": x}, numbers)
+    assert "MINIMUM" in operators(assert_computes_alike(model, x, steps=1))
+
+
+def test_a_normalization_needs_no_clamp():
+    x, nodes = normal(2, 8), "r = LayerNormalization(x, g) y = QuantizeLinear(r, s)"
+    model = model_of(nodes, {"x": x}, {"g": normal(8), "s": np.float32(0.05)})
+    assert "MINIMUM" not in operators(assert_computes_alike(model, x, steps=1))
