@@ -29,7 +29,7 @@ from onnx_ferry.converters.source import (
     SourceTensor,
     TensorKey,
 )
-from onnx_ferry.errors import FerryError, listed, located, shortened
+from onnx_ferry.errors import FerryError, first_of, listed, located, shortened
 from onnx_ferry.graphs.building.builder import Builder
 from onnx_ferry.graphs.files.export import export
 from onnx_ferry.graphs.files.naming import shorten_names
@@ -77,10 +77,7 @@ class Dialect:
         reasons = [shortened(obstacle.reason) for obstacle in source.obstacles]
         if not missing:
             return reasons
-        ops = [
-            f"{op} (node {first!r}{f' and {len(others)} more' if others else ''})"
-            for op, (first, *others) in sorted(missing.items())
-        ]
+        ops = [f"{op} ({first_of(nodes)})" for op, nodes in sorted(missing.items())]
         names = ", ".join(ops if len(ops) <= _OPERATORS_WITH_NODES else sorted(missing))
         return [shortened(f"unsupported operators: {names}"), *reasons]
 

@@ -24,6 +24,7 @@ from onnx_ferry.graphs.files.loading import ModelSource, load_model, refusing_in
 from onnx_ferry.graphs.files.saving import external_files
 from onnx_ferry.graphs.files.versions import ir_version_for
 from onnx_ferry.graphs.rewriting.editor import WARNINGS_KEY
+from onnx_ferry.graphs.state import next_name
 from onnx_ferry.graphs.types.tensor_type import Array, as_shape
 from onnx_ferry.passes.migrations import MIGRATIONS
 
@@ -132,4 +133,4 @@ def _middle(graph: ir.Graph, defaults: Mapping[str | None, Array], files: list[P
     model = ir.Model(graph, ir_version=ir_version_for(graph.opset_imports[""]))
     common.RemoveUnusedNodesPass()(model)
     updated = {y.name for y in graph.outputs}
-    return Middle(model, {k: v for k, v in defaults.items() if f"{k}_next" in updated}, files)
+    return Middle(model, {k: v for k, v in defaults.items() if next_name(k) in updated}, files)

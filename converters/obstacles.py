@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_ferry.converters.source import reachable
-from onnx_ferry.errors import FerryError, listed
+from onnx_ferry.errors import FerryError, first_of, listed
 from onnx_ferry.graphs.rewriting.inspection import (
     bodies_of,
     dependencies,
@@ -60,8 +60,7 @@ def _faults(
 
 
 def _named(nodes: Sequence[ir.Node]) -> str:
-    names = list(dict.fromkeys(map(layer_name, nodes)))
-    return f"node {names[0]!r}{f' and {len(names) - 1} more' * (len(names) > 1)}"
+    return first_of(list(dict.fromkeys(map(layer_name, nodes))))
 
 
 def _inputs_behind(graph: ir.Graph, nodes: Sequence[ir.Node]) -> list[ir.Value]:

@@ -16,13 +16,14 @@ from dataclasses import replace
 from onnx_ferry.converters.source import SourceGraph, SourceNode, SourceTensor, TensorKey
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import unique_name
+from onnx_ferry.graphs.state import next_name
 
 
 def close_main(graph: SourceGraph) -> SourceGraph:
     variables = {key: name for key in graph.tensors if (name := _variable(graph, key))}
     own_inputs = {key for _, key in graph.inputs}
     closed = _close(graph, [key for key in variables if key not in own_inputs], list(variables))
-    names = [name for name, _ in graph.outputs] + [f"{name}_next" for name in variables.values()]
+    names = [name for name, _ in graph.outputs] + [*map(next_name, variables.values())]
     uses: Counter[str] = Counter()  # A block may return one tensor twice.
     names = [unique_name(name, uses) for name in names]
     initial = {

@@ -5,9 +5,18 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 
+def next_name(variable: str | None) -> str:
+    return f"{variable}_next"
+
+
+def updates_of(variables: Iterable[str | None]) -> set[str]:
+    """The names of the outputs that set them."""
+    return set(map(next_name, variables))
+
+
 def state_of(defaults: Iterable[str], outputs: Iterable[str]) -> dict[str, str]:
     """The input that each output of the state sets, given the inputs that have defaults."""
-    inputs = {f"{name}_next": name for name in defaults}
+    inputs = {next_name(name): name for name in defaults}
     return {name: inputs[name] for name in outputs if name in inputs}
 
 

@@ -53,6 +53,11 @@ def listed(reasons: Sequence[str]) -> str:
     return "; ".join([*shown[:fitting], *[f"{left} more obstacles"] * bool(left)])
 
 
+def first_of(nodes: Sequence[str]) -> str:
+    """One node's name, which stands for all."""
+    return f"node {nodes[0]!r}{f' and {len(nodes) - 1} more' * (len(nodes) > 1)}"
+
+
 def _cut(text: str, most: int) -> str:
     """The middle goes: a message has its file in front, and its cause behind the last node."""
     half = (most - 3) // 2

@@ -27,6 +27,7 @@ from onnx_ferry.graphs.files.versions import require_ir_version
 from onnx_ferry.graphs.operator import DOMAIN, Operator
 from onnx_ferry.graphs.rewriting.inspection import dependencies, describe, stored_tensor, type_of
 from onnx_ferry.graphs.rewriting.propagation import never_stops
+from onnx_ferry.graphs.state import next_name
 from onnx_ferry.graphs.types.permutations import Perm, inverse
 from onnx_ferry.graphs.types.tensor_type import Array, Dim, Shape, TensorType, static
 from onnx_ferry.graphs.value import Value
@@ -54,7 +55,7 @@ def specialise(
     outputs, state = [x.name for x in graph.outputs], {}
     for port in [x for x in graph.inputs if x.const_value is not None]:
         assert port.const_value is not None
-        if f"{port.name}_next" in outputs:
+        if next_name(port.name) in outputs:
             state[port.name] = port.const_value.numpy()
         else:
             graph.inputs.remove(port)

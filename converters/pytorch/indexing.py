@@ -20,9 +20,9 @@ from onnx_ferry.graphs.numpy.indexing import (
     by_coordinates,
     columns_of,
     diagonal_places,
-    to_front,
 )
 from onnx_ferry.graphs.numpy.shaping import repeated_positions
+from onnx_ferry.graphs.types.permutations import to_front
 from onnx_ferry.graphs.types.tensor_type import FLOATS
 from onnx_ferry.graphs.value import Value
 

@@ -11,6 +11,7 @@ from onnx_ferry.converters.pytorch import histograms
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.graphs.building.control_flow import loop
 from onnx_ferry.graphs.building.idioms import axis_size, checked, flatten
+from onnx_ferry.graphs.types.permutations import to_front
 from onnx_ferry.graphs.types.tensor_type import FLOATS, normalize_axis
 from onnx_ferry.graphs.value import Value
 from onnx_ferry.ops.distinct import unique
@@ -183,7 +184,7 @@ def _quantile(
         weight = ranks - op.Floor(ranks) if interpolation == "linear" else ranks * 0 + 0.5
         low, high = pick("Floor"), pick("Ceil")
         y = op.Where(weight < 0.5, low + (high - low) * weight, high - (high - low) * (1 - weight))
-    y = op.Transpose(y, perm=[axis, *(other for other in range(rows.ndim) if other != axis)])
+    y = op.Transpose(y, perm=to_front(rows.ndim, [axis]))
     is_reduced = [dim is None or other == axis for other in range(x.ndim)]
     sizes = zip(sizes_of(x), is_reduced, strict=True)
     return y.reshape(

@@ -10,7 +10,7 @@ from onnx_ferry.converters.common.reductions import reduce, top_k
 from onnx_ferry.converters.rules import Context, RuleTable
 from onnx_ferry.converters.tensorflow.element_types import FLOAT32, INT32, as_float, as_number
 from onnx_ferry.errors import FerryError
-from onnx_ferry.graphs.types.permutations import inverse
+from onnx_ferry.graphs.types.permutations import inverse, to_front
 from onnx_ferry.graphs.types.tensor_type import normalize_axis
 from onnx_ferry.graphs.value import Value
 
@@ -46,7 +46,7 @@ def running_product(
     context: Context, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False
 ) -> Value:
     op, along = context.op, normalize_axis(integer(axis, "axis"), x.ndim)
-    order = [along, *(other for other in range(x.ndim) if other != along)]
+    order = to_front(x.ndim, [along])
     steps = op.Transpose(as_number(x), perm=order)
     ones = op.Expand(np.ones((), steps.dtype), op.Shape(steps, start=1))
     if exclusive:

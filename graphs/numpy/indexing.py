@@ -26,6 +26,7 @@ from onnx_ferry.graphs.numpy.operands import (
     tensor,
 )
 from onnx_ferry.graphs.numpy.shaping import moveaxis, stack
+from onnx_ferry.graphs.types.permutations import to_front
 from onnx_ferry.graphs.value import Value
 
 TABLE = Table()
@@ -114,10 +115,6 @@ def by_coordinates(columns: dict[int, Value]) -> tuple[Value, list[int], int]:
     axes = list(columns)
     is_adjacent = axes[-1] - axes[0] == len(axes) - 1
     return stack(broadcast_arrays(*columns.values()), -1), axes, axes[0] * is_adjacent
-
-
-def to_front(rank: int, axes: Sequence[int]) -> list[int]:
-    return [*axes, *(axis for axis in range(rank) if axis not in axes)]
 
 
 @TABLE.add(np.nonzero)

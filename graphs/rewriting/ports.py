@@ -1,26 +1,25 @@
 """Another order of axes for a model's inputs and outputs."""
 
-from collections.abc import Collection, Container
+from collections.abc import Collection
 
 import onnx_ir as ir
 
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import set_type
 from onnx_ferry.graphs.rewriting.editor import Editor
+from onnx_ferry.graphs.state import updates_of
 from onnx_ferry.graphs.types.permutations import Perm, channels_first, inverse, permuted
 from onnx_ferry.graphs.types.tensor_type import TensorType
 from onnx_ferry.graphs.value import Value
 
 
 def put_channels_last(
-    model: ir.Model, names: Collection[str], state: Container[str | None]
+    model: ir.Model, names: Collection[str], state: Collection[str | None]
 ) -> None:
     """Each of these ports gets a transpose, which cancels against those of the layers."""
     graph, editor = model.graph, Editor(model)
     known = [x.name or "" for x in (*graph.inputs, *graph.outputs)]
-    known = [
-        x for x in dict.fromkeys(known) if x not in state and x.removesuffix("_next") not in state
-    ]
+    known = [x for x in dict.fromkeys(known) if x not in state and x not in updates_of(state)]
     for name in names:
         if name not in known:
             raise FerryError(f"no input or output is called {name!r}; there are {known}")

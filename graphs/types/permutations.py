@@ -1,6 +1,6 @@
 """Axis orders, as `Transpose` takes them: axis `i` of the result is axis `perm[i]`."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Final, TypeAlias
 
 from onnx_ferry.graphs.types.tensor_type import Shape
@@ -18,6 +18,10 @@ def canonical(axes: Iterable[int]) -> Perm:
 def channels_first(rank: int) -> Perm:
     """From an image that has them last."""
     return 0, rank - 1, *range(1, rank - 1)
+
+
+def to_front(rank: int, axes: Sequence[int]) -> list[int]:
+    return [*axes, *(axis for axis in range(rank) if axis not in axes)]
 
 
 def with_last(axis: int, rank: int) -> Perm:

@@ -21,13 +21,14 @@ from onnx_ferry.cli.feeds import (
 )
 from onnx_ferry.cli.options import PATH, conversion_options
 from onnx_ferry.cli.pairing import Pair, is_lossy_pair, pair_tensors
-from onnx_ferry.cli.probing import Probed, is_source, probe
+from onnx_ferry.cli.probing import Probed, needs_converting, probe
 from onnx_ferry.cli.sensitivity import MARGIN, nudges
 from onnx_ferry.cli.tensors import read_tensors
 from onnx_ferry.cli.terminal import say, show_table, working
 from onnx_ferry.converters.options import DEFAULT_OPTIONS, ConversionOptions
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.types.tensor_type import FLOATS, Array, TensorType
+from onnx_ferry.runtime.compiling import is_compiled
 
 _TOLERANCE: Final = 1e-3
 _NOISE: Final = 0.1
@@ -175,9 +176,10 @@ def compare(
     """
     has_second = bool(others) and not _holds_tensors(others[0])
     paths, inputs = [model, *others[:has_second]], others[has_second:]
-    if replace(options, input_shapes={}) != DEFAULT_OPTIONS and not any(map(is_source, paths)):
+    has_flags = replace(options, input_shapes={}) != DEFAULT_OPTIONS
+    if has_flags and not any(map(needs_converting, paths)):
         raise FerryError("of the flags for converting, an ONNX model takes only --shape")
-    if not has_second and not is_source(model) and model.is_dir():
+    if not has_second and is_compiled(model):
         raise FerryError(f"{model} is compiled; compare it with the model that it was made from")
     with working(f"Comparing {' with '.join(map(str, paths))}"):
         probed = [probe(path, options) for path in paths]

@@ -16,7 +16,7 @@ from onnx_ferry.converters.editing import edited
 from onnx_ferry.converters.formats import parse_source
 from onnx_ferry.converters.notes import UNSIGNED, from_metadata, noted_quantization
 from onnx_ferry.converters.options import ConversionOptions, InputShapes
-from onnx_ferry.converters.sniffing import is_bundle, is_onnx, model_file, read_file
+from onnx_ferry.converters.sniffing import is_bundle, is_onnx, read_file
 from onnx_ferry.converters.source import SourceGraph, TensorKey, reachable
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.loading import load_model
@@ -34,7 +34,7 @@ from onnx_ferry.graphs.rewriting.unpacking import unpack
 from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.tensor_type import FLOATS, Array, TensorType, as_shape
 from onnx_ferry.passes.preparing import proven_types
-from onnx_ferry.runtime.compiling import MODEL_FILE
+from onnx_ferry.runtime.compiling import MODEL_FILE, is_compiled
 
 _QUANTIZED: Final = re.compile("uantize|Integer|QLinear|Rescale|NBits")
 _MAY_GIVE_NO_TENSOR: Final = re.compile("Sequence|Optional|ZipMap|^(Identity|If|Loop)$")
@@ -84,7 +84,7 @@ class Probed:
 
     @property
     def is_compiled(self) -> bool:
-        return _is_compiled(self.path)
+        return is_compiled(self.path)
 
     @property
     def has_scales(self) -> bool:
@@ -123,23 +123,23 @@ class Probed:
         return run
 
 
-def is_source(path: Path) -> bool:
+def needs_converting(path: Path) -> bool:
     with located(path):
-        return not _is_compiled(path) and not is_onnx(path)
+        return not is_compiled(path) and not is_onnx(path)
 
 
 def probe(path: Path, options: ConversionOptions) -> Probed:
     """`options` apply if it is a source."""
-    if is_source(path):
+    if needs_converting(path):
         with located(path):
             return _probe_source(path, options)
-    is_compiled = _is_compiled(path)
-    model = load_model(path / MODEL_FILE if is_compiled else path)
+    is_folder = is_compiled(path)
+    model = load_model(path / MODEL_FILE if is_folder else path)
     graph, own = model.graph, list(model.graph.outputs)
     values = {y.name or "": y for node in graph for y in node.outputs}
     with located(path), proven_types(model):
         inputs, outputs = _ports(model)
-        inner = {} if is_compiled else {x.name: x for x in _onnx_tensors(model)}
+        inner = {} if is_folder else {x.name: x for x in _onnx_tensors(model)}
 
     def exposing(names: Collection[str]) -> ir.Model:
         graph.outputs.clear()
@@ -150,10 +150,6 @@ def probe(path: Path, options: ConversionOptions) -> Probed:
     is_qdq = any(x is not None and x.producer() is not None for x in rounded)
     is_quantized = _is_quantized(model) or any(x.grid for x in (inner | outputs).values())
     return Probed(path, inputs, inner | outputs, [*outputs], is_quantized, is_qdq, path, exposing)
-
-
-def _is_compiled(path: Path) -> bool:
-    return not model_file(path).exists() and (path / MODEL_FILE).is_file()
 
 
 def _is_quantized(model: ir.Model) -> bool:

@@ -15,7 +15,6 @@ from onnx_ferry.cli.tensors import Tensors, fit, in_order
 from onnx_ferry.converters.formats import convert_file
 from onnx_ferry.converters.notes import UNSIGNED, from_metadata
 from onnx_ferry.converters.options import ConversionOptions
-from onnx_ferry.converters.sniffing import model_file
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.protos import all_nodes, read_model
 from onnx_ferry.graphs.files.saving import save_model, scratch_folder
@@ -23,7 +22,7 @@ from onnx_ferry.graphs.operator import DOMAIN, is_ours
 from onnx_ferry.graphs.state import state_of
 from onnx_ferry.graphs.types.tensor_type import Array, TensorType, as_dtype
 from onnx_ferry.runtime import sessions
-from onnx_ferry.runtime.compiling import COMPILED_PREFIX, MODEL_FILE, open_compiled
+from onnx_ferry.runtime.compiling import COMPILED_PREFIX, MODEL_FILE, is_compiled, open_compiled
 from onnx_ferry.runtime.feeding import run_feeds
 from onnx_ferry.runtime.streams import Stream
 
@@ -33,8 +32,7 @@ _FATAL_ONLY = 4
 @contextmanager
 def runnable(path: Path, options: ConversionOptions) -> Iterator[Path]:
     """`path` if it is an ONNX model or compiled, or else a converted file, for the block."""
-    is_compiled = not model_file(path).exists() and (path / MODEL_FILE).is_file()
-    if not is_source(path / MODEL_FILE if is_compiled else path, options):
+    if not is_source(path / MODEL_FILE if is_compiled(path) else path, options):
         yield path
         return
     # By way of a file, so that a model over 2 GB works too.

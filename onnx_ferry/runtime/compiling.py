@@ -12,7 +12,7 @@ from onnxruntime_extensions import default_opset_domain
 
 from onnx_ferry.converters.formats import convert_file
 from onnx_ferry.converters.options import DEFAULT_OPTIONS, ConversionOptions
-from onnx_ferry.converters.sniffing import is_onnx
+from onnx_ferry.converters.sniffing import is_onnx, model_file
 from onnx_ferry.errors import FerryError, located
 from onnx_ferry.graphs.files.loading import ModelSource, graph_of, release_files, view_model
 from onnx_ferry.graphs.files.protos import copy_model
@@ -81,6 +81,11 @@ def compile_file(
 
 def library_file(cpu: str) -> str:
     return LIBRARY_FORMATS[Processor.named(cpu).object_format].file
+
+
+def is_compiled(path: Path) -> bool:
+    """Whether it is a folder that `compile` wrote, and no TensorFlow.js model's."""
+    return not model_file(path).exists() and (path / MODEL_FILE).is_file()
 
 
 def open_compiled(

@@ -13,6 +13,7 @@ from onnx_ferry.converters.tfjs.keras.weights import WeightNames, weight_roles
 from onnx_ferry.converters.tfjs.weights import Weights
 from onnx_ferry.errors import FerryError
 from onnx_ferry.graphs.building.builder import unique_name
+from onnx_ferry.graphs.state import next_name
 from onnx_ferry.graphs.types.tensor_type import Array, DType, Shape
 
 _MOST_INITIAL_ZEROS = 2**16
@@ -101,7 +102,7 @@ class Assembly:
 
     def graph(self, name: str, outputs: Sequence[tuple[str, TensorKey]]) -> SourceGraph:
         taken = Counter(self._inputs)
-        outputs = [*outputs, *((f"{name}_next", key) for name, key in self._latest.items())]
+        outputs = [*outputs, *((next_name(name), key) for name, key in self._latest.items())]
         outputs = [(unique_name(name, taken), key) for name, key in outputs]
         inputs = [(key, key) for key in self._inputs]
         return SourceGraph(name, inputs, outputs, self._nodes, self._tensors)

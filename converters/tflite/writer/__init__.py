@@ -39,6 +39,7 @@ from onnx_ferry.graphs.rewriting.shuffles import EXPOSE, SHORTEN
 from onnx_ferry.graphs.rewriting.targets import add_decompositions, decompose
 from onnx_ferry.graphs.rewriting.transposes import CancelTransposes
 from onnx_ferry.graphs.rewriting.while_loops import MOST_TRIPS
+from onnx_ferry.graphs.state import updates_of
 from onnx_ferry.graphs.types.tensor_type import Array
 from onnx_ferry.ops import OPERATORS
 from onnx_ferry.passes.pipeline import simplify
@@ -107,7 +108,7 @@ def write(
     warn_of_floats(model)
     if not is_kept:
         run_passes(model, [CLAMP_HUGE_FLOATS])
-    run_passes(model, [_stage("FINISH"), own_tensors({f"{name}_next" for name in state}), unused])
+    run_passes(model, [_stage("FINISH"), own_tensors(updates_of(state)), unused])
     protect_shared_memory(model)
     turned = {*channels_last} ^ {*options.channels_first}
     return emit(graph, state, carried(model, ports_of(graph, state), turned, options.signature))

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnx_ferry.converters.tflite.writer.arithmetic import words
 from onnx_ferry.converters.tflite.writer.grids import labelled
 from onnx_ferry.converters.tflite.writer.instructions import INT32, builtin
-from onnx_ferry.errors import FerryError
+from onnx_ferry.errors import FerryError, first_of
 from onnx_ferry.graphs.decompositions.steps import along
 from onnx_ferry.graphs.rewriting.editor import WARNINGS_KEY, Node
 from onnx_ferry.graphs.rewriting.inspection import layer_name, op_type_of
@@ -65,9 +65,8 @@ def dequantize(node: Node, q: Value, *_: Value) -> Value:
 def warn_of_spelled_integers(model: ir.Model) -> None:
     """No builtin operator gives a layer's raw sums, or rounds them as another format does."""
     if names := [layer_name(x) for x in model.graph.all_nodes() if op_type_of(x) in _RAW_LAYERS]:
-        others = f" and {len(names) - 1} more" * (len(names) > 1)
         model.meta.setdefault(WARNINGS_KEY, []).append(
-            f"node {names[0]!r}{others}: its integer sums stay exact, but are made in floats, "
+            f"{first_of(names)}: its integer sums stay exact, but are made in floats, "
             "which is slow; only a QDQ model or a .tflite gives quantized operators"
         )
 

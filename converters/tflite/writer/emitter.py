@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Final
 
 import numpy as np
@@ -22,6 +22,7 @@ from onnx_ferry.converters.tflite.writer.instructions import (
 )
 from onnx_ferry.graphs.building.builder import unique_name
 from onnx_ferry.graphs.rewriting.inspection import captured_by, original, tensor_type_of
+from onnx_ferry.graphs.state import next_name, updates_of
 from onnx_ferry.graphs.types.quantization import QUANTIZATION_KEY, Quantization
 from onnx_ferry.graphs.types.tensor_type import Array, as_array, type_name
 
@@ -29,12 +30,12 @@ _LAST_SHORT_CODE: Final = 127
 _HANDLE: Final = versions.Tensor("resource", (), 0)
 
 
-def ports_of(graph: ir.Graph, state: Container[str | None]) -> dict[str, list[ir.Value]]:
+def ports_of(graph: ir.Graph, state: Collection[str | None]) -> dict[str, list[ir.Value]]:
     """The file's "inputs" and "outputs", among which no variable is."""
-    updates = [y for y in graph.outputs if (y.name or "").removesuffix("_next") in state]
+    updates = updates_of(state)
     return {
         "inputs": [x for x in graph.inputs if x.name not in state],
-        "outputs": [y for y in graph.outputs if y.name in state or y not in updates],
+        "outputs": [y for y in graph.outputs if y.name in state or y.name not in updates],
     }
 
 
@@ -58,7 +59,7 @@ def emit(graph: ir.Graph, state: Mapping[str | None, Array], carried: Carried) -
         main.operator("READ_VARIABLE", [handle], [main.tensor(x)])
     main.add_nodes(graph)
     for x, handle in handles.items():
-        main.operator("ASSIGN_VARIABLE", [handle, main.tensor(updates[f"{x.name}_next"])], [])
+        main.operator("ASSIGN_VARIABLE", [handle, main.tensor(updates[next_name(x.name)])], [])
     main.close(inputs, [main.tensor(y) for y in ports["outputs"]])
     signature = {
         side: [Record(schema.PORT, {"name": x.name, "tensor": main.tensor(x)}) for x in values]

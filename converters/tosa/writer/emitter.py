@@ -13,6 +13,7 @@ from onnx_ferry.converters.tosa.tensors import pack
 from onnx_ferry.converters.tosa.writer.elements import element_of
 from onnx_ferry.graphs.building.builder import unique_name
 from onnx_ferry.graphs.rewriting.inspection import captured_by, shape_of
+from onnx_ferry.graphs.state import next_name
 from onnx_ferry.graphs.types.tensor_type import Array
 
 _VERSION: Final = {"major": 1, "minor": 0, "patch": 0, "draft": False}
@@ -22,7 +23,7 @@ _SHARED_BYTES: Final = 1024  # Equal constants up to this size are stored once.
 def emit(graph: ir.Graph, state: Mapping[str | None, Array]) -> bytes:
     """Each input that has a first `state` is a variable, which the output `<name>_next` sets."""
     variables = {x.name: x for x in graph.inputs if x.name in state}
-    updates = {f"{name}_next": x for name, x in variables.items()}
+    updates = {next_name(name): x for name, x in variables.items()}
     regions: list[Record] = []
     names = Counter({x.name or "" for x in (*graph.inputs, *graph.outputs)} | {"main"})
     main = _Block("main", regions, names, ports={*graph.inputs, *graph.outputs})

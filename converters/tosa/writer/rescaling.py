@@ -27,7 +27,7 @@ from onnx_ferry.graphs.decompositions.steps import along, known, reshaped, slice
 from onnx_ferry.graphs.rewriting.editor import Node
 from onnx_ferry.graphs.rewriting.patterns import constant, like
 from onnx_ferry.graphs.rewriting.range_analysis import range_of
-from onnx_ferry.graphs.types.permutations import inverse
+from onnx_ferry.graphs.types.permutations import inverse, with_last
 from onnx_ferry.graphs.types.ranges import Range, assume
 from onnx_ferry.graphs.types.tensor_type import Array, DType
 from onnx_ferry.graphs.value import Value
@@ -115,7 +115,7 @@ def rescale(node: Node, x: Value, multiplier: Value, shift: Value, bias: Value) 
         rank = max(x.ndim, 1)  # No RESCALE takes it, and a MUL broadcasts along any axis.
         multiplier, shift = along(multiplier, axis, rank), along(shift.astype(_INT32), axis, rank)
     elif axis < x.ndim - 1 and any(v.type.size != 1 for v in (multiplier, shift, bias)):
-        perm = (*range(axis), *range(axis + 1, x.ndim), axis)
+        perm = with_last(axis, x.ndim)
         (y,) = node.again(transposed(x, perm), multiplier, shift, bias, axis=-1)
         return transposed(y, inverse(perm))
 

@@ -18,6 +18,7 @@ from onnx_ferry.graphs.rewriting.qdq import is_weight, stated_quantization, weig
 from onnx_ferry.graphs.types.families import RESHAPES, SELECTIONS
 from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.value import Value
+from onnx_ferry.passes.quantized.columns import uniform_grid
 from onnx_ferry.passes.quantized.fixed import quantize
 from onnx_ferry.passes.quantized.operators import linear_layer
 
@@ -34,11 +35,6 @@ def _grid(node: Node) -> Quantization | None:
     with suppress(FerryError):
         return stated_quantization(node)
     return None
-
-
-def _one_scale(node: Node) -> Quantization | None:
-    grid = _grid(node)
-    return grid if grid and grid.channels == 1 and grid.scales[0] > 0 else None
 
 
 @PAIRS.add(like.QuantizeLinear(constant("x"), ...))
@@ -95,7 +91,7 @@ def with_float_vectors(node: Node) -> Sequence[Value] | None:
 def before_the_move(node: Node) -> Value | None:
     q, *parameters = node.operands
     step = node.producer(q)
-    if step is None or step.op_type not in MOVES or not _one_scale(node):
+    if step is None or step.op_type not in MOVES or not uniform_grid(node):
         return None
     if step.operands[0].constant is not None or (q.ir.index() and step.op_type != "Split"):
         return None  # A table stays as small as it is.
@@ -106,7 +102,7 @@ def before_the_move(node: Node) -> Value | None:
 
 @PAIRS.add(like.DequantizeLinear(_QUANTIZED, ...), shared=True)
 def rounds_nothing(node: Node, x: Value, first: Node) -> Value | None:
-    grid = _one_scale(node)
+    grid = uniform_grid(node)
     is_alike = grid is not None and grid == _grid(first) and x.dtype == node.output.dtype
     return x if is_alike and grid == grid_behind(node, x) else None
 
@@ -123,7 +119,7 @@ def grid_behind(node: Node, x: Value) -> Quantization | None:
         elif step is None or step.op_type != "DequantizeLinear":
             return None
         else:
-            grids.add(_one_scale(step))
+            grids.add(uniform_grid(step))
     return grids.pop() if len(grids) == 1 else None
 
 
@@ -133,7 +129,7 @@ _PAIR = like.DequantizeLinear(_QUANTIZED, ...).called("second")
 @PAIRS.add(like.QuantizeLinear((like.Relu(_PAIR) | like.Clip(_PAIR, ...)), ...))
 def clamped_first(node: Node, x: Value, first: Node, second: Node) -> Sequence[Value] | None:
     """On one scale, rounding before a clamp changes nothing. The clamp can then join its layer."""
-    clamp, grid = node.producer(node.operands[0]), _one_scale(node)
+    clamp, grid = node.producer(node.operands[0]), uniform_grid(node)
     if clamp is None or grid is None or not grid == _grid(first) == _grid(second):
         return None
     return node.again(*clamp.again(x, *clamp.inputs[1:]), *node.inputs[1:])

@@ -1,6 +1,6 @@
 """Integer inputs and outputs for a quantized model, as an NPU or a microcontroller takes them."""
 
-from collections.abc import Container
+from collections.abc import Collection
 
 import numpy as np
 import onnx_ir as ir
@@ -10,6 +10,7 @@ from onnx_ferry.graphs.building.builder import set_type
 from onnx_ferry.graphs.rewriting.editor import WARNINGS_KEY, Editor
 from onnx_ferry.graphs.rewriting.inspection import layer_name
 from onnx_ferry.graphs.rewriting.qdq import RECORD_QUANTIZATION
+from onnx_ferry.graphs.state import updates_of
 from onnx_ferry.graphs.types.quantization import Quantization
 from onnx_ferry.graphs.types.ranges import ASSUMED_KEY, RANGE_KEY, Range
 from onnx_ferry.graphs.types.tensor_type import FLOATS, TensorType, type_name
@@ -18,7 +19,7 @@ from onnx_ferry.passes.quantized.edges import Edge, input_edge, output_edge
 from onnx_ferry.passes.quantized.fixed import quantize
 
 
-def make_ports_integer(model: ir.Model, state: Container[str | None] = ()) -> None:
+def make_ports_integer(model: ir.Model, state: Collection[str | None] = ()) -> None:
     """Drop the quantizing at the edges of a typed graph, before any other pass.
 
     Each such port keeps its name and place, and has its `Quantization`. The model's warnings give
@@ -29,7 +30,7 @@ def make_ports_integer(model: ir.Model, state: Container[str | None] = ()) -> No
     graph, report = model.graph, model.meta.setdefault(WARNINGS_KEY, [])
     for side, ports in (("input", graph.inputs), ("output", graph.outputs)):
         for index, name in enumerate([x.name or "" for x in ports]):
-            if name in state or (side == "output" and name.removesuffix("_next") in state):
+            if name in state or (side == "output" and name in updates_of(state)):
                 continue
             port = (editor := Editor(model)).lookup(ports[index])
             try:
